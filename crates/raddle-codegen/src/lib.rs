@@ -1,0 +1,1 @@
+//! Lowering and C emission for raddle.

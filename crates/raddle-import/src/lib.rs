@@ -1,0 +1,1 @@
+//! Readers for the programs and schedules that raddle compiles.

@@ -1,0 +1,152 @@
+//! Element types and single values.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use half::f16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum DType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+impl DType {
+    pub const ALL: [DType; 12] = {
+        use DType::*;
+        [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64]
+    };
+
+    pub fn name(self) -> &'static str {
+        ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64"]
+            [self as usize]
+    }
+
+    pub fn bytes(self) -> usize {
+        use DType::*;
+        match self {
+            Bool | I8 | U8 => 1,
+            I16 | U16 | F16 => 2,
+            I32 | U32 | F32 => 4,
+            I64 | U64 | F64 => 8,
+        }
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, DType::F16 | DType::F32 | DType::F64)
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, DType::I8 | DType::I16 | DType::I32 | DType::I64)
+    }
+
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != DType::Bool
+    }
+
+    /// The nearest value of this floating-point type.
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            DType::F16 => f16::from_f64(value).to_f64(),
+            DType::F32 => f64::from(value as f32),
+            _ => value,
+        }
+    }
+
+    /// `value` wrapped into this integer type. A `u64` is held as its bit pattern.
+    pub fn wrap(self, value: i64) -> i64 {
+        let unused = 64 - 8 * self.bytes() as u32;
+        match self {
+            DType::Bool => i64::from(value != 0),
+            _ if self.is_signed() => value << unused >> unused,
+            _ => ((value as u64) << unused >> unused) as i64,
+        }
+    }
+
+    /// The least value: negative infinity for floating point.
+    pub fn lowest(self) -> Scalar {
+        match self {
+            _ if self.is_float() => Scalar::Float(f64::NEG_INFINITY),
+            _ if self.is_signed() => Scalar::Int(i64::MIN >> (64 - 8 * self.bytes())),
+            _ => Scalar::Int(0),
+        }
+    }
+
+    /// The greatest value: infinity for floating point.
+    pub fn highest(self) -> Scalar {
+        match self {
+            _ if self.is_float() => Scalar::Float(f64::INFINITY),
+            _ if self.is_signed() => Scalar::Int(i64::MAX >> (64 - 8 * self.bytes())),
+            _ => Scalar::Int(self.wrap(-1)),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// One value, whose [`DType`] is known from its context. Equality is by bits.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalar {
+    Float(f64),
+    /// Integers and booleans, as [`DType::wrap`] leaves them.
+    Int(i64),
+}
+
+impl Scalar {
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Scalar::Float(value) => value,
+            Scalar::Int(value) => value as f64,
+        }
+    }
+
+    pub fn as_i64(self) -> i64 {
+        match self {
+            Scalar::Float(value) => value as i64,
+            Scalar::Int(value) => value,
+        }
+    }
+
+    /// The same number as a value of `dtype`.
+    pub fn fitted(self, dtype: DType) -> Scalar {
+        match dtype.is_float() {
+            true => Scalar::Float(dtype.round(self.as_f64())),
+            false => Scalar::Int(dtype.wrap(self.as_i64())),
+        }
+    }
+
+    fn bits(self) -> (bool, u64) {
+        match self {
+            Scalar::Float(value) => (true, value.to_bits()),
+            Scalar::Int(value) => (false, value as u64),
+        }
+    }
+}
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Scalar) -> bool {
+        self.bits() == other.bits()
+    }
+}
+
+impl Eq for Scalar {}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bits().hash(state);
+    }
+}

@@ -1,0 +1,412 @@
+//! Scalar expressions over loads: the body of a stage.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use crate::{Condition, DType, Index, Ranges, Scalar, TensorId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    /// Of a boolean.
+    Not,
+    // The rest take floating point.
+    IsNan,
+    Floor,
+    Ceil,
+    Sqrt,
+    Exp,
+    Log,
+    Erf,
+    Tanh,
+}
+
+/// Both operands have one type. Integer arithmetic wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    /// Integers round towards zero, and dividing one by zero gives zero.
+    Div,
+    /// Has the dividend's sign. An integer's remainder by zero is zero.
+    Rem,
+    /// Of floating point, as C's `pow`.
+    Pow,
+    /// Propagates NaN.
+    Min,
+    /// Propagates NaN.
+    Max,
+    /// Of booleans.
+    And,
+    /// Of booleans.
+    Or,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Lt | BinaryOp::Le)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subscript {
+    /// Proved to be in bounds before anything runs.
+    Affine(Index),
+    /// An `i64` that depends on data, checked at run time. With `wraps`, -1 is the last element.
+    Lookup { position: Expr, wraps: bool },
+}
+
+impl Subscript {
+    pub fn as_affine(&self) -> Option<&Index> {
+        match self {
+            Subscript::Affine(index) => Some(index),
+            Subscript::Lookup { .. } => None,
+        }
+    }
+}
+
+impl From<Index> for Subscript {
+    fn from(index: Index) -> Subscript {
+        Subscript::Affine(index)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Load {
+    pub tensor: TensorId,
+    pub subscripts: Vec<Subscript>,
+}
+
+impl Load {
+    /// The subscripts, if none depends on data.
+    pub fn affine(&self) -> Option<Vec<Index>> {
+        self.subscripts.iter().map(|subscript| subscript.as_affine().cloned()).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ExprKind {
+    Constant(Scalar),
+    /// The value of an index, as an `i64`.
+    Index(Index),
+    Load(Load),
+    Unary(UnaryOp, Expr),
+    Binary(BinaryOp, Expr, Expr),
+    /// To the expression's own type. Integers wrap; floating point is truncated towards zero, and
+    /// what it gives outside the integer's range is unspecified; all but zero is true.
+    Cast(Expr),
+    /// A choice by data. A lookup on the side not chosen cannot fail.
+    Select(Expr, Expr, Expr),
+    /// A choice by position: the first side where all conditions hold. It guards both sides' loads.
+    If(Vec<Condition>, Expr, Expr),
+}
+
+/// An immutable, typed expression. Clones share their nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Expr(Arc<Node>);
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Node {
+    dtype: DType,
+    size: u32,
+    depth: u32,
+    kind: ExprKind,
+}
+
+impl ExprKind {
+    pub fn operands(&self) -> Vec<&Expr> {
+        match self {
+            ExprKind::Constant(_) | ExprKind::Index(_) => Vec::new(),
+            ExprKind::Load(load) => (load.subscripts.iter())
+                .filter_map(|subscript| match subscript {
+                    Subscript::Affine(_) => None,
+                    Subscript::Lookup { position, .. } => Some(position),
+                })
+                .collect(),
+            ExprKind::Unary(_, a) | ExprKind::Cast(a) => vec![a],
+            ExprKind::Binary(_, a, b) | ExprKind::If(_, a, b) => vec![a, b],
+            ExprKind::Select(condition, a, b) => vec![condition, a, b],
+        }
+    }
+}
+
+/// The constructors panic on operands of the wrong type: importers check types first.
+impl Expr {
+    fn new(dtype: DType, kind: ExprKind) -> Expr {
+        let operands = kind.operands();
+        let size = operands.iter().fold(1u32, |size, each| size.saturating_add(each.size()));
+        let depth = 1 + operands.iter().map(|each| each.depth()).max().unwrap_or(0);
+        Expr(Arc::new(Node { dtype, size, depth, kind }))
+    }
+
+    pub fn constant(dtype: DType, value: Scalar) -> Expr {
+        Expr::new(dtype, ExprKind::Constant(value.fitted(dtype)))
+    }
+
+    /// `value` as a constant of any type.
+    pub fn number(dtype: DType, value: f64) -> Expr {
+        Expr::constant(dtype, Scalar::Float(value))
+    }
+
+    pub fn index(index: Index) -> Expr {
+        Expr::new(DType::I64, ExprKind::Index(index))
+    }
+
+    pub fn load<S: Into<Subscript>>(
+        tensor: TensorId,
+        dtype: DType,
+        subscripts: impl IntoIterator<Item = S>,
+    ) -> Expr {
+        let subscripts = subscripts.into_iter().map(Into::into).collect();
+        Expr::new(dtype, ExprKind::Load(Load { tensor, subscripts }))
+    }
+
+    pub fn unary(self, op: UnaryOp) -> Expr {
+        let allowed = match op {
+            UnaryOp::Neg | UnaryOp::Abs => self.dtype() != DType::Bool,
+            UnaryOp::Not => self.dtype() == DType::Bool,
+            _ => self.dtype().is_float(),
+        };
+        assert!(allowed, "{op:?} of {}", self.dtype());
+        let dtype = if op == UnaryOp::IsNan { DType::Bool } else { self.dtype() };
+        Expr::new(dtype, ExprKind::Unary(op, self))
+    }
+
+    pub fn binary(self, op: BinaryOp, other: Expr) -> Expr {
+        let allowed = match op {
+            BinaryOp::And | BinaryOp::Or => self.dtype() == DType::Bool,
+            BinaryOp::Pow => self.dtype().is_float(),
+            BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Min | BinaryOp::Max => true,
+            _ => self.dtype() != DType::Bool,
+        };
+        assert!(allowed && self.dtype() == other.dtype(), "{op:?} of {self:?} and {other:?}");
+        let dtype = if op.is_comparison() { DType::Bool } else { self.dtype() };
+        Expr::new(dtype, ExprKind::Binary(op, self, other))
+    }
+
+    pub fn cast(self, dtype: DType) -> Expr {
+        if self.dtype() == dtype { self } else { Expr::new(dtype, ExprKind::Cast(self)) }
+    }
+
+    pub fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+        assert_eq!((condition.dtype(), then.dtype()), (DType::Bool, otherwise.dtype()));
+        Expr::new(then.dtype(), ExprKind::Select(condition, then, otherwise))
+    }
+
+    pub fn when(conditions: Vec<Condition>, then: Expr, otherwise: Expr) -> Expr {
+        assert_eq!(then.dtype(), otherwise.dtype());
+        match conditions.is_empty() {
+            true => then,
+            false => Expr::new(then.dtype(), ExprKind::If(conditions, then, otherwise)),
+        }
+    }
+
+    pub fn kind(&self) -> &ExprKind {
+        &self.0.kind
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The number of nodes, counting a shared one at each use.
+    pub fn size(&self) -> u32 {
+        self.0.size
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.0.depth
+    }
+
+    pub fn as_constant(&self) -> Option<Scalar> {
+        match self.kind() {
+            ExprKind::Constant(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn as_load(&self) -> Option<&Load> {
+        match self.kind() {
+            ExprKind::Load(load) => Some(load),
+            _ => None,
+        }
+    }
+
+    /// Calls `visitor` on every node, parents first.
+    pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
+        visitor(self);
+        self.kind().operands().into_iter().for_each(|operand| operand.visit(visitor));
+    }
+
+    /// The distinct loads, in order of first appearance.
+    pub fn loads(&self) -> Vec<&Load> {
+        let mut loads = Vec::new();
+        let mut seen = rustc_hash::FxHashSet::default();
+        self.visit(&mut |node| loads.extend(node.as_load().filter(|load| seen.insert(*load))));
+        loads
+    }
+
+    /// Calls `visitor` on each load with conditions that hold there. A load on the second side of
+    /// an `If` is visited once for each way in which the conditions can fail.
+    pub fn guarded_loads<'a>(&'a self, visitor: &mut impl FnMut(&'a Load, &[Condition])) {
+        self.guarded_loads_under(&mut Vec::new(), &mut 1024, visitor);
+    }
+
+    fn guarded_loads_under<'a>(
+        &'a self,
+        known: &mut Vec<Condition>,
+        spare_cases: &mut usize,
+        visitor: &mut impl FnMut(&'a Load, &[Condition]),
+    ) {
+        let ExprKind::If(conditions, then, otherwise) = self.kind() else {
+            self.as_load().into_iter().for_each(|load| visitor(load, known));
+            for operand in self.kind().operands() {
+                operand.guarded_loads_under(known, spare_cases, visitor);
+            }
+            return;
+        };
+        let depth = known.len();
+        known.extend(conditions.iter().cloned());
+        then.guarded_loads_under(known, spare_cases, visitor);
+        known.truncate(depth);
+        // Cases multiply down a chain of `else`. Knowing less is safe, so stop counting them out.
+        let Some(left) = spare_cases.checked_sub(conditions.len() - 1) else {
+            return otherwise.guarded_loads_under(known, spare_cases, visitor);
+        };
+        *spare_cases = left;
+        for condition in conditions {
+            known.push(condition.negated());
+            otherwise.guarded_loads_under(known, spare_cases, visitor);
+            known.pop();
+        }
+    }
+
+    /// Rebuilds this node with each operand passed through `change`.
+    pub fn map_operands(&self, mut change: impl FnMut(&Expr) -> Expr) -> Expr {
+        let kind = match self.kind() {
+            ExprKind::Constant(_) | ExprKind::Index(_) => return self.clone(),
+            ExprKind::Load(load) => {
+                let subscripts = load.subscripts.iter().map(|subscript| match subscript {
+                    Subscript::Affine(_) => subscript.clone(),
+                    Subscript::Lookup { position, wraps } => {
+                        Subscript::Lookup { position: change(position), wraps: *wraps }
+                    }
+                });
+                return Expr::load(load.tensor, self.dtype(), subscripts);
+            }
+            ExprKind::Unary(op, a) => ExprKind::Unary(*op, change(a)),
+            ExprKind::Binary(op, a, b) => ExprKind::Binary(*op, change(a), change(b)),
+            ExprKind::Cast(a) => ExprKind::Cast(change(a)),
+            ExprKind::Select(c, a, b) => ExprKind::Select(change(c), change(a), change(b)),
+            ExprKind::If(conditions, a, b) => {
+                ExprKind::If(conditions.clone(), change(a), change(b))
+            }
+        };
+        Expr::new(self.dtype(), kind)
+    }
+
+    /// Passes every node through `change`, operands first.
+    pub fn rewrite(&self, change: &mut impl FnMut(Expr) -> Expr) -> Expr {
+        let rebuilt = self.map_operands(|operand| operand.rewrite(change));
+        change(rebuilt)
+    }
+
+    /// Replaces each load for which `replacement` gives an expression.
+    pub fn replace_loads(&self, mut replacement: impl FnMut(&Load) -> Option<Expr>) -> Expr {
+        self.rewrite(&mut |node| node.as_load().and_then(&mut replacement).unwrap_or(node))
+    }
+
+    /// Reads `to` wherever `from` was read.
+    pub fn redirect(&self, from: TensorId, to: TensorId) -> Expr {
+        self.rewrite(&mut |node| match node.as_load() {
+            Some(load) if load.tensor == from => {
+                Expr::load(to, node.dtype(), load.subscripts.clone())
+            }
+            _ => node,
+        })
+    }
+
+    pub fn map_indices(&self, change: &impl Fn(&Index) -> Index) -> Expr {
+        self.rewrite(&mut |node| match node.kind() {
+            ExprKind::Index(index) => Expr::index(change(index)),
+            ExprKind::Load(load) => {
+                let subscripts = load.subscripts.iter().map(|subscript| match subscript {
+                    Subscript::Affine(index) => change(index).into(),
+                    lookup => lookup.clone(),
+                });
+                Expr::load(load.tensor, node.dtype(), subscripts)
+            }
+            ExprKind::If(conditions, a, b) => {
+                Expr::when(conditions.iter().map(|c| c.map(change)).collect(), a.clone(), b.clone())
+            }
+            _ => node,
+        })
+    }
+
+    /// Replaces axis `n` by `values[n]`.
+    pub fn at(&self, values: &[Index]) -> Expr {
+        self.map_indices(&|index| index.at(values))
+    }
+
+    /// Puts the indices in normal form, and removes the conditions that `ranges` settles.
+    pub fn simplified(&self, ranges: &Ranges) -> Expr {
+        self.map_indices(&|index| index.simplified(ranges))
+            .decide_conditions(&|condition| condition.decide(ranges))
+    }
+
+    /// Removes each condition whose truth `decide` knows, and the sides that cannot be taken.
+    pub fn decide_conditions(&self, decide: &impl Fn(&Condition) -> Option<bool>) -> Expr {
+        let ExprKind::If(conditions, then, otherwise) = self.kind() else {
+            return self.map_operands(|operand| operand.decide_conditions(decide));
+        };
+        let mut open = Vec::new();
+        for condition in conditions {
+            match decide(condition) {
+                Some(true) => {}
+                Some(false) => return otherwise.decide_conditions(decide),
+                None => open.push(condition.clone()),
+            }
+        }
+        match open.is_empty() {
+            true => then.decide_conditions(decide),
+            false => Expr::when(
+                open,
+                then.decide_conditions(decide),
+                otherwise.decide_conditions(decide),
+            ),
+        }
+    }
+}
+
+macro_rules! arithmetic {
+    ($($op:ident $method:ident),*) => {$(
+        impl $op for Expr {
+            type Output = Expr;
+            fn $method(self, other: Expr) -> Expr {
+                self.binary(BinaryOp::$op, other)
+            }
+        }
+
+        impl $op<f64> for Expr {
+            type Output = Expr;
+            fn $method(self, other: f64) -> Expr {
+                let other = Expr::number(self.dtype(), other);
+                self.binary(BinaryOp::$op, other)
+            }
+        }
+    )*};
+}
+arithmetic!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for Expr {
+    type Output = Expr;
+    fn neg(self) -> Expr {
+        self.unary(UnaryOp::Neg)
+    }
+}

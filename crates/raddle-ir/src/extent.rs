@@ -1,0 +1,154 @@
+//! The length of an axis, as an expression of named dimensions.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+/// A sum of products of named dimensions and floor divisions, together with the value that it
+/// has under the program's binding of those dimensions. Equal polynomials compare equal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Extent {
+    value: i64,
+    /// Each product's sorted factors, and its coefficient. The empty product is the constant.
+    terms: BTreeMap<Vec<Factor>, i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Factor {
+    Named(Arc<str>),
+    Quotient(Arc<(Extent, Extent)>),
+}
+
+/// Past this many factors an extent keeps only its value, so that arithmetic stays cheap.
+const MAX_FACTORS: usize = 64;
+
+impl Extent {
+    /// The dimension `name`, bound to `value`.
+    pub fn named(name: &str, value: i64) -> Extent {
+        Extent { value, terms: [(vec![Factor::Named(name.into())], 1)].into() }
+    }
+
+    pub fn get(&self) -> i64 {
+        self.value
+    }
+
+    /// Whether it depends on no named dimension.
+    pub fn is_fixed(&self) -> bool {
+        self.terms.keys().all(Vec::is_empty)
+    }
+
+    pub fn checked_add(&self, other: &Extent) -> Option<Extent> {
+        let terms = self.terms.iter().chain(&other.terms).map(|(f, &c)| Some((f.clone(), c)));
+        Extent::collect(self.value.checked_add(other.value)?, terms)
+    }
+
+    pub fn checked_sub(&self, other: &Extent) -> Option<Extent> {
+        self.checked_add(&other.checked_mul(&Extent::from(-1))?)
+    }
+
+    pub fn checked_mul(&self, other: &Extent) -> Option<Extent> {
+        let products = self.terms.iter().flat_map(|(left, a)| {
+            other.terms.iter().map(move |(right, b)| {
+                let mut factors = [&left[..], right].concat();
+                factors.sort();
+                Some((factors, a.checked_mul(*b)?))
+            })
+        });
+        Extent::collect(self.value.checked_mul(other.value)?, products)
+    }
+
+    /// Floor division by a positive `divisor`.
+    pub fn checked_div(&self, divisor: &Extent) -> Option<Extent> {
+        let value = (divisor.value > 0).then(|| self.value.div_euclid(divisor.value))?;
+        if self.is_fixed() && divisor.is_fixed() {
+            return Some(value.into());
+        }
+        self.exact_quotient(divisor, value).or_else(|| {
+            let quotient = Factor::Quotient(Arc::new((self.clone(), divisor.clone())));
+            Extent::collect(value, [Some((vec![quotient], 1))].into_iter())
+        })
+    }
+
+    fn exact_quotient(&self, divisor: &Extent, value: i64) -> Option<Extent> {
+        let (removed, &scale) = divisor.terms.first_key_value()?;
+        let terms = self.terms.iter().map(|(factors, &coefficient)| {
+            let mut rest = factors.clone();
+            for factor in removed {
+                rest.remove(rest.iter().position(|each| each == factor)?);
+            }
+            (coefficient.checked_rem(scale)? == 0).then(|| (rest, coefficient / scale))
+        });
+        (divisor.terms.len() == 1).then(|| Extent::collect(value, terms))?
+    }
+
+    fn collect(
+        value: i64,
+        parts: impl Iterator<Item = Option<(Vec<Factor>, i64)>>,
+    ) -> Option<Extent> {
+        let mut terms = BTreeMap::<Vec<Factor>, i64>::new();
+        for part in parts {
+            let (factors, coefficient) = part?;
+            let sum = terms.entry(factors).or_default();
+            *sum = sum.checked_add(coefficient)?;
+        }
+        terms.retain(|_, coefficient| *coefficient != 0);
+        let extent = Extent { value, terms };
+        Some(if extent.factor_count() > MAX_FACTORS { value.into() } else { extent })
+    }
+
+    fn factor_count(&self) -> usize {
+        let count = |factor: &Factor| match factor {
+            Factor::Named(_) => 1,
+            Factor::Quotient(pair) => 1 + pair.0.factor_count() + pair.1.factor_count(),
+        };
+        self.terms.keys().flatten().map(count).sum()
+    }
+}
+
+impl From<i64> for Extent {
+    fn from(value: i64) -> Extent {
+        Extent { value, terms: (value != 0).then(|| (Vec::new(), value)).into_iter().collect() }
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_fixed() {
+            return write!(f, "{}", self.value);
+        }
+        let products = self.terms.iter().rev().map(|(factors, &coefficient)| {
+            let names = factors.iter().map(|factor| match factor {
+                Factor::Named(name) => name.to_string(),
+                Factor::Quotient(pair) => format!("(({}) / ({}))", pair.0, pair.1),
+            });
+            let scale = (coefficient != 1 || factors.is_empty()).then(|| coefficient.to_string());
+            scale.into_iter().chain(names).collect::<Vec<_>>().join(" * ")
+        });
+        f.write_str(&products.collect::<Vec<_>>().join(" + ").replace("+ -", "- "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reshape_recovers_the_named_dimension() {
+        let (batch, sequence) = (Extent::named("batch", 2), Extent::named("sequence", 7));
+        let total = batch.checked_mul(&sequence).unwrap().checked_mul(&384.into()).unwrap();
+        let rest = batch.checked_mul(&384.into()).unwrap();
+        assert_eq!(total.checked_div(&rest), Some(sequence));
+    }
+
+    #[test]
+    fn an_inexact_division_stays_an_expression() {
+        let padded = Extent::named("H", 224).checked_sub(&1.into()).unwrap();
+        let output = padded.checked_div(&2.into()).unwrap().checked_add(&1.into()).unwrap();
+        assert_eq!((output.get(), output.to_string().as_str()), (112, "((H - 1) / (2)) + 1"));
+    }
+
+    #[test]
+    fn overflow_is_reported() {
+        assert_eq!(Extent::named("N", 1 << 40).checked_mul(&(1 << 40).into()), None);
+    }
+}

@@ -1,0 +1,401 @@
+//! A program: immutable tensors, each an input, a constant or the result of one stage.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use crate::limits::{
+    MAX_AXES, MAX_ELEMENTS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_POINTS,
+};
+use crate::{BinaryOp, Constant, DType, Expr, Extent, Ranges, Scalar, Subscript};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TensorId(pub u32);
+
+impl TensorId {
+    pub fn position(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    /// An identifier, distinct among the stage's axes.
+    pub name: String,
+    pub extent: Extent,
+}
+
+impl Axis {
+    pub fn new(name: impl Into<String>, extent: impl Into<Extent>) -> Axis {
+        Axis { name: name.into(), extent: extent.into() }
+    }
+
+    /// Axes named `i`, `j`, `k`, ... over `shape`.
+    pub fn lettered(shape: impl IntoIterator<Item = Extent>) -> Vec<Axis> {
+        let name = |n: usize| match ('i'..='z').nth(n) {
+            Some(letter) => letter.to_string(),
+            None => format!("z{n}"),
+        };
+        shape.into_iter().enumerate().map(|(n, extent)| Axis::new(name(n), extent)).collect()
+    }
+
+    pub fn size(&self) -> i64 {
+        self.extent.get()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reducer {
+    Sum,
+    Prod,
+    Maximum,
+    Minimum,
+}
+
+impl Reducer {
+    pub fn name(self) -> &'static str {
+        ["sum", "prod", "maximum", "minimum"][self as usize]
+    }
+
+    pub fn op(self) -> BinaryOp {
+        [BinaryOp::Add, BinaryOp::Mul, BinaryOp::Max, BinaryOp::Min][self as usize]
+    }
+
+    /// The result of reducing nothing.
+    pub fn identity(self, dtype: DType) -> Expr {
+        let value = [Scalar::Int(0), Scalar::Int(1), dtype.lowest(), dtype.highest()];
+        Expr::constant(dtype, value[self as usize])
+    }
+}
+
+/// How a tensor's elements are computed. In `body`, the tensor's axes are the first variables
+/// and `reduction`'s axes follow them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stage {
+    /// Empty for an elementwise stage, whose `reducer` means nothing.
+    pub reduction: Vec<Axis>,
+    pub reducer: Reducer,
+    pub body: Expr,
+}
+
+impl Stage {
+    pub fn map(body: Expr) -> Stage {
+        Stage { reduction: Vec::new(), reducer: Reducer::Sum, body }
+    }
+
+    pub fn reduce(reducer: Reducer, reduction: Vec<Axis>, body: Expr) -> Stage {
+        if reduction.iter().any(|axis| axis.size() == 0) {
+            return Stage::map(reducer.identity(body.dtype()));
+        }
+        Stage { reduction, reducer, body }
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        !self.reduction.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Input,
+    Constant(Constant),
+    Stage(Stage),
+}
+
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// An identifier, distinct in the graph. Schedules call the tensor by it.
+    pub name: String,
+    /// What the source file calls the tensor, or the node that made it. Any text.
+    pub label: String,
+    pub dtype: DType,
+    pub axes: Vec<Axis>,
+    pub definition: Definition,
+}
+
+impl Tensor {
+    pub fn rank(&self) -> usize {
+        self.axes.len()
+    }
+
+    pub fn shape(&self) -> Vec<i64> {
+        self.axes.iter().map(Axis::size).collect()
+    }
+
+    pub fn extents(&self) -> Vec<Extent> {
+        self.axes.iter().map(|axis| axis.extent.clone()).collect()
+    }
+
+    pub fn elements(&self) -> i64 {
+        self.axes.iter().map(Axis::size).product()
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        match &self.definition {
+            Definition::Stage(stage) => Some(stage),
+            _ => None,
+        }
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        self.stage().is_some_and(Stage::is_reduction)
+    }
+
+    /// The spatial axes, then the reduction's.
+    pub fn all_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().chain(self.stage().into_iter().flat_map(|stage| &stage.reduction))
+    }
+
+    /// How many times the body is evaluated.
+    pub fn points(&self) -> i64 {
+        self.all_axes().map(Axis::size).product()
+    }
+
+    pub fn ranges(&self) -> Ranges {
+        Ranges::of_axes(self.all_axes().map(Axis::size))
+    }
+
+    /// The distinct tensors that it reads.
+    pub fn sources(&self) -> Vec<TensorId> {
+        let mut sources = Vec::new();
+        for load in self.stage().into_iter().flat_map(|stage| stage.body.loads()) {
+            if !sources.contains(&load.tensor) {
+                sources.push(load.tensor);
+            }
+        }
+        sources
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// What the source file calls it. Any text.
+    pub name: String,
+    pub tensor: TensorId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GraphError {
+    #[error("`{0}` has more than {MAX_AXES} axes")]
+    TooManyAxes(String),
+    #[error("`{tensor}` has an axis of negative length {extent}")]
+    NegativeExtent { tensor: String, extent: i64 },
+    #[error("`{tensor}` is too large: its extents are {extents:?}, and the limit is 2^{limit}")]
+    TooLarge { tensor: String, extents: Vec<i64>, limit: u32 },
+    #[error(
+        "the expression of `{0}` is too large (the limits are {MAX_EXPRESSION_SIZE} operations \
+         and a depth of {MAX_EXPRESSION_DEPTH}); compute it in several stages"
+    )]
+    TooComplex(String),
+    #[error(
+        "`{reader}` may read outside `{tensor}`: subscript {dimension} is `{subscript}`, which \
+         must stay within 0..{extent}"
+    )]
+    OutOfBounds { reader: String, tensor: String, dimension: usize, subscript: String, extent: i64 },
+}
+
+/// Tensors are only ever added, and an id always stands for the same values: a pass may change
+/// how a tensor is computed, never what it holds. What no output needs is simply left behind.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub name: String,
+    tensors: Vec<Tensor>,
+    inputs: Vec<TensorId>,
+    outputs: Vec<Output>,
+    by_name: FxHashMap<String, TensorId>,
+    /// The last suffix given to each repeated name.
+    suffixes: FxHashMap<String, u32>,
+}
+
+/// `text` as an identifier: letters, digits and single underscores, starting with a letter.
+pub fn identifier(text: &str) -> String {
+    const MAX_LENGTH: usize = 96;
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let starts_well = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    if starts_well(text) && text.chars().all(is_word) {
+        return text.to_owned();
+    }
+    let words: Vec<_> = text.split(|c| !is_word(c)).filter(|word| !word.is_empty()).collect();
+    let joined = words.join("_");
+    let name = &joined[joined.len().saturating_sub(MAX_LENGTH)..];
+    if starts_well(name) { name.to_owned() } else { format!("t{name}") }
+}
+
+impl Graph {
+    pub fn new(name: impl Into<String>) -> Graph {
+        Graph { name: name.into(), ..Graph::default() }
+    }
+
+    pub fn add_input(
+        &mut self,
+        label: &str,
+        dtype: DType,
+        shape: Vec<Extent>,
+    ) -> Result<TensorId, GraphError> {
+        let id = self.add(label, dtype, Axis::lettered(shape), Definition::Input)?;
+        self.inputs.push(id);
+        Ok(id)
+    }
+
+    pub fn add_constant(&mut self, label: &str, data: Constant) -> Result<TensorId, GraphError> {
+        let size = |&n: &usize| Extent::from(i64::try_from(n).unwrap_or(i64::MAX));
+        let axes = Axis::lettered(data.shape().iter().map(size));
+        self.add(label, data.dtype(), axes, Definition::Constant(data))
+    }
+
+    /// Adds a stage, once its size is within the limits and its loads are proved in bounds.
+    pub fn add_stage(
+        &mut self,
+        label: &str,
+        axes: Vec<Axis>,
+        stage: Stage,
+    ) -> Result<TensorId, GraphError> {
+        self.add(label, stage.body.dtype(), axes, Definition::Stage(stage))
+    }
+
+    pub fn add_output(&mut self, name: &str, tensor: TensorId) {
+        self.outputs.push(Output { name: name.to_owned(), tensor });
+    }
+
+    fn add(
+        &mut self,
+        label: &str,
+        dtype: DType,
+        axes: Vec<Axis>,
+        definition: Definition,
+    ) -> Result<TensorId, GraphError> {
+        let (name, label) = (identifier(label), label.to_owned());
+        let mut tensor = Tensor { name, label, dtype, axes, definition };
+        check_size(&tensor)?;
+        self.check_bounds(&tensor)?;
+        let id = TensorId(self.tensors.len() as u32);
+        let stem = tensor.name.clone();
+        loop {
+            if let Entry::Vacant(free) = self.by_name.entry(tensor.name.clone()) {
+                free.insert(id);
+                break;
+            }
+            let suffix = self.suffixes.entry(stem.clone()).or_insert(1);
+            *suffix += 1;
+            tensor.name = format!("{stem}_{suffix}");
+        }
+        self.tensors.push(tensor);
+        Ok(id)
+    }
+
+    /// Changes how a tensor is computed. The caller keeps its values the same.
+    pub fn redefine(&mut self, id: TensorId, definition: Definition) {
+        self.tensors[id.position()].definition = definition;
+    }
+
+    /// Gives `heir` the name and label of `id`, which nothing reads any more.
+    pub fn hand_over_name(&mut self, id: TensorId, heir: TensorId) {
+        let (name, label) = (self[id].name.clone(), self[id].label.clone());
+        let heir_tensor = &mut self.tensors[heir.position()];
+        let spare = std::mem::replace(&mut heir_tensor.name, name.clone());
+        heir_tensor.label = label;
+        self.tensors[id.position()].name = spare.clone();
+        self.by_name.extend([(name, heir), (spare, id)]);
+    }
+
+    pub fn load<S: Into<Subscript>>(
+        &self,
+        id: TensorId,
+        subscripts: impl IntoIterator<Item = S>,
+    ) -> Expr {
+        Expr::load(id, self[id].dtype, subscripts)
+    }
+
+    pub fn find(&self, name: &str) -> Option<TensorId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = TensorId> + ExactSizeIterator + use<> {
+        (0..self.tensors.len() as u32).map(TensorId)
+    }
+
+    pub fn inputs(&self) -> &[TensorId] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    pub fn is_output(&self, id: TensorId) -> bool {
+        self.outputs.iter().any(|output| output.tensor == id)
+    }
+
+    /// The tensors that the outputs need, each after those that it reads.
+    pub fn live(&self) -> Vec<TensorId> {
+        self.needed_by(self.outputs.iter().map(|output| output.tensor))
+    }
+
+    /// `roots` and all that they read, each after its sources and otherwise oldest first.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = TensorId>) -> Vec<TensorId> {
+        let mut visited = rustc_hash::FxHashSet::default();
+        let mut order = Vec::new();
+        let mut stack: Vec<_> = roots.into_iter().map(|id| (id, false)).collect();
+        stack.reverse();
+        while let Some((id, sources_done)) = stack.pop() {
+            if sources_done {
+                order.push(id);
+            } else if visited.insert(id) {
+                stack.push((id, true));
+                let mut sources = self[id].sources();
+                sources.sort_by(|a, b| b.cmp(a));
+                stack.extend(sources.into_iter().map(|source| (source, false)));
+            }
+        }
+        order
+    }
+
+    /// For each tensor, by position, the live stages that read it.
+    pub fn readers(&self) -> Vec<Vec<TensorId>> {
+        let mut readers = vec![Vec::new(); self.tensors.len()];
+        for id in self.live() {
+            self[id].sources().into_iter().for_each(|source| readers[source.position()].push(id));
+        }
+        readers
+    }
+
+    /// For each tensor, by position, whether it is live and depends on no input.
+    pub fn constant_tensors(&self) -> Vec<bool> {
+        let mut constant = vec![false; self.tensors.len()];
+        for id in self.live() {
+            constant[id.position()] = !matches!(self[id].definition, Definition::Input)
+                && self[id].sources().iter().all(|source| constant[source.position()]);
+        }
+        constant
+    }
+}
+
+impl std::ops::Index<TensorId> for Graph {
+    type Output = Tensor;
+    fn index(&self, id: TensorId) -> &Tensor {
+        &self.tensors[id.position()]
+    }
+}
+
+fn check_size(tensor: &Tensor) -> Result<(), GraphError> {
+    let label = || tensor.label.clone();
+    let extents: Vec<_> = tensor.all_axes().map(Axis::size).collect();
+    if extents.len() > MAX_AXES {
+        return Err(GraphError::TooManyAxes(label()));
+    }
+    if let Some(&extent) = extents.iter().find(|extent| **extent < 0) {
+        return Err(GraphError::NegativeExtent { tensor: label(), extent });
+    }
+    for (extents, limit) in [(&extents[..tensor.rank()], MAX_ELEMENTS), (&extents, MAX_POINTS)] {
+        if extents.iter().fold(1i64, |count, &n| count.saturating_mul(n.max(1))) > limit {
+            let (extents, limit) = (extents.to_vec(), limit.ilog2());
+            return Err(GraphError::TooLarge { tensor: label(), extents, limit });
+        }
+    }
+    match tensor.stage().map(|stage| &stage.body) {
+        Some(body) if body.size() > MAX_EXPRESSION_SIZE || body.depth() > MAX_EXPRESSION_DEPTH => {
+            Err(GraphError::TooComplex(label()))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,22 @@
+//! What a program computes: tensors defined by stages, the index algebra that they are written
+//! in, and the interpreter that gives them their meaning.
+
+mod array;
+mod bounds_check;
+mod dtype;
+mod expr;
+mod extent;
+mod graph;
+pub mod index;
+pub mod limits;
+pub mod module;
+mod print;
+
+pub use array::{Array, Constant};
+pub use dtype::{DType, Scalar};
+pub use expr::{BinaryOp, Expr, ExprKind, Load, Subscript, UnaryOp};
+pub use extent::Extent;
+pub use graph::{
+    Axis, Definition, Graph, GraphError, Output, Reducer, Stage, Tensor, TensorId, identifier,
+};
+pub use index::{Atom, Condition, Index, Interval, Ranges, Var};

@@ -1,0 +1,14 @@
+//! Sizes past which a program is refused. All lie far above real use.
+
+/// Spatial and reduction axes of one stage, together.
+pub const MAX_AXES: usize = 32;
+/// Elements of one tensor, and the extent of one axis.
+pub const MAX_ELEMENTS: i64 = 1 << 40;
+/// Points that one stage visits: its elements times its reduction's length.
+pub const MAX_POINTS: i64 = 1 << 52;
+/// The size of any coefficient, divisor or constant in an index.
+pub const MAX_COEFFICIENT: i64 = 1 << 40;
+/// Operations in one stage's expression, counting a shared one at each use.
+pub const MAX_EXPRESSION_SIZE: u32 = 20_000;
+/// Nesting of one stage's expression.
+pub const MAX_EXPRESSION_DEPTH: u32 = 256;

@@ -1,0 +1,81 @@
+//! A program after code generation: what the back end hands to the runtime.
+
+use crate::{Constant, DType, Index, TensorId};
+
+/// The C declarations that kernels and the thread pool share. Every source starts with them.
+pub const ABI: &str = include_str!("abi.h");
+
+/// Buffers and scratch areas start at multiples of this many bytes.
+pub const ALIGNMENT: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    /// What every source needs before it: [`ABI`], then vector types and helpers.
+    pub prelude: String,
+    /// The distinct kernels.
+    pub sources: Vec<Source>,
+    pub buffers: Vec<Buffer>,
+    /// Calls that depend on no input, made once when loading. They pack the weights.
+    pub setup: Vec<Call>,
+    /// The calls of one run, in order.
+    pub calls: Vec<Call>,
+    /// The buffer of each of the graph's inputs.
+    pub inputs: Vec<usize>,
+    /// The buffer of each of the graph's outputs. It may also be an input, a constant, a result of
+    /// the setup or another output. Inputs and outputs are dense and row-major.
+    pub outputs: Vec<usize>,
+}
+
+/// C text that defines `void KERNEL(const raddle_call *call)`. Whoever compiles it defines the
+/// macros `KERNEL`, the exported name, and `TASK(n)`, the names of its static functions. The text
+/// holds no name from the program, so equal kernels have equal text.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub text: String,
+}
+
+/// The storage of one tensor that outlives a kernel.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub tensor: TensorId,
+    /// The tensor's label, for messages.
+    pub label: String,
+    pub dtype: DType,
+    pub shape: Vec<i64>,
+    /// Where each element lies, counted in elements, as a function of the tensor's axes.
+    pub address: Index,
+    pub bytes: usize,
+    /// The data of a constant. Other buffers are inputs, or are written by exactly one call.
+    pub constant: Option<Constant>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Position in [`Module::sources`].
+    pub source: usize,
+    /// The buffers that become `call->buffers`. No two that are live in one call may overlap.
+    pub arguments: Vec<usize>,
+    /// The arguments that it writes.
+    pub writes: Vec<usize>,
+    /// Bytes of scratch memory that each thread needs.
+    pub scratch: usize,
+    /// The run-time index checks, by the number that `raddle_fault` reports less one.
+    pub checks: Vec<IndexCheck>,
+    /// The name of the stage that owns the outermost loop.
+    pub name: String,
+    /// The names of all its stages.
+    pub stages: Vec<String>,
+    /// Floating-point operations in its reductions, two for a multiply-add.
+    pub flops: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct IndexCheck {
+    /// The labels of the stage that reads and of the tensor that it reads.
+    pub reader: String,
+    pub tensor: String,
+    pub dimension: usize,
+    pub extent: i64,
+    /// Whether indices from `-extent` are allowed.
+    pub wraps: bool,
+}

@@ -1,0 +1,127 @@
+//! Graphs and expressions as text, in the kernel language's notation.
+
+use std::fmt;
+
+use crate::{
+    Axis, BinaryOp, DType, Definition, Expr, ExprKind, Graph, Scalar, Subscript, Tensor, Var,
+};
+
+impl Tensor {
+    pub fn axis_name(&self, var: Var) -> String {
+        let axis = var.as_axis().and_then(|position| self.all_axes().nth(position));
+        axis.map_or_else(|| format!("v{}", var.0), |axis| axis.name.clone())
+    }
+
+    /// Such as `f32[batch, 384]`.
+    pub fn show_type(&self) -> String {
+        format!("{}[{}]", self.dtype, list(self.axes.iter().map(|axis| axis.extent.to_string())))
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+/// The symbol of an infix operator, and how tightly it binds.
+fn infix(op: BinaryOp) -> Option<(&'static str, u8)> {
+    Some(match op {
+        BinaryOp::Or => ("or", 1),
+        BinaryOp::And => ("and", 2),
+        BinaryOp::Eq => ("==", 3),
+        BinaryOp::Ne => ("!=", 3),
+        BinaryOp::Lt => ("<", 3),
+        BinaryOp::Le => ("<=", 3),
+        BinaryOp::Add => ("+", 4),
+        BinaryOp::Sub => ("-", 4),
+        BinaryOp::Mul => ("*", 5),
+        BinaryOp::Div => ("/", 5),
+        BinaryOp::Rem => ("%", 5),
+        BinaryOp::Pow | BinaryOp::Min | BinaryOp::Max => return None,
+    })
+}
+
+impl Graph {
+    pub fn show_expr(&self, expr: &Expr, name: &dyn Fn(Var) -> String) -> String {
+        self.show_within(expr, 0, name)
+    }
+
+    fn show_within(&self, expr: &Expr, context: u8, name: &dyn Fn(Var) -> String) -> String {
+        let show = |operand: &Expr| self.show_within(operand, 0, name);
+        let call = |function: String| {
+            let arguments = list(expr.kind().operands().into_iter().map(show));
+            (format!("{}({arguments})", function.to_lowercase()), u8::MAX)
+        };
+        let choice =
+            |test: String, a, b| (format!("if {test} then {} else {}", show(a), show(b)), 0);
+        let (text, binding) = match expr.kind() {
+            ExprKind::Constant(value) => (show_constant(*value, expr.dtype()), u8::MAX),
+            ExprKind::Index(index) => {
+                (index.show(name), if index.as_var().is_some() { 9 } else { 0 })
+            }
+            ExprKind::Load(load) => {
+                let subscripts = load.subscripts.iter().map(|subscript| match subscript {
+                    Subscript::Affine(index) => index.show(name),
+                    Subscript::Lookup { position, .. } => show(position),
+                });
+                (format!("{}[{}]", self[load.tensor].name, list(subscripts)), u8::MAX)
+            }
+            ExprKind::Unary(crate::UnaryOp::Neg, a) => {
+                (format!("-{}", self.show_within(a, 9, name)), 6)
+            }
+            ExprKind::Unary(op, _) => call(format!("{op:?}")),
+            ExprKind::Binary(op, a, b) => match infix(*op) {
+                Some((symbol, binding)) => {
+                    let left = self.show_within(a, binding + u8::from(op.is_comparison()), name);
+                    (format!("{left} {symbol} {}", self.show_within(b, binding + 1, name)), binding)
+                }
+                None => call(format!("{op:?}")),
+            },
+            ExprKind::Cast(_) => call(expr.dtype().to_string()),
+            ExprKind::Select(condition, a, b) => choice(show(condition), a, b),
+            ExprKind::If(conditions, a, b) => {
+                let tests: Vec<_> = conditions.iter().map(|each| each.show(name)).collect();
+                choice(tests.join(" and "), a, b)
+            }
+        };
+        if binding < context { format!("({text})") } else { text }
+    }
+}
+
+fn show_constant(value: Scalar, dtype: DType) -> String {
+    match (value, dtype) {
+        (Scalar::Float(value), DType::F64) => format!("{value:?}").to_lowercase(),
+        (Scalar::Float(value), _) => format!("{:?}", value as f32).to_lowercase(),
+        (Scalar::Int(value), DType::Bool) => (value != 0).to_string(),
+        (Scalar::Int(value), DType::U64) => (value as u64).to_string(),
+        (Scalar::Int(value), _) => value.to_string(),
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let live = self.live();
+        let constants =
+            live.iter().filter(|&&id| matches!(self[id].definition, Definition::Constant(_)));
+        writeln!(f, "kernel {}(", crate::identifier(&self.name))?;
+        for (prefix, ids) in
+            [("", self.inputs().iter().collect()), ("const ", Vec::from_iter(constants))]
+        {
+            for &id in ids {
+                writeln!(f, "  {prefix}{}: {},", self[id].name, self[id].show_type())?;
+            }
+        }
+        let outputs = self.outputs().iter().map(|output| self[output.tensor].name.clone());
+        writeln!(f, ") -> {} {{", list(outputs))?;
+        let bounded =
+            |axes: &[Axis]| list(axes.iter().map(|a| format!("{} < {}", a.name, a.extent)));
+        for tensor in live.iter().map(|&id| &self[id]) {
+            let Some(stage) = tensor.stage() else { continue };
+            write!(f, "  {}[{}] = ", tensor.name, bounded(&tensor.axes))?;
+            if stage.is_reduction() {
+                write!(f, "{}({}) ", stage.reducer.name(), bounded(&stage.reduction))?;
+            }
+            writeln!(f, "{}", self.show_expr(&stage.body, &|var| tensor.axis_name(var)))?;
+        }
+        writeln!(f, "}}")
+    }
+}

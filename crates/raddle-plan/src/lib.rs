@@ -1,0 +1,1 @@
+//! Graph simplification and the default schedule rules of raddle.

@@ -1,0 +1,1 @@
+//! Toolchains, cache, loading and threads for raddle.

@@ -1,0 +1,209 @@
+//! A schedule as data, and as text.
+
+use std::fmt;
+use std::ops::Range;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub stage: String,
+    pub action: Action,
+    /// The bytes of the user's file that it came from.
+    pub span: Option<Range<usize>>,
+}
+
+/// Loops are named by their axis, by the step that made them or, inside a segment of a cut, as
+/// `segment.loop`. A name left as `None` gets the default given with each step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Defaults: the loop's name with `o` and `i` appended.
+    Split {
+        of: String,
+        factor: i64,
+        names: Option<(String, String)>,
+    },
+    /// Default: the loops' names joined.
+    Fuse {
+        loops: Vec<String>,
+        name: Option<String>,
+    },
+    /// Permutes the named loops among the places that they hold.
+    Reorder {
+        loops: Vec<String>,
+    },
+    /// Defaults: `first` and `second`.
+    Cut {
+        of: String,
+        at: i64,
+        names: Option<(String, String)>,
+    },
+    Vectorize {
+        of: String,
+    },
+    Unroll {
+        of: String,
+        factor: Option<i64>,
+    },
+    Parallel {
+        of: String,
+    },
+    ComputeAt {
+        host: String,
+        at: String,
+    },
+    Inline,
+    /// Default: `STAGE_acc`.
+    Accumulate {
+        at: String,
+        name: Option<String>,
+    },
+    /// With no loop, the whole tensor is copied by a stage of its own. Default: `TENSOR_packed`.
+    Pack {
+        tensor: String,
+        at: Option<String>,
+        name: Option<String>,
+    },
+    /// Default: `STAGE_partial`.
+    Rfactor {
+        of: String,
+        name: Option<String>,
+    },
+    Layout {
+        dimensions: Vec<LayoutDimension>,
+    },
+    Pad {
+        axis: String,
+        before: i64,
+        after: i64,
+    },
+    Prefetch {
+        tensor: String,
+        at: String,
+        ahead: i64,
+    },
+    /// Gives the stage the axes of its only reader, which reads it through a reshape or transpose.
+    Reindex {
+        reader: String,
+    },
+    Winograd {
+        tile: i64,
+    },
+}
+
+/// One dimension of a layout, such as `c / 16 % 4`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LayoutDimension {
+    pub axis: String,
+    pub digits: Vec<Digit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Digit {
+    Div(i64),
+    Mod(i64),
+}
+
+impl Step {
+    pub fn new(stage: impl Into<String>, action: Action) -> Step {
+        Step { stage: stage.into(), action, span: None }
+    }
+}
+
+impl fmt::Display for LayoutDimension {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.axis)?;
+        self.digits.iter().try_for_each(|digit| match digit {
+            Digit::Div(n) => write!(f, " / {n}"),
+            Digit::Mod(n) => write!(f, " % {n}"),
+        })
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let one =
+            |name: &Option<String>| name.as_ref().map_or(String::new(), |n| format!(" -> {n}"));
+        let two = |names: &Option<(String, String)>| {
+            one(&names.as_ref().map(|(a, b)| format!("{a}, {b}")))
+        };
+        match self {
+            Action::Split { of, factor, names } => write!(f, "split({of}, {factor}){}", two(names)),
+            Action::Fuse { loops, name } => write!(f, "fuse({}){}", loops.join(", "), one(name)),
+            Action::Reorder { loops } => write!(f, "reorder({})", loops.join(", ")),
+            Action::Cut { of, at, names } => write!(f, "cut({of}, {at}){}", two(names)),
+            Action::Vectorize { of } => write!(f, "vectorize({of})"),
+            Action::Unroll { of, factor: None } => write!(f, "unroll({of})"),
+            Action::Unroll { of, factor: Some(n) } => write!(f, "unroll({of}, {n})"),
+            Action::Parallel { of } => write!(f, "parallel({of})"),
+            Action::ComputeAt { host, at } => write!(f, "compute_at({host}, {at})"),
+            Action::Inline => write!(f, "inline()"),
+            Action::Accumulate { at, name } => write!(f, "accumulate({at}){}", one(name)),
+            Action::Pack { tensor, at: None, name } => write!(f, "pack({tensor}){}", one(name)),
+            Action::Pack { tensor, at: Some(at), name } => {
+                write!(f, "pack({tensor}, {at}){}", one(name))
+            }
+            Action::Rfactor { of, name } => write!(f, "rfactor({of}){}", one(name)),
+            Action::Layout { dimensions } => {
+                let shown: Vec<_> = dimensions.iter().map(ToString::to_string).collect();
+                write!(f, "layout({})", shown.join(", "))
+            }
+            Action::Pad { axis, before, after } => write!(f, "pad({axis}, {before}, {after})"),
+            Action::Prefetch { tensor, at, ahead } => {
+                write!(f, "prefetch({tensor}, {at}, {ahead})")
+            }
+            Action::Reindex { reader } => write!(f, "reindex({reader})"),
+            Action::Winograd { tile } => write!(f, "winograd({tile})"),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.stage, self.action)
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "schedule {{")?;
+        self.steps.iter().try_for_each(|step| writeln!(f, "  {step}"))?;
+        writeln!(f, "}}")
+    }
+}
+
+/// Why a schedule was not accepted, or a warning about one that was.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}: {reason}{}", help.as_ref().map_or(String::new(), |help| format!("\nhelp: {help}")))]
+pub struct Refusal {
+    /// The step at fault, where one can be named.
+    pub step: Option<Box<Step>>,
+    /// What cannot be done.
+    pub message: String,
+    pub reason: String,
+    /// A legal alternative.
+    pub help: Option<String>,
+}
+
+/// A hint that names the candidate nearest to a mistyped name, or else lists the first few.
+pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 24;
+    let candidates: Vec<_> = candidates.into_iter().collect();
+    let typed = name.to_lowercase();
+    let distance = |other: &str| strsim::damerau_levenshtein(&typed, &other.to_lowercase());
+    let comparable = candidates.iter().filter(|other| other.len().max(name.len()) <= 256);
+    match comparable.map(|other| (distance(other), other)).min_by_key(|pair| pair.0) {
+        Some((distance, near)) if distance <= (name.len() + 1) / 3 => {
+            format!("did you mean `{near}`?")
+        }
+        _ if candidates.is_empty() => "there is none to choose from".to_owned(),
+        _ => {
+            let shown: Vec<_> = candidates.iter().take(LISTED).map(|c| format!("`{c}`")).collect();
+            let more = if candidates.len() > LISTED { ", ..." } else { "" };
+            format!("choose from {}{more}", shown.join(", "))
+        }
+    }
+}

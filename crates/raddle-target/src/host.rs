@@ -1,0 +1,46 @@
+//! Reads the instruction set and the caches of this machine.
+
+use crate::Isa;
+
+/// Used where the processor does not say.
+const DEFAULT_CACHES: (i64, i64) = (32 << 10, 512 << 10);
+
+#[cfg(target_arch = "x86_64")]
+pub fn isa() -> Isa {
+    macro_rules! has {
+        ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+    }
+    if !has!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe") {
+        Isa::Baseline
+    } else if has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl") {
+        Isa::Avx512
+    } else {
+        Isa::Avx2
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn caches() -> (i64, i64) {
+    use raw_cpuid::{CacheType, CpuId};
+    let (mut l1, mut l2) = DEFAULT_CACHES;
+    for cache in CpuId::new().get_cache_parameters().into_iter().flatten() {
+        let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
+        let bytes = (lines * cache.coherency_line_size()) as i64;
+        match (cache.level(), cache.cache_type()) {
+            (1, CacheType::Data) => l1 = bytes,
+            (2, CacheType::Unified) => l2 = bytes,
+            _ => {}
+        }
+    }
+    (l1, l2)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn isa() -> Isa {
+    Isa::Baseline
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn caches() -> (i64, i64) {
+    DEFAULT_CACHES
+}
