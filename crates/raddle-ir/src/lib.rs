@@ -8,6 +8,7 @@ mod expr;
 mod extent;
 mod graph;
 pub mod index;
+pub mod interpreter;
 pub mod limits;
 pub mod module;
 mod print;

@@ -1,0 +1,164 @@
+//! What each operation does to values, a row at a time.
+
+use half::f16;
+
+use crate::{Array, BinaryOp, DType, Scalar, UnaryOp};
+
+/// One value: the bits of an `f64`, or an integer as [`DType::wrap`] leaves it.
+#[derive(Clone, Copy, Default)]
+pub struct Lane(pub i64);
+
+impl Lane {
+    fn of_float(value: f64) -> Lane {
+        Lane(value.to_bits() as i64)
+    }
+
+    fn float(self) -> f64 {
+        f64::from_bits(self.0 as u64)
+    }
+
+    pub fn scalar(self, dtype: DType) -> Scalar {
+        if dtype.is_float() { Scalar::Float(self.float()) } else { Scalar::Int(self.0) }
+    }
+}
+
+impl From<Scalar> for Lane {
+    fn from(value: Scalar) -> Lane {
+        match value {
+            Scalar::Float(value) => Lane::of_float(value),
+            Scalar::Int(value) => Lane(value),
+        }
+    }
+}
+
+pub fn gather(array: &Array, positions: impl Iterator<Item = usize>) -> Vec<Lane> {
+    if array.dtype() == DType::F32 {
+        let elements = array.bytes().as_chunks().0;
+        return positions.map(|p| Lane::of_float(f32::from_le_bytes(elements[p]).into())).collect();
+    }
+    positions.map(|position| array.get(position).into()).collect()
+}
+
+pub fn store(dtype: DType, lanes: &[Lane], bytes: &mut [u8]) {
+    for (lane, cell) in lanes.iter().zip(bytes.chunks_exact_mut(dtype.bytes())) {
+        match dtype {
+            DType::F16 => cell.copy_from_slice(&f16::from_f64(lane.float()).to_le_bytes()),
+            DType::F32 => cell.copy_from_slice(&(lane.float() as f32).to_le_bytes()),
+            _ => cell.copy_from_slice(&lane.0.to_le_bytes()[..dtype.bytes()]),
+        }
+    }
+}
+
+fn map_floats(lanes: &mut [Lane], function: impl Fn(f64) -> f64) {
+    lanes.iter_mut().for_each(|lane| *lane = Lane::of_float(function(lane.float())));
+}
+
+pub fn round(dtype: DType, lanes: &mut [Lane]) {
+    if dtype.is_float() {
+        map_floats(lanes, |x| dtype.round(x));
+    }
+}
+
+/// An integer's value, which for a `u64` is not that of its bit pattern.
+fn widened(dtype: DType, lane: Lane) -> i128 {
+    if dtype == DType::U64 { (lane.0 as u64).into() } else { lane.0.into() }
+}
+
+/// `dtype` is the operand's type.
+pub fn unary(op: UnaryOp, dtype: DType, lanes: &mut [Lane]) {
+    match op {
+        UnaryOp::Neg if dtype.is_float() => map_floats(lanes, |x| -x),
+        UnaryOp::Abs if dtype.is_float() => map_floats(lanes, f64::abs),
+        UnaryOp::Neg => lanes.iter_mut().for_each(|x| x.0 = dtype.wrap(x.0.wrapping_neg())),
+        UnaryOp::Abs => {
+            lanes.iter_mut().for_each(|x| x.0 = dtype.wrap(widened(dtype, *x).abs() as i64));
+        }
+        UnaryOp::Not => lanes.iter_mut().for_each(|x| x.0 ^= 1),
+        UnaryOp::IsNan => lanes.iter_mut().for_each(|x| x.0 = x.float().is_nan().into()),
+        UnaryOp::Floor => map_floats(lanes, |x| dtype.round(x).floor()),
+        UnaryOp::Ceil => map_floats(lanes, |x| dtype.round(x).ceil()),
+        UnaryOp::Sqrt => map_floats(lanes, f64::sqrt),
+        UnaryOp::Exp => map_floats(lanes, libm::exp),
+        UnaryOp::Log => map_floats(lanes, libm::log),
+        UnaryOp::Erf => map_floats(lanes, libm::erf),
+        UnaryOp::Tanh => map_floats(lanes, libm::tanh),
+    }
+}
+
+/// Leaves the result in `left`. `dtype` is the operands' type.
+pub fn binary(op: BinaryOp, dtype: DType, left: &mut [Lane], right: &[Lane]) {
+    let pairs = left.iter_mut().zip(right);
+    match op {
+        _ if !dtype.is_float() => pairs.for_each(|(a, b)| *a = on_integers(op, dtype, *a, *b)),
+        // Nearly all the time goes to these two, so their loops hold no choice.
+        BinaryOp::Add => pairs.for_each(|(a, b)| *a = Lane::of_float(a.float() + b.float())),
+        BinaryOp::Mul => pairs.for_each(|(a, b)| *a = Lane::of_float(a.float() * b.float())),
+        _ => pairs.for_each(|(a, b)| *a = on_floats(op, dtype, a.float(), b.float())),
+    }
+}
+
+/// Combines all of `lanes`, which is not empty and is overwritten.
+pub fn reduce(op: BinaryOp, dtype: DType, mut lanes: &mut [Lane]) -> Lane {
+    while lanes.len() > 1 {
+        let (kept, folded) = lanes.split_at_mut(lanes.len().div_ceil(2));
+        binary(op, dtype, kept, folded);
+        lanes = kept;
+    }
+    lanes[0]
+}
+
+fn on_floats(op: BinaryOp, dtype: DType, a: f64, b: f64) -> Lane {
+    let rounded = || (dtype.round(a), dtype.round(b));
+    Lane::of_float(match op {
+        BinaryOp::Add => a + b,
+        BinaryOp::Sub => a - b,
+        BinaryOp::Mul => a * b,
+        BinaryOp::Div => a / b,
+        BinaryOp::Rem => rounded().0 % rounded().1,
+        BinaryOp::Pow => libm::pow(a, dtype.round(b)),
+        BinaryOp::Min | BinaryOp::Max if a.is_nan() || b.is_nan() => f64::NAN,
+        BinaryOp::Min => a.min(b),
+        BinaryOp::Max => a.max(b),
+        _ => return compare(op, rounded()),
+    })
+}
+
+fn on_integers(op: BinaryOp, dtype: DType, a: Lane, b: Lane) -> Lane {
+    let (a, b) = (widened(dtype, a), widened(dtype, b));
+    let exact = match op {
+        BinaryOp::Add => a + b,
+        BinaryOp::Sub => a - b,
+        BinaryOp::Mul => a.wrapping_mul(b),
+        BinaryOp::Div => a.checked_div(b).unwrap_or(0),
+        BinaryOp::Rem => a.checked_rem(b).unwrap_or(0),
+        BinaryOp::Min | BinaryOp::And => a.min(b),
+        BinaryOp::Max | BinaryOp::Or => a.max(b),
+        _ => return compare(op, (a, b)),
+    };
+    Lane(dtype.wrap(exact as i64))
+}
+
+fn compare<T: PartialOrd>(op: BinaryOp, (a, b): (T, T)) -> Lane {
+    Lane(i64::from(match op {
+        BinaryOp::Eq => a == b,
+        BinaryOp::Ne => a != b,
+        BinaryOp::Lt => a < b,
+        BinaryOp::Le => a <= b,
+        _ => unreachable!("`Expr::binary` refuses {op:?} of this type"),
+    }))
+}
+
+pub fn cast(from: DType, to: DType, lanes: &mut [Lane]) {
+    round(from, lanes);
+    for lane in lanes {
+        *lane = match (from.is_float(), to) {
+            (true, _) if to.is_float() => Lane::of_float(to.round(lane.float())),
+            (true, DType::Bool) => Lane((lane.float() != 0.0).into()),
+            (true, _) => Lane(to.wrap(lane.float() as i128 as i64)),
+            // Through `f64`, a large integer would be rounded twice.
+            (false, DType::F32) => Lane::of_float((widened(from, *lane) as f32).into()),
+            (false, _) if to.is_float() => Lane::of_float(to.round(widened(from, *lane) as f64)),
+            (false, _) => Lane(to.wrap(lane.0)),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Evaluates an expression at consecutive points along one axis.
+
+use super::Error;
+use super::arithmetic::{self, Lane};
+use crate::{Expr, ExprKind, Graph, Index, Load, Subscript, Tensor, TensorId, Var};
+
+/// Where loads find their values.
+pub trait Storage {
+    /// The elements at these row-major positions.
+    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Lane>, Error>;
+}
+
+/// The points that differ from `point` only by 0 to `length - 1` steps along `along`, after a first
+/// move of `skipped` steps.
+pub struct Row<'a, S> {
+    pub graph: &'a Graph,
+    pub reader: &'a Tensor,
+    pub storage: &'a S,
+    /// Whether any subscript of the stage depends on data.
+    pub has_lookups: bool,
+    pub point: &'a [i64],
+    pub along: Var,
+    pub skipped: i64,
+    pub length: usize,
+}
+
+impl<S: Storage> Row<'_, S> {
+    pub fn evaluate(&self, expr: &Expr) -> Result<Vec<Lane>, Error> {
+        Ok(match expr.kind() {
+            ExprKind::Constant(value) => vec![(*value).into(); self.length],
+            ExprKind::Index(index) => self.indices(index),
+            ExprKind::Load(load) => self.load(load)?,
+            ExprKind::Unary(op, operand) => {
+                let mut lanes = self.evaluate(operand)?;
+                arithmetic::unary(*op, operand.dtype(), &mut lanes);
+                lanes
+            }
+            ExprKind::Binary(op, left, right) => {
+                let mut lanes = self.evaluate(left)?;
+                arithmetic::binary(*op, left.dtype(), &mut lanes, &self.evaluate(right)?);
+                lanes
+            }
+            ExprKind::Cast(operand) => {
+                let mut lanes = self.evaluate(operand)?;
+                arithmetic::cast(operand.dtype(), expr.dtype(), &mut lanes);
+                lanes
+            }
+            ExprKind::Select(condition, then, otherwise) if self.has_lookups => {
+                self.choose(&self.evaluate(condition)?, then, otherwise)?
+            }
+            ExprKind::Select(condition, then, otherwise) => {
+                let sides = self.evaluate(then)?.into_iter().zip(self.evaluate(otherwise)?);
+                let chosen = self.evaluate(condition)?.into_iter().zip(sides);
+                chosen.map(|(holds, (a, b))| if holds.0 != 0 { a } else { b }).collect()
+            }
+            ExprKind::If(conditions, then, otherwise) => {
+                let mut holds = vec![Lane(1); self.length];
+                for condition in conditions {
+                    let values = holds.iter_mut().zip(self.indices(&condition.0));
+                    values.for_each(|(holds, value)| holds.0 &= i64::from(value.0 >= 0));
+                }
+                self.choose(&holds, then, otherwise)?
+            }
+        })
+    }
+
+    /// Evaluates each side only on the runs of points where it is chosen.
+    fn choose(&self, holds: &[Lane], then: &Expr, otherwise: &Expr) -> Result<Vec<Lane>, Error> {
+        let mut lanes = Vec::with_capacity(self.length);
+        for run in holds.chunk_by(|a, b| a.0 == b.0) {
+            let part =
+                Row { skipped: self.skipped + lanes.len() as i64, length: run.len(), ..*self };
+            lanes.extend(part.evaluate(if run[0].0 != 0 { then } else { otherwise })?);
+        }
+        Ok(lanes)
+    }
+
+    fn index_at(&self, index: &Index, lane: i64) -> i64 {
+        let moved = |var| if var == self.along { self.skipped + lane } else { 0 };
+        index.evaluate(&|var| self.point[var.0 as usize] + moved(var))
+    }
+
+    fn indices(&self, index: &Index) -> Vec<Lane> {
+        let lanes = 0..self.length as i64;
+        match index.stride(self.along) {
+            Some(stride) => {
+                let first = self.index_at(index, 0);
+                lanes.map(|lane| Lane(first + lane * stride)).collect()
+            }
+            None => lanes.map(|lane| Lane(self.index_at(index, lane))).collect(),
+        }
+    }
+
+    fn load(&self, load: &Load) -> Result<Vec<Lane>, Error> {
+        match self.evenly_spaced(load) {
+            Some((first, stride)) => {
+                let positions = (0..self.length as i64).map(|n| (first + n * stride) as usize);
+                self.storage.read(load.tensor, positions)
+            }
+            None => self.storage.read(load.tensor, self.positions(load)?.into_iter()),
+        }
+    }
+
+    /// The first position and the distance to the next, if that is the same all along the row.
+    fn evenly_spaced(&self, load: &Load) -> Option<(i64, i64)> {
+        let (mut first, mut stride) = (0, 0);
+        for (subscript, axis) in load.subscripts.iter().zip(&self.graph[load.tensor].axes) {
+            let index = subscript.as_affine()?;
+            let step = if self.length > 1 { index.stride(self.along)? } else { 0 };
+            let start = self.index_at(index, 0);
+            let ends = [start, start + step * (self.length as i64 - 1)];
+            if !ends.iter().all(|end| (0..axis.size()).contains(end)) {
+                return None;
+            }
+            first = first * axis.size() + start;
+            stride = stride * axis.size() + step;
+        }
+        Some((first, stride))
+    }
+
+    /// Checks every subscript, so that the interpreter does not rest on the proof of bounds.
+    fn positions(&self, load: &Load) -> Result<Vec<usize>, Error> {
+        let source = &self.graph[load.tensor];
+        let mut positions = vec![0; self.length];
+        for (dimension, (subscript, axis)) in load.subscripts.iter().zip(&source.axes).enumerate() {
+            let (indices, wraps) = match subscript {
+                Subscript::Affine(index) => (self.indices(index), false),
+                Subscript::Lookup { position, wraps } => (self.evaluate(position)?, *wraps),
+            };
+            let extent = axis.size();
+            for (position, Lane(index)) in positions.iter_mut().zip(indices) {
+                let wrapped = if wraps && index < 0 { index + extent } else { index };
+                if !(0..extent).contains(&wrapped) {
+                    let (reader, tensor) = (self.reader.label.clone(), source.label.clone());
+                    return Err(Error::IndexOutOfRange {
+                        reader,
+                        tensor,
+                        dimension,
+                        index,
+                        extent,
+                        wraps,
+                    });
+                }
+                *position = *position * extent as usize + wrapped as usize;
+            }
+        }
+        Ok(positions)
+    }
+}

@@ -1,0 +1,131 @@
+//! Walks a stage's points in rows, and reduces them.
+
+use super::Error;
+use super::arithmetic::{self, Lane};
+use super::row::{Row, Storage};
+use crate::{Graph, Load, Stage, Tensor, Var};
+
+/// Longer rows would fall out of the first-level cache.
+const MAX_ROW: usize = 512;
+
+pub struct Evaluator<'a> {
+    graph: &'a Graph,
+    tensor: &'a Tensor,
+    stage: &'a Stage,
+    extents: Vec<i64>,
+    /// The axis that rows run along: a reduction's, or the one along which elements are adjacent.
+    along: Option<usize>,
+    has_lookups: bool,
+}
+
+impl<'a> Evaluator<'a> {
+    /// With `singly`, elements will be asked for one at a time.
+    pub fn new(graph: &'a Graph, tensor: &'a Tensor, stage: &'a Stage, singly: bool) -> Self {
+        let extents: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
+        let loads = stage.body.loads();
+        let adjacent = extents[..tensor.rank()].iter().rposition(|&extent| extent > 1);
+        let candidates = (tensor.rank()..extents.len()).chain(adjacent.filter(|_| !singly));
+        let cost = |&axis: &usize| cost_per_point(&loads, Var::axis(axis), extents[axis]);
+        let along = candidates.min_by_key(cost);
+        let has_lookups = loads.iter().any(|load| load.affine().is_none());
+        Evaluator { graph, tensor, stage, extents, along, has_lookups }
+    }
+
+    /// How many elements are worth a task of their own.
+    pub fn batch(&self) -> usize {
+        let terms: i64 = self.extents[self.tensor.rank()..].iter().product();
+        let least = if self.along < Some(self.tensor.rank()) { MAX_ROW } else { 1 };
+        least.max((1 << 14) / terms.max(1) as usize)
+    }
+
+    /// `count` elements from the row-major position `first` on, rounded to the tensor's type.
+    pub fn elements(
+        &self,
+        storage: &impl Storage,
+        first: usize,
+        count: usize,
+    ) -> Result<Vec<Lane>, Error> {
+        let rank = self.tensor.rank();
+        let mut lanes = Vec::with_capacity(count);
+        let mut point = vec![0; self.extents.len()];
+        while lanes.len() < count {
+            let mut rest = (first + lanes.len()) as i64;
+            for axis in (0..rank).rev() {
+                (point[axis], rest) = (rest % self.extents[axis], rest / self.extents[axis]);
+            }
+            let width = match self.along {
+                Some(axis) if axis < rank => self.room(&point, axis).min(count - lanes.len()),
+                _ => 1,
+            };
+            lanes.extend(self.reduce(storage, &mut point, width)?);
+        }
+        arithmetic::round(self.tensor.dtype, &mut lanes);
+        Ok(lanes)
+    }
+
+    fn room(&self, point: &[i64], axis: usize) -> usize {
+        MAX_ROW.min((self.extents[axis] - point[axis]) as usize)
+    }
+
+    /// The `width` elements from `point`, whose reduction axes are zero before and after.
+    fn reduce(
+        &self,
+        storage: &impl Storage,
+        point: &mut [i64],
+        width: usize,
+    ) -> Result<Vec<Lane>, Error> {
+        let (op, dtype) = (self.stage.reducer.op(), self.tensor.dtype);
+        let reduced = self.along.filter(|&axis| axis >= self.tensor.rank());
+        let mut total = Vec::new();
+        loop {
+            let row = Row {
+                graph: self.graph,
+                reader: self.tensor,
+                storage,
+                has_lookups: self.has_lookups,
+                point,
+                along: self.along.map_or(Var::FIRST_LOOP, Var::axis),
+                skipped: 0,
+                length: reduced.map_or(width, |axis| self.room(point, axis)),
+            };
+            let terms = row.evaluate(&self.stage.body)?;
+            // The first row is the longest, so later ones fit in it.
+            if total.is_empty() {
+                total = terms;
+            } else {
+                arithmetic::binary(op, dtype, &mut total, &terms);
+            }
+            if !self.advance(point) {
+                break;
+            }
+        }
+        Ok(if reduced.is_some() { vec![arithmetic::reduce(op, dtype, &mut total)] } else { total })
+    }
+
+    /// Moves to the reduction's next row, if there is one.
+    fn advance(&self, point: &mut [i64]) -> bool {
+        for axis in (self.tensor.rank()..point.len()).rev() {
+            point[axis] += if self.along == Some(axis) { MAX_ROW as i64 } else { 1 };
+            if point[axis] < self.extents[axis] {
+                return true;
+            }
+            point[axis] = 0;
+        }
+        false
+    }
+}
+
+/// A rough time for one point of a row along `var`: short rows and scattered loads are slow.
+fn cost_per_point(loads: &[&Load], var: Var, extent: i64) -> i64 {
+    let of_load = |load: &&Load| {
+        let strides = load.subscripts.iter().rev().map(|each| each.as_affine()?.stride(var));
+        let costs = strides.enumerate().map(|(from_last, stride)| match stride {
+            None => 200,
+            Some(0) => 0,
+            Some(_) if from_last == 0 => 0,
+            Some(_) => 10,
+        });
+        costs.sum::<i64>() + 1000 / extent.clamp(1, MAX_ROW as i64)
+    };
+    loads.iter().map(of_load).sum::<i64>() + 1000 / extent.clamp(1, MAX_ROW as i64)
+}
