@@ -1,1 +1,22 @@
-//! Toolchains, cache, loading and threads for raddle.
+//! Compiles a [`raddle_ir::module::Module`] with the system's C compiler, loads it and runs it.
+//!
+//! A module is trusted: its C runs in this process, on buffers of the sizes that it states.
+
+#![allow(unsafe_code)]
+
+mod build;
+mod cache;
+mod error;
+mod executable;
+mod library;
+mod memory;
+mod placement;
+mod standalone;
+mod toolchain;
+
+pub use build::{Build, c_source};
+pub use cache::Cache;
+pub use error::Error;
+pub use executable::{Executable, MAX_THREADS};
+pub use standalone::{Instrumentation, Standalone};
+pub use toolchain::Toolchain;

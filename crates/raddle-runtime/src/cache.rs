@@ -1,0 +1,181 @@
+//! Compiled files, kept under the hash of all that went into them.
+//!
+//! An entry is built in a private folder and renamed into place. It ends with a checksum, which
+//! linkers and loaders ignore, so a damaged one is simply built again. Processes hold a shared lock
+//! while they use entries, and files are deleted only under the exclusive lock.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tempfile::TempDir;
+
+use crate::Error;
+
+const DEFAULT_LIMIT: u64 = 512 << 20;
+const WORK_PREFIX: &str = "raddle-work-";
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+}
+
+/// The name of an entry that is made from `parts`.
+pub(crate) fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&part.len().to_le_bytes()).update(part.as_bytes());
+    }
+    hasher.finalize().to_hex().to_string()
+}
+
+impl Cache {
+    /// The folder that `RADDLE_CACHE` names, or else `raddle` in the user's cache folder.
+    pub fn find() -> Cache {
+        let named = std::env::var_os("RADDLE_CACHE").filter(|name| !name.is_empty());
+        let usual = || dirs::cache_dir().map_or(".raddle-cache".into(), |all| all.join("raddle"));
+        Cache::at(named.map_or_else(usual, PathBuf::from))
+    }
+
+    /// The folder is made when it is first needed.
+    pub fn at(folder: impl Into<PathBuf>) -> Cache {
+        let folder = folder.into();
+        Cache { folder: std::path::absolute(&folder).unwrap_or(folder), limit: DEFAULT_LIMIT }
+    }
+
+    /// Past `bytes`, the entries that were used longest ago are deleted.
+    pub fn with_limit(self, bytes: u64) -> Cache {
+        Cache { limit: bytes, ..self }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// The bytes that its entries take.
+    pub fn size(&self) -> u64 {
+        self.entries().iter().map(|entry| entry.1).sum()
+    }
+
+    /// Deletes every entry, once no other process is compiling. Other files are left alone.
+    pub fn clear(&self) -> Result<(), Error> {
+        let lock = self.lock_file()?;
+        lock.lock().and_then(|()| self.shrink_to(0)).map_err(|cause| self.error(cause))
+    }
+
+    /// Enforces the limit, unless another process is using the cache: the last to finish does it.
+    pub(crate) fn trim(&self) {
+        let lock = self.lock_file().ok().filter(|lock| lock.try_lock().is_ok());
+        if let Some(Err(cause)) = lock.as_ref().map(|_| self.shrink_to(self.limit)) {
+            tracing::warn!(%cause, "cannot trim the cache");
+        }
+    }
+
+    pub(crate) fn open(&self) -> Result<OpenCache<'_>, Error> {
+        let lock = self.lock_file()?;
+        // Where there are no locks, nothing can take the exclusive one and delete files either.
+        if let Err(cause) = lock.lock_shared() {
+            tracing::warn!(%cause, "cannot lock the cache");
+        }
+        Ok(OpenCache { cache: self, lock })
+    }
+
+    pub(crate) fn error(&self, cause: io::Error) -> Error {
+        Error::Cache { folder: self.folder.clone(), cause }
+    }
+
+    fn store(&self) -> PathBuf {
+        self.folder.join("compiled")
+    }
+
+    fn lock_file(&self) -> Result<File, Error> {
+        // Private, since what lies in it gets executed.
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(self.store());
+        let path = self.store().join("lock");
+        let opened = || File::options().read(true).append(true).create(true).open(&path);
+        let read_only = |cause| File::open(&path).map_err(|_| cause);
+        made.and_then(|()| opened().or_else(read_only)).map_err(|cause| self.error(cause))
+    }
+
+    fn files_named(&self, test: impl Fn(&str) -> bool) -> impl Iterator<Item = fs::DirEntry> {
+        let files = fs::read_dir(self.store()).into_iter().flatten().flatten();
+        files.filter(move |file| file.file_name().to_str().is_some_and(&test))
+    }
+
+    /// Each entry's last use, size and path.
+    fn entries(&self) -> Vec<(SystemTime, u64, PathBuf)> {
+        let is_key = |name: &str| blake3::Hash::from_hex(name).is_ok();
+        let files = self.files_named(|name| name.split_once('.').is_some_and(|n| is_key(n.0)));
+        let describe = |file: fs::DirEntry| {
+            let about = file.metadata().ok()?;
+            Some((about.modified().ok()?, about.len(), file.path()))
+        };
+        files.filter_map(describe).collect()
+    }
+
+    /// Needs the exclusive lock, under which a work folder can only be a killed process's.
+    fn shrink_to(&self, limit: u64) -> io::Result<()> {
+        let mut entries = self.entries();
+        entries.sort();
+        let mut size: u64 = entries.iter().map(|entry| entry.1).sum();
+        for (_, bytes, path) in entries {
+            if size <= limit && limit > 0 {
+                break;
+            }
+            fs::remove_file(path)?;
+            size -= bytes;
+        }
+        let mut abandoned = self.files_named(|name| name.starts_with(WORK_PREFIX));
+        abandoned.try_for_each(|folder| fs::remove_dir_all(folder.path()))
+    }
+}
+
+/// While it lives, no entry is deleted.
+pub(crate) struct OpenCache<'a> {
+    cache: &'a Cache,
+    lock: File,
+}
+
+impl OpenCache<'_> {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.cache.store().join(name)
+    }
+
+    /// Whether the entry is there and whole. Counts as a use.
+    pub fn has(&self, name: &str) -> bool {
+        let Ok(bytes) = fs::read(self.path(name)) else { return false };
+        let parts = bytes.split_last_chunk::<{ blake3::OUT_LEN }>();
+        // A read-only cache still serves what it has.
+        File::open(self.path(name)).and_then(|file| file.set_modified(SystemTime::now())).ok();
+        parts.is_some_and(|(content, checksum)| blake3::hash(content) == *checksum)
+    }
+
+    pub fn work_folder(&self) -> Result<TempDir, Error> {
+        let folder = tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(self.cache.store());
+        folder.map_err(|cause| self.cache.error(cause))
+    }
+
+    /// Moves `built`, which lies in a work folder, into the cache.
+    pub fn insert(&self, name: &str, built: &Path) -> Result<(), Error> {
+        let insert = || {
+            let checksum = blake3::hash(&fs::read(built)?);
+            File::options().append(true).open(built)?.write_all(checksum.as_bytes())?;
+            fs::rename(built, self.path(name))
+        };
+        insert().map_err(|cause| self.cache.error(cause))
+    }
+}
+
+impl Drop for OpenCache<'_> {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread is starting shares the descriptor.
+        self.lock.unlock().ok();
+    }
+}

@@ -1,0 +1,74 @@
+//! What can go wrong between a module and its results.
+
+use std::io;
+use std::path::PathBuf;
+
+use raddle_ir::Array;
+use raddle_ir::module::{Buffer, IndexCheck};
+
+use crate::MAX_THREADS;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "no C compiler: `{0}` was not found; install gcc or clang (`apt install gcc`), or set CC \
+         to a compiler's path"
+    )]
+    NoCompiler(String),
+    /// The compiler fails even on a trivial file.
+    #[error(
+        "the C compiler `{compiler}` does not work; set CC to gcc 11, clang 12 or later\n{output}"
+    )]
+    UnusableCompiler { compiler: String, output: String },
+    /// A working compiler rejected generated code.
+    #[error("`{compiler}` failed on generated code\n{output}")]
+    CompilerFailed { compiler: String, output: String },
+    #[error("this processor cannot run code for `{0}`; use the target `native`")]
+    WrongProcessor(&'static str),
+    #[error(
+        "cannot use the cache in {}: {cause}; set RADDLE_CACHE to a writable folder",
+        folder.display()
+    )]
+    Cache { folder: PathBuf, cause: io::Error },
+    #[error(
+        "cannot load the compiled program: {0}; RADDLE_CACHE must be on a file system that allows \
+         execution"
+    )]
+    Load(String),
+    #[error("the program needs {} MiB, which does not fit in memory", .0.div_ceil(1 << 20))]
+    OutOfMemory(usize),
+    #[error(
+        "cannot start {0} threads; use from 1 to {MAX_THREADS}, or fewer if the system refuses"
+    )]
+    Threads(usize),
+    #[error("cannot read the data of `{tensor}`: {cause}")]
+    Unreadable { tensor: String, cause: io::Error },
+    #[error("input `{tensor}` must be {expected}, but its value is {given}")]
+    WrongInput { tensor: String, expected: String, given: String },
+    #[error("input `{0}` has no value")]
+    MissingInput(String),
+    #[error(
+        "`{}` reads `{}` at index {index} of dimension {}, which must be within {}..{}",
+        check.reader, check.tensor, check.dimension,
+        if check.wraps { -check.extent } else { 0 }, check.extent
+    )]
+    IndexOutOfRange { check: IndexCheck, index: i64 },
+    /// A standalone run crashed, or a sanitizer reported a fault.
+    #[error("the compiled program failed: {0}")]
+    Crashed(String),
+}
+
+pub(crate) fn shape_of(buffer: &Buffer) -> Vec<usize> {
+    buffer.shape.iter().map(|&extent| extent as usize).collect()
+}
+
+pub(crate) fn check_input(buffer: &Buffer, value: &Array) -> Result<(), Error> {
+    if value.dtype() == buffer.dtype && value.shape() == shape_of(buffer) {
+        return Ok(());
+    }
+    Err(Error::WrongInput {
+        tensor: buffer.label.clone(),
+        expected: format!("{}{:?}", buffer.dtype, buffer.shape),
+        given: format!("{}{:?}", value.dtype(), value.shape()),
+    })
+}

@@ -1,0 +1,189 @@
+//! A module that is compiled, has its memory and its weights, and is ready to run.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::slice;
+
+use raddle_ir::module::{Buffer, Module};
+use raddle_ir::{Array, Index, Var};
+
+use crate::error::{check_input, shape_of};
+use crate::library::Library;
+use crate::memory::{self, Region};
+use crate::placement::{padded, place};
+use crate::{Build, Error};
+
+pub const MAX_THREADS: usize = 1024;
+
+pub struct Executable {
+    /// Declared first, so that its threads stop before their memory goes.
+    library: Library,
+    module: Module,
+    memory: Region,
+    memory_bytes: usize,
+    offsets: Vec<Option<usize>>,
+    /// For each of the module's calls.
+    arguments: Vec<Vec<*mut u8>>,
+    /// The buffers of the inputs that have no value yet.
+    unset: Vec<usize>,
+}
+
+// SAFETY: the pointers are into memory that it owns, and the pool serves any one calling thread.
+unsafe impl Send for Executable {}
+
+impl Executable {
+    /// Compiles what is not cached, starts the threads and packs the weights.
+    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Executable, Error> {
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::Threads(threads));
+        }
+        let placement = place(module);
+        let scratch = padded(scratch_bytes(module));
+        let memory_bytes = placement.bytes.saturating_add(scratch.saturating_mul(threads));
+        memory::require(memory_bytes)?;
+        let memory = Region::new(memory_bytes)?;
+        let mut library = build.load(module)?;
+        let areas = (0..threads).map(|thread| memory.pointer(placement.bytes + thread * scratch));
+        library.start_threads(&areas.collect::<Vec<_>>())?;
+
+        let pointer = |&buffer: &usize| {
+            memory.pointer(placement.offsets[buffer].expect("every argument of a run is placed"))
+        };
+        let arguments = module.calls.iter().map(|c| c.arguments.iter().map(pointer).collect());
+        let mut executable = Executable {
+            library,
+            module: module.clone(),
+            arguments: arguments.collect(),
+            memory,
+            memory_bytes,
+            offsets: placement.offsets,
+            unset: module.inputs.clone(),
+        };
+        executable.set_up(module)?;
+        Ok(executable)
+    }
+
+    /// What only the setup needs gets memory of its own, from its first use to its last.
+    fn set_up(&mut self, module: &Module) -> Result<(), Error> {
+        for (buffer, offset) in module.buffers.iter().zip(&self.offsets) {
+            if let Some(offset) = offset {
+                fill_constant(buffer, &self.memory, *offset)?;
+            }
+        }
+        let uses = module.setup.iter().enumerate();
+        let last_use: HashMap<_, _> =
+            uses.flat_map(|(n, call)| call.arguments.iter().map(move |&each| (each, n))).collect();
+        let mut temporary = HashMap::new();
+        for (position, call) in module.setup.iter().enumerate() {
+            for &each in call.arguments.iter().filter(|&&each| self.offsets[each].is_none()) {
+                if let Entry::Vacant(free) = temporary.entry(each) {
+                    let buffer = &module.buffers[each];
+                    memory::require(buffer.bytes)?;
+                    fill_constant(buffer, free.insert(Region::new(padded(buffer.bytes))?), 0)?;
+                }
+            }
+            let pointer = |buffer: &usize| match self.offsets[*buffer] {
+                Some(offset) => self.memory.pointer(offset),
+                None => temporary[buffer].pointer(0),
+            };
+            let arguments: Vec<_> = call.arguments.iter().map(pointer).collect();
+            // SAFETY: each argument has memory of its own, and the scratch suits every call.
+            unsafe { self.library.call(call, &arguments)? };
+            temporary.retain(|buffer, _| last_use[buffer] > position);
+        }
+        Ok(())
+    }
+
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The bytes that it keeps: weights, arena and scratch.
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    /// Copies in the value of the input at `position`, which stays until it is set again.
+    pub fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+        let buffer = self.module.inputs[position];
+        check_input(&self.module.buffers[buffer], value)?;
+        assert!(value.bytes().len() <= self.module.buffers[buffer].bytes);
+        let start = self.memory.pointer(self.offsets[buffer].expect("every input is placed"));
+        // SAFETY: the buffer is large enough, and `&mut self` shows that nothing is using it.
+        unsafe { start.copy_from_nonoverlapping(value.bytes().as_ptr(), value.bytes().len()) };
+        self.unset.retain(|&each| each != buffer);
+        Ok(())
+    }
+
+    /// Makes all the calls. It allocates nothing.
+    pub fn run(&mut self) -> Result<(), Error> {
+        self.require_inputs()?;
+        (0..self.arguments.len()).try_for_each(|position| self.run_call(position))
+    }
+
+    /// Makes one of the module's calls. Its results mean something only in the order of a run,
+    /// since later calls reuse the memory of its arguments.
+    pub fn run_call(&mut self, position: usize) -> Result<(), Error> {
+        self.require_inputs()?;
+        // SAFETY: the placement keeps one call's arguments apart, and the scratch suits every call.
+        unsafe { self.library.call(&self.module.calls[position], &self.arguments[position]) }
+    }
+
+    fn require_inputs(&self) -> Result<(), Error> {
+        let missing =
+            |&buffer: &usize| Error::MissingInput(self.module.buffers[buffer].label.clone());
+        self.unset.first().map(missing).map_or(Ok(()), Err)
+    }
+
+    /// A copy of the output at `position`, as the last run left it.
+    pub fn output(&self, position: usize) -> Array {
+        self.read_buffer(self.module.outputs[position]).expect("every output is placed")
+    }
+
+    /// A row-major copy of a buffer, whatever its layout. An intermediate is valid from the call
+    /// that writes it until just after its last reader. `None` if only the setup used it.
+    pub fn read_buffer(&self, position: usize) -> Option<Array> {
+        let buffer = &self.module.buffers[position];
+        let start = self.memory.pointer(self.offsets[position]?);
+        // SAFETY: the buffer lies in the region, and kernels write only under `&mut self`.
+        Some(row_major(buffer, unsafe { slice::from_raw_parts(start, buffer.bytes) }))
+    }
+}
+
+pub(crate) fn scratch_bytes(module: &Module) -> usize {
+    module.setup.iter().chain(&module.calls).map(|call| call.scratch).max().unwrap_or(0)
+}
+
+fn fill_constant(buffer: &Buffer, region: &Region, offset: usize) -> Result<(), Error> {
+    let Some(constant) = &buffer.constant else { return Ok(()) };
+    assert!(constant.byte_len() <= buffer.bytes);
+    // SAFETY: the buffer lies in the region, and no kernel is running.
+    let bytes = unsafe { slice::from_raw_parts_mut(region.pointer(offset), constant.byte_len()) };
+    let unreadable = |cause| Error::Unreadable { tensor: buffer.label.clone(), cause };
+    constant.read_into(bytes).map_err(unreadable)
+}
+
+pub(crate) fn row_major(buffer: &Buffer, stored: &[u8]) -> Array {
+    let (shape, size) = (shape_of(buffer), buffer.dtype.bytes());
+    let length = shape.iter().product::<usize>() * size;
+    let dense = Index::flatten(&Index::axes(shape.len()), &buffer.shape);
+    let is_unit = |var: Var| buffer.shape[var.0 as usize] == 1;
+    let difference = (dense - buffer.address.clone()).substitute(&|v| is_unit(v).then(|| 0.into()));
+    if length == 0 || difference.as_constant() == Some(0) {
+        return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
+    }
+    let mut bytes = Vec::with_capacity(length);
+    let mut point = vec![0; shape.len()];
+    while bytes.len() < length {
+        let address = buffer.address.evaluate(&|var| point[var.0 as usize]) as usize;
+        bytes.extend_from_slice(&stored[address * size..][..size]);
+        for (coordinate, &extent) in point.iter_mut().zip(&buffer.shape).rev() {
+            *coordinate += 1;
+            if *coordinate < extent {
+                break;
+            }
+            *coordinate = 0;
+        }
+    }
+    Array::from_bytes(buffer.dtype, shape, bytes)
+}
