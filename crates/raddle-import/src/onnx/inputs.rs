@@ -1,0 +1,119 @@
+//! The model's inputs: their types, and the binding of their named dimensions.
+
+use std::collections::BTreeMap;
+
+use raddle_ir::{Array, Extent, Graph, TensorId};
+use raddle_schedule::did_you_mean;
+use rustc_hash::FxHashMap;
+
+use super::problem::{Result, ensure, list, problem};
+use super::value::check_shape;
+use super::{Bindings, proto, storage};
+
+enum Size {
+    Fixed(i64),
+    Named(String),
+}
+
+/// `None` if even the rank is left open.
+fn declared_shape(input: &proto::ValueInfo) -> Option<Vec<Size>> {
+    let size = |(axis, dimension): (usize, &proto::Dimension)| match dimension.dim_value {
+        Some(size) if size >= 0 => Size::Fixed(size),
+        // Some exporters write -1 or `?` for a size of which nothing is known.
+        _ if matches!(dimension.dim_param.as_str(), "" | "?") => {
+            Size::Named(format!("{}.{axis}", input.name))
+        }
+        _ => Size::Named(dimension.dim_param.clone()),
+    };
+    Some(input.tensor_type()?.shape.as_ref()?.dim.iter().enumerate().map(size).collect())
+}
+
+/// Adds `inputs` to the graph, and returns the values that were given for them.
+pub fn add_inputs(
+    graph: &mut Graph,
+    inputs: &[&proto::ValueInfo],
+    bindings: &Bindings,
+) -> Result<FxHashMap<TensorId, Array>> {
+    let dimensions = bind_dimensions(inputs, bindings)?;
+    let mut given = FxHashMap::default();
+    for input in inputs {
+        let array = bindings.inputs.get(&input.name);
+        let id = add_input(graph, input, array, &dimensions)
+            .map_err(|problem| problem.at(format_args!("input `{}`", input.name)))?;
+        given.extend(array.map(|array| (id, array.clone())));
+    }
+    Ok(given)
+}
+
+fn add_input(
+    graph: &mut Graph,
+    input: &proto::ValueInfo,
+    array: Option<&Array>,
+    dimensions: &BTreeMap<String, i64>,
+) -> Result<TensorId> {
+    let kind = input.tensor_type().ok_or_else(|| problem!("only tensors are supported"))?;
+    let dtype = storage::dtype(kind.elem_type.into())?;
+    let extent = |size: &Size| match size {
+        Size::Fixed(size) => Extent::from(*size),
+        Size::Named(name) => Extent::named(name, dimensions[name]),
+    };
+    let shape: Vec<_> = match (declared_shape(input), array) {
+        (Some(shape), _) => shape.iter().map(extent).collect(),
+        (None, Some(array)) => array.shape().iter().map(|&size| (size as i64).into()).collect(),
+        (None, None) => {
+            return Err(problem!("it has no shape; give it with --input {}=FILE", input.name));
+        }
+    };
+    check_shape(&shape)?;
+    Ok(graph.add_input(&input.name, dtype, shape)?)
+}
+
+fn bind_dimensions(
+    inputs: &[&proto::ValueInfo],
+    bindings: &Bindings,
+) -> Result<BTreeMap<String, i64>> {
+    let mut names = indexmap::IndexSet::new();
+    let mut bound: BTreeMap<_, _> = (bindings.dimensions.iter())
+        .map(|(name, &size)| (name.clone(), (size, "--dim".to_owned())))
+        .collect();
+    for input in inputs {
+        let shape = declared_shape(input);
+        let array = bindings.inputs.get(&input.name);
+        if let (Some(shape), Some(array)) = (&shape, array) {
+            let shown = shape.iter().map(|size| match size {
+                Size::Fixed(size) => size.to_string(),
+                Size::Named(name) => name.clone(),
+            });
+            ensure!(
+                shape.len() == array.shape().len(),
+                "input `{}` must have shape {}, but was given {:?}",
+                input.name,
+                list(shown),
+                array.shape()
+            );
+        }
+        for (axis, size) in shape.into_iter().flatten().enumerate() {
+            let Size::Named(name) = size else { continue };
+            names.insert(name.clone());
+            let Some(size) = array.map(|array| array.shape()[axis] as i64) else { continue };
+            let here = format!("input `{}`", input.name);
+            let (first, origin) = bound.entry(name.clone()).or_insert((size, here.clone()));
+            ensure!(
+                *first == size,
+                "dimension `{name}` is {first} in {origin}, but {size} in {here}"
+            );
+        }
+    }
+    for name in bindings.dimensions.keys() {
+        let hint = || did_you_mean(name, names.iter().map(String::as_str));
+        ensure!(names.contains(name), "no input has a dimension named `{name}`; {}", hint());
+    }
+    let unbound = names.iter().filter(|name| !bound.contains_key(*name));
+    let flags: Vec<_> = unbound.map(|name| format!("--dim {name}=N")).collect();
+    ensure!(
+        flags.is_empty(),
+        "the inputs have dimensions of no fixed size; give the inputs, or {}",
+        flags.join(" ")
+    );
+    Ok(bound.into_iter().map(|(name, (size, _))| (name, size)).collect())
+}

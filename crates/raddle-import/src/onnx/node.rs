@@ -1,0 +1,257 @@
+//! What an operator's conversion works with: one node's inputs and attributes, and ways to add
+//! stages.
+
+use std::cell::Cell;
+
+use raddle_ir::{Array, Axis, Constant, DType, Expr, Extent, Index, Scalar, Stage};
+
+use super::builder::Builder;
+use super::problem::{Result, ensure, problem};
+use super::proto::{self, AttributeKind};
+use super::storage::Storage;
+use super::value::{Value, check_shape, sizes};
+
+pub struct Node<'a> {
+    pub builder: &'a mut Builder,
+    pub opset: i64,
+    pub inputs: Vec<Option<Value>>,
+    storage: &'a mut Storage,
+    proto: &'a proto::Node,
+    /// For each attribute, whether the conversion asked for it.
+    consulted: Vec<Cell<bool>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(
+        builder: &'a mut Builder,
+        storage: &'a mut Storage,
+        proto: &'a proto::Node,
+        opset: i64,
+        inputs: Vec<Option<Value>>,
+    ) -> Node<'a> {
+        let consulted = vec![Cell::new(false); proto.attribute.len()];
+        Node { builder, opset, inputs, storage, proto, consulted }
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    pub fn wants_output(&self, position: usize) -> bool {
+        self.proto.output.get(position).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn optional(&self, position: usize) -> Option<Value> {
+        self.inputs.get(position).cloned().flatten()
+    }
+
+    pub fn input(&self, position: usize) -> Result<Value> {
+        self.optional(position).ok_or_else(|| problem!("input {position} is missing"))
+    }
+
+    /// An input whose type passes `test`, which `wanted` describes.
+    pub fn input_where(
+        &self,
+        position: usize,
+        wanted: &str,
+        test: impl Fn(DType) -> bool,
+    ) -> Result<Value> {
+        let value = self.input(position)?;
+        ensure!(
+            test(value.dtype),
+            "input `{}` has type {}, but must be {wanted}",
+            self.proto.input[position],
+            value.dtype
+        );
+        Ok(value)
+    }
+
+    pub fn float_input(&self, position: usize) -> Result<Value> {
+        self.input_where(position, "floating point", DType::is_float)
+    }
+
+    pub fn number_input(&self, position: usize) -> Result<Value> {
+        self.input_where(position, "a number", |dtype| dtype != DType::Bool)
+    }
+
+    pub fn index_input(&self, position: usize) -> Result<Value> {
+        self.input_where(position, "a signed integer", DType::is_signed)
+    }
+
+    pub fn input_of(&self, position: usize, dtype: DType) -> Result<Value> {
+        self.input_where(position, dtype.name(), |found| found == dtype)
+    }
+
+    pub fn optional_of(&self, position: usize, dtype: DType) -> Result<Option<Value>> {
+        self.optional(position).map(|_| self.input_of(position, dtype)).transpose()
+    }
+
+    /// All the inputs of a variadic operator: one or more, of one type.
+    pub fn all_inputs(&self) -> Result<Vec<Value>> {
+        let dtype = self.input(0)?.dtype;
+        (0..self.inputs.len()).map(|position| self.input_of(position, dtype)).collect()
+    }
+
+    /// An optional input of one element, whatever its rank.
+    pub fn optional_scalar(&self, position: usize, dtype: DType) -> Result<Option<Expr>> {
+        let Some(value) = self.optional_of(position, dtype)? else { return Ok(None) };
+        ensure!(
+            value.sizes().iter().all(|&size| size == 1),
+            "input `{}` has shape {:?}, but must be a scalar",
+            self.proto.input[position],
+            value.sizes()
+        );
+        Ok(Some(value.at(&vec![0.into(); value.rank()])))
+    }
+
+    /// The values of an integer input, such as a shape.
+    pub fn extents(&mut self, position: usize) -> Result<Vec<Extent>> {
+        let value = self.index_input(position)?;
+        self.builder.force_extents(&value)
+    }
+
+    /// Integers that newer opsets pass as an input, and older ones as an attribute.
+    pub fn operand_extents(&mut self, position: usize, name: &str) -> Result<Option<Vec<Extent>>> {
+        match self.optional(position) {
+            Some(_) => self.extents(position).map(Some),
+            None => Ok(self.ints(name)?.map(|ints| ints.into_iter().map(Extent::from).collect())),
+        }
+    }
+
+    pub fn operand_ints(&mut self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok(self.operand_extents(position, name)?.map(|extents| sizes(&extents)))
+    }
+
+    fn consult(&self, name: &str) -> Option<&'a proto::Attribute> {
+        let position = self.proto.attribute.iter().position(|each| each.name == name)?;
+        self.consulted[position].set(true);
+        Some(&self.proto.attribute[position])
+    }
+
+    pub fn attribute(
+        &self,
+        name: &str,
+        kind: AttributeKind,
+    ) -> Result<Option<&'a proto::Attribute>> {
+        let found = self.consult(name);
+        let fits = found.is_none_or(|attribute| attribute.kind == kind as i32);
+        ensure!(fits, "attribute `{name}` must be of type {kind:?}");
+        Ok(found)
+    }
+
+    /// Accepts attributes that make no difference to the types and outputs that are supported.
+    pub fn ignore(&self, names: &[&str]) {
+        for name in names {
+            self.consult(name);
+        }
+    }
+
+    /// An attribute that the conversion did not ask for would have changed its meaning.
+    pub fn check_all_consulted(&self) -> Result<()> {
+        match self.consulted.iter().position(|consulted| !consulted.get()) {
+            Some(n) => {
+                Err(problem!("attribute `{}` is not supported", self.proto.attribute[n].name))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, AttributeKind::Int)?.map(|attribute| attribute.int))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok(self.attribute(name, AttributeKind::Ints)?.map(|attribute| attribute.ints.clone()))
+    }
+
+    pub fn float(&self, name: &str) -> Result<Option<f64>> {
+        Ok(self.attribute(name, AttributeKind::Float)?.map(|attribute| attribute.float.into()))
+    }
+
+    /// A string attribute that is one of `choices`, the first by default.
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let Some(attribute) = self.attribute(name, AttributeKind::String)? else {
+            return Ok(choices[0]);
+        };
+        let text = String::from_utf8_lossy(&attribute.text);
+        let found = choices.iter().copied().find(|choice| *choice == text);
+        found.ok_or_else(|| {
+            problem!("{name} `{text}` is not supported; it may be {}", choices.join(", "))
+        })
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<Option<Constant>> {
+        let attribute = self.attribute(name, AttributeKind::Tensor)?;
+        let tensor = attribute.and_then(|attribute| attribute.tensor.as_deref());
+        tensor.map(|tensor| self.storage.read(tensor)).transpose()
+    }
+
+    /// The node's main stage has no `role`, and takes the node's name.
+    fn label(&self, role: &str) -> String {
+        match role {
+            "" => self.proto.label().to_owned(),
+            _ => format!("{}/{role}", self.proto.label()),
+        }
+    }
+
+    pub fn stage(&mut self, role: &str, axes: Vec<Axis>, stage: Stage) -> Result<Value> {
+        self.builder.stage(&self.label(role), axes, stage)
+    }
+
+    /// Adds a stage with no reduction, whose `body` is given the indices of its axes.
+    pub fn map(
+        &mut self,
+        role: &str,
+        shape: &[Extent],
+        body: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<Value> {
+        check_shape(shape)?;
+        self.map_over(role, Axis::lettered(shape.to_vec()), body)
+    }
+
+    pub fn map_over(
+        &mut self,
+        role: &str,
+        axes: Vec<Axis>,
+        body: impl FnOnce(&[Index]) -> Expr,
+    ) -> Result<Value> {
+        let stage = Stage::map(body(&Index::axes(axes.len())));
+        self.stage(role, axes, stage)
+    }
+
+    /// Adds a stage with the axes of `source`, whose `body` is given its element too.
+    pub fn then(
+        &mut self,
+        role: &str,
+        source: &Value,
+        body: impl FnOnce(Expr, &[Index]) -> Expr,
+    ) -> Result<Value> {
+        let axes = self.builder.graph[source.id].axes.clone();
+        self.map_over(role, axes, |at| body(source.at(at), at))
+    }
+
+    pub fn cast(&mut self, role: &str, value: Value, dtype: DType) -> Result<Value> {
+        if value.dtype == dtype { Ok(value) } else { self.then(role, &value, |x, _| x.cast(dtype)) }
+    }
+
+    pub fn constant(&mut self, data: Constant) -> Result<Value> {
+        self.builder.constant(&self.label(""), data)
+    }
+
+    pub fn constant_of(
+        &mut self,
+        dtype: DType,
+        shape: Vec<usize>,
+        values: impl IntoIterator<Item = Scalar>,
+    ) -> Result<Value> {
+        self.constant(Constant::Memory(Array::from_values(dtype, shape, values)))
+    }
+}
+
+pub fn required<T>(name: &str, value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| problem!("`{name}` is missing"))
+}

@@ -1,0 +1,176 @@
+//! The model's file, and the places where a tensor's data may lie.
+
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use raddle_ir::{Array, Constant, DType, Extent, Scalar};
+use rustc_hash::FxHashMap;
+
+use super::problem::{Result, ensure, problem};
+use super::proto;
+use super::value::check_shape;
+
+/// The limit of the protobuf format. Larger models keep their weights in other files.
+const MAX_MODEL_BYTES: u64 = 1 << 31;
+/// Data of this size or more stays in its file.
+const LARGE_BYTES: usize = 4096;
+
+pub struct Storage {
+    path: PathBuf,
+    file: Arc<File>,
+    mapped: Bytes,
+    external: FxHashMap<String, Arc<File>>,
+}
+
+pub fn dtype(code: i64) -> Result<DType> {
+    use DType::*;
+    let name = match code {
+        1..=7 => return Ok([F32, U8, I8, U16, I16, I32, I64][code as usize - 1]),
+        9..=13 => return Ok([Bool, F16, F64, U32, U64][code as usize - 9]),
+        8 => "string".to_owned(),
+        14 | 15 => "complex".to_owned(),
+        16 => "bfloat16".to_owned(),
+        17..=20 => "float8".to_owned(),
+        21 | 22 => "4-bit integer".to_owned(),
+        _ => format!("number {code}"),
+    };
+    Err(problem!(
+        "the element type {name} is not supported; use f16, f32, f64, bool or an 8- to 64-bit \
+         integer"
+    ))
+}
+
+impl Storage {
+    pub fn open(path: &Path) -> Result<Storage> {
+        let unreadable = |error| problem!("cannot read the file: {error}");
+        // Asked before opening, which would wait for ever on a pipe.
+        let metadata = path.metadata().map_err(unreadable)?;
+        ensure!(metadata.is_file(), "this is not a regular file");
+        ensure!(metadata.len() > 0, "the file is empty, so it is not an ONNX model");
+        ensure!(
+            metadata.len() <= MAX_MODEL_BYTES,
+            "an ONNX file cannot be larger than 2 GiB; export the weights as external data"
+        );
+        let file = File::open(path).map_err(unreadable)?;
+        // SAFETY: the map is only read, and only during the import. Like any reader of a mapped
+        // file, this relies on no other process rewriting the file in that time.
+        #[allow(unsafe_code)]
+        let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+        let (mapped, external) = (Bytes::from_owner(map), FxHashMap::default());
+        Ok(Storage { path: path.to_owned(), file: Arc::new(file), mapped, external })
+    }
+
+    /// The model, whose raw tensor data still points into the file.
+    pub fn decode(&self) -> Result<proto::Model> {
+        ensure!(
+            !self.mapped.starts_with(b"version https://git-lfs"),
+            "this is a Git LFS pointer, not an ONNX model; fetch the model with `git lfs pull`"
+        );
+        proto::Model::decode(self.mapped.clone())
+            .map_err(|error| problem!("this is not an ONNX model, or it is truncated ({error})"))
+    }
+
+    pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
+        let dtype = dtype(tensor.data_type.into())?;
+        check_shape(&tensor.dims.iter().map(|&size| Extent::from(size)).collect::<Vec<_>>())?;
+        let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
+        let length = shape.iter().product::<usize>() * dtype.bytes();
+        let (file, offset) = if tensor.is_external {
+            self.locate_external(tensor, length as u64)?
+        } else if tensor.raw_data.is_empty() {
+            return from_typed_list(tensor, dtype, shape).map(Constant::Memory);
+        } else {
+            let found = tensor.raw_data.len();
+            ensure!(found == length, "{dtype}{shape:?} needs {length} bytes, but it has {found}");
+            let offset = tensor.raw_data.as_ptr().addr() - self.mapped.as_ptr().addr();
+            assert!(offset + length <= self.mapped.len(), "the decoder copied raw data");
+            (self.file.clone(), offset as u64)
+        };
+        let constant = Constant::File { file, offset, dtype, shape };
+        if length >= LARGE_BYTES && dtype != DType::Bool {
+            return Ok(constant);
+        }
+        let array = constant.load().map_err(|error| problem!("cannot read its data: {error}"))?;
+        // Generated code relies on a boolean being 0 or 1.
+        Ok(Constant::Memory(match dtype {
+            DType::Bool => Array::from_values(dtype, array.shape().to_vec(), array.values()),
+            _ => array,
+        }))
+    }
+
+    fn locate_external(&mut self, tensor: &proto::Tensor, length: u64) -> Result<(Arc<File>, u64)> {
+        let entry = |key: &str| tensor.external_data.iter().find(|entry| entry.key == key);
+        let number = |key: &str, default: u64| match entry(key) {
+            None => Ok(default),
+            Some(entry) => (entry.value.parse())
+                .map_err(|_| problem!("its {key} `{}` is not a number of bytes", entry.value)),
+        };
+        let location =
+            &entry("location").ok_or_else(|| problem!("its external data names no file"))?.value;
+        let (offset, stated) = (number("offset", 0)?, number("length", length)?);
+        ensure!(stated == length, "its shape needs {length} bytes, but its length is {stated}");
+        if !self.external.contains_key(location) {
+            self.external.insert(location.clone(), Arc::new(self.open_external(location)?));
+        }
+        let file = self.external[location].clone();
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        ensure!(
+            offset.saturating_add(length) <= size,
+            "the weights file `{location}` is truncated: it has {size} bytes, and {length} are \
+             needed from offset {offset}"
+        );
+        Ok((file, offset))
+    }
+
+    fn open_external(&self, location: &str) -> Result<File> {
+        let outside = || {
+            problem!(
+                "the weights file `{location}` is outside the model's folder; save the model \
+                 with its weights beside it"
+            )
+        };
+        let unreadable = |error| {
+            problem!(
+                "cannot read the weights file `{location}`, which must be beside the model: {error}"
+            )
+        };
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !Path::new(location).components().all(descends) {
+            return Err(outside());
+        }
+        let model = std::path::absolute(&self.path).map_err(unreadable)?;
+        let real = model.with_file_name(location).canonicalize().map_err(unreadable)?;
+        // A download cache makes both files links into one other folder, so that folder counts.
+        let homes = [
+            model.with_file_name(".").canonicalize().map_err(unreadable)?,
+            model.canonicalize().map_err(unreadable)?.with_file_name(""),
+        ];
+        if !homes.iter().any(|home| real.starts_with(home)) {
+            return Err(outside());
+        }
+        ensure!(real.is_file(), "the weights file `{location}` is not a regular file");
+        File::open(real).map_err(unreadable)
+    }
+}
+
+fn from_typed_list(tensor: &proto::Tensor, dtype: DType, shape: Vec<usize>) -> Result<Array> {
+    let bytes: Vec<u8> = match dtype {
+        DType::F32 => tensor.float_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        DType::F64 => tensor.double_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        DType::I64 => narrowed(dtype, tensor.int64_data.iter().copied()),
+        DType::U32 | DType::U64 => narrowed(dtype, tensor.uint64_data.iter().map(|&n| n as i64)),
+        // An f16 is stored as its bits.
+        DType::F16 => narrowed(DType::U16, tensor.int32_data.iter().map(|&n| n.into())),
+        _ => narrowed(dtype, tensor.int32_data.iter().map(|&n| n.into())),
+    };
+    let (needed, found) = (shape.iter().product::<usize>(), bytes.len() / dtype.bytes());
+    ensure!(needed == found, "{dtype}{shape:?} needs {needed} values, but it has {found}");
+    Ok(Array::from_bytes(dtype, shape, bytes))
+}
+
+fn narrowed(dtype: DType, values: impl ExactSizeIterator<Item = i64>) -> Vec<u8> {
+    Array::from_values(dtype, vec![values.len()], values.map(Scalar::Int)).bytes().to_vec()
+}
