@@ -1,0 +1,101 @@
+//! `if`: comparisons of positions become guards, which the proof of bounds can use.
+
+use raddle_ir::limits::MAX_EXPRESSION_DEPTH;
+use raddle_ir::{Condition, DType, Expr};
+
+use super::parser::too_deep;
+use super::stages::Scope;
+use super::syntax::{Form, Term, is_comparison};
+
+enum Test {
+    /// All the conditions hold, or with `false` not all do.
+    Guard(Vec<Condition>, bool),
+    Data(Expr),
+    Not(Box<Test>),
+    Both(Box<[Test; 2]>),
+}
+
+impl Test {
+    fn negated(self) -> Test {
+        match self {
+            Test::Guard(conditions, true) if conditions.len() == 1 => {
+                Test::Guard(vec![conditions[0].negated()], true)
+            }
+            Test::Guard(conditions, holds) => Test::Guard(conditions, !holds),
+            Test::Not(inner) => *inner,
+            other => Test::Not(Box::new(other)),
+        }
+    }
+
+    fn and(self, other: Test) -> Test {
+        match (self, other) {
+            (Test::Guard(first, true), Test::Guard(second, true)) => {
+                Test::Guard([first, second].concat(), true)
+            }
+            // The guard goes first, so that it also covers the loads of the other test.
+            (data @ Test::Data(_), other) => Test::Both(Box::new([other, data])),
+            (first, second) => Test::Both(Box::new([first, second])),
+        }
+    }
+
+    /// `None` if the result is nested too deep.
+    fn choose(self, then: Expr, otherwise: Expr) -> Option<Expr> {
+        let chosen = match self {
+            Test::Guard(conditions, true) => Expr::when(conditions, then, otherwise),
+            Test::Guard(conditions, false) => Expr::when(conditions, otherwise, then),
+            Test::Data(condition) => Expr::select(condition, then, otherwise),
+            Test::Not(inner) => inner.choose(otherwise, then)?,
+            Test::Both(tests) => {
+                let [first, second] = *tests;
+                first.choose(second.choose(then, otherwise.clone())?, otherwise)?
+            }
+        };
+        (chosen.depth() <= MAX_EXPRESSION_DEPTH).then_some(chosen)
+    }
+}
+
+impl Scope<'_, '_> {
+    pub fn choice(&mut self, [test, then, otherwise]: &[Term; 3], dtype: DType) -> Option<Expr> {
+        let parts = (self.test(test), self.value(then, dtype), self.value(otherwise, dtype));
+        let chosen = parts.0?.choose(parts.1?, parts.2?);
+        self.errors.keep(chosen.ok_or_else(|| too_deep(&test.span)))
+    }
+
+    fn has_guard(&self, term: &Term) -> bool {
+        match &term.form {
+            Form::Prefix("not", _) | Form::Infix("and" | "or", _) => {
+                term.form.operands().iter().any(|operand| self.has_guard(operand))
+            }
+            Form::Infix(symbol, operands) if is_comparison(symbol) => {
+                operands.iter().all(|operand| self.is_position(operand))
+            }
+            _ => false,
+        }
+    }
+
+    fn test(&mut self, term: &Term) -> Option<Test> {
+        match &term.form {
+            Form::Prefix(_, inner) if self.has_guard(term) => Some(self.test(inner)?.negated()),
+            Form::Infix(symbol @ ("and" | "or"), operands) if self.has_guard(term) => {
+                let [a, b] = operands.each_ref().map(|operand| self.test(operand));
+                Some(if *symbol == "and" {
+                    a?.and(b?)
+                } else {
+                    a?.negated().and(b?.negated()).negated()
+                })
+            }
+            Form::Infix(symbol, operands) if self.has_guard(term) => {
+                let [a, b] = operands.each_ref().map(|operand| self.index(operand));
+                let conditions = match *symbol {
+                    "<" => vec![Condition::less(a?, b?)],
+                    ">" => vec![Condition::less(b?, a?)],
+                    ">=" => vec![Condition::at_least(a?, b?)],
+                    "<=" => vec![Condition::at_least(b?, a?)],
+                    _ => Condition::equal(a?, b?).to_vec(),
+                };
+                Some(Test::Guard(conditions, *symbol != "!="))
+            }
+            _ => self.value(term, DType::Bool).map(Test::Data),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The kernel language and the text of schedules, as `docs/language.md` describes them.
+
+mod arguments;
+mod conditions;
+mod indices;
+mod parser;
+mod stages;
+mod steps;
+mod syntax;
+mod tokens;
+mod values;
+
+use raddle_ir::Graph;
+use raddle_schedule::Schedule;
+
+use crate::diagnostic::{Diagnostic, Diagnostics, Error, Source};
+use crate::onnx::Bindings;
+use tokens::Cursor;
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub graph: Graph,
+    /// Empty if the file has none.
+    pub schedule: Schedule,
+    /// The `const` arguments that the bindings gave no value. In this graph they are inputs.
+    pub unbound_constants: Vec<String>,
+}
+
+/// Reads a kernel and the schedule that may follow it.
+pub fn read_kernel(source: &Source, bindings: &Bindings) -> Result<Kernel, Error> {
+    let mut errors = Diagnostics::default();
+    let (kernel, schedule) = parse(source, &mut errors);
+    let kernel = kernel.map(|kernel| {
+        let (graph, unbound_constants) = stages::build(&kernel, bindings, &mut errors);
+        Kernel { graph, schedule, unbound_constants }
+    });
+    errors.finish(source, kernel)
+}
+
+/// The names of a kernel's arguments, constants included. Errors after the signature are left
+/// for [`read_kernel`], which reports them all together.
+pub fn argument_names(source: &Source) -> Result<Vec<String>, Error> {
+    let mut errors = Diagnostics::default();
+    match parse(source, &mut errors).0 {
+        Some(kernel) => Ok(kernel.arguments.iter().map(|each| each.name.text.into()).collect()),
+        None => errors.finish(source, None),
+    }
+}
+
+/// Reads a file that holds one `schedule { }` block.
+pub fn read_schedule(source: &Source) -> Result<Schedule, Error> {
+    let mut errors = Diagnostics::default();
+    let mut cursor = Cursor::new(source.text());
+    let schedule = if cursor.is("schedule") {
+        steps::schedule(&mut cursor, &mut errors)
+    } else {
+        let help = "a schedule file holds one `schedule { }` block and nothing else";
+        errors.push(cursor.expected("`schedule`").help(help));
+        Schedule::default()
+    };
+    errors.finish(source, Some(schedule))
+}
+
+/// Whether the file is in this language, and so is no XTC descriptor.
+pub fn is_schedule(source: &Source) -> bool {
+    let cursor = Cursor::new(source.text());
+    let is_keyword = cursor.is("schedule") || cursor.is("kernel");
+    is_keyword && cursor.ahead(1).text != ":" || cursor.ahead(1).text == "."
+}
+
+fn parse<'a>(
+    source: &'a Source,
+    errors: &mut Diagnostics,
+) -> (Option<syntax::Kernel<'a>>, Schedule) {
+    let mut cursor = Cursor::new(source.text());
+    let kernel = parser::kernel(&mut cursor, errors);
+    if kernel.is_none() {
+        cursor.skip_until(|cursor| cursor.is("schedule") && cursor.ahead(1).text == "{");
+    }
+    if cursor.is("schedule") {
+        return (kernel, steps::schedule(&mut cursor, errors));
+    }
+    if cursor.is("kernel") {
+        errors.push(Diagnostic::at(&cursor.span(), "a file holds only one kernel"));
+    } else if !cursor.is_done() {
+        errors.push(cursor.expected("`schedule` or the end of the file"));
+    }
+    (kernel, Schedule::default())
+}
