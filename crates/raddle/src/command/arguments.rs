@@ -1,0 +1,190 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, ValueEnum, value_parser};
+use raddle_import::npy;
+use raddle_runtime::MAX_THREADS;
+
+use crate::Options;
+use crate::error::{Error, Result};
+
+const ENDING: &str = "\
+Environment:
+  CC            the C compiler [default: cc]
+  RADDLE_CACHE  the folder for compiled code
+  RADDLE_LOG    traces on stderr: info (the time of each phase) or debug
+
+Exit status:
+  0 done, 1 input or schedule refused, 2 usage, 3 results differ, 4 tool missing, 5 internal fault";
+
+/// Compiles tensor programs to fast native code
+#[derive(Parser)]
+#[command(name = "raddle", version, after_help = ENDING)]
+pub enum Command {
+    /// Compile a program and run it
+    Run(Run),
+    /// Time warm runs of a program
+    Bench(Bench),
+    /// Print a program at one stage of its compilation
+    Show(Show),
+    /// Say which tools were found, and how to get the others
+    Doctor,
+    /// Say where compiled code is kept, and how much there is
+    Cache {
+        /// Delete it
+        #[arg(long)]
+        clear: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Write NAME.npy for each output into this folder
+    #[arg(long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Compare the results with the interpreter's
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    pub check: Option<Check>,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Check {
+    /// Some elements of each kernel's results, borders and tails included
+    Sampled,
+    /// All outputs, end to end
+    Full,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// How long to time for
+    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Add each kernel's time, GFLOP/s and share of the machine's peak
+    #[arg(long)]
+    pub per_kernel: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+pub struct Show {
+    #[arg(long, ignore_case = true)]
+    pub stage: Stage,
+    /// How to write the graph
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Stage {
+    /// The stages that schedules refer to
+    Graph,
+    /// The steps, both yours and the rules'
+    Schedule,
+    /// The loop nest
+    Loops,
+    /// The generated C
+    Source,
+    /// What the C compiler makes of it
+    Asm,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// The kernel language
+    Rad,
+    /// XTC's graph YAML
+    Xtc,
+}
+
+#[derive(Args)]
+pub struct Shared {
+    /// A .onnx model, a .rad kernel or an XTC graph (.yaml)
+    pub program: PathBuf,
+    /// A folder with NAME.npy for each input [default: seeded random values]
+    #[arg(long, value_name = "DIR")]
+    inputs: Option<PathBuf>,
+    /// The .npy file of one input
+    #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
+    input: Vec<(String, PathBuf)>,
+    /// The size of a named dimension
+    #[arg(long, value_name = "NAME=N", value_parser = named_size)]
+    dim: Vec<(String, usize)>,
+    /// A file of steps, or an XTC descriptor
+    #[arg(long, value_name = "FILE")]
+    schedule: Option<PathBuf>,
+    /// The node that the schedule is for
+    #[arg(long, value_name = "NAME", requires = "schedule")]
+    node: Option<String>,
+    /// [default: one for each processor]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
+    threads: Option<u16>,
+    /// native, x86-64-v3 or x86-64-v4
+    #[arg(long, value_name = "T", default_value = "native")]
+    target: String,
+    /// Let the rules use no algorithm that loses accuracy, such as Winograd's
+    #[arg(long)]
+    exact: bool,
+    /// The seed of random inputs, and of the samples that are checked
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Shared {
+    pub fn gives_inputs(&self) -> bool {
+        self.inputs.is_some() || !self.input.is_empty()
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options {
+            inputs_folder: self.inputs.clone(),
+            schedule: self.schedule.clone(),
+            node: self.node.clone(),
+            threads: self.threads.map(usize::from),
+            seed: Some(self.seed),
+            ..Options::new().target(&self.target).exact(self.exact)
+        };
+        let twice = |flag, name| Error::usage(format!("{flag} gives `{name}` twice"));
+        for (name, size) in &self.dim {
+            if options.dimensions.contains_key(name) {
+                return Err(twice("--dim", name));
+            }
+            options = options.dim(name, *size);
+        }
+        for (name, path) in &self.input {
+            if options.inputs.contains_key(name) {
+                return Err(twice("--input", name));
+            }
+            options = options.input(name, npy::read(path).map_err(Error::refused)?);
+        }
+        Ok(options)
+    }
+}
+
+fn named_file(text: &str) -> std::result::Result<(String, PathBuf), &'static str> {
+    let (name, path) = text.split_once('=').ok_or("write it as NAME=FILE")?;
+    Ok((name.to_owned(), path.into()))
+}
+
+fn named_size(text: &str) -> std::result::Result<(String, usize), &'static str> {
+    let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
+    let size = size.trim().parse().map_err(|_| "N must be a whole number from 0 to 2^40")?;
+    Ok((name.to_owned(), size))
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let duration = number.and_then(|number| Duration::try_from_secs_f64(number).ok());
+    duration.ok_or("S must be a number of seconds, such as 0.5")
+}

@@ -1,0 +1,45 @@
+//! The `raddle` command.
+
+mod arguments;
+mod bench;
+mod console;
+mod doctor;
+mod run;
+mod session;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::{ErrorKind, Result};
+use crate::pipeline::{self, STACK_BYTES};
+use arguments::Command;
+
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    console::start_log();
+    std::panic::set_hook(Box::new(console::report_panic));
+    // If this fails, the first parallel pass starts the default pool.
+    rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES / 16).build_global().ok();
+    let Err(error) = pipeline::guarded(|| execute(command)) else { return ExitCode::SUCCESS };
+    match error.kind() {
+        ErrorKind::Internal => console::tell(format_args!(
+            "error: internal fault: {error}\nThis is a bug in raddle. Please report it, with the \
+             program and the command."
+        )),
+        _ if error.to_string().starts_with("error:") => console::tell(&error),
+        _ => console::tell(format_args!("error: {error}")),
+    }
+    ExitCode::from(error.kind() as u8)
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Show(arguments) => show::show(&arguments),
+        Command::Doctor => doctor::doctor(),
+        Command::Cache { clear } => doctor::cache(clear),
+    }
+}

@@ -1,0 +1,60 @@
+//! `raddle run`.
+
+use raddle_ir::{Array, DType, Scalar};
+
+use super::arguments::{Check, Run};
+use super::{console, session};
+use crate::error::{Error, Result};
+use crate::pipeline::{Pipeline, phase};
+use crate::{check, files};
+
+const VALUES_SHOWN: usize = 6;
+
+pub fn run(arguments: &Run) -> Result<()> {
+    let Run { shared, output: folder, .. } = arguments;
+    let options = shared.options()?;
+    let pipeline = Pipeline::open(&shared.program, &options)?;
+    let (source, graph) = (&pipeline.source, &pipeline.source.graph);
+    session::require_all_or_none(source, shared)?;
+    let names = || graph.outputs().iter().map(|output| output.name.as_str());
+    if folder.is_some() {
+        files::check_distinct(names())?;
+    }
+
+    let (mut executable, scheduled) = session::compile(&pipeline, options.chosen_threads())?;
+    let inputs = session::set_inputs(source, &mut executable, shared.seed)?;
+    session::random_notice(source, shared.seed).map_or(Ok(()), console::print)?;
+    let report = phase("run", || match arguments.check {
+        None => executable.run().map(|()| None).map_err(Error::from_runtime),
+        Some(Check::Full) => check::full(graph, &inputs, &mut executable).map(Some),
+        Some(Check::Sampled) => {
+            check::sampled(graph, &scheduled, &inputs, &mut executable, shared.seed).map(Some)
+        }
+    })?;
+    let outputs: Vec<_> =
+        names().enumerate().map(|(n, name)| (name, executable.output(n))).collect();
+    drop(executable);
+
+    for (name, array) in &outputs {
+        console::print(format_args!("{name}: {}", summary(array)))?;
+    }
+    if let Some(report) = report {
+        console::print(&report)?;
+        report.verdict()?;
+    }
+    folder.as_ref().map_or(Ok(()), |folder| files::write_all(folder, &outputs))
+}
+
+/// The type and the first values.
+fn summary(array: &Array) -> String {
+    let show = |value| match (value, array.dtype()) {
+        (Scalar::Float(x), _) if x == 0.0 || (1e-3..1e5).contains(&x.abs()) => format!("{x:.5}"),
+        (Scalar::Float(x), _) => format!("{x:.4e}"),
+        (Scalar::Int(n), DType::Bool) => (n != 0).to_string(),
+        (Scalar::Int(n), DType::U64) => (n as u64).to_string(),
+        (Scalar::Int(n), _) => n.to_string(),
+    };
+    let mut shown: Vec<_> = array.values().take(VALUES_SHOWN).map(show).collect();
+    shown.extend((array.len() > VALUES_SHOWN).then(|| "...".to_owned()));
+    format!("{}{:?} = [{}]", array.dtype(), array.shape(), shown.join(", "))
+}

@@ -1,0 +1,68 @@
+//! What `run` and `bench` share: from the command line to a program that has its inputs.
+
+use raddle_ir::{Array, Graph};
+use raddle_runtime::Executable;
+use raddle_schedule::{Nest, Schedule};
+
+use super::arguments::Shared;
+use super::console;
+use crate::error::{Error, Result};
+use crate::files::file_stem;
+use crate::pipeline::{self, Pipeline};
+use crate::random::RandomInputs;
+use crate::source::Source;
+
+/// The schedule and its nest, once the warnings about them are printed.
+pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
+    let (schedule, nest) = pipeline.schedule()?;
+    nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
+    Ok((schedule, nest))
+}
+
+/// The loaded program, and the graph that its buffers refer to.
+pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<(Executable, Graph)> {
+    let (_, nest) = schedule(pipeline)?;
+    let module = pipeline.generate(&nest)?;
+    let load =
+        |progress: pipeline::Progress| pipeline::load(&module, &pipeline.target, threads, progress);
+    Ok((console::with_progress(load)?, nest.graph))
+}
+
+/// Refuses to mix given inputs with random ones: a misnamed file would go unnoticed.
+pub fn require_all_or_none(source: &Source, shared: &Shared) -> Result<()> {
+    let (missing, strays) = (source.missing(), &source.given.strays);
+    let unused = strays.join(".npy, ");
+    let Some(name) = missing.first().filter(|_| shared.gives_inputs()) else {
+        if !strays.is_empty() {
+            console::tell(format_args!("warning: no input is named like {unused}.npy"));
+        }
+        return Ok(());
+    };
+    let stem = file_stem(name);
+    let mut message = format!(
+        "no value was given for `{}`; put {stem}.npy in the --inputs folder, or add --input \
+         {stem}=FILE",
+        missing.join("`, `")
+    );
+    if !strays.is_empty() {
+        message += &format!("\nnote: no input is named like {unused}.npy");
+    }
+    Err(Error::refused(message))
+}
+
+/// Sets every input, to a random value if it was given none, and returns the values.
+pub fn set_inputs(source: &Source, executable: &mut Executable, seed: u64) -> Result<Vec<Array>> {
+    let random = RandomInputs::new(&source.graph, seed);
+    let value =
+        |(id, given): (_, Option<&Array>)| given.cloned().map_or_else(|| random.value(id), Ok);
+    let values = source.inputs().map(value).collect::<Result<Vec<_>>>()?;
+    for (position, value) in values.iter().enumerate() {
+        executable.set_input(position, value).map_err(Error::from_runtime)?;
+    }
+    Ok(values)
+}
+
+/// The line that says that inputs are random, if any are.
+pub fn random_notice(source: &Source, seed: u64) -> Option<String> {
+    (!source.missing().is_empty()).then(|| format!("inputs: random (seed {seed})"))
+}

@@ -1,0 +1,30 @@
+//! `raddle show`.
+
+use raddle_runtime::{Build, Cache, Toolchain, c_source};
+
+use super::arguments::{Format, Show, Stage};
+use super::{console, session};
+use crate::error::{Error, Result};
+use crate::pipeline::Pipeline;
+
+pub fn show(arguments: &Show) -> Result<()> {
+    let Show { shared, stage, format } = arguments;
+    if format.is_some() && *stage != Stage::Graph {
+        return Err(Error::usage("--format goes with --stage graph only"));
+    }
+    let pipeline = Pipeline::open(&shared.program, &shared.options()?)?;
+    let module = || pipeline.generate(&session::schedule(&pipeline)?.1);
+    match stage {
+        Stage::Graph if *format == Some(Format::Xtc) => Err(Error::usage("cannot write XTC")),
+        Stage::Graph => console::print(pipeline.simplify()),
+        Stage::Schedule => console::print(session::schedule(&pipeline)?.0),
+        Stage::Loops => console::print(session::schedule(&pipeline)?.1),
+        Stage::Source => console::print(c_source(&module()?)),
+        Stage::Asm => {
+            let (toolchain, cache) =
+                (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+            let assembly = Build::new(&toolchain, &cache, &pipeline.target).assembly(&module()?);
+            console::print(assembly.map_err(Error::from_runtime)?)
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Tensors as files in a folder.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use raddle_import::npy;
+use raddle_ir::Array;
+
+use crate::error::{Error, Result};
+
+/// A tensor's name as a file's, without the extension.
+pub fn file_stem(name: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    name.chars().map(|c| if is_plain(c) { c } else { '_' }).collect()
+}
+
+/// Refuses two tensors that would share a file.
+pub fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut owners = BTreeMap::new();
+    for name in names {
+        let stem = file_stem(name);
+        if let Some(other) = owners.insert(stem.clone(), name).filter(|&other| other != name) {
+            return Err(Error::refused(format!(
+                "`{other}` and `{name}` would share the file {stem}.npy; rename one of them"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The folder's `.npy` files, by stem.
+pub fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let paths = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+    let mut paths = paths.map_err(|cause| {
+        Error::refused(format!("{}: cannot read the folder: {cause}", folder.display()))
+    })?;
+    // Of `x.NPY` and `x.npy`, the later one wins.
+    paths.sort();
+    let entry = |path: PathBuf| {
+        let (stem, extension) = path.file_name()?.to_str()?.rsplit_once('.')?;
+        Some((extension.eq_ignore_ascii_case("npy").then(|| stem.to_owned())?, path))
+    };
+    Ok(paths.into_iter().filter_map(entry).collect())
+}
+
+/// Writes every file under a temporary name before any takes its own, so that none is ever seen
+/// half written and a full disk leaves the folder as it was.
+pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
+    let failed = |path: &Path, cause: io::Error| {
+        Error::refused(format!("{}: cannot write the output: {cause}", path.display()))
+    };
+    fs::create_dir_all(folder).map_err(|cause| failed(folder, cause))?;
+    let mut staged = Vec::new();
+    for (name, array) in tensors {
+        let path = folder.join(format!("{}.npy", file_stem(name)));
+        let stage = || {
+            match path.symlink_metadata() {
+                Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+                Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
+                _ => {}
+            }
+            let mut builder = tempfile::Builder::new();
+            builder.prefix(".raddle-").permissions(Permissions::from_mode(0o666));
+            let file = builder.tempfile_in(folder)?;
+            npy::write(array, file.as_file())?;
+            Ok(file.into_temp_path())
+        };
+        staged.push((stage().map_err(|cause| failed(&path, cause))?, path));
+    }
+    let publish = |(file, path): (tempfile::TempPath, PathBuf)| {
+        file.persist(&path).map_err(|refusal| failed(&path, refusal.error))
+    };
+    staged.into_iter().try_for_each(publish)
+}

@@ -1,0 +1,77 @@
+//! The choices that compiling takes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use raddle_ir::Array;
+use raddle_target::Target;
+
+use crate::error::{Error, Result};
+
+/// How to compile a program. Each method stands for the command's flag of the same name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) inputs: BTreeMap<String, Array>,
+    pub(crate) inputs_folder: Option<PathBuf>,
+    pub(crate) dimensions: BTreeMap<String, i64>,
+    pub(crate) schedule: Option<PathBuf>,
+    pub(crate) node: Option<String>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) target: Option<String>,
+    pub(crate) exact: bool,
+    /// Makes the `const` arguments that were given no value. Without it they are refused.
+    pub(crate) seed: Option<u64>,
+}
+
+impl Options {
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// Gives an input its first value. Its shape binds named dimensions.
+    pub fn input(mut self, name: impl Into<String>, value: Array) -> Options {
+        self.inputs.insert(name.into(), value);
+        self
+    }
+
+    /// Binds a named dimension.
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Options {
+        self.dimensions.insert(name.into(), i64::try_from(size).unwrap_or(i64::MAX));
+        self
+    }
+
+    /// A file of steps, or an XTC descriptor.
+    pub fn schedule(self, path: impl Into<PathBuf>) -> Options {
+        Options { schedule: Some(path.into()), ..self }
+    }
+
+    /// Aims the schedule at one node.
+    pub fn node(self, name: impl Into<String>) -> Options {
+        Options { node: Some(name.into()), ..self }
+    }
+
+    /// The default is one for each processor that the process may use.
+    pub fn threads(self, count: usize) -> Options {
+        Options { threads: Some(count), ..self }
+    }
+
+    /// `native`, which is the default, `x86-64-v3` or `x86-64-v4`.
+    pub fn target(self, name: impl Into<String>) -> Options {
+        Options { target: Some(name.into()), ..self }
+    }
+
+    /// Keeps the rules from choosing an algorithm that loses accuracy, such as Winograd's.
+    pub fn exact(self, exact: bool) -> Options {
+        Options { exact, ..self }
+    }
+
+    pub(crate) fn chosen_target(&self) -> Result<Target> {
+        Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::usage)
+    }
+
+    pub(crate) fn chosen_threads(&self) -> usize {
+        let available = std::thread::available_parallelism().map_or(1, usize::from);
+        self.threads.unwrap_or(available.min(raddle_runtime::MAX_THREADS))
+    }
+}

@@ -1,0 +1,67 @@
+//! The machine's rate of multiply-adds, measured with a kernel that is compiled like any other.
+
+use std::time::{Duration, Instant};
+
+use raddle_ir::{Axis, DType, Graph, Index, Reducer, Stage};
+use raddle_schedule::{Action, Schedule, Step};
+use raddle_target::Target;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline;
+use crate::random::RandomInputs;
+
+/// With two vectors a row, twelve independent sums hide the latency and fit sixteen registers.
+const ROWS: i64 = 6;
+/// Short enough for both operands to stay in the first-level cache.
+const DEPTH: i64 = 64;
+const REPEATS: i64 = 4096;
+const MEASURING_TIME: Duration = Duration::from_millis(200);
+
+/// In `f32` GFLOP/s, over all of `threads`.
+pub fn measure(target: &Target, threads: usize) -> Result<f64> {
+    let internal = |refusal| Error::new(ErrorKind::Internal, refusal);
+    let graph = repeated_product(threads as i64, 2 * target.lanes(DType::F32.bytes()));
+    let nest = raddle_schedule::apply(&graph, &in_registers()).map_err(internal)?;
+    let module = raddle_codegen::generate(&nest, target).map_err(internal)?;
+    let mut executable = pipeline::load(&module, target, threads, &|_, _| {})?;
+    let random = RandomInputs::new(&graph, 0);
+    for (position, &id) in graph.inputs().iter().enumerate() {
+        executable.set_input(position, &random.value(id)?).map_err(Error::from_runtime)?;
+    }
+    let (first, mut least) = (Instant::now(), Duration::MAX);
+    while first.elapsed() < MEASURING_TIME || least == Duration::MAX {
+        let start = Instant::now();
+        executable.run().map_err(Error::from_runtime)?;
+        least = least.min(start.elapsed());
+    }
+    let flops = 2.0 * graph[graph.outputs()[0].tensor].points() as f64;
+    Ok(flops / least.as_secs_f64() / 1e9)
+}
+
+/// `c[t, i, j] = sum(r, k) a[t, k, i] * b[k, j]`, with a `t` for each thread.
+fn repeated_product(threads: i64, columns: i64) -> Graph {
+    const FITS: &str = "the kernel is within the limits";
+    let mut graph = Graph::new("peak");
+    let mut input = |name, shape: &[i64]| {
+        graph.add_input(name, DType::F32, shape.iter().map(|&n| n.into()).collect()).expect(FITS)
+    };
+    let (a, b) = (input("a", &[threads, DEPTH, ROWS]), input("b", &[DEPTH, columns]));
+    let [t, i, j, k] = [0, 1, 2, 4].map(Index::axis);
+    let body = graph.load(a, [t, k.clone(), i]) * graph.load(b, [k, j]);
+    let axes = vec![Axis::new("t", threads), Axis::new("i", ROWS), Axis::new("j", columns)];
+    let reduction = vec![Axis::new("r", REPEATS), Axis::new("k", DEPTH)];
+    let c = graph.add_stage("c", axes, Stage::reduce(Reducer::Sum, reduction, body)).expect(FITS);
+    graph.add_output("c", c);
+    graph
+}
+
+fn in_registers() -> Schedule {
+    let actions = [
+        Action::Reorder { loops: ["t", "r", "k", "i", "j"].map(String::from).into() },
+        Action::Accumulate { at: "t".into(), name: None },
+        Action::Unroll { of: "i".into(), factor: None },
+        Action::Vectorize { of: "j".into() },
+        Action::Parallel { of: "t".into() },
+    ];
+    Schedule { steps: actions.map(|action| Step::new("c", action)).into() }
+}

@@ -1,0 +1,102 @@
+//! The phases between a file and a program that is ready to run.
+
+use std::path::Path;
+use std::time::Instant;
+
+use raddle_ir::Graph;
+use raddle_ir::module::Module;
+use raddle_runtime::{Build, Cache, Executable, Toolchain};
+use raddle_schedule::{Nest, Schedule};
+use raddle_target::Target;
+
+use crate::Options;
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::Source;
+use crate::steps::UserSteps;
+
+/// Passes recurse over expressions and nests. Only the pages that they touch take memory.
+pub const STACK_BYTES: usize = 256 << 20;
+
+/// Told how many C files are compiled, and of how many.
+pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+/// A program that has been read. Each method runs the phases up to its own.
+pub struct Pipeline {
+    pub source: Source,
+    pub target: Target,
+    exact: bool,
+}
+
+impl Pipeline {
+    pub fn open(path: &Path, options: &Options) -> Result<Pipeline> {
+        let target = options.chosen_target()?;
+        let mut source = phase("import", || Source::read(path, options))?;
+        match (&options.schedule, options.node.as_deref()) {
+            (Some(path), node) => source.steps = UserSteps::read(path, node, &source)?,
+            (None, Some(_)) => return Err(Error::usage("a node was named, but no schedule")),
+            (None, None) => {}
+        }
+        Ok(Pipeline { source, target, exact: options.exact })
+    }
+
+    pub fn simplify(&self) -> Graph {
+        phase("simplify", || raddle_plan::simplify(&self.source.graph))
+    }
+
+    pub fn schedule(&self) -> Result<(Schedule, Nest)> {
+        let (graph, own) = (self.simplify(), &self.source.steps.schedule);
+        let refuse = |refusal| self.source.steps.refuse(&refusal);
+        let planned = phase("plan", || raddle_plan::plan(&graph, own, &self.target, self.exact));
+        let schedule = planned.map_err(refuse)?;
+        let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule));
+        Ok((schedule, nest.map_err(refuse)?))
+    }
+
+    pub fn generate(&self, nest: &Nest) -> Result<Module> {
+        let module = phase("generate", || raddle_codegen::generate(nest, &self.target));
+        module.map_err(|refusal| self.source.steps.refuse(&refusal))
+    }
+}
+
+/// Compiles the C, packs the weights and starts the threads.
+pub fn load(
+    module: &Module,
+    target: &Target,
+    threads: usize,
+    progress: Progress,
+) -> Result<Executable> {
+    let (toolchain, cache) = (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+    let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
+    phase("load", || Executable::load(module, &build, threads)).map_err(Error::from_runtime)
+}
+
+pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    tracing::info!("{name} took {:.1?}", start.elapsed());
+    result
+}
+
+/// Does `work` on a large stack, and turns a panic in it into an error.
+pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let unstarted = |cause| Error::refused(format!("cannot start a thread: {cause}"));
+        thread.map_err(unstarted)?.join().unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+            Err(Error::new(ErrorKind::Internal, cause))
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_an_internal_fault() {
+        let error = guarded::<()>(|| panic!("broken {}", std::hint::black_box(1))).unwrap_err();
+        assert_eq!((error.kind(), error.to_string()), (ErrorKind::Internal, "broken 1".into()));
+    }
+}

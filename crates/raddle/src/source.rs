@@ -1,0 +1,95 @@
+//! A program as its file and the given inputs define it.
+
+use std::path::Path;
+
+use raddle_import::diagnostic::Source as Text;
+use raddle_import::onnx::{self, Bindings};
+use raddle_import::rad;
+use raddle_ir::{Array, Graph, TensorId};
+
+use crate::Options;
+use crate::error::{Error, Result};
+use crate::inputs::{Given, check_type};
+use crate::random::RandomInputs;
+use crate::steps::UserSteps;
+
+#[derive(Default)]
+pub struct Source {
+    pub graph: Graph,
+    /// What `--node` can name, and the stages of each.
+    pub nodes: Vec<(String, Vec<TensorId>)>,
+    /// The schedule in the program's own file.
+    pub steps: UserSteps,
+    pub given: Given,
+    /// The inputs whose given values were built into the graph.
+    pub fixed_inputs: Vec<TensorId>,
+    /// The `const` arguments that were given no value, and so are random.
+    pub random_constants: Vec<String>,
+}
+
+impl Source {
+    pub fn read(path: &Path, options: &Options) -> Result<Source> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let source = match extension.as_str() {
+            "onnx" => read_onnx(path, options)?,
+            "rad" => read_kernel(path, options)?,
+            _ => {
+                return Err(Error::refused(format!(
+                    "{}: a program's name must end in .onnx, .rad or .yaml",
+                    path.display()
+                )));
+            }
+        };
+        for (id, value) in source.inputs() {
+            value.map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
+        }
+        Ok(source)
+    }
+
+    /// The graph's inputs in order, each with its value if one was given.
+    pub fn inputs(&self) -> impl Iterator<Item = (TensorId, Option<&Array>)> {
+        self.graph.inputs().iter().map(|&id| (id, self.given.values.get(&self.graph[id].label)))
+    }
+
+    /// The names of the arguments that were given no value.
+    pub fn missing(&self) -> Vec<&str> {
+        let inputs = self.inputs().filter(|(_, value)| value.is_none());
+        let inputs = inputs.map(|(id, _)| &self.graph[id].label);
+        inputs.chain(&self.random_constants).map(String::as_str).collect()
+    }
+}
+
+fn bindings(options: &Options, given: &Given) -> Bindings {
+    Bindings { dimensions: options.dimensions.clone(), inputs: given.values.clone() }
+}
+
+fn read_onnx(path: &Path, options: &Options) -> Result<Source> {
+    let model = onnx::Model::open(path).map_err(Error::refused)?;
+    let given = Given::gather(options, &model.input_names())?;
+    let onnx::Imported { graph, nodes, fixed_inputs } =
+        model.import(&bindings(options, &given)).map_err(Error::refused)?;
+    Ok(Source { graph, nodes, given, fixed_inputs, ..Source::default() })
+}
+
+fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
+    let text = Text::read(path).map_err(Error::refused)?;
+    let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
+    let mut bindings = bindings(options, &given);
+    let mut kernel = rad::read_kernel(&text, &bindings).map_err(Error::refused)?;
+    let random_constants = std::mem::take(&mut kernel.unbound_constants);
+    if let Some(first) = random_constants.first() {
+        let unbound = || Error::refused(format!("`{first}` is const, so give it when compiling"));
+        let random = RandomInputs::new(&kernel.graph, options.seed.ok_or_else(unbound)?);
+        for &id in kernel.graph.inputs() {
+            if random_constants.contains(&kernel.graph[id].label) {
+                bindings.inputs.insert(kernel.graph[id].label.clone(), random.value(id)?);
+            }
+        }
+        kernel = rad::read_kernel(&text, &bindings).map_err(Error::refused)?;
+    }
+    let rad::Kernel { graph, schedule, .. } = kernel;
+    let stages = graph.ids().filter(|&id| graph[id].stage().is_some());
+    let nodes = stages.map(|id| (graph[id].name.clone(), vec![id])).collect();
+    let steps = UserSteps { schedule, text: Some(text) };
+    Ok(Source { graph, nodes, steps, given, random_constants, ..Source::default() })
+}
