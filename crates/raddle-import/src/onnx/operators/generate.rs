@@ -72,7 +72,8 @@ pub fn range(node: &mut Node) -> Result<Value> {
     ensure!(step.as_f64() != 0.0, "the step is zero");
     let count = if dtype.is_float() {
         let count = ((limit.as_f64() - start.as_f64()) / step.as_f64()).ceil();
-        ensure!(count <= MAX_ELEMENTS as f64, "a range of {count} elements is too large");
+        let fits = count <= MAX_ELEMENTS as f64;
+        ensure!(fits, "a range of {count} elements is too large");
         Extent::from(count.max(0.0) as i64)
     } else {
         let (from, to) = (node.extents(0)?, node.extents(1)?);
