@@ -4,3 +4,4 @@ pub mod diagnostic;
 pub mod npy;
 pub mod onnx;
 pub mod rad;
+pub mod xtc;

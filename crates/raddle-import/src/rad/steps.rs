@@ -6,7 +6,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 17] = [
+const USAGE: [&str; 16] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -22,7 +22,6 @@ const USAGE: [&str; 17] = [
     "layout(AXIS, AXIS / 16, AXIS % 16, ...)",
     "pad(AXIS, BEFORE, AFTER)",
     "prefetch(TENSOR, LOOP, AHEAD)",
-    "reindex(READER)",
     "winograd(TILE)",
 ];
 const GPU_STEPS: [&str; 6] = ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"];
@@ -174,7 +173,6 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("prefetch", [Name(tensor), Name(at), Number(ahead)]) => {
             Action::Prefetch { tensor: tensor.into(), at: at.into(), ahead: *ahead }
         }
-        ("reindex", [Name(reader)]) => Action::Reindex { reader: reader.into() },
         ("winograd", [Number(tile)]) => Action::Winograd { tile: *tile },
         _ => return None,
     })
