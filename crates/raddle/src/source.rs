@@ -4,7 +4,7 @@ use std::path::Path;
 
 use raddle_import::diagnostic::Source as Text;
 use raddle_import::onnx::{self, Bindings};
-use raddle_import::rad;
+use raddle_import::{rad, xtc};
 use raddle_ir::{Array, Graph, TensorId};
 
 use crate::Options;
@@ -33,6 +33,7 @@ impl Source {
         let source = match extension.as_str() {
             "onnx" => read_onnx(path, options)?,
             "rad" => read_kernel(path, options)?,
+            "yaml" | "yml" => read_xtc(path, options)?,
             _ => {
                 return Err(Error::refused(format!(
                     "{}: a program's name must end in .onnx, .rad or .yaml",
@@ -88,8 +89,23 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
         kernel = rad::read_kernel(&text, &bindings).map_err(Error::refused)?;
     }
     let rad::Kernel { graph, schedule, .. } = kernel;
-    let stages = graph.ids().filter(|&id| graph[id].stage().is_some());
-    let nodes = stages.map(|id| (graph[id].name.clone(), vec![id])).collect();
-    let steps = UserSteps { schedule, text: Some(text) };
+    let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });
     Ok(Source { graph, nodes, steps, given, random_constants, ..Source::default() })
+}
+
+fn read_xtc(path: &Path, options: &Options) -> Result<Source> {
+    let text = Text::read(path).map_err(Error::refused)?;
+    let graph = xtc::read_graph(&text).map_err(Error::refused)?;
+    if let Some(name) = options.dimensions.keys().next() {
+        let path = path.display();
+        return Err(Error::refused(format!("{path}: the sizes are fixed, so `{name}` names none")));
+    }
+    let names: Vec<_> = graph.inputs().iter().map(|&id| graph[id].label.clone()).collect();
+    let (given, nodes) = (Given::gather(options, &names)?, stages_as_nodes(&graph));
+    Ok(Source { graph, nodes, given, ..Source::default() })
+}
+
+fn stages_as_nodes(graph: &Graph) -> Vec<(String, Vec<TensorId>)> {
+    let stages = graph.ids().filter(|&id| graph[id].stage().is_some());
+    stages.map(|id| (graph[id].label.clone(), vec![id])).collect()
 }

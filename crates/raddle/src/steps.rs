@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use raddle_import::diagnostic::Source as Text;
-use raddle_import::rad;
-use raddle_ir::{Graph, TensorId, identifier};
+use raddle_import::{rad, xtc};
+use raddle_ir::{Graph, TensorId};
 use raddle_schedule::{Action, Refusal, Schedule, did_you_mean};
 
 use crate::error::{Error, Result};
@@ -21,9 +21,19 @@ impl UserSteps {
     /// Reads a file of steps or an XTC descriptor.
     pub fn read(path: &Path, node: Option<&str>, source: &Source) -> Result<UserSteps> {
         let text = Text::read(path).map_err(Error::refused)?;
+        let (graph, stages) = (&source.graph, node.and_then(|name| find_node(source, name)));
+        if !rad::is_schedule(&text) {
+            let stage = stages.map(|stages| main_stage(graph, stages)).or(node);
+            let schedule = xtc::read_descriptor(&text, graph, stage).map_err(Error::refused)?;
+            return Ok(UserSteps { schedule, text: Some(text) });
+        }
         let mut schedule = rad::read_schedule(&text).map_err(Error::refused)?;
         if let Some(node) = node {
-            aim(&mut schedule, &source.graph, node, stages_of(source, node)?)?;
+            let stages = stages.ok_or_else(|| {
+                let hint = did_you_mean(node, source.nodes.iter().map(|(name, _)| name.as_str()));
+                Error::refused(format!("the program has no node named `{node}`; {hint}"))
+            })?;
+            aim(&mut schedule, graph, node, stages)?;
         }
         Ok(UserSteps { schedule, text: Some(text) })
     }
@@ -44,32 +54,36 @@ impl UserSteps {
     }
 }
 
-/// `name` is spelled as in the program's file, or as `show` prints it.
-fn stages_of<'a>(source: &'a Source, name: &str) -> Result<&'a [TensorId]> {
-    let named = |spell: fn(&str) -> String| source.nodes.iter().find(|(n, _)| spell(n) == name);
-    let (_, stages) = named(str::to_owned).or_else(|| named(identifier)).ok_or_else(|| {
-        let hint = did_you_mean(name, source.nodes.iter().map(|(name, _)| name.as_str()));
-        Error::refused(format!("the program has no node named `{name}`; {hint}"))
-    })?;
-    Ok(stages)
+/// The node with this name in the program's file, or else the one with a stage of this name.
+fn find_node<'a>(source: &'a Source, name: &str) -> Option<&'a [TensorId]> {
+    let stage = source.graph.find(name);
+    let by_stage =
+        || source.nodes.iter().find(|(_, all)| stage.is_some_and(|id| all.contains(&id)));
+    Some(&source.nodes.iter().find(|(node, _)| node == name).or_else(by_stage)?.1)
+}
+
+/// The name of the costliest stage.
+fn main_stage<'a>(graph: &'a Graph, stages: &[TensorId]) -> &'a str {
+    let tensors = stages.iter().rev().map(|&id| &graph[id]);
+    let main = tensors.max_by_key(|tensor| (tensor.is_reduction(), tensor.points()));
+    &main.expect("a node has a stage").name
 }
 
 /// Makes steps that were written for any one operator apply to a node: if the stage of the first
 /// step is not in the program, it stands for the node's costliest stage.
 fn aim(schedule: &mut Schedule, graph: &Graph, node: &str, stages: &[TensorId]) -> Result<()> {
     let Some(alias) = schedule.steps.first().map(|step| step.stage.clone()) else { return Ok(()) };
-    let cost = |id: &&TensorId| (graph[**id].is_reduction(), graph[**id].points());
-    if let (None, Some(&main)) = (graph.find(&alias), stages.iter().rev().max_by_key(cost)) {
+    if graph.find(&alias).is_none() {
+        let main = main_stage(graph, stages);
         for step in &mut schedule.steps {
             let other = match &mut step.action {
                 Action::ComputeAt { host: name, .. }
-                | Action::Reindex { reader: name }
                 | Action::Pack { tensor: name, .. }
                 | Action::Prefetch { tensor: name, .. } => Some(name),
                 _ => None,
             };
             let names = other.into_iter().chain([&mut step.stage]);
-            names.filter(|name| **name == alias).for_each(|name| *name = graph[main].name.clone());
+            names.filter(|name| **name == alias).for_each(|name| *name = main.to_owned());
         }
     }
     let names: Vec<_> = stages.iter().map(|&id| graph[id].name.as_str()).collect();

@@ -1,5 +1,6 @@
 //! `raddle show`.
 
+use raddle_import::xtc;
 use raddle_runtime::{Build, Cache, Toolchain, c_source};
 
 use super::arguments::{Format, Show, Stage};
@@ -15,7 +16,9 @@ pub fn show(arguments: &Show) -> Result<()> {
     let pipeline = Pipeline::open(&shared.program, &shared.options()?)?;
     let module = || pipeline.generate(&session::schedule(&pipeline)?.1);
     match stage {
-        Stage::Graph if *format == Some(Format::Xtc) => Err(Error::usage("cannot write XTC")),
+        Stage::Graph if *format == Some(Format::Xtc) => {
+            console::print(xtc::write_graph(&pipeline.source.graph).map_err(Error::refused)?)
+        }
         Stage::Graph => console::print(pipeline.simplify()),
         Stage::Schedule => console::print(session::schedule(&pipeline)?.0),
         Stage::Loops => console::print(session::schedule(&pipeline)?.1),

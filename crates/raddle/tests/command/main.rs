@@ -1,0 +1,10 @@
+//! The command and the library, used as their users do.
+
+mod bad_input;
+mod corpus;
+mod library;
+mod model;
+mod operators;
+mod replay;
+mod reports;
+mod workspace;

@@ -1,0 +1,118 @@
+//! A folder to run the command in.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use raddle::{Array, DType, Scalar};
+use raddle_import::npy;
+use tempfile::TempDir;
+
+use crate::model::Model;
+
+pub const CONVNET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/convnet.onnx");
+
+pub fn floats(shape: &[usize], values: &[f64]) -> Array {
+    Array::from_values(DType::F32, shape.to_vec(), values.iter().copied().map(Scalar::Float))
+}
+
+pub fn integers(shape: &[usize], values: &[i64]) -> Array {
+    Array::from_values(DType::I64, shape.to_vec(), values.iter().copied().map(Scalar::Int))
+}
+
+/// Signed values with no short period.
+pub fn weights(shape: &[usize]) -> Array {
+    let values = (0..shape.iter().product()).map(|n: usize| (n as f64 * 1.7).sin() / 2.0);
+    floats(shape, &values.collect::<Vec<_>>())
+}
+
+pub struct Workspace {
+    folder: TempDir,
+    environment: Vec<(&'static str, PathBuf)>,
+}
+
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Workspace {
+    pub fn new() -> Workspace {
+        let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        let environment = vec![("RADDLE_CACHE", scratch.join("cache"))];
+        Workspace { folder: TempDir::new_in(scratch).unwrap(), environment }
+    }
+
+    /// One that holds `model.onnx`.
+    pub fn of(model: Model) -> Workspace {
+        Workspace::new().file("model.onnx", model.bytes())
+    }
+
+    pub fn convnet() -> Workspace {
+        Workspace::new().file("model.onnx", fs::read(CONVNET).unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Workspace {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn array(self, name: &str, value: &Array) -> Workspace {
+        let mut bytes = Vec::new();
+        npy::write(value, &mut bytes).unwrap();
+        self.file(name, bytes)
+    }
+
+    pub fn variable(mut self, name: &'static str, value: impl Into<PathBuf>) -> Workspace {
+        self.environment.push((name, value.into()));
+        self
+    }
+
+    pub fn read(&self, name: &str) -> Array {
+        npy::read(&self.path(name)).unwrap()
+    }
+
+    /// The sorted names in a folder, which need not exist.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// `line` is split at its spaces.
+    pub fn raddle(&self, line: &str) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_raddle"));
+        command.args(line.split(' ')).current_dir(&self.folder).env_remove("RADDLE_LOG");
+        let output = command.envs(self.environment.iter().cloned()).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Outcome {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// What a command that must succeed prints.
+    #[track_caller]
+    pub fn succeeds(&self, line: &str) -> String {
+        let Outcome { status, stdout, stderr } = self.raddle(line);
+        assert_eq!(status, Some(0), "{line}\n{stdout}{stderr}");
+        stdout
+    }
+
+    /// The command must end with `expected`, and say all of `phrases` on stderr.
+    #[track_caller]
+    pub fn fails(&self, line: &str, expected: i32, phrases: &[&str]) {
+        let Outcome { status, stderr, .. } = self.raddle(line);
+        assert_eq!(status, Some(expected), "{line}\n{stderr}");
+        assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{phrases:?}\n{stderr}");
+    }
+}
