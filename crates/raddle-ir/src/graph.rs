@@ -288,14 +288,8 @@ impl Graph {
         self.tensors[id.position()].definition = definition;
     }
 
-    /// Gives `heir` the name and label of `id`, which nothing reads any more.
-    pub fn hand_over_name(&mut self, id: TensorId, heir: TensorId) {
-        let (name, label) = (self[id].name.clone(), self[id].label.clone());
-        let heir_tensor = &mut self.tensors[heir.position()];
-        let spare = std::mem::replace(&mut heir_tensor.name, name.clone());
-        heir_tensor.label = label;
-        self.tensors[id.position()].name = spare.clone();
-        self.by_name.extend([(name, heir), (spare, id)]);
+    pub fn relabel(&mut self, id: TensorId, label: &str) {
+        self.tensors[id.position()].label = label.to_owned();
     }
 
     pub fn load<S: Into<Subscript>>(

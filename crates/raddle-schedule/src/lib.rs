@@ -1,5 +1,21 @@
-//! How a program is computed: schedule steps, the loop nest that they build, and its verifier.
+//! Schedules as data, the loop nests that they make, and the verifier that those must pass.
 
+mod build;
+mod inverse;
+pub mod limits;
+mod loops;
+pub mod nest;
+mod place;
+mod print;
+pub mod region;
+mod rewrite;
 mod step;
+mod storage;
+pub mod verify;
 
+pub use build::{apply, build};
+pub use inverse::invert;
+pub use loops::Span;
+pub use nest::Nest;
+pub use rewrite::Rewriter;
 pub use step::{Action, Digit, LayoutDimension, Refusal, Schedule, Step, did_you_mean};

@@ -85,10 +85,6 @@ pub enum Action {
         at: String,
         ahead: i64,
     },
-    /// Gives the stage the axes of its only reader, which reads it through a reshape or transpose.
-    Reindex {
-        reader: String,
-    },
     Winograd {
         tile: i64,
     },
@@ -105,6 +101,23 @@ pub struct LayoutDimension {
 pub enum Digit {
     Div(i64),
     Mod(i64),
+}
+
+impl Action {
+    /// Whether it changes the stages themselves, and so comes before any loop is built.
+    pub fn rewrites_graph(&self) -> bool {
+        use Action::*;
+        matches!(self, Inline | Rfactor { .. } | Winograd { .. } | Pack { at: None, .. })
+    }
+
+    /// Whether it rearranges or marks the stage's own loops.
+    pub fn shapes_loops(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            Split { .. } | Fuse { .. } | Reorder { .. } | Cut { .. } | Vectorize { .. } | Unroll { .. } | Parallel { .. }
+        )
+    }
 }
 
 impl Step {
@@ -155,7 +168,6 @@ impl fmt::Display for Action {
             Action::Prefetch { tensor, at, ahead } => {
                 write!(f, "prefetch({tensor}, {at}, {ahead})")
             }
-            Action::Reindex { reader } => write!(f, "reindex({reader})"),
             Action::Winograd { tile } => write!(f, "winograd({tile})"),
         }
     }
@@ -186,6 +198,24 @@ pub struct Refusal {
     pub reason: String,
     /// A legal alternative.
     pub help: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(reason: impl Into<String>, help: impl Into<String>) -> Refusal {
+        let message = "the schedule is refused".to_owned();
+        Refusal { step: None, message, reason: reason.into(), help: Some(help.into()) }
+    }
+
+    /// Blames `step`, unless another step is blamed already.
+    pub fn at(self, step: &Step) -> Refusal {
+        match self.step {
+            Some(_) => self,
+            None => {
+                let message = format!("cannot apply `{step}`");
+                Refusal { step: Some(Box::new(step.clone())), message, ..self }
+            }
+        }
+    }
 }
 
 /// A hint that names the candidate nearest to a mistyped name, or else lists the first few.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Atom, Index, Var};
+use super::{Atom, Condition, Index, Var};
 
 /// The integers from `min` to `max`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +49,11 @@ impl Interval {
 
 /// The values that each variable can take. One that is not listed can take any.
 #[derive(Clone, Debug, Default)]
-pub struct Ranges(FxHashMap<Var, Interval>);
+pub struct Ranges {
+    vars: FxHashMap<Var, Interval>,
+    /// Tighter bounds of whole sums, such as the guard of a ragged split gives.
+    sums: Vec<(Index, Interval)>,
+}
 
 impl Ranges {
     /// Axis `n` runs over `extents[n]`.
@@ -58,17 +62,59 @@ impl Ranges {
     }
 
     pub fn get(&self, var: Var) -> Interval {
-        self.0.get(&var).copied().unwrap_or(Interval::ANY)
+        self.vars.get(&var).copied().unwrap_or(Interval::ANY)
     }
 
     pub fn set(&mut self, var: Var, range: Interval) {
-        self.0.insert(var, range);
+        self.vars.insert(var, range);
+    }
+
+    /// The ranges where `conditions` hold. An index simplified with them is right only there.
+    pub fn assuming<'a>(&self, conditions: impl IntoIterator<Item = &'a Condition>) -> Ranges {
+        let mut ranges = self.clone();
+        for condition in conditions {
+            let Condition(index) = condition.simplified(self);
+            let (sum, offset) = (index.without_offset(), index.offset());
+            let (sum, range) = match sum.terms.first() {
+                None => continue,
+                Some((_, 1..)) => (sum, Interval::new(-offset, HUGE)),
+                Some(_) => (-sum, Interval::new(-HUGE, offset)),
+            };
+            let range = range.intersect(sum.bounds(&ranges));
+            match sum.as_var() {
+                _ if range.count() <= 0 => {}
+                Some(var) => ranges.set(var, range),
+                None => ranges.sums.push((sum, range)),
+            }
+        }
+        ranges
+    }
+
+    /// Bounds of `index` that count one known sum within it as a whole.
+    fn bounds_through_sums(&self, index: &Index) -> Interval {
+        self.sums.iter().fold(Interval::ANY, |best, (sum, range)| {
+            let (first, unit) = &sum.terms[0];
+            let found = index.terms.iter().find(|(atom, c)| atom == first && c % unit == 0);
+            let Some(scale) = found.map(|term| term.1 / unit) else { return best };
+            let has = |(atom, c): &(Atom, i64)| {
+                index.terms.iter().any(|term| term.0 == *atom && Some(term.1) == c.checked_mul(scale))
+            };
+            if !range.is_bounded() || !sum.terms.iter().all(has) {
+                return best;
+            }
+            let rest = (index.clone() - sum.clone() * scale).bounds(self);
+            let [a, b] = [range.min, range.max].map(|n| n.saturating_mul(scale).clamp(-HUGE, HUGE));
+            let whole = Interval::new(rest.min + a.min(b), rest.max + a.max(b));
+            let tighter = best.intersect(whole);
+            if rest.is_bounded() && whole.is_bounded() && tighter.count() > 0 { tighter } else { best }
+        })
     }
 }
 
 impl FromIterator<(Var, i64)> for Ranges {
     fn from_iter<I: IntoIterator<Item = (Var, i64)>>(extents: I) -> Ranges {
-        Ranges(extents.into_iter().map(|(var, extent)| (var, Interval::below(extent))).collect())
+        let vars = extents.into_iter().map(|(var, extent)| (var, Interval::below(extent)));
+        Ranges { vars: vars.collect(), sums: Vec::new() }
     }
 }
 
@@ -109,7 +155,8 @@ impl Index {
         if min <= (-HUGE).into() || max >= HUGE.into() {
             return Interval::ANY;
         }
-        Interval::new(min as i64, max as i64)
+        let plain = Interval::new(min as i64, max as i64);
+        Some(plain.intersect(ranges.bounds_through_sums(self))).filter(|both| both.count() > 0).unwrap_or(plain)
     }
 
     /// A number that divides the difference between any two values of the index.

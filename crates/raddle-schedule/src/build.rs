@@ -1,0 +1,176 @@
+//! From a graph and a schedule to a nest.
+
+use std::collections::BTreeSet;
+
+use raddle_ir::{Definition, Graph, TensorId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::nest::{Kernel, Nest, sites};
+use crate::place::Program;
+use crate::verify::{Fault, verify};
+use crate::{Action, Refusal, Rewriter, Schedule, Step};
+
+/// A producer that is computed this many times over earns a warning.
+const WASTEFUL_REPEATS: f64 = 8.0;
+
+/// The nest that `schedule` makes, once the verifier has accepted it.
+pub fn apply(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
+    let nest = build(graph, schedule)?;
+    verify(&nest).map_err(|fault| blame(&nest, schedule, fault))?;
+    Ok(nest)
+}
+
+/// The nest that `schedule` makes, not yet verified.
+pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
+    let mut rewriter = Rewriter::new(graph);
+    schedule.steps.iter().try_for_each(|step| rewriter.push(step))?;
+    rewriter.place_partials();
+    let families = families(&rewriter)?;
+    let (graph, steps) = rewriter.parts();
+    let constant = graph.constant_tensors();
+    let mut program = Program { graph, steps, constant, packed: FxHashMap::default(), kernels: Vec::new() };
+    families.iter().try_for_each(|(root, guests)| program.add_kernel(*root, guests))?;
+    let is_packed = |step: &Step| program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id));
+    for step in schedule.steps.iter().filter(|step| !step.action.rewrites_graph() && !is_packed(step)) {
+        rewriter.live_stage(&step.stage).map_err(|refusal| refusal.at(step))?;
+    }
+
+    let mut kernels = in_running_order(&mut program)?;
+    let uses: Vec<_> = kernels.iter().map(|kernel| Uses::of(&program.graph, kernel)).collect();
+    let shared: FxHashSet<_> = uses.iter().flat_map(|uses| &uses.taken).collect();
+    let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
+    for (kernel, uses) in kernels.iter_mut().zip(&uses) {
+        for &id in &uses.written {
+            let is_private = !shared.contains(&id) && !program.graph.is_output(id);
+            if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
+                buffers.insert(id, program.padded(id, program.layout(id)?)?);
+            }
+            warnings.extend(repeated_work(&program, kernel, id));
+        }
+    }
+    for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {
+        buffers.insert(id, program.layout(id)?);
+    }
+    // An empty tensor has no kernel.
+    for id in program.graph.live().into_iter().filter(|&id| program.graph[id].elements() == 0) {
+        buffers.insert(id, crate::nest::Storage::row_major(&program.graph[id].shape()));
+    }
+    Ok(Nest { graph: program.graph, kernels, buffers, warnings })
+}
+
+/// Each stage that has no `compute_at`, with the stages that end up inside it.
+fn families(rewriter: &Rewriter) -> Result<Vec<(TensorId, Vec<TensorId>)>, Refusal> {
+    let graph = rewriter.graph();
+    let stages: Vec<_> = graph.live().into_iter().filter(|&id| graph[id].stage().is_some() && graph[id].elements() > 0).collect();
+    let mut hosts: FxHashMap<TensorId, Vec<(&Step, TensorId)>> = FxHashMap::default();
+    for (id, step) in stages.iter().flat_map(|&id| rewriter.steps(id).iter().map(move |step| (id, step))) {
+        if let Action::ComputeAt { host, .. } = &step.action {
+            let host = rewriter.live_stage(host).map_err(|refusal| refusal.at(step))?;
+            if graph[host].elements() == 0 {
+                return Err(Refusal::new("the host is empty, so it has no loops", "remove this step").at(step));
+            }
+            hosts.entry(id).or_default().push((step, host));
+        }
+    }
+    let root_of = |id: TensorId| {
+        let upwards = std::iter::successors(Some(id), |id| hosts.get(id).map(|places| places[0].1));
+        upwards.take(crate::limits::MAX_BLOCKS).last().filter(|top| !hosts.contains_key(top))
+    };
+    let mut guests: FxHashMap<TensorId, Vec<TensorId>> = FxHashMap::default();
+    for (&id, places) in stages.iter().filter_map(|id| Some((id, hosts.get(id)?))) {
+        let Some(root) = root_of(id) else {
+            return Err(Refusal::new("following its hosts leads round in a circle", "leave one of the stages without `compute_at`").at(places[0].0));
+        };
+        if let Some((step, _)) = places.iter().find(|(_, host)| root_of(*host) != Some(root)) {
+            return Err(Refusal::new("the stage is already computed in another kernel", "keep one `compute_at`, or inline the stage").at(step));
+        }
+        let family = guests.entry(root).or_default();
+        family.push(id);
+        if family.len() > crate::limits::MAX_BLOCKS {
+            return Err(Refusal::new("the kernel would have too many stages", "fuse fewer stages").at(places[0].0));
+        }
+    }
+    let roots = stages.into_iter().filter(|id| !hosts.contains_key(id));
+    Ok(roots.map(|root| (root, guests.remove(&root).unwrap_or_default())).collect())
+}
+
+/// The tensors that a kernel writes, and those that it takes from elsewhere.
+pub struct Uses {
+    pub written: Vec<TensorId>,
+    pub taken: Vec<TensorId>,
+}
+
+impl Uses {
+    pub fn of(graph: &Graph, kernel: &Kernel) -> Uses {
+        let (mut written, mut taken) = (Vec::new(), Vec::new());
+        for site in sites(&kernel.body) {
+            if !written.contains(&site.block.stage) {
+                written.push(site.block.stage);
+            }
+            for source in site.block.sources(graph) {
+                if !taken.contains(&source) {
+                    taken.push(source);
+                }
+            }
+        }
+        taken.retain(|id| !written.contains(id));
+        Uses { written, taken }
+    }
+}
+
+/// Sorts the kernels so that each follows those whose results it takes, and marks the setup.
+fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
+    let mut kernels: Vec<_> = std::mem::take(&mut program.kernels).into_iter().map(Some).collect();
+    let graph = &program.graph;
+    let uses: Vec<_> = kernels.iter().flatten().map(|kernel| Uses::of(graph, kernel)).collect();
+    let writer: FxHashMap<_, _> = uses.iter().enumerate().flat_map(|(n, uses)| uses.written.iter().map(move |&id| (id, n))).collect();
+    let (mut followers, mut waits) = (vec![Vec::new(); uses.len()], vec![0; uses.len()]);
+    let mut varies: Vec<_> = uses.iter().map(|uses| uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input))).collect();
+    for (n, uses) in uses.iter().enumerate() {
+        for &earlier in uses.taken.iter().filter_map(|id| writer.get(id)) {
+            followers[earlier].push(n);
+            waits[n] += 1;
+        }
+    }
+    let mut ready: BTreeSet<_> = (0..uses.len()).filter(|&n| waits[n] == 0).collect();
+    let mut order = Vec::new();
+    while let Some(n) = ready.pop_first() {
+        order.extend(kernels[n].take().map(|kernel| Kernel { is_setup: !varies[n], ..kernel }));
+        for &follower in &followers[n] {
+            varies[follower] |= varies[n];
+            waits[follower] -= 1;
+            ready.extend((waits[follower] == 0).then_some(follower));
+        }
+    }
+    let mut stuck = (0..uses.len()).filter(|&n| kernels[n].is_some()).flat_map(|n| &uses[n].written);
+    if let Some((step, ..)) = stuck.find_map(|&id| program.placements(id).last()) {
+        let reason = "its kernel would need the result of another kernel, which in turn needs one of its own";
+        return Err(Refusal::new(reason, "place the stages between them in the same loop, or inline them").at(step));
+    }
+    Ok(order)
+}
+
+fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Refusal> {
+    let (step, ..) = program.placements(id).next()?;
+    let own = sites(&kernel.body).into_iter().filter(|site| site.block.stage == id);
+    let evaluations: f64 = own.map(|site| site.loops.iter().map(|each| each.extent as f64).product::<f64>()).sum();
+    let repeats = evaluations / program.graph[id].points() as f64;
+    (repeats >= WASTEFUL_REPEATS).then(|| Refusal {
+        message: format!("`{step}` multiplies the work of `{}`", step.stage),
+        ..Refusal::new(format!("each element is computed about {repeats:.0} times"), "choose a loop further out").at(step)
+    })
+}
+
+/// Turns the verifier's finding into a refusal of the step most likely behind it.
+fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
+    let placement = |id: &TensorId| {
+        let is_own = |step: &&Step| step.stage == nest.graph[*id].name && matches!(step.action, Action::ComputeAt { .. });
+        schedule.steps.iter().find(is_own)
+    };
+    let suspect = fault.stages.iter().find_map(placement);
+    let help = match suspect {
+        Some(_) => "choose a loop further out, or leave the stage in a kernel of its own",
+        None => "use fewer fuses and splits of the same loops",
+    };
+    suspect.into_iter().fold(Refusal::new(fault.reason, help), Refusal::at)
+}

@@ -1,0 +1,332 @@
+//! A scheduled program: loop trees whose leaves evaluate stages.
+
+use raddle_ir::{Condition, Expr, Graph, Index, Ranges, Subscript, TensorId, Var};
+use rustc_hash::FxHashMap;
+
+use crate::Refusal;
+
+#[derive(Clone, Debug)]
+pub struct Nest {
+    /// The graph after the steps that change stages.
+    pub graph: Graph,
+    /// In the order in which they run.
+    pub kernels: Vec<Kernel>,
+    /// The storage of the tensors that no loop holds.
+    pub buffers: FxHashMap<TensorId, Storage>,
+    pub warnings: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The stage that owns the outermost loops.
+    pub root: TensorId,
+    /// Whether it depends on no input, and so runs once, when loading.
+    pub is_setup: bool,
+    pub body: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Node {
+    Loop(Loop),
+    Block(Block),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoopKind {
+    Serial,
+    Parallel,
+    Unrolled,
+    Vector,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loop {
+    /// Distinct within the kernel. It runs from 0.
+    pub var: Var,
+    pub extent: i64,
+    pub kind: LoopKind,
+    pub name: String,
+    pub owner: TensorId,
+    /// Whether it comes from its owner's reduction axes.
+    pub reduces: bool,
+    /// The name of a buffer that takes the owner's results during each iteration.
+    pub accumulator: Option<String>,
+    pub prefetches: Vec<Prefetch>,
+    /// Tensors that live for one iteration.
+    pub locals: Vec<(TensorId, Storage)>,
+    pub body: Vec<Node>,
+}
+
+/// Fetches what the loop's owner will read of a tensor some iterations later.
+#[derive(Clone, Debug)]
+pub struct Prefetch {
+    pub tensor: TensorId,
+    pub ahead: i64,
+}
+
+/// Evaluates a stage's body at one point. A reduction starts afresh where all its axes are 0.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub stage: TensorId,
+    /// The value of each spatial axis, then of each reduction axis.
+    pub bindings: Vec<Index>,
+    /// It runs only where all of these hold.
+    pub guards: Vec<Condition>,
+    /// Tensors that it reads from a copy, applied in order.
+    pub copies: Vec<(TensorId, TensorId)>,
+}
+
+/// A dense row-major array that holds all of a tensor, or a box of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Storage {
+    pub dimensions: Vec<Dimension>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dimension {
+    /// An element's coordinate, as a function of the tensor's axes.
+    pub coordinate: Index,
+    /// The first coordinate held, as a function of the loops outside.
+    pub origin: Index,
+    pub extent: i64,
+}
+
+impl Storage {
+    pub fn row_major(shape: &[i64]) -> Storage {
+        let dimension = |(axis, &extent)| Dimension::whole(Index::axis(axis), extent);
+        Storage { dimensions: shape.iter().enumerate().map(dimension).collect() }
+    }
+
+    pub fn shape(&self) -> Vec<i64> {
+        self.dimensions.iter().map(|dimension| dimension.extent).collect()
+    }
+
+    pub fn elements(&self) -> i64 {
+        self.dimensions.iter().fold(1, |count, dimension| count.saturating_mul(dimension.extent))
+    }
+
+    /// Where in the array, along each dimension, the element at `subscripts` lies.
+    pub fn position(&self, subscripts: &[Index]) -> Vec<Index> {
+        let position = |each: &Dimension| each.coordinate.at(subscripts) - each.origin.clone();
+        self.dimensions.iter().map(position).collect()
+    }
+
+    pub fn address(&self, subscripts: &[Index]) -> Index {
+        Index::flatten(&self.position(subscripts), &self.shape())
+    }
+}
+
+impl Dimension {
+    pub fn whole(coordinate: Index, extent: i64) -> Dimension {
+        Dimension { coordinate, origin: Index::default(), extent }
+    }
+}
+
+impl Loop {
+    pub fn serial(var: Var, extent: i64, name: String, owner: TensorId, reduces: bool) -> Loop {
+        Loop {
+            var,
+            extent,
+            kind: LoopKind::Serial,
+            name,
+            owner,
+            reduces,
+            accumulator: None,
+            prefetches: Vec::new(),
+            locals: Vec::new(),
+            body: Vec::new(),
+        }
+    }
+
+    /// A loop with the same range, name and kind, and nothing in it.
+    pub fn header(&self) -> Loop {
+        let plain = Loop::serial(self.var, self.extent, self.name.clone(), self.owner, self.reduces);
+        Loop { kind: self.kind, ..plain }
+    }
+
+    pub fn around(self, body: Vec<Node>) -> Vec<Node> {
+        vec![Node::Loop(Loop { body, ..self })]
+    }
+}
+
+impl Block {
+    /// The stage's body over its own axes, reading the copies.
+    pub fn body(&self, graph: &Graph) -> Expr {
+        let stage = graph[self.stage].stage().expect("a block evaluates a stage");
+        self.copies.iter().fold(stage.body.clone(), |body, &(from, to)| body.redirect(from, to))
+    }
+
+    /// The tensor that it reads in place of `tensor`.
+    pub fn copy_of(&self, tensor: TensorId) -> TensorId {
+        self.copies.iter().fold(tensor, |read, &(from, to)| if read == from { to } else { read })
+    }
+
+    pub fn sources(&self, graph: &Graph) -> Vec<TensorId> {
+        graph[self.stage].sources().into_iter().map(|source| self.copy_of(source)).collect()
+    }
+
+    pub fn spatial(&self, graph: &Graph) -> &[Index] {
+        &self.bindings[..graph[self.stage].rank()]
+    }
+
+    pub fn reduction(&self, graph: &Graph) -> &[Index] {
+        &self.bindings[graph[self.stage].rank()..]
+    }
+
+    pub fn substitute(&mut self, value: &impl Fn(Var) -> Option<Index>) {
+        self.bindings.iter_mut().for_each(|binding| *binding = binding.substitute(value));
+        self.guards.iter_mut().for_each(|guard| guard.0 = guard.0.substitute(value));
+    }
+}
+
+/// A block, with the loops around it from the outermost in.
+#[derive(Clone)]
+pub struct Site<'a> {
+    pub loops: Vec<&'a Loop>,
+    pub block: &'a Block,
+}
+
+/// The elements of a tensor that one load or store touches.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// A subscript that depends on data is a variable of its own, over the whole axis.
+    pub subscripts: Vec<Index>,
+    pub conditions: Vec<Condition>,
+    pub ranges: Ranges,
+}
+
+/// The variables from here on stand for subscripts that depend on data.
+pub const FIRST_LOOKUP: u32 = 1 << 30;
+
+impl Site<'_> {
+    pub fn ranges(&self) -> Ranges {
+        self.loops.iter().map(|each| (each.var, each.extent)).collect()
+    }
+
+    pub fn is_inside(&self, var: Var) -> bool {
+        self.loops.iter().any(|each| each.var == var)
+    }
+
+    pub fn write(&self, graph: &Graph) -> Access {
+        let (subscripts, conditions) = (self.block.spatial(graph).to_vec(), self.block.guards.clone());
+        Access { subscripts, conditions, ranges: self.ranges() }
+    }
+
+    pub fn reads(&self, graph: &Graph, tensor: TensorId) -> Vec<Access> {
+        let mut reads: Vec<Access> = Vec::new();
+        if !self.block.sources(graph).contains(&tensor) {
+            return reads;
+        }
+        let bindings = &self.block.bindings;
+        self.block.body(graph).guarded_loads(&mut |load, known| {
+            if load.tensor != tensor {
+                return;
+            }
+            let mut ranges = self.ranges();
+            let subscript = |(axis, subscript): (usize, &Subscript)| match subscript.as_affine() {
+                Some(index) => index.at(bindings),
+                None => {
+                    let any = Var(FIRST_LOOKUP + axis as u32);
+                    ranges.set(any, raddle_ir::Interval::below(graph[tensor].axes[axis].size()));
+                    any.into()
+                }
+            };
+            let subscripts: Vec<_> = load.subscripts.iter().enumerate().map(subscript).collect();
+            let known = known.iter().map(|condition| condition.map(|index| index.at(bindings)));
+            let conditions: Vec<_> = self.block.guards.iter().cloned().chain(known).collect();
+            if !reads.iter().any(|r| r.subscripts == subscripts && r.conditions == conditions) {
+                reads.push(Access { subscripts, conditions, ranges });
+            }
+        });
+        reads
+    }
+
+    /// Its write of `tensor`, or its reads.
+    pub fn accesses(&self, graph: &Graph, tensor: TensorId) -> Vec<Access> {
+        if self.block.stage == tensor { vec![self.write(graph)] } else { self.reads(graph, tensor) }
+    }
+}
+
+/// Every block under `nodes`, in order.
+pub fn sites(nodes: &[Node]) -> Vec<Site<'_>> {
+    fn collect<'a>(nodes: &'a [Node], loops: &mut Vec<&'a Loop>, found: &mut Vec<Site<'a>>) {
+        for node in nodes {
+            match node {
+                Node::Block(block) => found.push(Site { loops: loops.clone(), block }),
+                Node::Loop(each) => {
+                    loops.push(each);
+                    collect(&each.body, loops, found);
+                    loops.pop();
+                }
+            }
+        }
+    }
+    let mut found = Vec::new();
+    collect(nodes, &mut Vec::new(), &mut found);
+    found
+}
+
+/// Every loop under `nodes`, outer ones first.
+pub fn loops(nodes: &[Node]) -> Vec<&Loop> {
+    let inner = nodes.iter().filter_map(|node| match node {
+        Node::Loop(each) => Some([each].into_iter().chain(loops(&each.body))),
+        Node::Block(_) => None,
+    });
+    inner.flatten().collect()
+}
+
+pub fn for_each_block(nodes: &mut [Node], change: &mut impl FnMut(&mut Block)) {
+    for node in nodes {
+        match node {
+            Node::Block(block) => change(block),
+            Node::Loop(each) => for_each_block(&mut each.body, change),
+        }
+    }
+}
+
+pub fn for_each_loop(nodes: &mut [Node], change: &mut impl FnMut(&mut Loop)) {
+    for node in nodes {
+        if let Node::Loop(each) = node {
+            change(each);
+            for_each_loop(&mut each.body, change);
+        }
+    }
+}
+
+/// The list that holds the loop over `var`, and the loop's place in it.
+pub fn siblings_mut(nodes: &mut Vec<Node>, var: Var) -> (&mut Vec<Node>, usize) {
+    let holds = |node: &Node| loops(std::slice::from_ref(node)).iter().any(|each| each.var == var);
+    let place = nodes.iter().position(holds).expect("the loop is in the tree");
+    if matches!(&nodes[place], Node::Loop(each) if each.var == var) {
+        return (nodes, place);
+    }
+    let Node::Loop(outer) = &mut nodes[place] else { unreachable!("only loops hold loops") };
+    siblings_mut(&mut outer.body, var)
+}
+
+pub fn loop_mut(nodes: &mut Vec<Node>, var: Var) -> &mut Loop {
+    let (siblings, place) = siblings_mut(nodes, var);
+    let Node::Loop(found) = &mut siblings[place] else { unreachable!("a loop was found there") };
+    found
+}
+
+/// Hands out the loop variables of one kernel.
+#[derive(Clone, Debug)]
+pub struct Vars(u32);
+
+impl Default for Vars {
+    fn default() -> Vars {
+        Vars(Var::FIRST_LOOP.0)
+    }
+}
+
+impl Vars {
+    pub fn after(nodes: &[Node]) -> Vars {
+        loops(nodes).iter().map(|each| Vars(each.var.0 + 1)).max_by_key(|vars| vars.0).unwrap_or_default()
+    }
+
+    pub fn fresh(&mut self) -> Var {
+        self.0 += 1;
+        Var(self.0 - 1)
+    }
+}

@@ -1,0 +1,135 @@
+//! The steps that change the stages themselves. They come before any loop is built.
+
+mod copy;
+mod inline;
+mod rfactor;
+mod winograd;
+
+use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
+use rustc_hash::FxHashMap;
+
+pub(crate) use copy::add_copy;
+
+use crate::{Action, Refusal, Step, did_you_mean};
+
+/// Takes a schedule's steps in order, applies those that change stages, and sorts the others by
+/// the name of their stage.
+pub struct Rewriter {
+    graph: Graph,
+    readers: Vec<Vec<TensorId>>,
+    steps: FxHashMap<String, Vec<Step>>,
+    /// Stages that `rfactor` made, each with the stage that it came from.
+    partials: Vec<(TensorId, TensorId)>,
+}
+
+impl Rewriter {
+    pub fn new(graph: &Graph) -> Rewriter {
+        Rewriter { graph: graph.clone(), readers: graph.readers(), steps: FxHashMap::default(), partials: Vec::new() }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The live stages that read `id`.
+    pub fn readers(&self, id: TensorId) -> &[TensorId] {
+        &self.readers[id.position()]
+    }
+
+    pub fn is_live(&self, id: TensorId) -> bool {
+        !self.readers(id).is_empty() || self.graph.is_output(id)
+    }
+
+    /// The steps of a stage that are still to be applied.
+    pub fn steps(&self, id: TensorId) -> &[Step] {
+        self.steps.get(&self.graph[id].name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn push(&mut self, step: &Step) -> Result<(), Refusal> {
+        if !step.action.rewrites_graph() {
+            self.steps.entry(step.stage.clone()).or_default().push(step.clone());
+            return Ok(());
+        }
+        let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
+            Action::Inline => self.inline(id),
+            Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
+            Action::Winograd { tile } => self.winograd(id, *tile),
+            Action::Pack { tensor, name, .. } => self.copy(id, tensor, name.as_deref()),
+            _ => unreachable!("no other step rewrites the graph"),
+        });
+        rewritten.map_err(|refusal| refusal.at(step))
+    }
+
+    pub(crate) fn live_stage(&self, name: &str) -> Result<TensorId, Refusal> {
+        let Some(id) = self.graph.find(name) else {
+            let stages = self.graph.live().into_iter().filter(|&id| self.graph[id].stage().is_some());
+            let hint = did_you_mean(name, stages.map(|id| self.graph[id].name.as_str()));
+            return Err(Refusal::new(format!("there is no stage called `{name}`"), hint));
+        };
+        if self.graph[id].stage().is_none() {
+            let reason = format!("`{name}` is given, not computed, so it has no loops and its layout is fixed");
+            return Err(Refusal::new(reason, format!("copy it with `pack({name})` on a stage that reads it")));
+        }
+        if !self.is_live(id) {
+            let reason = format!("`{name}` is not computed: it is inlined, repeats another stage, or no output needs it");
+            return Err(Refusal::new(reason, "remove this step"));
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn parts(&self) -> (Graph, FxHashMap<String, Vec<Step>>) {
+        (self.graph.clone(), self.steps.clone())
+    }
+
+    /// Adds a stage, which is live once something reads it.
+    fn add(&mut self, name: &str, label: &str, axes: Vec<Axis>, stage: Stage) -> Result<TensorId, Refusal> {
+        let id = self.graph.add_stage(name, axes, stage).map_err(too_large)?;
+        self.graph.relabel(id, label);
+        Ok(id)
+    }
+
+    fn redefine(&mut self, id: TensorId, stage: Stage) {
+        self.readers.resize(self.graph.ids().len(), Vec::new());
+        let old = self.graph[id].sources();
+        self.graph.redefine(id, Definition::Stage(stage));
+        let new = self.graph[id].sources();
+        let edges = |sources: &[TensorId], others: &[TensorId]| -> Vec<_> {
+            sources.iter().filter(|source| !others.contains(source)).map(|&source| (source, id)).collect()
+        };
+        let (mut gained, mut lost) = (edges(&new, &old), edges(&old, &new));
+        while let Some((source, reader)) = gained.pop() {
+            if !self.is_live(source) {
+                gained.extend(self.graph[source].sources().into_iter().map(|each| (each, source)));
+            }
+            self.readers[source.position()].push(reader);
+        }
+        while let Some((source, reader)) = lost.pop() {
+            self.readers[source.position()].retain(|&each| each != reader);
+            if !self.is_live(source) {
+                lost.extend(self.graph[source].sources().into_iter().map(|each| (each, source)));
+            }
+        }
+    }
+}
+
+fn too_large(error: GraphError) -> Refusal {
+    Refusal::new(error.to_string(), "leave this step out")
+}
+
+/// The name that the user gave a new tensor, if it is free, or else the default.
+pub(crate) fn free_name(graph: &Graph, given: Option<&str>, default: String) -> Result<String, Refusal> {
+    match given {
+        Some(name) if graph.find(name).is_some() => {
+            Err(Refusal::new(format!("there is already a tensor called `{name}`"), "choose another name after `->`"))
+        }
+        _ => Ok(given.map_or(default, str::to_owned)),
+    }
+}
+
+/// The tensor called `name` among `sources`, which `stage` reads.
+pub(crate) fn source_named(graph: &Graph, stage: TensorId, sources: &[TensorId], name: &str) -> Result<TensorId, Refusal> {
+    sources.iter().copied().find(|&id| graph[id].name == name).ok_or_else(|| {
+        let hint = did_you_mean(name, sources.iter().map(|&id| graph[id].name.as_str()));
+        Refusal::new(format!("`{}` does not read `{name}`", graph[stage].name), hint)
+    })
+}
