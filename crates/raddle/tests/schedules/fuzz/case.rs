@@ -1,0 +1,105 @@
+//! A random program and its steps, in a form that can be printed and made smaller.
+
+use raddle_import::diagnostic::Source;
+use raddle_ir::{Array, Graph, Scalar};
+use raddle_schedule::Schedule;
+
+use super::range::Range;
+use crate::road;
+
+#[derive(Clone)]
+pub struct Case {
+    pub seed: u64,
+    /// What `$0$`, `$1$`, ... stand for in the tensors' text.
+    pub sizes: Vec<i64>,
+    pub tensors: Vec<Tensor>,
+    pub outputs: Vec<String>,
+    pub schedule: Schedule,
+    /// Whether one element of the first floating-point input is NaN.
+    pub has_nan: bool,
+}
+
+#[derive(Clone)]
+pub struct Tensor {
+    pub name: String,
+    pub shape: Vec<Size>,
+    pub range: Range,
+    pub origin: Origin,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    Input,
+    Constant,
+    /// The whole definition.
+    Stage(String),
+}
+
+/// An extent, as text over the case's sizes and as its value when it was drawn.
+#[derive(Clone)]
+pub struct Size {
+    pub text: String,
+    pub value: i64,
+}
+
+impl Case {
+    pub fn tensor(&self, name: &str) -> &Tensor {
+        self.tensors.iter().find(|tensor| tensor.name == name).expect("outputs are tensors")
+    }
+
+    /// The tensors that the outputs need.
+    pub fn live(&self) -> Vec<&Tensor> {
+        let mut needed: Vec<&str> = self.outputs.iter().map(String::as_str).collect();
+        for tensor in self.tensors.iter().rev() {
+            if let (true, Origin::Stage(text)) = (needed.contains(&&*tensor.name), &tensor.origin) {
+                needed.extend(text.split(|c: char| !c.is_alphanumeric()));
+            }
+        }
+        self.tensors.iter().filter(|tensor| needed.contains(&&*tensor.name)).collect()
+    }
+
+    fn kernel(&self) -> String {
+        let (mut arguments, mut body) = (Vec::new(), String::new());
+        for Tensor { name, shape, range, origin } in self.live() {
+            let shape: Vec<_> = shape.iter().map(|size| size.text.as_str()).collect();
+            let argument = format!("{name}: {}[{}]", range.dtype, shape.join(", "));
+            match origin {
+                Origin::Input => arguments.push(argument),
+                Origin::Constant => arguments.push(format!("const {argument}")),
+                Origin::Stage(text) => body += &format!("  {text}\n"),
+            }
+        }
+        let (arguments, outputs) = (arguments.join(", "), self.outputs.join(", "));
+        let text = format!("kernel fuzz({arguments}) -> {outputs} {{\n{body}}}\n");
+        let fill = |(n, part): (usize, &str)| match n % 2 {
+            0 => part.to_owned(),
+            _ => self.sizes[part.parse::<usize>().unwrap()].to_string(),
+        };
+        text.split('$').enumerate().map(fill).collect()
+    }
+
+    /// A `.rad` file.
+    pub fn text(&self) -> String {
+        format!("{}\n{}", self.kernel(), self.schedule)
+    }
+
+    pub fn graph(&self) -> Result<Graph, String> {
+        let kernel = road::read_kernel(
+            &Source::new("fuzz.rad", &self.kernel()),
+            Default::default(),
+            self.seed,
+        );
+        kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
+    }
+
+    pub fn inputs(&self, graph: &Graph) -> Vec<Array> {
+        let mut inputs = road::random_inputs(graph, self.seed);
+        let is_chosen = |input: &&mut Array| self.has_nan && input.dtype().is_float();
+        if let Some(input) = inputs.iter_mut().find(is_chosen) {
+            let mut values: Vec<_> = input.values().collect();
+            values[self.seed as usize % input.len().max(1)] = Scalar::Float(f64::NAN);
+            *input = Array::from_values(input.dtype(), input.shape().to_vec(), values);
+        }
+        inputs
+    }
+}

@@ -1,0 +1,177 @@
+//! Random programs under random steps, compiled and compared with the interpreter.
+//!
+//! A case depends only on its seed. Steps that are refused are dropped one by one, so each seed
+//! ends as one accepted schedule.
+
+mod case;
+mod operators;
+mod programs;
+mod range;
+mod shrink;
+mod steps;
+mod trial;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use raddle_runtime::Instrumentation;
+use rayon::prelude::*;
+
+use crate::road;
+use case::Case;
+use trial::{Accepted, Failure, Setting};
+
+/// Cases that share one run of the C compiler, and so one setting.
+const BATCH: u64 = 20;
+/// Failures of one kind that are shrunk and reported.
+const REPORTED: usize = 3;
+
+/// How often each step was kept, and each refusal met.
+type Counts = BTreeMap<String, usize>;
+
+fn count(counts: &mut Counts, key: String) {
+    *counts.entry(key).or_default() += 1;
+}
+
+fn number_from(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().expect("a whole number"))
+}
+
+fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Accepted, Failure>) {
+    let mut dice = programs::draw(seed);
+    let graph =
+        dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
+    let schedule =
+        if dice.chance(0.2) { Default::default() } else { steps::draw(&mut dice, &graph) };
+    let mut case = Case { schedule, ..dice.case };
+    loop {
+        let refusal = match trial::compile(&case, graph.clone(), &setting.target) {
+            Ok(Err(refusal)) => refusal,
+            Ok(Ok(accepted)) => return (case, Ok(accepted)),
+            Err(failure) => return (case, Err(failure)),
+        };
+        count(counts, format!("refused: {}", trial::gist(&refusal.reason)));
+        let steps = &mut case.schedule.steps;
+        let blamed = steps.iter().rposition(|step| Some(step) == refusal.step.as_deref());
+        steps.remove(blamed.unwrap_or(steps.len() - 1));
+    }
+}
+
+fn run_batch(
+    seeds: impl Iterator<Item = u64>,
+    setting: &Setting,
+) -> (Counts, Vec<(Case, Failure)>) {
+    let (mut counts, mut failures, mut accepted) = (Counts::new(), Vec::new(), Vec::new());
+    for seed in seeds {
+        match draw(seed, setting, &mut counts) {
+            (case, Ok(compiled)) => accepted.push((case, compiled)),
+            (case, Err(failure)) => failures.push((case, failure)),
+        }
+    }
+    let batch: Vec<_> = accepted.iter().map(|(case, compiled)| (case, compiled)).collect();
+    for ((case, _), failure) in batch.iter().zip(trial::run(&batch, setting)) {
+        let kind = if case.schedule.steps.is_empty() { "no steps" } else { "steps" };
+        count(&mut counts, format!("cases with {kind}, {:?}", setting.instrumentation));
+        for step in &case.schedule.steps {
+            let text = step.action.to_string();
+            count(&mut counts, format!("kept: {}", text.split('(').next().unwrap()));
+        }
+        failures.extend(failure.map(|failure| ((*case).clone(), failure)));
+    }
+    (counts, failures)
+}
+
+/// Batches take their turns at `instrumentations`, and at the targets.
+fn fuzz(default_cases: u64, first_seed: u64, instrumentations: &[Instrumentation]) -> Counts {
+    let first = number_from("RADDLE_FUZZ_SEED", first_seed);
+    let end = first + number_from("RADDLE_FUZZ_CASES", default_cases);
+    let targets = road::targets();
+    let setting_of = |seed: u64| {
+        let batch = (seed / BATCH) as usize;
+        let instrumentation = instrumentations[batch % instrumentations.len()];
+        Setting { target: targets[batch % targets.len()].clone(), instrumentation }
+    };
+    let seeds = |batch: u64| (batch * BATCH).max(first)..((batch + 1) * BATCH).min(end);
+    // Plain threads: a pool's thread would start another batch whenever the compiler waits.
+    let next = std::sync::atomic::AtomicU64::new(first / BATCH);
+    let work = || {
+        let batches =
+            std::iter::repeat_with(|| next.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+        let batches = batches.take_while(|batch| batch * BATCH < end);
+        Vec::from_iter(batches.map(|batch| run_batch(seeds(batch), &setting_of(batch * BATCH))))
+    };
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..rayon::current_num_threads()).map(|_| scope.spawn(work)));
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+
+    let (mut counts, mut by_kind) = (Counts::new(), BTreeMap::<_, Vec<_>>::new());
+    for (more, failures) in results {
+        more.into_iter().for_each(|(key, n)| *counts.entry(key).or_default() += n);
+        for (case, failure) in failures {
+            count(&mut counts, format!("FAILED: {}", failure.kind));
+            by_kind.entry(failure.kind.clone()).or_default().push((case, failure));
+        }
+    }
+    counts.iter().for_each(|(key, n)| println!("{n:8} {key}"));
+    let smallest = by_kind.into_values().flat_map(|mut failures| {
+        failures.sort_by_key(|(case, _)| (case.text().len(), case.seed));
+        failures.into_iter().take(REPORTED)
+    });
+    let reports: Vec<_> = (smallest.collect::<Vec<_>>().into_par_iter())
+        .map(|(case, failure)| report(&setting_of(case.seed), case, failure))
+        .collect();
+    assert!(reports.is_empty(), "{}", reports.join("\n"));
+    counts
+}
+
+/// Shrinks a failure, and saves it as a `.rad` file.
+fn report(setting: &Setting, case: Case, failure: Failure) -> String {
+    let (case, failure) = shrink::shrink(case, failure, |case| shrink::failure_of(case, setting));
+    let nan = if case.has_nan { ", with a NaN in the first float input" } else { "" };
+    let (seed, target) = (case.seed, setting.target.name());
+    let heading =
+        format!("{}: seed {seed}, {target}, {:?}{nan}", failure.kind, setting.instrumentation);
+    let lines = [heading.as_str()].into_iter().chain(failure.detail.lines().take(12));
+    let text = lines.map(|line| format!("# {line:.200}\n")).collect::<String>() + &case.text();
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fuzz");
+    let path = folder.join(format!("seed_{seed}.rad"));
+    fs::create_dir_all(&folder).and_then(|()| fs::write(&path, &text)).unwrap();
+    format!("{}:\n{text}", path.display())
+}
+
+#[test]
+fn random_schedules_are_right() {
+    use Instrumentation::{Optimised, Unoptimised};
+    let counts = fuzz(300, 0, &[Optimised, Unoptimised, Unoptimised, Unoptimised, Unoptimised]);
+    // A fuzzer whose steps were all refused would pass too.
+    let kept = counts.keys().filter(|key| key.starts_with("kept: ")).count();
+    assert!(
+        kept == 15 || number_from("RADDLE_FUZZ_CASES", 300) < 300,
+        "only {kept} kinds of step were kept"
+    );
+}
+
+#[test]
+#[ignore = "needs the C compiler's sanitizer libraries"]
+fn random_schedules_pass_the_sanitizers() {
+    use Instrumentation::{AddressSanitizer, ThreadSanitizer};
+    fuzz(120, 1_000_000, &[AddressSanitizer, AddressSanitizer, ThreadSanitizer]);
+}
+
+#[test]
+fn a_planted_fault_is_shrunk_to_its_cause() {
+    let has_split = |case: &Case| {
+        let is_there = case.graph().is_ok() && case.text().contains(".split(");
+        is_there.then(|| Failure { kind: "planted".to_owned(), detail: String::new() })
+    };
+    for seed in 0..10 {
+        let mut dice = programs::draw(seed);
+        let graph = dice.case.graph().unwrap();
+        let case = Case { schedule: steps::draw(&mut dice, &graph), ..dice.case };
+        let Some(failure) = has_split(&case) else { continue };
+        let (small, _) = shrink::shrink(case.clone(), failure, has_split);
+        assert!(small.schedule.steps.len() <= 2 && small.outputs.len() == 1, "{}", small.text());
+    }
+}

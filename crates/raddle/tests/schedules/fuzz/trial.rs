@@ -1,0 +1,94 @@
+//! Compiles cases, runs them and says what went wrong.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use raddle_ir::module::Module;
+use raddle_ir::{Graph, interpreter};
+use raddle_runtime::{Instrumentation, Standalone};
+use raddle_schedule::Refusal;
+use raddle_target::Target;
+
+use super::case::Case;
+use crate::road;
+
+#[derive(Clone)]
+pub struct Setting {
+    pub target: Target,
+    pub instrumentation: Instrumentation,
+}
+
+pub struct Failure {
+    /// The same for failures that probably have one cause, and while a case is shrunk.
+    pub kind: String,
+    pub detail: String,
+}
+
+pub struct Accepted {
+    pub graph: Graph,
+    pub module: Module,
+}
+
+/// `text` without the names and numbers that differ from case to case.
+pub fn gist(text: &str) -> String {
+    let plain: String = text.lines().next().unwrap_or("").split('`').step_by(2).collect();
+    plain.chars().filter(|c| !c.is_ascii_digit()).take(90).collect()
+}
+
+/// The refusal of one of the case's steps is no failure. That of a program with none is.
+pub fn compile(
+    case: &Case,
+    graph: Graph,
+    target: &Target,
+) -> Result<Result<Accepted, Refusal>, Failure> {
+    match catch_unwind(AssertUnwindSafe(|| road::compile(&graph, &case.schedule, target))) {
+        Ok(Ok(compiled)) => Ok(Ok(Accepted { graph, module: compiled.module })),
+        Ok(Err(refusal)) if case.schedule.steps.is_empty() => {
+            let kind = format!("the rules are refused: {}", gist(&refusal.reason));
+            Err(Failure { kind, detail: refusal.to_string() })
+        }
+        Ok(Err(refusal)) => Ok(Err(refusal)),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let detail = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("").to_owned();
+            Err(Failure { kind: format!("panic: {:.50}", gist(&detail)), detail })
+        }
+    }
+}
+
+/// Builds the cases as one program, and returns what is wrong with each.
+pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Option<Failure>> {
+    let modules: Vec<_> = batch.iter().map(|each| &each.1.module).collect();
+    match Standalone::build(&modules, &road::build(&setting.target), setting.instrumentation) {
+        Ok(program) => (0..batch.len()).map(|n| compare(&program, n, batch[n]).err()).collect(),
+        Err(_) if batch.len() > 1 => {
+            batch.chunks(batch.len().div_ceil(2)).flat_map(|half| run(half, setting)).collect()
+        }
+        Err(error) => {
+            let detail = error.to_string();
+            let complaint = detail.split_once("error: ").map_or("", |parts| parts.1);
+            vec![Some(Failure { kind: format!("bad C: {:.30}", gist(complaint)), detail })]
+        }
+    }
+}
+
+fn compare(
+    program: &Standalone,
+    position: usize,
+    (case, accepted): (&Case, &Accepted),
+) -> Result<(), Failure> {
+    let fail = |kind: &str, detail| Failure { kind: kind.to_owned(), detail };
+    let inputs = case.inputs(&accepted.graph);
+    let expected = interpreter::run(&accepted.graph, &inputs)
+        .map_err(|e| fail("interpreter", e.to_string()))?;
+    let threads = 1 + case.seed as usize % 4;
+    let found =
+        program.run(position, &inputs, threads).map_err(|e| fail("crash", e.to_string()))?;
+    for ((name, found), expected) in case.outputs.iter().zip(&found).zip(&expected) {
+        // The interpreter rounds too.
+        let tolerance = 2.0 * case.tensor(name).range.error;
+        if let Some(wrong) = road::difference(found, expected, tolerance) {
+            return Err(fail("wrong result", format!("`{name}`, on {threads} threads: {wrong}")));
+        }
+    }
+    Ok(())
+}

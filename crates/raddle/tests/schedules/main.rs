@@ -1,0 +1,6 @@
+//! Programs and schedules from text to results, compared with the interpreter.
+//! `docs/testing.md` says how to add a case and how to run the fuzzer for longer.
+
+mod files;
+mod fuzz;
+mod road;

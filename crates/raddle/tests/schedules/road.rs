@@ -1,0 +1,93 @@
+//! What the file tests and the fuzzer share: compiling, inputs and comparison.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use raddle_import::diagnostic::{Error, Source};
+use raddle_import::onnx::Bindings;
+use raddle_import::rad::{self, Kernel};
+use raddle_ir::module::Module;
+use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
+use raddle_runtime::{Build, Cache, Toolchain};
+use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_target::Target;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Inputs are whole numbers up to this size, so that their sums are exact in any order.
+pub const LARGEST_INPUT: i64 = 4;
+
+pub fn build(target: &Target) -> Build<'_> {
+    static TOOLCHAIN: LazyLock<Toolchain> = LazyLock::new(|| Toolchain::find().unwrap());
+    static CACHE: LazyLock<Cache> =
+        LazyLock::new(|| Cache::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("schedules")));
+    Build::new(&TOOLCHAIN, &CACHE, target)
+}
+
+/// The machine's own target, and the narrower one if it has both.
+pub fn targets() -> Vec<Target> {
+    let narrow = Target::named("x86-64-v3").ok().filter(|target| target.runs_here());
+    let native = Target::native();
+    narrow.filter(|narrow| narrow.isa != native.isa).into_iter().chain([native]).collect()
+}
+
+/// Values depend only on the seed and the tensor's name and size.
+pub fn random_value(tensor: &Tensor, seed: u64) -> Array {
+    let seed =
+        tensor.name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(131) ^ u64::from(byte));
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let range = match tensor.dtype {
+        DType::Bool => 0..=1,
+        dtype if dtype.is_float() || dtype.is_signed() => -LARGEST_INPUT..=LARGEST_INPUT,
+        _ => 0..=LARGEST_INPUT,
+    };
+    let values = (0..tensor.elements()).map(|_| Scalar::Int(random.random_range(range.clone())));
+    Array::from_values(tensor.dtype, tensor.shape().iter().map(|&n| n as usize).collect(), values)
+}
+
+pub fn random_inputs(graph: &Graph, seed: u64) -> Vec<Array> {
+    graph.inputs().iter().map(|&id| random_value(&graph[id], seed)).collect()
+}
+
+/// Reads a kernel, with random values for its constants.
+pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
+    let open = rad::read_kernel(source, &bindings)?;
+    for name in open.unbound_constants {
+        let value = random_value(&open.graph[open.graph.find(&name).unwrap()], seed);
+        bindings.inputs.insert(name, value);
+    }
+    rad::read_kernel(source, &bindings)
+}
+
+pub struct Compiled {
+    /// The given steps and the rules'.
+    pub schedule: Schedule,
+    pub nest: Nest,
+    pub module: Module,
+}
+
+pub fn compile(graph: &Graph, steps: &Schedule, target: &Target) -> Result<Compiled, Refusal> {
+    let graph = raddle_plan::simplify(graph);
+    let schedule = raddle_plan::plan(&graph, steps, target, true)?;
+    let nest = raddle_schedule::apply(&graph, &schedule)?;
+    let module = raddle_codegen::generate(&nest, target)?;
+    Ok(Compiled { schedule, nest, module })
+}
+
+/// The first element that is further than `tolerance` from the expected one, described.
+pub fn difference(found: &Array, expected: &Array, tolerance: f64) -> Option<String> {
+    if (found.dtype(), found.shape()) != (expected.dtype(), expected.shape()) {
+        return Some(format!("it is {}{:?}", found.dtype(), found.shape()));
+    }
+    let agree = |pair: &(Scalar, Scalar)| match *pair {
+        (Scalar::Float(a), Scalar::Float(b)) => {
+            a == b || (a - b).abs() <= tolerance || a.is_nan() && b.is_nan()
+        }
+        (a, b) => a == b,
+    };
+    let mut wrong =
+        found.values().zip(expected.values()).enumerate().filter(|each| !agree(&each.1));
+    let (position, (value, right)) = wrong.next()?;
+    let (count, all) = (1 + wrong.count(), found.len());
+    Some(format!("{count} of {all} elements differ; number {position} is {value:?}, not {right:?}"))
+}
