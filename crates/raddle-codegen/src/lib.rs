@@ -1,1 +1,88 @@
-//! Lowering and C emission for raddle.
+//! From a verified nest to C: `lower` makes every decision, and `c` prints the result.
+
+mod c;
+mod low;
+mod lower;
+
+use raddle_ir::module::{Buffer, Call, Module, Source};
+use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
+use raddle_schedule::nest::Kernel;
+use raddle_schedule::{Nest, Refusal, Uses};
+use raddle_target::Target;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+pub use lower::MAX_INSTRUCTIONS;
+
+pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
+    let lower_and_print = |kernel: &Kernel| {
+        let function = lower::lower(nest, kernel, target)?;
+        Ok((Source { text: c::print(&function) }, function))
+    };
+    let printed: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(lower_and_print).collect();
+
+    let graph = &nest.graph;
+    let mut module = Module { prelude: c::prelude(), ..Module::default() };
+    let mut buffers = FxHashMap::default();
+    let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
+        *buffers.entry(id).or_insert_with(|| {
+            all.push(buffer(nest, id));
+            all.len() - 1
+        })
+    };
+    module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
+    let mut sources = FxHashMap::default();
+    for (kernel, printed) in nest.kernels.iter().zip(printed) {
+        let (source, function) = printed?;
+        let written = Uses::of(graph, kernel).written;
+        let stored = function.arguments.iter().filter(|id| written.contains(id));
+        let call = Call {
+            source: *sources.entry(source).or_insert_with_key(|source: &Source| {
+                module.sources.push(source.clone());
+                module.sources.len() - 1
+            }),
+            arguments: function
+                .arguments
+                .iter()
+                .map(|&id| buffer_of(id, &mut module.buffers))
+                .collect(),
+            writes: stored.map(|&id| buffer_of(id, &mut module.buffers)).collect(),
+            scratch: function.scratch,
+            checks: function.checks,
+            name: graph[kernel.root].name.clone(),
+            stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
+            flops: written.iter().map(|&id| flops(&graph[id])).sum(),
+        };
+        if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
+    }
+    module.outputs = graph
+        .outputs()
+        .iter()
+        .map(|output| buffer_of(output.tensor, &mut module.buffers))
+        .collect();
+    Ok(module)
+}
+
+fn buffer(nest: &Nest, id: TensorId) -> Buffer {
+    let (tensor, storage) = (&nest.graph[id], &nest.buffers[&id]);
+    Buffer {
+        tensor: id,
+        label: tensor.label.clone(),
+        dtype: tensor.dtype,
+        shape: tensor.shape(),
+        address: storage.address(&Index::axes(tensor.rank())),
+        bytes: (storage.elements() as usize).saturating_mul(tensor.dtype.bytes()),
+        constant: match &tensor.definition {
+            Definition::Constant(data) => Some(data.clone()),
+            _ => None,
+        },
+    }
+}
+
+fn flops(tensor: &Tensor) -> f64 {
+    match tensor.stage().filter(|stage| stage.is_reduction()).map(|stage| stage.body.kind()) {
+        Some(ExprKind::Binary(BinaryOp::Mul, ..)) => 2.0 * tensor.points() as f64,
+        Some(_) => tensor.points() as f64,
+        None => 0.0,
+    }
+}

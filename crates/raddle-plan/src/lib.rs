@@ -1,1 +1,8 @@
-//! Graph simplification and the default schedule rules of raddle.
+//! Graph simplification, and the rules that choose steps where the user gave none.
+
+mod planner;
+mod rules;
+mod simplify;
+
+pub use rules::plan;
+pub use simplify::simplify;

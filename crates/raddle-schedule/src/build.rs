@@ -28,10 +28,15 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let families = families(&rewriter)?;
     let (graph, steps) = rewriter.parts();
     let constant = graph.constant_tensors();
-    let mut program = Program { graph, steps, constant, packed: FxHashMap::default(), kernels: Vec::new() };
+    let mut program =
+        Program { graph, steps, constant, packed: FxHashMap::default(), kernels: Vec::new() };
     families.iter().try_for_each(|(root, guests)| program.add_kernel(*root, guests))?;
-    let is_packed = |step: &Step| program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id));
-    for step in schedule.steps.iter().filter(|step| !step.action.rewrites_graph() && !is_packed(step)) {
+    let is_packed = |step: &Step| {
+        program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id))
+    };
+    for step in
+        schedule.steps.iter().filter(|step| !step.action.rewrites_graph() && !is_packed(step))
+    {
         rewriter.live_stage(&step.stage).map_err(|refusal| refusal.at(step))?;
     }
 
@@ -61,13 +66,23 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
 /// Each stage that has no `compute_at`, with the stages that end up inside it.
 fn families(rewriter: &Rewriter) -> Result<Vec<(TensorId, Vec<TensorId>)>, Refusal> {
     let graph = rewriter.graph();
-    let stages: Vec<_> = graph.live().into_iter().filter(|&id| graph[id].stage().is_some() && graph[id].elements() > 0).collect();
+    let stages: Vec<_> = graph
+        .live()
+        .into_iter()
+        .filter(|&id| graph[id].stage().is_some() && graph[id].elements() > 0)
+        .collect();
     let mut hosts: FxHashMap<TensorId, Vec<(&Step, TensorId)>> = FxHashMap::default();
-    for (id, step) in stages.iter().flat_map(|&id| rewriter.steps(id).iter().map(move |step| (id, step))) {
+    for (id, step) in
+        stages.iter().flat_map(|&id| rewriter.steps(id).iter().map(move |step| (id, step)))
+    {
         if let Action::ComputeAt { host, .. } = &step.action {
             let host = rewriter.live_stage(host).map_err(|refusal| refusal.at(step))?;
             if graph[host].elements() == 0 {
-                return Err(Refusal::new("the host is empty, so it has no loops", "remove this step").at(step));
+                return Err(Refusal::new(
+                    "the host is empty, so it has no loops",
+                    "remove this step",
+                )
+                .at(step));
             }
             hosts.entry(id).or_default().push((step, host));
         }
@@ -79,15 +94,24 @@ fn families(rewriter: &Rewriter) -> Result<Vec<(TensorId, Vec<TensorId>)>, Refus
     let mut guests: FxHashMap<TensorId, Vec<TensorId>> = FxHashMap::default();
     for (&id, places) in stages.iter().filter_map(|id| Some((id, hosts.get(id)?))) {
         let Some(root) = root_of(id) else {
-            return Err(Refusal::new("following its hosts leads round in a circle", "leave one of the stages without `compute_at`").at(places[0].0));
+            return Err(Refusal::new(
+                "following its hosts leads round in a circle",
+                "leave one of the stages without `compute_at`",
+            )
+            .at(places[0].0));
         };
         if let Some((step, _)) = places.iter().find(|(_, host)| root_of(*host) != Some(root)) {
-            return Err(Refusal::new("the stage is already computed in another kernel", "keep one `compute_at`, or inline the stage").at(step));
+            return Err(Refusal::new(
+                "the stage is already computed in another kernel",
+                "keep one `compute_at`, or inline the stage",
+            )
+            .at(step));
         }
         let family = guests.entry(root).or_default();
         family.push(id);
         if family.len() > crate::limits::MAX_BLOCKS {
-            return Err(Refusal::new("the kernel would have too many stages", "fuse fewer stages").at(places[0].0));
+            return Err(Refusal::new("the kernel would have too many stages", "fuse fewer stages")
+                .at(places[0].0));
         }
     }
     let roots = stages.into_iter().filter(|id| !hosts.contains_key(id));
@@ -123,9 +147,16 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
     let mut kernels: Vec<_> = std::mem::take(&mut program.kernels).into_iter().map(Some).collect();
     let graph = &program.graph;
     let uses: Vec<_> = kernels.iter().flatten().map(|kernel| Uses::of(graph, kernel)).collect();
-    let writer: FxHashMap<_, _> = uses.iter().enumerate().flat_map(|(n, uses)| uses.written.iter().map(move |&id| (id, n))).collect();
+    let writer: FxHashMap<_, _> = uses
+        .iter()
+        .enumerate()
+        .flat_map(|(n, uses)| uses.written.iter().map(move |&id| (id, n)))
+        .collect();
     let (mut followers, mut waits) = (vec![Vec::new(); uses.len()], vec![0; uses.len()]);
-    let mut varies: Vec<_> = uses.iter().map(|uses| uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input))).collect();
+    let mut varies: Vec<_> = uses
+        .iter()
+        .map(|uses| uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input)))
+        .collect();
     for (n, uses) in uses.iter().enumerate() {
         for &earlier in uses.taken.iter().filter_map(|id| writer.get(id)) {
             followers[earlier].push(n);
@@ -142,10 +173,15 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
             ready.extend((waits[follower] == 0).then_some(follower));
         }
     }
-    let mut stuck = (0..uses.len()).filter(|&n| kernels[n].is_some()).flat_map(|n| &uses[n].written);
+    let mut stuck =
+        (0..uses.len()).filter(|&n| kernels[n].is_some()).flat_map(|n| &uses[n].written);
     if let Some((step, ..)) = stuck.find_map(|&id| program.placements(id).last()) {
         let reason = "its kernel would need the result of another kernel, which in turn needs one of its own";
-        return Err(Refusal::new(reason, "place the stages between them in the same loop, or inline them").at(step));
+        return Err(Refusal::new(
+            reason,
+            "place the stages between them in the same loop, or inline them",
+        )
+        .at(step));
     }
     Ok(order)
 }
@@ -153,18 +189,25 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
 fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Refusal> {
     let (step, ..) = program.placements(id).next()?;
     let own = sites(&kernel.body).into_iter().filter(|site| site.block.stage == id);
-    let evaluations: f64 = own.map(|site| site.loops.iter().map(|each| each.extent as f64).product::<f64>()).sum();
+    let evaluations: f64 =
+        own.map(|site| site.loops.iter().map(|each| each.extent as f64).product::<f64>()).sum();
     let repeats = evaluations / program.graph[id].points() as f64;
     (repeats >= WASTEFUL_REPEATS).then(|| Refusal {
         message: format!("`{step}` multiplies the work of `{}`", step.stage),
-        ..Refusal::new(format!("each element is computed about {repeats:.0} times"), "choose a loop further out").at(step)
+        ..Refusal::new(
+            format!("each element is computed about {repeats:.0} times"),
+            "choose a loop further out",
+        )
+        .at(step)
     })
 }
 
 /// Turns the verifier's finding into a refusal of the step most likely behind it.
 fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
     let placement = |id: &TensorId| {
-        let is_own = |step: &&Step| step.stage == nest.graph[*id].name && matches!(step.action, Action::ComputeAt { .. });
+        let is_own = |step: &&Step| {
+            step.stage == nest.graph[*id].name && matches!(step.action, Action::ComputeAt { .. })
+        };
         schedule.steps.iter().find(is_own)
     };
     let suspect = fault.stages.iter().find_map(placement);

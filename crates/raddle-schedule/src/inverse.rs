@@ -8,7 +8,12 @@ use rustc_hash::FxHashMap;
 
 /// Values of `unknowns` that make each of `indices` equal to its target. Other variables count as
 /// given. An unknown that the indices do not settle is left out. `ranges` is that of `indices`.
-pub fn invert(indices: &[Index], targets: &[Index], unknowns: &[Var], ranges: &Ranges) -> FxHashMap<Var, Index> {
+pub fn invert(
+    indices: &[Index],
+    targets: &[Index],
+    unknowns: &[Var],
+    ranges: &Ranges,
+) -> FxHashMap<Var, Index> {
     let mut solver = Solver { unknowns, ranges, values: FxHashMap::default(), digits: Vec::new() };
     indices.iter().zip(targets).for_each(|(index, target)| solver.equate(index, target.clone()));
     while solver.join_digits(false) || solver.join_digits(true) {}
@@ -74,7 +79,8 @@ impl Solver<'_> {
         if same.is_none() && !normal_form.any_var(|var| self.unknowns.contains(&var)) {
             return Some((normal_form, None));
         }
-        let found = same.or_else(|| self.digits.iter().position(|digit| digit.normal_form == normal_form))?;
+        let found =
+            same.or_else(|| self.digits.iter().position(|digit| digit.normal_form == normal_form))?;
         Some((self.digits[found].value.clone(), Some(found)))
     }
 
@@ -82,14 +88,18 @@ impl Solver<'_> {
     /// its least value.
     fn join_digits(&mut self, guess: bool) -> bool {
         for position in (0..self.digits.len()).filter(|&n| !self.digits[n].used) {
-            let (Atom::Div(number, radix) | Atom::Mod(number, radix)) = self.digits[position].atom.clone() else {
+            let (Atom::Div(number, radix) | Atom::Mod(number, radix)) =
+                self.digits[position].atom.clone()
+            else {
                 unreachable!("variables are kept apart")
             };
             let part = |wanted: Index| {
                 let least = || guess.then(|| (wanted.bounds(self.ranges).min.into(), None));
                 self.lookup(&wanted).or_else(least)
             };
-            let (Some(high), Some(low)) = (part((*number).clone() / radix), part((*number).clone() % radix)) else {
+            let (Some(high), Some(low)) =
+                (part((*number).clone() / radix), part((*number).clone() % radix))
+            else {
                 continue;
             };
             // A digit that matched only in normal form may still belong to another number.

@@ -13,9 +13,10 @@ mod step;
 mod storage;
 pub mod verify;
 
-pub use build::{apply, build};
+pub use build::{Uses, apply, build};
 pub use inverse::invert;
 pub use loops::Span;
 pub use nest::Nest;
-pub use rewrite::Rewriter;
+pub use place::spatial_skeleton;
+pub use rewrite::{Convolution, Rewriter};
 pub use step::{Action, Digit, LayoutDimension, Refusal, Schedule, Step, did_you_mean};

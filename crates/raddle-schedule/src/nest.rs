@@ -140,7 +140,8 @@ impl Loop {
 
     /// A loop with the same range, name and kind, and nothing in it.
     pub fn header(&self) -> Loop {
-        let plain = Loop::serial(self.var, self.extent, self.name.clone(), self.owner, self.reduces);
+        let plain =
+            Loop::serial(self.var, self.extent, self.name.clone(), self.owner, self.reduces);
         Loop { kind: self.kind, ..plain }
     }
 
@@ -208,7 +209,8 @@ impl Site<'_> {
     }
 
     pub fn write(&self, graph: &Graph) -> Access {
-        let (subscripts, conditions) = (self.block.spatial(graph).to_vec(), self.block.guards.clone());
+        let (subscripts, conditions) =
+            (self.block.spatial(graph).to_vec(), self.block.guards.clone());
         Access { subscripts, conditions, ranges: self.ranges() }
     }
 
@@ -322,7 +324,11 @@ impl Default for Vars {
 
 impl Vars {
     pub fn after(nodes: &[Node]) -> Vars {
-        loops(nodes).iter().map(|each| Vars(each.var.0 + 1)).max_by_key(|vars| vars.0).unwrap_or_default()
+        loops(nodes)
+            .iter()
+            .map(|each| Vars(each.var.0 + 1))
+            .max_by_key(|vars| vars.0)
+            .unwrap_or_default()
     }
 
     pub fn fresh(&mut self) -> Var {

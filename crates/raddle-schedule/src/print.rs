@@ -13,11 +13,20 @@ impl fmt::Display for Nest {
             let when = if kernel.is_setup { " (once, when loading)" } else { "" };
             let gap = if position > 0 { "\n" } else { "" };
             writeln!(f, "{gap}kernel {}{when}:", self.graph[kernel.root].name)?;
-            let mut printer = Printer { nest: self, f, names: FxHashMap::default(), open: Vec::new(), ranges: Ranges::default() };
-            let mut stored: Vec<_> = sites(&kernel.body).iter().map(|site| site.block.stage).collect();
+            let mut printer = Printer {
+                nest: self,
+                f,
+                names: FxHashMap::default(),
+                open: Vec::new(),
+                ranges: Ranges::default(),
+            };
+            let mut stored: Vec<_> =
+                sites(&kernel.body).iter().map(|site| site.block.stage).collect();
             stored.sort();
             stored.dedup();
-            for (id, storage) in stored.into_iter().filter_map(|id| Some((id, self.buffers.get(&id)?))) {
+            for (id, storage) in
+                stored.into_iter().filter_map(|id| Some((id, self.buffers.get(&id)?)))
+            {
                 printer.storage("buffer", id, storage)?;
             }
             printer.nodes(&kernel.body)?;
@@ -49,9 +58,12 @@ impl Printer<'_, '_> {
         let list = |items: Vec<String>| items.join(", ");
         let shape = list(storage.shape().iter().map(i64::to_string).collect());
         let mut text = format!("{kind} {}: {}[{shape}]", tensor.name, tensor.dtype);
-        let coordinates: Vec<_> = storage.dimensions.iter().map(|each| each.coordinate.clone()).collect();
+        let coordinates: Vec<_> =
+            storage.dimensions.iter().map(|each| each.coordinate.clone()).collect();
         if coordinates != Index::axes(tensor.rank()) {
-            let axes = list(coordinates.iter().map(|each| each.show(&|var| tensor.axis_name(var))).collect());
+            let axes = list(
+                coordinates.iter().map(|each| each.show(&|var| tensor.axis_name(var))).collect(),
+            );
             text += &format!(" as [{axes}]");
         }
         self.line(&text)
@@ -85,7 +97,10 @@ impl Printer<'_, '_> {
             self.line(&format!("accumulate {} in {accumulator}", graph[each.owner].name))?;
         }
         for prefetch in &each.prefetches {
-            self.line(&format!("prefetch {}, {} ahead", graph[prefetch.tensor].name, prefetch.ahead))?;
+            self.line(&format!(
+                "prefetch {}, {} ahead",
+                graph[prefetch.tensor].name, prefetch.ahead
+            ))?;
         }
         self.nodes(&each.body)?;
         self.open.pop();
@@ -101,10 +116,18 @@ impl Printer<'_, '_> {
             Some(stage) => ["+=", "*=", "max=", "min="][stage.reducer as usize],
             None => "=",
         };
-        let value = graph.show_expr(&block.body(graph).at(&block.bindings).simplified(&self.ranges), &name);
+        let value =
+            graph.show_expr(&block.body(graph).at(&block.bindings).simplified(&self.ranges), &name);
         let guards = block.guards.iter().map(|guard| guard.simplified(&self.ranges));
-        let guards: Vec<_> = guards.filter(|guard| guard.decide(&self.ranges) != Some(true)).map(|guard| guard.show(&name)).collect();
-        let guard = if guards.is_empty() { String::new() } else { format!("if {}: ", guards.join(" and ")) };
+        let guards: Vec<_> = guards
+            .filter(|guard| guard.decide(&self.ranges) != Some(true))
+            .map(|guard| guard.show(&name))
+            .collect();
+        let guard = if guards.is_empty() {
+            String::new()
+        } else {
+            format!("if {}: ", guards.join(" and "))
+        };
         let text = format!("{guard}{}[{}] {operator} {value}", tensor.name, subscripts.join(", "));
         self.line(&text)
     }

@@ -22,7 +22,11 @@ pub fn span(index: &Index, outer: &[Var], ranges: &Ranges) -> Span {
                 let step = gcd(number.origin.step(), *divisor);
                 let latest_start = divisor - step + number.origin.offset().rem_euclid(step);
                 let count = (latest_start + number.count - 1) / divisor + 1;
-                if count < whole.count { Span { origin: number.origin / *divisor, count } } else { whole }
+                if count < whole.count {
+                    Span { origin: number.origin / *divisor, count }
+                } else {
+                    whole
+                }
             }
             _ => whole,
         };
@@ -40,11 +44,14 @@ pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]
     for access in accesses {
         let ranges = access.ranges.assuming(&access.conditions);
         // What the conditions say of outer loops alone would give each access its own origin.
-        let inner_conditions = access.conditions.iter().filter(|c| c.0.any_var(|var| !outer.contains(&var)));
+        let inner_conditions =
+            access.conditions.iter().filter(|c| c.0.any_var(|var| !outer.contains(&var)));
         let plain = access.ranges.assuming(inner_conditions);
-        let Span { origin, count } = span(&coordinate.at(&access.subscripts).simplified(&plain), outer, &ranges);
+        let Span { origin, count } =
+            span(&coordinate.at(&access.subscripts).simplified(&plain), outer, &ranges);
         let origin = origin.simplified(&access.ranges);
-        let (base, range) = (origin.without_offset(), Interval::new(origin.offset(), origin.offset() + count - 1));
+        let (base, range) =
+            (origin.without_offset(), Interval::new(origin.offset(), origin.offset() + count - 1));
         hull = match hull {
             None => Some((base, range)),
             Some((known, hull)) if known == base => Some((known, hull.hull(range))),
@@ -52,7 +59,9 @@ pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]
         };
     }
     match hull {
-        Some((base, range)) if range.count() < extent => Span { origin: base + range.min, count: range.count() },
+        Some((base, range)) if range.count() < extent => {
+            Span { origin: base + range.min, count: range.count() }
+        }
         _ => Span::whole(extent),
     }
 }
@@ -70,7 +79,10 @@ pub fn storage_for(layout: &Storage, accesses: &[Access], outer: &[Var]) -> Stor
         let mut best = (1, boxed(&rest[0]));
         let (mut merged, mut apart) = (rest[0].clone(), best.1.extent);
         for (position, next) in rest.iter().enumerate().skip(1) {
-            merged = Dimension::whole(merged.coordinate * next.extent + next.coordinate.clone(), merged.extent * next.extent);
+            merged = Dimension::whole(
+                merged.coordinate * next.extent + next.coordinate.clone(),
+                merged.extent * next.extent,
+            );
             apart *= boxed(next).extent;
             let together = boxed(&merged);
             if together.extent < apart {

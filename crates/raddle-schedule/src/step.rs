@@ -115,7 +115,13 @@ impl Action {
         use Action::*;
         matches!(
             self,
-            Split { .. } | Fuse { .. } | Reorder { .. } | Cut { .. } | Vectorize { .. } | Unroll { .. } | Parallel { .. }
+            Split { .. }
+                | Fuse { .. }
+                | Reorder { .. }
+                | Cut { .. }
+                | Vectorize { .. }
+                | Unroll { .. }
+                | Parallel { .. }
         )
     }
 }

@@ -14,10 +14,14 @@ impl Program {
     /// The layout of the whole tensor, before padding.
     pub fn layout(&self, id: TensorId) -> Result<Storage, Refusal> {
         let tensor = &self.graph[id];
-        let mut layout = self.packed.get(&id).cloned().unwrap_or_else(|| Storage::row_major(&tensor.shape()));
+        let mut layout =
+            self.packed.get(&id).cloned().unwrap_or_else(|| Storage::row_major(&tensor.shape()));
         for step in self.steps(id) {
             if let Action::Layout { dimensions } = &step.action {
-                layout = self.check_private(id).and_then(|()| chosen_layout(tensor, dimensions)).map_err(|refusal| refusal.at(step))?;
+                layout = self
+                    .check_private(id)
+                    .and_then(|()| chosen_layout(tensor, dimensions))
+                    .map_err(|refusal| refusal.at(step))?;
             }
         }
         Ok(layout)
@@ -27,11 +31,20 @@ impl Program {
     pub fn padded(&self, id: TensorId, mut storage: Storage) -> Result<Storage, Refusal> {
         for step in self.steps(id) {
             let Action::Pad { axis, before, after } = &step.action else { continue };
-            let axis = self.check_private(id).and_then(|()| axis_named(&self.graph[id], axis)).map_err(|refusal| refusal.at(step))?;
+            let axis = self
+                .check_private(id)
+                .and_then(|()| axis_named(&self.graph[id], axis))
+                .map_err(|refusal| refusal.at(step))?;
             if [before, after].iter().any(|amount| !(0..=MAX_DISTANCE).contains(amount)) {
-                return Err(Refusal::new("the padding is out of range", format!("pad by 0 to {MAX_DISTANCE} elements")).at(step));
+                return Err(Refusal::new(
+                    "the padding is out of range",
+                    format!("pad by 0 to {MAX_DISTANCE} elements"),
+                )
+                .at(step));
             }
-            if let Some(piece) = storage.dimensions.iter_mut().rfind(|each| each.coordinate.uses(axis)) {
+            if let Some(piece) =
+                storage.dimensions.iter_mut().rfind(|each| each.coordinate.uses(axis))
+            {
                 piece.origin = piece.origin.clone() - *before;
                 piece.extent += before + after;
             }
@@ -42,15 +55,26 @@ impl Program {
 
     fn check_private(&self, id: TensorId) -> Result<(), Refusal> {
         if self.graph.is_output(id) {
-            let reason = format!("`{}` is an output, and outputs are dense and row-major", self.graph[id].name);
-            return Err(Refusal::new(reason, "compute it in a stage of its own, and copy that to the output"));
+            let reason = format!(
+                "`{}` is an output, and outputs are dense and row-major",
+                self.graph[id].name
+            );
+            return Err(Refusal::new(
+                reason,
+                "compute it in a stage of its own, and copy that to the output",
+            ));
         }
         Ok(())
     }
 
     /// Gives `id` to the innermost loops under `nodes` that each hold all its uses in an iteration.
     /// Says whether there were such loops.
-    pub fn make_local(&self, id: TensorId, nodes: &mut [Node], outer: &mut Vec<Loop>) -> Result<bool, Refusal> {
+    pub fn make_local(
+        &self,
+        id: TensorId,
+        nodes: &mut [Node],
+        outer: &mut Vec<Loop>,
+    ) -> Result<bool, Refusal> {
         let graph = &self.graph;
         let holders: Vec<_> = nodes.iter().map(|node| use_of(graph, id, node)).collect();
         if holders.contains(&Use::Shared) {
@@ -60,12 +84,17 @@ impl Program {
             let Node::Loop(holder) = node else { unreachable!("only a loop contains uses") };
             outer.push(holder.header());
             if !self.make_local(id, &mut holder.body, outer)? {
-                let mut accesses: Vec<_> = sites(&holder.body).iter().flat_map(|site| site.accesses(graph, id)).collect();
+                let mut accesses: Vec<_> =
+                    sites(&holder.body).iter().flat_map(|site| site.accesses(graph, id)).collect();
                 for access in &mut accesses {
-                    outer.iter().for_each(|each| access.ranges.set(each.var, raddle_ir::Interval::below(each.extent)));
+                    outer.iter().for_each(|each| {
+                        access.ranges.set(each.var, raddle_ir::Interval::below(each.extent))
+                    });
                 }
                 let vars: Vec<_> = outer.iter().map(|each| each.var).collect();
-                holder.locals.push((id, self.padded(id, storage_for(&self.layout(id)?, &accesses, &vars))?));
+                holder
+                    .locals
+                    .push((id, self.padded(id, storage_for(&self.layout(id)?, &accesses, &vars))?));
             }
             outer.pop();
         }
@@ -85,7 +114,12 @@ fn use_of(graph: &Graph, id: TensorId, node: &Node) -> Use {
     let inside = sites(std::slice::from_ref(node));
     let writers: Vec<_> = inside.iter().filter(|site| site.block.stage == id).collect();
     let is_read = inside.iter().any(|site| site.block.sources(graph).contains(&id));
-    let carries = |each: &Loop| each.extent > 1 && writers.iter().any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)));
+    let carries = |each: &Loop| {
+        each.extent > 1
+            && writers
+                .iter()
+                .any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)))
+    };
     match node {
         _ if writers.is_empty() && !is_read => Use::None,
         Node::Loop(each) if is_read && !writers.is_empty() && !carries(each) => Use::Contained,
@@ -108,16 +142,23 @@ fn chosen_layout(tensor: &Tensor, dimensions: &[LayoutDimension]) -> Result<Stor
             coordinate = match *digit {
                 Digit::Div(n @ 1..=MAX_ELEMENTS) if wanted.digits.len() <= 8 => coordinate / n,
                 Digit::Mod(n @ 1..=MAX_ELEMENTS) if wanted.digits.len() <= 8 => coordinate % n,
-                _ => return Err(Refusal::new(format!("`{wanted}` is not a piece of an axis"), "use at most 8 divisors, each 1 or more")),
+                _ => {
+                    return Err(Refusal::new(
+                        format!("`{wanted}` is not a piece of an axis"),
+                        "use at most 8 divisors, each 1 or more",
+                    ));
+                }
             };
         }
         let extent = coordinate.bounds(&ranges).max + 1;
         Ok(Dimension::whole(coordinate, extent))
     };
-    let storage = Storage { dimensions: dimensions.iter().map(dimension).collect::<Result<_, _>>()? };
+    let storage =
+        Storage { dimensions: dimensions.iter().map(dimension).collect::<Result<_, _>>()? };
     check_elements(&storage)?;
     if !is_one_to_one(&storage, &tensor.shape()) {
-        let help = "name every axis, and both parts of one that is divided, as in `c / 16` and `c % 16`";
+        let help =
+            "name every axis, and both parts of one that is divided, as in `c / 16` and `c % 16`";
         return Err(Refusal::new("two elements could share one place", help));
     }
     Ok(storage)
@@ -125,7 +166,10 @@ fn chosen_layout(tensor: &Tensor, dimensions: &[LayoutDimension]) -> Result<Stor
 
 fn check_elements(storage: &Storage) -> Result<(), Refusal> {
     match storage.elements() > MAX_ELEMENTS {
-        true => Err(Refusal::new("the storage would have more than 2^40 elements", "use less padding, and each axis once")),
+        true => Err(Refusal::new(
+            "the storage would have more than 2^40 elements",
+            "use less padding, and each axis once",
+        )),
         false => Ok(()),
     }
 }

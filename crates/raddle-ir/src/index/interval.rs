@@ -97,7 +97,10 @@ impl Ranges {
             let found = index.terms.iter().find(|(atom, c)| atom == first && c % unit == 0);
             let Some(scale) = found.map(|term| term.1 / unit) else { return best };
             let has = |(atom, c): &(Atom, i64)| {
-                index.terms.iter().any(|term| term.0 == *atom && Some(term.1) == c.checked_mul(scale))
+                index
+                    .terms
+                    .iter()
+                    .any(|term| term.0 == *atom && Some(term.1) == c.checked_mul(scale))
             };
             if !range.is_bounded() || !sum.terms.iter().all(has) {
                 return best;
@@ -106,7 +109,11 @@ impl Ranges {
             let [a, b] = [range.min, range.max].map(|n| n.saturating_mul(scale).clamp(-HUGE, HUGE));
             let whole = Interval::new(rest.min + a.min(b), rest.max + a.max(b));
             let tighter = best.intersect(whole);
-            if rest.is_bounded() && whole.is_bounded() && tighter.count() > 0 { tighter } else { best }
+            if rest.is_bounded() && whole.is_bounded() && tighter.count() > 0 {
+                tighter
+            } else {
+                best
+            }
         })
     }
 }
@@ -156,7 +163,9 @@ impl Index {
             return Interval::ANY;
         }
         let plain = Interval::new(min as i64, max as i64);
-        Some(plain.intersect(ranges.bounds_through_sums(self))).filter(|both| both.count() > 0).unwrap_or(plain)
+        Some(plain.intersect(ranges.bounds_through_sums(self)))
+            .filter(|both| both.count() > 0)
+            .unwrap_or(plain)
     }
 
     /// A number that divides the difference between any two values of the index.

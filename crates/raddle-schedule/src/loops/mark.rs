@@ -8,13 +8,18 @@ impl Tree<'_> {
     pub(super) fn mark(&mut self, of: &str, kind: LoopKind) -> Result<(), Refusal> {
         let found = self.find(of)?;
         if kind == LoopKind::Parallel && found.reduces && found.extent > 1 {
-            let reason = format!("`{of}` is a reduction loop, so threads would add into the same results");
-            let help = format!("run a spatial loop in parallel, or make this one spatial with `rfactor({of})`");
+            let reason =
+                format!("`{of}` is a reduction loop, so threads would add into the same results");
+            let help = format!(
+                "run a spatial loop in parallel, or make this one spatial with `rfactor({of})`"
+            );
             return Err(Refusal::new(reason, help));
         }
         let kind = match (found.kind, kind) {
             // A vector loop of a few vectors is unrolled in any case.
-            (LoopKind::Vector, LoopKind::Unrolled) | (LoopKind::Unrolled, LoopKind::Vector) => LoopKind::Vector,
+            (LoopKind::Vector, LoopKind::Unrolled) | (LoopKind::Unrolled, LoopKind::Vector) => {
+                LoopKind::Vector
+            }
             (old, new) if old == LoopKind::Serial || old == new => new,
             _ => {
                 let reason = format!("`{of}` cannot be parallel and also vectorized or unrolled");
@@ -30,7 +35,10 @@ impl Tree<'_> {
         self.unroll_factors.retain(|(name, _)| name != of);
         match factor {
             Some(factor @ ..=0) => {
-                return Err(Refusal::new(format!("the factor is {factor}"), "use a factor of 1 or more"));
+                return Err(Refusal::new(
+                    format!("the factor is {factor}"),
+                    "use a factor of 1 or more",
+                ));
             }
             Some(factor) if factor < extent => self.unroll_factors.push((of.to_owned(), factor)),
             _ => self.mark(of, LoopKind::Unrolled)?,

@@ -34,8 +34,15 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     /// One loop for each axis, over its span or, past the end of `spans`, over all of it.
-    pub fn new(id: TensorId, tensor: &Tensor, spans: &[Span], outer: &Ranges, vars: &'a mut Vars) -> Tree<'a> {
-        let mut block = Block { stage: id, bindings: Vec::new(), guards: Vec::new(), copies: Vec::new() };
+    pub fn new(
+        id: TensorId,
+        tensor: &Tensor,
+        spans: &[Span],
+        outer: &Ranges,
+        vars: &'a mut Vars,
+    ) -> Tree<'a> {
+        let mut block =
+            Block { stage: id, bindings: Vec::new(), guards: Vec::new(), copies: Vec::new() };
         let (mut headers, mut ranges) = (Vec::new(), outer.clone());
         for (position, axis) in tensor.all_axes().enumerate() {
             let span = spans.get(position).cloned().unwrap_or(Span::whole(axis.size()));
@@ -45,9 +52,16 @@ impl<'a> Tree<'a> {
             let inside = Condition::within(&binding, axis.size());
             block.guards.extend(inside.into_iter().filter(|c| c.decide(&ranges) != Some(true)));
             block.bindings.push(binding);
-            headers.push(Loop::serial(var, span.count, axis.name.clone(), id, position >= tensor.rank()));
+            headers.push(Loop::serial(
+                var,
+                span.count,
+                axis.name.clone(),
+                id,
+                position >= tensor.rank(),
+            ));
         }
-        let nodes = headers.into_iter().rfold(vec![Node::Block(block)], |body, each| each.around(body));
+        let nodes =
+            headers.into_iter().rfold(vec![Node::Block(block)], |body, each| each.around(body));
         Tree { nodes, vars, unroll_factors: Vec::new() }
     }
 
@@ -82,20 +96,33 @@ impl<'a> Tree<'a> {
     /// A loop that a step is about to replace, which would lose its mark.
     fn find_unmarked(&self, name: &str) -> Result<Loop, Refusal> {
         let found = self.find(name)?;
-        if found.kind != LoopKind::Serial || self.unroll_factors.iter().any(|(each, _)| each == name) {
+        if found.kind != LoopKind::Serial
+            || self.unroll_factors.iter().any(|(each, _)| each == name)
+        {
             let reason = format!("`{name}` is already vectorized, unrolled or parallel");
-            return Err(Refusal::new(reason, "split and fuse loops first, and mark them afterwards"));
+            return Err(Refusal::new(
+                reason,
+                "split and fuse loops first, and mark them afterwards",
+            ));
         }
         Ok(found)
     }
 
     /// `names` for loops that take the place of `replaced`, in the segment of the first of those.
-    fn new_names<const N: usize>(&self, replaced: &[&str], names: [&str; N]) -> Result<[String; N], Refusal> {
+    fn new_names<const N: usize>(
+        &self,
+        replaced: &[&str],
+        names: [&str; N],
+    ) -> Result<[String; N], Refusal> {
         let prefix = segment_prefix(replaced[0]);
-        let names = names.map(|name| if name.contains('.') { name.to_owned() } else { format!("{prefix}{name}") });
+        let names =
+            names.map(
+                |name| if name.contains('.') { name.to_owned() } else { format!("{prefix}{name}") },
+            );
         let all = loops(&self.nodes);
         for (position, name) in names.iter().enumerate() {
-            let taken = all.iter().any(|each| each.name == *name) && !replaced.contains(&name.as_str());
+            let taken =
+                all.iter().any(|each| each.name == *name) && !replaced.contains(&name.as_str());
             if taken || names[..position].contains(name) {
                 let reason = format!("there is already a loop called `{name}`");
                 return Err(Refusal::new(reason, "give the new loops other names after `->`"));

@@ -6,16 +6,29 @@ use crate::Refusal;
 use crate::nest::{Loop, for_each_block, loop_mut};
 
 impl Tree<'_> {
-    pub(super) fn split(&mut self, of: &str, factor: i64, names: Option<&(String, String)>) -> Result<(), Refusal> {
+    pub(super) fn split(
+        &mut self,
+        of: &str,
+        factor: i64,
+        names: Option<&(String, String)>,
+    ) -> Result<(), Refusal> {
         let old = self.find_unmarked(of)?;
         if factor < 1 {
-            return Err(Refusal::new(format!("the factor is {factor}"), "use a factor of 1 or more"));
+            return Err(Refusal::new(
+                format!("the factor is {factor}"),
+                "use a factor of 1 or more",
+            ));
         }
         let default = (format!("{}o", unprefixed(of)), format!("{}i", unprefixed(of)));
         let (outer, inner) = names.unwrap_or(&default);
         let [outer, inner] = self.new_names(&[of], [outer, inner])?;
         let factor = factor.min(old.extent);
-        let outer = Loop { var: self.vars.fresh(), extent: ceil_div(old.extent, factor), name: outer, ..old.header() };
+        let outer = Loop {
+            var: self.vars.fresh(),
+            extent: ceil_div(old.extent, factor),
+            name: outer,
+            ..old.header()
+        };
         let inner = Loop { var: self.vars.fresh(), extent: factor, name: inner, ..old.header() };
         let value = Index::from(outer.var) * factor + inner.var;
 

@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Builder, with_steps};
 use crate::loops::{Span, Tree};
-use crate::nest::{Access, Block, Loop, LoopKind, Node, Site, for_each_block, for_each_loop, loop_mut, sites};
+use crate::nest::{
+    Access, Block, Loop, LoopKind, Node, Site, for_each_block, for_each_loop, loop_mut, sites,
+};
 use crate::region::union;
 use crate::verify::Instance;
 use crate::{Refusal, invert};
@@ -22,7 +24,12 @@ struct Follower {
 }
 
 impl Builder<'_> {
-    pub(super) fn place_consumer(&mut self, id: TensorId, host: TensorId, at: Var) -> Result<(), Refusal> {
+    pub(super) fn place_consumer(
+        &mut self,
+        id: TensorId,
+        host: TensorId,
+        at: Var,
+    ) -> Result<(), Refusal> {
         let follower = self.follower(id, host, at)?;
         self.check_finished(follower.anchor, at)?;
         let nodes = match self.has_named_loops(id) {
@@ -37,17 +44,27 @@ impl Builder<'_> {
         let (graph, inside) = (self.graph(), self.sites_inside(at));
         let (tensor, name) = (&graph[id], &graph[id].name);
         let loads = tensor.stage().expect("guests are stages").body.loads();
-        let candidates = loads.iter().filter(|load| inside.iter().any(|site| site.block.stage == load.tensor));
-        let Some(load) = candidates.max_by_key(|load| (load.tensor == host, graph[load.tensor].elements())) else {
+        let candidates =
+            loads.iter().filter(|load| inside.iter().any(|site| site.block.stage == load.tensor));
+        let Some(load) =
+            candidates.max_by_key(|load| (load.tensor == host, graph[load.tensor].elements()))
+        else {
             let reason = format!("`{name}` reads nothing that is computed inside that loop");
-            return Err(Refusal::new(reason, "place the stages between them in the same loop, or inline them"));
+            return Err(Refusal::new(
+                reason,
+                "place the stages between them in the same loop, or inline them",
+            ));
         };
         let Some(subscripts) = load.affine() else {
-            let reason = format!("`{name}` reads `{}` at positions that depend on data", graph[load.tensor].name);
+            let reason = format!(
+                "`{name}` reads `{}` at positions that depend on data",
+                graph[load.tensor].name
+            );
             return Err(Refusal::new(reason, "leave it in a kernel of its own"));
         };
         let unknowns: Vec<_> = (0..tensor.all_axes().count()).map(Var::axis).collect();
-        let mut values = invert(&subscripts, &Index::axes(subscripts.len()), &unknowns, &tensor.ranges());
+        let mut values =
+            invert(&subscripts, &Index::axes(subscripts.len()), &unknowns, &tensor.ranges());
         let axes = unknowns.iter().map(|var| values.remove(var)).collect();
         Ok(Follower { id, anchor: load.tensor, subscripts, axes })
     }
@@ -58,14 +75,24 @@ impl Builder<'_> {
         let all = sites(&self.nodes);
         let writers: Vec<_> = all.iter().filter(|site| site.block.stage == anchor).collect();
         let is_open = |each: &&Loop| {
-            let repeats = each.extent > 1 && writers.iter().any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)));
-            repeats || (each.reduces && each.owner == anchor && has_later_segment(&self.nodes, each))
+            let repeats = each.extent > 1
+                && writers
+                    .iter()
+                    .any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)));
+            repeats
+                || (each.reduces && each.owner == anchor && has_later_segment(&self.nodes, each))
         };
         let Some(open) = path.iter().position(is_open) else { return Ok(()) };
-        let reason = format!("inside `{}` the results of `{}` are not finished", path[open].name, graph[anchor].name);
+        let reason = format!(
+            "inside `{}` the results of `{}` are not finished",
+            path[open].name, graph[anchor].name
+        );
         let help = match open.checked_sub(1) {
             Some(outer) => format!("the last legal loop is `{}`", path[outer].name),
-            None => format!("move a spatial loop outside `{}`, or cut off its last iteration and use that segment", path[open].name),
+            None => format!(
+                "move a spatial loop outside `{}`, or cut off its last iteration and use that segment",
+                path[open].name
+            ),
         };
         Err(Refusal::new(reason, help))
     }
@@ -80,12 +107,22 @@ impl Builder<'_> {
         for (position, (axis, value)) in tensor.all_axes().zip(&follower.axes).enumerate() {
             bindings.push(value.clone().unwrap_or_else(|| {
                 let var = self.vars.fresh();
-                extra.push(Loop::serial(var, axis.size(), axis.name.clone(), follower.id, position >= tensor.rank()));
+                extra.push(Loop::serial(
+                    var,
+                    axis.size(),
+                    axis.name.clone(),
+                    follower.id,
+                    position >= tensor.rank(),
+                ));
                 var.into()
             }));
         }
         let guards = follower.guards(graph, &bindings, &extra);
-        let reducing: Vec<_> = crate::nest::loops(&self.nodes).iter().filter(|each| each.reduces && each.owner == follower.anchor).map(|each| each.var).collect();
+        let reducing: Vec<_> = crate::nest::loops(&self.nodes)
+            .iter()
+            .filter(|each| each.reduces && each.owner == follower.anchor)
+            .map(|each| each.var)
+            .collect();
         for_each_block(&mut nodes, &mut |block| {
             let point = block.spatial(graph).to_vec();
             block.guards.retain(|guard| !guard.0.any_var(|var| reducing.contains(&var)));
@@ -93,7 +130,11 @@ impl Builder<'_> {
             block.bindings = bindings.iter().map(|binding| binding.at(&point)).collect();
             (block.stage, block.copies) = (follower.id, Vec::new());
         });
-        let reduced: Vec<Var> = sites(&nodes).iter().flat_map(|site| site.block.reduction(graph)).flat_map(Index::vars).collect();
+        let reduced: Vec<Var> = sites(&nodes)
+            .iter()
+            .flat_map(|site| site.block.reduction(graph))
+            .flat_map(Index::vars)
+            .collect();
         let mut renamed = FxHashMap::default();
         for_each_loop(&mut nodes, &mut |each| {
             (each.owner, each.reduces) = (follower.id, reduced.contains(&each.var));
@@ -103,7 +144,9 @@ impl Builder<'_> {
             let fresh = self.vars.fresh();
             renamed.insert(std::mem::replace(&mut each.var, fresh), Index::from(fresh));
         });
-        for_each_block(&mut nodes, &mut |block| block.substitute(&|var| renamed.get(&var).cloned()));
+        for_each_block(&mut nodes, &mut |block| {
+            block.substitute(&|var| renamed.get(&var).cloned())
+        });
         extra.into_iter().rfold(nodes, |body, each| each.around(body))
     }
 
@@ -122,20 +165,28 @@ impl Builder<'_> {
         let mut tree = Tree::new(follower.id, tensor, &spans, &ranges, &mut self.vars);
 
         // The box may hold more than this iteration computes.
-            let own = sites(&tree.nodes).remove(0);
-            own.loops.iter().for_each(|each| ranges.set(each.var, Interval::below(each.extent)));
-            let mut facts = Facts::new(ranges).assuming(&own.block.guards);
-            let element: Vec<_> = follower.subscripts.iter().map(|index| index.at(&own.block.bindings)).collect();
-            let per_writer: Vec<_> = writers.iter().map(|site| Instance::of_element(graph, site, &element, outer.len()).conditions).collect();
-            let is_common = |condition: &&Condition| per_writer.iter().all(|conditions| conditions.contains(condition));
-            let mut footprint = Vec::new();
-            for condition in per_writer[0].iter().filter(is_common) {
-                if !facts.proves(condition) {
-                    facts.assume(condition);
-                    footprint.push(condition.simplified(&facts.ranges));
-                }
+        let own = sites(&tree.nodes).remove(0);
+        own.loops.iter().for_each(|each| ranges.set(each.var, Interval::below(each.extent)));
+        let mut facts = Facts::new(ranges).assuming(&own.block.guards);
+        let element: Vec<_> =
+            follower.subscripts.iter().map(|index| index.at(&own.block.bindings)).collect();
+        let per_writer: Vec<_> = writers
+            .iter()
+            .map(|site| Instance::of_element(graph, site, &element, outer.len()).conditions)
+            .collect();
+        let is_common = |condition: &&Condition| {
+            per_writer.iter().all(|conditions| conditions.contains(condition))
+        };
+        let mut footprint = Vec::new();
+        for condition in per_writer[0].iter().filter(is_common) {
+            if !facts.proves(condition) {
+                facts.assume(condition);
+                footprint.push(condition.simplified(&facts.ranges));
             }
-            for_each_block(&mut tree.nodes, &mut |block| block.guards.extend(footprint.iter().cloned()));
+        }
+        for_each_block(&mut tree.nodes, &mut |block| {
+            block.guards.extend(footprint.iter().cloned())
+        });
         with_steps(tree, self.program.steps(follower.id))
     }
 }
@@ -145,19 +196,33 @@ impl Follower {
     fn guards(&self, graph: &Graph, bindings: &[Index], extra: &[Loop]) -> Vec<Condition> {
         let mut ranges = raddle_ir::Ranges::of_axes(graph[self.anchor].shape());
         extra.iter().for_each(|each| ranges.set(each.var, Interval::below(each.extent)));
-        let inside = bindings.iter().zip(graph[self.id].all_axes()).flat_map(|(value, axis)| Condition::within(value, axis.size()));
-        let same = self.subscripts.iter().enumerate().flat_map(|(axis, index)| Condition::equal(index.at(bindings), Index::axis(axis)));
+        let inside = bindings
+            .iter()
+            .zip(graph[self.id].all_axes())
+            .flat_map(|(value, axis)| Condition::within(value, axis.size()));
+        let same = self
+            .subscripts
+            .iter()
+            .enumerate()
+            .flat_map(|(axis, index)| Condition::equal(index.at(bindings), Index::axis(axis)));
         let facts = Facts::new(ranges);
-        inside.chain(same).filter(|each| !facts.proves(each)).map(|each| each.simplified(&facts.ranges)).collect()
+        inside
+            .chain(same)
+            .filter(|each| !facts.proves(each))
+            .map(|each| each.simplified(&facts.ranges))
+            .collect()
     }
 }
 
 /// Whether another segment of the same cut follows the loop.
 fn has_later_segment(nodes: &[Node], segment: &Loop) -> bool {
     let own = |node: &Node| matches!(node, Node::Loop(each) if each.owner == segment.owner);
-    match nodes.iter().position(|node| matches!(node, Node::Loop(each) if each.var == segment.var)) {
+    match nodes.iter().position(|node| matches!(node, Node::Loop(each) if each.var == segment.var))
+    {
         Some(place) => nodes[place + 1..].iter().any(own),
-        None => nodes.iter().any(|node| matches!(node, Node::Loop(each) if has_later_segment(&each.body, segment))),
+        None => nodes
+            .iter()
+            .any(|node| matches!(node, Node::Loop(each) if has_later_segment(&each.body, segment))),
     }
 }
 
@@ -166,10 +231,14 @@ pub fn spatial_skeleton(nodes: &[Node], stage: TensorId) -> Vec<Node> {
     let mut skeleton = Vec::new();
     for node in nodes {
         match node {
-            Node::Block(block @ Block { stage: own, .. }) if *own == stage => skeleton.push(Node::Block(block.clone())),
+            Node::Block(block @ Block { stage: own, .. }) if *own == stage => {
+                skeleton.push(Node::Block(block.clone()))
+            }
             Node::Block(_) => {}
             // Later segments of a cut reduction cover the same elements.
-            Node::Loop(each) if each.reduces && each.owner == stage => return spatial_skeleton(&each.body, stage),
+            Node::Loop(each) if each.reduces && each.owner == stage => {
+                return spatial_skeleton(&each.body, stage);
+            }
             Node::Loop(each) => {
                 let body = spatial_skeleton(&each.body, stage);
                 if !body.is_empty() {

@@ -7,9 +7,13 @@ mod producer;
 use raddle_ir::{Graph, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
 
+pub use consumer::spatial_skeleton;
+
 use crate::limits::MAX_DISTANCE;
 use crate::loops::{Tree, check_size, named};
-use crate::nest::{Kernel, Loop, LoopKind, Node, Prefetch, Site, Storage, Vars, loop_mut, loops, sites};
+use crate::nest::{
+    Kernel, Loop, LoopKind, Node, Prefetch, Site, Storage, Vars, loop_mut, loops, sites,
+};
 use crate::rewrite::source_named;
 use crate::{Action, Refusal, Step};
 
@@ -38,8 +42,15 @@ impl Program {
     }
 
     pub fn add_kernel(&mut self, root: TensorId, guests: &[TensorId]) -> Result<(), Refusal> {
-        let mut builder = Builder { program: self, guests, nodes: Vec::new(), vars: Vars::default() };
-        let tree = Tree::new(root, &builder.program.graph[root], &[], &Ranges::default(), &mut builder.vars);
+        let mut builder =
+            Builder { program: self, guests, nodes: Vec::new(), vars: Vars::default() };
+        let tree = Tree::new(
+            root,
+            &builder.program.graph[root],
+            &[],
+            &Ranges::default(),
+            &mut builder.vars,
+        );
         builder.nodes = with_steps(tree, builder.program.steps(root))?;
         builder.annotate(root)?;
         builder.place_guests()?;
@@ -66,11 +77,18 @@ impl Builder<'_> {
     }
 
     fn finish(self, root: TensorId) -> Result<(), Refusal> {
-        for outer in loops(&self.nodes).into_iter().filter(|each| each.kind == LoopKind::Vector && each.extent > 1) {
-            let plain = |each: &&Loop| each.extent > 1 && !matches!(each.kind, LoopKind::Vector | LoopKind::Unrolled);
+        for outer in loops(&self.nodes)
+            .into_iter()
+            .filter(|each| each.kind == LoopKind::Vector && each.extent > 1)
+        {
+            let plain = |each: &&Loop| {
+                each.extent > 1 && !matches!(each.kind, LoopKind::Vector | LoopKind::Unrolled)
+            };
             if let Some(inner) = loops(&outer.body).into_iter().find(plain) {
-                let reason = format!("`{}` is not innermost: `{}` runs inside it", outer.name, inner.name);
-                let refusal = Refusal::new(reason, format!("reorder({}, {}) first", inner.name, outer.name));
+                let reason =
+                    format!("`{}` is not innermost: `{}` runs inside it", outer.name, inner.name);
+                let refusal =
+                    Refusal::new(reason, format!("reorder({}, {}) first", inner.name, outer.name));
                 let step = self.program.steps(outer.owner).iter().find(|s| matches!(&s.action, Action::Vectorize { of } if outer.name.ends_with(of.as_str())));
                 return Err(step.into_iter().fold(refusal, Refusal::at));
             }
@@ -81,7 +99,8 @@ impl Builder<'_> {
 
     /// A producer waits for the stages that read it, and a consumer for the consumers that it reads.
     fn place_guests(&mut self) -> Result<(), Refusal> {
-        let consumers: Vec<_> = self.guests.iter().copied().filter(|&id| self.reads_host(id)).collect();
+        let consumers: Vec<_> =
+            self.guests.iter().copied().filter(|&id| self.reads_host(id)).collect();
         let mut waiting = self.guests.to_vec();
         while !waiting.is_empty() {
             let reads = |a: TensorId, b| self.graph()[a].sources().contains(&b);
@@ -92,31 +111,59 @@ impl Builder<'_> {
                         false => reads(other, id),
                     }
             };
-            let Some(ready) = waiting.iter().position(|&id| !waiting.iter().any(|&other| waits_for(id, other))) else {
-                let stuck = *waiting.iter().find(|id| consumers.contains(id)).unwrap_or(&waiting[0]);
-                let (step, host, _) = self.program.placements(stuck).next().expect("guests have a place");
+            let Some(ready) =
+                waiting.iter().position(|&id| !waiting.iter().any(|&other| waits_for(id, other)))
+            else {
+                let stuck =
+                    *waiting.iter().find(|id| consumers.contains(id)).unwrap_or(&waiting[0]);
+                let (step, host, _) =
+                    self.program.placements(stuck).next().expect("guests have a place");
                 let name = &self.graph()[stuck].name;
-                let reason = format!("the parts of `{name}` and `{host}` that are needed each depend on the other");
-                return Err(Refusal::new(reason, format!("compute `{host}` inside a loop of `{name}` instead")).at(step));
+                let reason = format!(
+                    "the parts of `{name}` and `{host}` that are needed each depend on the other"
+                );
+                return Err(Refusal::new(
+                    reason,
+                    format!("compute `{host}` inside a loop of `{name}` instead"),
+                )
+                .at(step));
             };
             let id = waiting.remove(ready);
-            let places: Vec<_> = self.program.placements(id).map(|(step, host, at)| (step.clone(), host.to_owned(), at.to_owned())).collect();
+            let places: Vec<_> = self
+                .program
+                .placements(id)
+                .map(|(step, host, at)| (step.clone(), host.to_owned(), at.to_owned()))
+                .collect();
             for (step, host, at) in places {
-                self.place(id, &host, &at, consumers.contains(&id)).map_err(|refusal| refusal.at(&step))?;
+                self.place(id, &host, &at, consumers.contains(&id))
+                    .map_err(|refusal| refusal.at(&step))?;
             }
             self.annotate(id)?;
         }
         Ok(())
     }
 
-    fn place(&mut self, id: TensorId, host: &str, at: &str, is_consumer: bool) -> Result<(), Refusal> {
+    fn place(
+        &mut self,
+        id: TensorId,
+        host: &str,
+        at: &str,
+        is_consumer: bool,
+    ) -> Result<(), Refusal> {
         let host = self.graph().find(host).expect("hosts were looked up");
         for var in self.loops_named(host, at)? {
             self.check_holds_stages(var)?;
             if sites(&self.nodes).iter().any(|site| site.block.stage == id && site.is_inside(var)) {
-                return Err(Refusal::new("the stage is already computed inside that loop", "keep one `compute_at`"));
+                return Err(Refusal::new(
+                    "the stage is already computed inside that loop",
+                    "keep one `compute_at`",
+                ));
             }
-            if is_consumer { self.place_consumer(id, host, var) } else { self.place_producer(id, var) }?;
+            if is_consumer {
+                self.place_consumer(id, host, var)
+            } else {
+                self.place_producer(id, var)
+            }?;
             check_size(&self.nodes)?;
         }
         Ok(())
@@ -139,12 +186,19 @@ impl Builder<'_> {
 
     /// Whether steps name the stage's loops, which must then be one for each axis to begin with.
     fn has_named_loops(&self, id: TensorId) -> bool {
-        let names_loop = |step: &Step| !matches!(step.action, Action::ComputeAt { .. } | Action::Layout { .. } | Action::Pad { .. });
-        self.program.steps(id).iter().any(names_loop) || self.guests.iter().any(|&guest| self.hosts(guest).contains(&id))
+        let names_loop = |step: &Step| {
+            !matches!(
+                step.action,
+                Action::ComputeAt { .. } | Action::Layout { .. } | Action::Pad { .. }
+            )
+        };
+        self.program.steps(id).iter().any(names_loop)
+            || self.guests.iter().any(|&guest| self.hosts(guest).contains(&id))
     }
 
     fn loops_named(&self, owner: TensorId, name: &str) -> Result<Vec<Var>, Refusal> {
-        let own: Vec<_> = loops(&self.nodes).into_iter().filter(|each| each.owner == owner).collect();
+        let own: Vec<_> =
+            loops(&self.nodes).into_iter().filter(|each| each.owner == owner).collect();
         Ok(named(&own, name)?.iter().map(|each| each.var).collect())
     }
 
@@ -155,33 +209,47 @@ impl Builder<'_> {
     /// The loops from the outermost to the one over `var`.
     fn path_to(&self, var: Var) -> Vec<&Loop> {
         let mut path = self.sites_inside(var).swap_remove(0).loops;
-        path.truncate(1 + path.iter().position(|each| each.var == var).expect("the site is inside it"));
+        path.truncate(
+            1 + path.iter().position(|each| each.var == var).expect("the site is inside it"),
+        );
         path
     }
 
     fn outer_ranges(&self, var: Var) -> (Vec<Var>, Ranges) {
         let path = self.path_to(var);
-        (path.iter().map(|each| each.var).collect(), path.iter().map(|each| (each.var, each.extent)).collect())
+        (
+            path.iter().map(|each| each.var).collect(),
+            path.iter().map(|each| (each.var, each.extent)).collect(),
+        )
     }
 
     fn check_holds_stages(&self, var: Var) -> Result<(), Refusal> {
         let path = self.path_to(var);
-        let Some(vector) = path.iter().position(|each| each.kind == LoopKind::Vector && each.extent > 1) else {
+        let Some(vector) =
+            path.iter().position(|each| each.kind == LoopKind::Vector && each.extent > 1)
+        else {
             return Ok(());
         };
         let help = match vector.checked_sub(1) {
             Some(outer) => format!("use `{}` or a loop outside it", path[outer].name),
             None => "split the loop, and vectorize only the inner part".to_owned(),
         };
-        Err(Refusal::new(format!("`{}` is vectorized, so it can hold nothing else", path[vector].name), help))
+        Err(Refusal::new(
+            format!("`{}` is vectorized, so it can hold nothing else", path[vector].name),
+            help,
+        ))
     }
 
     /// Applies the steps that put something of a stage's own in its loops.
     fn annotate(&mut self, id: TensorId) -> Result<(), Refusal> {
         let steps = self.program.steps(id).to_vec();
-        let (packs, others): (Vec<_>, Vec<_>) = steps.iter().partition(|step| matches!(step.action, Action::Pack { .. }));
+        let (packs, others): (Vec<_>, Vec<_>) =
+            steps.iter().partition(|step| matches!(step.action, Action::Pack { .. }));
         for step in packs.into_iter().chain(others) {
-            let (Action::Pack { at: Some(at), .. } | Action::Accumulate { at, .. } | Action::Prefetch { at, .. }) = &step.action else {
+            let (Action::Pack { at: Some(at), .. }
+            | Action::Accumulate { at, .. }
+            | Action::Prefetch { at, .. }) = &step.action
+            else {
                 continue;
             };
             for var in self.loops_named(id, at).map_err(|refusal| refusal.at(step))? {
@@ -194,16 +262,22 @@ impl Builder<'_> {
     fn annotate_loop(&mut self, id: TensorId, var: Var, action: &Action) -> Result<(), Refusal> {
         self.check_holds_stages(var)?;
         match action {
-            Action::Pack { tensor, name, .. } => self.pack(id, self.source_inside(id, var, tensor)?, var, name.as_deref())?,
+            Action::Pack { tensor, name, .. } => {
+                self.pack(id, self.source_inside(id, var, tensor)?, var, name.as_deref())?
+            }
             Action::Accumulate { name, .. } => {
                 let name = name.clone().unwrap_or_else(|| format!("{}_acc", self.graph()[id].name));
                 loop_mut(&mut self.nodes, var).accumulator = Some(name);
             }
             Action::Prefetch { tensor, ahead, .. } => {
                 if !(1..=MAX_DISTANCE).contains(ahead) {
-                    return Err(Refusal::new(format!("it looks {ahead} iterations ahead"), format!("use 1 to {MAX_DISTANCE}")));
+                    return Err(Refusal::new(
+                        format!("it looks {ahead} iterations ahead"),
+                        format!("use 1 to {MAX_DISTANCE}"),
+                    ));
                 }
-                let prefetch = Prefetch { tensor: self.source_inside(id, var, tensor)?, ahead: *ahead };
+                let prefetch =
+                    Prefetch { tensor: self.source_inside(id, var, tensor)?, ahead: *ahead };
                 loop_mut(&mut self.nodes, var).prefetches.push(prefetch);
             }
             _ => unreachable!("no other step annotates a loop"),
@@ -214,7 +288,11 @@ impl Builder<'_> {
     /// What `id` reads inside a loop under `name`: that tensor, or the copy that stands for it.
     fn source_inside(&self, id: TensorId, var: Var, name: &str) -> Result<TensorId, Refusal> {
         let inside = self.sites_inside(var);
-        let block = inside.iter().find(|site| site.block.stage == id).expect("a loop holds its owner").block;
+        let block = inside
+            .iter()
+            .find(|site| site.block.stage == id)
+            .expect("a loop holds its owner")
+            .block;
         let mut known = self.graph()[id].sources();
         known.extend(block.copies.iter().map(|copy| copy.1));
         Ok(block.copy_of(source_named(self.graph(), id, &known, name)?))

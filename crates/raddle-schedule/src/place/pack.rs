@@ -18,18 +18,38 @@ struct Piece {
 }
 
 impl Builder<'_> {
-    pub(super) fn pack(&mut self, id: TensorId, source: TensorId, at: Var, name: Option<&str>) -> Result<(), Refusal> {
-        let reader = self.sites_inside(at).into_iter().find(|site| site.block.stage == id).expect("a loop holds its owner");
-        let pieces = pieces(&self.graph()[source], &reader, &reader.reads(self.graph(), source)[0].subscripts);
+    pub(super) fn pack(
+        &mut self,
+        id: TensorId,
+        source: TensorId,
+        at: Var,
+        name: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let reader = self
+            .sites_inside(at)
+            .into_iter()
+            .find(|site| site.block.stage == id)
+            .expect("a loop holds its owner");
+        let pieces = pieces(
+            &self.graph()[source],
+            &reader,
+            &reader.reads(self.graph(), source)[0].subscripts,
+        );
         let program = &mut *self.program;
         let copy = add_copy(&mut program.graph, source, name)?;
         let is_constant = program.constant[source.position()];
         program.constant.push(is_constant);
         if let Some((step, ..)) = program.placements(copy).next() {
-            return Err(Refusal::new("`pack` has already placed this stage", "change the loop that `pack` names").at(step));
+            return Err(Refusal::new(
+                "`pack` has already placed this stage",
+                "change the loop that `pack` names",
+            )
+            .at(step));
         }
         let ranges = program.graph[copy].ranges();
-        let dimension = |piece: &Piece| Dimension::whole(piece.coordinate.clone(), piece.coordinate.bounds(&ranges).max + 1);
+        let dimension = |piece: &Piece| {
+            Dimension::whole(piece.coordinate.clone(), piece.coordinate.bounds(&ranges).max + 1)
+        };
         program.packed.insert(copy, Storage { dimensions: pieces.iter().map(dimension).collect() });
         for_each_block(&mut loop_mut(&mut self.nodes, at).body, &mut |block| {
             if block.stage == id {
@@ -38,7 +58,12 @@ impl Builder<'_> {
         });
 
         if is_constant {
-            let mut setup = Builder { program: self.program, guests: &[], nodes: Vec::new(), vars: Vars::default() };
+            let mut setup = Builder {
+                program: self.program,
+                guests: &[],
+                nodes: Vec::new(),
+                vars: Vars::default(),
+            };
             let whole: Vec<_> = setup.graph()[copy].shape().into_iter().map(Span::whole).collect();
             setup.nodes = setup.copy_loops(copy, &pieces, &whole, &Ranges::default(), true)?;
             setup.annotate(copy)?;
@@ -52,22 +77,37 @@ impl Builder<'_> {
     }
 
     /// The copy's loops: as its steps say or, with none, in the order of its storage.
-    fn copy_loops(&mut self, copy: TensorId, pieces: &[Piece], spans: &[Span], outer: &Ranges, parallel: bool) -> Result<Vec<crate::nest::Node>, Refusal> {
+    fn copy_loops(
+        &mut self,
+        copy: TensorId,
+        pieces: &[Piece],
+        spans: &[Span],
+        outer: &Ranges,
+        parallel: bool,
+    ) -> Result<Vec<crate::nest::Node>, Refusal> {
         let has_named_loops = self.has_named_loops(copy);
         let tensor = &self.program.graph[copy];
         let mut tree = Tree::new(copy, tensor, spans, outer, &mut self.vars);
         if !has_named_loops {
             let mut order = Vec::new();
             for (position, axis) in tensor.axes.iter().enumerate() {
-                let mut digits: Vec<_> = pieces.iter().enumerate().filter(|(_, piece)| piece.axis == position).collect();
+                let mut digits: Vec<_> =
+                    pieces.iter().enumerate().filter(|(_, piece)| piece.axis == position).collect();
                 digits.sort_by_key(|(_, piece)| -piece.weight);
                 let mut rest = axis.name.clone();
                 for (place, piece) in digits {
                     if piece.weight == 1 {
                         order.push((place, rest.clone()));
                     } else if piece.weight < spans[position].count {
-                        let names = (format!("{}_by_{}", axis.name, piece.weight), format!("{}_in_{}", axis.name, piece.weight));
-                        tree.act(&Action::Split { of: rest, factor: piece.weight, names: Some(names.clone()) })?;
+                        let names = (
+                            format!("{}_by_{}", axis.name, piece.weight),
+                            format!("{}_in_{}", axis.name, piece.weight),
+                        );
+                        tree.act(&Action::Split {
+                            of: rest,
+                            factor: piece.weight,
+                            names: Some(names.clone()),
+                        })?;
                         order.push((place, names.0));
                         rest = names.1;
                     }
@@ -78,7 +118,12 @@ impl Builder<'_> {
             tree.act(&Action::Reorder { loops: loops.clone() })?;
             loops.retain(|name| tree.find(name).is_ok_and(|each| each.extent > 1));
             loops.pop().map(|of| tree.act(&Action::Vectorize { of })).transpose()?;
-            loops.into_iter().next().filter(|_| parallel).map(|of| tree.act(&Action::Parallel { of })).transpose()?;
+            loops
+                .into_iter()
+                .next()
+                .filter(|_| parallel)
+                .map(|of| tree.act(&Action::Parallel { of }))
+                .transpose()?;
         }
         with_steps(tree, self.program.steps(copy))
     }
@@ -88,7 +133,9 @@ impl Builder<'_> {
 fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
     let ranges = reader.ranges();
     let guarded = ranges.assuming(&reader.block.guards);
-    let depth = |index: &Index| reader.loops.iter().rposition(|each| index.uses(each.var)).map_or(0, |n| n + 1);
+    let depth = |index: &Index| {
+        reader.loops.iter().rposition(|each| index.uses(each.var)).map_or(0, |n| n + 1)
+    };
     let mut pieces = Vec::new();
     for (axis, subscript) in subscripts.iter().enumerate() {
         let subscript = subscript.simplified(&ranges);
@@ -98,17 +145,31 @@ fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
         // A cut is of use only where the loops below it stay within one digit.
         let is_cut = |n: usize| {
             let (weight, lower) = (terms[n].1, sum(&terms[n + 1..]).bounds(&guarded));
-            weight > 1 && weight < source.axes[axis].size() && n + 1 < terms.len() && lower.min >= 0 && lower.max < weight
+            weight > 1
+                && weight < source.axes[axis].size()
+                && n + 1 < terms.len()
+                && lower.min >= 0
+                && lower.max < weight
         };
         let cuts: Vec<_> = (0..terms.len()).filter(|&n| is_cut(n)).collect();
         let shift = cuts.last().map_or(0, |&n| (-subscript.offset()).rem_euclid(terms[n].1));
         let (mut rest, mut start) = (Index::axis(axis) + shift, 0);
         for n in cuts {
             let weight = terms[n].1;
-            pieces.push(Piece { axis, weight, coordinate: rest.clone() / weight, depth: depth(&sum(&terms[start..=n])) });
+            pieces.push(Piece {
+                axis,
+                weight,
+                coordinate: rest.clone() / weight,
+                depth: depth(&sum(&terms[start..=n])),
+            });
             (rest, start) = (rest % weight, n + 1);
         }
-        pieces.push(Piece { axis, weight: 1, coordinate: rest, depth: depth(&sum(&terms[start..])) });
+        pieces.push(Piece {
+            axis,
+            weight: 1,
+            coordinate: rest,
+            depth: depth(&sum(&terms[start..])),
+        });
     }
     pieces.sort_by_key(|piece| piece.depth);
     pieces

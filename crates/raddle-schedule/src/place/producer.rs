@@ -25,11 +25,19 @@ impl Builder<'_> {
     }
 
     /// The box of `id` that one iteration reads, and the ranges of the loops that it depends on.
-    pub(super) fn needed_inside(&self, id: TensorId, at: Var) -> Result<(Vec<Span>, Ranges), Refusal> {
+    pub(super) fn needed_inside(
+        &self,
+        id: TensorId,
+        at: Var,
+    ) -> Result<(Vec<Span>, Ranges), Refusal> {
         let graph = self.graph();
-        let reads: Vec<_> = self.sites_inside(at).iter().flat_map(|site| site.reads(graph, id)).collect();
+        let reads: Vec<_> =
+            self.sites_inside(at).iter().flat_map(|site| site.reads(graph, id)).collect();
         if reads.is_empty() {
-            let reason = format!("nothing inside that loop reads `{}`, or computes what it reads", graph[id].name);
+            let reason = format!(
+                "nothing inside that loop reads `{}`, or computes what it reads",
+                graph[id].name
+            );
             let help = "choose a loop around a stage that reads it directly; place or inline the stages between them";
             return Err(Refusal::new(reason, help));
         }
@@ -41,7 +49,11 @@ impl Builder<'_> {
     pub(super) fn insert_before_readers(&mut self, id: TensorId, at: Var, nodes: Vec<Node>) {
         let graph = &self.program.graph;
         let body = &mut loop_mut(&mut self.nodes, at).body;
-        let reads = |node: &Node| sites(std::slice::from_ref(node)).iter().any(|site| site.block.sources(graph).contains(&id));
+        let reads = |node: &Node| {
+            sites(std::slice::from_ref(node))
+                .iter()
+                .any(|site| site.block.sources(graph).contains(&id))
+        };
         let first = body.iter().position(reads).expect("something inside reads it");
         body.splice(first..first, nodes);
     }
@@ -50,15 +62,19 @@ impl Builder<'_> {
 /// Steps that walk a box in the order of its storage, with vectors along what is contiguous.
 fn contiguous_order(tensor: &Tensor, layout: &Storage, spans: &[Span]) -> Vec<Action> {
     let mut spatial: Vec<_> = (0..tensor.rank()).collect();
-    spatial.sort_by_key(|&axis| layout.dimensions.iter().rposition(|each| each.coordinate.uses(Var::axis(axis))));
+    spatial.sort_by_key(|&axis| {
+        layout.dimensions.iter().rposition(|each| each.coordinate.uses(Var::axis(axis)))
+    });
     let loads = tensor.stage().expect("guests are stages").body.loads();
     let walks_rows = |axis: usize| {
-        let mut last_subscripts = loads.iter().filter_map(|load| load.subscripts.last()?.as_affine());
+        let mut last_subscripts =
+            loads.iter().filter_map(|load| load.subscripts.last()?.as_affine());
         last_subscripts.any(|index| index.stride(Var::axis(axis)) == Some(1))
     };
     let axes: Vec<_> = tensor.all_axes().collect();
     let across = spatial.iter().copied().rfind(|&axis| spans[axis].count > 1);
-    let along = (tensor.rank()..axes.len()).rfind(|&axis| axes[axis].size() > 1 && walks_rows(axis));
+    let along =
+        (tensor.rank()..axes.len()).rfind(|&axis| axes[axis].size() > 1 && walks_rows(axis));
     let Some(vector) = across.filter(|&axis| walks_rows(axis)).or(along).or(across) else {
         return Vec::new();
     };

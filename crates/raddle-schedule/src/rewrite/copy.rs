@@ -6,7 +6,12 @@ use super::{Rewriter, free_name, source_named, too_large};
 use crate::Refusal;
 
 impl Rewriter {
-    pub(super) fn copy(&mut self, id: TensorId, tensor: &str, name: Option<&str>) -> Result<(), Refusal> {
+    pub(super) fn copy(
+        &mut self,
+        id: TensorId,
+        tensor: &str,
+        name: Option<&str>,
+    ) -> Result<(), Refusal> {
         let source = source_named(&self.graph, id, &self.graph[id].sources(), tensor)?;
         let copy = add_copy(&mut self.graph, source, name)?;
         let stage = self.graph[id].stage().expect("steps apply to stages");
@@ -15,7 +20,11 @@ impl Rewriter {
     }
 }
 
-pub(crate) fn add_copy(graph: &mut Graph, source: TensorId, name: Option<&str>) -> Result<TensorId, Refusal> {
+pub(crate) fn add_copy(
+    graph: &mut Graph,
+    source: TensorId,
+    name: Option<&str>,
+) -> Result<TensorId, Refusal> {
     let name = free_name(graph, name, format!("{}_packed", graph[source].name))?;
     let (axes, label) = (graph[source].axes.clone(), graph[source].label.clone());
     let stage = Stage::map(graph.load(source, Index::axes(axes.len())));

@@ -16,7 +16,8 @@ impl Rewriter {
     /// What each reader of `id` becomes when `id` is inlined.
     pub fn inlined(&self, id: TensorId) -> Result<Vec<(TensorId, Stage)>, Refusal> {
         let (tensor, name) = (&self.graph[id], &self.graph[id].name);
-        let refuse = |reason: String| Refusal::new(reason, "use `compute_at` to compute it near its reader");
+        let refuse =
+            |reason: String| Refusal::new(reason, "use `compute_at` to compute it near its reader");
         if tensor.is_reduction() {
             return Err(refuse(format!("`{name}` is a reduction, which needs loops of its own")));
         }
@@ -25,7 +26,8 @@ impl Rewriter {
         }
         let body = &tensor.stage().expect("steps apply to stages").body;
         let with_body = |&reader: &TensorId| {
-            let (stage, reader_name) = (self.graph[reader].stage().expect("readers are stages"), &self.graph[reader].name);
+            let (stage, reader_name) =
+                (self.graph[reader].stage().expect("readers are stages"), &self.graph[reader].name);
             let (mut size, mut by_data) = (u64::from(stage.body.size()), false);
             stage.body.visit(&mut |node| {
                 if let Some(load) = node.as_load().filter(|load| load.tensor == id) {
@@ -34,13 +36,20 @@ impl Rewriter {
                 }
             });
             if by_data {
-                return Err(refuse(format!("`{reader_name}` reads `{name}` at positions that depend on data")));
+                return Err(refuse(format!(
+                    "`{reader_name}` reads `{name}` at positions that depend on data"
+                )));
             }
-            let too_large = || refuse(format!("the expression of `{reader_name}` would be too large"));
-            if size > MAX_EXPRESSION_SIZE.into() || stage.body.depth() + body.depth() > MAX_EXPRESSION_DEPTH {
+            let too_large =
+                || refuse(format!("the expression of `{reader_name}` would be too large"));
+            if size > MAX_EXPRESSION_SIZE.into()
+                || stage.body.depth() + body.depth() > MAX_EXPRESSION_DEPTH
+            {
                 return Err(too_large());
             }
-            let replaced = stage.body.replace_loads(|load| (load.tensor == id).then(|| load.affine()).flatten().map(|at| body.at(&at)));
+            let replaced = stage.body.replace_loads(|load| {
+                (load.tensor == id).then(|| load.affine()).flatten().map(|at| body.at(&at))
+            });
             let body = replaced.simplified(&self.graph[reader].ranges());
             let longest = std::cell::Cell::new(0);
             body.map_indices(&|index| {

@@ -1,5 +1,6 @@
 //! The steps that change the stages themselves. They come before any loop is built.
 
+mod cook_toom;
 mod copy;
 mod inline;
 mod rfactor;
@@ -9,6 +10,7 @@ use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
 pub(crate) use copy::add_copy;
+pub use winograd::Convolution;
 
 use crate::{Action, Refusal, Step, did_you_mean};
 
@@ -24,7 +26,12 @@ pub struct Rewriter {
 
 impl Rewriter {
     pub fn new(graph: &Graph) -> Rewriter {
-        Rewriter { graph: graph.clone(), readers: graph.readers(), steps: FxHashMap::default(), partials: Vec::new() }
+        Rewriter {
+            graph: graph.clone(),
+            readers: graph.readers(),
+            steps: FxHashMap::default(),
+            partials: Vec::new(),
+        }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -62,16 +69,24 @@ impl Rewriter {
 
     pub(crate) fn live_stage(&self, name: &str) -> Result<TensorId, Refusal> {
         let Some(id) = self.graph.find(name) else {
-            let stages = self.graph.live().into_iter().filter(|&id| self.graph[id].stage().is_some());
+            let stages =
+                self.graph.live().into_iter().filter(|&id| self.graph[id].stage().is_some());
             let hint = did_you_mean(name, stages.map(|id| self.graph[id].name.as_str()));
             return Err(Refusal::new(format!("there is no stage called `{name}`"), hint));
         };
         if self.graph[id].stage().is_none() {
-            let reason = format!("`{name}` is given, not computed, so it has no loops and its layout is fixed");
-            return Err(Refusal::new(reason, format!("copy it with `pack({name})` on a stage that reads it")));
+            let reason = format!(
+                "`{name}` is given, not computed, so it has no loops and its layout is fixed"
+            );
+            return Err(Refusal::new(
+                reason,
+                format!("copy it with `pack({name})` on a stage that reads it"),
+            ));
         }
         if !self.is_live(id) {
-            let reason = format!("`{name}` is not computed: it is inlined, repeats another stage, or no output needs it");
+            let reason = format!(
+                "`{name}` is not computed: it is inlined, repeats another stage, or no output needs it"
+            );
             return Err(Refusal::new(reason, "remove this step"));
         }
         Ok(id)
@@ -82,7 +97,13 @@ impl Rewriter {
     }
 
     /// Adds a stage, which is live once something reads it.
-    fn add(&mut self, name: &str, label: &str, axes: Vec<Axis>, stage: Stage) -> Result<TensorId, Refusal> {
+    fn add(
+        &mut self,
+        name: &str,
+        label: &str,
+        axes: Vec<Axis>,
+        stage: Stage,
+    ) -> Result<TensorId, Refusal> {
         let id = self.graph.add_stage(name, axes, stage).map_err(too_large)?;
         self.graph.relabel(id, label);
         Ok(id)
@@ -94,7 +115,11 @@ impl Rewriter {
         self.graph.redefine(id, Definition::Stage(stage));
         let new = self.graph[id].sources();
         let edges = |sources: &[TensorId], others: &[TensorId]| -> Vec<_> {
-            sources.iter().filter(|source| !others.contains(source)).map(|&source| (source, id)).collect()
+            sources
+                .iter()
+                .filter(|source| !others.contains(source))
+                .map(|&source| (source, id))
+                .collect()
         };
         let (mut gained, mut lost) = (edges(&new, &old), edges(&old, &new));
         while let Some((source, reader)) = gained.pop() {
@@ -117,17 +142,27 @@ fn too_large(error: GraphError) -> Refusal {
 }
 
 /// The name that the user gave a new tensor, if it is free, or else the default.
-pub(crate) fn free_name(graph: &Graph, given: Option<&str>, default: String) -> Result<String, Refusal> {
+pub(crate) fn free_name(
+    graph: &Graph,
+    given: Option<&str>,
+    default: String,
+) -> Result<String, Refusal> {
     match given {
-        Some(name) if graph.find(name).is_some() => {
-            Err(Refusal::new(format!("there is already a tensor called `{name}`"), "choose another name after `->`"))
-        }
+        Some(name) if graph.find(name).is_some() => Err(Refusal::new(
+            format!("there is already a tensor called `{name}`"),
+            "choose another name after `->`",
+        )),
         _ => Ok(given.map_or(default, str::to_owned)),
     }
 }
 
 /// The tensor called `name` among `sources`, which `stage` reads.
-pub(crate) fn source_named(graph: &Graph, stage: TensorId, sources: &[TensorId], name: &str) -> Result<TensorId, Refusal> {
+pub(crate) fn source_named(
+    graph: &Graph,
+    stage: TensorId,
+    sources: &[TensorId],
+    name: &str,
+) -> Result<TensorId, Refusal> {
     sources.iter().copied().find(|&id| graph[id].name == name).ok_or_else(|| {
         let hint = did_you_mean(name, sources.iter().map(|&id| graph[id].name.as_str()));
         Refusal::new(format!("`{}` does not read `{name}`", graph[stage].name), hint)

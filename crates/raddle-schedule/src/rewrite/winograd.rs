@@ -1,10 +1,211 @@
-use raddle_ir::TensorId;
+//! `winograd(m)`: a 3x3 convolution as F(m x m, 3x3), which needs fewer multiplications.
+
+use raddle_ir::index::ceil_div;
+use raddle_ir::{
+    Axis, BinaryOp, Condition, Expr, ExprKind, Graph, Index, Load, Reducer, Stage, TensorId, Var,
+};
 
 use super::Rewriter;
+use super::cook_toom::{Transforms, product};
 use crate::Refusal;
 
+/// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
+pub struct Convolution {
+    pub image: Load,
+    pub weights: Load,
+    pub batch: Vec<usize>,
+    pub filter: usize,
+    /// Rows, then columns.
+    pub plane: [usize; 2],
+    pub channel: usize,
+    window: [usize; 2],
+}
+
+impl Convolution {
+    pub fn of(graph: &Graph, id: TensorId) -> Option<Convolution> {
+        let tensor = &graph[id];
+        let stage = tensor.stage().filter(|stage| {
+            stage.reducer == Reducer::Sum && stage.reduction.len() == 3 && tensor.dtype.is_float()
+        })?;
+        let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
+        let (a, b) = (a.as_load()?, b.as_load()?);
+        Convolution::with_roles(graph, id, a, b)
+            .or_else(|| Convolution::with_roles(graph, id, b, a))
+    }
+
+    fn with_roles(
+        graph: &Graph,
+        id: TensorId,
+        image: &Load,
+        weights: &Load,
+    ) -> Option<Convolution> {
+        let (rank, sizes) =
+            (graph[id].rank(), graph[id].all_axes().map(Axis::size).collect::<Vec<_>>());
+        let (at, taps) = (image.affine()?, weights.affine()?);
+        let count = |subscripts: &[Index], axis| {
+            subscripts.iter().filter(|index| index.uses(Var::axis(axis))).count()
+        };
+        let sliding = at.iter().filter_map(|index| {
+            let [position, tap] =
+                <[Var; 2]>::try_from(index.vars()).ok()?.map(|var| var.0 as usize);
+            let is_sum = index.without_offset() == Index::axis(position) + Index::axis(tap);
+            let is_alone =
+                count(&at, position) == 1 && count(&at, tap) == 1 && count(&taps, position) == 0;
+            (is_sum && is_alone && position < rank && tap >= rank && sizes[tap] == 3)
+                .then_some((position, tap))
+        });
+        let mut sliding: Vec<_> = sliding.collect();
+        sliding.sort();
+        let [(rows, r), (columns, s)] = sliding[..] else { return None };
+        let channel = (rank..rank + 3).find(|axis| ![r, s].contains(axis))?;
+        let (filters, batch): (Vec<_>, Vec<_>) = (0..rank)
+            .filter(|axis| ![rows, columns].contains(axis))
+            .partition(|&axis| count(&taps, axis) > 0);
+        let [filter] = filters[..] else { return None };
+        let (image, weights) = (image.clone(), weights.clone());
+        (count(&at, filter) == 0).then_some(Convolution {
+            image,
+            weights,
+            batch,
+            filter,
+            plane: [rows, columns],
+            channel,
+            window: [r, s],
+        })
+    }
+}
+
 impl Rewriter {
-    pub(super) fn winograd(&mut self, _: TensorId, _: i64) -> Result<(), Refusal> {
-        Err(Refusal::new("no convolution has a Winograd form", "leave this step out"))
+    /// Adds, in this order, `_taps` and `_weights` (the weights' two passes), `_rows` and `_tiles`
+    /// (the image's), `_products` (the contraction) and `_sums`; the stage itself is the last pass.
+    pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
+        let Some(conv) = Convolution::of(&self.graph, id) else {
+            let reason = "the stage is not a dense floating-point convolution with a 3x3 window and stride 1";
+            return Err(Refusal::new(reason, "leave this step out"));
+        };
+        let Some(transforms) = Transforms::of(tile) else {
+            return Err(Refusal::new(
+                format!("there is no transform for a tile of {tile}"),
+                "use 2, 4 or 6",
+            ));
+        };
+        let tensor = self.graph[id].clone();
+        let sizes: Vec<_> = tensor.all_axes().map(Axis::size).collect();
+        let grid: Vec<_> = conv
+            .batch
+            .iter()
+            .map(|&axis| sizes[axis])
+            .chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile)))
+            .collect();
+        let (t, c, f) = (
+            Axis::new("t", grid.iter().product::<i64>()),
+            Axis::new("c", sizes[conv.channel]),
+            Axis::new("f", sizes[conv.filter]),
+        );
+        let [a, b] = ["a", "b"].map(|name| Axis::new(name, tile + 2));
+        let mut add = |suffix: &str, axes: [&Axis; 4], stage| {
+            self.add(
+                &format!("{}_{suffix}", tensor.name),
+                &tensor.label,
+                axes.map(Axis::clone).into(),
+                stage,
+            )
+        };
+        let (dtype, axis) = (tensor.dtype, Index::axis);
+        let original = |load: &Load, values: Vec<(usize, Index)>| {
+            let mut point = vec![Index::default(); sizes.len()];
+            values.into_iter().for_each(|(axis, value)| point[axis] = value);
+            Expr::load(load.tensor, dtype, load.subscripts.clone()).at(&point)
+        };
+        // One pass along `along`, of a tensor with the same four axes.
+        let pass = |matrix: &[Vec<f64>], source: TensorId, along: usize| {
+            let element = |n: i64| {
+                Expr::load(
+                    source,
+                    dtype,
+                    (0..4).map(|each| if each == along { n.into() } else { axis(each) }),
+                )
+            };
+            Stage::map(product(matrix, &axis(along), element))
+        };
+
+        let tap = |r: i64| {
+            original(
+                &conv.weights,
+                vec![
+                    (conv.window[0], r.into()),
+                    (conv.window[1], axis(1)),
+                    (conv.channel, axis(2)),
+                    (conv.filter, axis(3)),
+                ],
+            )
+        };
+        let taps = add(
+            "taps",
+            [&a, &Axis::new("b", 3), &c, &f],
+            Stage::map(product(&transforms.weights, &axis(0), tap)),
+        )?;
+        let weights = add("weights", [&a, &b, &c, &f], pass(&transforms.weights, taps, 1))?;
+
+        let corner = axis(2).unflatten(&grid);
+        let pixel = |row: i64| {
+            let place = [
+                corner[grid.len() - 2].clone() * tile + row,
+                corner[grid.len() - 1].clone() * tile + axis(1),
+            ];
+            let ragged = (0..2).filter(|&n| sizes[conv.plane[n]] % tile != 0);
+            let inside = ragged
+                .map(|n| Condition::less(place[n].clone(), sizes[conv.plane[n]] + 2))
+                .collect();
+            let values = conv
+                .batch
+                .iter()
+                .copied()
+                .zip(corner.clone())
+                .chain(conv.plane.into_iter().zip(place));
+            Expr::when(
+                inside,
+                original(&conv.image, values.chain([(conv.channel, axis(3))]).collect()),
+                Expr::number(dtype, 0.0),
+            )
+        };
+        let rows =
+            add("rows", [&a, &b, &t, &c], Stage::map(product(&transforms.image, &axis(0), pixel)))?;
+        let tiles = add("tiles", [&a, &b, &t, &c], pass(&transforms.image, rows, 1))?;
+
+        let term = Expr::load(tiles, dtype, [0, 1, 2, 4].map(axis))
+            * Expr::load(weights, dtype, [0, 1, 4, 3].map(axis));
+        let products =
+            add("products", [&a, &b, &t, &f], Stage::reduce(Reducer::Sum, vec![c.clone()], term))?;
+        let sums = add(
+            "sums",
+            [&Axis::new("a", tile), &b, &t, &f],
+            pass(&transforms.result, products, 0),
+        )?;
+
+        let place: Vec<_> = conv
+            .batch
+            .iter()
+            .copied()
+            .map(axis)
+            .chain(conv.plane.map(|each| axis(each) / tile))
+            .collect();
+        let sum = |b: i64| {
+            Expr::load(
+                sums,
+                dtype,
+                [
+                    axis(conv.plane[0]) % tile,
+                    b.into(),
+                    Index::flatten(&place, &grid),
+                    axis(conv.filter),
+                ],
+            )
+        };
+        self.redefine(
+            id,
+            Stage::map(product(&transforms.result, &(axis(conv.plane[1]) % tile), sum)),
+        );
+        Ok(())
     }
 }

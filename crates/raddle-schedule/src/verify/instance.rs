@@ -15,7 +15,13 @@ pub struct Instance {
 
 impl Instance {
     /// Values of `free`, loops given with their extents, at which `bindings` equal `point`.
-    pub fn solve(bindings: &[Index], guards: &[Condition], free: &[(Var, i64)], ranges: &Ranges, point: &[Index]) -> Instance {
+    pub fn solve(
+        bindings: &[Index],
+        guards: &[Condition],
+        free: &[(Var, i64)],
+        ranges: &Ranges,
+        point: &[Index],
+    ) -> Instance {
         let unknowns: Vec<_> = free.iter().map(|each| each.0).collect();
         let mut values = invert(bindings, point, &unknowns, ranges);
         for &(var, extent) in free {
@@ -25,8 +31,12 @@ impl Instance {
         }
         let there = |index: &Index| index.substitute(&|var| values.get(&var).cloned());
         let inside = free.iter().flat_map(|(var, extent)| Condition::within(&values[var], *extent));
-        let same = bindings.iter().zip(point).flat_map(|(binding, target)| Condition::equal(there(binding), target.clone()));
-        let conditions = inside.chain(guards.iter().map(|guard| guard.map(there))).chain(same).collect();
+        let same = bindings
+            .iter()
+            .zip(point)
+            .flat_map(|(binding, target)| Condition::equal(there(binding), target.clone()));
+        let conditions =
+            inside.chain(guards.iter().map(|guard| guard.map(there))).chain(same).collect();
         Instance { values, conditions }
     }
 
@@ -39,7 +49,8 @@ impl Instance {
     /// The same for an element, whatever the reduction's part in it.
     pub fn of_element(graph: &Graph, site: &Site, element: &[Index], fixed: usize) -> Instance {
         let reduces = |var| site.block.reduction(graph).iter().any(|binding| binding.uses(var));
-        let guards: Vec<_> = site.block.guards.iter().filter(|guard| !guard.0.any_var(reduces)).cloned().collect();
+        let guards: Vec<_> =
+            site.block.guards.iter().filter(|guard| !guard.0.any_var(reduces)).cloned().collect();
         let free: Vec<_> = site.loops[fixed..].iter().map(|each| (each.var, each.extent)).collect();
         Instance::solve(site.block.spatial(graph), &guards, &free, &site.ranges(), element)
     }
@@ -59,7 +70,10 @@ pub struct Known {
 
 impl Known {
     pub fn new(ranges: &Ranges, conditions: &[Condition]) -> Known {
-        Known { facts: Facts::new(ranges.clone()).assuming(conditions), tight: ranges.assuming(conditions) }
+        Known {
+            facts: Facts::new(ranges.clone()).assuming(conditions),
+            tight: ranges.assuming(conditions),
+        }
     }
 
     pub fn and(&self, conditions: &[Condition]) -> Known {
@@ -99,7 +113,8 @@ impl Known {
                 return true;
             }
             *spare_cases = spare_cases.saturating_sub(1);
-            let elsewhere = *spare_cases > 0 && known.and(&[condition.negated()]).proves_any_within(others, spare_cases);
+            let elsewhere = *spare_cases > 0
+                && known.and(&[condition.negated()]).proves_any_within(others, spare_cases);
             known = known.and(std::slice::from_ref(condition));
             elsewhere
         })

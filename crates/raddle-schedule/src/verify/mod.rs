@@ -44,18 +44,30 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
     let graph = &nest.graph;
     let is_given = |id: &TensorId| graph[*id].stage().is_none() || graph[*id].elements() == 0;
     let mut stored: FxHashSet<_> = graph.ids().filter(is_given).collect();
-    let mut fixed: FxHashSet<_> = stored.iter().copied().filter(|&id| !matches!(graph[id].definition, Definition::Input)).collect();
-    let missing = |id: TensorId| move || format!("`{}` is needed before any kernel has stored it", graph[id].name);
+    let mut fixed: FxHashSet<_> = stored
+        .iter()
+        .copied()
+        .filter(|&id| !matches!(graph[id].definition, Definition::Input))
+        .collect();
+    let missing = |id: TensorId| {
+        move || format!("`{}` is needed before any kernel has stored it", graph[id].name)
+    };
     for kernel in &nest.kernels {
         let Uses { written, taken } = Uses::of(graph, kernel);
         let available = if kernel.is_setup { &fixed } else { &stored };
-        taken.iter().try_for_each(|&id| require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id)))?;
+        taken.iter().try_for_each(|&id| {
+            require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id))
+        })?;
         for id in written.into_iter().filter(|id| nest.buffers.contains_key(id)) {
-            require(stored.insert(id), &[id], || format!("two kernels store `{}`", graph[id].name))?;
+            require(stored.insert(id), &[id], || {
+                format!("two kernels store `{}`", graph[id].name)
+            })?;
             fixed.extend(kernel.is_setup.then_some(id));
         }
     }
-    for id in graph.outputs().iter().map(|output| output.tensor).chain(graph.inputs().iter().copied()) {
+    for id in
+        graph.outputs().iter().map(|output| output.tensor).chain(graph.inputs().iter().copied())
+    {
         let is_dense = nest.buffers.get(&id) == Some(&Storage::row_major(&graph[id].shape()));
         require(stored.contains(&id) && is_dense, &[id], missing(id))?;
     }
@@ -65,19 +77,30 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
 fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     let (graph, all) = (&nest.graph, sites(&kernel.body));
     let mut vars = FxHashSet::default();
-    let well_formed = loops(&kernel.body).iter().all(|each| each.extent > 0 && each.var >= Var::FIRST_LOOP && vars.insert(each.var));
-    require(well_formed, &[kernel.root], || "two loops share a variable, or one is empty".to_owned())?;
+    let well_formed = loops(&kernel.body)
+        .iter()
+        .all(|each| each.extent > 0 && each.var >= Var::FIRST_LOOP && vars.insert(each.var));
+    require(well_formed, &[kernel.root], || {
+        "two loops share a variable, or one is empty".to_owned()
+    })?;
     all.iter().try_for_each(|site| check_block(graph, site))?;
 
     for id in Uses::of(graph, kernel).written {
         let uses = |site: &&Site| site.block.stage == id || site.block.sources(graph).contains(&id);
         let mut unheld: Vec<_> = all.iter().filter(uses).collect();
         for holder in loops(&kernel.body) {
-            let Some((_, storage)) = holder.locals.iter().find(|local| local.0 == id) else { continue };
+            let Some((_, storage)) = holder.locals.iter().find(|local| local.0 == id) else {
+                continue;
+            };
             let inside: Vec<_> = unheld.extract_if(.., |site| site.is_inside(holder.var)).collect();
-            let depth = inside.first().and_then(|site| site.loops.iter().position(|each| each.var == holder.var));
-            require(depth.is_some() && !nest.buffers.contains_key(&id), &[id], || format!("`{}` is stored in two places", graph[id].name))?;
-            Scope { graph, id, storage, depth: depth.map_or(0, |n| n + 1), sites: inside }.check()?;
+            let depth = inside
+                .first()
+                .and_then(|site| site.loops.iter().position(|each| each.var == holder.var));
+            require(depth.is_some() && !nest.buffers.contains_key(&id), &[id], || {
+                format!("`{}` is stored in two places", graph[id].name)
+            })?;
+            Scope { graph, id, storage, depth: depth.map_or(0, |n| n + 1), sites: inside }
+                .check()?;
         }
         match nest.buffers.get(&id) {
             Some(storage) => {
@@ -85,7 +108,9 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
                 scope.check()?;
                 scope.check_whole()?;
             }
-            None => require(unheld.is_empty(), &[id], || format!("`{}` is used outside the loop that holds it", graph[id].name))?,
+            None => require(unheld.is_empty(), &[id], || {
+                format!("`{}` is used outside the loop that holds it", graph[id].name)
+            })?,
         }
     }
     Ok(())
@@ -95,15 +120,26 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
 fn check_block(graph: &Graph, site: &Site) -> Result<(), Fault> {
     let (block, tensor) = (site.block, &graph[site.block.stage]);
     let is_copy = |&(from, to): &(TensorId, TensorId)| {
-        let is_identity = |stage: &raddle_ir::Stage| !stage.is_reduction() && stage.body == graph.load(from, Index::axes(graph[from].rank()));
+        let is_identity = |stage: &raddle_ir::Stage| {
+            !stage.is_reduction() && stage.body == graph.load(from, Index::axes(graph[from].rank()))
+        };
         graph[to].shape() == graph[from].shape() && graph[to].stage().is_some_and(is_identity)
     };
-    require(block.copies.iter().all(is_copy), &[block.stage], || format!("`{}` reads a copy that is not one", tensor.name))?;
+    require(block.copies.iter().all(is_copy), &[block.stage], || {
+        format!("`{}` reads a copy that is not one", tensor.name)
+    })?;
     let known = Known::new(&site.ranges(), &block.guards);
     let mut indices = block.bindings.iter().chain(block.guards.iter().map(|guard| &guard.0));
-    let is_closed = block.bindings.len() == tensor.all_axes().count() && !indices.any(|index| index.any_var(|var| !site.is_inside(var)));
-    let mut inside = block.bindings.iter().zip(tensor.all_axes()).flat_map(|(binding, axis)| Condition::within(binding, axis.size()));
-    require(is_closed && inside.all(|goal| known.proves(&goal)), &[block.stage], || format!("the loops of `{}` may run outside its axes", tensor.name))
+    let is_closed = block.bindings.len() == tensor.all_axes().count()
+        && !indices.any(|index| index.any_var(|var| !site.is_inside(var)));
+    let mut inside = block
+        .bindings
+        .iter()
+        .zip(tensor.all_axes())
+        .flat_map(|(binding, axis)| Condition::within(binding, axis.size()));
+    require(is_closed && inside.all(|goal| known.proves(&goal)), &[block.stage], || {
+        format!("the loops of `{}` may run outside its axes", tensor.name)
+    })
 }
 
 /// One tensor, and the blocks that use one piece of its storage.
@@ -143,10 +179,13 @@ impl<'a> Scope<'a> {
     fn check(&self) -> Result<(), Fault> {
         let outer = &self.sites[0].loops[..self.depth];
         let is_steady = self.storage.dimensions.iter().all(|each| {
-            !each.origin.any_var(|var| outer.iter().all(|each| each.var != var)) && !each.coordinate.any_var(|var| var.as_axis().is_none())
+            !each.origin.any_var(|var| outer.iter().all(|each| each.var != var))
+                && !each.coordinate.any_var(|var| var.as_axis().is_none())
         });
         let is_sound = is_steady && is_one_to_one(self.storage, &self.graph[self.id].shape());
-        require(is_sound, &[self.id], || format!("two elements of `{}` may share one place", self.name()))?;
+        require(is_sound, &[self.id], || {
+            format!("two elements of `{}` may share one place", self.name())
+        })?;
         for (position, site) in self.sites.iter().enumerate() {
             self.check_fits(site)?;
             if site.block.stage == self.id {
@@ -163,7 +202,11 @@ impl<'a> Scope<'a> {
         let fits = site.accesses(self.graph, self.id).iter().all(|access| {
             let known = Known::new(&access.ranges, &access.conditions);
             let position = self.storage.position(&access.subscripts);
-            position.iter().zip(self.storage.shape()).flat_map(|(at, extent)| Condition::within(at, extent)).all(|goal| known.proves(&goal))
+            position
+                .iter()
+                .zip(self.storage.shape())
+                .flat_map(|(at, extent)| Condition::within(at, extent))
+                .all(|goal| known.proves(&goal))
         });
         require(fits, &[self.id], || format!("`{}` may be used outside its storage", self.name()))
     }
@@ -172,12 +215,18 @@ impl<'a> Scope<'a> {
         let site = self.sites[position];
         let (ranges, bindings) = (site.ranges(), &site.block.bindings);
         let known = Known::new(&ranges, &site.block.guards);
-        let free: Vec<_> = site.loops[self.depth..].iter().map(|each| (each.var, each.extent)).collect();
+        let free: Vec<_> =
+            site.loops[self.depth..].iter().map(|each| (each.var, each.extent)).collect();
         // An earlier block's points tell its iteration, so it has this point only if that one does.
         let point = known.simplified(bindings);
-        let is_apart = |earlier: &Site| known.and(&Instance::of_point(earlier, &point, self.depth).conditions).is_impossible();
-        let once = binding::is_recoverable(&known, &free, &ranges, bindings) && self.writers(position).all(is_apart);
-        require(once, &[self.id], || format!("some of `{}` may be computed twice into the same storage", self.name()))
+        let is_apart = |earlier: &Site| {
+            known.and(&Instance::of_point(earlier, &point, self.depth).conditions).is_impossible()
+        };
+        let once = binding::is_recoverable(&known, &free, &ranges, bindings)
+            && self.writers(position).all(is_apart);
+        require(once, &[self.id], || {
+            format!("some of `{}` may be computed twice into the same storage", self.name())
+        })
     }
 
     fn check_reduction(&self, position: usize) -> Result<(), Fault> {
@@ -186,7 +235,8 @@ impl<'a> Scope<'a> {
             return Ok(());
         }
         let mut ranges = site.ranges();
-        let element = Known::new(&ranges, &site.block.guards).simplified(site.block.spatial(self.graph));
+        let element =
+            Known::new(&ranges, &site.block.guards).simplified(site.block.spatial(self.graph));
         let any = self.any_point_of(&element, &mut ranges);
         let known = Known::new(&ranges, &site.block.guards);
 
@@ -200,14 +250,26 @@ impl<'a> Scope<'a> {
             start.conditions
         };
         let starts: Vec<_> = self.writers(position + 1).map(no_later).collect();
-        require(known.proves_any(&starts), &[self.id], || format!("the reduction of `{}` may not begin with its first point", self.name()))?;
+        require(known.proves_any(&starts), &[self.id], || {
+            format!("the reduction of `{}` may not begin with its first point", self.name())
+        })?;
 
         for other in self.writers(position + 1) {
             let shared = &site.loops[self.depth..shared_depth(site, other)];
-            for threaded in shared.iter().filter(|each| each.kind == LoopKind::Parallel && each.extent > 1) {
+            for threaded in
+                shared.iter().filter(|each| each.kind == LoopKind::Parallel && each.extent > 1)
+            {
                 let partner = Instance::of_point(other, &any, self.depth);
-                let same_thread = known.and(&partner.conditions).proves_equal(partner.value(threaded.var), threaded.var);
-                require(same_thread, &[self.id], || format!("the threads of `{}` may add into the same results of `{}`", threaded.name, self.name()))?;
+                let same_thread = known
+                    .and(&partner.conditions)
+                    .proves_equal(partner.value(threaded.var), threaded.var);
+                require(same_thread, &[self.id], || {
+                    format!(
+                        "the threads of `{}` may add into the same results of `{}`",
+                        threaded.name,
+                        self.name()
+                    )
+                })?;
             }
         }
         Ok(())
@@ -219,17 +281,30 @@ impl<'a> Scope<'a> {
             let point = self.any_point_of(&read.subscripts, &mut read.ranges);
             let known = Known::new(&read.ranges, &read.conditions);
             let point = known.simplified(&point);
-            let earlier = |writer: &Site| Instance::of_point(writer, &point, shared_depth(reader, writer)).conditions;
+            let earlier = |writer: &Site| {
+                Instance::of_point(writer, &point, shared_depth(reader, writer)).conditions
+            };
             known.proves_any(&self.writers(position).map(earlier).collect::<Vec<_>>())
         });
         let stage = reader.block.stage;
-        require(is_ready, &[stage, self.id], || format!("`{}` may read an element of `{}` that is not finished there", self.graph[stage].name, self.name()))
+        require(is_ready, &[stage, self.id], || {
+            format!(
+                "`{}` may read an element of `{}` that is not finished there",
+                self.graph[stage].name,
+                self.name()
+            )
+        })
     }
 
     fn check_whole(&self) -> Result<(), Fault> {
         let mut ranges = Ranges::default();
         let point = self.any_point_of(&[], &mut ranges);
-        let anywhere: Vec<_> = self.writers(self.sites.len()).map(|writer| Instance::of_point(writer, &point, 0).conditions).collect();
-        require(Known::new(&ranges, &[]).proves_any(&anywhere), &[self.id], || format!("all of `{}` is needed, and some may never be computed", self.name()))
+        let anywhere: Vec<_> = self
+            .writers(self.sites.len())
+            .map(|writer| Instance::of_point(writer, &point, 0).conditions)
+            .collect();
+        require(Known::new(&ranges, &[]).proves_any(&anywhere), &[self.id], || {
+            format!("all of `{}` is needed, and some may never be computed", self.name())
+        })
     }
 }

@@ -1,0 +1,226 @@
+//! Prints the low form as C with explicit vectors. It decides nothing.
+
+mod addresses;
+mod operations;
+mod prelude;
+
+use std::collections::BTreeSet;
+
+use raddle_ir::{Interval, Ranges, Var};
+use rustc_hash::FxHashMap;
+
+pub use prelude::prelude;
+
+use crate::low::{Cells, Function, Inst, Mask, MemoryId, Range, Type, Value};
+use addresses::Hoisted;
+use operations::{name, type_name};
+
+pub fn print(function: &Function) -> String {
+    let mut tasks = Vec::new();
+    let mut printer = Printer::new(function, &mut tasks, "call->scratch");
+    printer.instructions(&function.body);
+    let kernel = printer.finish("void KERNEL(const raddle_call *call)");
+    tasks.push(kernel);
+    tasks.join("\n")
+}
+
+/// Prints one C function.
+struct Printer<'a> {
+    function: &'a Function,
+    tasks: &'a mut Vec<String>,
+    /// The running thread's scratch.
+    scratch: &'static str,
+    /// The function's body, then each open loop and branch.
+    scopes: Vec<Scope>,
+    ranges: Ranges,
+    loop_names: FxHashMap<Var, String>,
+    registers: BTreeSet<usize>,
+    temporaries: usize,
+}
+
+#[derive(Default)]
+struct Scope {
+    /// The loop variables that it binds.
+    vars: Vec<Var>,
+    /// Index arithmetic that depends on nothing further in, computed before the lines.
+    definitions: Vec<String>,
+    hoisted: FxHashMap<Hoisted, String>,
+    lines: Vec<String>,
+}
+
+impl<'a> Printer<'a> {
+    fn new(
+        function: &'a Function,
+        tasks: &'a mut Vec<String>,
+        scratch: &'static str,
+    ) -> Printer<'a> {
+        let (ranges, loop_names, registers) = Default::default();
+        Printer {
+            function,
+            tasks,
+            scratch,
+            scopes: vec![Scope::default()],
+            ranges,
+            loop_names,
+            registers,
+            temporaries: 0,
+        }
+    }
+
+    fn finish(mut self, signature: &str) -> String {
+        let declare = |&register: &usize| {
+            let own = self.function.registers[register];
+            format!("{} r{register} = {{0}};", type_name(own))
+        };
+        let registers: Vec<_> = self.registers.iter().map(declare).collect();
+        self.scopes[0].definitions.extend(registers);
+        format!("{signature} {{\n{}\n}}\n", self.close().join("\n"))
+    }
+
+    fn line(&mut self, text: String) {
+        self.scopes.last_mut().expect("a scope is open").lines.push(text);
+    }
+
+    fn open(&mut self, ranges: &[Range]) {
+        for range in ranges {
+            self.ranges.set(range.var, Interval::below(range.extent));
+            let depth = self.scopes.iter().map(|scope| scope.vars.len()).sum::<usize>();
+            let place = ranges.iter().position(|each| each.var == range.var).unwrap_or(0);
+            self.loop_names.insert(range.var, format!("l{}", depth + place));
+        }
+        self.scopes.push(Scope {
+            vars: ranges.iter().map(|range| range.var).collect(),
+            ..Scope::default()
+        });
+    }
+
+    fn close(&mut self) -> Vec<String> {
+        let scope = self.scopes.pop().expect("a scope is open");
+        scope.definitions.into_iter().chain(scope.lines).map(|line| format!("  {line}")).collect()
+    }
+
+    /// Prints `body` after a line that opens a brace, and leaves the brace open.
+    fn nested(&mut self, header: String, ranges: &[Range], body: &[Inst]) {
+        self.line(header);
+        self.open(ranges);
+        self.instructions(body);
+        self.close().into_iter().for_each(|line| self.line(line));
+    }
+
+    fn instructions(&mut self, body: &[Inst]) {
+        for instruction in body {
+            match instruction {
+                Inst::Let(value, op) => {
+                    let result = self.type_of(*value);
+                    let text = self.operation(result, op);
+                    self.line(format!("{} {} = {text};", type_name(result), name(*value)));
+                }
+                Inst::Store(cells, value) => self.store(cells, *value),
+                Inst::Set(register, value, mask) => {
+                    self.registers.insert(*register);
+                    let (old, own) = (format!("r{register}"), self.type_of(*value));
+                    let new = mask.map_or(name(*value), |mask| {
+                        operations::select(own, &operations::mask(own, mask), &name(*value), &old)
+                    });
+                    self.line(format!("{old} = {new};"));
+                }
+                Inst::Prefetch { memory, address, is_near } => {
+                    let pointer = self.pointer(*memory, address);
+                    self.line(format!(
+                        "__builtin_prefetch({pointer}, 0, {});",
+                        if *is_near { 3 } else { 2 }
+                    ));
+                }
+                Inst::For(range, body) => self.repeat(range, body),
+                Inst::Parallel(ranges, body) => self.parallel(ranges, body),
+                Inst::If(conditions, then, otherwise) => {
+                    let test = self.test(conditions);
+                    self.nested(format!("if ({test}) {{"), &[], then);
+                    if !otherwise.is_empty() {
+                        self.nested("} else {".to_owned(), &[], otherwise);
+                    }
+                    self.line("}".to_owned());
+                }
+            }
+        }
+    }
+
+    fn repeat(&mut self, range: &Range, body: &[Inst]) {
+        let begin = range
+            .lower
+            .iter()
+            .fold("0".to_owned(), |all, limit| format!("raddle_max({all}, {})", self.index(limit)));
+        let end = range.upper.iter().fold(range.extent.to_string(), |all, limit| {
+            format!("raddle_min({all}, {})", self.index(limit))
+        });
+        let var = format!("l{}", self.scopes.iter().map(|scope| scope.vars.len()).sum::<usize>());
+        self.nested(
+            format!("for (i64 {var} = {begin}; {var} < {end}; {var}++) {{"),
+            std::slice::from_ref(range),
+            body,
+        );
+        self.line("}".to_owned());
+    }
+
+    /// Moves the body into a function of its own, which takes the values of the loops outside.
+    fn parallel(&mut self, ranges: &[Range], body: &[Inst]) {
+        let outer: Vec<_> = self.scopes.iter().flat_map(|scope| scope.vars.clone()).collect();
+        let names: Vec<_> = outer.iter().map(|var| self.loop_names[var].clone()).collect();
+        let mut task = Printer::new(self.function, self.tasks, "scratch");
+        (task.ranges, task.loop_names) = (self.ranges.clone(), self.loop_names.clone());
+        task.scopes[0].vars = outer;
+        task.scopes[0].definitions = names
+            .iter()
+            .enumerate()
+            .map(|(n, name)| format!("const i64 {name} = outer[{n}];"))
+            .collect();
+        task.line("for (i64 item = begin; item < end; item++) {".to_owned());
+        task.open(ranges);
+        let mut count = 1;
+        for (position, range) in ranges.iter().enumerate().rev() {
+            let digit = if count == 1 { "item".to_owned() } else { format!("(u64)item / {count}") };
+            let digit =
+                if position == 0 { digit } else { format!("(u64){digit} % {}", range.extent) };
+            let definition = format!("const i64 {} = {digit};", task.loop_names[&range.var]);
+            task.scopes[1].definitions.push(definition);
+            count *= range.extent;
+        }
+        task.instructions(body);
+        task.close().into_iter().for_each(|line| task.line(line));
+        task.line("}".to_owned());
+        let number = task.tasks.len();
+        let text = task.finish(&format!("static void TASK({number})(const raddle_call *call, const i64 *outer, char *scratch, i64 begin, i64 end)"));
+        self.tasks.push(text);
+        let values = if names.is_empty() {
+            "0".to_owned()
+        } else {
+            format!("(const i64[]){{{}}}", names.join(", "))
+        };
+        self.line(format!("call->parallel(call, TASK({number}), {values}, {count});"));
+    }
+
+    /// A store that skips lanes is made of the widest whole runs that it has.
+    fn store(&mut self, cells: &Cells, value: Value) {
+        let own = self.type_of(value);
+        let mut left = cells.mask;
+        while let Some(first) = left.lanes().next() {
+            let run = |lanes: u32| Mask(Mask::first(lanes).0 << first);
+            let fits = |&lanes: &u32| first % lanes == 0 && left.0 & run(lanes).0 == run(lanes).0;
+            let lanes = [16, 8, 4, 2].into_iter().find(fits).unwrap_or(1);
+            let part = Type { lanes, ..own };
+            let source =
+                if part == own { name(value) } else { operations::extract(part, value, first) };
+            let target = self.cell(cells.memory, &(cells.address.clone() + i64::from(first)), part);
+            self.line(format!("{target} = {source};"));
+            left.0 &= !run(lanes).0;
+        }
+    }
+
+    fn cell(&mut self, memory: MemoryId, address: &raddle_ir::Index, held: Type) -> String {
+        format!("*({}_any *)({})", type_name(held), self.pointer(memory, address))
+    }
+
+    fn type_of(&self, value: Value) -> Type {
+        self.function.types[value.0 as usize]
+    }
+}

@@ -1,0 +1,165 @@
+//! The C expression of each operation.
+
+use raddle_ir::{DType, Scalar};
+
+use super::Printer;
+use crate::low::{Arithmetic, Cells, Comparison, Mask, Op, Type, Value};
+
+pub fn name(value: Value) -> String {
+    format!("x{}", value.0)
+}
+
+pub fn type_name(own: Type) -> String {
+    let element = if own.dtype == DType::Bool { DType::U8 } else { own.dtype };
+    if own.lanes == 1 { element.to_string() } else { format!("{element}x{}", own.lanes) }
+}
+
+fn vector(own: Type, elements: impl Iterator<Item = String>) -> String {
+    let elements = elements.collect::<Vec<_>>().join(", ");
+    if own.lanes == 1 { elements } else { format!("(({}){{{elements}}})", type_name(own)) }
+}
+
+pub fn mask(own: Type, mask: Mask) -> String {
+    vector(own.bits(), (0..own.lanes).map(|lane| (-i32::from(mask.has(lane))).to_string()))
+}
+
+pub fn select(own: Type, mask: &str, a: &str, b: &str) -> String {
+    format!("RADDLE_SELECT({}, {}, {mask}, {a}, {b})", type_name(own), type_name(own.bits()))
+}
+
+pub fn extract(part: Type, value: Value, first: u32) -> String {
+    vector(part, (first..first + part.lanes).map(|lane| format!("{}[{lane}]", name(value))))
+}
+
+fn literal(dtype: DType, value: Scalar) -> String {
+    let suffix = if dtype == DType::F64 { "" } else { "f" };
+    match value {
+        Scalar::Float(value) if value.is_nan() => format!("__builtin_nan{suffix}(\"\")"),
+        Scalar::Float(value) if value.is_infinite() => {
+            format!("{}__builtin_inf{suffix}()", if value < 0.0 { "-" } else { "" })
+        }
+        Scalar::Float(value) if dtype == DType::F64 => format!("{value:?}"),
+        Scalar::Float(value) => format!("{:?}f", value as f32),
+        Scalar::Int(value) if i32::try_from(value).is_ok() => value.to_string(),
+        Scalar::Int(value) => format!("({dtype}){value:#x}ull"),
+    }
+}
+
+/// The type in which C's integer arithmetic wraps.
+fn wrapping(own: Type) -> String {
+    let unsigned =
+        [DType::U8, DType::U16, DType::U32, DType::U64][own.dtype.bytes().ilog2() as usize];
+    type_name(own.of(if own.lanes == 1 { unsigned.max(DType::U32) } else { unsigned }))
+}
+
+fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
+    let (result, bits) = (type_name(own), type_name(own.bits()));
+    let (symbol, function) = match op {
+        Arithmetic::Add => ("+", None),
+        Arithmetic::Sub => ("-", None),
+        Arithmetic::Mul => ("*", None),
+        Arithmetic::Div => ("/", None),
+        Arithmetic::And => ("&", None),
+        Arithmetic::Or => ("|", None),
+        Arithmetic::Xor => ("^", None),
+        Arithmetic::ShiftLeft => ("<<", None),
+        Arithmetic::Greater => (">", Some("greater")),
+        Arithmetic::Lesser => ("<", Some("lesser")),
+    };
+    match function {
+        Some(_) if own.lanes == 1 => format!("{a} {symbol} {b} ? {a} : {b}"),
+        Some(function) if own.dtype.is_float() => format!("{function}_{result}({a}, {b})"),
+        Some(_) => select(own, &format!("({bits})({a} {symbol} {b})"), a, b),
+        None if own.dtype.is_float() => format!("{a} {symbol} {b}"),
+        None => format!("({result})(({0}){a} {symbol} ({0}){b})", wrapping(own)),
+    }
+}
+
+impl Printer<'_> {
+    pub(super) fn operation(&mut self, own: Type, op: &Op) -> String {
+        let (result, is_scalar) = (type_name(own), own.lanes == 1);
+        match op {
+            Op::Constant(values) => {
+                vector(own, values.iter().map(|&value| literal(own.dtype, value)))
+            }
+            Op::Index(index) => self.index(index),
+            Op::Test(conditions) => format!("-({})", self.test(conditions)),
+            Op::Load { cells, when: None } => self.load(own, cells),
+            Op::Load { cells, when: Some(test) } => {
+                format!("{} ? {} : ({result}){{0}}", name(*test), self.load(own, cells))
+            }
+            Op::Get(register) => {
+                self.registers.insert(*register);
+                format!("r{register}")
+            }
+            Op::Splat(value) => vector(own, (0..own.lanes).map(|_| name(*value))),
+            Op::Build(values) => vector(own, values.iter().copied().map(name)),
+            Op::Extract(value, first) => extract(own, *value, *first),
+            Op::Negate(a) if own.dtype.is_float() => format!("-{}", name(*a)),
+            Op::Negate(a) => format!("({result})-({}){}", wrapping(own), name(*a)),
+            Op::Arithmetic(op, a, b) => arithmetic(own, *op, &name(*a), &name(*b)),
+            Op::Compare(op, a, b) => {
+                let symbol = match op {
+                    Comparison::Eq => "==",
+                    Comparison::Ne => "!=",
+                    Comparison::Lt => "<",
+                    Comparison::Le => "<=",
+                };
+                let to_mask = if is_scalar { "-".to_owned() } else { format!("({result})") };
+                format!("{to_mask}({} {symbol} {})", name(*a), name(*b))
+            }
+            Op::MultiplyAdd(a, b, c) => {
+                format!("fma_{result}({}, {}, {})", name(*a), name(*b), name(*c))
+            }
+            Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
+            Op::Convert(a) if is_scalar => format!("({result}){}", name(*a)),
+            Op::Convert(a) => format!("__builtin_convertvector({}, {result})", name(*a)),
+            Op::Reinterpret(a) if is_scalar => {
+                format!("RADDLE_BITS({result}, {}, {})", type_name(self.type_of(*a)), name(*a))
+            }
+            Op::Reinterpret(a) => format!("({result}){}", name(*a)),
+            Op::Select(test, a, b) if self.type_of(*test).lanes == 1 => {
+                format!("{} ? {} : {}", name(*test), name(*a), name(*b))
+            }
+            Op::Select(test, a, b) => select(own, &name(*test), &name(*a), &name(*b)),
+            Op::Call(function, arguments) => format!(
+                "{function}({})",
+                arguments.iter().copied().map(name).collect::<Vec<_>>().join(", ")
+            ),
+            Op::Checked { position, check, when } => {
+                let (limits, counts) =
+                    (&self.function.checks[*check], when.map_or("1".to_owned(), name));
+                format!(
+                    "raddle_checked(call, {}, {}, {}, {}, {counts})",
+                    check + 1,
+                    name(*position),
+                    limits.extent,
+                    u8::from(limits.wraps)
+                )
+            }
+        }
+    }
+
+    fn load(&mut self, own: Type, cells: &Cells) -> String {
+        if cells.mask == Mask::first(own.lanes) {
+            return self.cell(cells.memory, &cells.address, own);
+        }
+        if own.dtype == DType::F32 {
+            return format!(
+                "load_{}({}, {})",
+                type_name(own),
+                self.pointer(cells.memory, &cells.address),
+                mask(own, cells.mask)
+            );
+        }
+        let element = |lane| match cells.mask.has(lane) {
+            true => self.cell(
+                cells.memory,
+                &(cells.address.clone() + i64::from(lane)),
+                Type { lanes: 1, ..own },
+            ),
+            false => "0".to_owned(),
+        };
+        vector(own, (0..own.lanes).map(element))
+    }
+}

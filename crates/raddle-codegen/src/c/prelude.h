@@ -1,0 +1,94 @@
+
+/* Vector types, named by element and lanes. Those ending in _any may have any alignment. */
+#define RADDLE_VECTOR(name, lanes) \
+  typedef name name##x##lanes __attribute__((vector_size(lanes * sizeof(name)))); \
+  typedef name##x##lanes name##x##lanes##_any __attribute__((aligned(1), may_alias));
+#define RADDLE_TYPE(type, name) \
+  typedef type name; \
+  typedef type name##_any __attribute__((may_alias)); \
+  RADDLE_VECTOR(name, 2) RADDLE_VECTOR(name, 4) RADDLE_VECTOR(name, 8) RADDLE_VECTOR(name, 16)
+RADDLE_TYPE(__INT8_TYPE__, i8) RADDLE_TYPE(__UINT8_TYPE__, u8)
+RADDLE_TYPE(__INT16_TYPE__, i16) RADDLE_TYPE(__UINT16_TYPE__, u16)
+RADDLE_TYPE(__INT32_TYPE__, i32) RADDLE_TYPE(__UINT32_TYPE__, u32)
+RADDLE_TYPE(__INT64_TYPE__, i64) RADDLE_TYPE(__UINT64_TYPE__, u64)
+RADDLE_TYPE(float, f32) RADDLE_TYPE(double, f64)
+#ifdef __FLT16_MANT_DIG__
+RADDLE_TYPE(_Float16, f16)
+#endif
+
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define RADDLE_INLINE static inline __attribute__((always_inline, unused))
+#define RADDLE_BITS(to, from, x) (((union { from in; to out; }){x}).out)
+#define RADDLE_SELECT(type, bits, mask, a, b) ((type)(((bits)(a) & (mask)) | ((bits)(b) & ~(mask))))
+
+RADDLE_INLINE i64 raddle_min(i64 a, i64 b) { return a < b ? a : b; }
+RADDLE_INLINE i64 raddle_max(i64 a, i64 b) { return a > b ? a : b; }
+RADDLE_INLINE i64 raddle_div(i64 a, i64 b) { return a / b - (a % b < 0); }
+RADDLE_INLINE i64 raddle_mod(i64 a, i64 b) { return a % b + (a % b < 0 ? b : 0); }
+RADDLE_INLINE i64 raddle_signed_quotient(i64 a, i64 b) { return b == -1 ? (i64)(0 - (u64)a) : b ? a / b : 0; }
+RADDLE_INLINE i64 raddle_signed_remainder(i64 a, i64 b) { return b && b != -1 ? a % b : 0; }
+RADDLE_INLINE u64 raddle_unsigned_quotient(u64 a, u64 b) { return b ? a / b : 0; }
+RADDLE_INLINE u64 raddle_unsigned_remainder(u64 a, u64 b) { return b ? a % b : 0; }
+
+/* `position` as a subscript, or 0 and a fault. Of several threads, the first reports. */
+RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 position, i64 extent,
+                                 int wraps, int counts) {
+  i64 subscript = wraps && position < 0 ? position + extent : position, none = 0;
+  if (__builtin_expect((u64)subscript < (u64)extent, 1)) return subscript;
+  if (counts && __atomic_compare_exchange_n(&call->fault->check, &none, check, 0, __ATOMIC_RELAXED,
+                                            __ATOMIC_RELAXED))
+    call->fault->value = position;
+  return 0;
+}
+
+/* What generic vectors cannot say: fused multiply-add, square root, the one-instruction minimum and
+   maximum, and loads that skip lanes. `mask` has all bits set in the lanes to load. */
+#ifndef __has_builtin
+#define __has_builtin(name) 0
+#endif
+#define RADDLE_EACH(type, lanes, expression) \
+  ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
+#if defined __FMA__ || defined __aarch64__
+#define fma_f32 __builtin_fmaf
+#define fma_f64 __builtin_fma
+#else
+#define fma_f32(a, b, c) ((a) * (b) + (c))
+#define fma_f64(a, b, c) ((a) * (b) + (c))
+#endif
+#define sqrt_f32 __builtin_sqrtf
+#define sqrt_f64 __builtin_sqrt
+
+#if defined __FMA__ && __has_builtin(__builtin_ia32_vfmaddps256)
+#define fma_f32x4 __builtin_ia32_vfmaddps
+#define fma_f32x8 __builtin_ia32_vfmaddps256
+#define fma_f64x2 __builtin_ia32_vfmaddpd
+#define fma_f64x4 __builtin_ia32_vfmaddpd256
+#elif defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
+#define fma_f32x4 __builtin_elementwise_fma
+#define fma_f32x8 __builtin_elementwise_fma
+#define fma_f64x2 __builtin_elementwise_fma
+#define fma_f64x4 __builtin_elementwise_fma
+#endif
+
+#ifdef __AVX2__
+#define greater_f32x4 __builtin_ia32_maxps
+#define greater_f32x8 __builtin_ia32_maxps256
+#define lesser_f32x4 __builtin_ia32_minps
+#define lesser_f32x8 __builtin_ia32_minps256
+#define load_f32x4(from, mask) __builtin_ia32_maskloadps((const f32x4 *)(from), mask)
+#define load_f32x8(from, mask) __builtin_ia32_maskloadps256((const f32x8 *)(from), mask)
+#endif
+
+#ifdef __AVX512F__
+#define fma_f32x16(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)
+#define fma_f64x8(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
+#ifdef __clang__
+#define greater_f32x16(a, b) __builtin_ia32_maxps512(a, b, 4)
+#define lesser_f32x16(a, b) __builtin_ia32_minps512(a, b, 4)
+#else
+#define greater_f32x16(a, b) __builtin_ia32_maxps512_mask(a, b, a, -1, 4)
+#define lesser_f32x16(a, b) __builtin_ia32_minps512_mask(a, b, a, -1, 4)
+#endif
+#define load_f32x16(from, mask) \
+  __builtin_ia32_loadups512_mask(from, (f32x16){0}, __builtin_ia32_cvtd2mask512(mask))
+#endif

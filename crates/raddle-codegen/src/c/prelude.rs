@@ -1,0 +1,43 @@
+//! What every source starts with.
+
+use std::fmt::Write;
+
+use raddle_ir::module::ABI;
+
+pub fn prelude() -> String {
+    let mut text = format!(
+        "{ABI}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        include_str!("prelude.h")
+    );
+    for (element, bits) in [("f32", "i32"), ("f64", "i64")] {
+        for lanes in [2, 4, 8, 16] {
+            let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
+            let definitions = [
+                ("fma", "a, b, c", "((a) * (b) + (c))".to_owned()),
+                ("sqrt", "a", format!("RADDLE_EACH({vector}, {lanes}, sqrt_{element}((a)[n]))")),
+                (
+                    "greater",
+                    "a, b",
+                    format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) > (b)), a, b)"),
+                ),
+                (
+                    "lesser",
+                    "a, b",
+                    format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
+                ),
+                (
+                    "load",
+                    "from, mask",
+                    format!("RADDLE_EACH({vector}, {lanes}, (mask)[n] ? (from)[n] : 0)"),
+                ),
+            ];
+            for (name, parameters, body) in definitions {
+                _ = writeln!(
+                    text,
+                    "#ifndef {name}_{vector}\n#define {name}_{vector}({parameters}) {body}\n#endif"
+                );
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,201 @@
+//! Unrolls loops and cuts vector loops into vectors.
+
+use raddle_ir::{Condition, Expr, ExprKind, Index, Interval, Ranges, Subscript, Var};
+
+use super::MAX_INSTRUCTIONS;
+use super::mid::{Frame, Lanes, Repeat, Stmt, Store};
+use super::specialize::settled_store;
+use super::values::{Piece, Writer};
+use crate::low::{Function, Inst, Mask, Range};
+
+/// `None` if the result is too large.
+pub fn expand(statements: &[Stmt], frame: Frame) -> Option<Function> {
+    let mut expander = Expander {
+        writer: Writer::new(&frame),
+        ranges: Ranges::default(),
+        in_parallel: false,
+        steps: 0,
+    };
+    expander.statements(statements)?;
+    let (body, types) = expander.writer.finish();
+    let Frame { arguments, memories, scratch, checks, .. } = frame;
+    Some(Function { arguments, memories, scratch, checks, types, registers: Vec::new(), body })
+}
+
+struct Expander<'a> {
+    writer: Writer<'a>,
+    /// An unrolled loop has one value here.
+    ranges: Ranges,
+    in_parallel: bool,
+    /// Unrolled iterations so far, which count even where they leave no instruction.
+    steps: usize,
+}
+
+impl Expander<'_> {
+    fn statements(&mut self, statements: &[Stmt]) -> Option<()> {
+        statements.iter().try_for_each(|statement| self.statement(statement))
+    }
+
+    fn nested(&mut self, fill: impl FnOnce(&mut Self) -> Option<()>) -> Option<Vec<Inst>> {
+        let outer = self.writer.open();
+        fill(self)?;
+        Some(self.writer.close(outer))
+    }
+
+    fn statement(&mut self, statement: &Stmt) -> Option<()> {
+        match statement {
+            Stmt::For(range, Repeat::Unrolled, body) => {
+                for value in 0..range.extent {
+                    self.steps += 1;
+                    self.ranges.set(range.var, Interval::new(value, value));
+                    self.statements(body)?;
+                }
+            }
+            Stmt::For(range, Repeat::Parallel, body) if !self.in_parallel => {
+                let (mut ranges, mut body) = (vec![range.clone()], body);
+                while let [Stmt::For(range, Repeat::Parallel, inner)] = &body[..] {
+                    ranges.push(range.clone());
+                    body = inner;
+                }
+                ranges
+                    .iter()
+                    .for_each(|range| self.ranges.set(range.var, Interval::below(range.extent)));
+                self.in_parallel = true;
+                let body = self.nested(|this| this.statements(body))?;
+                self.in_parallel = false;
+                self.writer.push(Inst::Parallel(ranges, body));
+            }
+            Stmt::For(range, _, body) => {
+                let simplified = |limits: &[Index]| {
+                    limits.iter().map(|limit| limit.simplified(&self.ranges)).collect()
+                };
+                let range = Range {
+                    lower: simplified(&range.lower),
+                    upper: simplified(&range.upper),
+                    ..*range
+                };
+                self.ranges.set(range.var, Interval::below(range.extent));
+                let body = self.nested(|this| this.statements(body))?;
+                self.writer.push(Inst::For(range, body));
+            }
+            Stmt::If(conditions, then, otherwise) => {
+                self.branch(
+                    conditions,
+                    |this| this.statements(then),
+                    |this| this.statements(otherwise),
+                )?;
+            }
+            Stmt::Prefetch { memory, address, is_near } => {
+                self.writer.push(Inst::Prefetch {
+                    memory: *memory,
+                    address: address.simplified(&self.ranges),
+                    is_near: *is_near,
+                });
+            }
+            Stmt::Store(store) => self.store(store)?,
+        }
+        (self.writer.size() <= MAX_INSTRUCTIONS && self.steps <= 4 * MAX_INSTRUCTIONS).then_some(())
+    }
+
+    fn branch(
+        &mut self,
+        conditions: &[Condition],
+        then: impl FnOnce(&mut Self) -> Option<()>,
+        otherwise: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> Option<()> {
+        let mut open: Vec<_> =
+            conditions.iter().map(|each| each.simplified(&self.ranges)).collect();
+        open.retain(|each| each.decide(&self.ranges) != Some(true));
+        if open.iter().any(|each| each.decide(&self.ranges) == Some(false)) {
+            return otherwise(self);
+        }
+        if open.is_empty() {
+            return then(self);
+        }
+        let branch = Inst::If(open, self.nested(then)?, self.nested(otherwise)?);
+        self.writer.push(branch);
+        Some(())
+    }
+
+    fn store(&mut self, store: &Store) -> Option<()> {
+        let Some(Lanes { var, extent, .. }) = store.lanes else {
+            let Some(store) = settled_store(store, &self.ranges) else { return Some(()) };
+            return self.branch(&store.guards, |this| this.pieces(&store, &[]), |_| Some(()));
+        };
+        self.ranges.set(var, Interval::below(extent));
+        let Some(store) = settled_store(store, &self.ranges) else { return Some(()) };
+        let (in_lanes, uniform): (Vec<_>, Vec<_>) =
+            store.guards.iter().cloned().partition(|guard| guard.0.uses(var));
+        let varies_at_run_time = |condition: &Condition| {
+            condition.0.uses(var) && condition.0.any_var(|other| other != var)
+        };
+        let by_lane =
+            in_lanes.iter().chain(store.choices().into_iter().flatten()).any(varies_at_run_time)
+                || has_lookup_by_lane(&store.value, var, false);
+        if by_lane {
+            let one = Stmt::Store(Store { lanes: None, ..store });
+            return self.statement(&Stmt::For(
+                Range::whole(var, extent),
+                Repeat::Serial,
+                vec![one],
+            ));
+        }
+        self.branch(&uniform, |this| this.pieces(&store, &in_lanes), |_| Some(()))
+    }
+
+    fn pieces(&mut self, store: &Store, guards: &[Condition]) -> Option<()> {
+        let mut pieces = vec![Piece { var: None, start: 0, lanes: 1, mask: Mask::first(1) }];
+        if let Some(Lanes { var, extent, width }) = store.lanes {
+            let piece = |start: i64| {
+                let count = width.min(extent - start) as u32;
+                let holds = |lane| {
+                    guards.iter().all(|guard| guard.0.evaluate(&|_| start + i64::from(lane)) >= 0)
+                };
+                Piece {
+                    var: Some(var),
+                    start,
+                    lanes: count.next_power_of_two(),
+                    mask: Mask::first(count).keeping(holds),
+                }
+            };
+            pieces = (0..extent)
+                .step_by(width as usize)
+                .map(piece)
+                .filter(|piece| piece.mask != Mask(0))
+                .collect();
+        }
+        self.writer.store(store, &pieces, &self.ranges);
+        Some(())
+    }
+}
+
+/// Whether a lookup's position, or whether it counts at all, differs between lanes.
+fn has_lookup_by_lane(expr: &Expr, var: Var, is_chosen_by_lane: bool) -> bool {
+    let varies = |expr: &Expr| {
+        let found = std::cell::Cell::new(false);
+        expr.map_indices(&|index| {
+            found.set(found.get() || index.uses(var));
+            index.clone()
+        });
+        found.get()
+    };
+    let has_lookup = |expr: &Expr| expr.loads().iter().any(|load| load.subscripts.len() > 1);
+    let is_chosen_by_lane = match expr.kind() {
+        _ if !has_lookup(expr) => return false,
+        ExprKind::Load(load) => {
+            return is_chosen_by_lane
+                || load.subscripts.iter().any(
+                    |each| matches!(each, Subscript::Lookup { position, .. } if varies(position)),
+                );
+        }
+        ExprKind::Select(condition, ..) => is_chosen_by_lane || varies(condition),
+        ExprKind::If(conditions, ..) => {
+            is_chosen_by_lane || conditions.iter().any(|each| each.0.uses(var))
+        }
+        _ => is_chosen_by_lane,
+    };
+    expr.kind()
+        .operands()
+        .into_iter()
+        .any(|operand| has_lookup_by_lane(operand, var, is_chosen_by_lane))
+}

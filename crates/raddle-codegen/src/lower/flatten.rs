@@ -1,0 +1,232 @@
+//! Turns loops and blocks into statements over flat memories.
+
+use raddle_ir::module::{ALIGNMENT, IndexCheck};
+use raddle_ir::{Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, Var};
+use raddle_schedule::Nest;
+use raddle_schedule::nest::{Block, FIRST_LOOKUP, Loop, LoopKind, Node, Storage};
+use raddle_target::Target;
+
+use super::accumulate::Tile;
+use super::mid::{Frame, Lanes, Lookup, Repeat, Stmt, Store};
+use super::prefetch::Pending;
+use super::vector_loops::width;
+use crate::low::{Memory, MemoryId, Place, Range};
+
+pub fn flatten(nest: &Nest, nodes: &[Node], target: &Target) -> (Vec<Stmt>, Frame) {
+    let mut flattener = Flattener {
+        nest,
+        graph: &nest.graph,
+        target,
+        frame: Frame::default(),
+        homes: Vec::new(),
+        tiles: Vec::new(),
+        prefetches: Vec::new(),
+        outer: Vec::new(),
+        scratch: 0,
+    };
+    (flattener.nodes(nodes), flattener.frame)
+}
+
+pub struct Flattener<'a> {
+    nest: &'a Nest,
+    pub graph: &'a Graph,
+    pub target: &'a Target,
+    pub frame: Frame,
+    /// Where tensors are kept inside the current loop. The last entry for a tensor counts.
+    pub homes: Vec<(TensorId, Home)>,
+    /// The reductions that are in registers inside the current loop.
+    pub tiles: Vec<Tile>,
+    pub prefetches: Vec<Pending>,
+    /// The headers of the loops around the current node.
+    pub outer: Vec<Loop>,
+    /// The bytes of scratch in use inside the current loop.
+    scratch: usize,
+}
+
+#[derive(Clone)]
+pub struct Home {
+    pub memory: MemoryId,
+    pub storage: Storage,
+}
+
+impl Home {
+    pub fn load(&self, dtype: DType, element: &[Index]) -> Expr {
+        Frame::load(self.memory, dtype, self.storage.address(element))
+    }
+
+    pub fn store(
+        &self,
+        element: &[Index],
+        value: Expr,
+        guards: Vec<Condition>,
+        lanes: Option<Lanes>,
+    ) -> Stmt {
+        Stmt::Store(Store {
+            lanes,
+            guards,
+            memory: self.memory,
+            address: self.storage.address(element),
+            value,
+            fold: None,
+        })
+    }
+}
+
+impl Flattener<'_> {
+    pub fn nodes(&mut self, nodes: &[Node]) -> Vec<Stmt> {
+        let mut statements = Vec::new();
+        for node in nodes {
+            statements.extend(match node {
+                Node::Block(block) => self.block(block, None),
+                Node::Loop(each) => self.in_registers(each).unwrap_or_else(|| self.repeat(each)),
+            });
+        }
+        statements
+    }
+
+    pub fn repeat(&mut self, each: &Loop) -> Vec<Stmt> {
+        if let (LoopKind::Vector, [Node::Block(block)]) = (each.kind, &each.body[..]) {
+            return self.block(block, Some(self.lanes(each, block.stage)));
+        }
+        let before = (self.homes.len(), self.prefetches.len(), self.scratch);
+        self.outer.push(each.header());
+        for (id, storage) in &each.locals {
+            let memory = self.allocate(self.graph[*id].dtype, storage.elements());
+            self.homes.push((*id, Home { memory, storage: storage.clone() }));
+        }
+        let mut body = self.prefetches_in(each);
+        body.extend(self.in_buffer(each).unwrap_or_else(|| self.nodes(&each.body)));
+        self.outer.pop();
+        self.homes.truncate(before.0);
+        self.prefetches.truncate(before.1);
+        self.scratch = before.2;
+        vec![Stmt::For(Range::whole(each.var, each.extent), repetition(each), body)]
+    }
+
+    pub fn lanes(&self, vector: &Loop, stage: TensorId) -> Lanes {
+        Lanes {
+            var: vector.var,
+            extent: vector.extent,
+            width: width(&self.graph[stage], self.target),
+        }
+    }
+
+    /// The loops of `skeleton`, with the statements that `leaf` makes in place of each block.
+    pub fn along(
+        &self,
+        skeleton: &[Node],
+        leaf: &impl Fn(&Block, Option<Lanes>) -> Vec<Stmt>,
+    ) -> Vec<Stmt> {
+        let statements = skeleton.iter().flat_map(|node| match node {
+            Node::Block(block) => leaf(block, None),
+            Node::Loop(each) => match (each.kind, &each.body[..]) {
+                (LoopKind::Vector, [Node::Block(block)]) => {
+                    leaf(block, Some(self.lanes(each, block.stage)))
+                }
+                _ => vec![Stmt::For(
+                    Range::whole(each.var, each.extent),
+                    repetition(each),
+                    self.along(&each.body, leaf),
+                )],
+            },
+        });
+        statements.collect()
+    }
+
+    pub fn ranges(&self) -> Ranges {
+        self.outer.iter().map(|each| (each.var, each.extent)).collect()
+    }
+
+    /// Scratch memory that lasts until the current loop ends.
+    pub fn allocate(&mut self, dtype: DType, elements: i64) -> MemoryId {
+        let is_private = self.outer.iter().any(|each| each.kind == LoopKind::Parallel);
+        let place =
+            if is_private { Place::Private(self.scratch) } else { Place::Shared(self.scratch) };
+        self.scratch += (elements as usize * dtype.bytes()).next_multiple_of(ALIGNMENT);
+        self.frame.scratch = self.frame.scratch.max(self.scratch);
+        self.frame.memories.push(Memory { dtype, place, holds_partial_lanes: false });
+        MemoryId(self.frame.memories.len() - 1)
+    }
+
+    pub fn home(&mut self, id: TensorId) -> Home {
+        if let Some((_, home)) = self.homes.iter().rfind(|(each, _)| *each == id) {
+            return home.clone();
+        }
+        let frame = &mut self.frame;
+        let position = frame.arguments.iter().position(|&each| each == id).unwrap_or_else(|| {
+            frame.memories.push(Memory {
+                dtype: self.graph[id].dtype,
+                place: Place::Argument(frame.arguments.len()),
+                holds_partial_lanes: false,
+            });
+            frame.arguments.push(id);
+            frame.arguments.len() - 1
+        });
+        let memory = frame
+            .memories
+            .iter()
+            .position(|each| matches!(each.place, Place::Argument(n) if n == position));
+        Home {
+            memory: MemoryId(memory.expect("each argument has a memory")),
+            storage: self.nest.buffers[&id].clone(),
+        }
+    }
+
+    fn block(&mut self, block: &Block, lanes: Option<Lanes>) -> Vec<Stmt> {
+        let (tensor, body) = (&self.graph[block.stage], block.body(self.graph).at(&block.bindings));
+        let value = body.rewrite(&mut |node| {
+            node.as_load().map_or(node.clone(), |load| self.load(block.stage, load))
+        });
+        if tensor.is_reduction() {
+            return self.reduce(block, value, lanes);
+        }
+        vec![self.home(block.stage).store(
+            block.spatial(self.graph),
+            value,
+            block.guards.clone(),
+            lanes,
+        )]
+    }
+
+    fn load(&mut self, reader: TensorId, load: &Load) -> Expr {
+        let (home, tensor) = (self.home(load.tensor), &self.graph[load.tensor]);
+        if let Some(element) = load.affine() {
+            return home.load(tensor.dtype, &element);
+        }
+        let (mut element, mut positions, mut lookups) = (Vec::new(), Vec::new(), Vec::new());
+        for (dimension, subscript) in load.subscripts.iter().enumerate() {
+            element.push(match subscript {
+                Subscript::Affine(index) => index.clone(),
+                Subscript::Lookup { wraps, .. } => {
+                    let (var, extent) =
+                        (Var(FIRST_LOOKUP + dimension as u32), tensor.axes[dimension].size());
+                    let (reader, tensor) = (self.graph[reader].label.clone(), tensor.label.clone());
+                    positions.push((var, self.frame.checks.len()));
+                    self.frame.checks.push(IndexCheck {
+                        reader,
+                        tensor,
+                        dimension,
+                        extent,
+                        wraps: *wraps,
+                    });
+                    lookups.push(subscript.clone());
+                    var.into()
+                }
+            });
+        }
+        let id = self.frame.add_lookup(Lookup { memory: home.memory, positions });
+        Expr::load(
+            id,
+            tensor.dtype,
+            [home.storage.address(&element).into()].into_iter().chain(lookups),
+        )
+    }
+}
+
+fn repetition(each: &Loop) -> Repeat {
+    match each.kind {
+        LoopKind::Serial => Repeat::Serial,
+        LoopKind::Parallel => Repeat::Parallel,
+        LoopKind::Unrolled | LoopKind::Vector => Repeat::Unrolled,
+    }
+}

@@ -1,0 +1,81 @@
+//! `exp`, `erf` and `tanh` of `f32`, as minimax fits for relative error.
+
+use raddle_ir::DType;
+
+use super::values::Writer;
+use crate::low::{Arithmetic, Value};
+
+/// `exp(r)` for `|r| <= ln(2) / 2`, lowest power first.
+const EXP: [f64; 6] = [1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283];
+
+/// An odd function as `x * p(x^2) / q(x^2)`. From `limit` on it is 1, to within rounding.
+struct Rational {
+    limit: f64,
+    p: &'static [f64],
+    q: &'static [f64],
+}
+
+const ERF: Rational = Rational {
+    limit: 4.0,
+    p: &[1.1283791, 0.18966752, 0.052668177, 0.0037383765, 0.000285063, 2.0664695e-6],
+    q: &[1.0, 0.5014213, 0.11381925, 0.0149143385, 0.0011573838, 3.8270024e-5],
+};
+
+const TANH: Rational = Rational {
+    limit: 10.0,
+    p: &[1.0, 0.13413247, 0.003534027, 2.1251046e-5, 1.426923e-8],
+    q: &[1.0, 0.4674657, 0.02602275, 0.00033488648, 8.145124e-7],
+};
+
+impl Writer<'_> {
+    /// `2^(n - 1) * 2 exp(r)`, so that the largest `n` overflows and the smallest gives 0 unaided.
+    /// Results below `2^-125.5` are 0: subnormal numbers would slow whatever follows.
+    pub fn exp(&mut self, x: Value) -> Value {
+        // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+        const ROUNDER: f64 = 12_582_912.0 + 126.0;
+        const LN_2_HIGH: f64 = 355.0 / 512.0;
+        let x = self.clamp(x, -87.5, 89.0);
+        let [log2_e, rounder] = [std::f64::consts::LOG2_E, ROUNDER].map(|n| self.number(x, n));
+        let shifted = self.fma(x, log2_e, rounder);
+        let n = self.arithmetic(Arithmetic::Sub, shifted, rounder);
+        let r = [LN_2_HIGH, std::f64::consts::LN_2 - LN_2_HIGH].into_iter().fold(x, |r, part| {
+            let part = self.number(x, -part);
+            self.fma(n, part, r)
+        });
+        let doubled = self.polynomial(&EXP.map(|c| 2.0 * c), r);
+        let bits = self.reinterpret(shifted, DType::I32);
+        let mantissa_bits = self.number(bits, 23.0);
+        let exponent = self.arithmetic(Arithmetic::ShiftLeft, bits, mantissa_bits);
+        let power = self.reinterpret(exponent, DType::F32);
+        self.arithmetic(Arithmetic::Mul, doubled, power)
+    }
+
+    pub fn erf(&mut self, x: Value) -> Value {
+        self.rational(&ERF, x)
+    }
+
+    pub fn tanh(&mut self, x: Value) -> Value {
+        self.rational(&TANH, x)
+    }
+
+    fn rational(&mut self, function: &Rational, x: Value) -> Value {
+        let x = self.clamp(x, -function.limit, function.limit);
+        let square = self.arithmetic(Arithmetic::Mul, x, x);
+        let (p, q) = (self.polynomial(function.p, square), self.polynomial(function.q, square));
+        let odd = self.arithmetic(Arithmetic::Mul, x, p);
+        let quotient = self.arithmetic(Arithmetic::Div, odd, q);
+        self.clamp(quotient, -1.0, 1.0)
+    }
+
+    /// A NaN passes through.
+    fn clamp(&mut self, x: Value, low: f64, high: f64) -> Value {
+        let [low, high] = [low, high].map(|bound| self.number(x, bound));
+        let raised = self.arithmetic(Arithmetic::Greater, low, x);
+        self.arithmetic(Arithmetic::Lesser, high, raised)
+    }
+
+    fn polynomial(&mut self, coefficients: &[f64], x: Value) -> Value {
+        let coefficients: Vec<_> = coefficients.iter().rev().map(|&c| self.number(x, c)).collect();
+        coefficients[1..].iter().fold(coefficients[0], |sum, &c| self.fma(sum, x, c))
+    }
+}

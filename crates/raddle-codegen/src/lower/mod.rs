@@ -1,0 +1,37 @@
+//! Lowers one kernel, pass by pass.
+
+mod accumulate;
+mod expand;
+mod flatten;
+mod math;
+mod mid;
+mod operators;
+mod prefetch;
+mod promote;
+mod specialize;
+mod values;
+mod vector_loops;
+
+use raddle_schedule::nest::Kernel;
+use raddle_schedule::{Nest, Refusal};
+use raddle_target::Target;
+
+use crate::low::Function;
+
+/// The most instructions in one kernel, which keeps the C compiler's time to seconds.
+pub const MAX_INSTRUCTIONS: usize = 40_000;
+
+pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, Refusal> {
+    let nodes = vector_loops::normalize(&nest.graph, &kernel.body, target);
+    let (statements, frame) = flatten::flatten(nest, &nodes, target);
+    let statements = specialize::specialize(statements);
+    let mut function = expand::expand(&statements, frame).ok_or_else(|| Refusal {
+        message: format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name),
+        ..Refusal::new(
+            format!("unrolled, it has more than {MAX_INSTRUCTIONS} instructions"),
+            "unroll fewer or shorter loops, or give `unroll` a factor",
+        )
+    })?;
+    promote::promote(&mut function);
+    Ok(function)
+}

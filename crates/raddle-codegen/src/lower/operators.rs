@@ -1,0 +1,239 @@
+//! The language's operators, in terms of the low form's.
+
+use raddle_ir::{BinaryOp, DType, Scalar, UnaryOp};
+
+use super::values::Writer;
+use crate::low::{Arithmetic, Comparison, Mask, Op, Type, Value};
+
+/// The type in which values of `dtype` are computed.
+pub fn held_as(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool => DType::I32,
+        DType::F16 => DType::F32,
+        other => other,
+    }
+}
+
+impl Writer<'_> {
+    pub fn constant(&mut self, result: Type, value: Scalar) -> Value {
+        let value = if result.dtype == DType::Bool { value } else { value.fitted(result.dtype) };
+        self.emit(result, Op::Constant(vec![value; result.lanes as usize]))
+    }
+
+    /// A constant of the type of `like`.
+    pub fn number(&mut self, like: Value, value: f64) -> Value {
+        self.constant(self.type_of(like), Scalar::Float(value))
+    }
+
+    pub fn widened(&mut self, value: Value, lanes: u32) -> Value {
+        let own = self.type_of(value);
+        if own.lanes == lanes { value } else { self.emit(Type { lanes, ..own }, Op::Splat(value)) }
+    }
+
+    fn matched<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
+        let lanes = values.iter().map(|&value| self.type_of(value).lanes).max().unwrap_or(1);
+        values.map(|value| self.widened(value, lanes))
+    }
+
+    pub fn lane(&mut self, value: Value, lane: u32) -> Value {
+        let own = self.type_of(value);
+        if own.lanes == 1 {
+            value
+        } else {
+            self.emit(Type { lanes: 1, ..own }, Op::Extract(value, lane))
+        }
+    }
+
+    pub fn build(&mut self, elements: Vec<Value>) -> Value {
+        match elements[..] {
+            [only] => only,
+            _ => self.emit(
+                Type { lanes: elements.len() as u32, ..self.type_of(elements[0]) },
+                Op::Build(elements),
+            ),
+        }
+    }
+
+    fn convert(&mut self, value: Value, dtype: DType) -> Value {
+        let own = self.type_of(value);
+        if own.dtype == dtype { value } else { self.emit(own.of(dtype), Op::Convert(value)) }
+    }
+
+    pub fn reinterpret(&mut self, value: Value, dtype: DType) -> Value {
+        self.emit(self.type_of(value).of(dtype), Op::Reinterpret(value))
+    }
+
+    pub fn to_held(&mut self, stored: Value) -> Value {
+        match self.type_of(stored).dtype {
+            DType::Bool => {
+                let wide = self.convert(stored, DType::I32);
+                self.cast(DType::I32, DType::Bool, wide)
+            }
+            dtype => self.convert(stored, held_as(dtype)),
+        }
+    }
+
+    pub fn to_stored(&mut self, held: Value, dtype: DType) -> Value {
+        let value = if dtype == DType::Bool { self.cast(dtype, DType::I32, held) } else { held };
+        self.convert(value, dtype)
+    }
+
+    pub fn arithmetic(&mut self, op: Arithmetic, a: Value, b: Value) -> Value {
+        let [a, b] = self.matched([a, b]);
+        self.emit(self.type_of(a), Op::Arithmetic(op, a, b))
+    }
+
+    pub fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
+        let [a, b, c] = self.matched([a, b, c]);
+        self.emit(self.type_of(a), Op::MultiplyAdd(a, b, c))
+    }
+
+    /// A mask as wide as the operands.
+    fn compare(&mut self, op: Comparison, a: Value, b: Value) -> Value {
+        let [a, b] = self.matched([a, b]);
+        self.emit(self.type_of(a).bits(), Op::Compare(op, a, b))
+    }
+
+    fn test(&mut self, op: Comparison, a: Value, b: Value) -> Value {
+        let mask = self.compare(op, a, b);
+        self.convert(mask, held_as(DType::Bool))
+    }
+
+    pub fn not(&mut self, truth: Value) -> Value {
+        let all = self.number(truth, -1.0);
+        self.arithmetic(Arithmetic::Xor, truth, all)
+    }
+
+    pub fn select(&mut self, test: Value, a: Value, b: Value) -> Value {
+        let lanes = self.type_of(test).lanes;
+        let [a, b] = self.matched([a, b]);
+        let [test, a, b] = if lanes == 1 { [test, a, b] } else { self.matched([test, a, b]) };
+        let test = if lanes == 1 { test } else { self.convert(test, self.type_of(a).bits().dtype) };
+        self.emit(self.type_of(a), Op::Select(test, a, b))
+    }
+
+    /// `a` in the lanes of `mask`, and `b` in the others.
+    pub fn blend(&mut self, mask: Mask, lanes: u32, a: Value, b: Value) -> Value {
+        if mask == Mask::first(lanes) {
+            return self.widened(a, lanes);
+        }
+        let truths = (0..lanes).map(|lane| Scalar::Int(-i64::from(mask.has(lane)))).collect();
+        let test = self.emit(Type { lanes, ..self.type_of(a).bits() }, Op::Constant(truths));
+        self.select(test, a, b)
+    }
+
+    /// An operand whose exact value matters, which an `f16` held as `f32` may not yet have.
+    fn rounded(&mut self, dtype: DType, value: Value) -> Value {
+        let narrow = if dtype == DType::F16 { self.convert(value, dtype) } else { value };
+        self.convert(narrow, held_as(dtype))
+    }
+
+    fn by_lane(&mut self, function: &str, operands: &[Value]) -> Value {
+        let scalar = Type { lanes: 1, ..self.type_of(operands[0]) };
+        let name = match scalar.dtype {
+            DType::F32 => format!("__builtin_{function}f"),
+            DType::F64 => format!("__builtin_{function}"),
+            signed if signed.is_signed() => format!("raddle_signed_{function}"),
+            _ => format!("raddle_unsigned_{function}"),
+        };
+        let lanes = operands.iter().map(|&operand| self.type_of(operand).lanes).max().unwrap_or(1);
+        let call = |lane| {
+            let arguments = operands.iter().map(|&operand| self.lane(operand, lane)).collect();
+            self.emit(scalar, Op::Call(name.clone(), arguments))
+        };
+        let results = (0..lanes).map(call).collect();
+        self.build(results)
+    }
+
+    /// `dtype` is the operand's.
+    pub fn unary(&mut self, op: UnaryOp, dtype: DType, a: Value) -> Value {
+        let own = self.type_of(a);
+        match op {
+            UnaryOp::Neg => self.emit(own, Op::Negate(a)),
+            UnaryOp::Not => self.not(a),
+            UnaryOp::IsNan => self.test(Comparison::Ne, a, a),
+            UnaryOp::Sqrt => self.emit(own, Op::Sqrt(a)),
+            UnaryOp::Abs if dtype.is_float() => {
+                let (bits, magnitude) = (
+                    self.reinterpret(a, own.bits().dtype),
+                    self.constant(own.bits(), own.bits().dtype.highest()),
+                );
+                let cleared = self.arithmetic(Arithmetic::And, bits, magnitude);
+                self.reinterpret(cleared, own.dtype)
+            }
+            UnaryOp::Abs if dtype.is_signed() => {
+                let negated = self.emit(own, Op::Negate(a));
+                self.arithmetic(Arithmetic::Greater, a, negated)
+            }
+            UnaryOp::Abs => a,
+            UnaryOp::Floor | UnaryOp::Ceil => {
+                let exact = self.rounded(dtype, a);
+                self.by_lane(if op == UnaryOp::Floor { "floor" } else { "ceil" }, &[exact])
+            }
+            UnaryOp::Exp if own.dtype == DType::F32 => self.exp(a),
+            UnaryOp::Erf if own.dtype == DType::F32 => self.erf(a),
+            UnaryOp::Tanh if own.dtype == DType::F32 => self.tanh(a),
+            UnaryOp::Exp => self.by_lane("exp", &[a]),
+            UnaryOp::Erf => self.by_lane("erf", &[a]),
+            UnaryOp::Tanh => self.by_lane("tanh", &[a]),
+            UnaryOp::Log => self.by_lane("log", &[a]),
+        }
+    }
+
+    /// `dtype` is the operands'.
+    pub fn binary(&mut self, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
+        let is_exact = op.is_comparison() || op == BinaryOp::Rem;
+        let a = if is_exact { self.rounded(dtype, a) } else { a };
+        let b = if is_exact || op == BinaryOp::Pow { self.rounded(dtype, b) } else { b };
+        match op {
+            BinaryOp::Add => self.arithmetic(Arithmetic::Add, a, b),
+            BinaryOp::Sub => self.arithmetic(Arithmetic::Sub, a, b),
+            BinaryOp::Mul => self.arithmetic(Arithmetic::Mul, a, b),
+            BinaryOp::Div if dtype.is_float() => self.arithmetic(Arithmetic::Div, a, b),
+            BinaryOp::Div => self.by_lane("quotient", &[a, b]),
+            BinaryOp::Rem => {
+                self.by_lane(if dtype.is_float() { "fmod" } else { "remainder" }, &[a, b])
+            }
+            BinaryOp::Pow => self.by_lane("pow", &[a, b]),
+            BinaryOp::And | BinaryOp::Min if dtype == DType::Bool => {
+                self.arithmetic(Arithmetic::And, a, b)
+            }
+            BinaryOp::Or | BinaryOp::Max if dtype == DType::Bool => {
+                self.arithmetic(Arithmetic::Or, a, b)
+            }
+            BinaryOp::And | BinaryOp::Or => unreachable!("only booleans have these"),
+            BinaryOp::Min => self.extreme(Arithmetic::Lesser, a, b),
+            BinaryOp::Max => self.extreme(Arithmetic::Greater, a, b),
+            BinaryOp::Eq => self.test(Comparison::Eq, a, b),
+            BinaryOp::Ne => self.test(Comparison::Ne, a, b),
+            BinaryOp::Lt => self.test(Comparison::Lt, a, b),
+            BinaryOp::Le => self.test(Comparison::Le, a, b),
+        }
+    }
+
+    /// The choice keeps a NaN in `a`, and a mask of all ones is a NaN for one in `b`.
+    fn extreme(&mut self, choice: Arithmetic, a: Value, b: Value) -> Value {
+        let chosen = self.arithmetic(choice, b, a);
+        let own = self.type_of(chosen);
+        if !own.dtype.is_float() {
+            return chosen;
+        }
+        let (bits, is_nan) =
+            (self.reinterpret(chosen, own.bits().dtype), self.compare(Comparison::Ne, b, b));
+        let either = self.arithmetic(Arithmetic::Or, bits, is_nan);
+        self.reinterpret(either, own.dtype)
+    }
+
+    pub fn cast(&mut self, from: DType, to: DType, value: Value) -> Value {
+        let mut value = self.rounded(from, value);
+        if from == DType::Bool {
+            value = self.emit(self.type_of(value), Op::Negate(value));
+        }
+        if to == DType::Bool {
+            let zero = self.number(value, 0.0);
+            return self.test(Comparison::Ne, value, zero);
+        }
+        let converted = self.convert(value, to);
+        self.convert(converted, held_as(to))
+    }
+}

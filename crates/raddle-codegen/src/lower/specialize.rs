@@ -1,0 +1,413 @@
+//! Takes conditions out of the inner loops. A plain loop stops where its guards do, and a tile gets
+//! one copy for the full case and one for each tail, in which every condition is a constant.
+
+use raddle_ir::index::Facts;
+use raddle_ir::{Condition, Index, Interval, Ranges, Var};
+
+use super::mid::{Repeat, Stmt, Store};
+use crate::low::Range;
+
+/// The most copies that are made of one statement.
+const MAX_VERSIONS: i64 = 64;
+/// Operations after unrolling, past which no more copies are made.
+const MAX_SIZE: i64 = 12_000;
+/// The most tails of one condition.
+const MAX_TAILS: i64 = 4;
+
+pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
+    let versions = MAX_VERSIONS.min(MAX_SIZE / size(&statements).max(1));
+    Context {
+        plain: Ranges::default(),
+        known: Vec::new(),
+        bound: Vec::new(),
+        unrolled: Vec::new(),
+        versions,
+        splits_choices: true,
+    }
+    .body(statements)
+}
+
+fn size(statements: &[Stmt]) -> i64 {
+    let size = |statement: &Stmt| match statement {
+        Stmt::For(range, Repeat::Unrolled, body) => size(body).saturating_mul(range.extent),
+        Stmt::For(_, _, body) => size(body),
+        Stmt::If(_, then, otherwise) => size(then).saturating_add(size(otherwise)),
+        // Loads and constants are mostly shared between the copies of a statement.
+        Stmt::Store(store) => {
+            (i64::from(store.value.size()) / 2 + 1)
+                * store.lanes.map_or(1, |lanes| (lanes.extent - 1) / lanes.width + 1)
+        }
+        Stmt::Prefetch { .. } => 1,
+    };
+    statements.iter().map(size).fold(0, i64::saturating_add)
+}
+
+#[derive(Clone)]
+struct Context {
+    plain: Ranges,
+    known: Vec<Condition>,
+    /// The loops around the current statements.
+    bound: Vec<Var>,
+    /// Those of them that are unrolled, which settles their conditions anyway.
+    unrolled: Vec<Var>,
+    /// How many copies may still be made.
+    versions: i64,
+    /// Whether choices by position may still get a copy in which they are settled.
+    splits_choices: bool,
+}
+
+/// A store, seen from a statement around it.
+struct Inner<'a> {
+    store: &'a Store,
+    /// The position of that statement.
+    place: usize,
+    /// The unrolled and vector loops in between.
+    tile: Vec<Var>,
+    ranges: Ranges,
+}
+
+/// A condition as `scale * base + rest >= 0`, where only `base` depends on the loops outside.
+struct Factored {
+    base: Index,
+    scale: i64,
+    rest: Interval,
+}
+
+impl Context {
+    fn ranges(&self) -> Ranges {
+        self.plain.assuming(&self.known)
+    }
+
+    fn assuming(&self, conditions: &[Condition], versions: i64) -> Context {
+        Context { known: [&self.known, conditions].concat(), versions, ..self.clone() }
+    }
+
+    fn body(&self, statements: Vec<Stmt>) -> Vec<Stmt> {
+        let mut statements = settled(statements, &self.ranges());
+        let Some((cases, places)) = self.best_cases(&statements) else {
+            return statements.into_iter().map(|statement| self.descend(statement)).collect();
+        };
+        let after = statements.split_off(places.end);
+        let affected = statements.split_off(places.start);
+        let versions = self.versions / cases.iter().filter(|case| case.runs).count().max(1) as i64;
+        let mut chain = Vec::new();
+        for (position, case) in cases.iter().enumerate().rev() {
+            let context = Context {
+                splits_choices: self.splits_choices && case.is_settled,
+                ..self.assuming(&case.known, versions)
+            };
+            let copy = context.body(with_base(affected.clone(), case.base.as_ref()));
+            chain = if position + 1 == cases.len() {
+                copy
+            } else {
+                vec![Stmt::If(case.test.clone(), copy, chain)]
+            };
+        }
+        [self.body(statements), chain, self.body(after)].concat()
+    }
+
+    fn descend(&self, statement: Stmt) -> Stmt {
+        let Stmt::For(mut range, repeat, body) = statement else { return statement };
+        let mut inner = self.clone();
+        inner.plain.set(range.var, Interval::below(range.extent));
+        inner.bound.push(range.var);
+        inner.unrolled.extend((repeat == Repeat::Unrolled).then_some(range.var));
+        if repeat == Repeat::Serial {
+            let limits = inner.clamp(&mut range, &body);
+            inner.known.extend(limits);
+        }
+        Stmt::For(range, repeat, inner.body(body))
+    }
+
+    /// Narrows a loop by the guards that all its stores have, and returns what then holds in it.
+    fn clamp(&self, range: &mut Range, body: &[Stmt]) -> Vec<Condition> {
+        let stores = inner_stores(body, &self.ranges());
+        let loosest = |inner: &Inner| -> Vec<Condition> {
+            let relax = |guard: &Condition| {
+                let (moving, steady) = guard.0.partition(|var| !self.bound.contains(&var));
+                Condition(steady + moving.bounds(&inner.ranges).max)
+            };
+            inner.store.guards.iter().map(relax).collect()
+        };
+        let mut common = stores.first().map(loosest).unwrap_or_default();
+        for others in stores.iter().skip(1).map(loosest) {
+            common.retain(|limit| others.contains(limit));
+        }
+        common.retain(|limit| {
+            let stride =
+                limit.0.stride(range.var).filter(|_| limit.decide(&self.ranges()).is_none());
+            let rest = limit.0.replace(range.var, &Index::default());
+            match stride {
+                Some(stride @ 1..) => range.lower.push((-rest + (stride - 1)) / stride),
+                Some(stride @ ..=-1) => range.upper.push(rest / -stride + 1),
+                _ => return false,
+            }
+            true
+        });
+        common
+    }
+
+    /// `condition` split into its outer and its tile part, if it has no other.
+    fn factor(&self, condition: &Condition, inner: &Inner) -> Option<Factored> {
+        let (tile, outer) = condition.0.partition(|var| !self.bound.contains(&var));
+        if !outer.any_var(|var| !self.unrolled.contains(&var)) {
+            return None;
+        }
+        let sign = outer.terms()[0].1.signum();
+        let scale = outer.step() * sign;
+        let base =
+            Index::from_terms(outer.terms().iter().map(|(atom, c)| (atom.clone(), c / scale)), 0);
+        let rest = (tile.clone() + outer.offset()).bounds(&inner.ranges);
+        (!tile.any_var(|var| !inner.tile.contains(&var))).then_some(Factored { base, scale, rest })
+    }
+
+    /// The cases to tell apart here, and the statements that differ between them.
+    fn best_cases(&self, statements: &[Stmt]) -> Option<(Vec<Case>, std::ops::Range<usize>)> {
+        let ranges = self.ranges();
+        let stores = inner_stores(statements, &ranges);
+        let mentioning = |bases: &[Index]| {
+            let mentions = |inner: &&Inner| {
+                let mut conditions =
+                    inner.store.guards.iter().chain(inner.store.choices().into_iter().flatten());
+                conditions.any(|each| {
+                    self.factor(each, inner).is_some_and(|found| bases.contains(&found.base))
+                })
+            };
+            let first = stores.iter().find(mentions).map_or(0, |inner| inner.place);
+            first..stores.iter().rfind(mentions).map_or(0, |inner| inner.place) + 1
+        };
+        // A case that is known already, and still settles nothing, would be split for ever.
+        let affordable = |cases: &Vec<Case>| {
+            let is_new = |case: &Case| !case.known.iter().all(|each| self.known.contains(each));
+            cases.iter().all(is_new)
+                && cases.iter().filter(|case| case.runs).count() as i64 <= self.versions.max(1)
+        };
+
+        for inner in &stores {
+            let in_lanes =
+                |each: &&Condition| inner.store.lanes.is_some_and(|lanes| each.0.uses(lanes.var));
+            let guards = inner.store.guards.iter().map(|guard| (guard, true));
+            let choices = inner
+                .store
+                .choices()
+                .into_iter()
+                .flatten()
+                .filter(in_lanes)
+                .map(|each| (each, false));
+            for (condition, is_guard) in guards.chain(choices) {
+                let Some(factored) = self.factor(condition, inner) else { continue };
+                let places = mentioning(std::slice::from_ref(&factored.base));
+                let is_shared = |other: &Inner| {
+                    !places.contains(&other.place)
+                        || other.store.guards.iter().any(|each| {
+                            self.factor(each, other).is_some_and(|f| f.base == factored.base)
+                        })
+                };
+                let skips = is_guard && stores.iter().all(is_shared);
+                if let Some(cases) = factored.cases(&ranges, skips).filter(affordable) {
+                    return Some((cases, places));
+                }
+            }
+        }
+
+        if !self.splits_choices || self.versions < 2 {
+            return None;
+        }
+        let open = stores.iter().flat_map(|inner| {
+            inner.store.choices().into_iter().filter_map(move |choice| {
+                choice.iter().map(|each| self.factor(each, inner)).collect::<Option<Vec<_>>>()
+            })
+        });
+        let open: Vec<_> = open.collect();
+        if let [lone] = &open.first()?[..]
+            && lone.rest.count() == 1
+        {
+            return Some((
+                lone.cases(&ranges, false).filter(affordable)?,
+                mentioning(std::slice::from_ref(&lone.base)),
+            ));
+        }
+        // Borders are few, so only the interior gets a copy of its own.
+        let mut interior: Vec<_> = open.iter().flatten().map(Factored::always).collect();
+        interior.sort();
+        interior.dedup_by(|later, kept| later.0.terms() == kept.0.terms());
+        if Facts::new(self.plain.clone())
+            .assuming(self.known.iter().chain(&interior))
+            .is_impossible()
+        {
+            return None;
+        }
+        let inside = Case {
+            test: interior.clone(),
+            known: interior,
+            base: None,
+            runs: true,
+            is_settled: false,
+        };
+        let border =
+            Case { test: Vec::new(), known: Vec::new(), base: None, runs: true, is_settled: false };
+        Some((
+            vec![inside, border],
+            mentioning(&open.into_iter().flatten().map(|each| each.base).collect::<Vec<_>>()),
+        ))
+    }
+}
+
+/// One branch of a chain of tests.
+struct Case {
+    test: Vec<Condition>,
+    known: Vec<Condition>,
+    /// A sum of outer loops, and the one value that it has.
+    base: Option<(Index, i64)>,
+    /// Whether anything is left to run.
+    runs: bool,
+    /// Whether further choices by position may be split inside it.
+    is_settled: bool,
+}
+
+impl Factored {
+    /// That the condition holds throughout the tile.
+    fn always(&self) -> Condition {
+        Condition(self.base.clone() * self.scale + self.rest.min)
+    }
+
+    /// The full tile, each tail, and the tile in which the condition never holds.
+    fn cases(&self, ranges: &Ranges, skips: bool) -> Option<Vec<Case>> {
+        let base = self.base.clone() * self.scale.signum();
+        let threshold = |rest: i64| (-rest + self.scale.abs() - 1).div_euclid(self.scale.abs());
+        let (full, some, values) =
+            (threshold(self.rest.min), threshold(self.rest.max), base.bounds(ranges));
+        let tails = Interval::new(some, full - 1).intersect(values);
+        if tails.count() > MAX_TAILS {
+            return None;
+        }
+        let case = |known: Vec<Condition>, base, runs| Case {
+            test: known[..1].to_vec(),
+            known,
+            base,
+            runs,
+            is_settled: true,
+        };
+        let mut cases = Vec::from_iter(
+            (values.max >= full)
+                .then(|| case(vec![Condition::at_least(base.clone(), full)], None, true)),
+        );
+        for value in (tails.min..=tails.max).rev() {
+            cases.push(case(
+                Condition::equal(base.clone(), value).to_vec(),
+                Some((base.clone(), value)),
+                true,
+            ));
+        }
+        cases.extend(
+            (values.min < some)
+                .then(|| case(vec![Condition::less(base.clone(), some)], None, !skips)),
+        );
+        Some(cases)
+    }
+}
+
+fn inner_stores<'a>(statements: &'a [Stmt], ranges: &Ranges) -> Vec<Inner<'a>> {
+    fn collect<'a>(
+        statement: &'a Stmt,
+        place: usize,
+        tile: &[Var],
+        ranges: &Ranges,
+        found: &mut Vec<Inner<'a>>,
+    ) {
+        let (mut tile, mut ranges) = (tile.to_vec(), ranges.clone());
+        match statement {
+            Stmt::For(range, repeat, body) => {
+                ranges.set(range.var, Interval::below(range.extent));
+                tile.extend((*repeat == Repeat::Unrolled).then_some(range.var));
+                body.iter().for_each(|each| collect(each, place, &tile, &ranges, found));
+            }
+            Stmt::Store(store) => {
+                store
+                    .lanes
+                    .iter()
+                    .for_each(|lanes| ranges.set(lanes.var, Interval::below(lanes.extent)));
+                tile.extend(store.lanes.map(|lanes| lanes.var));
+                found.push(Inner { store, place, tile, ranges });
+            }
+            Stmt::If(..) => unreachable!("branches are made from the outside in"),
+            Stmt::Prefetch { .. } => {}
+        }
+    }
+    let mut found = Vec::new();
+    statements
+        .iter()
+        .enumerate()
+        .for_each(|(place, each)| collect(each, place, &[], ranges, &mut found));
+    found
+}
+
+/// Puts the value of a sum into the conditions that hold it.
+fn with_base(statements: Vec<Stmt>, base: Option<&(Index, i64)>) -> Vec<Stmt> {
+    let Some((sum, value)) = base else { return statements };
+    let (first, unit) = &sum.terms()[0];
+    let replace = |index: &Index| {
+        let scale =
+            index.terms().iter().find(|term| term.0 == *first).map_or(0, |term| term.1 / unit);
+        let rest = index.clone() - sum.clone() * scale;
+        if rest.terms().len() + sum.terms().len() == index.terms().len() {
+            rest + value * scale
+        } else {
+            index.clone()
+        }
+    };
+    let change = |statement| match statement {
+        Stmt::For(range, repeat, body) => Stmt::For(range, repeat, with_base(body, base)),
+        Stmt::Store(store) => Stmt::Store(store.map_indices(&replace)),
+        other => other,
+    };
+    statements.into_iter().map(change).collect()
+}
+
+/// The statements with their indices in normal form, and without what `ranges` settles.
+fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
+    let with = |var, extent| {
+        let mut inner = ranges.clone();
+        inner.set(var, Interval::below(extent));
+        inner
+    };
+    let settle = |statement| match statement {
+        Stmt::For(range, repeat, body) => {
+            let body = settled(body, &with(range.var, range.extent));
+            match range.extent {
+                _ if body.iter().all(|each| matches!(each, Stmt::Prefetch { .. })) => Vec::new(),
+                1 => body,
+                _ => vec![Stmt::For(range, repeat, body)],
+            }
+        }
+        Stmt::Store(store) => {
+            let ranges =
+                store.lanes.map_or_else(|| ranges.clone(), |lanes| with(lanes.var, lanes.extent));
+            Vec::from_iter(settled_store(&store, &ranges).map(Stmt::Store))
+        }
+        Stmt::Prefetch { memory, address, is_near } => {
+            vec![Stmt::Prefetch { memory, address: address.simplified(ranges), is_near }]
+        }
+        branch => vec![branch],
+    };
+    statements.into_iter().flat_map(settle).collect()
+}
+
+/// `None` if a guard never holds.
+pub fn settled_store(store: &Store, ranges: &Ranges) -> Option<Store> {
+    let mut guards = Vec::new();
+    for guard in store.guards.iter().map(|guard| guard.simplified(ranges)) {
+        match guard.decide(ranges) {
+            Some(false) => return None,
+            None if !guards.contains(&guard) => guards.push(guard),
+            _ => {}
+        }
+    }
+    let guarded = ranges.assuming(&guards);
+    Some(Store {
+        guards,
+        address: store.address.simplified(&guarded),
+        value: store.value.simplified(&guarded),
+        ..*store
+    })
+}

@@ -1,0 +1,307 @@
+//! What the rules share: the graph so far, the steps so far, and a short way to write more.
+
+use raddle_ir::{Graph, Index, Load, Tensor, TensorId, Var};
+use raddle_schedule::{Action, LayoutDimension, Refusal, Rewriter, Schedule, Step};
+use raddle_target::Target;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub struct Planner<'a> {
+    pub target: &'a Target,
+    rewriter: Rewriter,
+    /// The user's steps, then those that change the graph.
+    first_steps: Vec<Step>,
+    /// The other steps, by stage.
+    steps: FxHashMap<TensorId, Vec<Action>>,
+    /// Stages whose loops are settled.
+    scheduled: FxHashSet<TensorId>,
+    /// Stages that the user's steps name, or that are read by such a stage.
+    pinned: FxHashSet<TensorId>,
+    /// The axis that is stored innermost, where that is not the last.
+    innermost: FxHashMap<TensorId, usize>,
+    constant: FxHashSet<TensorId>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(graph: &Graph, user: &Schedule, target: &'a Target) -> Result<Planner<'a>, Refusal> {
+        let mut rewriter = Rewriter::new(graph);
+        user.steps.iter().try_for_each(|step| rewriter.push(step))?;
+        rewriter.place_partials();
+        let graph = rewriter.graph();
+        let (mut scheduled, mut pinned) = (FxHashSet::default(), FxHashSet::default());
+        for (id, step) in
+            graph.ids().flat_map(|id| rewriter.steps(id).iter().map(move |step| (id, step)))
+        {
+            pinned.insert(id);
+            match &step.action {
+                Action::Layout { .. } | Action::Pad { .. } => {}
+                Action::ComputeAt { host, .. } => {
+                    scheduled.extend(graph.find(host).into_iter().chain([id]))
+                }
+                _ => _ = scheduled.insert(id),
+            }
+        }
+        pinned.extend(scheduled.iter().flat_map(|&id| graph[id].sources().into_iter().chain([id])));
+        let constant = graph
+            .ids()
+            .zip(graph.constant_tensors())
+            .filter_map(|(id, is)| is.then_some(id))
+            .collect();
+        let (steps, innermost) = Default::default();
+        Ok(Planner {
+            target,
+            rewriter,
+            first_steps: user.steps.clone(),
+            steps,
+            scheduled,
+            pinned,
+            innermost,
+            constant,
+        })
+    }
+
+    pub fn finish(mut self) -> Schedule {
+        for id in self.rewriter.graph().live() {
+            let name = &self.rewriter.graph()[id].name;
+            self.first_steps.extend(
+                self.steps.remove(&id).into_iter().flatten().map(|action| Step::new(name, action)),
+            );
+        }
+        Schedule { steps: self.first_steps }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        self.rewriter.graph()
+    }
+
+    pub fn rewriter(&self) -> &Rewriter {
+        &self.rewriter
+    }
+
+    pub fn readers(&self, id: TensorId) -> &[TensorId] {
+        self.rewriter.readers(id)
+    }
+
+    /// The one stage that needs `id`, which is no output.
+    pub fn only_reader(&self, id: TensorId) -> Option<TensorId> {
+        match self.readers(id) {
+            [reader] if !self.graph().is_output(id) => Some(*reader),
+            _ => None,
+        }
+    }
+
+    pub fn is_constant(&self, id: TensorId) -> bool {
+        self.constant.contains(&id)
+    }
+
+    /// Whether it is a stage that still needs loops.
+    pub fn is_open(&self, id: TensorId) -> bool {
+        let tensor = &self.graph()[id];
+        tensor.stage().is_some()
+            && tensor.elements() > 0
+            && !self.scheduled.contains(&id)
+            && self.rewriter.is_live(id)
+    }
+
+    /// Whether the rules may also inline it, place it in another's loops, or choose its layout.
+    pub fn is_movable(&self, id: TensorId) -> bool {
+        self.is_open(id) && !self.pinned.contains(&id)
+    }
+
+    /// Applies a step that changes the graph, and returns the stages that it adds.
+    pub fn rewrite(&mut self, id: TensorId, action: Action) -> Option<Vec<TensorId>> {
+        let (step, before) = (Step::new(&self.graph()[id].name, action), self.graph().ids().len());
+        self.rewriter.push(&step).ok()?;
+        self.first_steps.push(step);
+        let added: Vec<_> = self.graph().ids().skip(before).collect();
+        for &new in &added {
+            if self.graph()[new].sources().iter().all(|source| self.constant.contains(source)) {
+                self.constant.insert(new);
+            }
+        }
+        Some(added)
+    }
+
+    /// Lanes of a vector of the stage's results.
+    pub fn lanes(&self, id: TensorId) -> i64 {
+        self.target.lanes(self.graph()[id].dtype.bytes().max(4))
+    }
+
+    /// The spatial axes in the order in which they are stored.
+    pub fn storage_order(&self, id: TensorId) -> Vec<usize> {
+        let innermost = self.innermost.get(&id).copied();
+        (0..self.graph()[id].rank())
+            .filter(|&axis| Some(axis) != innermost)
+            .chain(innermost)
+            .collect()
+    }
+
+    /// The axis along which neighbouring elements are neighbours in memory.
+    pub fn contiguous_axis(&self, id: TensorId) -> Option<usize> {
+        self.storage_order(id).into_iter().rfind(|&axis| self.graph()[id].axes[axis].size() > 1)
+    }
+
+    /// Stores `axis` innermost, if the layout is free to choose. Says whether it then is.
+    pub fn store_innermost(&mut self, id: TensorId, axis: usize) -> bool {
+        if self.contiguous_axis(id) != Some(axis)
+            && self.is_movable(id)
+            && !self.graph().is_output(id)
+            && !self.innermost.contains_key(&id)
+        {
+            self.innermost.insert(id, axis);
+            let whole = |axis: usize| LayoutDimension {
+                axis: self.graph()[id].axes[axis].name.clone(),
+                digits: Vec::new(),
+            };
+            let dimensions = self.storage_order(id).into_iter().map(whole).collect();
+            self.steps.entry(id).or_default().push(Action::Layout { dimensions });
+        }
+        self.contiguous_axis(id) == Some(axis)
+    }
+
+    /// Where an element lies, counted in elements, padding aside.
+    pub fn address(&self, id: TensorId, subscripts: &[Index]) -> Index {
+        let order = self.storage_order(id);
+        let shape: Vec<_> = order.iter().map(|&axis| self.graph()[id].axes[axis].size()).collect();
+        Index::flatten(
+            &order.iter().map(|&axis| subscripts[axis].clone()).collect::<Vec<_>>(),
+            &shape,
+        )
+    }
+
+    /// The address of a load over its reader's axes, without the part that depends on data.
+    pub fn load_address(&self, reader: TensorId, load: &Load) -> Index {
+        let subscripts: Vec<_> = load
+            .subscripts
+            .iter()
+            .map(|each| each.as_affine().cloned().unwrap_or_default())
+            .collect();
+        self.address(load.tensor, &subscripts).simplified(&self.graph()[reader].ranges())
+    }
+
+    /// Starts writing the steps of a stage, whose loops are settled from now on.
+    pub fn edit(&mut self, id: TensorId) -> Steps<'_> {
+        self.scheduled.insert(id);
+        Steps {
+            graph: self.rewriter.graph(),
+            tensor: &self.rewriter.graph()[id],
+            actions: self.steps.entry(id).or_default(),
+        }
+    }
+}
+
+/// A loop's name and extent.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub name: String,
+    pub extent: i64,
+}
+
+/// The loops that a stage starts with, over all of each axis.
+pub fn whole_loops(tensor: &Tensor) -> Vec<Loop> {
+    tensor.all_axes().map(|axis| Loop { name: axis.name.clone(), extent: axis.size() }).collect()
+}
+
+pub fn uses_axis(load: &Load, axis: usize) -> bool {
+    load.subscripts
+        .iter()
+        .any(|each| each.as_affine().is_none_or(|index| index.uses(Var::axis(axis))))
+}
+
+pub struct Steps<'a> {
+    graph: &'a Graph,
+    tensor: &'a Tensor,
+    actions: &'a mut Vec<Action>,
+}
+
+fn names<'a>(loops: impl IntoIterator<Item = &'a Loop>) -> Vec<String> {
+    loops.into_iter().map(|each| each.name.clone()).collect()
+}
+
+impl Steps<'_> {
+    pub fn push(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    /// `wanted`, lengthened until no loop of the stage has had it.
+    fn unused(&self, mut wanted: String) -> String {
+        let gives = |action: &Action, name: &String| match action {
+            Action::Split { names: Some((a, b)), .. } | Action::Cut { names: Some((a, b)), .. } => {
+                a == name || b == name
+            }
+            Action::Fuse { name: Some(given), .. } => given == name,
+            _ => false,
+        };
+        while self.tensor.all_axes().any(|axis| axis.name == wanted)
+            || self.actions.iter().any(|action| gives(action, &wanted))
+        {
+            wanted.push('_');
+        }
+        wanted
+    }
+
+    pub fn split(&mut self, of: &Loop, factor: i64) -> [Loop; 2] {
+        let factor = factor.clamp(1, of.extent);
+        let [outer, inner] = ["o", "i"].map(|suffix| self.unused(format!("{}{suffix}", of.name)));
+        self.push(Action::Split {
+            of: of.name.clone(),
+            factor,
+            names: Some((outer.clone(), inner.clone())),
+        });
+        [
+            Loop { name: outer, extent: (of.extent - 1) / factor + 1 },
+            Loop { name: inner, extent: factor },
+        ]
+    }
+
+    /// Fuses loops that are adjacent and in this order. One loop stays as it is.
+    pub fn fuse(&mut self, loops: &[Loop]) -> Loop {
+        if let [only] = loops {
+            return only.clone();
+        }
+        let name = self.unused(names(loops).concat());
+        self.push(Action::Fuse { loops: names(loops), name: Some(name.clone()) });
+        Loop { name, extent: loops.iter().map(|each| each.extent).product() }
+    }
+
+    pub fn reorder<'a>(&mut self, loops: impl IntoIterator<Item = &'a Loop>) {
+        let loops = names(loops);
+        let is_untouched = !self.actions.iter().any(Action::shapes_loops)
+            && loops.iter().eq(self.tensor.all_axes().map(|axis| &axis.name));
+        if loops.len() > 1 && !is_untouched {
+            self.push(Action::Reorder { loops });
+        }
+    }
+
+    pub fn vectorize(&mut self, of: &Loop) {
+        self.push(Action::Vectorize { of: of.name.clone() });
+    }
+
+    pub fn unroll(&mut self, of: &Loop) {
+        self.actions
+            .extend((of.extent > 1).then(|| Action::Unroll { of: of.name.clone(), factor: None }));
+    }
+
+    pub fn parallel(&mut self, of: &Loop) {
+        self.actions.extend((of.extent > 1).then(|| Action::Parallel { of: of.name.clone() }));
+    }
+
+    pub fn compute_at(&mut self, host: TensorId, at: &str) {
+        self.push(Action::ComputeAt { host: self.graph[host].name.clone(), at: at.to_owned() });
+    }
+
+    pub fn pack(&mut self, tensor: TensorId, at: &Loop) {
+        self.push(Action::Pack {
+            tensor: self.graph[tensor].name.clone(),
+            at: Some(at.name.clone()),
+            name: None,
+        });
+    }
+
+    pub fn prefetch(&mut self, tensor: TensorId, at: &Loop, ahead: i64) {
+        self.push(Action::Prefetch {
+            tensor: self.graph[tensor].name.clone(),
+            at: at.name.clone(),
+            ahead,
+        });
+    }
+}

@@ -1,0 +1,56 @@
+//! Contractions choose the axis that is stored innermost, and other stages follow what they read.
+
+use raddle_ir::{Index, TensorId, Var};
+
+use super::contraction::Contraction;
+use super::inline::is_padding;
+use super::winograd::Transformed;
+use crate::planner::Planner;
+
+pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
+    transformed.iter().for_each(|convolution| convolution.choose_layouts(planner));
+    for id in planner.graph().live() {
+        if !planner.is_movable(id)
+            || planner.is_constant(id)
+            || transformed.iter().any(|each| each.owns(id))
+        {
+            continue;
+        }
+        let axis = match Contraction::of(planner, id) {
+            Some(contraction) => Some(contraction.column),
+            None => wanted_by_reader(planner, id).or_else(|| inherited(planner, id)),
+        };
+        axis.map(|axis| planner.store_innermost(id, axis));
+    }
+}
+
+/// A padded copy is made in any case, so it may as well have the channels that a contraction sums
+/// over side by side.
+fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
+    let reader = planner
+        .only_reader(id)
+        .filter(|_| is_padding(&planner.graph()[id].stage().expect("it is open").body))?;
+    let subscripts = Contraction::of(planner, reader)?.rows_operand.affine()?;
+    let is_channel = |(axis, index): &(usize, &Index)| {
+        let is_summed =
+            index.vars().iter().any(|var| var.0 as usize >= planner.graph()[reader].rank());
+        is_summed
+            && index.as_var().is_some()
+            && planner.graph()[id].axes[*axis].size() >= planner.lanes(id)
+    };
+    subscripts.iter().enumerate().find(is_channel).map(|found| found.0)
+}
+
+/// The axis that walks along the memory of the largest source.
+fn inherited(planner: &Planner, id: TensorId) -> Option<usize> {
+    let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
+    let loads = tensor.stage()?.body.loads();
+    let is_reordered = |source: TensorId| !planner.storage_order(source).is_sorted();
+    let source = loads
+        .iter()
+        .filter(|load| !planner.is_constant(load.tensor))
+        .max_by_key(|load| (graph[load.tensor].elements(), is_reordered(load.tensor)))?;
+    let address = planner.load_address(id, source);
+    let is_long = |axis: usize| tensor.axes[axis].size() >= planner.lanes(id);
+    (0..tensor.rank()).find(|&axis| address.stride(Var::axis(axis)) == Some(1) && is_long(axis))
+}

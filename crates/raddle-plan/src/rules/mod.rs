@@ -1,0 +1,78 @@
+//! The default rules. They match structure, never an operator's name, and read nothing of the
+//! machine but its [`Target`]. None looks at the number of threads.
+
+mod contraction;
+mod group;
+mod inline;
+mod layout;
+mod nest;
+mod tile;
+mod winograd;
+
+use raddle_ir::{Graph, TensorId};
+use raddle_schedule::{Refusal, Schedule};
+use raddle_target::Target;
+
+use crate::planner::{Loop, Planner};
+use contraction::Contraction;
+
+/// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
+/// the algorithm.
+pub fn plan(
+    graph: &Graph,
+    user: &Schedule,
+    target: &Target,
+    exact: bool,
+) -> Result<Schedule, Refusal> {
+    let mut planner = Planner::new(graph, user, target)?;
+    inline::inline_cheap_stages(&mut planner);
+    let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };
+    layout::choose_layouts(&mut planner, &transformed);
+    transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
+    for id in planner.graph().live().into_iter().rev() {
+        if planner.is_open(id) {
+            match contraction::finished_by(&planner, id) {
+                Some(source) => group::schedule_kernel(&mut planner, source, Some(id)),
+                None => group::schedule_kernel(&mut planner, id, None),
+            }
+        }
+    }
+    Ok(planner.finish())
+}
+
+/// The part of a stage that one rule is to schedule.
+struct Region {
+    id: TensorId,
+    /// The loop of each axis, spatial and then reduction, with the extent that it has here.
+    loops: Vec<Loop>,
+    /// Loops of the stage that are already settled, and stay outside.
+    outer: Vec<Loop>,
+    /// Whether the rule must share the work between threads.
+    is_whole: bool,
+    /// The stage that takes each finished tile.
+    epilogue: Option<TensorId>,
+}
+
+fn schedule_region(planner: &mut Planner, region: &Region) {
+    match Contraction::of(planner, region.id) {
+        Some(contraction) => contraction.schedule(planner, region),
+        None => nest::schedule(planner, region),
+    }
+}
+
+/// Operations below which waking another thread costs more than it saves.
+const MIN_PARALLEL_WORK: i64 = 40_000;
+/// Tasks to aim for in a large kernel, so that any number of threads gets an even share.
+const TASKS: i64 = 64;
+
+/// Tasks worth making of so much work.
+fn tasks_for(work: i64) -> i64 {
+    (2 * (work / MIN_PARALLEL_WORK)).clamp(1, TASKS)
+}
+
+/// The size, a multiple of `unit`, of the fewest equal blocks of at most about `most` each.
+fn even_block(extent: i64, most: i64, unit: i64) -> i64 {
+    use raddle_ir::index::ceil_div;
+    let units = ceil_div(extent, unit);
+    ceil_div(units, ceil_div(units, (most / unit).max(1))) * unit
+}

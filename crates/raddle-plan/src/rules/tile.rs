@@ -1,0 +1,43 @@
+//! The register tile of a contraction.
+
+use raddle_ir::index::ceil_div;
+use raddle_target::Target;
+
+/// More rows than this need more address registers and cache ways than a core has.
+const MAX_ROWS: i64 = 8;
+const MAX_VECTORS: i64 = 8;
+/// Multiply-adds that must be in flight to keep two units busy.
+const IN_FLIGHT: f64 = 9.0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    pub rows: i64,
+    pub columns: i64,
+    /// The time for one step of the reduction over the whole result, in multiply-adds of vectors.
+    pub cost: f64,
+}
+
+/// The time of one step on a tile. Loads run beside the arithmetic, but never quite for free.
+fn step(rows: i64, vectors: i64) -> f64 {
+    let (products, loads) = ((rows * vectors) as f64, (rows + vectors) as f64);
+    if products == 0.0 {
+        0.0
+    } else {
+        products.max(loads).max(IN_FLIGHT) + 0.1 * rows as f64 + 0.2 * vectors as f64
+    }
+}
+
+/// The tile that covers `rows` by `columns` results soonest, its tails counted.
+pub fn best_tile(target: &Target, lanes: i64, rows: i64, columns: i64) -> Tile {
+    let vectors = ceil_div(columns, lanes);
+    let shapes =
+        (1..=MAX_ROWS.min(rows)).flat_map(|m| (1..=MAX_VECTORS.min(vectors)).map(move |n| (m, n)));
+    // One operand's vectors stay in registers while the other's are used one by one.
+    let fitting =
+        shapes.filter(|&(m, n)| m * n + if m == 1 { 1 } else { n + 1 } <= target.vector_registers);
+    let tile = |(m, n): (i64, i64)| {
+        let across = |height| (vectors / n) as f64 * step(height, n) + step(height, vectors % n);
+        Tile { rows: m, columns: n * lanes, cost: (rows / m) as f64 * across(m) + across(rows % m) }
+    };
+    fitting.map(tile).min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("one vector fits")
+}
