@@ -43,7 +43,8 @@ pub fn schedule(cursor: &mut Cursor, errors: &mut Diagnostics) -> Schedule {
             Some(step) => steps.push(step),
             None => {
                 cursor.go_to(start + 1);
-                let starts_step = |c: &Cursor| c.peek().starts_line && c.ahead(1).text == ".";
+                let starts_step =
+                    |c: &Cursor| c.peek().starts_line && matches!(c.ahead(1).text, "." | "(");
                 cursor.skip_until(|cursor| cursor.is("}") || starts_step(cursor));
             }
         }

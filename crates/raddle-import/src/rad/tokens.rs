@@ -117,7 +117,12 @@ impl<'a> Cursor<'a> {
         while !self.eat(close) {
             items.push(item(self)?);
             if !self.eat(",") && !self.is(close) {
-                return Err(self.expected(&format!("`,` or `{close}`")));
+                let what = format!("`,` or `{close}`");
+                if !self.peek().starts_line {
+                    return Err(self.expected(&what));
+                }
+                let end = self.since(&self.span()).end;
+                return Err(Diagnostic::at(&(end..end), format!("expected {what}")));
             }
         }
         Ok(items)

@@ -14,6 +14,8 @@ pub struct Case {
     pub sizes: Vec<i64>,
     pub tensors: Vec<Tensor>,
     pub outputs: Vec<String>,
+    /// Stages whose readers' ranges rest on more than their own: a softmax's maximum, say.
+    pub pinned: Vec<String>,
     pub schedule: Schedule,
     /// Whether one element of the first floating-point input is NaN.
     pub has_nan: bool,

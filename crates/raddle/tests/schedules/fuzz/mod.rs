@@ -25,7 +25,7 @@ use trial::{Accepted, Failure, Setting};
 /// Cases that share one run of the C compiler, and so one setting.
 const BATCH: u64 = 20;
 /// Failures of one kind that are shrunk and reported.
-const REPORTED: usize = 3;
+const REPORTED: usize = 6;
 
 /// How often each step was kept, and each refusal met.
 type Counts = BTreeMap<String, usize>;
@@ -90,7 +90,12 @@ fn fuzz(default_cases: u64, first_seed: u64, instrumentations: &[Instrumentation
     let setting_of = |seed: u64| {
         let batch = (seed / BATCH) as usize;
         let instrumentation = instrumentations[batch % instrumentations.len()];
-        Setting { target: targets[batch % targets.len()].clone(), instrumentation }
+        let mut target = targets[batch / 3 % targets.len()].clone();
+        // With tiny caches, the rules block small programs as they would large ones.
+        if batch % 7 < 2 {
+            (target.l1_bytes, target.l2_bytes) = (1 << 10, 8 << 10);
+        }
+        Setting { target, instrumentation }
     };
     let seeds = |batch: u64| (batch * BATCH).max(first)..((batch + 1) * BATCH).min(end);
     // Plain threads: a pool's thread would start another batch whenever the compiler waits.
@@ -131,6 +136,7 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
     let (case, failure) = shrink::shrink(case, failure, |case| shrink::failure_of(case, setting));
     let nan = if case.has_nan { ", with a NaN in the first float input" } else { "" };
     let (seed, target) = (case.seed, setting.target.name());
+    let target = format!("{target} with an L2 of {}", setting.target.l2_bytes);
     let heading =
         format!("{}: seed {seed}, {target}, {:?}{nan}", failure.kind, setting.instrumentation);
     let lines = [heading.as_str()].into_iter().chain(failure.detail.lines().take(12));

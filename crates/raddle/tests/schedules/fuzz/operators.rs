@@ -336,10 +336,12 @@ impl Builder {
             let (each, squares) = (x.at(&along).0, x.range.times(x.range));
             let total = self.reduce(rows, "sum", &over, (format!("{each} * {each}"), squares))?;
             let body = format!("{a} / sqrt({} / {} + 1)", total.at(&row).0, over[0].text);
+            self.case.pinned.push(total.name.clone());
             let scale = total.range.through(0.5, 1.0);
             return self.map(x.shape.clone(), (body, x.range.times(scale)));
         }
         let top = self.reduce(rows.clone(), "maximum", &over, x.at(&along))?;
+        self.case.pinned.push(top.name.clone());
         let body = format!("exp({a} - {})", top.at(&row).0);
         let raised = self.map(x.shape.clone(), (body, x.range.through(2.0, 1.0)))?;
         let total = self.reduce(rows, "sum", &over, raised.at(&along))?;

@@ -16,6 +16,8 @@ const INDICES: [&str; 6] = ["i", "j", "k", "l", "m", "n"];
 pub struct Builder {
     pub case: Case,
     pub random: ChaCha8Rng,
+    /// Multiplies the limits. Large programs reach the rules' full tiles.
+    scale: i64,
 }
 
 /// An expression, and what is known of its values.
@@ -29,13 +31,15 @@ pub fn draw(seed: u64) -> Builder {
         sizes: vec![],
         tensors: vec![],
         outputs: vec![],
+        pinned: vec![],
         schedule: Default::default(),
         has_nan,
     };
-    let mut builder = Builder { case, random };
+    let scale = if random.random_bool(0.08) { 12 } else { 1 };
+    let mut builder = Builder { case, random, scale };
     let dtype = if builder.chance(0.7) { DType::F32 } else { builder.pick(&DType::ALL) };
     let mut shape = vec![];
-    while shape.is_empty() || elements(&shape) > MAX_ELEMENTS / 2 {
+    while shape.is_empty() || elements(&shape) > scale * MAX_ELEMENTS / 2 {
         shape = (0..builder.pick(&[1, 2, 2, 2, 3, 3, 4])).map(|_| builder.size()).collect();
     }
     let mut results = vec![builder.argument(dtype, shape, Origin::Input)];
@@ -103,8 +107,11 @@ impl Builder {
     }
 
     pub fn size(&mut self) -> Size {
-        let value =
-            if self.chance(0.03) { self.pick(&[32, 48, 64, 67, 130]) } else { self.pick(&SIZES) };
+        let value = if self.chance(0.03 * self.scale as f64) {
+            self.pick(&[32, 48, 64, 67, 130])
+        } else {
+            self.pick(&SIZES)
+        };
         self.case.sizes.push(value);
         Size { text: format!("${}$", self.case.sizes.len() - 1), value }
     }
@@ -144,8 +151,8 @@ impl Builder {
         let range = if reducer == "sum" { range.summed(elements(over)) } else { range };
         let is_modest = shape.len() < INDICES.len()
             && shape.iter().all(|size| size.value > 0 && size.text.len() < 200)
-            && elements(&shape) <= MAX_ELEMENTS
-            && elements(&shape) * elements(over) <= MAX_POINTS;
+            && elements(&shape) <= self.scale * MAX_ELEMENTS
+            && elements(&shape) * elements(over) <= self.scale * MAX_POINTS;
         let bounded = |names: &[&str], sizes: &[Size]| {
             let binders =
                 names.iter().zip(sizes).map(|(name, size)| format!("{name} < {}", size.text));

@@ -1,6 +1,8 @@
 //! Makes a failing case smaller, for as long as it fails in the same way.
 
-use raddle_schedule::Action;
+use raddle_import::diagnostic::Source;
+use raddle_import::rad;
+use raddle_schedule::{Action, Schedule};
 
 use super::case::{Case, Origin};
 use super::range::Range;
@@ -55,7 +57,8 @@ fn smaller(case: &Case) -> Vec<Case> {
     for (n, tensor) in case.tensors.iter().enumerate().rev() {
         offer(&|case| case.outputs.retain(|name| *name != tensor.name));
         // Later bounds hold only if an input's values are among those that the stage could have.
-        if tensor.range.is_exact()
+        if !case.pinned.contains(&tensor.name)
+            && tensor.range.is_exact()
             && tensor.range.largest >= Range::input(tensor.range.dtype).largest
         {
             offer(&|case| case.tensors[n].origin = Origin::Input);
@@ -64,6 +67,12 @@ fn smaller(case: &Case) -> Vec<Case> {
     }
     for n in (0..case.schedule.steps.len()).rev() {
         offer(&|case| drop(case.schedule.steps.remove(n)));
+        if let Action::Split { of, names: Some((outer, inner)), .. } =
+            &case.schedule.steps[n].action
+        {
+            offer(&|case| unsplit(&mut case.schedule, n, of, outer, inner));
+            offer(&|case| unsplit(&mut case.schedule, n, of, inner, outer));
+        }
     }
     for n in 0..case.sizes.len() {
         for size in [1, case.sizes[n] / 2, case.sizes[n] - 1].into_iter().filter(|&size| size > 0) {
@@ -81,10 +90,32 @@ fn drop_orphan_steps(case: &mut Case) {
     case.schedule.steps.retain(|step| {
         let is_kept = stages.contains(&step.stage);
         match &step.action {
-            Action::Rfactor { name, .. } if is_kept => stages.extend(name.clone()),
+            Action::Rfactor { name, .. } | Action::Pack { name, .. } if is_kept => {
+                stages.extend(name.clone())
+            }
             Action::ComputeAt { host, .. } => return is_kept && stages.contains(host),
             _ => {}
         }
         is_kept
     });
+}
+
+/// Removes the split of `of` at `position`: the whole loop takes the place of its part `kept`.
+fn unsplit(schedule: &mut Schedule, position: usize, of: &str, kept: &str, lost: &str) {
+    let [of, kept, lost] = [of, kept, lost].map(|name| name.rsplit('.').next().unwrap_or(name));
+    let is_gap = |c: char| !c.is_alphanumeric() && c != '_';
+    let has_lost = |text: &str| text.split(is_gap).any(|word| word == lost);
+    schedule.steps.remove(position);
+    schedule.steps.retain_mut(|step| {
+        if let Action::Reorder { loops } = &mut step.action {
+            loops.retain(|name| !has_lost(name));
+        }
+        !has_lost(&step.to_string())
+    });
+    let rename = |piece: &str| match piece.trim_end_matches(is_gap) == kept {
+        true => piece.replace(kept, of),
+        false => piece.to_owned(),
+    };
+    let text: String = schedule.to_string().split_inclusive(is_gap).map(rename).collect();
+    *schedule = rad::read_schedule(&Source::new("steps", &text)).unwrap();
 }

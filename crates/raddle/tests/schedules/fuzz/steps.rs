@@ -1,6 +1,6 @@
 //! Draws steps. They name real loops, but nothing here asks whether they are legal.
 
-use raddle_ir::{Graph, Tensor};
+use raddle_ir::{Definition, Graph, Tensor};
 use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step};
 use rand::RngExt;
 
@@ -25,6 +25,8 @@ struct Place {
     /// Whether it is a reduction loop or inside one.
     is_partial: bool,
     is_vector: bool,
+    /// The side that it is on, `0` or `1`, of each cut around it.
+    segments: String,
 }
 
 struct Drawer<'a> {
@@ -55,7 +57,7 @@ pub fn draw(dice: &mut Builder, graph: &Graph) -> Schedule {
     drawer.steps.extend(inlined.iter().map(|&id| Step::new(&graph[id].name, Action::Inline)));
     let scheduled = drawer.dice.pick(&[0.4, 0.8, 1.0]);
     for &id in &stages {
-        let sources: Vec<_> = sources(id).into_iter().map(|id| graph[id].name.clone()).collect();
+        let sources: Vec<_> = sources(id).into_iter().map(|id| graph[id].clone()).collect();
         let has_steps = drawer.dice.chance(scheduled);
         drawer.stage(&graph[id], &sources, has_steps, graph.is_output(id));
     }
@@ -91,30 +93,33 @@ impl Drawer<'_> {
         format!("{}{stem}{}", prefix(near), self.names)
     }
 
-    fn place(&mut self, stage: &str, is_finished: bool) -> Option<String> {
+    /// A loop of `stage` in a segment that none of `taken` is in, around or inside.
+    fn place_apart(&mut self, stage: &str, is_finished: bool, taken: &[Place]) -> Option<Place> {
         // Now and then one that must be refused, in case it is not.
         let is_careless = self.dice.chance(0.1);
+        let is_sensible = |place: &Place| !(place.is_vector || is_finished && place.is_partial);
+        let overlap =
+            |a: &Place, b: &Place| a.segments.bytes().zip(b.segments.bytes()).all(|(a, b)| a == b);
         let mut places = self.places.clone();
-        places.retain(|p| {
-            p.stage == stage && (is_careless || !(p.is_vector || is_finished && p.is_partial))
-        });
-        (!places.is_empty()).then(|| self.dice.pick(&places).name)
+        places.retain(|place| place.stage == stage && (is_careless || is_sensible(place)));
+        places.retain(|place| !taken.iter().any(|other| overlap(place, other)));
+        (!places.is_empty()).then(|| self.dice.pick(&places))
     }
 
+    fn place(&mut self, stage: &str) -> Option<String> {
+        self.place_apart(stage, false, &[]).map(|place| place.name)
+    }
+
+    /// Once outside the host's cuts, or else in each segment.
     fn compute_at(&mut self, host: &str, is_consumer: bool) {
-        let Some(at) = self.place(host, is_consumer) else { return };
-        self.push(Action::ComputeAt { host: host.into(), at: at.clone() });
-        let others = (0..8).filter_map(|_| self.place(host, is_consumer));
-        let segment = |name: &str| {
-            name.split('.').next().filter(|s| s.starts_with("part")).map(str::to_owned)
-        };
-        let apart = |other: &String| segment(other).zip(segment(&at)).is_some_and(|(a, b)| a != b);
-        if let Some(at) = { others }.find(apart) {
-            self.push(Action::ComputeAt { host: host.into(), at });
+        let mut taken = Vec::new();
+        while let Some(place) = self.place_apart(host, is_consumer, &taken) {
+            self.push(Action::ComputeAt { host: host.into(), at: place.name.clone() });
+            taken.push(place);
         }
     }
 
-    fn stage(&mut self, tensor: &Tensor, sources: &[String], has_steps: bool, is_output: bool) {
+    fn stage(&mut self, tensor: &Tensor, sources: &[Tensor], has_steps: bool, is_output: bool) {
         self.stage = tensor.name.clone();
         let axes = tensor.all_axes().enumerate();
         let mut chain: Vec<_> = axes
@@ -125,39 +130,50 @@ impl Drawer<'_> {
             })
             .collect();
         if !has_steps {
-            return self.note_places(&chain, false, 0);
+            return self.note_places(&chain, "", false, 0);
         }
         let mut sources = sources.to_vec();
         if tensor.is_reduction() && self.dice.chance(0.15) {
-            sources = vec![self.rfactor(&mut chain, tensor.rank())];
+            self.rfactor(&mut chain, tensor.rank());
+            sources.clear();
         }
-        self.nest(chain, 0, false, 1);
+        self.nest(chain, "", false, 1);
         if !is_output && tensor.rank() > 0 {
             self.storage(tensor);
         }
         let stage = self.stage.clone();
         for _ in 0..2 {
             if let Some(at) = self
-                .place(&stage, false)
+                .place(&stage)
                 .filter(|_| self.dice.chance(if tensor.is_reduction() { 0.3 } else { 0.02 }))
             {
                 self.push(Action::Accumulate { at, name: None });
             }
         }
         for source in sources {
-            let at = self.place(&stage, false);
-            if let Some(at) = self.place(&stage, false).filter(|_| self.dice.chance(0.06)) {
+            let at = self.place(&stage);
+            if let Some(at) = self.place(&stage).filter(|_| self.dice.chance(0.06)) {
                 let ahead = self.dice.pick(&[1, 2, 8]);
-                self.push(Action::Prefetch { tensor: source.clone(), at, ahead });
+                self.push(Action::Prefetch { tensor: source.name.clone(), at, ahead });
             } else if self.dice.chance(0.2) {
                 let at = at.filter(|_| self.dice.chance(0.8));
-                self.push(Action::Pack { tensor: source, at, name: None });
+                // A copy of the whole tensor is a stage, which can have steps of its own.
+                let name = at.is_none().then(|| self.name("", "copy"));
+                self.push(Action::Pack { tensor: source.name.clone(), at, name: name.clone() });
+                if let Some(copy) = name.filter(|_| self.dice.chance(0.5)) {
+                    self.stage(
+                        &Tensor { name: copy, definition: Definition::Input, ..source },
+                        &[],
+                        true,
+                        false,
+                    );
+                    self.stage = stage.clone();
+                }
             }
         }
     }
 
-    /// Returns the name of the partial stage.
-    fn rfactor(&mut self, chain: &mut Vec<Loop>, rank: usize) -> String {
+    fn rfactor(&mut self, chain: &mut Vec<Loop>, rank: usize) {
         let mut reducing = chain.split_off(rank);
         (0..self.dice.pick(&[0, 1, 1, 2])).for_each(|_| self.split_or_fuse(&mut reducing));
         let (factored, partial) = (self.dice.pick(&reducing), self.name("", "partial"));
@@ -165,12 +181,11 @@ impl Drawer<'_> {
         if self.dice.chance(0.5) {
             reducing.retain(|each| each.name != factored.name);
             let own = [chain.clone(), vec![Loop { reduces: false, ..factored.clone() }], reducing];
-            let total = std::mem::replace(&mut self.stage, partial.clone());
-            self.nest(own.concat(), 0, false, 1);
+            let total = std::mem::replace(&mut self.stage, partial);
+            self.nest(own.concat(), "", false, 1);
             self.stage = total;
         }
         chain.push(factored);
-        partial
     }
 
     fn split_or_fuse(&mut self, chain: &mut Vec<Loop>) {
@@ -195,10 +210,13 @@ impl Drawer<'_> {
         self.push(Action::Split { of, factor, names: Some(names.into()) });
     }
 
-    /// Rearranges and marks a chain of loops, which lies inside `depth` cuts.
-    fn nest(&mut self, mut chain: Vec<Loop>, depth: u32, is_partial: bool, mut unrolled: i64) {
-        for _ in 0..if chain.is_empty() { 0 } else { self.dice.random.random_range(0..=4 >> depth) }
-        {
+    /// Rearranges and marks a chain of loops, which lies in `segments`.
+    fn nest(&mut self, mut chain: Vec<Loop>, segments: &str, is_partial: bool, mut unrolled: i64) {
+        for _ in 0..if chain.is_empty() {
+            0
+        } else {
+            self.dice.random.random_range(0..=4 >> segments.len())
+        } {
             if chain.len() > 1 && self.dice.chance(0.15) {
                 self.reorder(&mut chain);
             }
@@ -208,7 +226,7 @@ impl Drawer<'_> {
             self.reorder(&mut chain);
         }
         let long: Vec<_> = (0..chain.len()).filter(|&n| chain[n].extent > 1).collect();
-        let is_cut = depth < 2 && !long.is_empty() && self.dice.chance(0.18);
+        let is_cut = segments.len() < 2 && !long.is_empty() && self.dice.chance(0.18);
         let inner = if is_cut { chain.split_off(self.dice.pick(&long)) } else { Vec::new() };
         let vectors =
             if is_cut { 0 } else { self.dice.pick(&[0, 0, 0, 1, 1, 1, 1, 2]).min(chain.len()) };
@@ -232,18 +250,23 @@ impl Drawer<'_> {
                 }
             }
         }
-        self.note_places(&chain, is_partial, vectors);
+        self.note_places(&chain, segments, is_partial, vectors);
         if is_cut {
-            self.cut(&inner, depth, is_partial || chain.iter().any(|each| each.reduces), unrolled);
+            self.cut(
+                &inner,
+                segments,
+                is_partial || chain.iter().any(|each| each.reduces),
+                unrolled,
+            );
         }
     }
 
-    fn cut(&mut self, chain: &[Loop], depth: u32, is_partial: bool, unrolled: i64) {
+    fn cut(&mut self, chain: &[Loop], segments: &str, is_partial: bool, unrolled: i64) {
         let (of, extent) = (chain[0].name.clone(), chain[0].extent);
         let at = self.dice.random.random_range(1..extent);
         let names = [self.name(&of, "part"), self.name(&of, "part")];
         self.push(Action::Cut { of: of.clone(), at, names: Some(names.clone().into()) });
-        for (segment, extent) in names.into_iter().zip([at, extent - at]) {
+        for (side, (segment, extent)) in names.into_iter().zip([at, extent - at]).enumerate() {
             let mut inside = chain.to_vec();
             for each in &mut inside {
                 each.name = format!(
@@ -252,7 +275,7 @@ impl Drawer<'_> {
                 );
             }
             (inside[0].name, inside[0].extent) = (segment, extent);
-            self.nest(inside, depth + 1, is_partial, unrolled);
+            self.nest(inside, &format!("{segments}{side}"), is_partial, unrolled);
         }
     }
 
@@ -267,12 +290,24 @@ impl Drawer<'_> {
         self.push(Action::Reorder { loops: chain.iter().map(|each| each.name.clone()).collect() });
     }
 
-    fn note_places(&mut self, chain: &[Loop], mut is_partial: bool, vectors: usize) {
+    fn note_places(
+        &mut self,
+        chain: &[Loop],
+        segments: &str,
+        mut is_partial: bool,
+        vectors: usize,
+    ) {
         for (n, each) in chain.iter().enumerate() {
             is_partial |= each.reduces;
             let (stage, name, is_vector) =
                 (self.stage.clone(), each.name.clone(), n + vectors >= chain.len());
-            self.places.push(Place { stage, name, is_partial, is_vector });
+            self.places.push(Place {
+                stage,
+                name,
+                is_partial,
+                is_vector,
+                segments: segments.into(),
+            });
         }
     }
 

@@ -34,7 +34,8 @@ pub fn gist(text: &str) -> String {
     plain.chars().filter(|c| !c.is_ascii_digit()).take(90).collect()
 }
 
-/// The refusal of one of the case's steps is no failure. That of a program with none is.
+/// The refusal of one of the case's steps is no failure, unless it was asked for in order to see
+/// whether it is too cautious. That of a program with no steps always is.
 pub fn compile(
     case: &Case,
     graph: Graph,
@@ -46,7 +47,13 @@ pub fn compile(
             let kind = format!("the rules are refused: {}", gist(&refusal.reason));
             Err(Failure { kind, detail: refusal.to_string() })
         }
-        Ok(Err(refusal)) => Ok(Err(refusal)),
+        Ok(Err(refusal)) => match std::env::var("RADDLE_FUZZ_REFUSAL") {
+            Ok(wanted) if refusal.reason.contains(&wanted) => Err(Failure {
+                kind: format!("refusal: {}", gist(&refusal.reason)),
+                detail: refusal.to_string(),
+            }),
+            _ => Ok(Err(refusal)),
+        },
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let detail = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("").to_owned();
