@@ -86,7 +86,7 @@ impl Printer<'_> {
             Op::Test(conditions) => format!("-({})", self.test(conditions)),
             Op::Load { cells, when: None } => self.load(own, cells),
             Op::Load { cells, when: Some(test) } => {
-                format!("{} ? {} : ({result}){{0}}", name(*test), self.load(own, cells))
+                format!("{} ? ({result}){} : ({result}){{0}}", name(*test), self.load(own, cells))
             }
             Op::Get(register) => {
                 self.registers.insert(*register);

@@ -222,6 +222,20 @@ impl Flattener<'_> {
 
         let writers: Vec<_> =
             sites(writing).into_iter().filter(|site| site.block.stage == id).collect();
+        let inner = || {
+            writers
+                .iter()
+                .flat_map(|site| &site.loops)
+                .filter(|each| each.extent > 1 || each.reduces)
+        };
+        let reducing: Vec<_> = inner().filter(|each| each.reduces).map(|each| each.var).collect();
+        let is_spatial = |var| inner().any(|each| each.var == var && !each.reduces);
+        let guards = writers.iter().flat_map(|site| &site.block.guards).map(|guard| &guard.0);
+        let ongoing: Vec<_> =
+            guards.filter(|guard| guard.any_var(|var| reducing.contains(&var))).collect();
+        if ongoing.iter().any(|guard| guard.any_var(is_spatial)) {
+            return None;
+        }
         let mut writes: Vec<_> = writers.iter().map(|site| site.write(graph)).collect();
         for write in &mut writes {
             self.outer
@@ -232,13 +246,8 @@ impl Flattener<'_> {
         let storage = storage_for(&Storage::row_major(&graph[id].shape()), &writes, &outer);
         let (dtype, tensor) = (graph[id].dtype, self.home(id));
         let buffer = Home { memory: self.allocate(dtype, storage.elements()), storage };
-        let skeleton = spatial_skeleton(writing, id);
-        let reducing: Vec<_> = writers
-            .iter()
-            .flat_map(|site| &site.loops)
-            .filter(|each| each.reduces)
-            .map(|each| each.var)
-            .collect();
+        let skeleton = spatial_skeleton(graph, writing, id);
+
         let copy = |this: &Self, from: &Home, to: &Home| {
             this.along(&skeleton, &|block, lanes| {
                 let guards = block
@@ -249,7 +258,10 @@ impl Flattener<'_> {
                 vec![to.store(element, from.load(dtype, element), guards.cloned().collect(), lanes)]
             })
         };
-        let resumes = self.outer.iter().any(|outer| outer.reduces && outer.owner == id);
+        let is_outer = |var| self.outer.iter().any(|outer| outer.var == var && outer.extent > 1);
+        let first = writers[0].block.reduction(graph);
+        let resumes = first.iter().any(|binding| binding.evaluate(&|_| 0) != 0)
+            || first.iter().chain(ongoing).any(|index| index.any_var(is_outer));
         let mut statements = if resumes { copy(self, &tensor, &buffer) } else { Vec::new() };
         self.homes.push((id, buffer.clone()));
         statements.extend(self.nodes(writing));

@@ -28,7 +28,7 @@ pub fn flatten(nest: &Nest, nodes: &[Node], target: &Target) -> (Vec<Stmt>, Fram
 }
 
 pub struct Flattener<'a> {
-    nest: &'a Nest,
+    pub nest: &'a Nest,
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub frame: Frame,

@@ -47,7 +47,7 @@ impl Flattener<'_> {
                     && !site.loops.iter().any(|inner| is_plain(inner))
             };
             // A tensor that a loop holds has no later iteration to fetch from.
-            if self.homes.iter().all(|home| home.0 != pending.tensor) {
+            if self.nest.buffers.contains_key(&pending.tensor) {
                 sites(&each.body)
                     .into_iter()
                     .filter(is_due)

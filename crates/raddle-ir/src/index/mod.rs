@@ -96,7 +96,8 @@ impl Index {
         let mut rest = self.clone();
         let mut indices = Vec::new();
         for (axis, &extent) in shape.iter().enumerate().rev() {
-            indices.push(if axis == 0 { rest.clone() } else { rest.clone() % extent.max(1) });
+            let is_leading = shape[..axis].iter().all(|&outer| outer == 1) && extent > 1;
+            indices.push(if is_leading { rest.clone() } else { rest.clone() % extent.max(1) });
             rest = rest / extent.max(1);
         }
         indices.reverse();

@@ -74,13 +74,20 @@ impl Builder<'_> {
         let (graph, path) = (self.graph(), self.path_to(at));
         let all = sites(&self.nodes);
         let writers: Vec<_> = all.iter().filter(|site| site.block.stage == anchor).collect();
+        let reaches_end = |site: &&Site| {
+            let axes = graph[anchor].all_axes().skip(graph[anchor].rank());
+            site.block
+                .reduction(graph)
+                .iter()
+                .zip(axes)
+                .all(|(binding, axis)| binding.bounds(&site.ranges()).max >= axis.size() - 1)
+        };
         let is_open = |each: &&Loop| {
             let repeats = each.extent > 1
                 && writers
                     .iter()
                     .any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)));
-            repeats
-                || (each.reduces && each.owner == anchor && has_later_segment(&self.nodes, each))
+            repeats || !writers.iter().filter(|site| site.is_inside(each.var)).any(reaches_end)
         };
         let Some(open) = path.iter().position(is_open) else { return Ok(()) };
         let reason = format!(
@@ -101,7 +108,7 @@ impl Builder<'_> {
     fn inherited_loops(&mut self, follower: &Follower, at: Var) -> Vec<Node> {
         let graph = &self.program.graph;
         let path = self.path_to(at);
-        let mut nodes = spatial_skeleton(&path[path.len() - 1].body, follower.anchor);
+        let mut nodes = spatial_skeleton(graph, &path[path.len() - 1].body, follower.anchor);
         let tensor = &graph[follower.id];
         let (mut bindings, mut extra) = (Vec::new(), Vec::new());
         for (position, (axis, value)) in tensor.all_axes().zip(&follower.axes).enumerate() {
@@ -214,38 +221,23 @@ impl Follower {
     }
 }
 
-/// Whether another segment of the same cut follows the loop.
-fn has_later_segment(nodes: &[Node], segment: &Loop) -> bool {
-    let own = |node: &Node| matches!(node, Node::Loop(each) if each.owner == segment.owner);
-    match nodes.iter().position(|node| matches!(node, Node::Loop(each) if each.var == segment.var))
-    {
-        Some(place) => nodes[place + 1..].iter().any(own),
-        None => nodes
-            .iter()
-            .any(|node| matches!(node, Node::Loop(each) if has_later_segment(&each.body, segment))),
+/// The blocks of `stage` and the spatial loops around them, so that each element comes once.
+pub fn spatial_skeleton(graph: &Graph, nodes: &[Node], stage: TensorId) -> Vec<Node> {
+    fn keeping(nodes: &[Node], stage: TensorId, keeps: &impl Fn(&Block) -> bool) -> Vec<Node> {
+        let kept = |node: &Node| match node {
+            Node::Block(block) => Vec::from_iter(keeps(block).then(|| node.clone())),
+            Node::Loop(each) => match keeping(&each.body, stage, keeps) {
+                body if body.is_empty() || (each.reduces && each.owner == stage) => body,
+                body => each.header().around(body),
+            },
+        };
+        nodes.iter().flat_map(kept).collect()
     }
-}
-
-/// The blocks of `stage` and the loops around them, with one pass through each reduction loop.
-pub fn spatial_skeleton(nodes: &[Node], stage: TensorId) -> Vec<Node> {
-    let mut skeleton = Vec::new();
-    for node in nodes {
-        match node {
-            Node::Block(block @ Block { stage: own, .. }) if *own == stage => {
-                skeleton.push(Node::Block(block.clone()))
-            }
-            Node::Block(_) => {}
-            // Later segments of a cut reduction cover the same elements.
-            Node::Loop(each) if each.reduces && each.owner == stage => {
-                return spatial_skeleton(&each.body, stage);
-            }
-            Node::Loop(each) => {
-                let body = spatial_skeleton(&each.body, stage);
-                if !body.is_empty() {
-                    skeleton.extend(each.header().around(body));
-                }
-            }
-        }
-    }
-    skeleton
+    // Later segments of a cut reduction cover the same elements as the first.
+    let start = |block: &Block| {
+        Vec::from_iter(block.reduction(graph).iter().map(|binding| binding.evaluate(&|_| 0)))
+    };
+    let first =
+        sites(nodes).iter().find(|site| site.block.stage == stage).map(|site| start(site.block));
+    keeping(nodes, stage, &|block| block.stage == stage && Some(start(block)) == first)
 }
