@@ -157,6 +157,7 @@ fn limits_hold_against_deep_and_long_programs() {
         (format!("y = {}0{}", "n[".repeat(many), "]".repeat(many)), "nested more than"),
         (format!("y = {}", wide("x[0]", "+")), "too large"),
         (format!("y[i < 4] = if {} then 1 else 0", wide("i != 2", "and")), "nested more than"),
+        (format!("y[i] = if {} then x[i] else 0", wide("i > 2", "and")), "nested more than"),
         (format!("y[i < 4] = x[i{}]", " / 2".repeat(200)), "at most 128 terms"),
         (format!("y[{}] = 1", "i < 1, ".repeat(many)), "more than 32 axes"),
         ("y[i] = z[i]\n".repeat(many), "stopped after 50 errors"),

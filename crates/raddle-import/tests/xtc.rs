@@ -239,3 +239,53 @@ fn what_xtc_refuses_is_refused() {
         assert!(error.contains(expected) && error.contains("d.yaml:"), "{text}\n{error}");
     }
 }
+
+/// Appends a valid descriptor. For each axis, `axes` has the elements around it and whether it is
+/// listed: 0 for not yet, 1 as a whole, 2 as a tile or a segment.
+fn draw(text: &mut String, mut axes: [(u64, u8); 3], depth: usize, state: &mut u64) {
+    let mut below = |limit: u64| {
+        *state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (*state >> 33) % limit
+    };
+    let (indent, is_cut) = ("  ".repeat(depth), depth < 3 && below(2) == 0);
+    let mut keys = Vec::new();
+    let drawn: Vec<_> = (0..below(6)).map(|_| (below(3) as usize, true)).collect();
+    for (n, may_tile) in drawn.into_iter().chain((0..3).map(|n| (n, false))) {
+        let (name, (around, listed)) = (["i", "j", "k"][n], axes[n]);
+        let size = 1 + below(around);
+        if listed == 0 && (may_tile || !is_cut) {
+            keys.push(name.to_owned());
+            axes[n].1 = 1;
+        } else if listed > 0 && may_tile && !keys.contains(&format!("{name}#{size}")) {
+            keys.push(format!("{name}#{size}"));
+            axes[n] = (size, 2);
+        }
+    }
+    text.extend(keys.iter().map(|key| format!("{indent}{key}:\n")));
+    let first = below(3) as usize;
+    let Some(n) = (first..first + 3).map(|n| n % 3).find(|&n| is_cut && axes[n].1 != 1) else {
+        return;
+    };
+    let mut cuts = [0, below(axes[n].0), below(axes[n].0), axes[n].0];
+    cuts.sort();
+    for range in cuts.windows(2).filter(|range| range[0] < range[1]) {
+        *text += &format!("{indent}{}[{}:{}]:\n", ["i", "j", "k"][n], range[0], range[1]);
+        axes[n] = (range[1] - range[0], 2);
+        draw(text, axes, depth + 1, state);
+    }
+}
+
+#[test]
+fn any_nesting_of_tiles_and_segments_gives_steps_that_verify() {
+    let (graph, mut state) = (example("matmul_ragged"), 0);
+    for _ in 0..100 {
+        let mut text = String::new();
+        draw(&mut text, [(50, 0), (70, 0), (33, 0)], 0, &mut state);
+        let source = Source::new("d.yaml", &text);
+        let schedule =
+            xtc::read_descriptor(&source, &graph, None).unwrap_or_else(|e| panic!("{text}{e}"));
+        if let Err(refusal) = raddle_schedule::apply(&graph, &schedule) {
+            panic!("{text}{schedule}{}", source.refusal(&refusal));
+        }
+    }
+}

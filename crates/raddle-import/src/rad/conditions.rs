@@ -7,6 +7,9 @@ use super::parser::too_deep;
 use super::stages::Scope;
 use super::syntax::{Form, Term, is_comparison};
 
+/// Conditions in one guard. More are nested, and so meet the limit on depth.
+const MAX_GUARD: usize = 64;
+
 enum Test {
     /// All the conditions hold, or with `false` not all do.
     Guard(Vec<Condition>, bool),
@@ -29,7 +32,9 @@ impl Test {
 
     fn and(self, other: Test) -> Test {
         match (self, other) {
-            (Test::Guard(first, true), Test::Guard(second, true)) => {
+            (Test::Guard(first, true), Test::Guard(second, true))
+                if first.len() + second.len() <= MAX_GUARD =>
+            {
                 Test::Guard([first, second].concat(), true)
             }
             // The guard goes first, so that it also covers the loads of the other test.

@@ -205,7 +205,7 @@ impl Translator<'_> {
         if let Some(n) = cut {
             self.cut(&level.segments, axes, n);
         } else if let Some(axis) = axes.iter().find(|axis| axis.taken == Taken::Nothing)
-            && level.segments.is_empty()
+            && self.errors.is_empty()
         {
             let message =
                 format!("axis `{}` of node {} is never listed", axis.name, self.node_name());

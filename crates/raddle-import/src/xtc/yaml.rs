@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::diagnostic::{Diagnostic, Span, quoted};
 
 const MAX_NESTING: usize = 64;
-/// Nodes in a document, counting those under an alias at each use.
+/// Nodes in a document, counting those under an alias at each use, and a long text as several.
 const MAX_NODES: usize = 1 << 21;
 
 pub type Read<T> = Result<T, Diagnostic>;
@@ -57,7 +57,8 @@ pub fn parse(text: &str) -> Read<Node> {
                 (collection(items, is_map, start..end)?, anchor)
             }
             Event::Scalar { value, anchor_id, .. } => {
-                (Node { value: Value::Text(value.into()), span, size: 1, depth: 0 }, anchor_id)
+                let size = 1 + value.len() / 16;
+                (Node { value: Value::Text(value.into()), span, size, depth: 0 }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let error = || Diagnostic::at(&span, "an alias cannot stand inside its own anchor");
@@ -67,6 +68,7 @@ pub fn parse(text: &str) -> Read<Node> {
         };
         anchors.extend((anchor != 0).then(|| (anchor, node.clone())));
         match open.last_mut() {
+            Some(parent) if parent.2.len() > MAX_NODES => return Err(too_large(&node.span)),
             Some(parent) => parent.2.push(node),
             None if document.is_none() => document = Some(node),
             None if node.is_null() => {}
@@ -76,12 +78,18 @@ pub fn parse(text: &str) -> Read<Node> {
     document.ok_or_else(|| Diagnostic::new("the file is empty"))
 }
 
+fn too_large(span: &Span) -> Diagnostic {
+    Diagnostic::at(
+        span,
+        format!("the limits are {MAX_NODES} YAML nodes, nested {MAX_NESTING} deep"),
+    )
+}
+
 fn collection(items: Vec<Node>, is_map: bool, span: Span) -> Read<Node> {
     let size = 1 + items.iter().map(|item| item.size).sum::<usize>();
     let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
     if size > MAX_NODES || depth > MAX_NESTING {
-        let message = format!("the limits are {MAX_NODES} YAML nodes, nested {MAX_NESTING} deep");
-        return Err(Diagnostic::at(&span, message));
+        return Err(too_large(&span));
     }
     if !is_map {
         return Ok(Node { value: Value::List(items.into()), span, size, depth });
