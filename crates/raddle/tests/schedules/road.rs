@@ -9,7 +9,7 @@ use raddle_import::rad::{self, Kernel};
 use raddle_ir::module::Module;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_runtime::{Build, Cache, Toolchain};
-use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_schedule::{Refusal, Schedule};
 use raddle_target::Target;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -62,7 +62,6 @@ pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result
 pub struct Compiled {
     /// The given steps and the rules'.
     pub schedule: Schedule,
-    pub nest: Nest,
     pub module: Module,
 }
 
@@ -71,7 +70,7 @@ pub fn compile(graph: &Graph, steps: &Schedule, target: &Target) -> Result<Compi
     let schedule = raddle_plan::plan(&graph, steps, target, true)?;
     let nest = raddle_schedule::apply(&graph, &schedule)?;
     let module = raddle_codegen::generate(&nest, target)?;
-    Ok(Compiled { schedule, nest, module })
+    Ok(Compiled { schedule, module })
 }
 
 /// The first element that is further than `tolerance` from the expected one, described.
