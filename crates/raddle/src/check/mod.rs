@@ -217,14 +217,15 @@ fn choose_reference<'a>(
     known: &Known,
 ) -> Reference<'a> {
     let rewritten = Reference::new(scheduled, tensor, known);
-    let is_imported = tensor.position() < imported.ids().len();
+    if tensor.position() >= imported.ids().len() {
+        return rewritten;
+    }
     // Where only a rearranged copy of a source was stored, the imported definition reaches back
     // through earlier kernels, and each reduction on the way multiplies the cost of a sample.
-    let original = is_imported.then(|| Reference::new(imported, tensor, known));
-    original.filter(|original| original.reductions() <= rewritten.reductions() + 1).unwrap_or_else(
-        || {
-            tracing::debug!(tensor = scheduled[tensor].name, "checked by its scheduled definition");
-            rewritten
-        },
-    )
+    let original = Reference::new(imported, tensor, known);
+    if original.reductions() <= rewritten.reductions() + 1 {
+        return original;
+    }
+    tracing::debug!(tensor = scheduled[tensor].name, "checked by its scheduled definition");
+    rewritten
 }

@@ -1,8 +1,5 @@
 //! What the commands print and write when all is well, and when the C compiler is not.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::Value;
 
 use crate::workspace::{Workspace, floats};
@@ -15,10 +12,8 @@ fn with_faulty_compiler(workspace: Workspace, action: &str) -> Workspace {
         "for file; do case $file in *.c) grep -q 'define KERNEL' \"$file\" && {action};; esac; done\n\
          exec cc \"$@\"\n"
     );
-    let workspace = workspace.file("faulty-cc", format!("#!/bin/sh\n{script}"));
-    let (compiler, cache) = (workspace.path("faulty-cc"), workspace.path("cache"));
-    fs::set_permissions(&compiler, Permissions::from_mode(0o755)).unwrap();
-    workspace.variable("CC", compiler).variable("RADDLE_CACHE", cache)
+    let workspace = workspace.file("faulty-cc", script);
+    workspace.variable("CC", "sh faulty-cc").variable("RADDLE_CACHE", "cache")
 }
 
 #[test]
@@ -112,15 +107,12 @@ fn show_prints_every_stage() {
 #[test]
 fn the_cache_is_shown_and_cleared() {
     let workspace = Workspace::convnet().variable("RADDLE_CACHE", "kept");
-    let entries = || {
-        let folders = workspace.list("kept").into_iter();
-        folders.map(|folder| workspace.list(&format!("kept/{folder}")).len()).sum::<usize>()
-    };
+    let cache = raddle_runtime::Cache::at(workspace.path("kept"));
     assert!(workspace.succeeds("doctor").contains("native      compiles and runs"));
     assert!(workspace.succeeds("cache").contains("kept: "));
-    assert!(entries() > 0);
+    assert!(cache.size() > 0);
     workspace.succeeds("cache --clear");
-    assert_eq!(entries(), 0);
+    assert_eq!(cache.size(), 0);
 }
 
 #[test]
