@@ -71,6 +71,12 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
     let (graph, schedule) = read(source, root)?;
     let inputs = road::random_inputs(&graph, 0);
     let expected = interpreter::run(&graph, &inputs).map_err(|error| error.to_string())?;
+    let wide = raddle_target::Target::named("x86-64-v4").ok();
+    if let Some(wide) = wide.filter(|wide| cfg!(target_arch = "x86_64") && !wide.runs_here()) {
+        let compiled =
+            road::compile(&graph, &schedule, &wide).map_err(|error| error.to_string())?;
+        road::build(&wide).compile(&compiled.module).map_err(|error| error.to_string())?;
+    }
     for target in road::targets() {
         let compiled = road::compile(&graph, &schedule, &target);
         let compiled = compiled.map_err(|refusal| source.refusal(&refusal).to_string())?;

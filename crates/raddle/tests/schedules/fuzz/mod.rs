@@ -95,6 +95,10 @@ fn fuzz(default_cases: u64, first_seed: u64, instrumentations: &[Instrumentation
         if batch % 7 < 2 {
             (target.l1_bytes, target.l2_bytes) = (1 << 10, 8 << 10);
         }
+        // The C compiler splits vectors that are too wide, so any machine can test AVX-512's tiles.
+        if batch % 11 == 1 {
+            (target.vector_bytes, target.vector_registers) = (64, 32);
+        }
         Setting { target, instrumentation }
     };
     let seeds = |batch: u64| (batch * BATCH).max(first)..((batch + 1) * BATCH).min(end);
@@ -136,7 +140,10 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
     let (case, failure) = shrink::shrink(case, failure, |case| shrink::failure_of(case, setting));
     let nan = if case.has_nan { ", with a NaN in the first float input" } else { "" };
     let (seed, target) = (case.seed, setting.target.name());
-    let target = format!("{target} with an L2 of {}", setting.target.l2_bytes);
+    let target = format!(
+        "{target}, vectors of {}, an L2 of {}",
+        setting.target.vector_bytes, setting.target.l2_bytes
+    );
     let heading =
         format!("{}: seed {seed}, {target}, {:?}{nan}", failure.kind, setting.instrumentation);
     let lines = [heading.as_str()].into_iter().chain(failure.detail.lines().take(12));
