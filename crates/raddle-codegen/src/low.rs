@@ -140,11 +140,20 @@ pub enum Op {
         cells: Cells,
         when: Option<Value>,
     },
+    /// One element for each lane.
+    Gather {
+        memory: MemoryId,
+        addresses: Vec<Index>,
+    },
     Get(usize),
     Splat(Value),
     Build(Vec<Value>),
     /// As many lanes as the result has, from this one on.
     Extract(Value, u32),
+    /// The lanes of the first, then of the second.
+    Join(Value, Value),
+    /// For each lane, its source among the lanes of both.
+    Shuffle(Value, Value, Vec<u32>),
     Negate(Value),
     /// Integers wrap.
     Arithmetic(Arithmetic, Value, Value),
@@ -184,6 +193,11 @@ impl Range {
 pub enum Inst {
     Let(Value, Op),
     Store(Cells, Value),
+    Scatter {
+        memory: MemoryId,
+        addresses: Vec<Index>,
+        value: Value,
+    },
     /// Changes the register's lanes in the mask, or all with none.
     Set(usize, Value, Option<Mask>),
     /// `is_near` asks for the first level of cache, not the second.
@@ -199,6 +213,37 @@ pub enum Inst {
 }
 
 impl Inst {
+    /// Calls `visitor` on each instruction, nested ones included.
+    pub fn visit(body: &[Inst], visitor: &mut impl FnMut(&Inst)) {
+        for instruction in body {
+            visitor(instruction);
+            match instruction {
+                Inst::For(_, body) | Inst::Parallel(_, body) => Inst::visit(body, visitor),
+                Inst::If(_, then, otherwise) => {
+                    [then, otherwise].into_iter().for_each(|body| Inst::visit(body, visitor))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn reads(&self) -> Option<MemoryId> {
+        match self {
+            Inst::Let(
+                _,
+                Op::Load { cells: Cells { memory, .. }, .. } | Op::Gather { memory, .. },
+            ) => Some(*memory),
+            _ => None,
+        }
+    }
+
+    pub fn writes(&self) -> Option<MemoryId> {
+        match self {
+            Inst::Store(Cells { memory, .. }, _) | Inst::Scatter { memory, .. } => Some(*memory),
+            _ => None,
+        }
+    }
+
     pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Inst>> {
         match self {
             Inst::For(_, body) | Inst::Parallel(_, body) => vec![body],

@@ -253,6 +253,16 @@ impl Steps<'_> {
         ]
     }
 
+    pub fn cut(&mut self, of: &Loop, at: i64) -> [Loop; 2] {
+        let [first, second] = ["early", "last"].map(|name| self.unused(name.to_owned()));
+        self.push(Action::Cut {
+            of: of.name.clone(),
+            at,
+            names: Some((first.clone(), second.clone())),
+        });
+        [Loop { name: first, extent: at }, Loop { name: second, extent: of.extent - at }]
+    }
+
     /// Fuses loops that are adjacent and in this order. One loop stays as it is.
     pub fn fuse(&mut self, loops: &[Loop]) -> Loop {
         if let [only] = loops {

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use raddle_ir::{
-    BinaryOp, DType, Definition, Expr, ExprKind, Graph, Scalar, Stage, TensorId, UnaryOp,
+    BinaryOp, DType, Definition, Expr, ExprKind, Graph, Reducer, Scalar, Stage, TensorId, UnaryOp,
 };
 use rustc_hash::FxHashMap;
 
@@ -20,7 +20,7 @@ pub fn simplify(graph: &Graph) -> Graph {
             .and_then(|load| Some((load, twins.get(&load.tensor)?)))
         {
             Some((load, &twin)) => graph.load(twin, load.subscripts.clone()),
-            None => folded(&node).unwrap_or(node),
+            None => folded(&node).or_else(|| by_reciprocal(&graph, &node)).unwrap_or(node),
         };
         let stage = Stage { body: stage.body.rewrite(&mut fold), ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
@@ -31,6 +31,36 @@ pub fn simplify(graph: &Graph) -> Graph {
         graph.redefine(id, Definition::Stage(stage));
     }
     graph
+}
+
+/// A quotient as a product, which differs by about one rounding. It is done only where the divisor
+/// is a constant that no exact result is expected of, a square root or a sum of exponentials: the
+/// reciprocal of those is in range, and is shared by a whole row.
+fn by_reciprocal(graph: &Graph, node: &Expr) -> Option<Expr> {
+    let ExprKind::Binary(BinaryOp::Div, dividend, divisor) = node.kind() else { return None };
+    let stage_of = |expr: &Expr| graph[expr.as_load()?.tensor].stage();
+    let is =
+        |op: UnaryOp, expr: &Expr| matches!(expr.kind(), ExprKind::Unary(own, _) if *own == op);
+    let is_stored = |op: UnaryOp, expr: &Expr| {
+        stage_of(expr).is_some_and(|stage| !stage.is_reduction() && is(op, &stage.body))
+    };
+    let one = Expr::number(node.dtype(), 1.0);
+    if node.dtype() != DType::F32 || dividend.as_constant().is_some() {
+        return None;
+    }
+    if let Some(value) = divisor.as_constant().map(Scalar::as_f64) {
+        let is_power_of_two = value.abs().log2().fract() == 0.0;
+        let is_irrational = (value * 1024.0).fract() != 0.0 && value.abs() > 1.0;
+        return ((is_power_of_two || is_irrational) && (1e-6..1e6).contains(&value.abs()))
+            .then(|| dividend.clone() * (1.0 / value));
+    }
+    let sums_powers = stage_of(divisor).is_some_and(|stage| {
+        stage.reducer == Reducer::Sum
+            && stage.is_reduction()
+            && is_stored(UnaryOp::Exp, &stage.body)
+    });
+    (sums_powers || is_stored(UnaryOp::Sqrt, divisor))
+        .then(|| dividend.clone() * (one / divisor.clone()))
 }
 
 fn folded(node: &Expr) -> Option<Expr> {

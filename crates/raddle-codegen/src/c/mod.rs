@@ -116,6 +116,13 @@ impl<'a> Printer<'a> {
                     self.line(format!("{} {} = {text};", type_name(result), name(*value)));
                 }
                 Inst::Store(cells, value) => self.store(cells, *value),
+                Inst::Scatter { memory, addresses, value } => {
+                    for (lane, address) in addresses.iter().enumerate() {
+                        let target =
+                            self.cell(*memory, address, Type { lanes: 1, ..self.type_of(*value) });
+                        self.line(format!("{target} = {}[{lane}];", name(*value)));
+                    }
+                }
                 Inst::Set(register, value, mask) => {
                     self.registers.insert(*register);
                     let (old, own) = (format!("r{register}"), self.type_of(*value));

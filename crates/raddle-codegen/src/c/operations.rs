@@ -88,6 +88,23 @@ impl Printer<'_> {
             Op::Load { cells, when: Some(test) } => {
                 format!("{} ? ({result}){} : ({result}){{0}}", name(*test), self.load(own, cells))
             }
+            Op::Gather { memory, addresses } => vector(
+                own,
+                addresses
+                    .iter()
+                    .map(|address| self.cell(*memory, address, Type { lanes: 1, ..own })),
+            ),
+            Op::Join(a, b) => format!("join_{result}({}, {})", name(*a), name(*b)),
+            Op::Shuffle(a, b, sources) => {
+                let sources: Vec<_> = sources.iter().map(u32::to_string).collect();
+                format!(
+                    "RADDLE_SHUFFLE({}, {}, {}, {})",
+                    type_name(own.bits()),
+                    name(*a),
+                    name(*b),
+                    sources.join(", ")
+                )
+            }
             Op::Get(register) => {
                 self.registers.insert(*register);
                 format!("r{register}")

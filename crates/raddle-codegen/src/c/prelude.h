@@ -48,6 +48,16 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #endif
 #define RADDLE_EACH(type, lanes, expression) \
   ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
+#if __has_builtin(__builtin_shufflevector)
+#define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define join_f32x8(a, b) __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7)
+#define join_f32x16(a, b) \
+  __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#else
+#define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
+#define join_f32x8(a, b) RADDLE_EACH(f32x8, 8, n < 4 ? (a)[n % 4] : (b)[n % 4])
+#define join_f32x16(a, b) RADDLE_EACH(f32x16, 16, n < 8 ? (a)[n % 8] : (b)[n % 8])
+#endif
 #if defined __FMA__ || defined __aarch64__
 #define fma_f32 __builtin_fmaf
 #define fma_f64 __builtin_fma

@@ -3,12 +3,14 @@
 mod accumulate;
 mod expand;
 mod flatten;
+mod hoist;
 mod math;
 mod mid;
 mod operators;
 mod prefetch;
 mod promote;
 mod specialize;
+mod transpose;
 mod values;
 mod vector_loops;
 
@@ -32,6 +34,8 @@ pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, 
             "unroll fewer or shorter loops, or give `unroll` a factor",
         )
     })?;
+    transpose::transpose(&mut function);
     promote::promote(&mut function);
+    hoist::hoist(&mut function);
     Ok(function)
 }

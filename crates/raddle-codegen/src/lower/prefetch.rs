@@ -1,6 +1,7 @@
 //! `prefetch`: spreads the fetching of a later iteration's data over the present one's work.
 
 use raddle_ir::index::ceil_div;
+use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{Index, Interval, TensorId, Var};
 use raddle_schedule::nest::{FIRST_LOOKUP, Loop, LoopKind, Site, sites};
 use raddle_schedule::region::span;
@@ -70,7 +71,7 @@ impl Flattener<'_> {
             .storage
             .address(&read.subscripts)
             .simplified(&read.ranges.assuming(&read.conditions));
-        let later = now.replace(pending.var, &(Index::from(pending.var) + pending.ahead));
+        let mut later = now.replace(pending.var, &(Index::from(pending.var) + pending.ahead));
         let depth = 1 + self
             .outer
             .iter()
@@ -79,8 +80,13 @@ impl Flattener<'_> {
         let (outside, between) = self.outer.split_at(depth);
 
         let line = LINE_BYTES / self.graph[pending.tensor].dtype.bytes() as i64;
-        let region =
+        let mut region =
             span(&later, &outside.iter().map(|each| each.var).collect::<Vec<_>>(), &read.ranges);
+        if outside[depth - 1].extent == 1 {
+            // The loop has no later iteration, so fetch what follows in memory.
+            let distance = region.count.saturating_mul(pending.ahead).min(MAX_ELEMENTS);
+            (later, region.origin) = (later + distance, region.origin + distance);
+        }
         let inner = between.iter().chain(site.loops.iter().copied());
         let touched = inner
             .filter(|each| later.uses(each.var))

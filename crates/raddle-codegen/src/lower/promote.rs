@@ -66,6 +66,10 @@ fn survey(
                 None => used.must_stay = true,
             }
         }
+        if let Inst::Let(_, Op::Gather { memory, .. }) | Inst::Scatter { memory, .. } = instruction
+        {
+            usage.entry(*memory).or_default().must_stay = true;
+        }
         let is_task = matches!(instruction, Inst::Parallel(..));
         *tasks += usize::from(is_task);
         let task = if is_task { *tasks } else { task };

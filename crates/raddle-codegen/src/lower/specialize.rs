@@ -11,6 +11,8 @@ use crate::low::Range;
 const MAX_VERSIONS: i64 = 64;
 /// Operations after unrolling, past which no more copies are made.
 const MAX_SIZE: i64 = 12_000;
+/// The most operations in a statement that counts as a copy.
+const MAX_COPY_SIZE: u32 = 3;
 /// The most tails of one condition.
 const MAX_TAILS: i64 = 4;
 
@@ -184,8 +186,11 @@ impl Context {
         };
 
         for inner in &stores {
-            let in_lanes =
-                |each: &&Condition| inner.store.lanes.is_some_and(|lanes| each.0.uses(lanes.var));
+            // A small copy can afford a version for each border.
+            let is_small = inner.store.value.size() <= MAX_COPY_SIZE;
+            let in_lanes = |each: &&Condition| {
+                is_small || inner.store.lanes.is_some_and(|lanes| each.0.uses(lanes.var))
+            };
             let guards = inner.store.guards.iter().map(|guard| (guard, true));
             let choices = inner
                 .store

@@ -102,10 +102,15 @@ impl<'a> Writer<'a> {
     }
 
     pub fn push(&mut self, instruction: Inst) {
-        if let Inst::Store(cells, _) = &instruction {
-            self.run.loaded.remove(&cells.memory);
+        if let Some(memory) = instruction.writes() {
+            self.run.loaded.remove(&memory);
         }
-        self.size += 1;
+        self.size += match &instruction {
+            Inst::Let(_, Op::Gather { addresses, .. }) | Inst::Scatter { addresses, .. } => {
+                addresses.len()
+            }
+            _ => 1,
+        };
         self.run.instructions.push(instruction);
     }
 
@@ -115,7 +120,9 @@ impl<'a> Writer<'a> {
 
     pub fn emit(&mut self, result: Type, op: Op) -> Value {
         let known = match &op {
-            Op::Load { cells, .. } => self.run.loaded.entry(cells.memory).or_default(),
+            Op::Load { cells: Cells { memory, .. }, .. } | Op::Gather { memory, .. } => {
+                self.run.loaded.entry(*memory).or_default()
+            }
             _ => &mut self.run.computed,
         };
         let fresh = Value(self.types.len() as u32);
@@ -179,6 +186,14 @@ impl<'a> Writer<'a> {
                 let value = self.widened(value, context.piece.lanes);
                 return self
                     .push(Inst::Store(Cells { memory, address, mask: context.piece.mask }, value));
+            }
+            Motion::Scattered(addresses) if addresses.iter().all(Option::is_some) => {
+                let value = self.widened(value, context.piece.lanes);
+                return self.push(Inst::Scatter {
+                    memory,
+                    addresses: addresses.into_iter().flatten().collect(),
+                    value,
+                });
             }
             Motion::Uniform(address) => {
                 context.piece.mask.lanes().map(|lane| (lane, address.clone())).collect()
@@ -369,6 +384,14 @@ impl<'a> Writer<'a> {
                 Type { dtype, lanes },
                 Op::Load { cells: Cells { memory, address, mask }, when },
             ),
+            Motion::Scattered(addresses)
+                if when.is_none() && addresses.iter().all(Option::is_some) =>
+            {
+                self.emit(
+                    Type { dtype, lanes },
+                    Op::Gather { memory, addresses: addresses.into_iter().flatten().collect() },
+                )
+            }
             Motion::Scattered(addresses) => {
                 let mut element = |address: Option<Index>| match address {
                     Some(address) => self.emit(scalar, one(address)),

@@ -2,6 +2,7 @@
 
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, TensorId, Var};
+use raddle_schedule::Action;
 use raddle_schedule::verify::{Verdict, judge};
 
 use super::tile::{Tile, best_tile};
@@ -71,7 +72,12 @@ impl Contraction {
         // A matrix that is read once, along its rows, is better summed in vectors than transposed.
         let is_along_rows =
             planner.load_address(id, columns_operand).stride(Var::axis(column)) != Some(1);
-        if rows.is_empty() && is_along_rows && !planner.is_constant(columns_operand.tensor) {
+        let is_transposed = is_along_rows && !planner.is_constant(columns_operand.tensor);
+        // A window that one filter slides along the columns is a stencil.
+        let slides = columns_operand.affine()?.iter().any(|index| {
+            index.uses(Var::axis(column)) && index.any_var(|var| var.0 as usize >= tensor.rank())
+        });
+        if rows.is_empty() && (is_transposed || slides) {
             return None;
         }
         Some(Contraction {
@@ -81,12 +87,6 @@ impl Contraction {
             run: run(column),
             rows,
         })
-    }
-
-    pub fn has_weights(&self, planner: &Planner) -> bool {
-        [&self.rows_operand, &self.columns_operand]
-            .iter()
-            .any(|load| planner.is_constant(load.tensor))
     }
 
     /// Loops over blocks of rows, panels of columns, tiles, and then the whole reduction.
@@ -169,18 +169,46 @@ impl Contraction {
             (tile_loop, unrolled) = (Some(tiles), Some(row));
         }
         shared.push(panel.clone());
+        // A panel that would crowd the cache is taken a part of the reduction at a time.
+        let mut summed = summed;
+        let parts =
+            ceil_div(depth * tile_columns * bytes, target.l2_bytes / 4).min(summed[0].extent);
+        let part = (parts > 1 && tile_loop.is_some()).then(|| {
+            let unit = if summed.len() == 1 { 4 * lanes } else { 1 };
+            let [part, within] = steps.split(
+                &summed[0],
+                even_block(summed[0].extent, ceil_div(summed[0].extent, parts * unit) * unit, unit),
+            );
+            summed[0] = within;
+            part
+        });
         steps.reorder(
-            shared.iter().chain(&tile_loop).chain(&summed).chain(&unrolled).chain([&vector]),
+            shared
+                .iter()
+                .chain(&part)
+                .chain(&tile_loop)
+                .chain(&summed)
+                .chain(&unrolled)
+                .chain([&vector]),
         );
         unrolled.iter().for_each(|row| steps.unroll(row));
         steps.vectorize(&vector);
-        if let Some(last) =
-            summed.last().filter(|last| last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1)
-        {
+        let (last, products) = (&summed[summed.len() - 1], tile_rows * tile_columns / lanes);
+        if last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1 {
             steps.unroll(last);
+        } else if products <= MAX_ROLLED_PRODUCTS && last.extent % 2 == 0 {
+            steps.push(Action::Unroll { of: last.name.clone(), factor: Some(2) });
         }
         if tasks > 1 {
             shared.iter().for_each(|each| steps.parallel(each));
+        }
+
+        // The epilogue goes in the last part, which is cut off for it.
+        let (mut fetching, mut finishing) =
+            (vec![part.clone().unwrap_or(panel.clone())], tile_loop.unwrap_or(panel.clone()).name);
+        if let Some(part) = part.filter(|part| part.extent > 1 && region.epilogue.is_some()) {
+            fetching = steps.cut(&part, part.extent - 1).into();
+            finishing = format!("{}.{finishing}", fetching[1].name);
         }
         if packs {
             steps.pack(source, &panel);
@@ -191,10 +219,10 @@ impl Contraction {
             && height > tile_rows
             && depth * width * bytes > target.l2_bytes / 4
         {
-            steps.prefetch(source, &panel, 1);
+            fetching.iter().for_each(|each| steps.prefetch(source, each, 1));
         }
         if let Some(epilogue) = region.epilogue {
-            planner.edit(epilogue).compute_at(id, &tile_loop.unwrap_or(panel).name);
+            planner.edit(epilogue).compute_at(id, &finishing);
         }
     }
 }
@@ -204,7 +232,19 @@ const MIN_BLOCK_ROWS: i64 = 192;
 /// The same for a panel that is read again only to make more tasks.
 const MIN_SHARED_ROWS: i64 = 64;
 /// An innermost reduction loop this short costs more in branches than in work.
-const MAX_UNROLLED_DEPTH: i64 = 4;
+const MAX_UNROLLED_DEPTH: i64 = 7;
+/// A step of so few multiply-adds is taken twice in each iteration, to dilute the loop's own work.
+const MAX_ROLLED_PRODUCTS: i64 = 12;
+
+/// Whether it is a reduction over constants, which is work enough for a kernel of its own.
+pub fn has_weights(planner: &Planner, id: TensorId) -> bool {
+    let tensor = &planner.graph()[id];
+    let is_product = |stage: &raddle_ir::Stage| {
+        stage.is_reduction() && matches!(stage.body.kind(), ExprKind::Binary(BinaryOp::Mul, ..))
+    };
+    tensor.stage().is_some_and(is_product)
+        && tensor.sources().iter().any(|&source| planner.is_constant(source))
+}
 
 /// The contraction that only `id` reads, an element for an element.
 pub fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
@@ -223,7 +263,7 @@ pub fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
             && planner.only_reader(source) == Some(id)
             && planner.is_constant(source) == planner.is_constant(id)
             && loads.iter().filter(|other| other.tensor == source).count() == 1
-            && Contraction::of(planner, source).is_some()
+            && (Contraction::of(planner, source).is_some() || has_weights(planner, source))
             && load.affine().is_some_and(|subscripts| {
                 judge(&axes, &subscripts, &[], &graph[source].shape()) == Verdict::Exact
             })

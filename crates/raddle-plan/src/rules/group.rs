@@ -4,7 +4,7 @@
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Index, TensorId};
 
-use super::contraction::{Contraction, finished_by};
+use super::contraction::{Contraction, finished_by, has_weights};
 use super::{Region, even_block, schedule_region, tasks_for};
 use crate::planner::{Planner, whole_loops};
 
@@ -22,7 +22,21 @@ pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<T
     let members = members(planner, root);
     let mut loops = whole_loops(&planner.graph()[root]);
     let is_shared = |axis: &usize| members.iter().all(|member| member.axes[*axis].is_some());
-    let shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
+    let mut shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
+    let bytes: i64 = members
+        .iter()
+        .map(|member| {
+            planner.graph()[member.id].elements() * planner.graph()[member.id].dtype.bytes() as i64
+        })
+        .sum();
+    let row_bytes =
+        |shared: &[usize]| bytes / shared.iter().map(|&axis| loops[axis].extent).product::<i64>();
+    let block_bytes = planner.target.l1_bytes / 4;
+    // Inner axes stay whole for as long as a block holds them.
+    while shared.len() > 1 && row_bytes(&shared[..shared.len() - 1]) <= block_bytes {
+        shared.pop();
+    }
+    let row_bytes = row_bytes(&shared);
     let (Some((&last, leading)), [_, guests @ ..]) =
         (shared.split_last().filter(|_| members.len() > 1), &members[..])
     else {
@@ -35,10 +49,7 @@ pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<T
     let graph = planner.graph();
     let (extent, rows) =
         (loops[last].extent, shared.iter().map(|&axis| loops[axis].extent).product::<i64>());
-    let row_bytes: i64 = members
-        .iter()
-        .map(|member| graph[member.id].elements() / rows * graph[member.id].dtype.bytes() as i64)
-        .sum();
+
     let work: i64 = members
         .iter()
         .map(|member| super::nest::work(planner, member.id))
@@ -57,7 +68,7 @@ pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<T
         )
     } else {
         let unit = if is_vector || row_bytes < 64 { 4 * planner.lanes(root) } else { 1 };
-        even_block(extent, (planner.target.l1_bytes / 4 / row_bytes).min(for_tasks), unit)
+        even_block(extent, (block_bytes / row_bytes).min(for_tasks), unit)
     };
 
     let mut steps = planner.edit(root);
@@ -93,8 +104,7 @@ pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<T
 /// The root, and the producers that can join it with no element computed twice.
 fn members(planner: &Planner, root: TensorId) -> Vec<Member> {
     let graph = planner.graph();
-    let has_weights =
-        |id| Contraction::of(planner, id).is_some_and(|found| found.has_weights(planner));
+    let has_weights = |id| has_weights(planner, id);
     let axes =
         graph[root].axes.iter().enumerate().map(|(axis, each)| (each.size() > 1).then_some(axis));
     let mut members = vec![Member { id: root, axes: axes.collect() }];

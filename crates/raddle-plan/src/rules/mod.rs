@@ -9,6 +9,7 @@ mod nest;
 mod tile;
 mod winograd;
 
+use raddle_ir::index::ceil_div;
 use raddle_ir::{Graph, TensorId};
 use raddle_schedule::{Refusal, Schedule};
 use raddle_target::Target;
@@ -30,11 +31,12 @@ pub fn plan(
     layout::choose_layouts(&mut planner, &transformed);
     transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
     for id in planner.graph().live().into_iter().rev() {
+        if let Some(source) = contraction::finished_by(&planner, id).filter(|_| planner.is_open(id))
+        {
+            group::schedule_kernel(&mut planner, source, Some(id));
+        }
         if planner.is_open(id) {
-            match contraction::finished_by(&planner, id) {
-                Some(source) => group::schedule_kernel(&mut planner, source, Some(id)),
-                None => group::schedule_kernel(&mut planner, id, None),
-            }
+            group::schedule_kernel(&mut planner, id, None);
         }
     }
     Ok(planner.finish())
@@ -72,7 +74,9 @@ fn tasks_for(work: i64) -> i64 {
 
 /// The size, a multiple of `unit`, of the fewest equal blocks of at most about `most` each.
 fn even_block(extent: i64, most: i64, unit: i64) -> i64 {
-    use raddle_ir::index::ceil_div;
+    if most >= extent {
+        return ceil_div(extent, unit) * unit;
+    }
     let units = ceil_div(extent, unit);
     ceil_div(units, ceil_div(units, (most / unit).max(1))) * unit
 }

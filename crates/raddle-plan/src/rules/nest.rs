@@ -9,6 +9,8 @@ use crate::planner::{Loop, Planner, uses_axis};
 
 /// A window of up to this many points is unrolled.
 const MAX_UNROLLED_WINDOW: i64 = 49;
+/// Elements of a cache line, which a transposing copy takes at once.
+const TRANSPOSED_RUN: i64 = 16;
 /// Independent results that keep the arithmetic units busy.
 const CHAINS: i64 = 4;
 
@@ -107,8 +109,41 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     };
     let run = moved.split_off((1..moved.len()).rfind(breaks).unwrap_or(0));
 
+    // The outer axis along which a source lies, if the vectors cut across that source.
+    let is_across = |address: &&Index| {
+        vector_axis.is_some_and(|axis| !matches!(address.stride(Var::axis(axis)), Some(0 | 1)))
+    };
+    let lies_along = |axis: usize| {
+        walk.addresses
+            .iter()
+            .filter(is_across)
+            .any(|address| address.stride(Var::axis(axis)) == Some(1))
+    };
+    let transposed = spatial.iter().position(|&axis| {
+        lies_along(axis)
+            && loops[axis].extent >= 4
+            && tensor.stage().is_some_and(|stage| stage.body.size() <= 40)
+    });
+    // The window's axis that moves the same way as the innermost outer loop.
+    let moves_with = |position: usize, tap: usize| {
+        let strides = |address: &Index| {
+            (
+                address.stride(Var::axis(position)).unwrap_or(0),
+                address.stride(Var::axis(tap)).unwrap_or(0),
+            )
+        };
+        walk.addresses.iter().map(strides).any(|(step, tap_step)| {
+            tap_step > 0 && step >= tap_step && step < tap_step * loops[tap].extent
+        })
+    };
+    let sliding = spatial
+        .last()
+        .and_then(|&position| reduced.iter().position(|&tap| moves_with(position, tap)));
+    let planner_registers = planner.target.vector_registers;
+
     let pick = |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
-    let (mut outer, reduced, run, idle) = (pick(&spatial), pick(&reduced), pick(&run), pick(&idle));
+    let (mut outer, mut reduced, run, idle) =
+        (pick(&spatial), pick(&reduced), pick(&run), pick(&idle));
     let needs_packing = |load: &&raddle_ir::Load| {
         let stride = vector_axis
             .filter(|&axis| uses_axis(load, axis))
@@ -131,18 +166,34 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     let mut vector = steps.fuse(&run);
     let count = |loops: &[Loop]| loops.iter().map(|each| each.extent).product::<i64>();
 
-    if !is_along && window > 1 {
+    let mut inner = Vec::new();
+    if let Some(place) = transposed.filter(|_| window == 1) {
+        let [lines, line] = steps.split(&outer[place], TRANSPOSED_RUN);
+        let [strips, within] = steps.split(&vector, lanes);
+        outer.remove(place);
+        outer.extend([lines, strips]);
+        (inner, vector) = (vec![line], within);
+        steps.reorder(outer.iter().chain(&inner));
+    } else if !is_along && window > 1 {
+        // Neighbouring results of a small window share their loads.
+        let shares = window <= MAX_UNROLLED_WINDOW && sliding.is_some();
+        let vectors = if shares { (planner_registers / 16).max(1) } else { CHAINS };
         let [strips, within] =
-            steps.split(&vector, even_block(vector.extent, CHAINS * lanes, lanes));
+            steps.split(&vector, even_block(vector.extent, vectors * lanes, lanes));
+        let positions = outer.pop_if(|_| shares).map(|last| steps.split(&last, CHAINS));
+        outer.extend(positions.iter().map(|[tiles, _]| tiles.clone()).chain([strips.clone()]));
+        inner.extend(positions.map(|[_, position]| position));
         vector = within;
-        outer.push(strips.clone());
-        steps.reorder(reduced.iter().chain([&vector]));
-        match window <= MAX_UNROLLED_WINDOW {
-            true => reduced.iter().for_each(|each| steps.unroll(each)),
-            false => steps.push(Action::Unroll {
-                of: reduced[reduced.len() - 1].name.clone(),
-                factor: Some(2),
-            }),
+        sliding.map(|place| reduced[place..].rotate_left(1));
+        steps.reorder(outer.iter().chain(&reduced).chain(&inner).chain([&vector]));
+        let unrolled = if window <= MAX_UNROLLED_WINDOW / 2 {
+            &reduced[..]
+        } else {
+            &reduced[reduced.len() - 1..]
+        };
+        match count(unrolled) <= MAX_UNROLLED_WINDOW {
+            true => unrolled.iter().for_each(|each| steps.unroll(each)),
+            false => steps.push(Action::Unroll { of: unrolled[0].name.clone(), factor: Some(2) }),
         }
         packed.inspect(|&tensor| steps.pack(tensor, &strips));
     } else if !is_along && count(&outer) < tasks && vector.extent >= MIN_STRIP_VECTORS * 2 * lanes {
@@ -152,11 +203,15 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         vector = within;
         outer.push(strips);
     }
+    inner.iter().for_each(|each| steps.unroll(each));
     steps.vectorize(&vector);
     for (position, each) in outer.iter().enumerate() {
         if count(&outer[..position]) < tasks {
             steps.parallel(each);
         }
+    }
+    if let Some((epilogue, at)) = region.epilogue.zip(outer.last().or(region.outer.last())) {
+        planner.edit(epilogue).compute_at(id, &at.name);
     }
 }
 

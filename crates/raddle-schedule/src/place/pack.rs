@@ -8,6 +8,9 @@ use crate::nest::{Dimension, Site, Storage, Vars, for_each_block, loop_mut};
 use crate::rewrite::add_copy;
 use crate::{Action, Refusal};
 
+/// Neighbours in the source that a transposing copy takes at once, which lowering reads as one.
+const TRANSPOSED_RUN: i64 = 4;
+
 /// One digit of an axis, as one loop steps through it.
 struct Piece {
     axis: usize,
@@ -87,9 +90,15 @@ impl Builder<'_> {
     ) -> Result<Vec<crate::nest::Node>, Refusal> {
         let has_named_loops = self.has_named_loops(copy);
         let tensor = &self.program.graph[copy];
+        let source_layout = self.program.layout(tensor.sources()[0])?;
+        let along_source = source_layout
+            .dimensions
+            .iter()
+            .rfind(|each| each.extent > 1)
+            .and_then(|each| each.coordinate.as_var());
         let mut tree = Tree::new(copy, tensor, spans, outer, &mut self.vars);
         if !has_named_loops {
-            let mut order = Vec::new();
+            let (mut order, mut across) = (Vec::new(), None);
             for (position, axis) in tensor.axes.iter().enumerate() {
                 let mut digits: Vec<_> =
                     pieces.iter().enumerate().filter(|(_, piece)| piece.axis == position).collect();
@@ -98,6 +107,8 @@ impl Builder<'_> {
                 for (place, piece) in digits {
                     if piece.weight == 1 {
                         order.push((place, rest.clone()));
+                        across = across
+                            .or((along_source == Some(Var::axis(position))).then(|| rest.clone()));
                     } else if piece.weight < spans[position].count {
                         let names = (
                             format!("{}_by_{}", axis.name, piece.weight),
@@ -117,7 +128,22 @@ impl Builder<'_> {
             let mut loops: Vec<_> = order.into_iter().map(|(_, name)| name).collect();
             tree.act(&Action::Reorder { loops: loops.clone() })?;
             loops.retain(|name| tree.find(name).is_ok_and(|each| each.extent > 1));
-            loops.pop().map(|of| tree.act(&Action::Vectorize { of })).transpose()?;
+            let vector = loops.pop();
+            if let Some(of) = across.filter(|name| {
+                loops.contains(name)
+                    && tree.find(name).is_ok_and(|each| each.extent >= TRANSPOSED_RUN)
+            }) {
+                let run = format!("{of}_run");
+                tree.act(&Action::Split {
+                    of: of.clone(),
+                    factor: TRANSPOSED_RUN,
+                    names: Some((of.clone(), run.clone())),
+                })?;
+                let later = loops.iter().skip_while(|name| **name != of).skip(1).cloned();
+                tree.act(&Action::Reorder { loops: later.chain([run.clone()]).collect() })?;
+                tree.act(&Action::Unroll { of: run, factor: None })?;
+            }
+            vector.map(|of| tree.act(&Action::Vectorize { of })).transpose()?;
             loops
                 .into_iter()
                 .next()

@@ -1,0 +1,146 @@
+//! Four gathers or scatters of neighbouring elements become wide accesses and a transposition.
+
+use raddle_ir::{DType, Index};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Type, Value};
+
+/// Machines shuffle cheaply within groups of this many `f32`.
+const QUAD: u32 = 4;
+
+pub fn transpose(function: &mut Function) {
+    rewrite(&mut function.body, &mut function.types);
+}
+
+fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
+    body.iter_mut().flat_map(Inst::bodies_mut).for_each(|inner| rewrite(inner, types));
+    let (mut read, mut written) = (FxHashSet::default(), FxHashSet::default());
+    Inst::visit(body, &mut |instruction| {
+        read.extend(instruction.reads());
+        written.extend(instruction.writes());
+    });
+    // Accesses move past each other, so only memories that are used one way take part.
+    let mut open = FxHashMap::default();
+    let mut candidates = Vec::new();
+    for (place, instruction) in body.iter().enumerate() {
+        let (Inst::Let(value, Op::Gather { memory, addresses })
+        | Inst::Scatter { memory, addresses, value }) = instruction
+        else {
+            continue;
+        };
+        let own = types[value.0 as usize];
+        if own.dtype == DType::F32
+            && own.lanes >= QUAD
+            && !(read.contains(memory) && written.contains(memory))
+        {
+            open.insert((*memory, addresses.clone()), (place, *value));
+            candidates.push((*memory, addresses.clone()));
+        }
+    }
+    candidates.sort_by_key(|(_, addresses)| addresses[0].offset());
+
+    let mut replacements = FxHashMap::default();
+    for (memory, addresses) in candidates {
+        let keys = [0, 1, 2, 3].map(|n| {
+            (memory, addresses.iter().map(|address| address.clone() + n).collect::<Vec<_>>())
+        });
+        if !keys.iter().all(|key| open.contains_key(key)) {
+            continue;
+        }
+        let members = keys.map(|key| open.remove(&key).expect("all four are there"));
+        let (places, values) = (members.map(|member| member.0), members.map(|member| member.1));
+        let mut network =
+            Network { vector: types[values[0].0 as usize], types, instructions: Vec::new() };
+        let place = if written.contains(&memory) {
+            network.store(memory, &addresses, values);
+            places.into_iter().max()
+        } else {
+            network.load(memory, &addresses, values);
+            places.into_iter().min()
+        };
+        replacements.extend(places.map(|place| (place, Vec::new())));
+        replacements.insert(place.expect("there are four"), network.instructions);
+    }
+    let old = std::mem::take(body).into_iter().enumerate();
+    *body = old
+        .flat_map(|(place, instruction)| {
+            replacements.remove(&place).unwrap_or_else(|| vec![instruction])
+        })
+        .collect();
+}
+
+struct Network<'a> {
+    vector: Type,
+    types: &'a mut Vec<Type>,
+    instructions: Vec<Inst>,
+}
+
+fn quad(memory: MemoryId, address: &Index) -> Cells {
+    Cells { memory, address: address.clone(), mask: Mask::first(QUAD) }
+}
+
+impl Network<'_> {
+    fn emit(&mut self, lanes: u32, op: Op) -> Value {
+        let value = Value(self.types.len() as u32);
+        self.types.push(Type { lanes, ..self.vector });
+        self.instructions.push(Inst::Let(value, op));
+        value
+    }
+
+    /// The operations that transpose each 4x4 square of four vectors.
+    fn transposed(&mut self, [a, b, c, d]: [Value; 4]) -> [Op; 4] {
+        let lanes = self.vector.lanes;
+        // In a pattern, 4 to 7 stand for the second operand's lanes.
+        let shuffle = |x, y, pattern: [u32; 4]| {
+            let source = |lane: u32| {
+                lane / QUAD * QUAD
+                    + pattern[lane as usize % 4] % QUAD
+                    + pattern[lane as usize % 4] / QUAD * lanes
+            };
+            Op::Shuffle(x, y, (0..lanes).map(source).collect())
+        };
+        let [[ab_low, ab_high], [cd_low, cd_high]] = [(a, b), (c, d)].map(|(x, y)| {
+            [[0, 4, 1, 5], [2, 6, 3, 7]].map(|pattern| self.emit(lanes, shuffle(x, y, pattern)))
+        });
+        let (front, back) = ([0, 1, 4, 5], [2, 3, 6, 7]);
+        [
+            shuffle(ab_low, cd_low, front),
+            shuffle(ab_low, cd_low, back),
+            shuffle(ab_high, cd_high, front),
+            shuffle(ab_high, cd_high, back),
+        ]
+    }
+
+    fn load(&mut self, memory: MemoryId, addresses: &[Index], results: [Value; 4]) {
+        let rows = [0, 1, 2, 3].map(|row| {
+            let load =
+                |address| self.emit(QUAD, Op::Load { cells: quad(memory, address), when: None });
+            let (mut parts, mut lanes): (Vec<_>, _) =
+                (addresses.iter().skip(row).step_by(4).map(load).collect(), QUAD);
+            while parts.len() > 1 {
+                lanes *= 2;
+                parts = parts
+                    .chunks(2)
+                    .map(|pair| self.emit(lanes, Op::Join(pair[0], pair[1])))
+                    .collect();
+            }
+            parts[0]
+        });
+        let columns = self.transposed(rows);
+        self.instructions
+            .extend(results.into_iter().zip(columns).map(|(value, op)| Inst::Let(value, op)));
+    }
+
+    fn store(&mut self, memory: MemoryId, addresses: &[Index], values: [Value; 4]) {
+        let rows = self.transposed(values).map(|op| self.emit(self.vector.lanes, op));
+        for (lane, address) in (0..).zip(addresses) {
+            let row = rows[lane as usize % 4];
+            let part = if self.vector.lanes == QUAD {
+                row
+            } else {
+                self.emit(QUAD, Op::Extract(row, lane / QUAD * QUAD))
+            };
+            self.instructions.push(Inst::Store(quad(memory, address), part));
+        }
+    }
+}
