@@ -206,6 +206,8 @@ pub enum Inst {
         address: Index,
         is_near: bool,
     },
+    /// No load is shared across it, or moved past it.
+    Fence,
     For(Range, Vec<Inst>),
     /// Nested loops whose iterations the threads share.
     Parallel(Vec<Range>, Vec<Inst>),

@@ -138,6 +138,7 @@ impl<'a> Printer<'a> {
                         if *is_near { 3 } else { 2 }
                     ));
                 }
+                Inst::Fence => self.line("RADDLE_FENCE;".to_owned()),
                 Inst::For(range, body) => self.repeat(range, body),
                 Inst::Parallel(ranges, body) => self.parallel(ranges, body),
                 Inst::If(conditions, then, otherwise) => {

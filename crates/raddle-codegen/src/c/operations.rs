@@ -28,7 +28,10 @@ pub fn select(own: Type, mask: &str, a: &str, b: &str) -> String {
 }
 
 pub fn extract(part: Type, value: Value, first: u32) -> String {
-    vector(part, (first..first + part.lanes).map(|lane| format!("{}[{lane}]", name(value))))
+    match part.lanes {
+        1 => format!("{}[{first}]", name(value)),
+        lanes => format!("RADDLE_PART{lanes}({}, {}, {first})", type_name(part), name(value)),
+    }
 }
 
 fn literal(dtype: DType, value: Scalar) -> String {

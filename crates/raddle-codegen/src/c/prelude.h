@@ -17,6 +17,11 @@ RADDLE_TYPE(_Float16, f16)
 #endif
 
 #pragma GCC diagnostic ignored "-Wpsabi"
+/* GCC would move each operation to its use, which undoes an order that fits the registers. */
+#if defined __GNUC__ && !defined __clang__
+#pragma GCC optimize("no-tree-ter", "no-tree-vectorize")
+#endif
+#define RADDLE_FENCE __asm__ volatile("" ::: "memory")
 #define RADDLE_INLINE static inline __attribute__((always_inline, unused))
 #define RADDLE_BITS(to, from, x) (((union { from in; to out; }){x}).out)
 #define RADDLE_SELECT(type, bits, mask, a, b) ((type)(((bits)(a) & (mask)) | ((bits)(b) & ~(mask))))
@@ -50,11 +55,18 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
   ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
 #if __has_builtin(__builtin_shufflevector)
 #define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define RADDLE_PART2(type, a, n) __builtin_shufflevector(a, a, n, n + 1)
+#define RADDLE_PART4(type, a, n) __builtin_shufflevector(a, a, n, n + 1, n + 2, n + 3)
+#define RADDLE_PART8(type, a, n) \
+  __builtin_shufflevector(a, a, n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7)
 #define join_f32x8(a, b) __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7)
 #define join_f32x16(a, b) \
   __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 #else
 #define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
+#define RADDLE_PART2(type, a, first) RADDLE_EACH(type, 2, (a)[first + n])
+#define RADDLE_PART4(type, a, first) RADDLE_EACH(type, 4, (a)[first + n])
+#define RADDLE_PART8(type, a, first) RADDLE_EACH(type, 8, (a)[first + n])
 #define join_f32x8(a, b) RADDLE_EACH(f32x8, 8, n < 4 ? (a)[n % 4] : (b)[n % 4])
 #define join_f32x16(a, b) RADDLE_EACH(f32x16, 16, n < 8 ? (a)[n % 8] : (b)[n % 8])
 #endif

@@ -19,6 +19,8 @@ pub struct Tile {
     stage: TensorId,
     memory: MemoryId,
     slot: Index,
+    /// Whether it leaves no registers for loads that later steps could use again.
+    is_crowded: bool,
 }
 
 /// The loops from a reduction loop down to its block, sorted by what they do.
@@ -26,12 +28,13 @@ struct TileLoops<'a> {
     block: &'a Block,
     spatial: Vec<&'a Loop>,
     reducing: Vec<&'a Loop>,
+    vectors: i64,
 }
 
 impl Flattener<'_> {
     /// The loop with its owner's results in registers throughout, if that can be done.
     pub fn in_registers(&mut self, top: &Loop) -> Option<Vec<Stmt>> {
-        let TileLoops { block, spatial, reducing } = self.tile_loops(top)?;
+        let TileLoops { block, spatial, reducing, vectors } = self.tile_loops(top)?;
         let (graph, id) = (self.graph, top.owner);
         let (dtype, reducer) = (graph[id].dtype, graph[id].stage()?.reducer);
         let is_reducing = |var| reducing.iter().any(|each| each.var == var);
@@ -62,7 +65,12 @@ impl Flattener<'_> {
         };
         self.frame.memories[memory.0].holds_partial_lanes = partial.is_some();
 
-        self.tiles.push(Tile { stage: id, memory, slot: lane_slot.clone() });
+        self.tiles.push(Tile {
+            stage: id,
+            memory,
+            slot: lane_slot.clone(),
+            is_crowded: 2 * vectors > self.target.vector_registers,
+        });
         let work = self.repeat(top);
         self.tiles.pop();
 
@@ -140,11 +148,11 @@ impl Flattener<'_> {
                 each.extent
             }
         };
+        let vectors = spatial.iter().map(vectors).fold(1, i64::saturating_mul);
         let is_moving = |var| reducing.iter().any(|each| each.var == var && each.extent > 1);
         let fits =
             spatial.iter().all(|each| matches!(each.kind, LoopKind::Unrolled | LoopKind::Vector))
-                && spatial.iter().map(vectors).fold(1, i64::saturating_mul)
-                    <= MAX_OVERFLOW * self.target.vector_registers
+                && vectors <= MAX_OVERFLOW * self.target.vector_registers
                 && !block.spatial(graph).iter().any(|index| index.any_var(is_moving))
                 && !block.guards.iter().any(|guard| {
                     guard.0.any_var(is_moving) && guard.0.any_var(|var| within(&spatial, var))
@@ -163,7 +171,14 @@ impl Flattener<'_> {
             .collect();
         let facts = Facts::new(ranges).assuming(block.guards.iter().chain(&at_first_point));
         let starts_first = reducing.iter().all(|each| facts.proves(&Condition::less(each.var, 1)));
-        starts_first.then_some(TileLoops { block, spatial, reducing })
+        starts_first.then_some(TileLoops { block, spatial, reducing, vectors })
+    }
+
+    /// What ends an iteration of an unrolled reduction loop, so that its loads do not spill the tile.
+    pub fn fence_after(&self, each: &Loop) -> Option<Stmt> {
+        let is_crowded = self.tiles.iter().any(|tile| tile.stage == each.owner && tile.is_crowded);
+        (is_crowded && each.reduces && each.extent > 1 && each.kind == LoopKind::Unrolled)
+            .then_some(Stmt::Fence)
     }
 
     /// One step of a reduction.

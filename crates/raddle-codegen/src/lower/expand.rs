@@ -93,6 +93,7 @@ impl Expander<'_> {
                 });
             }
             Stmt::Store(store) => self.store(store)?,
+            Stmt::Fence => self.writer.push(Inst::Fence),
         }
         (self.writer.size() <= MAX_INSTRUCTIONS && self.steps <= 4 * MAX_INSTRUCTIONS).then_some(())
     }

@@ -96,6 +96,7 @@ impl Flattener<'_> {
         }
         let mut body = self.prefetches_in(each);
         body.extend(self.in_buffer(each).unwrap_or_else(|| self.nodes(&each.body)));
+        body.extend(self.fence_after(each));
         self.outer.pop();
         self.homes.truncate(before.0);
         self.prefetches.truncate(before.1);

@@ -15,6 +15,7 @@ struct Rational {
     q: &'static [f64],
 }
 
+#[expect(clippy::approx_constant, reason = "the first coefficient is fitted with the others")]
 const ERF: Rational = Rational {
     limit: 4.0,
     p: &[1.1283791, 0.18966752, 0.052668177, 0.0037383765, 0.000285063, 2.0664695e-6],

@@ -11,6 +11,7 @@ pub enum Stmt {
     For(Range, Repeat, Vec<Stmt>),
     If(Vec<Condition>, Vec<Stmt>, Vec<Stmt>),
     Store(Store),
+    Fence,
     Prefetch { memory: MemoryId, address: Index, is_near: bool },
 }
 

@@ -63,7 +63,7 @@ impl Writer<'_> {
         self.emit(self.type_of(value).of(dtype), Op::Reinterpret(value))
     }
 
-    pub fn to_held(&mut self, stored: Value) -> Value {
+    pub fn after_load(&mut self, stored: Value) -> Value {
         match self.type_of(stored).dtype {
             DType::Bool => {
                 let wide = self.convert(stored, DType::I32);
@@ -73,7 +73,7 @@ impl Writer<'_> {
         }
     }
 
-    pub fn to_stored(&mut self, held: Value, dtype: DType) -> Value {
+    pub fn before_store(&mut self, held: Value, dtype: DType) -> Value {
         let value = if dtype == DType::Bool { self.cast(dtype, DType::I32, held) } else { held };
         self.convert(value, dtype)
     }

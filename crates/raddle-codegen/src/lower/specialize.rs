@@ -39,7 +39,7 @@ fn size(statements: &[Stmt]) -> i64 {
             (i64::from(store.value.size()) / 2 + 1)
                 * store.lanes.map_or(1, |lanes| (lanes.extent - 1) / lanes.width + 1)
         }
-        Stmt::Prefetch { .. } => 1,
+        Stmt::Prefetch { .. } | Stmt::Fence => 1,
     };
     statements.iter().map(size).fold(0, i64::saturating_add)
 }
@@ -336,7 +336,7 @@ fn inner_stores<'a>(statements: &'a [Stmt], ranges: &Ranges) -> Vec<Inner<'a>> {
                 found.push(Inner { store, place, tile, ranges });
             }
             Stmt::If(..) => unreachable!("branches are made from the outside in"),
-            Stmt::Prefetch { .. } => {}
+            Stmt::Prefetch { .. } | Stmt::Fence => {}
         }
     }
     let mut found = Vec::new();
@@ -380,7 +380,12 @@ fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
         Stmt::For(range, repeat, body) => {
             let body = settled(body, &with(range.var, range.extent));
             match range.extent {
-                _ if body.iter().all(|each| matches!(each, Stmt::Prefetch { .. })) => Vec::new(),
+                _ if body
+                    .iter()
+                    .all(|each| matches!(each, Stmt::Prefetch { .. } | Stmt::Fence)) =>
+                {
+                    Vec::new()
+                }
                 1 => body,
                 _ => vec![Stmt::For(range, repeat, body)],
             }
@@ -393,7 +398,7 @@ fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
         Stmt::Prefetch { memory, address, is_near } => {
             vec![Stmt::Prefetch { memory, address: address.simplified(ranges), is_near }]
         }
-        branch => vec![branch],
+        other => vec![other],
     };
     statements.into_iter().flat_map(settle).collect()
 }

@@ -105,6 +105,10 @@ impl<'a> Writer<'a> {
         if let Some(memory) = instruction.writes() {
             self.run.loaded.remove(&memory);
         }
+        if matches!(instruction, Inst::Fence) {
+            self.run =
+                Run { instructions: std::mem::take(&mut self.run.instructions), ..Run::default() };
+        }
         self.size += match &instruction {
             Inst::Let(_, Op::Gather { addresses, .. }) | Inst::Scatter { addresses, .. } => {
                 addresses.len()
@@ -179,7 +183,7 @@ impl<'a> Writer<'a> {
 
     fn put(&mut self, store: &Store, value: Value, context: Context) {
         let memory = store.memory;
-        let value = self.to_stored(value, self.frame.memories[memory.0].dtype);
+        let value = self.before_store(value, self.frame.memories[memory.0].dtype);
         let one = |address| Cells { memory, address, mask: Mask::first(1) };
         let addresses = match context.motion(&store.address) {
             Motion::Consecutive(address) => {
@@ -401,6 +405,6 @@ impl<'a> Writer<'a> {
                 self.build(elements)
             }
         };
-        self.to_held(stored)
+        self.after_load(stored)
     }
 }

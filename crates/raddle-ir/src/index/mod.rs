@@ -305,7 +305,7 @@ impl<T: Into<Index>> Add<T> for Index {
 impl<T: Into<Index>> Sub<T> for Index {
     type Output = Index;
     fn sub(self, other: T) -> Index {
-        self + other.into().neg()
+        self.add(-other.into())
     }
 }
 

@@ -101,7 +101,9 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     } else {
         (&mut spatial, across.filter(|_| window > 1))
     };
-    position.map(|position| moved[position..].rotate_left(1));
+    if let Some(position) = position {
+        moved[position..].rotate_left(1);
+    }
     let vector_axis = moved.last().copied();
     let breaks = |&n: &usize| {
         !walk.continues(moved[n - 1], moved[n], whole[moved[n]])
@@ -184,7 +186,9 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         outer.extend(positions.iter().map(|[tiles, _]| tiles.clone()).chain([strips.clone()]));
         inner.extend(positions.map(|[_, position]| position));
         vector = within;
-        sliding.map(|place| reduced[place..].rotate_left(1));
+        if let Some(place) = sliding {
+            reduced[place..].rotate_left(1);
+        }
         steps.reorder(outer.iter().chain(&reduced).chain(&inner).chain([&vector]));
         let unrolled = if window <= MAX_UNROLLED_WINDOW / 2 {
             &reduced[..]
