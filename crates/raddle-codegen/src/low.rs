@@ -25,6 +25,14 @@ pub struct Memory {
     pub place: Place,
     /// Whether its lanes are partial results, all of which count whatever a store's mask is.
     pub holds_partial_lanes: bool,
+    /// Whether it is a tile that leaves hardly a register to spare.
+    pub is_crowded: bool,
+}
+
+impl Memory {
+    pub fn new(dtype: DType, place: Place) -> Memory {
+        Memory { dtype, place, holds_partial_lanes: false, is_crowded: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -159,6 +167,8 @@ pub enum Op {
     Arithmetic(Arithmetic, Value, Value),
     Compare(Comparison, Value, Value),
     MultiplyAdd(Value, Value, Value),
+    /// The same, with all operands in registers and the result in that of the last.
+    Accumulate(Value, Value, Value),
     Sqrt(Value),
     Convert(Value),
     Reinterpret(Value),
@@ -172,6 +182,33 @@ pub enum Op {
         check: usize,
         when: Option<Value>,
     },
+}
+
+impl Op {
+    /// The values that it uses, other than in addresses.
+    pub fn operands(&self) -> Vec<Value> {
+        match self {
+            Op::Constant(_) | Op::Index(_) | Op::Test(_) | Op::Gather { .. } | Op::Get(_) => {
+                Vec::new()
+            }
+            Op::Load { when, .. } => Vec::from_iter(*when),
+            Op::Splat(a)
+            | Op::Extract(a, _)
+            | Op::Negate(a)
+            | Op::Sqrt(a)
+            | Op::Convert(a)
+            | Op::Reinterpret(a) => vec![*a],
+            Op::Join(a, b)
+            | Op::Shuffle(a, b, _)
+            | Op::Arithmetic(_, a, b)
+            | Op::Compare(_, a, b) => vec![*a, *b],
+            Op::MultiplyAdd(a, b, c) | Op::Accumulate(a, b, c) | Op::Select(a, b, c) => {
+                vec![*a, *b, *c]
+            }
+            Op::Build(values) | Op::Call(_, values) => values.clone(),
+            Op::Checked { position, when, .. } => when.iter().chain([position]).copied().collect(),
+        }
+    }
 }
 
 /// The iterations of `0..extent` that are at least each of `lower` and below each of `upper`.

@@ -18,6 +18,7 @@ pub struct Planner<'a> {
     pinned: FxHashSet<TensorId>,
     /// The axis that is stored innermost, where that is not the last.
     innermost: FxHashMap<TensorId, usize>,
+    row_padding: FxHashMap<TensorId, i64>,
     constant: FxHashSet<TensorId>,
 }
 
@@ -46,7 +47,7 @@ impl<'a> Planner<'a> {
             .zip(graph.constant_tensors())
             .filter_map(|(id, is)| is.then_some(id))
             .collect();
-        let (steps, innermost) = Default::default();
+        let (steps, innermost, row_padding) = Default::default();
         Ok(Planner {
             target,
             rewriter,
@@ -55,6 +56,7 @@ impl<'a> Planner<'a> {
             scheduled,
             pinned,
             innermost,
+            row_padding,
             constant,
         })
     }
@@ -158,10 +160,29 @@ impl<'a> Planner<'a> {
         self.contiguous_axis(id) == Some(axis)
     }
 
-    /// Where an element lies, counted in elements, padding aside.
+    /// Leaves a gap after each row of the contiguous axis, if the layout is free to choose.
+    pub fn pad_rows(&mut self, id: TensorId, after: i64) {
+        let is_free = self.is_movable(id)
+            && !self.graph().is_output(id)
+            && !self.row_padding.contains_key(&id);
+        if let Some(axis) = self.contiguous_axis(id).filter(|_| is_free) {
+            self.row_padding.insert(id, after);
+            let axis = self.graph()[id].axes[axis].name.clone();
+            self.steps.entry(id).or_default().push(Action::Pad { axis, before: 0, after });
+        }
+    }
+
+    /// Where an element lies, counted in elements.
     pub fn address(&self, id: TensorId, subscripts: &[Index]) -> Index {
         let order = self.storage_order(id);
-        let shape: Vec<_> = order.iter().map(|&axis| self.graph()[id].axes[axis].size()).collect();
+        let gap = |axis| {
+            self.row_padding
+                .get(&id)
+                .filter(|_| self.contiguous_axis(id) == Some(axis))
+                .unwrap_or(&0)
+        };
+        let shape: Vec<_> =
+            order.iter().map(|&axis| self.graph()[id].axes[axis].size() + gap(axis)).collect();
         Index::flatten(
             &order.iter().map(|&axis| subscripts[axis].clone()).collect::<Vec<_>>(),
             &shape,
@@ -199,6 +220,11 @@ pub struct Loop {
 /// The loops that a stage starts with, over all of each axis.
 pub fn whole_loops(tensor: &Tensor) -> Vec<Loop> {
     tensor.all_axes().map(|axis| Loop { name: axis.name.clone(), extent: axis.size() }).collect()
+}
+
+/// The iterations of a nest of loops.
+pub fn count(loops: &[Loop]) -> i64 {
+    loops.iter().map(|each| each.extent).product()
 }
 
 pub fn uses_axis(load: &Load, axis: usize) -> bool {
@@ -270,7 +296,7 @@ impl Steps<'_> {
         }
         let name = self.unused(names(loops).concat());
         self.push(Action::Fuse { loops: names(loops), name: Some(name.clone()) });
-        Loop { name, extent: loops.iter().map(|each| each.extent).product() }
+        Loop { name, extent: count(loops) }
     }
 
     pub fn reorder<'a>(&mut self, loops: impl IntoIterator<Item = &'a Loop>) {

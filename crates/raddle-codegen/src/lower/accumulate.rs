@@ -19,8 +19,6 @@ pub struct Tile {
     stage: TensorId,
     memory: MemoryId,
     slot: Index,
-    /// Whether it leaves no registers for loads that later steps could use again.
-    is_crowded: bool,
 }
 
 /// The loops from a reduction loop down to its block, sorted by what they do.
@@ -64,13 +62,9 @@ impl Flattener<'_> {
             ),
         };
         self.frame.memories[memory.0].holds_partial_lanes = partial.is_some();
+        self.frame.memories[memory.0].is_crowded = 2 * vectors > self.target.vector_registers;
 
-        self.tiles.push(Tile {
-            stage: id,
-            memory,
-            slot: lane_slot.clone(),
-            is_crowded: 2 * vectors > self.target.vector_registers,
-        });
+        self.tiles.push(Tile { stage: id, memory, slot: lane_slot.clone() });
         let work = self.repeat(top);
         self.tiles.pop();
 
@@ -176,7 +170,10 @@ impl Flattener<'_> {
 
     /// What ends an iteration of an unrolled reduction loop, so that its loads do not spill the tile.
     pub fn fence_after(&self, each: &Loop) -> Option<Stmt> {
-        let is_crowded = self.tiles.iter().any(|tile| tile.stage == each.owner && tile.is_crowded);
+        let is_crowded = self
+            .tiles
+            .iter()
+            .any(|tile| tile.stage == each.owner && self.frame.memories[tile.memory.0].is_crowded);
         (is_crowded && each.reduces && each.extent > 1 && each.kind == LoopKind::Unrolled)
             .then_some(Stmt::Fence)
     }

@@ -145,7 +145,7 @@ impl Flattener<'_> {
             if is_private { Place::Private(self.scratch) } else { Place::Shared(self.scratch) };
         self.scratch += (elements as usize * dtype.bytes()).next_multiple_of(ALIGNMENT);
         self.frame.scratch = self.frame.scratch.max(self.scratch);
-        self.frame.memories.push(Memory { dtype, place, holds_partial_lanes: false });
+        self.frame.memories.push(Memory::new(dtype, place));
         MemoryId(self.frame.memories.len() - 1)
     }
 
@@ -155,11 +155,9 @@ impl Flattener<'_> {
         }
         let frame = &mut self.frame;
         let position = frame.arguments.iter().position(|&each| each == id).unwrap_or_else(|| {
-            frame.memories.push(Memory {
-                dtype: self.graph[id].dtype,
-                place: Place::Argument(frame.arguments.len()),
-                holds_partial_lanes: false,
-            });
+            frame
+                .memories
+                .push(Memory::new(self.graph[id].dtype, Place::Argument(frame.arguments.len())));
             frame.arguments.push(id);
             frame.arguments.len() - 1
         });

@@ -4,6 +4,7 @@ mod accumulate;
 mod expand;
 mod flatten;
 mod hoist;
+mod interleave;
 mod math;
 mod mid;
 mod operators;
@@ -37,5 +38,6 @@ pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, 
     transpose::transpose(&mut function);
     promote::promote(&mut function);
     hoist::hoist(&mut function);
+    interleave::interleave(&mut function, target.vector_registers);
     Ok(function)
 }

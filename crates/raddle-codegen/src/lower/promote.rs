@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Place, Type};
+use crate::low::{Cells, Function, Inst, Mask, Memory, MemoryId, Op, Place, Type};
 
 /// Past this many, the C compiler would only spill them again.
 const MAX_REGISTERS: usize = 128;
@@ -24,6 +24,8 @@ struct Vector {
 }
 
 pub fn promote(function: &mut Function) {
+    let everywhere = access_counts(&function.body);
+    separate_versions(&mut function.body, &everywhere, &mut function.memories);
     let mut usage = BTreeMap::new();
     survey(&mut function.body, &function.types, 0, &mut 0, &mut usage);
     usage.retain(|memory, used| {
@@ -42,6 +44,65 @@ pub fn promote(function: &mut Function) {
         }
     }
     replace(&mut function.body, &function.types, &usage);
+}
+
+fn access_counts(body: &[Inst]) -> BTreeMap<MemoryId, usize> {
+    let mut counts = BTreeMap::new();
+    Inst::visit(body, &mut |each| {
+        each.reads()
+            .or(each.writes())
+            .into_iter()
+            .for_each(|memory| *counts.entry(memory).or_default() += 1)
+    });
+    counts
+}
+
+/// Where a branch holds every use of a scratch memory, no value passes from one side to the other:
+/// a read follows its writes within one iteration of the loops around both. Each side then gets a
+/// memory of its own, so that an awkward tail cannot cost the full tile its registers.
+fn separate_versions(
+    body: &mut [Inst],
+    everywhere: &BTreeMap<MemoryId, usize>,
+    memories: &mut Vec<Memory>,
+) {
+    for instruction in body {
+        let mut here = access_counts(std::slice::from_ref(instruction));
+        here.retain(|memory, count| {
+            everywhere.get(memory) == Some(count)
+                && !matches!(memories[memory.0].place, Place::Argument(_))
+        });
+        if let Inst::If(_, _, otherwise) = instruction {
+            for &memory in here.keys() {
+                rename(otherwise, memory, MemoryId(memories.len()));
+                memories.push(memories[memory.0].clone());
+            }
+        }
+        let known =
+            memories.len() - if matches!(instruction, Inst::If(..)) { here.len() } else { 0 };
+        for inner in instruction.bodies_mut().into_iter().filter(|_| !here.is_empty()) {
+            let mut contained = access_counts(inner);
+            contained.retain(|memory, _| here.contains_key(memory) || memory.0 >= known);
+            separate_versions(inner, &contained, memories);
+        }
+    }
+}
+
+fn rename(body: &mut [Inst], from: MemoryId, to: MemoryId) {
+    for instruction in body {
+        match instruction {
+            Inst::Let(
+                _,
+                Op::Load { cells: Cells { memory, .. }, .. } | Op::Gather { memory, .. },
+            )
+            | Inst::Store(Cells { memory, .. }, _)
+            | Inst::Scatter { memory, .. }
+                if *memory == from =>
+            {
+                *memory = to
+            }
+            _ => instruction.bodies_mut().into_iter().for_each(|inner| rename(inner, from, to)),
+        }
+    }
 }
 
 fn survey(

@@ -71,9 +71,8 @@ impl Normalizer<'_> {
         // Enough independent work to hide latency, without a long body many times over.
         let size = block.body(self.graph).size();
         let (most, per_strip) = match size {
-            ..=12 => (MAX_VECTORS, 4),
-            13..=60 => (MAX_VECTORS / 2, 2),
-            _ => (MAX_VECTORS / 2, 1),
+            ..=60 => (MAX_VECTORS, 4),
+            _ => (MAX_VECTORS / 2, 2),
         };
         let (mut block, mut inner) =
             (block.clone(), Loop { var: self.vars.fresh(), ..vector.header() });

@@ -1,13 +1,14 @@
 //! Sums of products of two tensors: matrix products and convolutions.
 
-use raddle_ir::index::ceil_div;
+use raddle_ir::index::{ceil_div, gcd};
 use raddle_ir::{Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, TensorId, Var};
 use raddle_schedule::Action;
 use raddle_schedule::verify::{Verdict, judge};
 
+use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
 use super::{Region, even_block, tasks_for};
-use crate::planner::{Loop, Planner, uses_axis};
+use crate::planner::{Planner, count, uses_axis};
 
 /// Axes are given by position.
 pub struct Contraction {
@@ -96,7 +97,6 @@ impl Contraction {
         let (rank, bytes) = (tensor.rank(), tensor.dtype.bytes() as i64);
         let pick =
             |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
-        let count = |loops: &[Loop]| loops.iter().map(|each| each.extent).product::<i64>();
 
         // The reduction walks along the memory of the rows' operand.
         let rows_address = planner.load_address(id, &self.rows_operand);
@@ -129,7 +129,19 @@ impl Contraction {
         let block_rows = cached_rows
             .max(MIN_BLOCK_ROWS)
             .min(ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS));
-        let block_rows = even_block(height, block_rows, tile_rows);
+        let mut block_rows = even_block(height, block_rows, tile_rows);
+        // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
+        let pooling = self.pooling(planner, region).filter(|(_, band)| {
+            let least = band / gcd(*band, tile_rows) * tile_rows;
+            let fits = least * tile_columns * bytes <= target.l2_bytes / 2
+                && depth * tile_columns * bytes <= target.l2_bytes / 4;
+            block_rows = if fits {
+                least * (block_rows.min(target.l1_bytes / tile_columns / bytes) / least).max(1)
+            } else {
+                block_rows
+            };
+            fits
+        });
 
         let is_constant = planner.is_constant(source);
         let is_contiguous =
@@ -224,6 +236,32 @@ impl Contraction {
         if let Some(epilogue) = region.epilogue {
             planner.edit(epilogue).compute_at(id, &finishing);
         }
+        if let Some((pooling, _)) = pooling {
+            pooling.schedule(planner, id, &panel, self.column, false);
+        }
+    }
+
+    /// The pooling that follows the epilogue, and the rows in one band of its windows.
+    fn pooling(&self, planner: &Planner, region: &Region) -> Option<(Pooling, i64)> {
+        let (graph, epilogue) = (planner.graph(), region.epilogue.filter(|_| region.is_whole)?);
+        let pooling = Pooling::after(planner, epilogue)?;
+        let same_place = |index: &(usize, Index)| {
+            index.1.simplified(&graph[epilogue].ranges())
+                == Index::axis(index.0).simplified(&graph[epilogue].ranges())
+        };
+        let loads = graph[epilogue].stage()?.body.loads();
+        let subscripts = loads.iter().find(|load| load.tensor == region.id)?.affine()?;
+        let is_aligned = graph[epilogue].shape() == graph[region.id].shape()
+            && subscripts.into_iter().enumerate().all(|each| same_place(&each));
+        let [height, width] = self.rows[..] else { return None };
+        let only_rows = is_aligned
+            && pooling
+                .window
+                .iter()
+                .enumerate()
+                .all(|(axis, &window)| window == 1 || self.rows.contains(&axis));
+        let band = pooling.window.get(height)? * region.loops[width].extent;
+        only_rows.then_some((pooling, band))
     }
 }
 

@@ -5,12 +5,15 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{Index, TensorId};
 
 use super::contraction::{Contraction, finished_by, has_weights};
+use super::walk::work;
 use super::{Region, even_block, schedule_region, tasks_for};
 use crate::planner::{Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
 /// Rows over which packing a contraction's other operand is paid off.
-const MIN_CONTRACTION_ROWS: i64 = 96;
+const MIN_CONTRACTION_ROWS: i64 = 216;
+/// A number of rows that the usual register tiles divide.
+const ANY_TILE_ROWS: i64 = 24;
 
 /// A stage, and its axis for each of the root's that it is computed piecewise along.
 struct Member {
@@ -19,90 +22,121 @@ struct Member {
 }
 
 pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<TensorId>) {
-    let members = members(planner, root);
-    let mut loops = whole_loops(&planner.graph()[root]);
+    let loops = whole_loops(&planner.graph()[root]);
+    schedule_group(
+        planner,
+        Region { id: root, loops, outer: Vec::new(), is_whole: true, epilogue },
+        &|_| true,
+    );
+}
+
+/// Schedules the region's stage with those producers that `is_eligible` allows and that can join it.
+fn schedule_group(
+    planner: &mut Planner,
+    mut region: Region,
+    is_eligible: &dyn Fn(TensorId) -> bool,
+) {
+    let (root, members) = (region.id, members(planner, region.id, is_eligible));
+    let Some(Blocks { shared, rows }) =
+        blocks(planner, &region, &members).filter(|_| members.len() > 1)
+    else {
+        return schedule_region(planner, &region);
+    };
+    let is_parallel = region.is_whole && tasks_for(total_work(planner, &members)) > 1;
+    let mut steps = planner.edit(root);
+    for (position, &axis) in shared.iter().enumerate() {
+        let [blocks, within] =
+            steps.split(&region.loops[axis], if position + 1 == shared.len() { rows } else { 1 });
+        if is_parallel {
+            steps.parallel(&blocks);
+        }
+        region.outer.push(blocks);
+        region.loops[axis] = within;
+    }
+    steps.reorder(region.outer.iter().chain(&region.loops));
+
+    // Between contractions, the other stages form a group of their own, with smaller blocks.
+    let light: Vec<_> = members
+        .iter()
+        .map(|member| member.id)
+        .filter(|&id| Contraction::of(planner, id).is_none())
+        .collect();
+    let regroups = light.len() < members.len();
+    for guest in &members[1..] {
+        if !planner.is_open(guest.id) {
+            continue;
+        }
+        let mut loops = whole_loops(&planner.graph()[guest.id]);
+        for (axis, own) in
+            guest.axes.iter().enumerate().filter_map(|(axis, own)| Some((axis, (*own)?)))
+        {
+            loops[own].extent = region.loops[axis].extent;
+        }
+        planner.edit(guest.id).compute_at(root, &region.outer[region.outer.len() - 1].name);
+        let part =
+            Region { id: guest.id, loops, outer: Vec::new(), is_whole: false, epilogue: None };
+        schedule_group(planner, part, &|id| {
+            regroups && light.contains(&guest.id) && light.contains(&id)
+        });
+    }
+    schedule_region(planner, &Region { is_whole: false, ..region });
+}
+
+/// The root's axes that a group walks one index at a time, but for `rows` of the last.
+struct Blocks {
+    shared: Vec<usize>,
+    rows: i64,
+}
+
+fn total_work(planner: &Planner, members: &[Member]) -> i64 {
+    members.iter().map(|member| work(planner, member.id)).fold(0, i64::saturating_add)
+}
+
+fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Blocks> {
+    let (graph, root, lanes) = (planner.graph(), region.id, planner.lanes(region.id));
     let is_shared = |axis: &usize| members.iter().all(|member| member.axes[*axis].is_some());
     let mut shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
     let bytes: i64 = members
         .iter()
-        .map(|member| {
-            planner.graph()[member.id].elements() * planner.graph()[member.id].dtype.bytes() as i64
-        })
+        .map(|member| graph[member.id].elements() * graph[member.id].dtype.bytes() as i64)
         .sum();
-    let row_bytes =
-        |shared: &[usize]| bytes / shared.iter().map(|&axis| loops[axis].extent).product::<i64>();
-    let block_bytes = planner.target.l1_bytes / 4;
+    let rows = |shared: &[usize]| {
+        shared.iter().map(|&axis| graph[root].axes[axis].size()).product::<i64>()
+    };
+    let block_bytes = planner.target.l1_bytes / 3;
     // Inner axes stay whole for as long as a block holds them.
-    while shared.len() > 1 && row_bytes(&shared[..shared.len() - 1]) <= block_bytes {
+    while shared.len() > 1 && bytes / rows(&shared[..shared.len() - 1]) <= block_bytes {
         shared.pop();
     }
-    let row_bytes = row_bytes(&shared);
-    let (Some((&last, leading)), [_, guests @ ..]) =
-        (shared.split_last().filter(|_| members.len() > 1), &members[..])
-    else {
-        return schedule_region(
-            planner,
-            &Region { id: root, loops, outer: Vec::new(), is_whole: true, epilogue },
-        );
-    };
-
-    let graph = planner.graph();
-    let (extent, rows) =
-        (loops[last].extent, shared.iter().map(|&axis| loops[axis].extent).product::<i64>());
-
-    let work: i64 = members
-        .iter()
-        .map(|member| super::nest::work(planner, member.id))
-        .fold(0, i64::saturating_add);
-    let tasks = tasks_for(work);
-    let for_tasks = ceil_div(extent, ceil_div(tasks, rows / extent));
-    let is_vector = members.iter().any(|member| {
+    let (&last, leading) = shared.split_last()?;
+    let (extent, row_bytes) = (region.loops[last].extent, bytes / rows(&shared));
+    let tasks = if region.is_whole { tasks_for(total_work(planner, members)) } else { 1 };
+    let for_tasks = ceil_div(extent, ceil_div(tasks, rows(leading)));
+    let is_vector = |member: &Member| {
         member.axes[last] == planner.contiguous_axis(member.id)
-            && graph[member.id].elements() > rows
-    });
-    let block = if members.iter().any(|member| Contraction::of(planner, member.id).is_some()) {
+            && graph[member.id].elements() > rows(&shared)
+    };
+    let rows = if members.iter().any(|member| Contraction::of(planner, member.id).is_some()) {
         even_block(
             extent,
-            (planner.target.l2_bytes / 2 / row_bytes).min(for_tasks).max(2 * MIN_CONTRACTION_ROWS),
-            2 * planner.lanes(root),
+            (planner.target.l2_bytes / row_bytes).min(for_tasks).max(MIN_CONTRACTION_ROWS),
+            ANY_TILE_ROWS,
         )
+    } else if members.iter().any(is_vector) || row_bytes < 64 {
+        even_block(extent, (block_bytes / row_bytes).min(for_tasks), 4 * lanes)
     } else {
-        let unit = if is_vector || row_bytes < 64 { 4 * planner.lanes(root) } else { 1 };
-        even_block(extent, (block_bytes / row_bytes).min(for_tasks), unit)
+        // A power of two divides the block of a group around this one.
+        1 << (block_bytes / row_bytes).min(for_tasks).max(1).ilog2()
     };
-
-    let mut steps = planner.edit(root);
-    let mut outer = Vec::new();
-    for (axis, factor) in leading.iter().map(|&axis| (axis, 1)).chain([(last, block)]) {
-        let [blocks, within] = steps.split(&loops[axis], factor);
-        outer.push(blocks);
-        loops[axis] = within;
-    }
-    steps.reorder(outer.iter().chain(&loops));
-    outer.iter().filter(|_| tasks > 1).for_each(|each| steps.parallel(each));
-    let at = outer[outer.len() - 1].name.clone();
-    for guest in guests {
-        let mut own = whole_loops(&planner.graph()[guest.id]);
-        for &axis in &shared {
-            own[guest.axes[axis].expect("all members have it")].extent = loops[axis].extent;
-        }
-        planner.edit(guest.id).compute_at(root, &at);
-        schedule_region(
-            planner,
-            &Region {
-                id: guest.id,
-                loops: own,
-                outer: Vec::new(),
-                is_whole: false,
-                epilogue: None,
-            },
-        );
-    }
-    schedule_region(planner, &Region { id: root, loops, outer, is_whole: false, epilogue });
+    Some(Blocks { shared, rows })
 }
 
 /// The root, and the producers that can join it with no element computed twice.
-fn members(planner: &Planner, root: TensorId) -> Vec<Member> {
+fn members(
+    planner: &Planner,
+    root: TensorId,
+    is_eligible: &dyn Fn(TensorId) -> bool,
+) -> Vec<Member> {
     let graph = planner.graph();
     let has_weights = |id| has_weights(planner, id);
     let axes =
@@ -112,7 +146,10 @@ fn members(planner: &Planner, root: TensorId) -> Vec<Member> {
         let is_free = planner.is_movable(id)
             && !graph.is_output(id)
             && planner.is_constant(id) == planner.is_constant(root);
-        is_free && !has_weights(id) && !finished_by(planner, id).is_some_and(has_weights)
+        is_free
+            && is_eligible(id)
+            && !has_weights(id)
+            && !finished_by(planner, id).is_some_and(has_weights)
     };
     while members.len() < MAX_MEMBERS && !has_weights(root) {
         let sources = members.iter().flat_map(|member| graph[member.id].sources());

@@ -4,6 +4,7 @@ use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 
 use super::contraction::Contraction;
+use super::pooling::Pooling;
 use crate::planner::Planner;
 
 /// Past this many operations, a fused expression gains nothing and compiles slowly.
@@ -43,6 +44,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     if stage.body.size() > MAX_FUSED_SIZE
         || planner.is_constant(id) != planner.is_constant(*reader)
         || Contraction::of(planner, *reader).is_some()
+        || Pooling::after(planner, id).is_some()
     {
         return false;
     }

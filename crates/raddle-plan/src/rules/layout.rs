@@ -22,6 +22,34 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
         };
         axis.map(|axis| planner.store_innermost(id, axis));
     }
+    for id in planner.graph().live() {
+        if has_conflicting_rows(planner, id) {
+            planner.pad_rows(id, CONFLICT_PADDING);
+        }
+    }
+}
+
+/// Elements added to each row, so that rows do not fall in the same cache sets.
+pub const CONFLICT_PADDING: i64 = 16;
+/// Rows a multiple of this many bytes apart share the few sets of a first-level cache.
+const CONFLICT_STRIDE: i64 = 2048;
+
+/// Whether a contraction walks along several of its rows at once, and they would evict each other.
+fn has_conflicting_rows(planner: &Planner, id: TensorId) -> bool {
+    let tensor = &planner.graph()[id];
+    let Some(axis) = planner.contiguous_axis(id).filter(|_| !planner.is_constant(id)) else {
+        return false;
+    };
+    let walks_rows = |&reader: &TensorId| {
+        Contraction::of(planner, reader).is_some_and(|found| {
+            found.rows_operand.tensor == id
+                && found.rows_operand.subscripts[axis].as_affine().and_then(Index::as_var).is_some()
+        })
+    };
+    let row = tensor.axes[axis].size();
+    row * tensor.dtype.bytes() as i64 % CONFLICT_STRIDE == 0
+        && tensor.elements() > row
+        && planner.readers(id).iter().any(walks_rows)
 }
 
 /// A padded copy is made in any case, so it may as well have the channels that a contraction sums
@@ -48,7 +76,10 @@ fn inherited(planner: &Planner, id: TensorId) -> Option<usize> {
     let is_reordered = |source: TensorId| !planner.storage_order(source).is_sorted();
     let source = loads
         .iter()
-        .filter(|load| !planner.is_constant(load.tensor))
+        .filter(|load| {
+            !planner.is_constant(load.tensor)
+                && 4 * graph[load.tensor].elements() >= tensor.elements()
+        })
         .max_by_key(|load| (graph[load.tensor].elements(), is_reordered(load.tensor)))?;
     let address = planner.load_address(id, source);
     let is_long = |axis: usize| tensor.axes[axis].size() >= planner.lanes(id);

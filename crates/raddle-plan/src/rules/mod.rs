@@ -6,7 +6,9 @@ mod group;
 mod inline;
 mod layout;
 mod nest;
+mod pooling;
 mod tile;
+mod walk;
 mod winograd;
 
 use raddle_ir::index::ceil_div;
@@ -31,6 +33,12 @@ pub fn plan(
     layout::choose_layouts(&mut planner, &transformed);
     transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
     for id in planner.graph().live().into_iter().rev() {
+        // The contraction goes first, so that it can take the pooling in.
+        let pooled = pooling::pooled_by(&planner, id)
+            .and_then(|pooled| Some((pooled, contraction::finished_by(&planner, pooled)?)));
+        if let Some((pooled, source)) = pooled.filter(|(pooled, _)| planner.is_open(*pooled)) {
+            group::schedule_kernel(&mut planner, source, Some(pooled));
+        }
         if let Some(source) = contraction::finished_by(&planner, id).filter(|_| planner.is_open(id))
         {
             group::schedule_kernel(&mut planner, source, Some(id));

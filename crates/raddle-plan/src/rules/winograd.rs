@@ -6,6 +6,8 @@ use raddle_schedule::{Action, Convolution, Digit, LayoutDimension};
 
 use super::even_block;
 use super::inline::is_padding;
+use super::layout::CONFLICT_PADDING;
+use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
 use crate::planner::{Loop, Planner, whole_loops};
 
@@ -226,6 +228,15 @@ impl Transformed {
         };
         first_pass(planner, sums, root, &vectors);
 
+        let fits_tile = |pooling: &Pooling| {
+            pooling.window.iter().enumerate().all(|(axis, &window)| {
+                window == 1 || (conv.plane.contains(&axis) && self.size % window == 0)
+            })
+        };
+        if let Some(pooling) = Pooling::after(planner, root).filter(fits_tile) {
+            pooling.schedule(planner, root, &vectors, conv.filter, true);
+        }
+
         let mut steps = planner.edit(products);
         steps.compute_at(root, &panel.name);
         steps.push(Action::Layout { dimensions: [&t, &a, &b, &f].map(whole).into() });
@@ -274,5 +285,3 @@ impl Transformed {
 
 /// How far ahead the stream of weights is fetched.
 const PREFETCH_BYTES: i64 = 8192;
-/// Elements added to each row, so that rows do not fall in the same cache sets.
-const CONFLICT_PADDING: i64 = 16;

@@ -162,16 +162,24 @@ fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
     let depth = |index: &Index| {
         reader.loops.iter().rposition(|each| index.uses(each.var)).map_or(0, |n| n + 1)
     };
+    let subscripts: Vec<_> =
+        subscripts.iter().map(|subscript| subscript.simplified(&ranges)).collect();
     let mut pieces = Vec::new();
     for (axis, subscript) in subscripts.iter().enumerate() {
-        let subscript = subscript.simplified(&ranges);
         let mut terms = subscript.terms().to_vec();
         terms.sort_by_key(|term| -term.1);
         let sum = |terms: &[(Atom, i64)]| Index::from_terms(terms.iter().cloned(), 0);
-        // A cut is of use only where the loops below it stay within one digit.
+        // A cut is of use only where other loops come between its sides, and those below it stay
+        // within one digit.
         let is_cut = |n: usize| {
             let (weight, lower) = (terms[n].1, sum(&terms[n + 1..]).bounds(&guarded));
-            weight > 1
+            let (above, below) =
+                (depth(&sum(&terms[n..=n])), depth(&sum(&terms[n + 1..terms.len().min(n + 2)])));
+            let mut all = subscripts.iter().flat_map(Index::terms);
+            let are_apart = above >= below
+                || all.any(|term| (above + 1..below).contains(&depth(&term.0.clone().into())));
+            are_apart
+                && weight > 1
                 && weight < source.axes[axis].size()
                 && n + 1 < terms.len()
                 && lower.min >= 0

@@ -1,0 +1,81 @@
+//! How a stage's axes move through memory, and how much it does at each point.
+
+use raddle_ir::{Expr, ExprKind, Index, TensorId, UnaryOp, Var};
+
+use crate::planner::Planner;
+
+/// About how many instructions the whole stage takes.
+pub fn work(planner: &Planner, id: TensorId) -> i64 {
+    let tensor = &planner.graph()[id];
+    let mut operations = 0;
+    tensor.stage().expect("only stages work").body.visit(&mut |node: &Expr| {
+        operations += match node.kind() {
+            ExprKind::Unary(UnaryOp::Exp | UnaryOp::Erf | UnaryOp::Tanh | UnaryOp::Log, _) => 16,
+            ExprKind::Load(_) => 3,
+            _ => 1,
+        }
+    });
+    (tensor.points() / planner.lanes(id)).saturating_mul(operations + 2)
+}
+
+/// Axes are given by position.
+pub struct Walk {
+    loads: Vec<Index>,
+    result: Index,
+    /// The indices that the value itself depends on.
+    others: Vec<Index>,
+}
+
+fn stride(address: &Index, axis: usize) -> Option<i64> {
+    address.stride(Var::axis(axis))
+}
+
+impl Walk {
+    pub fn of(planner: &Planner, id: TensorId) -> Walk {
+        let body = &planner.graph()[id].stage().expect("only stages have loops").body;
+        let loads = body.loads().iter().map(|load| planner.load_address(id, load)).collect();
+        let mut others = Vec::new();
+        body.visit(&mut |node| match node.kind() {
+            ExprKind::If(conditions, ..) => {
+                others.extend(conditions.iter().map(|each| each.0.clone()))
+            }
+            ExprKind::Index(index) => others.push(index.clone()),
+            _ => {}
+        });
+        Walk {
+            loads,
+            result: planner.address(id, &Index::axes(planner.graph()[id].rank())),
+            others,
+        }
+    }
+
+    pub fn reads_along(&self, axis: usize) -> bool {
+        self.loads.iter().any(|address| stride(address, axis) == Some(1))
+    }
+
+    /// Whether a step of `outer` continues where `inner`, of this extent, ends.
+    pub fn continues(&self, outer: usize, inner: usize, extent: i64) -> bool {
+        let joins = |index: &Index| {
+            stride(index, inner).is_some_and(|step| stride(index, outer) == Some(step * extent))
+        };
+        self.loads.iter().chain([&self.result]).chain(&self.others).all(joins)
+    }
+
+    /// Whether something that vectors along `vector` must gather lies along `axis`.
+    pub fn is_transposed(&self, vector: usize, axis: usize) -> bool {
+        self.loads.iter().any(|address| {
+            !matches!(stride(address, vector), Some(0 | 1)) && stride(address, axis) == Some(1)
+        })
+    }
+
+    /// Whether neighbours along `position` read windows that overlap along `tap`, of this extent.
+    pub fn overlaps(&self, position: usize, tap: usize, extent: i64) -> bool {
+        let strides = self
+            .loads
+            .iter()
+            .filter_map(|address| stride(address, position).zip(stride(address, tap)));
+        strides
+            .into_iter()
+            .any(|(step, tap_step)| tap_step > 0 && (tap_step..tap_step * extent).contains(&step))
+    }
+}
