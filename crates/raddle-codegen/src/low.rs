@@ -167,8 +167,6 @@ pub enum Op {
     Arithmetic(Arithmetic, Value, Value),
     Compare(Comparison, Value, Value),
     MultiplyAdd(Value, Value, Value),
-    /// The same, with all operands in registers and the result in that of the last.
-    Accumulate(Value, Value, Value),
     Sqrt(Value),
     Convert(Value),
     Reinterpret(Value),
@@ -202,7 +200,7 @@ impl Op {
             | Op::Shuffle(a, b, _)
             | Op::Arithmetic(_, a, b)
             | Op::Compare(_, a, b) => vec![*a, *b],
-            Op::MultiplyAdd(a, b, c) | Op::Accumulate(a, b, c) | Op::Select(a, b, c) => {
+            Op::MultiplyAdd(a, b, c) | Op::Select(a, b, c) => {
                 vec![*a, *b, *c]
             }
             Op::Build(values) | Op::Call(_, values) => values.clone(),
@@ -237,6 +235,8 @@ pub enum Inst {
     },
     /// Changes the register's lanes in the mask, or all with none.
     Set(usize, Value, Option<Mask>),
+    /// Adds a product to the register, in place and with both factors in registers.
+    Accumulate(usize, Value, Value),
     /// `is_near` asks for the first level of cache, not the second.
     Prefetch {
         memory: MemoryId,

@@ -1,5 +1,7 @@
 //! A program after code generation: what the back end hands to the runtime.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Constant, DType, Index, TensorId};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
@@ -8,7 +10,7 @@ pub const ABI: &str = include_str!("abi.h");
 /// Buffers and scratch areas start at multiples of this many bytes.
 pub const ALIGNMENT: usize = 64;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Module {
     /// What every source needs before it: [`ABI`], then vector types and helpers.
     pub prelude: String,
@@ -29,13 +31,13 @@ pub struct Module {
 /// C text that defines `void KERNEL(const raddle_call *call)`. Whoever compiles it defines the
 /// macros `KERNEL`, the exported name, and `TASK(n)`, the names of its static functions. The text
 /// holds no name from the program, so equal kernels have equal text.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     pub text: String,
 }
 
 /// The storage of one tensor that outlives a kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Buffer {
     pub tensor: TensorId,
     /// The tensor's label, for messages.
@@ -46,10 +48,11 @@ pub struct Buffer {
     pub address: Index,
     pub bytes: usize,
     /// The data of a constant. Other buffers are inputs, or are written by exactly one call.
+    #[serde(skip)]
     pub constant: Option<Constant>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     /// Position in [`Module::sources`].
     pub source: usize,
@@ -69,7 +72,7 @@ pub struct Call {
     pub flops: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IndexCheck {
     /// The labels of the stage that reads and of the tensor that it reads.
     pub reader: String,

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::Error;
 
-const DEFAULT_LIMIT: u64 = 512 << 20;
+const DEFAULT_LIMIT: u64 = 4 << 30;
 const WORK_PREFIX: &str = "raddle-work-";
 
 #[derive(Clone, Debug)]
@@ -150,11 +150,16 @@ impl OpenCache<'_> {
 
     /// Whether the entry is there and whole. Counts as a use.
     pub fn has(&self, name: &str) -> bool {
-        let Ok(bytes) = fs::read(self.path(name)) else { return false };
-        let parts = bytes.split_last_chunk::<{ blake3::OUT_LEN }>();
+        self.read(name).is_some()
+    }
+
+    /// The entry, if it is there and whole. Counts as a use.
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let mut content = fs::read(self.path(name)).ok()?;
+        let checksum = content.split_off(content.len().checked_sub(blake3::OUT_LEN)?);
         // A read-only cache still serves what it has.
         File::open(self.path(name)).and_then(|file| file.set_modified(SystemTime::now())).ok();
-        parts.is_some_and(|(content, checksum)| blake3::hash(content) == *checksum)
+        (blake3::hash(&content) == checksum[..]).then_some(content)
     }
 
     pub fn work_folder(&self) -> Result<TempDir, Error> {

@@ -11,6 +11,7 @@ use crate::error::{check_input, shape_of};
 use crate::library::Library;
 use crate::memory::{self, Region};
 use crate::placement::{padded, place};
+use crate::weight_cache::WeightEntry;
 use crate::{Build, Error};
 
 pub const MAX_THREADS: usize = 1024;
@@ -59,7 +60,16 @@ impl Executable {
             offsets: placement.offsets,
             unset: module.inputs.clone(),
         };
-        executable.set_up(module)?;
+        let (start, bytes) = (executable.memory.pointer(0), placement.weight_bytes);
+        let entry = WeightEntry::of(module, build, &executable.offsets, bytes);
+        // SAFETY: the weights are the start of the region, and no kernel is running.
+        if !entry.as_ref().is_some_and(|entry| {
+            entry.read_into(unsafe { slice::from_raw_parts_mut(start, bytes) })
+        }) {
+            executable.set_up(module)?;
+            // SAFETY: as above.
+            entry.inspect(|entry| entry.write(unsafe { slice::from_raw_parts(start, bytes) }));
+        }
         Ok(executable)
     }
 

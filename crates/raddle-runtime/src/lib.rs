@@ -10,13 +10,16 @@ mod error;
 mod executable;
 mod library;
 mod memory;
+mod module_cache;
 mod placement;
 mod standalone;
 mod toolchain;
+mod weight_cache;
 
 pub use build::{Build, c_source};
 pub use cache::Cache;
 pub use error::Error;
 pub use executable::{Executable, MAX_THREADS};
+pub use module_cache::ModuleKey;
 pub use standalone::{Instrumentation, Standalone};
 pub use toolchain::Toolchain;

@@ -11,6 +11,7 @@ use raddle_ir::module::{ALIGNMENT, Module};
 pub struct Placement {
     /// `None` for a buffer that no run uses.
     pub offsets: Vec<Option<usize>>,
+    pub weight_bytes: usize,
     pub bytes: usize,
 }
 
@@ -54,7 +55,7 @@ pub fn place(module: &Module) -> Placement {
         offsets[buffer] = Some(start);
         bytes = bytes.max(end);
     }
-    Placement { offsets, bytes }
+    Placement { offsets, weight_bytes, bytes }
 }
 
 /// The calls during which each buffer that a run uses must be kept. Inputs last from run to run.

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use raddle_ir::Graph;
 use raddle_ir::module::Module;
-use raddle_runtime::{Build, Cache, Executable, Toolchain};
-use raddle_schedule::{Nest, Schedule};
+use raddle_runtime::{Build, Cache, Executable, ModuleKey, Toolchain};
+use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 
 use crate::Options;
@@ -50,6 +50,26 @@ impl Pipeline {
         let schedule = planned.map_err(refuse)?;
         let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule));
         Ok((schedule, nest.map_err(refuse)?))
+    }
+
+    /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
+    /// so that `warn` hears of them every time.
+    pub fn module(&self, warn: impl Fn(&Refusal)) -> Result<Module> {
+        let (cache, graph) = (Cache::find(), &self.source.graph);
+        let key = ModuleKey::new(
+            graph,
+            (self.source.steps.schedule.to_string(), &self.target, self.exact),
+        );
+        if let Some(module) = phase("look up", || cache.module(key.as_ref()?, graph)) {
+            return Ok(module);
+        }
+        let (_, nest) = self.schedule()?;
+        nest.warnings.iter().for_each(warn);
+        let module = self.generate(&nest)?;
+        if let Some(key) = key.filter(|_| nest.warnings.is_empty()) {
+            cache.store_module(&key, &module);
+        }
+        Ok(module)
     }
 
     pub fn generate(&self, nest: &Nest) -> Result<Module> {

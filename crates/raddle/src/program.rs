@@ -31,7 +31,7 @@ impl Program {
         let path = path.as_ref();
         pipeline::guarded(|| {
             let pipeline = Pipeline::open(path, options)?;
-            let module = pipeline.generate(&pipeline.schedule()?.1)?;
+            let module = pipeline.module(|_| {})?;
             let threads = options.chosen_threads();
             let mut executable = pipeline::load(&module, &pipeline.target, threads, &|_, _| {})?;
             let (source, mut inputs) = (&pipeline.source, Vec::new());

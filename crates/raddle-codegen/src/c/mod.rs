@@ -138,6 +138,14 @@ impl<'a> Printer<'a> {
                         if *is_near { 3 } else { 2 }
                     ));
                 }
+                Inst::Accumulate(register, a, b) => {
+                    self.line(format!(
+                        "accumulate_{}(r{register}, {}, {});",
+                        type_name(self.type_of(*a)),
+                        name(*a),
+                        name(*b)
+                    ));
+                }
                 Inst::Fence => self.line("RADDLE_FENCE;".to_owned()),
                 Inst::For(range, body) => self.repeat(range, body),
                 Inst::Parallel(ranges, body) => self.parallel(ranges, body),

@@ -131,9 +131,6 @@ impl Printer<'_> {
             Op::MultiplyAdd(a, b, c) => {
                 format!("fma_{result}({}, {}, {})", name(*a), name(*b), name(*c))
             }
-            Op::Accumulate(a, b, c) => {
-                format!("accumulate_{result}({}, {}, {})", name(*a), name(*b), name(*c))
-            }
             Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
             Op::Convert(a) if is_scalar => format!("({result}){}", name(*a)),
             Op::Convert(a) => format!("__builtin_convertvector({}, {result})", name(*a)),

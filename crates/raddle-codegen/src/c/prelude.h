@@ -77,8 +77,6 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define fma_f32(a, b, c) ((a) * (b) + (c))
 #define fma_f64(a, b, c) ((a) * (b) + (c))
 #endif
-#define accumulate_f32 fma_f32
-#define accumulate_f64 fma_f64
 #define sqrt_f32 __builtin_sqrtf
 #define sqrt_f64 __builtin_sqrt
 
@@ -95,13 +93,11 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #endif
 
 /* Given the choice of three forms and of operands in memory, GCC spills a tile that just fits. */
-#define RADDLE_ACCUMULATE(suffix, a, b, c) ({ \
-  __typeof__(c) sum = c; \
-  __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); \
-  sum; })
+#define RADDLE_ACCUMULATE(suffix, sum, a, b) \
+  __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #if defined __FMA__ && defined __AVX2__
-#define accumulate_f32x8(a, b, c) RADDLE_ACCUMULATE("ps", a, b, c)
-#define accumulate_f64x4(a, b, c) RADDLE_ACCUMULATE("pd", a, b, c)
+#define accumulate_f32x8(sum, a, b) RADDLE_ACCUMULATE("ps", sum, a, b)
+#define accumulate_f64x4(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
 #endif
 
 #ifdef __AVX2__
@@ -116,8 +112,8 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #ifdef __AVX512F__
 #define fma_f32x16(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)
 #define fma_f64x8(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
-#define accumulate_f32x16(a, b, c) RADDLE_ACCUMULATE("ps", a, b, c)
-#define accumulate_f64x8(a, b, c) RADDLE_ACCUMULATE("pd", a, b, c)
+#define accumulate_f32x16(sum, a, b) RADDLE_ACCUMULATE("ps", sum, a, b)
+#define accumulate_f64x8(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
 #ifdef __clang__
 #define greater_f32x16(a, b) __builtin_ia32_maxps512(a, b, 4)
 #define lesser_f32x16(a, b) __builtin_ia32_minps512(a, b, 4)

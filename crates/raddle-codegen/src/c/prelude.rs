@@ -14,7 +14,7 @@ pub fn prelude() -> String {
             let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
             let definitions = [
                 ("fma", "a, b, c", "((a) * (b) + (c))".to_owned()),
-                ("accumulate", "a, b, c", format!("fma_{vector}(a, b, c)")),
+                ("accumulate", "sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
                 ("sqrt", "a", format!("RADDLE_EACH({vector}, {lanes}, sqrt_{element}((a)[n]))")),
                 (
                     "greater",

@@ -30,7 +30,7 @@ impl Writer<'_> {
         if own.lanes == lanes { value } else { self.emit(Type { lanes, ..own }, Op::Splat(value)) }
     }
 
-    pub fn matched<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
+    fn matched<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
         let lanes = values.iter().map(|&value| self.type_of(value).lanes).max().unwrap_or(1);
         values.map(|value| self.widened(value, lanes))
     }

@@ -35,15 +35,38 @@ pub fn promote(function: &mut Function) {
         let is_scratch = !matches!(function.memories[memory.0].place, Place::Argument(_));
         is_scratch && are_apart && !used.must_stay && vectors.len() <= MAX_REGISTERS
     });
+    let mut crowded = Vec::new();
     for (memory, used) in &mut usage {
         let memory = &function.memories[memory.0];
         for (&(_, lanes), vector) in &mut used.vectors {
             vector.register = function.registers.len();
+            crowded.push(memory.is_crowded && lanes > 1);
             vector.is_pieced |= memory.holds_partial_lanes;
             function.registers.push(Type { dtype: memory.dtype, lanes });
         }
     }
     replace(&mut function.body, &function.types, &usage);
+    accumulate_in_place(&mut function.body, &crowded);
+}
+
+/// Turns the get, multiply-add and set of a crowded tile's register into one instruction.
+fn accumulate_in_place(body: &mut Vec<Inst>, crowded: &[bool]) {
+    let mut held = rustc_hash::FxHashMap::default();
+    for mut instruction in std::mem::take(body) {
+        instruction.bodies_mut().into_iter().for_each(|inner| accumulate_in_place(inner, crowded));
+        match (&instruction, body.last()) {
+            (Inst::Let(value, Op::Get(register)), _) => _ = held.insert(*register, *value),
+            (
+                &Inst::Set(register, value, None),
+                Some(&Inst::Let(sum, Op::MultiplyAdd(a, b, old))),
+            ) if crowded[register] && sum == value && held.remove(&register) == Some(old) => {
+                body.pop();
+                instruction = Inst::Accumulate(register, a, b);
+            }
+            _ => {}
+        }
+        body.push(instruction);
+    }
 }
 
 fn access_counts(body: &[Inst]) -> BTreeMap<MemoryId, usize> {

@@ -286,13 +286,6 @@ impl<'a> Writer<'a> {
             let negated = if is_right { &mut a } else { &mut c };
             *negated = self.emit(self.type_of(*negated), Op::Negate(*negated));
         }
-        if addend
-            .as_load()
-            .is_some_and(|load| self.frame.memories[self.frame.resolve(load).0.0].is_crowded)
-        {
-            let [a, b, c] = self.matched([a, b, c]);
-            return Some(self.emit(self.type_of(c), Op::Accumulate(a, b, c)));
-        }
         Some(self.fma(a, b, c))
     }
 

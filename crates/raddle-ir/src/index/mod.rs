@@ -13,6 +13,8 @@ use std::fmt;
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use condition::Condition;
 pub use interval::{Interval, Ranges};
 pub use prover::Facts;
@@ -20,7 +22,7 @@ pub use prover::Facts;
 use crate::limits::{MAX_AXES, MAX_COEFFICIENT};
 
 /// An integer variable. Inside a stage, variable `n` is its axis `n`; loops come after those.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Var(pub u32);
 
 impl Var {
@@ -38,7 +40,7 @@ impl Var {
 }
 
 /// One term of a sum, without its coefficient. Divisors are positive and division rounds down.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Atom {
     Var(Var),
     Div(Arc<Index>, i64),
@@ -56,7 +58,7 @@ impl Atom {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Index {
     /// Sorted by atom, with no zero coefficient.
     terms: Vec<(Atom, i64)>,

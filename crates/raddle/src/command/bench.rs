@@ -24,7 +24,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let threads = options.chosen_threads();
     let pipeline = Pipeline::open(&shared.program, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;
-    let (mut executable, _) = session::compile(&pipeline, threads)?;
+    let mut executable = session::compile(&pipeline, threads)?;
     let compile_s = start.elapsed().as_secs_f64();
     session::set_inputs(&pipeline.source, &mut executable, shared.seed)?;
     let notice = session::random_notice(&pipeline.source, shared.seed);

@@ -21,13 +21,14 @@ pub fn run(arguments: &Run) -> Result<()> {
         files::check_distinct(names())?;
     }
 
-    let (mut executable, scheduled) = session::compile(&pipeline, options.chosen_threads())?;
+    let mut executable = session::compile(&pipeline, options.chosen_threads())?;
     let inputs = session::set_inputs(source, &mut executable, shared.seed)?;
     session::random_notice(source, shared.seed).map_or(Ok(()), console::print)?;
     let report = phase("run", || match arguments.check {
         None => executable.run().map(|()| None).map_err(Error::from_runtime),
         Some(Check::Full) => check::full(graph, &inputs, &mut executable).map(Some),
         Some(Check::Sampled) => {
+            let scheduled = pipeline.schedule()?.1.graph;
             check::sampled(graph, &scheduled, &inputs, &mut executable, shared.seed).map(Some)
         }
     })?;

@@ -1,6 +1,6 @@
 //! What `run` and `bench` share: from the command line to a program that has its inputs.
 
-use raddle_ir::{Array, Graph};
+use raddle_ir::Array;
 use raddle_runtime::Executable;
 use raddle_schedule::{Nest, Schedule};
 
@@ -19,13 +19,13 @@ pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
     Ok((schedule, nest))
 }
 
-/// The loaded program, and the graph that its buffers refer to.
-pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<(Executable, Graph)> {
-    let (_, nest) = schedule(pipeline)?;
-    let module = pipeline.generate(&nest)?;
-    let load =
-        |progress: pipeline::Progress| pipeline::load(&module, &pipeline.target, threads, progress);
-    Ok((console::with_progress(load)?, nest.graph))
+/// The loaded program.
+pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<Executable> {
+    let module =
+        pipeline.module(|warning| console::tell(pipeline.source.steps.warning(warning)))?;
+    console::with_progress(|progress: pipeline::Progress| {
+        pipeline::load(&module, &pipeline.target, threads, progress)
+    })
 }
 
 /// Refuses to mix given inputs with random ones: a misnamed file would go unnoticed.

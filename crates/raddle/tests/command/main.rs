@@ -1,6 +1,7 @@
 //! The command and the library, used as their users do.
 
 mod bad_input;
+mod cache;
 mod corpus;
 mod library;
 mod model;

@@ -1,0 +1,76 @@
+//! Generated modules in the cache, so that a second start plans and lowers nothing.
+
+use std::hash::{Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+
+use raddle_ir::module::Module;
+use raddle_ir::{Definition, Graph};
+
+use crate::Cache;
+
+/// The name of a module in the cache.
+pub struct ModuleKey(String);
+
+/// Feeds what `Hash` sees to a hash that cannot be expected to collide.
+#[derive(Default)]
+struct Recorder(Vec<u8>);
+
+impl Hasher for Recorder {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("the bytes are hashed as a whole")
+    }
+}
+
+impl ModuleKey {
+    /// For this build of the compiler, `graph` without its constants' values, and the `settings`
+    /// that decide the code. `None` if the build cannot be told from another.
+    pub fn new(graph: &Graph, settings: impl Hash) -> Option<ModuleKey> {
+        let program = std::env::current_exe().and_then(|path| path.metadata()).ok()?;
+        let build =
+            (program.dev(), program.ino(), program.len(), program.ctime(), program.ctime_nsec());
+        let mut recorder = Recorder::default();
+        (env!("CARGO_PKG_VERSION"), build, settings, graph.inputs(), graph.ids().len())
+            .hash(&mut recorder);
+        for tensor in graph.ids().map(|id| &graph[id]) {
+            (&tensor.name, &tensor.label, tensor.dtype, &tensor.axes, tensor.stage())
+                .hash(&mut recorder);
+        }
+        graph.outputs().iter().for_each(|output| output.tensor.hash(&mut recorder));
+        Some(ModuleKey(format!("{}.module", blake3::hash(&recorder.0).to_hex())))
+    }
+}
+
+impl Cache {
+    /// The module that was stored under `key`, with the constants of `graph`.
+    pub fn module(&self, key: &ModuleKey, graph: &Graph) -> Option<Module> {
+        let mut module: Module = serde_json::from_slice(&self.open().ok()?.read(&key.0)?).ok()?;
+        for buffer in
+            module.buffers.iter_mut().filter(|each| each.tensor.position() < graph.ids().len())
+        {
+            if let Definition::Constant(data) = &graph[buffer.tensor].definition {
+                buffer.constant = Some(data.clone());
+            }
+        }
+        Some(module)
+    }
+
+    /// A failure costs only time at the next start, so it is logged and no more.
+    pub fn store_module(&self, key: &ModuleKey, module: &Module) {
+        let stored = self.open().and_then(|cache| {
+            let work = cache.work_folder()?;
+            let (path, text) = (
+                work.path().join("module"),
+                serde_json::to_vec(module).expect("a module is plain data"),
+            );
+            std::fs::write(&path, text).map_err(|cause| self.error(cause))?;
+            cache.insert(&key.0, &path)
+        });
+        if let Err(cause) = stored {
+            tracing::warn!(%cause, "cannot keep the module");
+        }
+    }
+}
