@@ -92,7 +92,8 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define fma_f64x4 __builtin_elementwise_fma
 #endif
 
-/* Given the choice of three forms and of operands in memory, GCC spills a tile that just fits. */
+/* Given the choice of three forms and of operands in memory, GCC spills a tile that just fits
+   16 registers. */
 #define RADDLE_ACCUMULATE(suffix, sum, a, b) \
   __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #if defined __FMA__ && defined __AVX2__
@@ -112,8 +113,6 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #ifdef __AVX512F__
 #define fma_f32x16(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)
 #define fma_f64x8(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
-#define accumulate_f32x16(sum, a, b) RADDLE_ACCUMULATE("ps", sum, a, b)
-#define accumulate_f64x8(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
 #ifdef __clang__
 #define greater_f32x16(a, b) __builtin_ia32_maxps512(a, b, 4)
 #define lesser_f32x16(a, b) __builtin_ia32_minps512(a, b, 4)

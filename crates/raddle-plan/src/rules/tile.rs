@@ -23,7 +23,7 @@ fn step(rows: i64, vectors: i64) -> f64 {
     if products == 0.0 {
         0.0
     } else {
-        products.max(loads).max(IN_FLIGHT) + 0.1 * rows as f64 + 0.2 * vectors as f64
+        products.max(loads).max(IN_FLIGHT) + 0.1 * rows as f64 + 0.4 * vectors as f64
     }
 }
 
