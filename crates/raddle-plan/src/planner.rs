@@ -279,8 +279,8 @@ impl Steps<'_> {
         ]
     }
 
-    pub fn cut(&mut self, of: &Loop, at: i64) -> [Loop; 2] {
-        let [first, second] = ["early", "last"].map(|name| self.unused(name.to_owned()));
+    pub fn cut(&mut self, of: &Loop, at: i64, names: [&str; 2]) -> [Loop; 2] {
+        let [first, second] = names.map(|name| self.unused(name.to_owned()));
         self.push(Action::Cut {
             of: of.name.clone(),
             at,

@@ -45,11 +45,14 @@ impl Pipeline {
 
     pub fn schedule(&self) -> Result<(Schedule, Nest)> {
         let (graph, own) = (self.simplify(), &self.source.steps.schedule);
-        let refuse = |refusal| self.source.steps.refuse(&refusal);
-        let planned = phase("plan", || raddle_plan::plan(&graph, own, &self.target, self.exact));
-        let schedule = planned.map_err(refuse)?;
-        let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule));
-        Ok((schedule, nest.map_err(refuse)?))
+        let attempt = |steps: &Schedule| {
+            let schedule =
+                phase("plan", || raddle_plan::plan(&graph, steps, &self.target, self.exact))?;
+            let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule))?;
+            Ok((schedule, nest))
+        };
+        attempt(own)
+            .map_err(|first| self.source.steps.refuse_all(first, |rest| attempt(rest).err()))
     }
 
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,

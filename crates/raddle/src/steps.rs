@@ -5,7 +5,7 @@ use std::path::Path;
 use raddle_import::diagnostic::Source as Text;
 use raddle_import::{rad, xtc};
 use raddle_ir::{Graph, TensorId};
-use raddle_schedule::{Action, Refusal, Schedule, did_you_mean};
+use raddle_schedule::{Action, Refusal, Schedule, Step, did_you_mean};
 
 use crate::error::{Error, Result};
 use crate::source::Source;
@@ -48,10 +48,78 @@ impl UserSteps {
         }
     }
 
+    /// Reports `first`, and what `retry` refuses of the steps that do not depend on a refused one.
+    pub fn refuse_all(
+        &self,
+        first: Refusal,
+        retry: impl Fn(&Schedule) -> Option<Refusal>,
+    ) -> Error {
+        const MAX_REFUSALS: usize = 10;
+        let (mut rest, mut refusals) = (self.schedule.clone(), vec![first]);
+        while let Some(step) =
+            refusals[refusals.len() - 1].step.clone().filter(|_| refusals.len() < MAX_REFUSALS)
+        {
+            let next = drop_dependents(&mut rest, &step).then(|| retry(&rest)).flatten();
+            let Some(next) = next
+                .filter(|next| next.step.as_ref().is_some_and(|step| rest.steps.contains(step)))
+            else {
+                break;
+            };
+            refusals.push(next);
+        }
+        refusals.sort_by_key(|each| {
+            each.step.as_ref().and_then(|step| Some(step.span.as_ref()?.start))
+        });
+        let messages: Vec<_> = refusals.iter().map(|each| self.refuse(each).to_string()).collect();
+        Error::refused(messages.join("\n\n"))
+    }
+
     pub fn warning(&self, warning: &Refusal) -> String {
         let plain = || format!("warning: {warning}");
         self.text.as_ref().map_or_else(plain, |text| text.warning(warning))
     }
+}
+
+/// Removes a refused step and all that may rest on it. Says whether what is left can be judged.
+fn drop_dependents(schedule: &mut Schedule, refused: &Step) -> bool {
+    let Some(position) = schedule.steps.iter().position(|step| step == refused) else {
+        return false;
+    };
+    let mut dropped = vec![schedule.steps.remove(position)];
+    let mut next = 0;
+    while let Some(gone) = dropped.get(next).cloned() {
+        if gone.action.rewrites_graph() {
+            return false;
+        }
+        let depends = |step: &mut Step| match (&gone.action, &step.action) {
+            (Action::Pack { tensor, name, .. }, action) => {
+                let is_copy = |other: &String| {
+                    name.as_ref().map_or(other.starts_with(&format!("{tensor}_packed")), |name| {
+                        other == name
+                    })
+                };
+                is_copy(&step.stage)
+                    || matches!(action, Action::Pack { tensor, .. } | Action::Prefetch { tensor, .. } if is_copy(tensor))
+            }
+            (Action::ComputeAt { .. }, action) => {
+                step.stage == gone.stage || matches!(action, Action::ComputeAt { .. })
+            }
+            (
+                Action::Split { .. }
+                | Action::Fuse { .. }
+                | Action::Cut { .. }
+                | Action::Reorder { .. },
+                action,
+            ) => {
+                step.stage == gone.stage
+                    || matches!(action, Action::ComputeAt { host, .. } if *host == gone.stage)
+            }
+            _ => false,
+        };
+        dropped.extend(schedule.steps.extract_if(.., depends));
+        next += 1;
+    }
+    true
 }
 
 /// The node with this name in the program's file, or else the one with a stage of this name.

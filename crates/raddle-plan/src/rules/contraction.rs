@@ -219,7 +219,7 @@ impl Contraction {
         let (mut fetching, mut finishing) =
             (vec![part.clone().unwrap_or(panel.clone())], tile_loop.unwrap_or(panel.clone()).name);
         if let Some(part) = part.filter(|part| part.extent > 1 && region.epilogue.is_some()) {
-            fetching = steps.cut(&part, part.extent - 1).into();
+            fetching = steps.cut(&part, part.extent - 1, ["early", "last"]).into();
             finishing = format!("{}.{finishing}", fetching[1].name);
         }
         if packs {

@@ -4,7 +4,7 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{Load, TensorId, Var};
 use raddle_schedule::Action;
 
-use super::walk::{Walk, work};
+use super::walk::{Walk, seams, work};
 use super::{Region, even_block, tasks_for};
 use crate::planner::{Loop, Planner, Steps, count};
 
@@ -16,6 +16,7 @@ const CHAINS: i64 = 4;
 const TRANSPOSED_RUN: i64 = 16;
 /// Operations in a stage that is short enough to be written out so many times.
 const MAX_TRANSPOSED_SIZE: u32 = 40;
+const MAX_SEGMENTS: usize = 64;
 /// The fewest vectors that are worth a task.
 const MIN_STRIP_VECTORS: i64 = 128;
 
@@ -75,6 +76,12 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         (strided_weights(planner, id, vector_axis), planner.target.vector_registers);
     let tasks = if region.is_whole { tasks_for(work(planner, id)) } else { 1 };
 
+    let is_cuttable = |(axis, at): &(usize, Vec<i64>)| {
+        let is_own_loop = spatial.contains(axis) || run == [*axis];
+        window == 1 && is_own_loop && loops[*axis].extent == whole[*axis] && at.len() < MAX_SEGMENTS
+    };
+    let seams = seams(tensor).filter(is_cuttable);
+
     let mut steps = planner.edit(id);
     let order = if is_along {
         [&idle[..], &spatial, &reduced, &run]
@@ -89,7 +96,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         lanes,
     };
     match transposed {
-        _ if is_along => {}
+        _ if is_along || seams.is_some() => {}
         _ if window > 1 => nest.tile_window(&mut steps, sliding, registers, weights),
         Some(place) => nest.tile_transposition(&mut steps, place),
         None => nest.split_for_tasks(&mut steps, tasks),
@@ -98,6 +105,18 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     for (position, each) in nest.outer.iter().enumerate() {
         if count(&nest.outer[..position]) < tasks {
             steps.parallel(each);
+        }
+    }
+    // In each segment of a concatenation, the choice of source is settled.
+    if let Some((axis, seams)) = seams {
+        let (mut rest, mut start) = (loops[axis].clone(), 0);
+        for (number, seam) in seams.into_iter().enumerate() {
+            [_, rest] = steps.cut(
+                &rest,
+                seam - start,
+                [&format!("part{number}"), &format!("rest{number}")],
+            );
+            start = seam;
         }
     }
     if let Some((epilogue, at)) = region.epilogue.zip(nest.outer.last().or(region.outer.last())) {

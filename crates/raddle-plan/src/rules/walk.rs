@@ -1,6 +1,8 @@
 //! How a stage's axes move through memory, and how much it does at each point.
 
-use raddle_ir::{Expr, ExprKind, Index, TensorId, UnaryOp, Var};
+use std::collections::BTreeSet;
+
+use raddle_ir::{Atom, Condition, Expr, ExprKind, Index, Tensor, TensorId, UnaryOp, Var};
 
 use crate::planner::Planner;
 
@@ -16,6 +18,28 @@ pub fn work(planner: &Planner, id: TensorId) -> i64 {
         }
     });
     (tensor.points() / planner.lanes(id)).saturating_mul(operations + 2)
+}
+
+/// The axis along which a stage joins several tensors, and where each but the first begins.
+pub fn seams(tensor: &Tensor) -> Option<(usize, Vec<i64>)> {
+    let mut seams = Vec::new();
+    tensor.stage()?.body.visit(&mut |node| {
+        if let ExprKind::If(conditions, _, otherwise) = node.kind()
+            && let [Condition(index)] = &conditions[..]
+            && let [(Atom::Var(var), sign @ (1 | -1))] = index.terms()
+            && !otherwise.loads().is_empty()
+        {
+            seams.push((
+                var.0 as usize,
+                if *sign < 0 { index.offset() + 1 } else { -index.offset() },
+            ));
+        }
+    });
+    let axis = seams.first().filter(|seam| seam.0 < tensor.rank())?.0;
+    let inside = seams
+        .iter()
+        .filter(|seam| seam.0 == axis && (1..tensor.axes[axis].size()).contains(&seam.1));
+    Some((axis, inside.map(|seam| seam.1).collect::<BTreeSet<_>>().into_iter().collect()))
 }
 
 /// Axes are given by position.

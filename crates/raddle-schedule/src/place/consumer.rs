@@ -21,6 +21,8 @@ struct Follower {
     subscripts: Vec<Index>,
     /// Its axes as functions of the anchor's, where those settle them.
     axes: Vec<Option<Index>>,
+    /// Whether it can walk the elements in the anchor's own order.
+    is_mirror: bool,
 }
 
 impl Builder<'_> {
@@ -32,7 +34,7 @@ impl Builder<'_> {
     ) -> Result<(), Refusal> {
         let follower = self.follower(id, host, at)?;
         self.check_finished(follower.anchor, at)?;
-        let nodes = match self.has_named_loops(id) {
+        let nodes = match self.has_named_loops(id) || !follower.is_mirror {
             true => self.own_loops(&follower, at)?,
             false => self.inherited_loops(&follower, at),
         };
@@ -65,8 +67,14 @@ impl Builder<'_> {
         let unknowns: Vec<_> = (0..tensor.all_axes().count()).map(Var::axis).collect();
         let mut values =
             invert(&subscripts, &Index::axes(subscripts.len()), &unknowns, &tensor.ranges());
+        // Where several points read one element, as in a sliding window, the element settles no axis.
+        let (facts, solved) = (Facts::new(tensor.ranges()), values.len());
+        values.retain(|&var, value| {
+            Condition::equal(value.at(&subscripts), var).iter().all(|same| facts.proves(same))
+        });
+        let is_mirror = values.len() == solved;
         let axes = unknowns.iter().map(|var| values.remove(var)).collect();
-        Ok(Follower { id, anchor: load.tensor, subscripts, axes })
+        Ok(Follower { id, anchor: load.tensor, subscripts, axes, is_mirror })
     }
 
     /// Refuses a loop in which the anchor's reduction has further to go.

@@ -119,8 +119,31 @@ fn the_cache_is_shown_and_cleared() {
 fn traces_are_off_unless_asked_for() {
     let workspace = Workspace::convnet();
     assert_eq!(workspace.raddle("run model.onnx").stderr, "");
-    let traced = workspace.variable("RADDLE_LOG", "1").raddle("run model.onnx").stderr;
+    let empty = workspace.path("empty cache");
+    let workspace = workspace.variable("RADDLE_CACHE", empty).variable("RADDLE_LOG", "1");
+    let traced = workspace.raddle("run model.onnx").stderr;
     for phase in ["import", "simplify", "plan", "schedule", "generate", "load", "run"] {
         assert!(traced.contains(&format!("{phase} took")), "{traced}");
     }
+}
+
+#[test]
+fn illegal_steps_are_reported_together_and_without_their_consequences() {
+    let text = "kernel dense(a: f32[4, 6], w: f32[6, 8]) -> y {
+      p[i, k] = max(a[i, k], 0.0)
+      c[i, j] = sum(k) p[i, k] * w[k, j]
+      y[i, j] = max(c[i, j], 0.0)
+    }
+    schedule {
+      p.split(ii, 4) -> outer, inner
+      p.vectorize(inner)
+      c.parallel(k)
+      y.compute_at(c, k)
+    }";
+    let errors = Workspace::new().file("dense.rad", text).raddle("run dense.rad").stderr;
+    let refused: Vec<_> = errors
+        .lines()
+        .filter_map(|line| line.split('`').nth(1).filter(|_| line.starts_with("error")))
+        .collect();
+    assert_eq!(refused, ["p.split(ii, 4) -> outer, inner", "c.parallel(k)", "y.compute_at(c, k)"]);
 }

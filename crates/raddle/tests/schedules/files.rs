@@ -184,6 +184,27 @@ fn example_graphs_are_right_under_the_default_rules() {
     });
 }
 
+/// A block with a schedule alone belongs to the last kernel before it.
+#[test]
+fn the_schedules_in_the_documentation_are_right() {
+    for page in ["tutorial.md", "steps.md"] {
+        let text = Source::read(&repository().join("docs").join(page)).unwrap();
+        let blocks =
+            text.text().split("```rad\n").skip(1).filter_map(|rest| rest.split_once("```"));
+        let (mut kernel, mut schedules) = ("", 0);
+        for (block, _) in blocks {
+            if block.starts_with("kernel") {
+                kernel = block;
+                continue;
+            }
+            check_results(&Source::new(page, &format!("{kernel}{block}")), &repository())
+                .unwrap_or_else(|e| panic!("{e}"));
+            schedules += 1;
+        }
+        assert!(schedules > 3, "{page}");
+    }
+}
+
 #[test]
 fn the_programs_in_the_documentation_are_right() {
     let graph = "# graph: graphs/matmul_ragged.graph.yaml\n";

@@ -1,6 +1,8 @@
 //! Programs and schedules from text to results, compared with the interpreter.
 //! `docs/testing.md` says how to add a case and how to run the fuzzer for longer.
 
+mod accuracy;
 mod files;
 mod fuzz;
 mod road;
+mod rules;

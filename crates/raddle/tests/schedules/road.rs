@@ -8,8 +8,8 @@ use raddle_import::onnx::Bindings;
 use raddle_import::rad::{self, Kernel};
 use raddle_ir::module::Module;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
-use raddle_runtime::{Build, Cache, Toolchain};
-use raddle_schedule::{Refusal, Schedule};
+use raddle_runtime::{Build, Cache, Executable, Toolchain};
+use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -62,15 +62,43 @@ pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result
 pub struct Compiled {
     /// The given steps and the rules'.
     pub schedule: Schedule,
+    pub nest: Nest,
     pub module: Module,
 }
 
 pub fn compile(graph: &Graph, steps: &Schedule, target: &Target) -> Result<Compiled, Refusal> {
+    compile_with(graph, steps, target, true)
+}
+
+/// The first output of a compiled program.
+pub fn run(compiled: &Compiled, target: &Target, inputs: &[Array], threads: usize) -> Array {
+    let mut executable = Executable::load(&compiled.module, &build(target), threads).unwrap();
+    inputs.iter().enumerate().for_each(|(n, input)| executable.set_input(n, input).unwrap());
+    executable.run().unwrap();
+    executable.output(0)
+}
+
+/// The largest difference, as a share of the largest expected value.
+pub fn relative_error(found: &Array, expected: &Array) -> f64 {
+    let largest = |values: &mut dyn Iterator<Item = f64>| {
+        values.map(f64::abs).max_by(f64::total_cmp).unwrap()
+    };
+    let mut differences =
+        found.values().zip(expected.values()).map(|(a, b)| a.as_f64() - b.as_f64());
+    largest(&mut differences) / largest(&mut expected.values().map(Scalar::as_f64))
+}
+
+pub fn compile_with(
+    graph: &Graph,
+    steps: &Schedule,
+    target: &Target,
+    exact: bool,
+) -> Result<Compiled, Refusal> {
     let graph = raddle_plan::simplify(graph);
-    let schedule = raddle_plan::plan(&graph, steps, target, true)?;
+    let schedule = raddle_plan::plan(&graph, steps, target, exact)?;
     let nest = raddle_schedule::apply(&graph, &schedule)?;
     let module = raddle_codegen::generate(&nest, target)?;
-    Ok(Compiled { schedule, module })
+    Ok(Compiled { schedule, nest, module })
 }
 
 /// The first element that is further than `tolerance` from the expected one, described.

@@ -1,0 +1,154 @@
+//! The default rules on layers of real size, where they block, fuse and change the algorithm.
+
+use raddle_import::diagnostic::Source;
+use raddle_import::onnx::Bindings;
+use raddle_import::rad;
+use raddle_ir::interpreter;
+use raddle_schedule::Schedule;
+use raddle_target::Target;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+
+use crate::road::{self, Compiled};
+
+/// This machine, and its instructions planned as for one with wide vectors and small caches.
+fn targets() -> [Target; 2] {
+    [
+        Target::native(),
+        Target {
+            vector_bytes: 64,
+            vector_registers: 32,
+            l1_bytes: 16 << 10,
+            l2_bytes: 128 << 10,
+            ..Target::native()
+        },
+    ]
+}
+
+/// Compiles `text` by the rules, checks its result, and that its printed schedule replays.
+fn check(text: &str, target: &Target, thread_counts: &[usize]) -> Compiled {
+    let graph =
+        road::read_kernel(&Source::new("test.rad", text), Bindings::default(), 0).unwrap().graph;
+    let compile = |steps: &Schedule| {
+        road::compile_with(&graph, steps, target, false)
+            .unwrap_or_else(|refusal| panic!("{refusal}\n{text}"))
+    };
+    let (compiled, inputs) = (compile(&Schedule::default()), road::random_inputs(&graph, 0));
+    let found = road::run(&compiled, target, &inputs, 1);
+    let error = road::relative_error(&found, &interpreter::run(&graph, &inputs).unwrap()[0]);
+    assert!(error <= 2e-5, "off by {error:e}:\n{text}\n{}", compiled.schedule);
+    for &threads in thread_counts {
+        assert!(
+            road::run(&compiled, target, &inputs, threads) == found,
+            "{threads} threads give other bits:\n{text}"
+        );
+    }
+    let printed =
+        rad::read_schedule(&Source::new("printed", &compiled.schedule.to_string())).unwrap();
+    assert!(
+        compile(&printed).module.sources == compiled.module.sources,
+        "the schedule replays to other code:\n{text}"
+    );
+    assert!(compiled.nest.warnings.is_empty(), "{}\n{text}", compiled.nest.warnings[0]);
+    compiled
+}
+
+fn is_stored(compiled: &Compiled, name: &str) -> bool {
+    compiled.module.buffers.iter().any(|buffer| compiled.nest.graph[buffer.tensor].name == name)
+}
+
+/// A padded convolution, bias and ReLU, a pooling by `pool`, and a 1x1 convolution.
+fn convolution(
+    [batch, channels, filters, height, width]: [i64; 5],
+    size: i64,
+    stride: i64,
+    pool: i64,
+) -> String {
+    let (pad, tall, wide) = (size / 2, height + size - 1, width + size - 1);
+    let (rows, columns) = ((height - 1) / stride + 1, (width - 1) / stride + 1);
+    format!(
+        "kernel conv(x: f32[{batch}, {channels}, {height}, {width}], const k: f32[{filters}, {channels}, {size}, {size}],
+                     const b: f32[{filters}], const last: f32[9, {filters}]) -> y {{
+           p[n, c, h < {tall}, w < {wide}] = if h >= {pad} and h < {height} + {pad} and w >= {pad} and w < {width} + {pad} then x[n, c, h - {pad}, w - {pad}] else 0.0
+           o[n, f, h < {rows}, w < {columns}] = sum(c, r, s) p[n, c, h * {stride} + r, w * {stride} + s] * k[f, c, r, s]
+           a[n, f, h, w] = max(o[n, f, h, w] + b[f], 0.0)
+           m[n, f, h < {rows} / {pool}, w < {columns} / {pool}] = maximum(r < {pool}, s < {pool}) a[n, f, h * {pool} + r, w * {pool} + s]
+           y[n, g, h, w] = sum(f) m[n, f, h, w] * last[g, f]
+         }}"
+    )
+}
+
+#[test]
+fn convolutions_of_random_shapes_are_right() {
+    let cases = std::env::var("RADDLE_FUZZ_CASES").map_or(16, |count| count.parse().unwrap());
+    (0..cases).into_par_iter().for_each(|seed| {
+        let random = &mut ChaCha8Rng::seed_from_u64(seed);
+        let mut pick = |choices: &[i64]| choices[random.random_range(0..choices.len())];
+        let shape = [
+            pick(&[1, 1, 2, 3]),
+            pick(&[1, 3, 17, 40, 64, 136]),
+            pick(&[5, 16, 33, 72]),
+            pick(&[4, 7, 12, 26]),
+            pick(&[4, 9, 14, 36]),
+        ];
+        let text = convolution(shape, pick(&[1, 3, 3, 3, 5]), pick(&[1, 1, 1, 2]), pick(&[1, 2]));
+        check(&text, &targets()[seed as usize % 2], &[3]);
+    });
+}
+
+#[test]
+fn a_pooled_convolution_stores_only_what_is_pooled() {
+    for (channels, uses_winograd) in [(3, false), (64, true)] {
+        let compiled =
+            check(&convolution([1, channels, 64, 48, 48], 3, 1, 2), &Target::native(), &[3, 8, 64]);
+        assert_eq!(compiled.schedule.to_string().contains("winograd"), uses_winograd);
+        assert!(
+            is_stored(&compiled, "m") && !is_stored(&compiled, "a") && !is_stored(&compiled, "o")
+        );
+    }
+}
+
+#[test]
+fn a_long_product_is_blocked_and_keeps_its_epilogue() {
+    let text = "kernel dense(a: f32[53, 2101], const w: f32[2101, 97], const b: f32[97]) -> y {
+      c[i, j] = sum(k) a[i, k] * w[k, j]
+      y[i, j] = max(c[i, j] + b[j], 0.0)
+    }";
+    let compiled = check(text, &targets()[1], &[3, 8, 64]);
+    assert!(compiled.schedule.to_string().contains("c.cut(") && !is_stored(&compiled, "c"));
+}
+
+#[test]
+fn attention_is_one_kernel() {
+    for (length, target) in
+        [37, 301].into_iter().flat_map(|length| targets().map(|target| (length, target)))
+    {
+        let text = format!(
+            "kernel attention(q: f32[{length}, 3, 20], k: f32[{length}, 3, 20], v: f32[{length}, 3, 20]) -> y {{
+               s[h, i, j] = sum(d) q[i, h, d] * k[j, h, d]
+               t[h, i, j] = if j <= i then s[h, i, j] * 0.03125 else -1e30
+               m[h, i] = maximum(j) t[h, i, j]
+               e[h, i, j] = exp(t[h, i, j] - m[h, i])
+               z[h, i] = sum(j) e[h, i, j]
+               p[h, i, j] = e[h, i, j] / z[h, i]
+               y[h, i, d] = sum(j) p[h, i, j] * v[j, h, d]
+             }}"
+        );
+        assert_eq!(check(&text, &target, &[3, 8, 64]).module.calls.len(), 1);
+    }
+}
+
+#[test]
+fn depthwise_and_grouped_convolutions_transposes_and_joins_are_right() {
+    let text = "kernel mixed(x: f32[2, 24, 19, 21], const d: f32[24, 3, 3], const g: f32[36, 8, 2], const e: f32[36, 3, 3]) -> y {
+      a[n, c, h < 17, w < 19] = sum(r, s) x[n, c, h + r, w + s] * d[c, r, s]
+      b[n, f < 36, h, w < 18] = sum(c < 8, s) a[n, f / 12 * 8 + c, h, w + s] * g[f, c, s]
+      u[n, f, h < 8, w < 8] = sum(r, s) b[n, f, h * 2 + r, w * 2 + s] * e[f, r, s]
+      j[n, f < 96, h < 8, w < 8] = if f < 36 then u[n, f, h, w] else if f < 60 then a[n, f - 36, w, h] else b[n, f - 60, h, w]
+      y[n, w, h, f] = j[n, f, h, w] + 1.0
+    }";
+    for target in targets() {
+        check(text, &target, &[3, 8, 64]);
+    }
+}
