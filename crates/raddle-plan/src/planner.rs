@@ -91,6 +91,23 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether each element of `reader` reads, of `source`, only the element at its own place.
+    pub fn reads_in_place(&self, reader: TensorId, source: TensorId) -> bool {
+        let (tensor, ranges) = (&self.graph()[reader], self.graph()[reader].ranges());
+        let normal = |indices: Vec<Index>| {
+            Vec::from_iter(indices.iter().map(|index| index.simplified(&ranges)))
+        };
+        let mut loads = tensor
+            .stage()
+            .into_iter()
+            .flat_map(|stage| stage.body.loads())
+            .filter(|load| load.tensor == source);
+        let is_alike = !tensor.is_reduction() && tensor.shape() == self.graph()[source].shape();
+        is_alike
+            && loads
+                .all(|load| load.affine().map(normal) == Some(normal(Index::axes(tensor.rank()))))
+    }
+
     pub fn is_constant(&self, id: TensorId) -> bool {
         self.constant.contains(&id)
     }

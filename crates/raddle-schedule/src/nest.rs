@@ -57,7 +57,7 @@ pub struct Loop {
     pub body: Vec<Node>,
 }
 
-/// Fetches what the loop's owner will read of a tensor some iterations later.
+/// Fetches the part of a tensor that the loop will use some iterations later.
 #[derive(Clone, Debug)]
 pub struct Prefetch {
     pub tensor: TensorId,

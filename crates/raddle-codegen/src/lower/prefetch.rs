@@ -11,12 +11,11 @@ use super::mid::Stmt;
 
 const LINE_BYTES: i64 = 64;
 /// More fetches than this in one iteration would only queue.
-const MAX_FETCHES: usize = 16;
+const MAX_FETCHES: usize = 32;
 
-/// A prefetch that waits for the innermost plain loop around its reader.
+/// A prefetch that waits for the innermost plain loop around each use.
 #[derive(Clone, Copy)]
 pub struct Pending {
-    reader: TensorId,
     tensor: TensorId,
     var: Var,
     ahead: i64,
@@ -30,7 +29,6 @@ impl Flattener<'_> {
     /// The fetches that start each iteration of a loop, which is the last of `self.outer`.
     pub fn prefetches_in(&mut self, each: &Loop) -> Vec<Stmt> {
         let own = each.prefetches.iter().map(|p| Pending {
-            reader: each.owner,
             tensor: p.tensor,
             var: each.var,
             ahead: p.ahead,
@@ -43,10 +41,7 @@ impl Flattener<'_> {
             .into_iter()
             .filter(|pending| is_plain(each) || pending.var == each.var)
         {
-            let is_due = |site: &Site| {
-                site.block.stage == pending.reader
-                    && !site.loops.iter().any(|inner| is_plain(inner))
-            };
+            let is_due = |site: &Site| !site.loops.iter().any(|inner| is_plain(inner));
             // A tensor that a loop holds has no later iteration to fetch from.
             if self.nest.buffers.contains_key(&pending.tensor) {
                 sites(&each.body)
@@ -59,7 +54,7 @@ impl Flattener<'_> {
     }
 
     fn fetches(&mut self, pending: Pending, site: &Site) -> Vec<Stmt> {
-        let reads = site.reads(self.graph, pending.tensor);
+        let reads = site.accesses(self.graph, pending.tensor);
         let Some(mut read) = reads.into_iter().find(|read| {
             !read.subscripts.iter().any(|index| index.any_var(|var| var.0 >= FIRST_LOOKUP))
         }) else {

@@ -1,14 +1,9 @@
-//! Sums of products of two tensors: matrix products and convolutions.
+//! Recognises sums of products of two tensors: matrix products and convolutions.
 
-use raddle_ir::index::{ceil_div, gcd};
 use raddle_ir::{Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, TensorId, Var};
-use raddle_schedule::Action;
 use raddle_schedule::verify::{Verdict, judge};
 
-use super::pooling::Pooling;
-use super::tile::{Tile, best_tile};
-use super::{Region, even_block, tasks_for};
-use crate::planner::{Planner, count, uses_axis};
+use crate::planner::{Planner, uses_axis};
 
 /// Axes are given by position.
 pub struct Contraction {
@@ -19,9 +14,9 @@ pub struct Contraction {
     /// The axis along the vectors.
     pub column: usize,
     /// How many consecutive columns share their rows' operand, as those of a group do.
-    run: i64,
+    pub run: i64,
     /// The axes that only the rows' operand has.
-    rows: Vec<usize>,
+    pub rows: Vec<usize>,
 }
 
 impl Contraction {
@@ -89,190 +84,7 @@ impl Contraction {
             rows,
         })
     }
-
-    /// Loops over blocks of rows, panels of columns, tiles, and then the whole reduction.
-    pub fn schedule(&self, planner: &mut Planner, region: &Region) {
-        let (id, loops) = (region.id, &region.loops);
-        let (tensor, target, lanes) = (&planner.graph()[id], planner.target, planner.lanes(id));
-        let (rank, bytes) = (tensor.rank(), tensor.dtype.bytes() as i64);
-        let pick =
-            |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
-
-        // The reduction walks along the memory of the rows' operand.
-        let rows_address = planner.load_address(id, &self.rows_operand);
-        let mut summed: Vec<_> = (rank..loops.len()).collect();
-        summed.sort_by_key(|&axis| {
-            std::cmp::Reverse(
-                rows_address
-                    .stride(Var::axis(axis))
-                    .filter(|&stride| stride != 0)
-                    .map_or(i64::MAX, i64::abs),
-            )
-        });
-        let (summed, rows) = (pick(&summed), pick(&self.rows));
-        let mut batch = pick(
-            &(0..rank)
-                .filter(|axis| *axis != self.column && !self.rows.contains(axis))
-                .collect::<Vec<_>>(),
-        );
-        let (height, width, depth) =
-            (count(&rows), self.run.min(loops[self.column].extent), count(&summed));
-        let Tile { rows: tile_rows, columns: tile_columns, .. } =
-            best_tile(target, lanes, height, width);
-
-        let (panels, source) = (ceil_div(width, tile_columns), self.columns_operand.tensor);
-        let row_bytes =
-            (planner.graph()[self.rows_operand.tensor].elements() / height).clamp(1, depth) * bytes;
-        let tasks = if region.is_whole { tasks_for(count(loops) / lanes) } else { 1 };
-        let other_tasks = count(&batch) * (loops[self.column].extent / width) * panels;
-        let cached_rows = target.l2_bytes / 2 / (row_bytes + (width * bytes).min(row_bytes));
-        let block_rows = cached_rows
-            .max(MIN_BLOCK_ROWS)
-            .min(ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS));
-        let mut block_rows = even_block(height, block_rows, tile_rows);
-        // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
-        let pooling = self.pooling(planner, region).filter(|(_, band)| {
-            let least = band / gcd(*band, tile_rows) * tile_rows;
-            let fits = least * tile_columns * bytes <= target.l2_bytes / 2
-                && depth * tile_columns * bytes <= target.l2_bytes / 4;
-            block_rows = if fits {
-                least * (block_rows.min(target.l1_bytes / tile_columns / bytes) / least).max(1)
-            } else {
-                block_rows
-            };
-            fits
-        });
-
-        let is_constant = planner.is_constant(source);
-        let is_contiguous =
-            planner.load_address(id, &self.columns_operand).stride(Var::axis(self.column))
-                == Some(1);
-        let is_reused = block_rows > 2 * tile_rows
-            && planner.graph()[source].elements() * bytes > target.l1_bytes / 2;
-        let packs =
-            source != self.rows_operand.tensor && (is_constant || !is_contiguous || is_reused);
-
-        let mut steps = planner.edit(id);
-        steps.reorder(
-            region
-                .outer
-                .iter()
-                .chain(&batch)
-                .chain(&rows)
-                .chain([&loops[self.column]])
-                .chain(&summed),
-        );
-        let mut column = loops[self.column].clone();
-        if width < column.extent {
-            let [group, within] = steps.split(&column, width);
-            batch.push(group);
-            column = within;
-        }
-        let [panel, vector] = steps.split(&column, tile_columns);
-        let (mut shared, mut tile_loop, mut unrolled) = (batch, None, None);
-        if !rows.is_empty() {
-            let all = steps.fuse(&rows);
-            let [mut tiles, row] = steps.split(&all, tile_rows);
-            if block_rows < height {
-                let [block, within] = steps.split(&tiles, block_rows / tile_rows);
-                shared.push(block);
-                tiles = within;
-            }
-            (tile_loop, unrolled) = (Some(tiles), Some(row));
-        }
-        shared.push(panel.clone());
-        // A panel that would crowd the cache is taken a part of the reduction at a time.
-        let mut summed = summed;
-        let parts =
-            ceil_div(depth * tile_columns * bytes, target.l2_bytes / 4).min(summed[0].extent);
-        let part = (parts > 1 && tile_loop.is_some()).then(|| {
-            let unit = if summed.len() == 1 { 4 * lanes } else { 1 };
-            let [part, within] = steps.split(
-                &summed[0],
-                even_block(summed[0].extent, ceil_div(summed[0].extent, parts * unit) * unit, unit),
-            );
-            summed[0] = within;
-            part
-        });
-        steps.reorder(
-            shared
-                .iter()
-                .chain(&part)
-                .chain(&tile_loop)
-                .chain(&summed)
-                .chain(&unrolled)
-                .chain([&vector]),
-        );
-        unrolled.iter().for_each(|row| steps.unroll(row));
-        steps.vectorize(&vector);
-        let (last, products) = (&summed[summed.len() - 1], tile_rows * tile_columns / lanes);
-        if last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1 {
-            steps.unroll(last);
-        } else if products <= MAX_ROLLED_PRODUCTS && last.extent % 2 == 0 {
-            steps.push(Action::Unroll { of: last.name.clone(), factor: Some(2) });
-        }
-        if tasks > 1 {
-            shared.iter().for_each(|each| steps.parallel(each));
-        }
-
-        // The epilogue goes in the last part, which is cut off for it.
-        let (mut fetching, mut finishing) =
-            (vec![part.clone().unwrap_or(panel.clone())], tile_loop.unwrap_or(panel.clone()).name);
-        if let Some(part) = part.filter(|part| part.extent > 1 && region.epilogue.is_some()) {
-            fetching = steps.cut(&part, part.extent - 1, ["early", "last"]).into();
-            finishing = format!("{}.{finishing}", fetching[1].name);
-        }
-        if packs {
-            steps.pack(source, &panel);
-        }
-        if is_constant
-            && packs
-            && panels > 1
-            && height > tile_rows
-            && depth * width * bytes > target.l2_bytes / 4
-        {
-            fetching.iter().for_each(|each| steps.prefetch(source, each, 1));
-        }
-        if let Some(epilogue) = region.epilogue {
-            planner.edit(epilogue).compute_at(id, &finishing);
-        }
-        if let Some((pooling, _)) = pooling {
-            pooling.schedule(planner, id, &panel, self.column, false);
-        }
-    }
-
-    /// The pooling that follows the epilogue, and the rows in one band of its windows.
-    fn pooling(&self, planner: &Planner, region: &Region) -> Option<(Pooling, i64)> {
-        let (graph, epilogue) = (planner.graph(), region.epilogue.filter(|_| region.is_whole)?);
-        let pooling = Pooling::after(planner, epilogue)?;
-        let same_place = |index: &(usize, Index)| {
-            index.1.simplified(&graph[epilogue].ranges())
-                == Index::axis(index.0).simplified(&graph[epilogue].ranges())
-        };
-        let loads = graph[epilogue].stage()?.body.loads();
-        let subscripts = loads.iter().find(|load| load.tensor == region.id)?.affine()?;
-        let is_aligned = graph[epilogue].shape() == graph[region.id].shape()
-            && subscripts.into_iter().enumerate().all(|each| same_place(&each));
-        let [height, width] = self.rows[..] else { return None };
-        let only_rows = is_aligned
-            && pooling
-                .window
-                .iter()
-                .enumerate()
-                .all(|(axis, &window)| window == 1 || self.rows.contains(&axis));
-        let band = pooling.window.get(height)? * region.loops[width].extent;
-        only_rows.then_some((pooling, band))
-    }
 }
-
-/// Rows over which reading a panel from beyond the cache is paid off.
-const MIN_BLOCK_ROWS: i64 = 192;
-/// The same for a panel that is read again only to make more tasks.
-const MIN_SHARED_ROWS: i64 = 64;
-/// An innermost reduction loop this short costs more in branches than in work.
-const MAX_UNROLLED_DEPTH: i64 = 7;
-/// A step of so few multiply-adds is taken twice in each iteration, to dilute the loop's own work.
-const MAX_ROLLED_PRODUCTS: i64 = 12;
 
 /// Whether it is a reduction over constants, which is work enough for a kernel of its own.
 pub fn has_weights(planner: &Planner, id: TensorId) -> bool {

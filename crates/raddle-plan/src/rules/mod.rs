@@ -1,6 +1,7 @@
 //! The default rules. They match structure, never an operator's name, and read nothing of the
 //! machine but its [`Target`]. None looks at the number of threads.
 
+mod blocking;
 mod contraction;
 mod group;
 mod inline;

@@ -87,22 +87,10 @@ pub fn transform(planner: &mut Planner) -> Vec<Transformed> {
         else {
             continue;
         };
-        let is_epilogue = |reader: &TensorId| {
-            let tensor = &planner.graph()[*reader];
-            let same_place =
-                planner.graph().load(id, Index::axes(tensor.rank())).simplified(&tensor.ranges());
-            let mut loads = tensor.stage().expect("readers are stages").body.loads();
-            loads.retain(|load| load.tensor == id);
-            let is_same_place = |load: &&raddle_ir::Load| {
-                planner.graph().load(id, load.subscripts.clone()).simplified(&tensor.ranges())
-                    == same_place
-            };
+        let is_epilogue = |&reader: &TensorId| {
             let is_free =
-                planner.is_movable(*reader) && transformed.iter().all(|each| each.root != *reader);
-            is_free
-                && !tensor.is_reduction()
-                && tensor.shape() == planner.graph()[id].shape()
-                && loads.iter().all(is_same_place)
+                planner.is_movable(reader) && transformed.iter().all(|each| each.root != reader);
+            is_free && planner.reads_in_place(reader, id)
         };
         let root = planner
             .only_reader(id)

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod pack;
+mod prefetch;
 mod producer;
 
 use raddle_ir::{Graph, Ranges, TensorId, Var};
@@ -9,11 +10,8 @@ use rustc_hash::FxHashMap;
 
 pub use consumer::spatial_skeleton;
 
-use crate::limits::MAX_DISTANCE;
 use crate::loops::{Tree, check_size, named};
-use crate::nest::{
-    Kernel, Loop, LoopKind, Node, Prefetch, Site, Storage, Vars, loop_mut, loops, sites,
-};
+use crate::nest::{Kernel, Loop, LoopKind, Node, Site, Storage, Vars, loop_mut, loops, sites};
 use crate::rewrite::source_named;
 use crate::{Action, Refusal, Step};
 
@@ -76,7 +74,8 @@ impl Builder<'_> {
         &self.program.graph
     }
 
-    fn finish(self, root: TensorId) -> Result<(), Refusal> {
+    fn finish(mut self, root: TensorId) -> Result<(), Refusal> {
+        self.add_prefetches()?;
         for outer in loops(&self.nodes)
             .into_iter()
             .filter(|each| each.kind == LoopKind::Vector && each.extent > 1)
@@ -243,12 +242,8 @@ impl Builder<'_> {
     /// Applies the steps that put something of a stage's own in its loops.
     fn annotate(&mut self, id: TensorId) -> Result<(), Refusal> {
         let steps = self.program.steps(id).to_vec();
-        let (packs, others): (Vec<_>, Vec<_>) =
-            steps.iter().partition(|step| matches!(step.action, Action::Pack { .. }));
-        for step in packs.into_iter().chain(others) {
-            let (Action::Pack { at: Some(at), .. }
-            | Action::Accumulate { at, .. }
-            | Action::Prefetch { at, .. }) = &step.action
+        for step in &steps {
+            let (Action::Pack { at: Some(at), .. } | Action::Accumulate { at, .. }) = &step.action
             else {
                 continue;
             };
@@ -269,17 +264,7 @@ impl Builder<'_> {
                 let name = name.clone().unwrap_or_else(|| format!("{}_acc", self.graph()[id].name));
                 loop_mut(&mut self.nodes, var).accumulator = Some(name);
             }
-            Action::Prefetch { tensor, ahead, .. } => {
-                if !(1..=MAX_DISTANCE).contains(ahead) {
-                    return Err(Refusal::new(
-                        format!("it looks {ahead} iterations ahead"),
-                        format!("use 1 to {MAX_DISTANCE}"),
-                    ));
-                }
-                let prefetch =
-                    Prefetch { tensor: self.source_inside(id, var, tensor)?, ahead: *ahead };
-                loop_mut(&mut self.nodes, var).prefetches.push(prefetch);
-            }
+
             _ => unreachable!("no other step annotates a loop"),
         }
         Ok(())

@@ -1,0 +1,228 @@
+//! The loops of a contraction: blocks of rows, panels of columns, parts of the reduction, tiles.
+
+use raddle_ir::index::{ceil_div, gcd};
+use raddle_ir::{TensorId, Var};
+use raddle_schedule::Action;
+
+use super::contraction::Contraction;
+use super::pooling::Pooling;
+use super::tile::{Tile, best_tile};
+use super::{Region, even_block, tasks_for};
+use crate::planner::{Loop, Planner, count};
+
+/// A block of fewer rows than this is not worth reading the columns' operand again for.
+const MIN_CACHED_ROWS: i64 = 80;
+/// The rows of a block that cannot stay in the cache in any case.
+const STREAMED_ROWS: i64 = 400;
+/// The fewest rows of a block that is made only to have more tasks.
+const MIN_SHARED_ROWS: i64 = 64;
+/// An innermost reduction loop this short costs more in branches than in work.
+const MAX_UNROLLED_DEPTH: i64 = 7;
+/// A step of so few multiply-adds is taken twice in each iteration, to dilute the loop's own work.
+const MAX_ROLLED_PRODUCTS: i64 = 12;
+/// After a reduction longer than this, waiting for the epilogue's memory no longer shows.
+const MAX_FETCHING_DEPTH: i64 = 1024;
+
+/// The stage's loops, by what they do.
+struct Roles {
+    batch: Vec<Loop>,
+    rows: Vec<Loop>,
+    column: Loop,
+    summed: Vec<Loop>,
+}
+
+struct Sizes {
+    tile: Tile,
+    /// Columns that share their rows' operand.
+    width: i64,
+    block_rows: i64,
+    /// How many parts the reduction is taken in, so that a panel does not crowd the cache.
+    parts: i64,
+    is_parallel: bool,
+    packs: bool,
+    fetches_panels: bool,
+    pooling: Option<Pooling>,
+}
+
+impl Contraction {
+    fn roles(&self, planner: &Planner, region: &Region) -> Roles {
+        let (rank, loops) = (planner.graph()[region.id].rank(), &region.loops);
+        let pick =
+            |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
+        // The reduction walks along the memory of the rows' operand.
+        let address = planner.load_address(region.id, &self.rows_operand);
+        let stride = |axis| address.stride(Var::axis(axis)).filter(|&stride| stride != 0);
+        let mut summed: Vec<_> = (rank..loops.len()).collect();
+        summed.sort_by_key(|&axis| std::cmp::Reverse(stride(axis).map_or(i64::MAX, i64::abs)));
+        let batch: Vec<_> =
+            (0..rank).filter(|axis| *axis != self.column && !self.rows.contains(axis)).collect();
+        Roles {
+            batch: pick(&batch),
+            rows: pick(&self.rows),
+            column: loops[self.column].clone(),
+            summed: pick(&summed),
+        }
+    }
+
+    fn sizes(&self, planner: &Planner, region: &Region, roles: &Roles) -> Sizes {
+        let (graph, target, lanes) = (planner.graph(), planner.target, planner.lanes(region.id));
+        let (bytes, source) = (graph[region.id].dtype.bytes() as i64, self.columns_operand.tensor);
+        let (height, width, depth) =
+            (count(&roles.rows), self.run.min(roles.column.extent), count(&roles.summed));
+        let tile = best_tile(target, lanes, height, width);
+        let (panels, panel_bytes) = (ceil_div(width, tile.columns), depth * tile.columns * bytes);
+        let parts = if roles.rows.is_empty() {
+            1
+        } else {
+            ceil_div(panel_bytes, target.l2_bytes / 4).min(roles.summed[0].extent)
+        };
+
+        let row_bytes =
+            (graph[self.rows_operand.tensor].elements() / height).clamp(1, depth) * bytes;
+        let cached_rows = target.l2_bytes / 2 / row_bytes;
+        let for_cache = if cached_rows >= MIN_CACHED_ROWS { cached_rows } else { STREAMED_ROWS };
+        let tasks = if region.is_whole { tasks_for(count(&region.loops) / lanes) } else { 1 };
+        let other_tasks = count(&roles.batch) * (roles.column.extent / width) * panels;
+        let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS);
+        let mut block_rows = even_block(height, for_cache.min(for_tasks), tile.rows);
+
+        // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
+        let mut pooling = None;
+        if let Some((found, band)) = self.pooling(planner, region).filter(|_| parts == 1) {
+            let (least, result_bytes) =
+                (band / gcd(band, tile.rows) * tile.rows, tile.columns * bytes);
+            if least * result_bytes <= target.l2_bytes / 2 {
+                block_rows =
+                    least * (block_rows.min(target.l1_bytes / result_bytes) / least).max(1);
+                pooling = Some(found);
+            }
+        }
+
+        let is_contiguous =
+            planner.load_address(region.id, &self.columns_operand).stride(Var::axis(self.column))
+                == Some(1);
+        let is_reused =
+            block_rows > 2 * tile.rows && graph[source].elements() * bytes > target.l1_bytes / 2;
+        let is_constant = planner.is_constant(source);
+        let packs =
+            source != self.rows_operand.tensor && (is_constant || !is_contiguous || is_reused);
+        let fetches_panels = is_constant
+            && packs
+            && height > tile.rows
+            && panels > 1
+            && panels * panel_bytes > target.l2_bytes / 4;
+        Sizes {
+            tile,
+            width,
+            block_rows,
+            parts,
+            is_parallel: tasks > 1,
+            packs,
+            fetches_panels,
+            pooling,
+        }
+    }
+
+    pub fn schedule(&self, planner: &mut Planner, region: &Region) {
+        let (id, lanes, roles) = (region.id, planner.lanes(region.id), self.roles(planner, region));
+        let sizes = self.sizes(planner, region, &roles);
+        let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
+        let is_short =
+            count(&summed) <= MAX_FETCHING_DEPTH && sizes.pooling.is_none() && sizes.parts == 1;
+        let streams = if is_short { streams(planner, region) } else { Vec::new() };
+
+        let mut steps = planner.edit(id);
+        steps.reorder(
+            region.outer.iter().chain(&shared).chain(&rows).chain([&column]).chain(&summed),
+        );
+        if sizes.width < column.extent {
+            let [group, within] = steps.split(&column, sizes.width);
+            shared.push(group);
+            column = within;
+        }
+        let [panel, vector] = steps.split(&column, sizes.tile.columns);
+        let (mut tiles, mut row) = (None, None);
+        if !rows.is_empty() {
+            let all = steps.fuse(&rows);
+            [tiles, row] = steps.split(&all, sizes.tile.rows).map(Some);
+        }
+        if let Some(all) = tiles.as_mut().filter(|_| sizes.block_rows < count(&rows)) {
+            let [block, within] = steps.split(all, sizes.block_rows / sizes.tile.rows);
+            shared.push(block);
+            *all = within;
+        }
+        shared.push(panel.clone());
+        let part = (sizes.parts > 1).then(|| {
+            let (extent, unit) = (summed[0].extent, if summed.len() == 1 { 4 * lanes } else { 1 });
+            let [part, within] =
+                steps.split(&summed[0], ceil_div(extent, sizes.parts * unit) * unit);
+            summed[0] = within;
+            part
+        });
+        steps.reorder(
+            shared.iter().chain(&part).chain(&tiles).chain(&summed).chain(&row).chain([&vector]),
+        );
+
+        row.iter().for_each(|row| steps.unroll(row));
+        steps.vectorize(&vector);
+        let last = &summed[summed.len() - 1];
+        if last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1 {
+            steps.unroll(last);
+        } else if sizes.tile.rows * sizes.tile.columns / lanes <= MAX_ROLLED_PRODUCTS
+            && last.extent % 2 == 0
+        {
+            steps.push(Action::Unroll { of: last.name.clone(), factor: Some(2) });
+        }
+        shared.iter().filter(|_| sizes.is_parallel).for_each(|each| steps.parallel(each));
+
+        // The epilogue goes in the last part, which is cut off for it.
+        let mut fetching = vec![part.clone().unwrap_or(panel.clone())];
+        let mut finishing = tiles.as_ref().unwrap_or(&panel).name.clone();
+        if let Some(part) = part.filter(|part| part.extent > 1 && region.epilogue.is_some()) {
+            fetching = steps.cut(&part, part.extent - 1, ["early", "last"]).into();
+            finishing = format!("{}.{finishing}", fetching[1].name);
+        }
+        let source = self.columns_operand.tensor;
+        if sizes.packs {
+            steps.pack(source, &panel);
+        }
+        fetching
+            .iter()
+            .filter(|_| sizes.fetches_panels)
+            .for_each(|each| steps.prefetch(source, each, 1));
+        tiles.inspect(|tiles| streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, 1)));
+        if let Some(epilogue) = region.epilogue {
+            planner.edit(epilogue).compute_at(id, &finishing);
+        }
+        if let Some(pooling) = sizes.pooling {
+            pooling.schedule(planner, id, &panel, self.column, false);
+        }
+    }
+
+    /// The pooling that follows the epilogue, and the rows in one band of its windows.
+    fn pooling(&self, planner: &Planner, region: &Region) -> Option<(Pooling, i64)> {
+        let epilogue = region
+            .epilogue
+            .filter(|&epilogue| region.is_whole && planner.reads_in_place(epilogue, region.id))?;
+        let (pooling, [height, width]) =
+            (Pooling::after(planner, epilogue)?, <[usize; 2]>::try_from(&self.rows[..]).ok()?);
+        let only_rows = pooling
+            .window
+            .iter()
+            .enumerate()
+            .all(|(axis, &window)| window == 1 || self.rows.contains(&axis));
+        let band = pooling.window[height] * region.loops[width].extent;
+        only_rows.then_some((pooling, band))
+    }
+}
+
+/// The tensors of the result's size that an epilogue reads and writes, if they are too large to be
+/// cached. A panel takes a little of each of their rows, which no hardware prefetcher follows.
+fn streams(planner: &Planner, region: &Region) -> Vec<TensorId> {
+    let Some(epilogue) = region.epilogue.filter(|_| region.is_whole) else { return Vec::new() };
+    let (graph, tensor) = (planner.graph(), &planner.graph()[epilogue]);
+    let is_large = tensor.elements() * tensor.dtype.bytes() as i64 > planner.target.l2_bytes / 4;
+    let is_stream =
+        |id: &TensorId| is_large && *id != region.id && graph[*id].elements() == tensor.elements();
+    tensor.sources().into_iter().chain([epilogue]).filter(is_stream).collect()
+}
