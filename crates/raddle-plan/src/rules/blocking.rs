@@ -129,7 +129,8 @@ impl Contraction {
         let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
         let is_short =
             count(&summed) <= MAX_FETCHING_DEPTH && sizes.pooling.is_none() && sizes.parts == 1;
-        let streams = if is_short { streams(planner, region) } else { Vec::new() };
+        let epilogue = region.epilogue.filter(|_| is_short && region.is_whole);
+        let streams = epilogue.map_or(Vec::new(), |epilogue| streams(planner, epilogue, id));
 
         let mut steps = planner.edit(id);
         steps.reorder(
@@ -218,11 +219,10 @@ impl Contraction {
 
 /// The tensors of the result's size that an epilogue reads and writes, if they are too large to be
 /// cached. A panel takes a little of each of their rows, which no hardware prefetcher follows.
-fn streams(planner: &Planner, region: &Region) -> Vec<TensorId> {
-    let Some(epilogue) = region.epilogue.filter(|_| region.is_whole) else { return Vec::new() };
+pub fn streams(planner: &Planner, epilogue: TensorId, result: TensorId) -> Vec<TensorId> {
     let (graph, tensor) = (planner.graph(), &planner.graph()[epilogue]);
     let is_large = tensor.elements() * tensor.dtype.bytes() as i64 > planner.target.l2_bytes / 4;
     let is_stream =
-        |id: &TensorId| is_large && *id != region.id && graph[*id].elements() == tensor.elements();
+        |id: &TensorId| is_large && *id != result && graph[*id].elements() == tensor.elements();
     tensor.sources().into_iter().chain([epilogue]).filter(is_stream).collect()
 }

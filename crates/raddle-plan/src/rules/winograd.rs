@@ -4,6 +4,7 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{DType, Index, TensorId};
 use raddle_schedule::{Action, Convolution, Digit, LayoutDimension};
 
+use super::blocking::streams;
 use super::even_block;
 use super::inline::is_padding;
 use super::layout::CONFLICT_PADDING;
@@ -180,6 +181,7 @@ impl Transformed {
 
         // The result: blocks of tiles, panels of filters, and one tile of one vector innermost.
         let own = whole_loops(&planner.graph()[root]);
+        let streams = streams(planner, root, sums);
         let mut steps = planner.edit(root);
         let [[tile_row, row], [tile_column, column]] =
             conv.plane.map(|axis| steps.split(&own[axis], self.size));
@@ -199,6 +201,7 @@ impl Transformed {
         steps.unroll(&column);
         steps.vectorize(&vector);
         steps.parallel(&blocks);
+        streams.iter().for_each(|&stream| steps.prefetch(stream, &one, 1));
         let is_fused = blocks.extent >= MIN_BLOCKS;
         if !is_fused {
             steps.parallel(&panel);
