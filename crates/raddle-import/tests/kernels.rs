@@ -233,6 +233,7 @@ fn every_printed_step_reads_back_whatever_its_names() {
                 },
                 Action::Pad { axis: w(), before: n, after: 1 },
                 Action::Prefetch { tensor: w(), at: w(), ahead: n },
+                Action::Merge { others: vec![w(), w()], name: Some(w()) },
                 Action::Winograd { tile: n },
             ];
             steps.extend(actions.map(|action| Step::new(word, action)));

@@ -187,8 +187,12 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
 }
 
 fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Refusal> {
-    let (step, ..) = program.placements(id).next()?;
-    let own = sites(&kernel.body).into_iter().filter(|site| site.block.stage == id);
+    let (step, host, _) = program.placements(id).next()?;
+    let all = sites(&kernel.body);
+    // A consumer, which comes after its host, takes each element once.
+    let is_either = |stage: &TensorId| *stage == id || program.graph[*stage].name == host;
+    all.iter().map(|site| site.block.stage).find(is_either).filter(|first| *first == id)?;
+    let own = all.iter().filter(|site| site.block.stage == id);
     let evaluations: f64 =
         own.map(|site| site.loops.iter().map(|each| each.extent as f64).product::<f64>()).sum();
     let repeats = evaluations / program.graph[id].points() as f64;

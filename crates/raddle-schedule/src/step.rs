@@ -88,6 +88,11 @@ pub enum Action {
     Winograd {
         tile: i64,
     },
+    /// Default: `STAGE_merged`.
+    Merge {
+        others: Vec<String>,
+        name: Option<String>,
+    },
 }
 
 /// One dimension of a layout, such as `c / 16 % 4`.
@@ -107,7 +112,10 @@ impl Action {
     /// Whether it changes the stages themselves, and so comes before any loop is built.
     pub fn rewrites_graph(&self) -> bool {
         use Action::*;
-        matches!(self, Inline | Rfactor { .. } | Winograd { .. } | Pack { at: None, .. })
+        matches!(
+            self,
+            Inline | Rfactor { .. } | Winograd { .. } | Merge { .. } | Pack { at: None, .. }
+        )
     }
 
     /// Whether it rearranges or marks the stage's own loops.
@@ -173,6 +181,9 @@ impl fmt::Display for Action {
             Action::Pad { axis, before, after } => write!(f, "pad({axis}, {before}, {after})"),
             Action::Prefetch { tensor, at, ahead } => {
                 write!(f, "prefetch({tensor}, {at}, {ahead})")
+            }
+            Action::Merge { others, name } => {
+                write!(f, "merge({}){}", others.join(", "), one(name))
             }
             Action::Winograd { tile } => write!(f, "winograd({tile})"),
         }

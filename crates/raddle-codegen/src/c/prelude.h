@@ -17,9 +17,10 @@ RADDLE_TYPE(_Float16, f16)
 #endif
 
 #pragma GCC diagnostic ignored "-Wpsabi"
-/* GCC would move each operation to its use, which undoes an order that fits the registers. */
+/* GCC would move each operation to its use, which undoes an order that fits the registers, and
+   would spill a tile between the short loops of a window. */
 #if defined __GNUC__ && !defined __clang__
-#pragma GCC optimize("no-tree-ter", "no-tree-vectorize")
+#pragma GCC optimize("no-tree-ter", "no-tree-vectorize", "ira-region=one")
 #endif
 #define RADDLE_FENCE __asm__ volatile("" ::: "memory")
 #define RADDLE_INLINE static inline __attribute__((always_inline, unused))

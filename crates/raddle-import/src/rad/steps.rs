@@ -6,7 +6,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 16] = [
+const USAGE: [&str; 17] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -22,6 +22,7 @@ const USAGE: [&str; 16] = [
     "layout(AXIS, AXIS / 16, AXIS % 16, ...)",
     "pad(AXIS, BEFORE, AFTER)",
     "prefetch(TENSOR, LOOP, AHEAD)",
+    "merge(STAGE, ...) -> MERGED",
     "winograd(TILE)",
 ];
 const GPU_STEPS: [&str; 6] = ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"];
@@ -174,6 +175,7 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("prefetch", [Name(tensor), Name(at), Number(ahead)]) => {
             Action::Prefetch { tensor: tensor.into(), at: at.into(), ahead: *ahead }
         }
+        ("merge", _) => Action::Merge { others: loops()?, name: None },
         ("winograd", [Number(tile)]) => Action::Winograd { tile: *tile },
         _ => return None,
     })
@@ -189,6 +191,7 @@ fn give_names(action: &mut Action, given: &[String]) -> Option<()> {
             Action::Fuse { name, .. }
             | Action::Accumulate { name, .. }
             | Action::Pack { name, .. }
+            | Action::Merge { name, .. }
             | Action::Rfactor { name, .. },
             [only],
         ) => *name = Some(only.clone()),

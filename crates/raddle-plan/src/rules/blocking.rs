@@ -5,10 +5,11 @@ use raddle_ir::{TensorId, Var};
 use raddle_schedule::Action;
 
 use super::contraction::Contraction;
+use super::inline::is_padding;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
-use super::{Region, even_block, tasks_for};
-use crate::planner::{Loop, Planner, count};
+use super::{Region, TASKS, even_block, nest, tasks_for};
+use crate::planner::{Loop, Planner, count, whole_loops};
 
 /// A block of fewer rows than this is not worth reading the columns' operand again for.
 const MIN_CACHED_ROWS: i64 = 80;
@@ -20,6 +21,8 @@ const MIN_SHARED_ROWS: i64 = 64;
 const MAX_UNROLLED_DEPTH: i64 = 7;
 /// A step of so few multiply-adds is taken twice in each iteration, to dilute the loop's own work.
 const MAX_ROLLED_PRODUCTS: i64 = 12;
+/// How much an address for each row slows a tile.
+const ADDRESS_COST: f64 = 1.015;
 /// After a reduction longer than this, waiting for the epilogue's memory no longer shows.
 const MAX_FETCHING_DEPTH: i64 = 1024;
 
@@ -35,10 +38,14 @@ struct Sizes {
     tile: Tile,
     /// Columns that share their rows' operand.
     width: i64,
-    block_rows: i64,
+    /// Whether each tile stays within one line of the innermost axis of the rows.
+    keeps_lines: bool,
+    /// `None` if all tiles are one block.
+    block_tiles: Option<i64>,
     /// How many parts the reduction is taken in, so that a panel does not crowd the cache.
     parts: i64,
     is_parallel: bool,
+    pads: bool,
     packs: bool,
     fetches_panels: bool,
     pooling: Option<Pooling>,
@@ -64,12 +71,31 @@ impl Contraction {
         }
     }
 
+    /// The register tile and, if tiles are to stay within lines, a line's length in whole tiles.
+    /// Where lines do not lie end to end, a tile across them needs an address for each row.
+    fn tile(&self, planner: &Planner, region: &Region, width: i64) -> (Tile, Option<i64>) {
+        let best = |rows| best_tile(planner.target, planner.lanes(region.id), rows, width);
+        let height: i64 = self.rows.iter().map(|&axis| region.loops[axis].extent).product();
+        let (across, address) = (best(height), planner.load_address(region.id, &self.rows_operand));
+        let [.., outer, inner] = self.rows[..] else { return (across, None) };
+        let (line, stride) = (region.loops[inner].extent, |axis| address.stride(Var::axis(axis)));
+        let within = best(line);
+        if stride(outer) == stride(inner).map(|step| step * line)
+            || within.cost * (height / line) as f64 > ADDRESS_COST * across.cost
+        {
+            return (across, None);
+        }
+        (within, Some(ceil_div(line, within.rows) * within.rows))
+    }
+
     fn sizes(&self, planner: &Planner, region: &Region, roles: &Roles) -> Sizes {
         let (graph, target, lanes) = (planner.graph(), planner.target, planner.lanes(region.id));
         let (bytes, source) = (graph[region.id].dtype.bytes() as i64, self.columns_operand.tensor);
-        let (height, width, depth) =
-            (count(&roles.rows), self.run.min(roles.column.extent), count(&roles.summed));
-        let tile = best_tile(target, lanes, height, width);
+        let (width, depth) = (self.run.min(roles.column.extent), count(&roles.summed));
+        let (tile, line) = self.tile(planner, region, width);
+        let height = count(&roles.rows)
+            / line.map_or(1, |_| roles.rows[roles.rows.len() - 1].extent)
+            * line.unwrap_or(1);
         let (panels, panel_bytes) = (ceil_div(width, tile.columns), depth * tile.columns * bytes);
         let parts = if roles.rows.is_empty() {
             1
@@ -82,13 +108,20 @@ impl Contraction {
         let cached_rows = target.l2_bytes / 2 / row_bytes;
         let for_cache = if cached_rows >= MIN_CACHED_ROWS { cached_rows } else { STREAMED_ROWS };
         let tasks = if region.is_whole { tasks_for(count(&region.loops) / lanes) } else { 1 };
-        let other_tasks = count(&roles.batch) * (roles.column.extent / width) * panels;
+        // With rows enough for all the tasks, each block pads what it reads and takes every panel.
+        let pads = self.is_padded(planner, region) && height >= TASKS * MIN_SHARED_ROWS;
+        let other_tasks =
+            count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
         let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS);
-        let mut block_rows = even_block(height, for_cache.min(for_tasks), tile.rows);
+        let mut block_rows = even_block(
+            height,
+            for_cache.min(for_tasks),
+            line.filter(|&line| line <= for_cache.min(for_tasks)).unwrap_or(tile.rows),
+        );
 
         // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
         let mut pooling = None;
-        if let Some((found, band)) = self.pooling(planner, region).filter(|_| parts == 1) {
+        if let Some((found, band)) = self.pooling(planner, region, line).filter(|_| parts == 1) {
             let (least, result_bytes) =
                 (band / gcd(band, tile.rows) * tile.rows, tile.columns * bytes);
             if least * result_bytes <= target.l2_bytes / 2 {
@@ -111,10 +144,15 @@ impl Contraction {
             && height > tile.rows
             && panels > 1
             && panels * panel_bytes > target.l2_bytes / 4;
+        // Each block also pads the rows that it shares with its neighbours.
+        let pads =
+            pads && block_rows < height && block_rows >= roles.rows[roles.rows.len() - 1].extent;
         Sizes {
+            pads,
             tile,
+            keeps_lines: line.is_some(),
             width,
-            block_rows,
+            block_tiles: (block_rows < height).then_some(block_rows / tile.rows),
             parts,
             is_parallel: tasks > 1,
             packs,
@@ -129,7 +167,7 @@ impl Contraction {
         let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
         let is_short =
             count(&summed) <= MAX_FETCHING_DEPTH && sizes.pooling.is_none() && sizes.parts == 1;
-        let epilogue = region.epilogue.filter(|_| is_short && region.is_whole);
+        let epilogue = region.only_epilogue().filter(|_| is_short && region.is_whole);
         let streams = epilogue.map_or(Vec::new(), |epilogue| streams(planner, epilogue, id));
 
         let mut steps = planner.edit(id);
@@ -143,12 +181,15 @@ impl Contraction {
         }
         let [panel, vector] = steps.split(&column, sizes.tile.columns);
         let (mut tiles, mut row) = (None, None);
-        if !rows.is_empty() {
+        if let Some((line, lines)) = rows.split_last().filter(|_| sizes.keeps_lines) {
+            let [along, within] = steps.split(line, sizes.tile.rows);
+            (tiles, row) = (Some(steps.fuse(&[lines, &[along]].concat())), Some(within));
+        } else if !rows.is_empty() {
             let all = steps.fuse(&rows);
             [tiles, row] = steps.split(&all, sizes.tile.rows).map(Some);
         }
-        if let Some(all) = tiles.as_mut().filter(|_| sizes.block_rows < count(&rows)) {
-            let [block, within] = steps.split(all, sizes.block_rows / sizes.tile.rows);
+        if let Some((all, block_tiles)) = tiles.as_mut().zip(sizes.block_tiles) {
+            let [block, within] = steps.split(all, block_tiles);
             shared.push(block);
             *all = within;
         }
@@ -174,12 +215,13 @@ impl Contraction {
         {
             steps.push(Action::Unroll { of: last.name.clone(), factor: Some(2) });
         }
-        shared.iter().filter(|_| sizes.is_parallel).for_each(|each| steps.parallel(each));
+        let threaded = &shared[..shared.len() - usize::from(sizes.pads)];
+        threaded.iter().filter(|_| sizes.is_parallel).for_each(|each| steps.parallel(each));
 
         // The epilogue goes in the last part, which is cut off for it.
         let mut fetching = vec![part.clone().unwrap_or(panel.clone())];
         let mut finishing = tiles.as_ref().unwrap_or(&panel).name.clone();
-        if let Some(part) = part.filter(|part| part.extent > 1 && region.epilogue.is_some()) {
+        if let Some(part) = part.filter(|part| part.extent > 1 && !region.epilogues.is_empty()) {
             fetching = steps.cut(&part, part.extent - 1, ["early", "last"]).into();
             finishing = format!("{}.{finishing}", fetching[1].name);
         }
@@ -192,18 +234,51 @@ impl Contraction {
             .filter(|_| sizes.fetches_panels)
             .for_each(|each| steps.prefetch(source, each, 1));
         tiles.inspect(|tiles| streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, 1)));
-        if let Some(epilogue) = region.epilogue {
+        for &epilogue in &region.epilogues {
             planner.edit(epilogue).compute_at(id, &finishing);
+        }
+        if sizes.pads {
+            let padded = self.rows_operand.tensor;
+            planner.edit(padded).compute_at(id, &threaded[threaded.len() - 1].name);
+            let loops = whole_loops(&planner.graph()[padded]);
+            nest::schedule(
+                planner,
+                &Region {
+                    id: padded,
+                    loops,
+                    outer: Vec::new(),
+                    is_whole: false,
+                    epilogues: Vec::new(),
+                },
+            );
         }
         if let Some(pooling) = sizes.pooling {
             pooling.schedule(planner, id, &panel, self.column, false);
         }
     }
 
+    /// Whether the rows are those of one image, read from a padded copy that nothing else needs.
+    fn is_padded(&self, planner: &Planner, region: &Region) -> bool {
+        let (padded, is_dense) =
+            (self.rows_operand.tensor, self.run == region.loops[self.column].extent);
+        let is_own = planner.is_movable(padded)
+            && planner.only_reader(padded) == Some(region.id)
+            && !planner.is_constant(padded);
+        let pads = planner.graph()[padded]
+            .stage()
+            .is_some_and(|stage| !stage.is_reduction() && is_padding(&stage.body));
+        region.is_whole && is_dense && self.rows.len() == 2 && is_own && pads
+    }
+
     /// The pooling that follows the epilogue, and the rows in one band of its windows.
-    fn pooling(&self, planner: &Planner, region: &Region) -> Option<(Pooling, i64)> {
+    fn pooling(
+        &self,
+        planner: &Planner,
+        region: &Region,
+        line: Option<i64>,
+    ) -> Option<(Pooling, i64)> {
         let epilogue = region
-            .epilogue
+            .only_epilogue()
             .filter(|&epilogue| region.is_whole && planner.reads_in_place(epilogue, region.id))?;
         let (pooling, [height, width]) =
             (Pooling::after(planner, epilogue)?, <[usize; 2]>::try_from(&self.rows[..]).ok()?);
@@ -212,7 +287,7 @@ impl Contraction {
             .iter()
             .enumerate()
             .all(|(axis, &window)| window == 1 || self.rows.contains(&axis));
-        let band = pooling.window[height] * region.loops[width].extent;
+        let band = pooling.window[height] * line.unwrap_or(region.loops[width].extent);
         only_rows.then_some((pooling, band))
     }
 }

@@ -21,11 +21,11 @@ struct Member {
     axes: Vec<Option<usize>>,
 }
 
-pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogue: Option<TensorId>) {
+pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogues: Vec<TensorId>) {
     let loops = whole_loops(&planner.graph()[root]);
     schedule_group(
         planner,
-        Region { id: root, loops, outer: Vec::new(), is_whole: true, epilogue },
+        Region { id: root, loops, outer: Vec::new(), is_whole: true, epilogues },
         &|_| true,
     );
 }
@@ -73,8 +73,13 @@ fn schedule_group(
             loops[own].extent = region.loops[axis].extent;
         }
         planner.edit(guest.id).compute_at(root, &region.outer[region.outer.len() - 1].name);
-        let part =
-            Region { id: guest.id, loops, outer: Vec::new(), is_whole: false, epilogue: None };
+        let part = Region {
+            id: guest.id,
+            loops,
+            outer: Vec::new(),
+            is_whole: false,
+            epilogues: Vec::new(),
+        };
         schedule_group(planner, part, &|id| {
             regroups && light.contains(&guest.id) && light.contains(&id)
         });

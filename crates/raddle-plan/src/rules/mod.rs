@@ -6,6 +6,7 @@ mod contraction;
 mod group;
 mod inline;
 mod layout;
+mod merge;
 mod nest;
 mod pooling;
 mod tile;
@@ -31,21 +32,25 @@ pub fn plan(
     let mut planner = Planner::new(graph, user, target)?;
     inline::inline_cheap_stages(&mut planner);
     let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };
+    let merged = merge::merge_siblings(&mut planner);
     layout::choose_layouts(&mut planner, &transformed);
     transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
+    merged
+        .into_iter()
+        .for_each(|(id, epilogues)| group::schedule_kernel(&mut planner, id, epilogues));
     for id in planner.graph().live().into_iter().rev() {
         // The contraction goes first, so that it can take the pooling in.
         let pooled = pooling::pooled_by(&planner, id)
             .and_then(|pooled| Some((pooled, contraction::finished_by(&planner, pooled)?)));
         if let Some((pooled, source)) = pooled.filter(|(pooled, _)| planner.is_open(*pooled)) {
-            group::schedule_kernel(&mut planner, source, Some(pooled));
+            group::schedule_kernel(&mut planner, source, vec![pooled]);
         }
         if let Some(source) = contraction::finished_by(&planner, id).filter(|_| planner.is_open(id))
         {
-            group::schedule_kernel(&mut planner, source, Some(id));
+            group::schedule_kernel(&mut planner, source, vec![id]);
         }
         if planner.is_open(id) {
-            group::schedule_kernel(&mut planner, id, None);
+            group::schedule_kernel(&mut planner, id, Vec::new());
         }
     }
     Ok(planner.finish())
@@ -60,8 +65,14 @@ struct Region {
     outer: Vec<Loop>,
     /// Whether the rule must share the work between threads.
     is_whole: bool,
-    /// The stage that takes each finished tile.
-    epilogue: Option<TensorId>,
+    /// The stages that take each finished tile.
+    epilogues: Vec<TensorId>,
+}
+
+impl Region {
+    fn only_epilogue(&self) -> Option<TensorId> {
+        self.epilogues.first().copied().filter(|_| self.epilogues.len() == 1)
+    }
 }
 
 fn schedule_region(planner: &mut Planner, region: &Region) {

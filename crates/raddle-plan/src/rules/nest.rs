@@ -119,8 +119,11 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
             start = seam;
         }
     }
-    if let Some((epilogue, at)) = region.epilogue.zip(nest.outer.last().or(region.outer.last())) {
-        planner.edit(epilogue).compute_at(id, &at.name);
+    if let Some(at) = nest.outer.last().or(region.outer.last()) {
+        region
+            .epilogues
+            .iter()
+            .for_each(|&epilogue| planner.edit(epilogue).compute_at(id, &at.name));
     }
 }
 

@@ -3,6 +3,7 @@
 mod cook_toom;
 mod copy;
 mod inline;
+mod merge;
 mod rfactor;
 mod winograd;
 
@@ -60,6 +61,7 @@ impl Rewriter {
         let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
             Action::Inline => self.inline(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
+            Action::Merge { others, name } => self.merge(id, others, name.as_deref()),
             Action::Winograd { tile } => self.winograd(id, *tile),
             Action::Pack { tensor, name, .. } => self.copy(id, tensor, name.as_deref()),
             _ => unreachable!("no other step rewrites the graph"),

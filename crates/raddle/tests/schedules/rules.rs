@@ -120,6 +120,34 @@ fn a_long_product_is_blocked_and_keeps_its_epilogue() {
 }
 
 #[test]
+fn projections_of_one_input_are_one_kernel() {
+    let text = "kernel project(x: f32[29, 700], const a: f32[700, 32], const b: f32[80, 700], const c: f32[700, 16]) -> y {
+      p[i, j] = sum(k) x[i, k] * a[k, j]
+      q[i, j] = sum(k) x[i, k] * b[j, k]
+      r[i, j] = sum(k) x[i, k] * c[k, j]
+      u[h < 2, i, d < 16] = p[i, h * 16 + d] * 0.5
+      v[i, j] = max(q[i, j], 0.0)
+      w[i, j] = r[i, j] + 1.0
+      y[h, i, d, j] = u[h, i, d] + v[i, j] - w[i, d]
+    }";
+    for target in targets() {
+        assert_eq!(check(text, &target, &[3]).module.calls.len(), 2);
+    }
+}
+
+#[test]
+fn a_large_image_is_padded_a_block_at_a_time() {
+    for (channels, stride, pool) in [(3, 1, 2), (3, 2, 1), (16, 2, 1)] {
+        let compiled = check(
+            &convolution([1, channels, 20, 180, 100], 3, stride, pool),
+            &Target::native(),
+            &[3, 64],
+        );
+        assert!(!is_stored(&compiled, "p"), "{}", compiled.schedule);
+    }
+}
+
+#[test]
 fn attention_is_one_kernel() {
     for (length, target) in
         [37, 301].into_iter().flat_map(|length| targets().map(|target| (length, target)))
