@@ -220,6 +220,17 @@ impl Expr {
         self.0.size
     }
 
+    /// About how many instructions it takes: its size, with polynomials counted in full.
+    pub fn cost(&self) -> u32 {
+        use UnaryOp::*;
+        let mut cost = self.size();
+        self.visit(&mut |node| {
+            cost +=
+                16 * u32::from(matches!(node.kind(), ExprKind::Unary(Exp | Erf | Tanh | Log, _)))
+        });
+        cost
+    }
+
     pub fn depth(&self) -> u32 {
         self.0.depth
     }

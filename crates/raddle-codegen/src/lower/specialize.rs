@@ -36,7 +36,7 @@ fn size(statements: &[Stmt]) -> i64 {
         Stmt::If(_, then, otherwise) => size(then).saturating_add(size(otherwise)),
         // Loads and constants are mostly shared between the copies of a statement.
         Stmt::Store(store) => {
-            (i64::from(store.value.size()) / 2 + 1)
+            (i64::from(store.value.cost()) / 2 + 1)
                 * store.lanes.map_or(1, |lanes| (lanes.extent - 1) / lanes.width + 1)
         }
         Stmt::Prefetch { .. } | Stmt::Fence => 1,

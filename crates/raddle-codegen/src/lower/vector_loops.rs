@@ -69,10 +69,10 @@ impl Normalizer<'_> {
         let tensor = &self.graph[block.stage];
         let width = width(tensor, self.target);
         // Enough independent work to hide latency, without a long body many times over.
-        let size = block.body(self.graph).size();
-        let (most, per_strip) = match size {
-            ..=60 => (MAX_VECTORS, 4),
-            _ => (MAX_VECTORS / 2, 2),
+        let (most, per_strip) = match block.body(self.graph).cost() {
+            ..=80 => (MAX_VECTORS, 4),
+            81..=400 => (MAX_VECTORS / 2, 2),
+            _ => (1, 1),
         };
         let (mut block, mut inner) =
             (block.clone(), Loop { var: self.vars.fresh(), ..vector.header() });

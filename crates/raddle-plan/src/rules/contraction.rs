@@ -3,6 +3,7 @@
 use raddle_ir::{Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, TensorId, Var};
 use raddle_schedule::verify::{Verdict, judge};
 
+use super::is_repeatable;
 use crate::planner::{Planner, uses_axis};
 
 /// Axes are given by position.
@@ -99,7 +100,11 @@ pub fn has_weights(planner: &Planner, id: TensorId) -> bool {
 /// The contraction that only `id` reads, an element for an element.
 pub fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
     let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
-    let loads = tensor.stage().filter(|stage| !stage.is_reduction())?.body.loads();
+    let loads = tensor
+        .stage()
+        .filter(|stage| !stage.is_reduction() && is_repeatable(planner, id))?
+        .body
+        .loads();
     let axes: Vec<_> = tensor
         .axes
         .iter()

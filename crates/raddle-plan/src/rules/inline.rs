@@ -3,12 +3,11 @@
 use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 
+use super::MAX_REPEATED_COST;
 use super::contraction::Contraction;
 use super::pooling::Pooling;
 use crate::planner::Planner;
 
-/// Past this many operations, a fused expression gains nothing and compiles slowly.
-const MAX_FUSED_SIZE: u32 = 400;
 /// The most points in a window whose padding is cheaper to test for than to store.
 const MAX_WINDOW: i64 = 49;
 
@@ -41,7 +40,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     }
     let [(reader, stage)] = &rewritten[..] else { return false };
     let old = &graph[*reader].stage().expect("readers are stages").body;
-    if stage.body.size() > MAX_FUSED_SIZE
+    if stage.body.cost() > MAX_REPEATED_COST
         || planner.is_constant(id) != planner.is_constant(*reader)
         || Contraction::of(planner, *reader).is_some()
         || Pooling::after(planner, id).is_some()

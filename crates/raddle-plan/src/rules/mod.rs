@@ -6,6 +6,7 @@ mod contraction;
 mod group;
 mod inline;
 mod layout;
+mod long_sum;
 mod merge;
 mod nest;
 mod pooling;
@@ -31,6 +32,7 @@ pub fn plan(
 ) -> Result<Schedule, Refusal> {
     let mut planner = Planner::new(graph, user, target)?;
     inline::inline_cheap_stages(&mut planner);
+    long_sum::factor_long_reductions(&mut planner);
     let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };
     let merged = merge::merge_siblings(&mut planner);
     layout::choose_layouts(&mut planner, &transformed);
@@ -75,6 +77,10 @@ impl Region {
     }
 }
 
+fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
+    planner.graph()[id].stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST)
+}
+
 fn schedule_region(planner: &mut Planner, region: &Region) {
     match Contraction::of(planner, region.id) {
         Some(contraction) => contraction.schedule(planner, region),
@@ -84,6 +90,8 @@ fn schedule_region(planner: &mut Planner, region: &Region) {
 
 /// Operations below which waking another thread costs more than it saves.
 const MIN_PARALLEL_WORK: i64 = 40_000;
+/// The most instructions in a stage that is written out for each vector of a tile.
+const MAX_REPEATED_COST: u32 = 160;
 /// Tasks to aim for in a large kernel, so that any number of threads gets an even share.
 const TASKS: i64 = 64;
 

@@ -5,7 +5,7 @@ use raddle_ir::{Load, TensorId, Var};
 use raddle_schedule::Action;
 
 use super::walk::{Walk, seams, work};
-use super::{Region, even_block, tasks_for};
+use super::{Region, even_block, is_repeatable, tasks_for};
 use crate::planner::{Loop, Planner, Steps, count};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
@@ -14,8 +14,7 @@ const MAX_UNROLLED_WINDOW: i64 = 16;
 const CHAINS: i64 = 4;
 /// Elements of a cache line, which a transposing copy takes at once.
 const TRANSPOSED_RUN: i64 = 16;
-/// Operations in a stage that is short enough to be written out so many times.
-const MAX_TRANSPOSED_SIZE: u32 = 40;
+
 const MAX_SEGMENTS: usize = 64;
 /// The fewest vectors that are worth a task.
 const MIN_STRIP_VECTORS: i64 = 128;
@@ -65,7 +64,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         return;
     };
 
-    let is_short = tensor.stage().is_some_and(|stage| stage.body.size() <= MAX_TRANSPOSED_SIZE);
+    let is_short = is_repeatable(planner, id);
     let transposed = spatial.iter().position(|&axis| {
         is_short && walk.is_transposed(vector_axis, axis) && loops[axis].extent >= 4
     });
@@ -96,10 +95,13 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         lanes,
     };
     match transposed {
-        _ if is_along || seams.is_some() => {}
+        _ if is_along || seams.is_some() || (window > 1 && !is_short) => {}
         _ if window > 1 => nest.tile_window(&mut steps, sliding, registers, weights),
         Some(place) => nest.tile_transposition(&mut steps, place),
         None => nest.split_for_tasks(&mut steps, tasks),
+    }
+    if !is_along && window > 1 && !is_short {
+        steps.reorder(nest.reduced.iter().chain([&nest.vector]));
     }
     steps.vectorize(&nest.vector);
     for (position, each) in nest.outer.iter().enumerate() {

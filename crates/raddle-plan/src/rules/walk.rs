@@ -2,22 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use raddle_ir::{Atom, Condition, Expr, ExprKind, Index, Tensor, TensorId, UnaryOp, Var};
+use raddle_ir::{Atom, Condition, ExprKind, Index, Tensor, TensorId, Var};
 
 use crate::planner::Planner;
 
 /// About how many instructions the whole stage takes.
 pub fn work(planner: &Planner, id: TensorId) -> i64 {
     let tensor = &planner.graph()[id];
-    let mut operations = 0;
-    tensor.stage().expect("only stages work").body.visit(&mut |node: &Expr| {
-        operations += match node.kind() {
-            ExprKind::Unary(UnaryOp::Exp | UnaryOp::Erf | UnaryOp::Tanh | UnaryOp::Log, _) => 16,
-            ExprKind::Load(_) => 3,
-            _ => 1,
-        }
-    });
-    (tensor.points() / planner.lanes(id)).saturating_mul(operations + 2)
+    let body = &tensor.stage().expect("only stages work").body;
+    // Each load, and the store, counts thrice.
+    let operations = i64::from(body.cost()) + 2 * body.loads().len() as i64 + 2;
+    (tensor.points() / planner.lanes(id)).saturating_mul(operations)
 }
 
 /// The axis along which a stage joins several tensors, and where each but the first begins.

@@ -5,11 +5,12 @@ use raddle_ir::{DType, Index, TensorId};
 use raddle_schedule::{Action, Convolution, Digit, LayoutDimension};
 
 use super::blocking::streams;
-use super::even_block;
+
 use super::inline::is_padding;
 use super::layout::CONFLICT_PADDING;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
+use super::{even_block, is_repeatable};
 use crate::planner::{Loop, Planner, whole_loops};
 
 /// Tiles over which reading the weights from memory is paid off.
@@ -91,7 +92,7 @@ pub fn transform(planner: &mut Planner) -> Vec<Transformed> {
         let is_epilogue = |&reader: &TensorId| {
             let is_free =
                 planner.is_movable(reader) && transformed.iter().all(|each| each.root != reader);
-            is_free && planner.reads_in_place(reader, id)
+            is_free && is_repeatable(planner, reader) && planner.reads_in_place(reader, id)
         };
         let root = planner
             .only_reader(id)

@@ -148,6 +148,31 @@ fn a_large_image_is_padded_a_block_at_a_time() {
 }
 
 #[test]
+fn a_very_long_sum_keeps_its_accuracy() {
+    for (shape, axes) in [("6000007", "i"), ("1, 1501, 4001", "n, i, j")] {
+        let text = format!(
+            "kernel norm(a: f32[{shape}]) -> y {{\n y[] = sum({axes}) abs(a[{axes}]) * 0.3 + 0.7\n}}"
+        );
+        check(&text, &Target::native(), &[3]);
+    }
+}
+
+#[test]
+fn a_long_expression_is_not_written_out_for_a_whole_tile() {
+    let terms: Vec<_> = (1..70).map(|n| format!("erf(c[i, j] * 0.00{n})")).collect();
+    let text = format!(
+        "kernel long(x: f32[31, 30], const w: f32[30, 101]) -> y {{
+           c[i, j] = sum(k) x[i, k] * w[k, j]
+           d[i, j] = {0}
+           y[i < 29, j] = sum(r < 3) d[i + r, j] + {1}
+         }}",
+        terms.join(" + "),
+        terms.join(" + ").replace("c[i,", "d[i + r,"),
+    );
+    check(&text, &Target::native(), &[]);
+}
+
+#[test]
 fn attention_is_one_kernel() {
     for (length, target) in
         [37, 301].into_iter().flat_map(|length| targets().map(|target| (length, target)))

@@ -1,0 +1,33 @@
+//! A very long reduction in two levels, so that threads share it and rounding does not pile up.
+
+use raddle_schedule::Action;
+
+use super::contraction::Contraction;
+use crate::planner::Planner;
+
+const MIN_LENGTH: i64 = 1 << 17;
+
+pub fn factor_long_reductions(planner: &mut Planner) {
+    for id in planner.graph().live() {
+        let tensor = &planner.graph()[id];
+        let length = tensor.points() / tensor.elements().max(1);
+        if length < MIN_LENGTH || !planner.is_movable(id) || Contraction::of(planner, id).is_some()
+        {
+            continue;
+        }
+        // The outermost axis is cut so that both levels are about equally long, or the inner longer.
+        let Some(axis) = tensor.all_axes().skip(tensor.rank()).find(|axis| axis.size() > 1) else {
+            continue;
+        };
+        let factor = (4 * (length.isqrt() as u64).next_power_of_two() as i64
+            / (length / axis.size()))
+        .max(1);
+        let names = (format!("{}_part", axis.name), format!("{}_within", axis.name));
+        let is_taken = tensor.all_axes().any(|each| each.name == names.0 || each.name == names.1);
+        if !is_taken && tensor.all_axes().count() < raddle_ir::limits::MAX_AXES {
+            let (of, outer) = (axis.name.clone(), names.0.clone());
+            planner.rewrite(id, Action::Split { of, factor, names: Some(names) });
+            planner.rewrite(id, Action::Rfactor { of: outer, name: None });
+        }
+    }
+}
