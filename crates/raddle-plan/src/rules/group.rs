@@ -7,7 +7,7 @@ use raddle_ir::{Index, TensorId};
 use super::contraction::{Contraction, finished_by, has_weights};
 use super::walk::work;
 use super::{Region, even_block, schedule_region, tasks_for};
-use crate::planner::{Planner, whole_loops};
+use crate::planner::{Loop, Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
 /// Rows over which packing a contraction's other operand is paid off.
@@ -42,6 +42,9 @@ fn schedule_group(
     else {
         return schedule_region(planner, &region);
     };
+    for guest in &members[1..] {
+        align_rows(planner, guest.id);
+    }
     let is_parallel = region.is_whole && tasks_for(total_work(planner, &members)) > 1;
     let mut steps = planner.edit(root);
     for (position, &axis) in shared.iter().enumerate() {
@@ -73,6 +76,11 @@ fn schedule_group(
             loops[own].extent = region.loops[axis].extent;
         }
         planner.edit(guest.id).compute_at(root, &region.outer[region.outer.len() - 1].name);
+        if let Some(row) =
+            guest.axes[shared[shared.len() - 1]].filter(|_| rows == 1 && region.is_whole)
+        {
+            fetch_next_row(planner, guest.id, &loops[row], &members);
+        }
         let part = Region {
             id: guest.id,
             loops,
@@ -85,6 +93,28 @@ fn schedule_group(
         });
     }
     schedule_region(planner, &Region { is_whole: false, ..region });
+}
+
+/// Makes long rows start on whole vectors.
+fn align_rows(planner: &mut Planner, id: TensorId) {
+    let lanes = planner.lanes(id);
+    let row = planner.contiguous_axis(id).map_or(0, |axis| planner.graph()[id].axes[axis].size());
+    if row % lanes != 0 && row > 4 * lanes && planner.graph()[id].elements() > row {
+        planner.pad_rows(id, lanes - row % lanes);
+    }
+}
+
+/// A stage with much arithmetic has time to fetch the next row of a source that no cache holds.
+fn fetch_next_row(planner: &mut Planner, id: TensorId, row: &Loop, members: &[Member]) {
+    let graph = planner.graph();
+    let is_busy = graph[id].stage().is_some_and(|stage| stage.body.cost() > stage.body.size());
+    let is_far = |source: &TensorId| {
+        let bytes = graph[*source].elements() * graph[*source].dtype.bytes() as i64;
+        bytes > planner.target.l2_bytes && members.iter().all(|member| member.id != *source)
+    };
+    if let Some(source) = graph[id].sources().into_iter().find(is_far).filter(|_| is_busy) {
+        planner.edit(id).prefetch(source, row, 1);
+    }
 }
 
 /// The root's axes that a group walks one index at a time, but for `rows` of the last.
