@@ -65,6 +65,18 @@ impl Case {
         };
         Case {
             extents: [&self.extents[..], &[1]].concat(),
+            ..self.changed(change, in_bindings, in_guards)
+        }
+    }
+
+    fn changed(
+        &self,
+        change: impl Fn(&Index, bool) -> Index,
+        in_bindings: bool,
+        in_guards: bool,
+    ) -> Case {
+        Case {
+            extents: self.extents.clone(),
             bindings: self.bindings.iter().map(|binding| change(binding, in_bindings)).collect(),
             guards: self
                 .guards
@@ -79,15 +91,7 @@ impl Case {
         let change = |index: &Index, is_changed: bool| {
             index.substitute(&|of| (is_changed && is_unit(of)).then(Index::default))
         };
-        Case {
-            extents: self.extents.clone(),
-            bindings: self.bindings.iter().map(|binding| change(binding, in_bindings)).collect(),
-            guards: self
-                .guards
-                .iter()
-                .map(|guard| guard.map(|index| change(index, in_guards)))
-                .collect(),
-        }
+        self.changed(change, in_bindings, in_guards)
     }
 }
 
