@@ -54,8 +54,7 @@ struct Sizes {
 impl Contraction {
     fn roles(&self, planner: &Planner, region: &Region) -> Roles {
         let (rank, loops) = (planner.graph()[region.id].rank(), &region.loops);
-        let pick =
-            |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
+
         // The reduction walks along the memory of the rows' operand.
         let address = planner.load_address(region.id, &self.rows_operand);
         let stride = |axis| address.stride(Var::axis(axis)).filter(|&stride| stride != 0);
@@ -64,10 +63,10 @@ impl Contraction {
         let batch: Vec<_> =
             (0..rank).filter(|axis| *axis != self.column && !self.rows.contains(axis)).collect();
         Roles {
-            batch: pick(&batch),
-            rows: pick(&self.rows),
+            batch: region.loops_of(&batch),
+            rows: region.loops_of(&self.rows),
             column: loops[self.column].clone(),
-            summed: pick(&summed),
+            summed: region.loops_of(&summed),
         }
     }
 
@@ -241,16 +240,7 @@ impl Contraction {
             let padded = self.rows_operand.tensor;
             planner.edit(padded).compute_at(id, &threaded[threaded.len() - 1].name);
             let loops = whole_loops(&planner.graph()[padded]);
-            nest::schedule(
-                planner,
-                &Region {
-                    id: padded,
-                    loops,
-                    outer: Vec::new(),
-                    is_whole: false,
-                    epilogues: Vec::new(),
-                },
-            );
+            nest::schedule(planner, &Region::guest(padded, loops));
         }
         if let Some(pooling) = sizes.pooling {
             pooling.schedule(planner, id, &panel, self.column, false);

@@ -81,13 +81,7 @@ fn schedule_group(
         {
             fetch_next_row(planner, guest.id, &loops[row], &members);
         }
-        let part = Region {
-            id: guest.id,
-            loops,
-            outer: Vec::new(),
-            is_whole: false,
-            epilogues: Vec::new(),
-        };
+        let part = Region::guest(guest.id, loops);
         schedule_group(planner, part, &|id| {
             regroups && light.contains(&guest.id) && light.contains(&id)
         });

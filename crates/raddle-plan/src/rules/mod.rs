@@ -72,6 +72,15 @@ struct Region {
 }
 
 impl Region {
+    /// A stage that is placed in another's loop.
+    fn guest(id: TensorId, loops: Vec<Loop>) -> Region {
+        Region { id, loops, outer: Vec::new(), is_whole: false, epilogues: Vec::new() }
+    }
+
+    fn loops_of(&self, axes: &[usize]) -> Vec<Loop> {
+        axes.iter().map(|&axis| self.loops[axis].clone()).collect()
+    }
+
     fn only_epilogue(&self) -> Option<TensorId> {
         self.epilogues.first().copied().filter(|_| self.epilogues.len() == 1)
     }

@@ -32,11 +32,11 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     let (tensor, lanes, walk) = (&planner.graph()[id], planner.lanes(id), Walk::of(planner, id));
     let whole: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
     let is_long = |axis: &usize| loops[*axis].extent > 1;
-    let pick = |axes: &[usize]| axes.iter().map(|&axis| loops[axis].clone()).collect::<Vec<_>>();
+
     let mut spatial: Vec<_> = planner.storage_order(id).into_iter().filter(is_long).collect();
     let mut reduced: Vec<_> = (tensor.rank()..loops.len()).filter(is_long).collect();
     let idle: Vec<_> = (0..loops.len()).filter(|axis| !is_long(axis)).collect();
-    let window = count(&pick(&reduced));
+    let window = count(&region.loops_of(&reduced));
 
     // A reduction takes its vectors from an axis that it reads along, a spatial one if it can.
     let across =
@@ -87,11 +87,11 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     } else {
         [&idle[..], &spatial, &run, &reduced]
     };
-    steps.reorder(region.outer.iter().chain(&pick(&order.concat())));
+    steps.reorder(region.outer.iter().chain(&region.loops_of(&order.concat())));
     let mut nest = Loops {
-        outer: pick(&spatial),
-        reduced: pick(&reduced),
-        vector: steps.fuse(&pick(&run)),
+        outer: region.loops_of(&spatial),
+        reduced: region.loops_of(&reduced),
+        vector: steps.fuse(&region.loops_of(&run)),
         lanes,
     };
     match transposed {
