@@ -1,6 +1,7 @@
 //! From a verified nest to C: `lower` makes every decision, and `c` prints the result.
 
 mod c;
+mod cuda;
 mod low;
 mod lower;
 
@@ -15,6 +16,9 @@ use rustc_hash::FxHashMap;
 pub use lower::MAX_INSTRUCTIONS;
 
 pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
+    if let Some(gpu) = target.gpu() {
+        return cuda::generate(nest, gpu);
+    }
     let lower_and_print = |kernel: &Kernel| {
         let function = lower::lower(nest, kernel, target)?;
         Ok((Source { text: c::print(&function) }, function))
@@ -52,6 +56,7 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: written.iter().map(|&id| flops(&graph[id])).sum(),
+            launch: None,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
     }

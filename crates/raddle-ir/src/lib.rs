@@ -6,6 +6,7 @@ mod bounds_check;
 mod dtype;
 mod expr;
 mod extent;
+pub mod gpu;
 mod graph;
 pub mod index;
 pub mod interpreter;

@@ -70,6 +70,8 @@ pub struct Call {
     pub stages: Vec<String>,
     /// Floating-point operations in its reductions, two for a multiply-add.
     pub flops: f64,
+    /// Only for a GPU.
+    pub launch: Option<crate::gpu::Launch>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -56,6 +56,9 @@ pub enum Error {
     /// A standalone run crashed, or a sanitizer reported a fault.
     #[error("the compiled program failed: {0}")]
     Crashed(String),
+    /// The driver, NVRTC, the device or the emulator's compiler is missing, with advice.
+    #[error("{0}")]
+    NoGpu(String),
 }
 
 pub(crate) fn shape_of(buffer: &Buffer) -> Vec<usize> {

@@ -6,9 +6,11 @@
 
 mod build;
 mod cache;
+pub mod cuda;
 mod error;
 mod executable;
 mod library;
+mod loaded;
 mod memory;
 mod module_cache;
 mod placement;
@@ -20,6 +22,7 @@ pub use build::{Build, c_source};
 pub use cache::Cache;
 pub use error::Error;
 pub use executable::{Executable, MAX_THREADS};
+pub use loaded::Loaded;
 pub use module_cache::ModuleKey;
 pub use standalone::{Instrumentation, Standalone};
 pub use toolchain::Toolchain;

@@ -74,6 +74,7 @@ fn call(arguments: [usize; 3]) -> Call {
         name: "y".into(),
         stages: vec!["y".into()],
         flops: 0.0,
+        launch: None,
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a machine offers: vectors, registers and caches. Rules and back ends read nothing else
 //! about the hardware.
 
+mod gpu;
 mod host;
+
+pub use gpu::Gpu;
 
 /// The instruction set that code is generated for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +15,10 @@ pub enum Isa {
     Avx512,
     /// Whatever the C compiler makes of 16-byte generic vectors.
     Baseline,
+    /// CUDA for Hopper.
+    Cuda,
+    /// The same text, run on this processor.
+    CudaEmulated,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +36,7 @@ pub struct Target {
 pub struct UnknownTarget(pub String);
 
 impl Target {
-    pub const NAMES: [&str; 3] = ["native", "x86-64-v3", "x86-64-v4"];
+    pub const NAMES: [&str; 5] = ["native", "x86-64-v3", "x86-64-v4", "cuda", "cuda-emulated"];
 
     pub fn native() -> Target {
         Target::new(host::isa())
@@ -40,6 +47,7 @@ impl Target {
         let (vector_bytes, vector_registers) = match isa {
             Isa::Avx2 => (32, 16),
             Isa::Avx512 => (64, 32),
+            Isa::Cuda | Isa::CudaEmulated => (16, 64),
             Isa::Baseline => (16, if cfg!(target_arch = "aarch64") { 32 } else { 16 }),
         };
         let (l1_bytes, l2_bytes) = host::caches();
@@ -51,6 +59,8 @@ impl Target {
             "native" => Ok(Target::native()),
             "x86-64-v3" => Ok(Target::new(Isa::Avx2)),
             "x86-64-v4" => Ok(Target::new(Isa::Avx512)),
+            "cuda" => Ok(Target::new(Isa::Cuda)),
+            "cuda-emulated" => Ok(Target::new(Isa::CudaEmulated)),
             _ => Err(UnknownTarget(name.to_owned())),
         }
     }
@@ -60,7 +70,13 @@ impl Target {
             Isa::Avx2 => "x86-64-v3",
             Isa::Avx512 => "x86-64-v4",
             Isa::Baseline => "baseline",
+            Isa::Cuda => "cuda",
+            Isa::CudaEmulated => "cuda-emulated",
         }
+    }
+
+    pub fn gpu(&self) -> Option<&'static Gpu> {
+        matches!(self.isa, Isa::Cuda | Isa::CudaEmulated).then_some(&gpu::HOPPER)
     }
 
     /// Whether this machine can run the target's code.
@@ -76,7 +92,7 @@ impl Target {
         match self.isa {
             Isa::Avx2 => &["-march=x86-64-v3"],
             Isa::Avx512 => &["-march=x86-64-v4"],
-            Isa::Baseline => &[],
+            Isa::Baseline | Isa::Cuda | Isa::CudaEmulated => &[],
         }
     }
 

@@ -55,7 +55,7 @@ impl Error {
         use raddle_runtime::Error::*;
         let kind = match error {
             NoCompiler(_) | UnusableCompiler { .. } | WrongProcessor(_) => ErrorKind::Missing,
-            Cache { .. } | Load(_) => ErrorKind::Missing,
+            Cache { .. } | Load(_) | NoGpu(_) => ErrorKind::Missing,
             Threads(_) => ErrorKind::Usage,
             CompilerFailed { .. } | Crashed(_) => ErrorKind::Internal,
             _ => ErrorKind::Refused,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use raddle_ir::Graph;
 use raddle_ir::module::Module;
-use raddle_runtime::{Build, Cache, Executable, ModuleKey, Toolchain};
+use raddle_runtime::{Build, Cache, Executable, Loaded, ModuleKey, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 
@@ -87,10 +87,15 @@ pub fn load(
     target: &Target,
     threads: usize,
     progress: Progress,
-) -> Result<Executable> {
+) -> Result<Box<dyn Loaded>> {
+    if target.gpu().is_some() {
+        let loaded = phase("load", || raddle_runtime::cuda::load(module, target, &Cache::find()));
+        return loaded.map_err(Error::from_runtime);
+    }
     let (toolchain, cache) = (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
     let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
-    phase("load", || Executable::load(module, &build, threads)).map_err(Error::from_runtime)
+    let executable = phase("load", || Executable::load(module, &build, threads));
+    Ok(Box::new(executable.map_err(Error::from_runtime)?))
 }
 
 pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use raddle_ir::{Array, Tensor};
-use raddle_runtime::Executable;
+use raddle_runtime::Loaded;
 
 use crate::Options;
 use crate::error::{Error, Result};
@@ -12,7 +12,7 @@ use crate::pipeline::{self, Pipeline};
 
 /// A program that is compiled for fixed shapes, and owns its memory and its threads.
 pub struct Program {
-    executable: Executable,
+    executable: Box<dyn Loaded>,
     inputs: Vec<Input>,
     outputs: Vec<String>,
     /// Whether the outputs hold the results of the present inputs.
@@ -80,7 +80,7 @@ impl Program {
     pub fn output(&self, name: &str) -> Result<Array> {
         let position = find("output", name, self.output_names())?;
         match self.has_results {
-            true => Ok(self.executable.output(position)),
+            true => self.executable.output(position).map_err(Error::from_runtime),
             false => Err(Error::usage(format!("`{name}` has no value yet; call `run` first"))),
         }
     }

@@ -6,7 +6,7 @@ mod positions;
 use std::fmt;
 
 use raddle_ir::{Array, Graph, Index, Scalar, TensorId, interpreter};
-use raddle_runtime::Executable;
+use raddle_runtime::Loaded;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -156,13 +156,13 @@ impl<'a> Reference<'a> {
 }
 
 /// Runs the program, and compares all its outputs with the interpreter's, end to end.
-pub fn full(imported: &Graph, inputs: &[Array], executable: &mut Executable) -> Result<Report> {
+pub fn full(imported: &Graph, inputs: &[Array], executable: &mut dyn Loaded) -> Result<Report> {
     executable.run().map_err(Error::from_runtime)?;
     let expected = interpreter::run(imported, inputs).map_err(Error::from_interpreter)?;
     let mut report = Report::default();
     for (position, output) in imported.outputs().iter().enumerate() {
         let tolerance = Reference::new(imported, output.tensor, &Known::default()).tolerance();
-        let found = executable.output(position);
+        let found = executable.output(position).map_err(Error::from_runtime)?;
         report.add_whole(&output.name, &found, &expected[position], tolerance);
     }
     Ok(report)
@@ -177,7 +177,7 @@ pub fn sampled(
     imported: &Graph,
     scheduled: &Graph,
     inputs: &[Array],
-    executable: &mut Executable,
+    executable: &mut dyn Loaded,
     seed: u64,
 ) -> Result<Report> {
     let module = executable.module().clone();
@@ -188,7 +188,8 @@ pub fn sampled(
         executable.run_call(position).map_err(Error::from_runtime)?;
         for &buffer in &call.writes {
             let tensor = module.buffers[buffer].tensor;
-            let found = executable.read_buffer(buffer).expect("a run's buffers are kept");
+            let found = executable.read_buffer(buffer).map_err(Error::from_runtime)?;
+            let found = found.expect("a run's buffers are kept");
             let reference = choose_reference(imported, scheduled, tensor, &known);
             let name = &scheduled[tensor].name;
             report.add_sample(name, &found, &reference, &known, &mut generator)?;
@@ -197,7 +198,7 @@ pub fn sampled(
     }
     // No call writes a constant output, and a faulty one may overwrite an output that was right.
     for (position, output) in imported.outputs().iter().enumerate() {
-        let found = executable.output(position);
+        let found = executable.output(position).map_err(Error::from_runtime)?;
         if let Some(written) = known.get(&output.tensor) {
             if *written != found {
                 report.add_whole(&output.name, &found, written, 0.0);

@@ -98,6 +98,8 @@ pub enum Stage {
     Source,
     /// What the C compiler makes of it
     Asm,
+    /// The tensor maps of a GPU's copy engine, as JSON
+    Tma,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use raddle_ir::module::Call;
-use raddle_runtime::Executable;
+use raddle_runtime::Loaded;
 use serde_json::json;
 
 use super::arguments::Bench;
@@ -26,17 +26,17 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     session::require_all_or_none(&pipeline.source, shared)?;
     let mut executable = session::compile(&pipeline, threads)?;
     let compile_s = start.elapsed().as_secs_f64();
-    session::set_inputs(&pipeline.source, &mut executable, shared.seed)?;
+    session::set_inputs(&pipeline.source, &mut *executable, shared.seed)?;
     let notice = session::random_notice(&pipeline.source, shared.seed);
 
-    time_runs(&mut executable, *seconds / 8)?;
-    let Times { runs, min_ms, median_ms } = time_runs(&mut executable, *seconds)?;
+    time_runs(&mut *executable, *seconds / 8)?;
+    let Times { runs, min_ms, median_ms } = time_runs(&mut *executable, *seconds)?;
     let (kernels, target) = (executable.module().calls.len(), pipeline.target.name());
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let profile = match arguments.per_kernel {
         false => None,
         true => Some(Profile {
-            kernels: time_kernels(&mut executable, *seconds / 2)?,
+            kernels: time_kernels(&mut *executable, *seconds / 2)?,
             peak_gflops: {
                 // Its threads would compete with those that measure the peak.
                 drop(executable);
@@ -86,14 +86,12 @@ fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
-fn time_runs(executable: &mut Executable, budget: Duration) -> Result<Times> {
+fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<Times> {
     let (mut runs, mut least) = (0, Duration::MAX);
     let (mut kept, mut spacing) = (Vec::new(), 1);
     let first = Instant::now();
     while runs < LEAST_RUNS || first.elapsed() < budget {
-        let start = Instant::now();
-        executable.run().map_err(Error::from_runtime)?;
-        let time = start.elapsed();
+        let time = executable.time(None).map_err(Error::from_runtime)?;
         least = least.min(time);
         kept.extend((runs % spacing == 0).then_some(time));
         if kept.len() == MOST_KEPT {
@@ -106,15 +104,14 @@ fn time_runs(executable: &mut Executable, budget: Duration) -> Result<Times> {
 }
 
 /// Each kernel's least time within whole runs, so that it meets the caches as it really does.
-fn time_kernels(executable: &mut Executable, budget: Duration) -> Result<Vec<Kernel>> {
+fn time_kernels(executable: &mut dyn Loaded, budget: Duration) -> Result<Vec<Kernel>> {
     let untimed = |call: &Call| Kernel { call: call.clone(), ms: f64::INFINITY };
     let mut kernels: Vec<_> = executable.module().calls.iter().map(untimed).collect();
     let (first, mut runs) = (Instant::now(), 0);
     while runs < LEAST_RUNS || first.elapsed() < budget {
         for (position, kernel) in kernels.iter_mut().enumerate() {
-            let start = Instant::now();
-            executable.run_call(position).map_err(Error::from_runtime)?;
-            kernel.ms = kernel.ms.min(milliseconds(start.elapsed()));
+            let time = executable.time(Some(position)).map_err(Error::from_runtime)?;
+            kernel.ms = kernel.ms.min(milliseconds(time));
         }
         runs += 1;
     }

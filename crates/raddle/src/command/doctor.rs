@@ -27,7 +27,7 @@ pub fn doctor() -> Result<()> {
     print(format_args!("C compiler  {}: {version}", toolchain.path().display()))?;
 
     let empty = Module { prelude: ABI.to_owned(), ..Module::default() };
-    for name in &Target::NAMES[1..] {
+    for name in Target::NAMES[1..].iter().filter(|name| !name.starts_with("cuda")) {
         let target = Target::named(name).map_err(|error| Error::new(ErrorKind::Internal, error))?;
         let state = match Build::new(&toolchain, &cache, &target).assembly(&empty) {
             Ok(_) if target.runs_here() => "compiles and runs",
@@ -41,7 +41,8 @@ pub fn doctor() -> Result<()> {
     }
     let build = Build::new(&toolchain, &cache, &native);
     Executable::load(&empty, &build, 1).map_err(Error::from_runtime)?;
-    print("native      compiles and runs")
+    print("native      compiles and runs")?;
+    super::gpu::doctor()
 }
 
 pub fn cache(clear: bool) -> Result<()> {

@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod console;
 mod doctor;
+mod gpu;
 mod run;
 mod session;
 mod show;

@@ -22,18 +22,18 @@ pub fn run(arguments: &Run) -> Result<()> {
     }
 
     let mut executable = session::compile(&pipeline, options.chosen_threads())?;
-    let inputs = session::set_inputs(source, &mut executable, shared.seed)?;
+    let inputs = session::set_inputs(source, &mut *executable, shared.seed)?;
     session::random_notice(source, shared.seed).map_or(Ok(()), console::print)?;
     let report = phase("run", || match arguments.check {
         None => executable.run().map(|()| None).map_err(Error::from_runtime),
-        Some(Check::Full) => check::full(graph, &inputs, &mut executable).map(Some),
+        Some(Check::Full) => check::full(graph, &inputs, &mut *executable).map(Some),
         Some(Check::Sampled) => {
             let scheduled = pipeline.schedule()?.1.graph;
-            check::sampled(graph, &scheduled, &inputs, &mut executable, shared.seed).map(Some)
+            check::sampled(graph, &scheduled, &inputs, &mut *executable, shared.seed).map(Some)
         }
     })?;
-    let outputs: Vec<_> =
-        names().enumerate().map(|(n, name)| (name, executable.output(n))).collect();
+    let output = |(n, name)| Ok((name, executable.output(n).map_err(Error::from_runtime)?));
+    let outputs = names().enumerate().map(output).collect::<Result<Vec<_>>>()?;
     drop(executable);
 
     for (name, array) in &outputs {

@@ -1,7 +1,7 @@
 //! What `run` and `bench` share: from the command line to a program that has its inputs.
 
 use raddle_ir::Array;
-use raddle_runtime::Executable;
+use raddle_runtime::Loaded;
 use raddle_schedule::{Nest, Schedule};
 
 use super::arguments::Shared;
@@ -20,7 +20,7 @@ pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
 }
 
 /// The loaded program.
-pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<Executable> {
+pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<Box<dyn Loaded>> {
     let module =
         pipeline.module(|warning| console::tell(pipeline.source.steps.warning(warning)))?;
     console::with_progress(|progress: pipeline::Progress| {
@@ -51,7 +51,7 @@ pub fn require_all_or_none(source: &Source, shared: &Shared) -> Result<()> {
 }
 
 /// Sets every input, to a random value if it was given none, and returns the values.
-pub fn set_inputs(source: &Source, executable: &mut Executable, seed: u64) -> Result<Vec<Array>> {
+pub fn set_inputs(source: &Source, executable: &mut dyn Loaded, seed: u64) -> Result<Vec<Array>> {
     let random = RandomInputs::new(&source.graph, seed);
     let value =
         |(id, given): (_, Option<&Array>)| given.cloned().map_or_else(|| random.value(id), Ok);

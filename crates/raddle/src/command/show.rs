@@ -4,7 +4,7 @@ use raddle_import::xtc;
 use raddle_runtime::{Build, Cache, Toolchain, c_source};
 
 use super::arguments::{Format, Show, Stage};
-use super::{console, session};
+use super::{console, gpu, session};
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
 
@@ -22,6 +22,11 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Graph => console::print(pipeline.simplify()),
         Stage::Schedule => console::print(session::schedule(&pipeline)?.0),
         Stage::Loops => console::print(session::schedule(&pipeline)?.1),
+        Stage::Tma => console::print(gpu::tensor_maps(&module()?)),
+        Stage::Source if pipeline.target.gpu().is_some() => console::print(gpu::source(&module()?)),
+        Stage::Asm if let Some(device) = pipeline.target.gpu() => {
+            console::print(gpu::assembly(&module()?, device)?)
+        }
         Stage::Source => console::print(c_source(&module()?)),
         Stage::Asm => {
             let (toolchain, cache) =

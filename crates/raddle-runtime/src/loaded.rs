@@ -1,0 +1,60 @@
+//! What every way of running a module offers.
+
+use std::time::{Duration, Instant};
+
+use raddle_ir::Array;
+use raddle_ir::module::Module;
+
+use crate::{Error, Executable};
+
+/// A module that is ready to run: in this process, in another, or on a device.
+/// [`Executable`] documents the methods.
+pub trait Loaded: Send {
+    fn module(&self) -> &Module;
+    fn memory_bytes(&self) -> usize;
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error>;
+    fn run(&mut self) -> Result<(), Error>;
+    fn run_call(&mut self, position: usize) -> Result<(), Error>;
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error>;
+
+    fn output(&self, position: usize) -> Result<Array, Error> {
+        let buffer = self.module().outputs[position];
+        Ok(self.read_buffer(buffer)?.expect("every output is placed"))
+    }
+
+    /// Makes one call or, with `None`, a whole run, and says how long it took.
+    fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+        let start = Instant::now();
+        match call {
+            Some(position) => self.run_call(position),
+            None => self.run(),
+        }?;
+        Ok(start.elapsed())
+    }
+}
+
+impl Loaded for Executable {
+    fn module(&self) -> &Module {
+        Executable::module(self)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        Executable::memory_bytes(self)
+    }
+
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+        Executable::set_input(self, position, value)
+    }
+
+    fn run(&mut self) -> Result<(), Error> {
+        Executable::run(self)
+    }
+
+    fn run_call(&mut self, position: usize) -> Result<(), Error> {
+        Executable::run_call(self, position)
+    }
+
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
+        Ok(Executable::read_buffer(self, position))
+    }
+}
