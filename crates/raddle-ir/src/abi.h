@@ -17,4 +17,5 @@ struct raddle_call {
   void (*parallel)(const raddle_call *call, raddle_task *task, const raddle_int *outer,
                    raddle_int count);
   void *pool;
+  const raddle_int *sizes; /* of the dimensions that are known only at run time, if any */
 };

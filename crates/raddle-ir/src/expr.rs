@@ -255,6 +255,22 @@ impl Expr {
         self.kind().operands().into_iter().for_each(|operand| operand.visit(visitor));
     }
 
+    /// Whether a subscript, a condition or a position used as a value passes `test`.
+    pub fn any_index(&self, test: impl Fn(&Index) -> bool) -> bool {
+        let mut found = false;
+        self.visit(&mut |node| {
+            found |= match node.kind() {
+                ExprKind::Index(index) => test(index),
+                ExprKind::Load(load) => {
+                    load.subscripts.iter().filter_map(Subscript::as_affine).any(&test)
+                }
+                ExprKind::If(conditions, ..) => conditions.iter().any(|each| test(&each.0)),
+                _ => false,
+            }
+        });
+        found
+    }
+
     /// The distinct loads, in order of first appearance.
     pub fn loads(&self) -> Vec<&Load> {
         let mut loads = Vec::new();

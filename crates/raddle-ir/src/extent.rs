@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::limits::MAX_COEFFICIENT;
+use crate::{Index, Ranges, Size};
+
 /// A sum of products of named dimensions and floor divisions, together with the value that it
 /// has under the program's binding of those dimensions. Equal polynomials compare equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Extent {
+    /// The largest, if it is open.
     value: i64,
+    /// Its value as a function of the sizes that are known only at run time, if it has any.
+    open: Option<Index>,
     /// Each product's sorted factors, and its coefficient. The empty product is the constant.
     terms: BTreeMap<Vec<Factor>, i64>,
 }
@@ -25,11 +31,55 @@ const MAX_FACTORS: usize = 64;
 impl Extent {
     /// The dimension `name`, bound to `value`.
     pub fn named(name: &str, value: i64) -> Extent {
-        Extent { value, terms: [(vec![Factor::Named(name.into())], 1)].into() }
+        Extent { value, open: None, terms: [(vec![Factor::Named(name.into())], 1)].into() }
     }
 
+    pub fn of_size(size: &Size) -> Extent {
+        Extent { open: Some(size.var.into()), ..Extent::named(&size.name, size.most) }
+    }
+
+    /// Its value or, if it is open, the largest that it can have.
     pub fn get(&self) -> i64 {
         self.value
+    }
+
+    /// Whether it depends on a size that is known only at run time.
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Its value in any run.
+    pub fn index(&self) -> Index {
+        self.open.clone().unwrap_or_else(|| self.value.into())
+    }
+
+    /// Its value or, if it is open, its expression.
+    pub fn show_value(&self) -> String {
+        if self.is_open() { self.to_string() } else { self.value.to_string() }
+    }
+
+    /// Makes it the `result` of `operands`, where one of those is open.
+    fn opened(
+        self,
+        operands: [&Extent; 2],
+        result: impl Fn(Index, Index) -> Index,
+    ) -> Option<Self> {
+        const MAX_TERMS: usize = 16;
+        if !operands.iter().any(|each| each.is_open()) {
+            return Some(self);
+        }
+        let [a, b] = operands.map(Extent::index);
+        let largest = |index: &Index| {
+            let bounds = index.bounds(&Ranges::default());
+            bounds.max.max(bounds.min.saturating_neg())
+        };
+        if largest(&a).saturating_mul(largest(&b)) > MAX_COEFFICIENT << 16 {
+            return None;
+        }
+        let index = result(a, b);
+        let value = index.bounds(&Ranges::default()).max;
+        let is_small = index.size() <= MAX_TERMS && index.checked_scale(1).is_some();
+        is_small.then(|| Extent { value, open: index.is_open().then_some(index), ..self })
     }
 
     /// Whether it depends on no named dimension.
@@ -39,7 +89,8 @@ impl Extent {
 
     pub fn checked_add(&self, other: &Extent) -> Option<Extent> {
         let terms = self.terms.iter().chain(&other.terms).map(|(f, &c)| Some((f.clone(), c)));
-        Extent::collect(self.value.checked_add(other.value)?, terms)
+        Extent::collect(self.value.checked_add(other.value)?, terms)?
+            .opened([self, other], |a, b| a + b)
     }
 
     pub fn checked_sub(&self, other: &Extent) -> Option<Extent> {
@@ -54,19 +105,22 @@ impl Extent {
                 Some((factors, a.checked_mul(*b)?))
             })
         });
-        Extent::collect(self.value.checked_mul(other.value)?, products)
+        Extent::collect(self.value.checked_mul(other.value)?, products)?
+            .opened([self, other], |a, b| a.times(&b))
     }
 
-    /// Floor division by a positive `divisor`.
+    /// Floor division by a positive `divisor` that is not open.
     pub fn checked_div(&self, divisor: &Extent) -> Option<Extent> {
-        let value = (divisor.value > 0).then(|| self.value.div_euclid(divisor.value))?;
-        if self.is_fixed() && divisor.is_fixed() {
+        let value = (divisor.value > 0 && !divisor.is_open())
+            .then(|| self.value.div_euclid(divisor.value))?;
+        if self.is_fixed() && divisor.is_fixed() && !self.is_open() {
             return Some(value.into());
         }
-        self.exact_quotient(divisor, value).or_else(|| {
+        let quotient = self.exact_quotient(divisor, value).or_else(|| {
             let quotient = Factor::Quotient(Arc::new((self.clone(), divisor.clone())));
             Extent::collect(value, [Some((vec![quotient], 1))].into_iter())
-        })
+        });
+        quotient?.opened([self, divisor], |a, _| a / divisor.value)
     }
 
     fn exact_quotient(&self, divisor: &Extent, value: i64) -> Option<Extent> {
@@ -92,7 +146,7 @@ impl Extent {
             *sum = sum.checked_add(coefficient)?;
         }
         terms.retain(|_, coefficient| *coefficient != 0);
-        let extent = Extent { value, terms };
+        let extent = Extent { value, open: None, terms };
         Some(if extent.factor_count() > MAX_FACTORS { value.into() } else { extent })
     }
 
@@ -107,7 +161,11 @@ impl Extent {
 
 impl From<i64> for Extent {
     fn from(value: i64) -> Extent {
-        Extent { value, terms: (value != 0).then(|| (Vec::new(), value)).into_iter().collect() }
+        Extent {
+            value,
+            open: None,
+            terms: (value != 0).then(|| (Vec::new(), value)).into_iter().collect(),
+        }
     }
 }
 

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::limits::{
     MAX_AXES, MAX_ELEMENTS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_POINTS,
 };
-use crate::{BinaryOp, Constant, DType, Expr, Extent, Ranges, Scalar, Subscript};
+use crate::{
+    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Ranges, Scalar, Size, Subscript,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TensorId(pub u32);
@@ -40,8 +42,14 @@ impl Axis {
         shape.into_iter().enumerate().map(|(n, extent)| Axis::new(name(n), extent)).collect()
     }
 
+    /// The most values that it has. Loops and storage are made for so many.
     pub fn size(&self) -> i64 {
         self.extent.get()
+    }
+
+    /// That `index` is one of its values in the present run.
+    pub fn holds(&self, index: &Index) -> [Condition; 2] {
+        [Condition(index.clone()), Condition::less(index.clone(), self.extent.index())]
     }
 }
 
@@ -156,6 +164,12 @@ impl Tensor {
         Ranges::of_axes(self.all_axes().map(Axis::size))
     }
 
+    /// Whether an extent or a value depends on a size that is known only at run time.
+    pub fn is_open(&self) -> bool {
+        self.all_axes().any(|axis| axis.extent.is_open())
+            || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_open))
+    }
+
     /// The distinct tensors that it reads.
     pub fn sources(&self) -> Vec<TensorId> {
         let mut sources = Vec::new();
@@ -192,7 +206,17 @@ pub enum GraphError {
         "`{reader}` may read outside `{tensor}`: subscript {dimension} is `{subscript}`, which \
          must stay within 0..{extent}"
     )]
-    OutOfBounds { reader: String, tensor: String, dimension: usize, subscript: String, extent: i64 },
+    OutOfBounds {
+        reader: String,
+        tensor: String,
+        dimension: usize,
+        subscript: String,
+        extent: String,
+    },
+    #[error(
+        "`{tensor}` has an axis of length `{extent}`, which is below 1 for some of the sizes allowed"
+    )]
+    MaybeEmpty { tensor: String, extent: String },
 }
 
 /// Tensors are only ever added, and an id always stands for the same values: a pass may change
@@ -200,6 +224,8 @@ pub enum GraphError {
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub name: String,
+    /// The dimensions that each run gives a size, by position.
+    pub sizes: Vec<Size>,
     tensors: Vec<Tensor>,
     inputs: Vec<TensorId>,
     outputs: Vec<Output>,
@@ -268,6 +294,7 @@ impl Graph {
         let (name, label) = (identifier(label), label.to_owned());
         let mut tensor = Tensor { name, label, dtype, axes, definition };
         check_size(&tensor)?;
+        self.check_open_axes(&tensor)?;
         self.check_bounds(&tensor)?;
         let id = TensorId(self.tensors.len() as u32);
         let stem = tensor.name.clone();
@@ -354,11 +381,12 @@ impl Graph {
         readers
     }
 
-    /// For each tensor, by position, whether it is live and depends on no input.
+    /// For each tensor, by position, whether it is live and depends on no input and no size.
     pub fn constant_tensors(&self) -> Vec<bool> {
         let mut constant = vec![false; self.tensors.len()];
         for id in self.live() {
             constant[id.position()] = !matches!(self[id].definition, Definition::Input)
+                && (self.sizes.is_empty() || !self[id].is_open())
                 && self[id].sources().iter().all(|source| constant[source.position()]);
         }
         constant

@@ -13,6 +13,7 @@ pub mod interpreter;
 pub mod limits;
 pub mod module;
 mod print;
+mod size;
 
 pub use array::{Array, Constant};
 pub use dtype::{DType, Scalar};
@@ -22,3 +23,4 @@ pub use graph::{
     Axis, Definition, Graph, GraphError, Output, Reducer, Stage, Tensor, TensorId, identifier,
 };
 pub use index::{Atom, Condition, Index, Interval, Ranges, Var};
+pub use size::Size;

@@ -12,3 +12,7 @@ pub const MAX_COEFFICIENT: i64 = 1 << 40;
 pub const MAX_EXPRESSION_SIZE: u32 = 20_000;
 /// Nesting of one stage's expression.
 pub const MAX_EXPRESSION_DEPTH: u32 = 256;
+/// Dimensions of one program whose sizes are known only at run time.
+pub const MAX_SIZES: usize = 16;
+/// The largest value of such a size.
+pub const MAX_SIZE: i64 = 1 << 24;

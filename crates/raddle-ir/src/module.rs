@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Constant, DType, Index, TensorId};
+use crate::{Constant, DType, Graph, Index, Size, TensorId};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
 pub const ABI: &str = include_str!("abi.h");
@@ -26,6 +26,35 @@ pub struct Module {
     /// The buffer of each of the graph's outputs. It may also be an input, a constant, a result of
     /// the setup or another output. Inputs and outputs are dense and row-major.
     pub outputs: Vec<usize>,
+    pub sizes: Sizes,
+}
+
+/// The dimensions that each run gives a size. Buffers and scratch suit the largest sizes, and so
+/// does a [`Buffer::shape`]; but inputs and outputs are dense for the sizes of the run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sizes {
+    /// In the order of `call->sizes`. Kernels trust that each is within its range.
+    pub ranges: Vec<Size>,
+    /// The shape of each input, as functions of the sizes.
+    pub inputs: Vec<Vec<Index>>,
+    pub outputs: Vec<Vec<Index>>,
+}
+
+impl Sizes {
+    pub fn of(graph: &Graph) -> Sizes {
+        let shape = |id: TensorId| graph[id].axes.iter().map(|axis| axis.extent.index()).collect();
+        Sizes {
+            ranges: graph.sizes.clone(),
+            inputs: graph.inputs().iter().map(|&id| shape(id)).collect(),
+            outputs: graph.outputs().iter().map(|output| shape(output.tensor)).collect(),
+        }
+    }
+
+    /// What one of its shapes is in a run with these sizes.
+    pub fn evaluate(shape: &[Index], sizes: &[i64]) -> Vec<i64> {
+        let size = |var: crate::Var| sizes[var.as_size().expect("a shape depends only on sizes")];
+        shape.iter().map(|extent| extent.evaluate(&size)).collect()
+    }
 }
 
 /// C text that defines `void KERNEL(const raddle_call *call)`. Whoever compiles it defines the

@@ -41,6 +41,11 @@ fn infix(op: BinaryOp) -> Option<(&'static str, u8)> {
 }
 
 impl Graph {
+    /// The name of a size, or of an axis of `tensor`.
+    pub fn var_name(&self, tensor: &Tensor, var: Var) -> String {
+        var.as_size().map_or_else(|| tensor.axis_name(var), |n| self.sizes[n].name.clone())
+    }
+
     pub fn show_expr(&self, expr: &Expr, name: &dyn Fn(Var) -> String) -> String {
         self.show_within(expr, 0, name)
     }
@@ -120,7 +125,7 @@ impl fmt::Display for Graph {
             if stage.is_reduction() {
                 write!(f, "{}({}) ", stage.reducer.name(), bounded(&stage.reduction))?;
             }
-            writeln!(f, "{}", self.show_expr(&stage.body, &|var| tensor.axis_name(var)))?;
+            writeln!(f, "{}", self.show_expr(&stage.body, &|var| self.var_name(tensor, var)))?;
         }
         writeln!(f, "}}")
     }

@@ -13,12 +13,12 @@ pub enum Hoisted {
 }
 
 impl Printer<'_> {
-    /// The innermost scope that binds one of the atom's variables. A value has none.
+    /// The innermost scope that binds one of the atom's variables, or the outermost if all are
+    /// sizes. A value has none.
     fn depth(&self, atom: &Atom) -> Option<usize> {
         let binds = |scope: &super::Scope| atom.any_var(&mut |var| scope.vars.contains(&var));
         let uses_value = atom.any_var(&mut |var| Value::of_var(var).is_some());
-        (!uses_value)
-            .then(|| self.scopes.iter().rposition(binds).expect("every loop in an index is open"))
+        (!uses_value).then(|| self.scopes.iter().rposition(binds).unwrap_or(0))
     }
 
     fn hoist(
@@ -43,13 +43,18 @@ impl Printer<'_> {
         name
     }
 
-    fn var(&self, var: Var) -> String {
+    fn var(&mut self, var: Var) -> String {
+        if let Some(position) = var.as_size() {
+            let key = Hoisted::Atom(Atom::Var(var));
+            return self.hoist(0, key, "i64 ", |_| format!("call->sizes[{position}]"));
+        }
         Value::of_var(var).map_or_else(|| self.loop_names[&var].clone(), name)
     }
 
     fn atom(&mut self, atom: &Atom) -> String {
         let (number, divisor, symbol, function) = match atom {
             Atom::Var(var) => return self.var(*var),
+            Atom::Product(a, b) => return format!("({}) * ({})", self.index(a), self.index(b)),
             Atom::Div(number, divisor) => (number, divisor, '/', "raddle_div"),
             Atom::Mod(number, divisor) => (number, divisor, '%', "raddle_mod"),
         };

@@ -2,53 +2,107 @@
 
 use std::collections::BTreeMap;
 
-use raddle_ir::{Constant, Extent, Graph, TensorId};
+use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
+use raddle_ir::{Constant, Extent, Graph, GraphError, Size, TensorId};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
+use super::SizeRanges;
 use super::syntax::{Argument, Form, Kernel, Term};
-use crate::diagnostic::{Diagnostic, Diagnostics, quoted};
+use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 use crate::onnx::Bindings;
 
 /// Each named dimension's value, or `None` once its lack of one has been reported.
-pub struct Dimensions<'a>(BTreeMap<&'a str, Option<i64>>);
+pub struct Dimensions<'a>(BTreeMap<&'a str, Option<Extent>>);
 
-impl<'a> Dimensions<'a> {
-    pub fn bind(kernel: &Kernel<'a>, bindings: &'a Bindings, errors: &mut Diagnostics) -> Self {
-        let flags = bindings.dimensions.iter();
-        let mut bound: BTreeMap<_, _> = flags.map(|(name, &n)| (&**name, (n, None))).collect();
-        for argument in &kernel.arguments {
-            let shape = bindings.inputs.get(argument.name.text).map(|array| array.shape());
-            let shape = shape.filter(|shape| shape.len() == argument.shape.len());
-            for (term, &size) in argument.shape.iter().zip(shape.unwrap_or_default()) {
-                let Some(name) = term.as_name() else { continue };
-                let here = argument.name.text;
-                let (first, origin) = *bound.entry(name).or_insert((size as i64, Some(here)));
-                if first != size as i64 {
-                    let origin = origin.map_or("--dim".to_owned(), quoted);
-                    let message =
-                        format!("`{name}` is {first} in {origin}, but {size} in `{here}`");
-                    errors.push(Diagnostic::at(&term.span, message));
-                }
+/// The names in the arguments' shapes, in order of appearance.
+fn in_signature<'a>(kernel: &Kernel<'a>) -> Vec<(&'a str, Span)> {
+    let (mut names, mut seen) = (Vec::new(), FxHashSet::default());
+    for term in kernel.arguments.iter().flat_map(|argument| &argument.shape) {
+        term.visit(&mut |term| {
+            let name = term.as_name().filter(|name| seen.insert(*name));
+            names.extend(name.map(|name| (name, term.span.clone())));
+        });
+    }
+    names
+}
+
+pub fn unbound(kernel: &Kernel, bindings: &Bindings) -> Vec<String> {
+    let bound = given_values(kernel, bindings, &mut Diagnostics::default());
+    let names = in_signature(kernel).into_iter().map(|(name, _)| name);
+    names.filter(|name| !bound.contains_key(name)).map(str::to_owned).collect()
+}
+
+/// The sizes from `--dim` and from the shapes of the given inputs.
+fn given_values<'a>(
+    kernel: &Kernel<'a>,
+    bindings: &'a Bindings,
+    errors: &mut Diagnostics,
+) -> BTreeMap<&'a str, i64> {
+    let flags = bindings.dimensions.iter();
+    let mut bound: BTreeMap<_, _> = flags.map(|(name, &n)| (&**name, (n, None))).collect();
+    for argument in &kernel.arguments {
+        let shape = bindings.inputs.get(argument.name.text).map(|array| array.shape());
+        let shape = shape.filter(|shape| shape.len() == argument.shape.len());
+        for (term, &size) in argument.shape.iter().zip(shape.unwrap_or_default()) {
+            let Some(name) = term.as_name() else { continue };
+            let here = argument.name.text;
+            let (first, origin) = *bound.entry(name).or_insert((size as i64, Some(here)));
+            if first != size as i64 {
+                let origin = origin.map_or("--dim".to_owned(), quoted);
+                let message = format!("`{name}` is {first} in {origin}, but {size} in `{here}`");
+                errors.push(Diagnostic::at(&term.span, message));
             }
         }
-        let mut values: BTreeMap<_, _> = bound.into_iter().map(|(k, v)| (k, Some(v.0))).collect();
-        for term in kernel.arguments.iter().flat_map(|argument| &argument.shape) {
-            term.visit(&mut |term| {
-                let Some(name) = term.as_name().filter(|name| !values.contains_key(name)) else {
-                    return;
-                };
-                values.insert(name, None);
-                let error = Diagnostic::at(&term.span, format!("dimension `{name}` has no value"));
+    }
+    bound.into_iter().map(|(name, (value, _))| (name, value)).collect()
+}
+
+impl<'a> Dimensions<'a> {
+    /// Those with `ranges` are added to `sizes`, the signature's first.
+    pub fn bind(
+        kernel: &Kernel<'a>,
+        bindings: &'a Bindings,
+        ranges: &'a SizeRanges,
+        sizes: &mut Vec<Size>,
+        errors: &mut Diagnostics,
+    ) -> Self {
+        let given = given_values(kernel, bindings, errors).into_iter();
+        let mut values: BTreeMap<_, _> =
+            given.map(|(name, n)| (name, Some(Extent::named(name, n)))).collect();
+        let signature = in_signature(kernel);
+        let mut open: Vec<_> = ranges.iter().collect();
+        open.sort_by_key(|(name, _)| {
+            signature.iter().position(|each| each.0 == *name).unwrap_or(usize::MAX)
+        });
+        for (name, range) in open {
+            let (least, most) = (*range.start(), *range.end());
+            let size = Size::new(sizes.len(), name, least, most).ok_or_else(|| {
+                let message = format!("dimension {} cannot range from {least} to {most}", quoted(name));
+                Diagnostic::new(message).help(format!("up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}; `--dim {name}=SIZE` fixes one"))
+            });
+            let size = errors.keep(size);
+            values.insert(name, size.as_ref().map(Extent::of_size));
+            sizes.extend(size);
+        }
+        for (name, span) in signature {
+            values.entry(name).or_insert_with(|| {
+                let error = Diagnostic::at(&span, format!("dimension `{name}` has no value"));
                 errors.push(error.help(format!("give the inputs, or `--dim {name}=SIZE`")));
+                None
             });
         }
         let dimensions = Dimensions(values);
-        dimensions.check_all_used(kernel, bindings, errors);
+        dimensions.check_all_used(kernel, bindings.dimensions.keys().chain(ranges.keys()), errors);
         dimensions
     }
 
-    fn check_all_used(&self, kernel: &Kernel, bindings: &Bindings, errors: &mut Diagnostics) {
+    fn check_all_used(
+        &self,
+        kernel: &Kernel,
+        given: impl Iterator<Item = &'a String>,
+        errors: &mut Diagnostics,
+    ) {
         let mut terms: Vec<_> = kernel.arguments.iter().flat_map(|each| &each.shape).collect();
         for (_, definition) in &kernel.definitions {
             let Some(definition) = definition else { return };
@@ -58,7 +112,7 @@ impl<'a> Dimensions<'a> {
         }
         let mut used = FxHashSet::default();
         terms.iter().for_each(|term| term.visit(&mut |term| used.extend(term.as_name())));
-        for name in bindings.dimensions.keys().filter(|name| !used.contains(name.as_str())) {
+        for name in given.filter(|name| !used.contains(name.as_str())) {
             let error = Diagnostic::new(format!("the kernel has no dimension {}", quoted(name)));
             errors.push(error.help(did_you_mean(name, self.names().filter(|n| used.contains(n)))));
         }
@@ -69,15 +123,15 @@ impl<'a> Dimensions<'a> {
     }
 
     /// `Some(None)` for a dimension with no value.
-    pub fn get(&self, name: &str) -> Option<Option<i64>> {
-        self.0.get(name).copied()
+    pub fn get(&self, name: &str) -> Option<Option<&Extent>> {
+        self.0.get(name).map(Option::as_ref)
     }
 
     pub fn extent(&self, term: &Term, errors: &mut Diagnostics) -> Option<Extent> {
         let result = match &term.form {
             Form::Integer(value) => i64::try_from(*value).ok().map(Extent::from),
             Form::Name(name) => match self.get(name) {
-                Some(value) => Some(Extent::named(name, value?)),
+                Some(value) => Some(value?.clone()),
                 None if errors.is_full() => return None,
                 None => {
                     let near = did_you_mean(name, self.names());
@@ -106,7 +160,8 @@ impl<'a> Dimensions<'a> {
                 return None;
             }
         };
-        let message = "this extent overflows, or divides by a number that is not positive";
+        let message =
+            "this extent overflows, or divides by a number that is not positive and fixed";
         errors.keep(result.ok_or_else(|| Diagnostic::at(&term.span, message)))
     }
 }
@@ -123,8 +178,17 @@ pub fn add_argument(
     let (shape, dtype): (Vec<_>, _) = (shape.into_iter().collect::<Option<_>>()?, argument.dtype?);
     let (name, span) = (argument.name.text, &argument.name.span);
     let value = bindings.inputs.get(name);
+    if let Some(open) = shape.iter().find(|extent| argument.is_constant && extent.is_open()) {
+        let message = format!("`{name}` is const, so its extent `{open}` cannot wait for run time");
+        errors.push(Diagnostic::at(span, message).help("give its value, or `--dim NAME=SIZE`"));
+        return None;
+    }
     if let Some(array) = value {
-        let expected = format!("{dtype}{:?}", Vec::from_iter(shape.iter().map(Extent::get)));
+        let size = |(axis, extent): (usize, &Extent)| match array.shape().get(axis) {
+            Some(&size) if extent.is_open() => size as i64,
+            _ => extent.get(),
+        };
+        let expected = format!("{dtype}{:?}", Vec::from_iter(shape.iter().enumerate().map(size)));
         let given = format!("{}{:?}", array.dtype(), array.shape());
         if expected != given {
             let message = format!("`{name}` must be {expected}, but its value is {given}");
@@ -136,5 +200,15 @@ pub fn add_argument(
         Some(array) => graph.add_constant(name, Constant::Memory(array.clone())),
         None => graph.add_input(name, dtype, shape),
     };
-    errors.keep(added.map_err(|error| Diagnostic::at(span, error.to_string())))
+    errors.keep(added.map_err(|error| explain_size(&error, span)))
+}
+
+pub fn explain_size(error: &GraphError, span: &Span) -> Diagnostic {
+    let diagnostic = Diagnostic::at(span, error.to_string());
+    match error {
+        GraphError::MaybeEmpty { .. } => {
+            diagnostic.help("allow fewer, with `--dim NAME=LEAST..MOST`")
+        }
+        _ => diagnostic,
+    }
 }

@@ -36,12 +36,15 @@ impl Scope<'_, '_> {
             Form::Integer(value) => i64::try_from(*value).ok().map(Index::from),
             Form::Name(name) => match self.indices.iter().position(|index| index == name) {
                 Some(position) => Some(Index::axis(position)),
-                None => Some(self.dimensions.get(name)??.into()),
+                None => Some(self.dimensions.get(name)??.index()),
             },
             Form::Infix(symbol, operands) => {
                 let [a, b] = operands.each_ref().map(|operand| self.index(operand));
                 let (a, b) = (a?, b?);
-                let as_data = "`i64(i)` turns an index into a value, which has no such limit";
+                let as_data = match a.is_open() || b.is_open() {
+                    true => "a dimension is a constant once `--dim` gives it one size",
+                    false => "`i64(i)` turns an index into a value, which has no such limit",
+                };
                 match (*symbol, a.as_constant(), b.as_constant()) {
                     ("+", ..) => Some(a + b),
                     ("-", ..) => Some(a - b),
@@ -79,7 +82,10 @@ impl Scope<'_, '_> {
     pub fn subscript(&mut self, tensor: TensorId, at: usize, term: &Term) -> Option<Subscript> {
         if self.is_position(term) {
             let index = self.index(term)?;
-            let shown = index.show(&|Var(axis)| self.indices[axis as usize].to_owned());
+            let shown = index.show(&|var: Var| match var.as_size() {
+                Some(size) => self.graph.sizes[size].name.clone(),
+                None => self.indices[var.0 as usize].to_owned(),
+            });
             self.subscripts.push((tensor, at, shown, term.span.clone()));
             return Some(index.into());
         }

@@ -6,7 +6,8 @@ use raddle_ir::{Axis, DType, Extent, Graph, GraphError, Reducer, Stage, TensorId
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
-use super::arguments::{Dimensions, add_argument};
+use super::SizeRanges;
+use super::arguments::{Dimensions, add_argument, explain_size};
 use super::syntax::{Binder, Definition, Form, Kernel, Name};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::onnx::Bindings;
@@ -29,11 +30,14 @@ pub struct Scope<'a, 'k> {
 pub fn build<'a>(
     kernel: &Kernel<'a>,
     bindings: &'a Bindings,
+    ranges: &'a SizeRanges,
     errors: &mut Diagnostics,
 ) -> (Graph, Vec<String>) {
+    let mut graph = Graph::new(kernel.name.text);
+    let dimensions = Dimensions::bind(kernel, bindings, ranges, &mut graph.sizes, errors);
     let mut scope = Scope {
-        graph: Graph::new(kernel.name.text),
-        dimensions: Dimensions::bind(kernel, bindings, errors),
+        graph,
+        dimensions,
         tensors: IndexMap::new(),
         indices: Vec::new(),
         subscripts: Vec::new(),
@@ -145,11 +149,11 @@ impl<'a> Scope<'a, '_> {
             let message = format!("`{index}` stands alone in no subscript, so it has no extent");
             return is_sound.then(|| self.advise(span, message, &advice))?;
         };
-        let Some((other, second, at)) = uses.iter().find(|each| each.0.get() != extent.get())
+        let Some((other, second, at)) = uses.iter().find(|each| each.0.index() != extent.index())
         else {
             return Some(Axis::new(*index, extent.clone()));
         };
-        let (extent, other) = (extent.get(), other.get());
+        let [extent, other] = [extent, other].map(Extent::show_value);
         let message =
             format!("`{index}` runs over {extent} in `{tensor}`, but {other} in `{second}`");
         self.advise(at, message, &format!("make the shapes agree, or {advice}"))
@@ -172,7 +176,7 @@ impl<'a> Scope<'a, '_> {
 
     fn explain(&self, error: &GraphError, name: &Name) -> Diagnostic {
         let GraphError::OutOfBounds { tensor, dimension, subscript, .. } = error else {
-            return Diagnostic::at(&name.span, error.to_string());
+            return explain_size(error, &name.span);
         };
         let found = self.subscripts.iter().find(|(id, position, text, _)| {
             (&self.graph[*id].label, position, text) == (tensor, dimension, subscript)

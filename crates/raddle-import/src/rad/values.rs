@@ -161,8 +161,14 @@ impl Scope<'_, '_> {
 
     fn named(&mut self, name: &str, term: &Term, dtype: DType) -> Option<Expr> {
         let span = &term.span;
-        if let Some(value) = self.dimensions.get(name) {
-            return self.whole_number(value?.into(), dtype, span);
+        if let Some(extent) = self.dimensions.get(name) {
+            let extent = extent?.clone();
+            let largest = self.whole_number(extent.get().into(), dtype, span)?;
+            return Some(if extent.is_open() {
+                Expr::index(extent.index()).cast(dtype)
+            } else {
+                largest
+            });
         }
         match name {
             _ if self.tensors.contains_key(name) => {

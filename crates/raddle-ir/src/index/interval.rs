@@ -47,7 +47,7 @@ impl Interval {
     }
 }
 
-/// The values that each variable can take. One that is not listed can take any.
+/// The values that each variable can take. One that is not listed, and is no size, can take any.
 #[derive(Clone, Debug, Default)]
 pub struct Ranges {
     vars: FxHashMap<Var, Interval>,
@@ -62,7 +62,7 @@ impl Ranges {
     }
 
     pub fn get(&self, var: Var) -> Interval {
-        self.vars.get(&var).copied().unwrap_or(Interval::ANY)
+        self.vars.get(&var).copied().or_else(|| var.size_range()).unwrap_or(Interval::ANY)
     }
 
     pub fn set(&mut self, var: Var, range: Interval) {
@@ -143,6 +143,15 @@ impl Atom {
                 let step = super::gcd(inner.step(), *divisor);
                 let first = inner.constant.rem_euclid(step);
                 Interval::new(first, divisor - step + first)
+            }
+            Atom::Product(a, b) => {
+                let (a, b) = (a.bounds(ranges), b.bounds(ranges));
+                let mut corners = [(a.min, b.min), (a.min, b.max), (a.max, b.min), (a.max, b.max)]
+                    .map(|(a, b)| a.saturating_mul(b));
+                corners.sort();
+                let product = Interval::new(corners[0], corners[3]);
+                let is_bounded = [a, b, product].iter().all(|each| each.is_bounded());
+                if is_bounded { product } else { Interval::ANY }
             }
         }
     }

@@ -45,6 +45,8 @@ pub enum Atom {
     Var(Var),
     Div(Arc<Index>, i64),
     Mod(Arc<Index>, i64),
+    /// A position times a stride that depends on run-time sizes. Proofs know only its bounds.
+    Product(Arc<Index>, Arc<Index>),
 }
 
 impl Atom {
@@ -54,6 +56,7 @@ impl Atom {
             Atom::Div(inner, _) | Atom::Mod(inner, _) => {
                 inner.terms.iter().any(|(atom, _)| atom.any_var(test))
             }
+            Atom::Product(a, b) => a.terms.iter().chain(&b.terms).any(|term| term.0.any_var(test)),
         }
     }
 }
@@ -181,6 +184,7 @@ impl Index {
             Atom::Var(var) => value(*var).unwrap_or_else(|| (*var).into()),
             Atom::Div(inner, divisor) => inner.substitute(value) / *divisor,
             Atom::Mod(inner, divisor) => inner.substitute(value) % *divisor,
+            Atom::Product(a, b) => a.substitute(value).times(&b.substitute(value)),
         })
     }
 
@@ -200,9 +204,27 @@ impl Index {
                     Atom::Var(var) => value(*var),
                     Atom::Div(inner, divisor) => inner.evaluate(value).div_euclid(*divisor),
                     Atom::Mod(inner, divisor) => inner.evaluate(value).rem_euclid(*divisor),
+                    Atom::Product(a, b) => a.evaluate(value) * b.evaluate(value),
                 }
         };
         self.constant + self.terms.iter().map(term).sum::<i64>()
+    }
+
+    /// The product with `stride`, term by term, so that each term still depends on its own loops.
+    pub fn times(&self, stride: &Index) -> Index {
+        if let Some(factor) = stride.as_constant() {
+            return self.clone() * factor;
+        }
+        let stride = Arc::new(stride.clone());
+        let terms = self.terms.iter().map(|(atom, coefficient)| {
+            (Atom::Product(Arc::new(atom.clone().into()), stride.clone()), *coefficient)
+        });
+        Index::from_terms(terms, 0) + (*stride).clone() * self.constant
+    }
+
+    /// Whether it depends on a size that is known only at run time.
+    pub fn is_open(&self) -> bool {
+        self.any_var(Var::is_size)
     }
 
     /// The product, if every number in it stays within [`MAX_COEFFICIENT`].
@@ -217,6 +239,7 @@ impl Index {
         let size = |(atom, _): &(Atom, i64)| match atom {
             Atom::Var(_) => 1,
             Atom::Div(inner, _) | Atom::Mod(inner, _) => 1 + inner.size(),
+            Atom::Product(a, b) => a.size() + b.size(),
         };
         self.terms.iter().map(size).sum()
     }
@@ -235,6 +258,7 @@ impl Index {
                 Atom::Var(var) => name(*var),
                 Atom::Div(inner, divisor) => format!("{} / {divisor}", operand(inner)),
                 Atom::Mod(inner, divisor) => format!("{} % {divisor}", operand(inner)),
+                Atom::Product(a, b) => format!("{} * {}", operand(a), operand(b)),
             };
             text += match (text.is_empty(), *coefficient < 0) {
                 (true, false) => "",

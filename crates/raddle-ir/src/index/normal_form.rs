@@ -11,6 +11,7 @@ impl Index {
             Atom::Var(_) => fixed_or(atom.clone().into(), ranges),
             Atom::Div(inner, divisor) => quotient(inner.simplified(ranges), *divisor, ranges),
             Atom::Mod(inner, divisor) => remainder(inner.simplified(ranges), *divisor, ranges),
+            Atom::Product(a, b) => a.simplified(ranges).times(&b.simplified(ranges)),
         });
         join_digits(sum, ranges)
     }

@@ -2,11 +2,11 @@
 //! machine but its [`Target`]. None looks at the number of threads.
 
 mod blocking;
-mod contraction;
+pub(crate) mod contraction;
 mod group;
-mod inline;
+pub(crate) mod inline;
 mod layout;
-mod long_sum;
+pub(crate) mod long_sum;
 mod merge;
 mod nest;
 mod pooling;
