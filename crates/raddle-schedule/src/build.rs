@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use raddle_ir::{Definition, Graph, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::gpu::GpuSteps;
 use crate::nest::{Kernel, Nest, sites};
 use crate::place::Program;
 use crate::verify::{Fault, verify};
@@ -60,7 +61,12 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     for id in program.graph.live().into_iter().filter(|&id| program.graph[id].elements() == 0) {
         buffers.insert(id, crate::nest::Storage::row_major(&program.graph[id].shape()));
     }
-    Ok(Nest { graph: program.graph, kernels, buffers, warnings })
+    let for_gpus = |id| {
+        let steps = program.steps(id).iter().filter(|step| step.action.is_for_gpus());
+        Some((id, steps.cloned().collect::<Vec<_>>())).filter(|own| !own.1.is_empty())
+    };
+    let gpu = GpuSteps(program.graph.ids().filter_map(for_gpus).collect());
+    Ok(Nest { graph: program.graph, kernels, buffers, warnings, gpu })
 }
 
 /// Each stage that has no `compute_at`, with the stages that end up inside it.

@@ -1,6 +1,7 @@
 //! Schedules as data, the loop nests that they make, and the verifier that those must pass.
 
 mod build;
+pub mod gpu;
 mod inverse;
 pub mod limits;
 mod loops;

@@ -4,6 +4,7 @@ use raddle_ir::{Condition, Expr, Graph, Index, Ranges, Subscript, TensorId, Var}
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
+use crate::gpu::{GpuIndex, GpuSteps};
 
 #[derive(Clone, Debug)]
 pub struct Nest {
@@ -14,6 +15,7 @@ pub struct Nest {
     /// The storage of the tensors that no loop holds.
     pub buffers: FxHashMap<TensorId, Storage>,
     pub warnings: Vec<Refusal>,
+    pub gpu: GpuSteps,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +54,11 @@ pub struct Loop {
     /// The name of a buffer that takes the owner's results during each iteration.
     pub accumulator: Option<String>,
     pub prefetches: Vec<Prefetch>,
+    pub binding: Option<GpuIndex>,
+    /// How many iterations' tiles a GPU holds in shared memory at once.
+    pub buffers: i64,
+    /// Whether it and the loops inside are one matrix instruction.
+    pub is_instruction: bool,
     /// Tensors that live for one iteration.
     pub locals: Vec<(TensorId, Storage)>,
     pub body: Vec<Node>,
@@ -133,6 +140,9 @@ impl Loop {
             reduces,
             accumulator: None,
             prefetches: Vec::new(),
+            binding: None,
+            buffers: 1,
+            is_instruction: false,
             locals: Vec::new(),
             body: Vec::new(),
         }
@@ -142,7 +152,7 @@ impl Loop {
     pub fn header(&self) -> Loop {
         let plain =
             Loop::serial(self.var, self.extent, self.name.clone(), self.owner, self.reduces);
-        Loop { kind: self.kind, ..plain }
+        Loop { kind: self.kind, binding: self.binding, ..plain }
     }
 
     pub fn around(self, body: Vec<Node>) -> Vec<Node> {

@@ -5,6 +5,7 @@ use std::fmt;
 use raddle_ir::{Index, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
 
+use crate::gpu::Space;
 use crate::nest::{Block, Loop, LoopKind, Nest, Node, Storage, sites};
 
 impl fmt::Display for Nest {
@@ -66,6 +67,9 @@ impl Printer<'_, '_> {
             );
             text += &format!(" as [{axes}]");
         }
+        if self.nest.gpu.space(id) == Some(Space::Shared) {
+            text += " in shared memory";
+        }
         self.line(&text)
     }
 
@@ -88,7 +92,13 @@ impl Printer<'_, '_> {
             LoopKind::Unrolled => "unrolled ",
             LoopKind::Vector => "vector ",
         };
-        self.line(&format!("{kind}for {name} < {}:", each.extent))?;
+        let note = match each.binding {
+            Some(index) => format!(" on {index}"),
+            None if each.is_instruction => " as one wgmma".to_owned(),
+            None if each.buffers > 1 => format!(" with {} buffers", each.buffers),
+            None => String::new(),
+        };
+        self.line(&format!("{kind}for {name} < {}{note}:", each.extent))?;
         self.names.insert(each.var, name.clone());
         self.ranges.set(each.var, raddle_ir::Interval::below(each.extent));
         self.open.push(name);

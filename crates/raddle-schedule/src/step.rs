@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::gpu::{GpuIndex, Space};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
     pub steps: Vec<Step>,
@@ -93,6 +95,25 @@ pub enum Action {
         others: Vec<String>,
         name: Option<String>,
     },
+    Bind {
+        of: String,
+        index: GpuIndex,
+    },
+    StoreIn {
+        space: Space,
+    },
+    Swizzle {
+        bytes: i64,
+    },
+    Tma,
+    Pipeline {
+        at: String,
+        buffers: i64,
+    },
+    Tensorize {
+        of: String,
+        instruction: String,
+    },
 }
 
 /// One dimension of a layout, such as `c / 16 % 4`.
@@ -130,6 +151,21 @@ impl Action {
                 | Vectorize { .. }
                 | Unroll { .. }
                 | Parallel { .. }
+                | Bind { .. }
+                | Tensorize { .. }
+        )
+    }
+
+    pub fn is_for_gpus(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            Bind { .. }
+                | StoreIn { .. }
+                | Swizzle { .. }
+                | Tma
+                | Pipeline { .. }
+                | Tensorize { .. }
         )
     }
 }
@@ -186,6 +222,12 @@ impl fmt::Display for Action {
                 write!(f, "merge({}){}", others.join(", "), one(name))
             }
             Action::Winograd { tile } => write!(f, "winograd({tile})"),
+            Action::Bind { of, index } => write!(f, "bind({of}, {index})"),
+            Action::StoreIn { space } => write!(f, "store_in({space})"),
+            Action::Swizzle { bytes } => write!(f, "swizzle({bytes})"),
+            Action::Tma => write!(f, "tma()"),
+            Action::Pipeline { at, buffers } => write!(f, "pipeline({at}, {buffers})"),
+            Action::Tensorize { of, instruction } => write!(f, "tensorize({of}, {instruction})"),
         }
     }
 }

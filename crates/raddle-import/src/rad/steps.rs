@@ -1,12 +1,13 @@
 //! The grammar of schedules. Whether a step's names and numbers make sense is for the step to say.
 
+use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step, did_you_mean};
 
 use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 17] = [
+const USAGE: [&str; 23] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -24,8 +25,13 @@ const USAGE: [&str; 17] = [
     "prefetch(TENSOR, LOOP, AHEAD)",
     "merge(STAGE, ...) -> MERGED",
     "winograd(TILE)",
+    "bind(LOOP, block.x)` or `bind(LOOP, thread.x)`, with `x`, `y` or `z",
+    "store_in(shared)` or `store_in(local)",
+    "swizzle(32)`, `swizzle(64)` or `swizzle(128)",
+    "tma()",
+    "pipeline(LOOP, BUFFERS)",
+    "tensorize(LOOP, wgmma)",
 ];
-const GPU_STEPS: [&str; 6] = ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"];
 
 enum Operand {
     Name(String),
@@ -86,10 +92,6 @@ fn usage(word: &str, span: &Span) -> Parsed<&'static str> {
     }
     let error = Diagnostic::at(span, format!("unknown step {}", quoted(word)));
     Err(match word {
-        _ if GPU_STEPS.contains(&word) => {
-            Diagnostic::at(span, format!("`{word}` is a step for GPUs, and the targets are CPUs"))
-                .help("remove it; `parallel` and `vectorize` use a CPU's cores and lanes")
-        }
         "time_tile" => error.help("kernels have no time loop to tile"),
         "tile" => error.help("`split` each loop, then `reorder` them"),
         "parallelize" => error.help("did you mean `parallel`?"),
@@ -177,6 +179,18 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         }
         ("merge", _) => Action::Merge { others: loops()?, name: None },
         ("winograd", [Number(tile)]) => Action::Winograd { tile: *tile },
+        ("bind", [Name(of), Name(index)]) => {
+            Action::Bind { of: of.into(), index: GpuIndex::named(index)? }
+        }
+        ("store_in", [Name(space)]) => Action::StoreIn { space: Space::named(space)? },
+        ("swizzle", [Number(bytes @ (32 | 64 | 128))]) => Action::Swizzle { bytes: *bytes },
+        ("tma", []) => Action::Tma,
+        ("pipeline", [Name(at), Number(buffers)]) => {
+            Action::Pipeline { at: at.into(), buffers: *buffers }
+        }
+        ("tensorize", [Name(of), Name(name)]) => {
+            Action::Tensorize { of: of.into(), instruction: name.into() }
+        }
         _ => return None,
     })
 }

@@ -7,6 +7,12 @@ use crate::nest::{LoopKind, loop_mut};
 impl Tree<'_> {
     pub(super) fn mark(&mut self, of: &str, kind: LoopKind) -> Result<(), Refusal> {
         let found = self.find(of)?;
+        if let Some(index) = found.binding {
+            return Err(Refusal::new(
+                format!("`{of}` is bound to `{index}`"),
+                "split it, and mark the two parts",
+            ));
+        }
         if kind == LoopKind::Parallel && found.reduces && found.extent > 1 {
             let reason =
                 format!("`{of}` is a reduction loop, so threads would add into the same results");

@@ -1,5 +1,6 @@
 //! The steps that rearrange one stage's own loops, before any other stage is placed in them.
 
+mod bind;
 mod cut;
 mod fuse;
 mod mark;
@@ -70,6 +71,15 @@ impl<'a> Tree<'a> {
     }
 
     pub fn act(&mut self, action: &Action) -> Result<(), Refusal> {
+        if action.shapes_loops()
+            && !matches!(action, Action::Bind { .. } | Action::Unroll { .. })
+            && loops(&self.nodes).iter().any(|each| each.is_instruction)
+        {
+            return Err(Refusal::new(
+                "the stage is already tensorized",
+                "move this step before `tensorize`",
+            ));
+        }
         match action {
             Action::Split { of, factor, names } => self.split(of, *factor, names.as_ref()),
             Action::Fuse { loops, name } => self.fuse(loops, name.as_deref()),
@@ -78,6 +88,8 @@ impl<'a> Tree<'a> {
             Action::Vectorize { of } => self.mark(of, LoopKind::Vector),
             Action::Parallel { of } => self.mark(of, LoopKind::Parallel),
             Action::Unroll { of, factor } => self.unroll(of, *factor),
+            Action::Bind { of, index } => self.bind(of, *index),
+            Action::Tensorize { of, instruction } => self.tensorize(of, instruction),
             _ => Ok(()),
         }?;
         check_size(&self.nodes)
@@ -97,9 +109,10 @@ impl<'a> Tree<'a> {
     fn find_unmarked(&self, name: &str) -> Result<Loop, Refusal> {
         let found = self.find(name)?;
         if found.kind != LoopKind::Serial
+            || found.binding.is_some()
             || self.unroll_factors.iter().any(|(each, _)| each == name)
         {
-            let reason = format!("`{name}` is already vectorized, unrolled or parallel");
+            let reason = format!("`{name}` is already vectorized, unrolled, parallel or bound");
             return Err(Refusal::new(
                 reason,
                 "split and fuse loops first, and mark them afterwards",

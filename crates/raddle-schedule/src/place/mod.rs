@@ -4,6 +4,7 @@ mod consumer;
 mod pack;
 mod prefetch;
 mod producer;
+mod shared;
 
 use raddle_ir::{Graph, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
@@ -76,6 +77,7 @@ impl Builder<'_> {
 
     fn finish(mut self, root: TensorId) -> Result<(), Refusal> {
         self.add_prefetches()?;
+        self.add_pipelines()?;
         for outer in loops(&self.nodes)
             .into_iter()
             .filter(|each| each.kind == LoopKind::Vector && each.extent > 1)
@@ -188,7 +190,13 @@ impl Builder<'_> {
         let names_loop = |step: &Step| {
             !matches!(
                 step.action,
-                Action::ComputeAt { .. } | Action::Layout { .. } | Action::Pad { .. }
+                Action::ComputeAt { .. }
+                    | Action::Layout { .. }
+                    | Action::Pad { .. }
+                    | Action::StoreIn { .. }
+                    | Action::Swizzle { .. }
+                    | Action::Tma
+                    | Action::Pipeline { .. }
             )
         };
         self.program.steps(id).iter().any(names_loop)

@@ -3,6 +3,7 @@
 use raddle_ir::{Atom, Index, Ranges, Tensor, TensorId, Var};
 
 use super::{Builder, with_steps};
+use crate::gpu::space_in;
 use crate::loops::{Span, Tree, check_size};
 use crate::nest::{Dimension, Site, Storage, Vars, for_each_block, loop_mut};
 use crate::rewrite::add_copy;
@@ -40,7 +41,8 @@ impl Builder<'_> {
         );
         let program = &mut *self.program;
         let copy = add_copy(&mut program.graph, source, name)?;
-        let is_constant = program.constant[source.position()];
+        let is_constant =
+            program.constant[source.position()] && space_in(program.steps(copy)).is_none();
         program.constant.push(is_constant);
         if let Some((step, ..)) = program.placements(copy).next() {
             return Err(Refusal::new(
@@ -71,6 +73,11 @@ impl Builder<'_> {
             setup.nodes = setup.copy_loops(copy, &pieces, &whole, &Ranges::default(), true)?;
             setup.annotate(copy)?;
             return setup.finish(copy);
+        }
+        if self.is_shared(copy) {
+            self.place_shared_copy(id, copy, at)?;
+            check_size(&self.nodes)?;
+            return self.annotate(copy);
         }
         let (spans, ranges) = self.needed_inside(copy, at)?;
         let nodes = self.copy_loops(copy, &pieces, &spans, &ranges, false)?;

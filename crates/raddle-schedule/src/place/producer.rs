@@ -13,12 +13,13 @@ impl Builder<'_> {
         let (spans, ranges) = self.needed_inside(id, at)?;
         let has_named_loops = self.has_named_loops(id);
         let (program, tensor) = (&*self.program, &self.program.graph[id]);
+        let default_steps = match has_named_loops || self.is_bulk_copy(id) {
+            true => Vec::new(),
+            false if self.is_shared(id) => self.cooperative_order(tensor, &spans, at),
+            false => contiguous_order(tensor, &program.layout(id)?, &spans),
+        };
         let mut tree = Tree::new(id, tensor, &spans, &ranges, &mut self.vars);
-        if !has_named_loops {
-            for action in contiguous_order(tensor, &program.layout(id)?, &spans) {
-                tree.act(&action)?;
-            }
-        }
+        default_steps.iter().try_for_each(|action| tree.act(action))?;
         let nodes = with_steps(tree, program.steps(id))?;
         self.insert_before_readers(id, at, nodes);
         Ok(())

@@ -47,8 +47,8 @@ impl Rewriter {
         let others =
             site.loops.iter().copied().filter(|each| each.reduces && each.var != factored.var);
         let reducing: Vec<&Loop> = [&factored].into_iter().chain(others).collect();
-        if reducing.iter().any(|each| each.kind != LoopKind::Serial) {
-            return Err(too_late("vectorized or parallel"));
+        if reducing.iter().any(|each| each.kind != LoopKind::Serial || each.binding.is_some()) {
+            return Err(too_late("vectorized, parallel or bound"));
         }
         if let Some(twin) =
             reducing.iter().find(|each| tensor.axes.iter().any(|axis| axis.name == each.name))

@@ -15,8 +15,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 pub use binding::{Verdict, is_one_to_one, judge};
-pub(crate) use instance::Instance;
-use instance::Known;
+pub use instance::{Instance, Known};
 
 use crate::build::Uses;
 use crate::nest::{Kernel, LoopKind, Nest, Site, Storage, loops, sites};
