@@ -1,7 +1,7 @@
 //! A kernel with every decision made: flat buffers, vectors of fixed width, and registers.
 
 use raddle_ir::module::IndexCheck;
-use raddle_ir::{Condition, DType, Index, Scalar, TensorId, Var};
+use raddle_ir::{Condition, DType, Index, Reducer, Scalar, TensorId, Var};
 
 pub struct Function {
     /// The tensors that the caller passes.
@@ -27,11 +27,26 @@ pub struct Memory {
     pub holds_partial_lanes: bool,
     /// Whether it is a tile that leaves hardly a register to spare.
     pub is_crowded: bool,
+    pub leeway: Leeway,
+}
+
+/// What the statements that store into a memory may take for granted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Leeway {
+    pub has_no_positive_exponent: bool,
+    /// Whether a maximum may pass over a NaN.
+    pub may_drop_nan: bool,
 }
 
 impl Memory {
     pub fn new(dtype: DType, place: Place) -> Memory {
-        Memory { dtype, place, holds_partial_lanes: false, is_crowded: false }
+        Memory {
+            dtype,
+            place,
+            holds_partial_lanes: false,
+            is_crowded: false,
+            leeway: Leeway::default(),
+        }
     }
 }
 
@@ -162,6 +177,8 @@ pub enum Op {
     Join(Value, Value),
     /// For each lane, its source among the lanes of both.
     Shuffle(Value, Value, Vec<u32>),
+    /// All the lanes of a scalable vector, combined.
+    Fold(Reducer, Value),
     Negate(Value),
     /// Integers wrap.
     Arithmetic(Arithmetic, Value, Value),
@@ -192,6 +209,7 @@ impl Op {
             Op::Load { when, .. } => Vec::from_iter(*when),
             Op::Splat(a)
             | Op::Extract(a, _)
+            | Op::Fold(_, a)
             | Op::Negate(a)
             | Op::Sqrt(a)
             | Op::Convert(a)

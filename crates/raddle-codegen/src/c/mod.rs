@@ -1,6 +1,7 @@
 //! Prints the low form as C with explicit vectors. It decides nothing.
 
 mod addresses;
+mod intrinsics;
 mod operations;
 mod prelude;
 
@@ -36,6 +37,7 @@ struct Printer<'a> {
     loop_names: FxHashMap<Var, String>,
     registers: BTreeSet<usize>,
     temporaries: usize,
+    forms: intrinsics::Forms,
 }
 
 #[derive(Default)]
@@ -64,13 +66,15 @@ impl<'a> Printer<'a> {
             loop_names,
             registers,
             temporaries: 0,
+            forms: Default::default(),
         }
     }
 
     fn finish(mut self, signature: &str) -> String {
         let declare = |&register: &usize| {
             let own = self.function.registers[register];
-            format!("{} r{register} = {{0}};", type_name(own))
+            let start = if own.group().is_some() { "" } else { " = {0}" };
+            format!("{} r{register}{start};", type_name(own))
         };
         let registers: Vec<_> = self.registers.iter().map(declare).collect();
         self.scopes[0].definitions.extend(registers);
@@ -110,6 +114,7 @@ impl<'a> Printer<'a> {
     fn instructions(&mut self, body: &[Inst]) {
         for instruction in body {
             match instruction {
+                _ if self.scalable(instruction) => {}
                 Inst::Let(value, op) => {
                     let result = self.type_of(*value);
                     let text = self.operation(result, op);
@@ -161,7 +166,8 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn repeat(&mut self, range: &Range, body: &[Inst]) {
+    /// The name of a loop that is about to open, its first value and its end.
+    fn limits(&mut self, range: &Range) -> [String; 3] {
         let begin = range
             .lower
             .iter()
@@ -170,6 +176,11 @@ impl<'a> Printer<'a> {
             format!("raddle_min({all}, {})", self.index(limit))
         });
         let var = format!("l{}", self.scopes.iter().map(|scope| scope.vars.len()).sum::<usize>());
+        [var, begin, end]
+    }
+
+    fn repeat(&mut self, range: &Range, body: &[Inst]) {
+        let [var, begin, end] = self.limits(range);
         self.nested(
             format!("for (i64 {var} = {begin}; {var} < {end}; {var}++) {{"),
             std::slice::from_ref(range),

@@ -61,6 +61,7 @@ impl Flattener<'_> {
                 slot.clone() * (extent + width) + var,
             ),
         };
+        [results, memory].into_iter().for_each(|each| self.grant_leeway(id, each));
         self.frame.memories[memory.0].holds_partial_lanes = partial.is_some();
         self.frame.memories[memory.0].is_crowded = 2 * vectors > self.target.vector_registers;
 

@@ -65,6 +65,24 @@ impl Expander<'_> {
                 self.in_parallel = false;
                 self.writer.push(Inst::Parallel(ranges, body));
             }
+            Stmt::For(range, _, body) if let Some((strip, tail)) = strip_and_tail(range, body) => {
+                let last = range.extent - 1;
+                self.statement(&Stmt::For(
+                    Range::whole(range.var, last),
+                    Repeat::Serial,
+                    vec![Stmt::Store(strip.clone())],
+                ))?;
+                self.ranges.set(range.var, Interval::new(last, last));
+                for statement in tail {
+                    match statement {
+                        // What stays in place may become registers, which have one width.
+                        Stmt::Store(store) if strip.address.uses(range.var) => {
+                            self.store(&narrowed(store))?
+                        }
+                        other => self.statement(other)?,
+                    }
+                }
+            }
             Stmt::For(range, _, body) => {
                 let simplified = |limits: &[Index]| {
                     limits.iter().map(|limit| limit.simplified(&self.ranges)).collect()
@@ -155,7 +173,7 @@ impl Expander<'_> {
                 Piece {
                     var: Some(var),
                     start,
-                    lanes: count.next_power_of_two(),
+                    lanes: count.next_power_of_two().min(width as u32),
                     mask: Mask::first(count).keeping(holds),
                 }
             };
@@ -168,6 +186,23 @@ impl Expander<'_> {
         self.writer.store(store, &pieces, &self.ranges);
         Some(())
     }
+}
+
+/// The one store of a loop's full strips, and what its last iteration does instead.
+fn strip_and_tail<'a>(range: &Range, body: &'a [Stmt]) -> Option<(&'a Store, &'a [Stmt])> {
+    let [Stmt::If(test, full, tail)] = body else { return None };
+    let [Stmt::Store(strip)] = &full[..] else { return None };
+    let is_whole = range.lower.is_empty() && range.upper.is_empty();
+    (is_whole && *test == [Condition::less(range.var, range.extent - 1)]).then_some((strip, tail))
+}
+
+/// The store without the last lanes, where its guards exclude them.
+fn narrowed(store: &Store) -> Store {
+    let lanes = store.lanes.map(|lanes| {
+        let live = Ranges::from_iter([(lanes.var, lanes.extent)]).assuming(&store.guards);
+        Lanes { extent: live.get(lanes.var).max + 1, ..lanes }
+    });
+    Store { lanes, ..store.clone() }
 }
 
 /// Whether a lookup's position, or whether it counts at all, differs between lanes.

@@ -1,12 +1,15 @@
 //! Turns loops and blocks into statements over flat memories.
 
+use std::collections::BTreeSet;
+
 use raddle_ir::module::{ALIGNMENT, IndexCheck};
 use raddle_ir::{Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, Var};
 use raddle_schedule::Nest;
-use raddle_schedule::nest::{Block, FIRST_LOOKUP, Loop, LoopKind, Node, Storage};
+use raddle_schedule::nest::{Block, FIRST_LOOKUP, Loop, LoopKind, Node, Storage, sites};
 use raddle_target::Target;
 
 use super::accumulate::Tile;
+use super::leeway;
 use super::mid::{Frame, Lanes, Lookup, Repeat, Stmt, Store};
 use super::prefetch::Pending;
 use super::vector_loops::width;
@@ -18,6 +21,12 @@ pub fn flatten(nest: &Nest, nodes: &[Node], target: &Target) -> (Vec<Stmt>, Fram
         graph: &nest.graph,
         target,
         frame: Frame::default(),
+        stages: sites(nodes)
+            .iter()
+            .map(|site| site.block.stage)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect(),
         homes: Vec::new(),
         tiles: Vec::new(),
         prefetches: Vec::new(),
@@ -32,6 +41,8 @@ pub struct Flattener<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub frame: Frame,
+    /// Those that the kernel computes.
+    stages: Vec<TensorId>,
     /// Where tensors are kept inside the current loop. The last entry for a tensor counts.
     pub homes: Vec<(TensorId, Home)>,
     /// The reductions that are in registers inside the current loop.
@@ -171,11 +182,17 @@ impl Flattener<'_> {
         }
     }
 
+    pub fn grant_leeway(&mut self, id: TensorId, memory: MemoryId) {
+        self.frame.memories[memory.0].leeway = leeway::of(self.nest, &self.stages, id);
+    }
+
     fn block(&mut self, block: &Block, lanes: Option<Lanes>) -> Vec<Stmt> {
         let (tensor, body) = (&self.graph[block.stage], block.body(self.graph).at(&block.bindings));
         let value = body.rewrite(&mut |node| {
             node.as_load().map_or(node.clone(), |load| self.load(block.stage, load))
         });
+        let memory = self.home(block.stage).memory;
+        self.grant_leeway(block.stage, memory);
         if tensor.is_reduction() {
             return self.reduce(block, value, lanes);
         }

@@ -35,7 +35,9 @@ impl Writer<'_> {
         // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
         const ROUNDER: f64 = 12_582_912.0 + 126.0;
         const LN_2_HIGH: f64 = 355.0 / 512.0;
-        let x = self.clamp(x, -87.5, 89.0);
+        let lowest = self.number(x, -87.5);
+        let x = self.arithmetic(Arithmetic::Greater, lowest, x);
+        let x = if self.leeway.has_no_positive_exponent { x } else { self.at_most(x, 89.0) };
         let [log2_e, rounder] = [std::f64::consts::LOG2_E, ROUNDER].map(|n| self.number(x, n));
         let shifted = self.fma(x, log2_e, rounder);
         let n = self.arithmetic(Arithmetic::Sub, shifted, rounder);
@@ -60,19 +62,21 @@ impl Writer<'_> {
     }
 
     fn rational(&mut self, function: &Rational, x: Value) -> Value {
-        let x = self.clamp(x, -function.limit, function.limit);
+        // Past the limit the quotient grows with `x`, and the last step holds it at 1.
         let square = self.arithmetic(Arithmetic::Mul, x, x);
+        let square = self.at_most(square, function.limit * function.limit);
         let (p, q) = (self.polynomial(function.p, square), self.polynomial(function.q, square));
         let odd = self.arithmetic(Arithmetic::Mul, x, p);
         let quotient = self.arithmetic(Arithmetic::Div, odd, q);
-        self.clamp(quotient, -1.0, 1.0)
+        let lowest = self.number(x, -1.0);
+        let raised = self.arithmetic(Arithmetic::Greater, lowest, quotient);
+        self.at_most(raised, 1.0)
     }
 
     /// A NaN passes through.
-    fn clamp(&mut self, x: Value, low: f64, high: f64) -> Value {
-        let [low, high] = [low, high].map(|bound| self.number(x, bound));
-        let raised = self.arithmetic(Arithmetic::Greater, low, x);
-        self.arithmetic(Arithmetic::Lesser, high, raised)
+    fn at_most(&mut self, x: Value, limit: f64) -> Value {
+        let limit = self.number(x, limit);
+        self.arithmetic(Arithmetic::Lesser, limit, x)
     }
 
     fn polynomial(&mut self, coefficients: &[f64], x: Value) -> Value {

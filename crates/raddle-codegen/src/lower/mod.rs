@@ -5,12 +5,13 @@ mod expand;
 mod flatten;
 mod hoist;
 mod interleave;
+mod leeway;
 mod math;
-mod mid;
+pub mod mid;
 mod operators;
 mod prefetch;
 mod promote;
-mod specialize;
+pub mod specialize;
 mod transpose;
 mod values;
 mod vector_loops;
@@ -20,13 +21,17 @@ use raddle_schedule::{Nest, Refusal};
 use raddle_target::Target;
 
 use crate::low::Function;
+use crate::rvv;
 
 /// The most instructions in one kernel, which keeps the C compiler's time to seconds.
 pub const MAX_INSTRUCTIONS: usize = 40_000;
 
 pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, Refusal> {
     let nodes = vector_loops::normalize(&nest.graph, &kernel.body, target);
-    let (statements, frame) = flatten::flatten(nest, &nodes, target);
+    let (mut statements, frame) = flatten::flatten(nest, &nodes, target);
+    if target.is_scalable() {
+        statements = rvv::make_strips(statements, &frame);
+    }
     let statements = specialize::specialize(statements);
     let mut function = expand::expand(&statements, frame).ok_or_else(|| Refusal {
         message: format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name),
@@ -38,6 +43,9 @@ pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, 
     transpose::transpose(&mut function);
     promote::promote(&mut function);
     hoist::hoist(&mut function);
-    interleave::interleave(&mut function, target.vector_registers);
+    match target.is_scalable() {
+        true => rvv::choose_groups(&mut function),
+        false => interleave::interleave(&mut function, target.vector_registers),
+    }
     Ok(function)
 }

@@ -215,7 +215,7 @@ impl Writer<'_> {
     fn extreme(&mut self, choice: Arithmetic, a: Value, b: Value) -> Value {
         let chosen = self.arithmetic(choice, b, a);
         let own = self.type_of(chosen);
-        if !own.dtype.is_float() {
+        if !own.dtype.is_float() || self.leeway.may_drop_nan {
             return chosen;
         }
         let (bits, is_nan) =

@@ -370,7 +370,7 @@ fn with_base(statements: Vec<Stmt>, base: Option<&(Index, i64)>) -> Vec<Stmt> {
 }
 
 /// The statements with their indices in normal form, and without what `ranges` settles.
-fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
+pub fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
     let with = |var, extent| {
         let mut inner = ranges.clone();
         inner.set(var, Interval::below(extent));

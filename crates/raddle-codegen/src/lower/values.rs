@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::mid::{Frame, Store};
 use super::operators::held_as;
-use crate::low::{Arithmetic, Cells, Inst, Mask, MemoryId, Op, Type, Value};
+use crate::low::{Arithmetic, Cells, Inst, Leeway, Mask, MemoryId, Op, Type, Value};
 
 /// Consecutive iterations of a vector loop, or the one of a scalar statement.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub struct Writer<'a> {
     types: Vec<Type>,
     run: Run,
     size: usize,
+    /// That of the present statement.
+    pub leeway: Leeway,
 }
 
 /// Instructions with no branch between them, and what they have already computed.
@@ -81,7 +83,7 @@ impl Context<'_> {
 
 impl<'a> Writer<'a> {
     pub fn new(frame: &'a Frame) -> Writer<'a> {
-        Writer { frame, types: Vec::new(), run: Run::default(), size: 0 }
+        Writer { frame, types: Vec::new(), run: Run::default(), size: 0, leeway: Leeway::default() }
     }
 
     pub fn finish(self) -> (Vec<Inst>, Vec<Type>) {
@@ -140,6 +142,7 @@ impl<'a> Writer<'a> {
 
     pub fn store(&mut self, store: &Store, pieces: &[Piece], ranges: &Ranges) {
         let context = |piece| Context { piece, ranges, in_bounds: None, chosen: None };
+        self.leeway = self.frame.memories[store.memory.0].leeway;
         let Some(reducer) = store.fold else {
             for &piece in pieces {
                 let value = self.value(&store.value, context(piece));
@@ -149,14 +152,15 @@ impl<'a> Writer<'a> {
         };
         let dtype = store.value.dtype();
         let scalar = context(Piece { var: None, start: 0, lanes: 1, mask: Mask::first(1) });
-        let mut parts =
-            vec![self.value(&Frame::load(store.memory, dtype, store.address.clone()), scalar)];
+        let mut parts = Vec::new();
         for &piece in pieces {
             let value = self.value(&store.value, context(piece));
             let identity = self.value(&reducer.identity(dtype), scalar);
             parts.push(self.blend(piece.mask, piece.lanes, value, identity));
         }
         let total = self.fold(reducer, dtype, parts);
+        let so_far = self.value(&Frame::load(store.memory, dtype, store.address.clone()), scalar);
+        let total = self.binary(reducer.op(), dtype, total, so_far);
         self.put(store, total, scalar);
     }
 
@@ -169,6 +173,17 @@ impl<'a> Writer<'a> {
             let (a, b) = match parts.first() {
                 Some(&next) if self.type_of(next) == whole => (first, parts.remove(0)),
                 None if whole.lanes == 1 => return first,
+                None if whole.group().is_some() => {
+                    return self.emit(Type { lanes: 1, ..whole }, Op::Fold(reducer, first));
+                }
+                // C compilers do badly with vectors narrower than any register.
+                None if whole.lanes == 4 && whole.dtype.bytes() == 4 => {
+                    let all = [[2, 3, 0, 1], [1, 0, 3, 2]].into_iter().fold(first, |own, order| {
+                        let other = self.emit(whole, Op::Shuffle(own, own, order.to_vec()));
+                        self.binary(reducer.op(), dtype, own, other)
+                    });
+                    return self.lane(all, 0);
+                }
                 _ => {
                     let half = Type { lanes: whole.lanes / 2, ..whole };
                     (

@@ -1,7 +1,7 @@
 //! The loops of a contraction: blocks of rows, panels of columns, parts of the reduction, tiles.
 
 use raddle_ir::index::{ceil_div, gcd};
-use raddle_ir::{TensorId, Var};
+use raddle_ir::{Index, TensorId, Var};
 use raddle_schedule::Action;
 
 use super::contraction::Contraction;
@@ -160,7 +160,7 @@ impl Contraction {
         }
     }
 
-    pub fn schedule(&self, planner: &mut Planner, region: &Region) {
+    pub(super) fn schedule(&self, planner: &mut Planner, region: &Region) {
         let (id, lanes, roles) = (region.id, planner.lanes(region.id), self.roles(planner, region));
         let sizes = self.sizes(planner, region, &roles);
         let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
@@ -225,9 +225,22 @@ impl Contraction {
             finishing = format!("{}.{finishing}", fetching[1].name);
         }
         let source = self.columns_operand.tensor;
-        if sizes.packs {
-            steps.pack(source, &panel);
+        if self.makes_panels(planner, id) && planner.contiguous_axis(source) == self.panel_axis() {
+            let mut loops = whole_loops(&planner.graph()[source]);
+            for (own, subscript) in loops.iter_mut().zip(&self.columns_operand.subscripts) {
+                let axis = subscript.as_affine().and_then(Index::as_var).and_then(Var::as_axis);
+                own.extent = match axis {
+                    Some(axis) if axis == self.column => vector.extent,
+                    Some(axis) if axis >= planner.graph()[id].rank() => own.extent,
+                    _ => 1,
+                };
+            }
+            planner.edit(source).compute_at(id, &panel.name);
+            nest::schedule(planner, &Region::guest(source, loops));
+        } else if sizes.packs {
+            planner.edit(id).pack(source, &panel);
         }
+        let mut steps = planner.edit(id);
         fetching
             .iter()
             .filter(|_| sizes.fetches_panels)

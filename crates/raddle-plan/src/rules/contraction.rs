@@ -1,6 +1,8 @@
 //! Recognises sums of products of two tensors: matrix products and convolutions.
 
-use raddle_ir::{Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, TensorId, Var};
+use raddle_ir::{
+    Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, Stage, Subscript, TensorId, Var,
+};
 use raddle_schedule::verify::{Verdict, judge};
 
 use super::is_repeatable;
@@ -39,6 +41,35 @@ impl Contraction {
             )
         };
         candidates.max_by_key(merit)
+    }
+
+    /// The axis of the columns' operand that runs along the vectors.
+    pub fn panel_axis(&self) -> Option<usize> {
+        let column = Index::axis(self.column);
+        self.columns_operand.subscripts.iter().position(|each| each.as_affine() == Some(&column))
+    }
+
+    /// Whether the columns' operand costs about as much to compute as to pack, as scaled keys do,
+    /// and so is best computed a panel at a time.
+    pub fn makes_panels(&self, planner: &Planner, id: TensorId) -> bool {
+        const MAX_COST: u32 = 5;
+        let source = self.columns_operand.tensor;
+        let is_cheap = |stage: &Stage| {
+            !stage.is_reduction() && stage.body.cost() <= MAX_COST && stage.body.loads().len() == 1
+        };
+        let is_plain = |each: &Subscript| {
+            each.as_affine()
+                .is_some_and(|index| index.as_var().is_some() || index.as_constant().is_some())
+        };
+        planner.is_movable(source)
+            && planner.only_reader(source) == Some(id)
+            && source != self.rows_operand.tensor
+            && !planner.is_constant(source)
+            && !self.rows.is_empty()
+            && self.run == planner.graph()[id].axes[self.column].size()
+            && self.columns_operand.subscripts.iter().all(is_plain)
+            && planner.graph()[source].stage().is_some_and(is_cheap)
+            && finished_by(planner, source).is_none()
     }
 
     fn with_roles(
@@ -90,7 +121,7 @@ impl Contraction {
 /// Whether it is a reduction over constants, which is work enough for a kernel of its own.
 pub fn has_weights(planner: &Planner, id: TensorId) -> bool {
     let tensor = &planner.graph()[id];
-    let is_product = |stage: &raddle_ir::Stage| {
+    let is_product = |stage: &Stage| {
         stage.is_reduction() && matches!(stage.body.kind(), ExprKind::Binary(BinaryOp::Mul, ..))
     };
     tensor.stage().is_some_and(is_product)

@@ -18,7 +18,9 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
         }
         let axis = match Contraction::of(planner, id) {
             Some(contraction) => Some(contraction.column),
-            None => wanted_by_reader(planner, id).or_else(|| inherited(planner, id)),
+            None => as_panels(planner, id)
+                .or_else(|| wanted_by_reader(planner, id))
+                .or_else(|| inherited(planner, id)),
         };
         axis.map(|axis| planner.store_innermost(id, axis));
     }
@@ -50,6 +52,13 @@ fn has_conflicting_rows(planner: &Planner, id: TensorId) -> bool {
     row * tensor.dtype.bytes() as i64 % CONFLICT_STRIDE == 0
         && tensor.elements() > row
         && planner.readers(id).iter().any(walks_rows)
+}
+
+fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
+    let reader = planner.only_reader(id)?;
+    let found =
+        Contraction::of(planner, reader).filter(|found| found.columns_operand.tensor == id)?;
+    found.panel_axis().filter(|_| found.makes_panels(planner, reader))
 }
 
 /// A padded copy is made in any case, so it may as well have the channels that a contraction sums
