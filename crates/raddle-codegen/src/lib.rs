@@ -4,8 +4,9 @@ mod c;
 mod cuda;
 mod low;
 mod lower;
+mod rvv;
 
-use raddle_ir::module::{Buffer, Call, Module, Source};
+use raddle_ir::module::{Buffer, Call, Module, Sizes, Source};
 use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -26,7 +27,7 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
     let printed: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(lower_and_print).collect();
 
     let graph = &nest.graph;
-    let mut module = Module { prelude: c::prelude(), ..Module::default() };
+    let mut module = Module { prelude: c::prelude(target), sizes: Sizes::of(graph), ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
         *buffers.entry(id).or_insert_with(|| {

@@ -142,6 +142,9 @@ pub enum Arithmetic {
     /// `a > b ? a : b`, and so `b` if either is NaN.
     Greater,
     Lesser,
+    /// Of floating point. If one is NaN, it may be either.
+    Larger,
+    Smaller,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -178,7 +181,11 @@ pub enum Op {
     /// For each lane, its source among the lanes of both.
     Shuffle(Value, Value, Vec<u32>),
     /// All the lanes of a scalable vector, combined.
-    Fold(Reducer, Value),
+    Fold {
+        reducer: Reducer,
+        lanes: Value,
+        may_drop_nan: bool,
+    },
     Negate(Value),
     /// Integers wrap.
     Arithmetic(Arithmetic, Value, Value),
@@ -209,7 +216,7 @@ impl Op {
             Op::Load { when, .. } => Vec::from_iter(*when),
             Op::Splat(a)
             | Op::Extract(a, _)
-            | Op::Fold(_, a)
+            | Op::Fold { lanes: a, .. }
             | Op::Negate(a)
             | Op::Sqrt(a)
             | Op::Convert(a)

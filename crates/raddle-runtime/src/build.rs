@@ -15,9 +15,9 @@ use crate::library::Library;
 use crate::{Cache, Error, Toolchain};
 
 /// Generated code says where it wants a fused multiply-add, and the compiler may add none.
-const FLAGS: [&str; 5] =
+pub(crate) const FLAGS: [&str; 5] =
     ["-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-pipe"];
-const OPTIMISED: &[&str] = &["-O2"];
+pub(crate) const OPTIMISED: &[&str] = &["-O2"];
 pub(crate) const LIBRARIES: [&str; 2] = ["-lm", "-pthread"];
 
 /// All that compiling needs, besides the module.
@@ -35,6 +35,20 @@ pub(crate) fn named_kernel(symbol: &str, text: &str) -> String {
     format!(
         "#define KERNEL {symbol}\n#define TASK(n) {symbol}_task##n\n{text}\n#undef KERNEL\n#undef TASK\n"
     )
+}
+
+/// Each source's symbol, and the distinct C files that define them, largest first. Symbols come
+/// from the content, so that an object serves every program that has the kernel.
+pub(crate) fn kernel_units(module: &Module) -> (Vec<String>, Vec<String>) {
+    let symbol = |text: &str| format!("raddle_{}", &key([text])[..32]);
+    let symbols: Vec<_> = module.sources.iter().map(|source| symbol(&source.text)).collect();
+    let kernels = module.sources.iter().zip(&symbols).map(|(source, symbol)| {
+        format!("{}\n{}", module.prelude, named_kernel(symbol, &source.text))
+    });
+    let mut units: Vec<_> = kernels.collect();
+    units.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
+    units.dedup();
+    (symbols, units)
 }
 
 /// C that uses the thread pool, or is the pool.
@@ -78,7 +92,7 @@ impl<'a> Build<'a> {
         self.with_library(module, Library::open)
     }
 
-    pub(crate) fn require_runnable(&self) -> Result<(), Error> {
+    fn require_runnable(&self) -> Result<(), Error> {
         self.target.runs_here().then_some(()).ok_or(Error::WrongProcessor(self.target.name()))
     }
 
@@ -88,15 +102,8 @@ impl<'a> Build<'a> {
         module: &Module,
         user: impl FnOnce(&Path, &[String]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        // Named by content, so that an object serves every program that has the kernel.
-        let symbol = |text: &str| format!("raddle_{}", &key([text])[..32]);
-        let symbols: Vec<_> = module.sources.iter().map(|source| symbol(&source.text)).collect();
-        let kernels = module.sources.iter().zip(&symbols).map(|(source, symbol)| {
-            format!("{}\n{}", module.prelude, named_kernel(symbol, &source.text))
-        });
-        let mut units: Vec<_> = kernels.chain([pool_source()]).collect();
-        units.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
-        units.dedup();
+        let (symbols, mut units) = kernel_units(module);
+        units.push(pool_source());
         let objects: Vec<_> = units.iter().map(|unit| self.object_name(OPTIMISED, unit)).collect();
         let name = format!("{}.so", key(objects.iter().map(String::as_str)));
 
@@ -150,7 +157,7 @@ impl<'a> Build<'a> {
     }
 
     fn object_name(&self, options: &[&str], text: &str) -> String {
-        let machine = [self.toolchain.identity(), std::env::consts::ARCH, self.target.name()];
+        let machine = [self.toolchain.identity(), std::env::consts::ARCH];
         format!("{}.o", key(machine.into_iter().chain(self.flags(options)).chain([text])))
     }
 

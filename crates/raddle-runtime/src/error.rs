@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use raddle_ir::Array;
 use raddle_ir::module::{Buffer, IndexCheck};
+use raddle_target::Architecture;
 
 use crate::MAX_THREADS;
 
@@ -20,11 +21,36 @@ pub enum Error {
         "the C compiler `{compiler}` does not work; set CC to gcc 11, clang 12 or later\n{output}"
     )]
     UnusableCompiler { compiler: String, output: String },
+    #[error(
+        "no C compiler for {}: `{compiler}` was not found; install one (`apt install {}`), or set \
+         CC to clang 18 or later",
+        architecture.name, architecture.cross_packages()
+    )]
+    NoCrossCompiler { compiler: String, architecture: &'static Architecture },
+    #[error(
+        "`{compiler}` cannot build a program for {}; install its linker and C library (`apt \
+         install {}`)\n{output}",
+        architecture.name, architecture.cross_packages()
+    )]
+    UnusableCrossCompiler { compiler: String, architecture: &'static Architecture, output: String },
+    #[error(
+        "no emulator: `{0}` was not found; install it (`apt install qemu-user`), or name a command \
+         that runs the program with --runner"
+    )]
+    NoEmulator(String),
+    /// The command that was to start a program did not.
+    #[error("the runner `{command}` did not start the program: {cause}")]
+    Runner { command: String, cause: String },
     /// A working compiler rejected generated code.
     #[error("`{compiler}` failed on generated code\n{output}")]
     CompilerFailed { compiler: String, output: String },
     #[error("this processor cannot run code for `{0}`; use the target `native`")]
     WrongProcessor(&'static str),
+    #[error(
+        "the processor behind `{command}` lacks an instruction of `{target}`; choose the target \
+         that it has"
+    )]
+    IllegalInstruction { command: String, target: &'static str },
     #[error(
         "cannot use the cache in {}: {cause}; set RADDLE_CACHE to a writable folder",
         folder.display()
@@ -45,6 +71,8 @@ pub enum Error {
     Unreadable { tensor: String, cause: io::Error },
     #[error("input `{tensor}` must be {expected}, but its value is {given}")]
     WrongInput { tensor: String, expected: String, given: String },
+    #[error("`{name}` is {given}, but the program was compiled for {least} to {most}")]
+    WrongSize { name: String, given: i64, least: i64, most: i64 },
     #[error("input `{0}` has no value")]
     MissingInput(String),
     #[error(
@@ -53,7 +81,7 @@ pub enum Error {
         if check.wraps { -check.extent } else { 0 }, check.extent
     )]
     IndexOutOfRange { check: IndexCheck, index: i64 },
-    /// A standalone run crashed, or a sanitizer reported a fault.
+    /// A program in another process crashed, or a sanitizer reported a fault.
     #[error("the compiled program failed: {0}")]
     Crashed(String),
     /// The driver, NVRTC, the device or the emulator's compiler is missing, with advice.

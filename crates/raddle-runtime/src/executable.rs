@@ -7,7 +7,8 @@ use std::slice;
 use raddle_ir::module::{Buffer, Module};
 use raddle_ir::{Array, Index, Var};
 
-use crate::error::{check_input, shape_of};
+use crate::arguments::Arguments;
+use crate::error::shape_of;
 use crate::library::Library;
 use crate::memory::{self, Region};
 use crate::placement::{padded, place};
@@ -25,8 +26,7 @@ pub struct Executable {
     offsets: Vec<Option<usize>>,
     /// For each of the module's calls.
     arguments: Vec<Vec<*mut u8>>,
-    /// The buffers of the inputs that have no value yet.
-    unset: Vec<usize>,
+    given: Arguments,
 }
 
 // SAFETY: the pointers are into memory that it owns, and the pool serves any one calling thread.
@@ -58,7 +58,7 @@ impl Executable {
             memory,
             memory_bytes,
             offsets: placement.offsets,
-            unset: module.inputs.clone(),
+            given: Arguments::new(module),
         };
         let (start, bytes) = (executable.memory.pointer(0), placement.weight_bytes);
         let entry = WeightEntry::of(module, build, &executable.offsets, bytes);
@@ -98,7 +98,7 @@ impl Executable {
             };
             let arguments: Vec<_> = call.arguments.iter().map(pointer).collect();
             // SAFETY: each argument has memory of its own, and the scratch suits every call.
-            unsafe { self.library.call(call, &arguments)? };
+            unsafe { self.library.call(call, &arguments, self.given.sizes())? };
             temporary.retain(|buffer, _| last_use[buffer] > position);
         }
         Ok(())
@@ -113,36 +113,35 @@ impl Executable {
         self.memory_bytes
     }
 
+    /// Chooses the run-time sizes, which start as the largest. Inputs must then be set again.
+    pub fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+        self.given.set_sizes(&self.module, sizes)
+    }
+
     /// Copies in the value of the input at `position`, which stays until it is set again.
     pub fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
         let buffer = self.module.inputs[position];
-        check_input(&self.module.buffers[buffer], value)?;
+        self.given.accept(&self.module, position, value)?;
         assert!(value.bytes().len() <= self.module.buffers[buffer].bytes);
         let start = self.memory.pointer(self.offsets[buffer].expect("every input is placed"));
         // SAFETY: the buffer is large enough, and `&mut self` shows that nothing is using it.
         unsafe { start.copy_from_nonoverlapping(value.bytes().as_ptr(), value.bytes().len()) };
-        self.unset.retain(|&each| each != buffer);
         Ok(())
     }
 
     /// Makes all the calls. It allocates nothing.
     pub fn run(&mut self) -> Result<(), Error> {
-        self.require_inputs()?;
+        self.given.require_inputs(&self.module)?;
         (0..self.arguments.len()).try_for_each(|position| self.run_call(position))
     }
 
     /// Makes one of the module's calls. Its results mean something only in the order of a run,
     /// since later calls reuse the memory of its arguments.
     pub fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.require_inputs()?;
+        self.given.require_inputs(&self.module)?;
+        let (call, arguments) = (&self.module.calls[position], &self.arguments[position]);
         // SAFETY: the placement keeps one call's arguments apart, and the scratch suits every call.
-        unsafe { self.library.call(&self.module.calls[position], &self.arguments[position]) }
-    }
-
-    fn require_inputs(&self) -> Result<(), Error> {
-        let missing =
-            |&buffer: &usize| Error::MissingInput(self.module.buffers[buffer].label.clone());
-        self.unset.first().map(missing).map_or(Ok(()), Err)
+        unsafe { self.library.call(call, arguments, self.given.sizes()) }
     }
 
     /// A copy of the output at `position`, as the last run left it.
@@ -153,7 +152,7 @@ impl Executable {
     /// A row-major copy of a buffer, whatever its layout. An intermediate is valid from the call
     /// that writes it until just after its last reader. `None` if only the setup used it.
     pub fn read_buffer(&self, position: usize) -> Option<Array> {
-        let buffer = &self.module.buffers[position];
+        let buffer = &self.given.buffer(&self.module, position);
         let start = self.memory.pointer(self.offsets[position]?);
         // SAFETY: the buffer lies in the region, and kernels write only under `&mut self`.
         Some(row_major(buffer, unsafe { slice::from_raw_parts(start, buffer.bytes) }))

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+mod arguments;
 mod build;
 mod cache;
 pub mod cuda;
@@ -14,6 +15,8 @@ mod loaded;
 mod memory;
 mod module_cache;
 mod placement;
+mod process;
+mod remote;
 mod standalone;
 mod toolchain;
 mod weight_cache;
@@ -24,5 +27,7 @@ pub use error::Error;
 pub use executable::{Executable, MAX_THREADS};
 pub use loaded::Loaded;
 pub use module_cache::ModuleKey;
+pub use process::Runner;
+pub use remote::Remote;
 pub use standalone::{Instrumentation, Standalone};
 pub use toolchain::Toolchain;

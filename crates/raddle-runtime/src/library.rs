@@ -34,6 +34,7 @@ struct RawCall {
     fault: *mut Fault,
     parallel: *const c_void,
     pool: *mut c_void,
+    sizes: *const i64,
 }
 
 type Kernel = unsafe extern "C" fn(*const RawCall);
@@ -81,8 +82,13 @@ impl Library {
 
     /// # Safety
     /// The threads were started with scratch areas that are alive and large enough for `call`, and
-    /// `arguments` point at its buffers, which nothing else is using.
-    pub unsafe fn call(&mut self, call: &Call, arguments: &[*mut u8]) -> Result<(), Error> {
+    /// `arguments` point at its buffers, which nothing else is using. `sizes` are the module's.
+    pub unsafe fn call(
+        &mut self,
+        call: &Call,
+        arguments: &[*mut u8],
+        sizes: &[i64],
+    ) -> Result<(), Error> {
         let mut fault = Fault::default();
         let raw = RawCall {
             buffers: arguments.as_ptr(),
@@ -90,6 +96,7 @@ impl Library {
             fault: &raw mut fault,
             parallel: self.parallel,
             pool: self.pool,
+            sizes: sizes.as_ptr(),
         };
         // SAFETY: the caller's promise is what a kernel needs.
         unsafe { self.kernels[call.source](&raw) };

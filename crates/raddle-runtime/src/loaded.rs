@@ -17,6 +17,11 @@ pub trait Loaded: Send {
     fn run_call(&mut self, position: usize) -> Result<(), Error>;
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error>;
 
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+        assert!(sizes.is_empty(), "only processors have run-time sizes");
+        Ok(())
+    }
+
     fn output(&self, position: usize) -> Result<Array, Error> {
         let buffer = self.module().outputs[position];
         Ok(self.read_buffer(buffer)?.expect("every output is placed"))
@@ -40,6 +45,10 @@ impl Loaded for Executable {
 
     fn memory_bytes(&self) -> usize {
         Executable::memory_bytes(self)
+    }
+
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+        Executable::set_sizes(self, sizes)
     }
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {

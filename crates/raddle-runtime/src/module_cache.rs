@@ -33,7 +33,14 @@ impl ModuleKey {
         let build =
             (program.dev(), program.ino(), program.len(), program.ctime(), program.ctime_nsec());
         let mut recorder = Recorder::default();
-        (env!("CARGO_PKG_VERSION"), build, settings, graph.inputs(), graph.ids().len())
+        (
+            env!("CARGO_PKG_VERSION"),
+            build,
+            settings,
+            graph.inputs(),
+            &graph.sizes,
+            graph.ids().len(),
+        )
             .hash(&mut recorder);
         for tensor in graph.ids().map(|id| &graph[id]) {
             (&tensor.name, &tensor.label, tensor.dtype, &tensor.axes, tensor.stage())

@@ -5,10 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use raddle_target::{Architecture, Target};
+
 use crate::Error;
 
 /// Lines of the compiler's output that an error repeats.
 const REPORTED_LINES: usize = 30;
+/// Clang compiles for every architecture. The tested version comes first.
+const CROSS_COMPILERS: [&str; 5] = ["clang-19", "clang-20", "clang-21", "clang-18", "clang"];
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {
@@ -16,13 +20,45 @@ pub struct Toolchain {
     /// The words after the first in a command such as `ccache gcc`.
     arguments: Vec<String>,
     identity: String,
+    /// What it compiles for, if that is not this machine.
+    foreign: Option<&'static Architecture>,
 }
 
 impl Toolchain {
     /// The compiler that `CC` names, or else `cc`. Starts no process.
     pub fn find() -> Result<Toolchain, Error> {
-        let named = std::env::var_os("CC").map(|name| name.to_string_lossy().into_owned());
-        Toolchain::named(named.as_deref().filter(|name| !name.trim().is_empty()).unwrap_or("cc"))
+        Toolchain::named(named_compiler().as_deref().unwrap_or("cc"))
+    }
+
+    /// For another architecture, `CC` counts only if its name has `clang` or the architecture's in
+    /// it: otherwise it is this machine's compiler.
+    pub fn for_target(target: &Target) -> Result<Toolchain, Error> {
+        let Some(architecture) = target.foreign_architecture() else { return Toolchain::find() };
+        let missing =
+            |compiler: &str| Error::NoCrossCompiler { compiler: compiler.to_owned(), architecture };
+        let named =
+            named_compiler().map(|name| Toolchain::named(&name).map_err(|_| missing(&name)));
+        let is_cross =
+            |each: &Toolchain| each.is_called("clang") || each.is_called(architecture.name);
+        let usual = || CROSS_COMPILERS.iter().find_map(|name| Toolchain::named(name).ok());
+        let found = named.transpose()?.filter(is_cross).or_else(usual);
+        let mut toolchain = found.ok_or_else(|| missing(CROSS_COMPILERS[0]))?;
+        // A static program needs nothing of the system that runs it.
+        let mut flags = vec!["-static".to_owned()];
+        if toolchain.is_called("clang") {
+            let triple = format!("--target={}", architecture.triple());
+            flags.extend([triple, "-fuse-ld=lld".to_owned(), "-Qunused-arguments".to_owned()]);
+        }
+        toolchain.identity += &flags.join(" ");
+        toolchain.arguments.extend(flags);
+        Ok(Toolchain { foreign: Some(architecture), ..toolchain })
+    }
+
+    /// Whether the compiler's name, or that of the one behind a wrapper, contains `part`.
+    fn is_called(&self, part: &str) -> bool {
+        let wrapped = self.arguments.first().filter(|word| !word.starts_with('-')).map(Path::new);
+        let mut names = [&*self.program].into_iter().chain(wrapped).filter_map(Path::file_name);
+        names.any(|name| name.to_string_lossy().contains(part))
     }
 
     /// `command` is a program, perhaps followed by arguments. No shell reads it.
@@ -36,7 +72,7 @@ impl Toolchain {
         let identity =
             words.iter().map(|word| format!("{word:?} {:?}", fingerprint(word))).collect();
         let arguments = words[1..].iter().map(|&word| word.to_owned()).collect();
-        Ok(Toolchain { program, arguments, identity })
+        Ok(Toolchain { program, arguments, identity, foreign: None })
     }
 
     pub fn path(&self) -> &Path {
@@ -72,8 +108,17 @@ impl Toolchain {
     }
 
     pub(crate) fn unusable(&self, output: String) -> Error {
-        Error::UnusableCompiler { compiler: self.program.display().to_string(), output }
+        let compiler = self.program.display().to_string();
+        match self.foreign {
+            None => Error::UnusableCompiler { compiler, output },
+            Some(architecture) => Error::UnusableCrossCompiler { compiler, architecture, output },
+        }
     }
+}
+
+fn named_compiler() -> Option<String> {
+    let named = std::env::var_os("CC").map(|name| name.to_string_lossy().into_owned());
+    named.filter(|name| !name.trim().is_empty())
 }
 
 /// Where a program really is, its size and when it was last changed.

@@ -98,6 +98,7 @@ fn module(source: Source, length: usize, calls: &[[usize; 3]]) -> Module {
         calls: calls.iter().copied().map(call).collect(),
         inputs: vec![0],
         outputs: vec![count - 1],
+        sizes: Default::default(),
     }
 }
 

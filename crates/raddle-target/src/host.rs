@@ -3,7 +3,7 @@
 use crate::Isa;
 
 /// Used where the processor does not say.
-const DEFAULT_CACHES: (i64, i64) = (32 << 10, 512 << 10);
+pub const DEFAULT_CACHES: (i64, i64) = (32 << 10, 512 << 10);
 
 #[cfg(target_arch = "x86_64")]
 pub fn isa() -> Isa {
@@ -37,7 +37,11 @@ pub fn caches() -> (i64, i64) {
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn isa() -> Isa {
-    Isa::Baseline
+    match std::env::consts::ARCH {
+        "aarch64" => Isa::Neon,
+        "riscv64" => Isa::Riscv,
+        _ => Isa::Baseline,
+    }
 }
 
 #[cfg(not(target_arch = "x86_64"))]

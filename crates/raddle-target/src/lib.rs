@@ -1,9 +1,11 @@
 //! What a machine offers: vectors, registers and caches. Rules and back ends read nothing else
 //! about the hardware.
 
+mod architecture;
 mod gpu;
 mod host;
 
+pub use architecture::Architecture;
 pub use gpu::Gpu;
 
 /// The instruction set that code is generated for.
@@ -13,12 +15,25 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, CD, DQ and VL: `x86-64-v4`.
     Avx512,
+    /// AArch64 with its 16-byte vectors.
+    Neon,
+    /// RV64GC, which has no vectors.
+    Riscv,
+    /// RISC-V with vectors of any length. The number is the emulator's, and the code ignores it.
+    Rvv(VectorBits),
     /// Whatever the C compiler makes of 16-byte generic vectors.
     Baseline,
     /// CUDA for Hopper.
     Cuda,
     /// The same text, run on this processor.
     CudaEmulated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum VectorBits {
+    V128 = 128,
+    V256 = 256,
+    V512 = 512,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,59 +47,112 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown target `{0}`; the targets are {names}", names = Target::NAMES.join(", "))]
+#[error("unknown target `{0}`; the targets are {names}", names = Target::names().collect::<Vec<_>>().join(", "))]
 pub struct UnknownTarget(pub String);
 
+const NAMED: [(&str, Isa); 9] = [
+    ("x86-64-v3", Isa::Avx2),
+    ("x86-64-v4", Isa::Avx512),
+    ("aarch64", Isa::Neon),
+    ("riscv64", Isa::Riscv),
+    ("riscv64-v128", Isa::Rvv(VectorBits::V128)),
+    ("riscv64-v256", Isa::Rvv(VectorBits::V256)),
+    ("riscv64-v512", Isa::Rvv(VectorBits::V512)),
+    ("cuda", Isa::Cuda),
+    ("cuda-emulated", Isa::CudaEmulated),
+];
+
 impl Target {
-    pub const NAMES: [&str; 5] = ["native", "x86-64-v3", "x86-64-v4", "cuda", "cuda-emulated"];
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        ["native"].into_iter().chain(NAMED.map(|each| each.0))
+    }
+
+    /// The targets that name a kind of processor.
+    pub fn processors() -> impl Iterator<Item = Target> {
+        NAMED.into_iter().map(|each| Target::new(each.1)).filter(|each| each.gpu().is_none())
+    }
 
     pub fn native() -> Target {
         Target::new(host::isa())
     }
 
-    /// An instruction set, with the caches of this machine.
+    /// An instruction set, with the caches of this machine if it is of the same family.
     pub fn new(isa: Isa) -> Target {
         let (vector_bytes, vector_registers) = match isa {
             Isa::Avx2 => (32, 16),
             Isa::Avx512 => (64, 32),
+            Isa::Neon => (16, 32),
+            Isa::Riscv => (4, 32),
+            // Groups of four registers, at the least length that the extension allows.
+            Isa::Rvv(_) => (64, 8),
             Isa::Cuda | Isa::CudaEmulated => (16, 64),
-            Isa::Baseline => (16, if cfg!(target_arch = "aarch64") { 32 } else { 16 }),
+            Isa::Baseline => (16, 16),
         };
-        let (l1_bytes, l2_bytes) = host::caches();
-        Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes }
+        let (l1_bytes, l2_bytes) = host::DEFAULT_CACHES;
+        let mut target = Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes };
+        if target.foreign_architecture().is_none() {
+            (target.l1_bytes, target.l2_bytes) = host::caches();
+        }
+        target
     }
 
     pub fn named(name: &str) -> Result<Target, UnknownTarget> {
-        match name.to_ascii_lowercase().as_str() {
-            "native" => Ok(Target::native()),
-            "x86-64-v3" => Ok(Target::new(Isa::Avx2)),
-            "x86-64-v4" => Ok(Target::new(Isa::Avx512)),
-            "cuda" => Ok(Target::new(Isa::Cuda)),
-            "cuda-emulated" => Ok(Target::new(Isa::CudaEmulated)),
-            _ => Err(UnknownTarget(name.to_owned())),
-        }
+        let mut known = [("native", host::isa())].into_iter().chain(NAMED);
+        let found = known.find(|each| each.0.eq_ignore_ascii_case(name));
+        found.map(|each| Target::new(each.1)).ok_or_else(|| UnknownTarget(name.to_owned()))
     }
 
     pub fn name(&self) -> &'static str {
-        match self.isa {
-            Isa::Avx2 => "x86-64-v3",
-            Isa::Avx512 => "x86-64-v4",
-            Isa::Baseline => "baseline",
-            Isa::Cuda => "cuda",
-            Isa::CudaEmulated => "cuda-emulated",
-        }
+        NAMED.iter().find(|each| each.1 == self.isa).map_or("baseline", |each| each.0)
     }
 
     pub fn gpu(&self) -> Option<&'static Gpu> {
         matches!(self.isa, Isa::Cuda | Isa::CudaEmulated).then_some(&gpu::HOPPER)
     }
 
+    /// Whether the code learns how long its vectors are only when it runs.
+    pub fn is_scalable(&self) -> bool {
+        matches!(self.isa, Isa::Rvv(_))
+    }
+
+    /// Its family of processors, unless that is this machine's.
+    pub fn foreign_architecture(&self) -> Option<&'static Architecture> {
+        let own = match self.isa {
+            Isa::Avx2 | Isa::Avx512 => &architecture::X86_64,
+            Isa::Neon => &architecture::AARCH64,
+            Isa::Riscv | Isa::Rvv(_) => &architecture::RISCV64,
+            Isa::Baseline | Isa::Cuda | Isa::CudaEmulated => return None,
+        };
+        Some(own).filter(|own| !own.is_host())
+    }
+
     /// Whether this machine can run the target's code.
     pub fn runs_here(&self) -> bool {
-        matches!(
-            (self.isa, host::isa()),
-            (Isa::Baseline, _) | (_, Isa::Avx512) | (Isa::Avx2, Isa::Avx2)
-        )
+        let host = host::isa();
+        self.isa == host
+            || self.isa == Isa::Baseline
+            || (self.isa, host) == (Isa::Avx2, Isa::Avx512)
+    }
+
+    /// The qemu-user command that runs its programs, if they need one and qemu can.
+    pub fn emulator(&self) -> Option<Vec<String>> {
+        let (program, processor) = match self.isa {
+            _ if self.runs_here() => return None,
+            Isa::Avx2 if self.foreign_architecture().is_some() => ("qemu-x86_64", "max".to_owned()),
+            Isa::Neon => ("qemu-aarch64", "cortex-a72".to_owned()),
+            Isa::Riscv => ("qemu-riscv64", "rv64".to_owned()),
+            // Lanes that the code leaves to the machine are spoilt, as real machines may spoil them.
+            Isa::Rvv(bits) => (
+                "qemu-riscv64",
+                format!(
+                    "rv64,v=true,vext_spec=v1.0,vlen={},Zfh=true,rvv_ta_all_1s=true,\
+                     rvv_ma_all_1s=true",
+                    bits as u32
+                ),
+            ),
+            _ => return None,
+        };
+        Some(vec![program.to_owned(), "-cpu".to_owned(), processor])
     }
 
     /// The C compiler's flags that select the instruction set.
@@ -92,12 +160,17 @@ impl Target {
         match self.isa {
             Isa::Avx2 => &["-march=x86-64-v3"],
             Isa::Avx512 => &["-march=x86-64-v4"],
-            Isa::Baseline | Isa::Cuda | Isa::CudaEmulated => &[],
+            Isa::Riscv => &["-march=rv64gc"],
+            // Only programs with `f16` use the two extensions that convert it.
+            Isa::Rvv(_) => {
+                &["-march=rv64gcv_zfhmin_zvfhmin", "-fno-vectorize", "-fno-slp-vectorize"]
+            }
+            Isa::Neon | Isa::Baseline | Isa::Cuda | Isa::CudaEmulated => &[],
         }
     }
 
     /// How many elements of this size one vector holds.
     pub fn lanes(&self, element_bytes: usize) -> i64 {
-        self.vector_bytes / element_bytes as i64
+        (self.vector_bytes / element_bytes as i64).max(1)
     }
 }

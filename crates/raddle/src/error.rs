@@ -55,6 +55,8 @@ impl Error {
         use raddle_runtime::Error::*;
         let kind = match error {
             NoCompiler(_) | UnusableCompiler { .. } | WrongProcessor(_) => ErrorKind::Missing,
+            NoCrossCompiler { .. } | UnusableCrossCompiler { .. } => ErrorKind::Missing,
+            NoEmulator(_) | Runner { .. } | IllegalInstruction { .. } => ErrorKind::Missing,
             Cache { .. } | Load(_) | NoGpu(_) => ErrorKind::Missing,
             Threads(_) => ErrorKind::Usage,
             CompilerFailed { .. } | Crashed(_) => ErrorKind::Internal,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use raddle_ir::Array;
+use raddle_runtime::Runner;
 use raddle_target::Target;
 
 use crate::error::{Error, Result};
@@ -19,6 +20,7 @@ pub struct Options {
     pub(crate) node: Option<String>,
     pub(crate) threads: Option<usize>,
     pub(crate) target: Option<String>,
+    pub(crate) runner: Option<String>,
     pub(crate) exact: bool,
     /// Makes the `const` arguments that were given no value. Without it they are refused.
     pub(crate) seed: Option<u64>,
@@ -56,7 +58,7 @@ impl Options {
         Options { threads: Some(count), ..self }
     }
 
-    /// `native`, which is the default, `x86-64-v3` or `x86-64-v4`.
+    /// `native`, which is the default, or another name that the command takes.
     pub fn target(self, name: impl Into<String>) -> Options {
         Options { target: Some(name.into()), ..self }
     }
@@ -68,6 +70,23 @@ impl Options {
 
     pub(crate) fn chosen_target(&self) -> Result<Target> {
         Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::usage)
+    }
+
+    /// What starts the program, if it cannot run in this process or is not to.
+    pub(crate) fn chosen_runner(&self, target: &Target) -> Result<Option<Runner>> {
+        let runner = match &self.runner {
+            Some(_) if target.gpu().is_some() => {
+                return Err(Error::usage("--runner goes with a processor's target only"));
+            }
+            Some(command) => match shlex::split(command).filter(|words| !words.is_empty()) {
+                Some(words) => Runner::new(words).map(Some),
+                None => {
+                    return Err(Error::usage("--runner needs a command, with its quotes closed"));
+                }
+            },
+            None => Runner::emulator(target),
+        };
+        runner.map_err(Error::from_runtime)
     }
 
     pub(crate) fn chosen_threads(&self) -> usize {

@@ -7,8 +7,8 @@ use raddle_schedule::{Action, Schedule, Step};
 use raddle_target::Target;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline;
 use crate::random::RandomInputs;
+use crate::{Options, pipeline};
 
 /// With two vectors a row, twelve independent sums hide the latency and fit sixteen registers.
 const ROWS: i64 = 6;
@@ -17,22 +17,21 @@ const DEPTH: i64 = 64;
 const REPEATS: i64 = 4096;
 const MEASURING_TIME: Duration = Duration::from_millis(200);
 
-/// In `f32` GFLOP/s, over all of `threads`.
-pub fn measure(target: &Target, threads: usize) -> Result<f64> {
+/// In `f32` GFLOP/s, over all the threads.
+pub fn measure(target: &Target, options: &Options) -> Result<f64> {
+    let threads = options.chosen_threads();
     let internal = |refusal| Error::new(ErrorKind::Internal, refusal);
     let graph = repeated_product(threads as i64, 2 * target.lanes(DType::F32.bytes()));
     let nest = raddle_schedule::apply(&graph, &in_registers()).map_err(internal)?;
     let module = raddle_codegen::generate(&nest, target).map_err(internal)?;
-    let mut executable = pipeline::load(&module, target, threads, &|_, _| {})?;
+    let mut executable = pipeline::load(&module, target, options, &|_, _| {})?;
     let random = RandomInputs::new(&graph, 0);
     for (position, &id) in graph.inputs().iter().enumerate() {
         executable.set_input(position, &random.value(id)?).map_err(Error::from_runtime)?;
     }
     let (first, mut least) = (Instant::now(), Duration::MAX);
     while first.elapsed() < MEASURING_TIME || least == Duration::MAX {
-        let start = Instant::now();
-        executable.run().map_err(Error::from_runtime)?;
-        least = least.min(start.elapsed());
+        least = least.min(executable.time(None).map_err(Error::from_runtime)?);
     }
     let flops = 2.0 * graph[graph.outputs()[0].tensor].points() as f64;
     Ok(flops / least.as_secs_f64() / 1e9)

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use raddle_ir::Graph;
 use raddle_ir::module::Module;
-use raddle_runtime::{Build, Cache, Executable, Loaded, ModuleKey, Toolchain};
+use raddle_runtime::{Build, Cache, Executable, Loaded, ModuleKey, Remote, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 
@@ -85,17 +85,24 @@ impl Pipeline {
 pub fn load(
     module: &Module,
     target: &Target,
-    threads: usize,
+    options: &Options,
     progress: Progress,
 ) -> Result<Box<dyn Loaded>> {
+    let (runner, threads) = (options.chosen_runner(target)?, options.chosen_threads());
     if target.gpu().is_some() {
         let loaded = phase("load", || raddle_runtime::cuda::load(module, target, &Cache::find()));
         return loaded.map_err(Error::from_runtime);
     }
-    let (toolchain, cache) = (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+    let (toolchain, cache) =
+        (Toolchain::for_target(target).map_err(Error::from_runtime)?, Cache::find());
     let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
-    let executable = phase("load", || Executable::load(module, &build, threads));
-    Ok(Box::new(executable.map_err(Error::from_runtime)?))
+    let load = || -> std::result::Result<Box<dyn Loaded>, _> {
+        Ok(match runner {
+            None => Box::new(Executable::load(module, &build, threads)?),
+            Some(runner) => Box::new(Remote::load(module, &build, &runner, threads)?),
+        })
+    };
+    phase("load", load).map_err(Error::from_runtime)
 }
 
 pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {

@@ -32,8 +32,7 @@ impl Program {
         pipeline::guarded(|| {
             let pipeline = Pipeline::open(path, options)?;
             let module = pipeline.module(|_| {})?;
-            let threads = options.chosen_threads();
-            let mut executable = pipeline::load(&module, &pipeline.target, threads, &|_, _| {})?;
+            let mut executable = pipeline::load(&module, &pipeline.target, options, &|_, _| {})?;
             let (source, mut inputs) = (&pipeline.source, Vec::new());
             for (position, (id, value)) in source.inputs().enumerate() {
                 if let Some(value) = value {

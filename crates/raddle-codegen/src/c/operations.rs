@@ -3,6 +3,7 @@
 use raddle_ir::{DType, Scalar};
 
 use super::Printer;
+use super::intrinsics::scalable_name;
 use crate::low::{Arithmetic, Cells, Comparison, Mask, Op, Type, Value};
 
 pub fn name(value: Value) -> String {
@@ -10,6 +11,9 @@ pub fn name(value: Value) -> String {
 }
 
 pub fn type_name(own: Type) -> String {
+    if own.group().is_some() {
+        return scalable_name(own);
+    }
     let element = if own.dtype == DType::Bool { DType::U8 } else { own.dtype };
     if own.lanes == 1 { element.to_string() } else { format!("{element}x{}", own.lanes) }
 }
@@ -34,7 +38,7 @@ pub fn extract(part: Type, value: Value, first: u32) -> String {
     }
 }
 
-fn literal(dtype: DType, value: Scalar) -> String {
+pub fn literal(dtype: DType, value: Scalar) -> String {
     let suffix = if dtype == DType::F64 { "" } else { "f" };
     match value {
         Scalar::Float(value) if value.is_nan() => format!("__builtin_nan{suffix}(\"\")"),
@@ -55,6 +59,11 @@ fn wrapping(own: Type) -> String {
     type_name(own.of(if own.lanes == 1 { unsigned.max(DType::U32) } else { unsigned }))
 }
 
+/// Whether a conversion truncates, or must not round twice.
+fn has_own_rounding(from: DType, to: DType) -> bool {
+    from.is_float() && !to.is_float() || (from, to) == (DType::F64, DType::F16)
+}
+
 fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
     let (result, bits) = (type_name(own), type_name(own.bits()));
     let (symbol, function) = match op {
@@ -68,8 +77,11 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
         Arithmetic::ShiftLeft => ("<<", None),
         Arithmetic::Greater => (">", Some("greater")),
         Arithmetic::Lesser => ("<", Some("lesser")),
+        Arithmetic::Larger => (">", Some("larger")),
+        Arithmetic::Smaller => ("<", Some("smaller")),
     };
     match function {
+        Some(function @ ("larger" | "smaller")) => format!("{function}_{result}({a}, {b})"),
         Some(_) if own.lanes == 1 => format!("{a} {symbol} {b} ? {a} : {b}"),
         Some(function) if own.dtype.is_float() => format!("{function}_{result}({a}, {b})"),
         Some(_) => select(own, &format!("({bits})({a} {symbol} {b})"), a, b),
@@ -115,6 +127,7 @@ impl Printer<'_> {
             Op::Splat(value) => vector(own, (0..own.lanes).map(|_| name(*value))),
             Op::Build(values) => vector(own, values.iter().copied().map(name)),
             Op::Extract(value, first) => extract(own, *value, *first),
+            Op::Fold { .. } => unreachable!("only scalable vectors are folded whole"),
             Op::Negate(a) if own.dtype.is_float() => format!("-{}", name(*a)),
             Op::Negate(a) => format!("({result})-({}){}", wrapping(own), name(*a)),
             Op::Arithmetic(op, a, b) => arithmetic(own, *op, &name(*a), &name(*b)),
@@ -133,6 +146,9 @@ impl Printer<'_> {
             }
             Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
             Op::Convert(a) if is_scalar => format!("({result}){}", name(*a)),
+            Op::Convert(a) if has_own_rounding(self.type_of(*a).dtype, own.dtype) => {
+                format!("RADDLE_ROUND({result}, {}, {})", own.lanes, name(*a))
+            }
             Op::Convert(a) => format!("__builtin_convertvector({}, {result})", name(*a)),
             Op::Reinterpret(a) if is_scalar => {
                 format!("RADDLE_BITS({result}, {}, {})", type_name(self.type_of(*a)), name(*a))

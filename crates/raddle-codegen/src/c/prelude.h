@@ -54,6 +54,11 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #endif
 #define RADDLE_EACH(type, lanes, expression) \
   ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
+#ifdef __riscv_vector /* its instructions that name a rounding crash qemu 7.2 */
+#define RADDLE_ROUND(type, lanes, a) RADDLE_EACH(type, lanes, (a)[n])
+#else
+#define RADDLE_ROUND(type, lanes, a) __builtin_convertvector(a, type)
+#endif
 #if __has_builtin(__builtin_shufflevector)
 #define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #define RADDLE_PART2(type, a, n) __builtin_shufflevector(a, a, n, n + 1)
@@ -71,13 +76,22 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define join_f32x8(a, b) RADDLE_EACH(f32x8, 8, n < 4 ? (a)[n % 4] : (b)[n % 4])
 #define join_f32x16(a, b) RADDLE_EACH(f32x16, 16, n < 8 ? (a)[n % 8] : (b)[n % 8])
 #endif
-#if defined __FMA__ || defined __aarch64__
+#if defined __FMA__ || defined __aarch64__ || defined __riscv_d
 #define fma_f32 __builtin_fmaf
 #define fma_f64 __builtin_fma
 #else
 #define fma_f32(a, b, c) ((a) * (b) + (c))
 #define fma_f64(a, b, c) ((a) * (b) + (c))
 #endif
+#if defined __aarch64__ || defined __riscv_d
+#define larger_f32 __builtin_fmaxf
+#define smaller_f32 __builtin_fminf
+#else
+#define larger_f32 larger_f64
+#define smaller_f32 smaller_f64
+#endif
+#define larger_f64(a, b) ((a) > (b) ? (a) : (b))
+#define smaller_f64(a, b) ((a) < (b) ? (a) : (b))
 #define sqrt_f32 __builtin_sqrtf
 #define sqrt_f64 __builtin_sqrt
 
@@ -86,11 +100,31 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define fma_f32x8 __builtin_ia32_vfmaddps256
 #define fma_f64x2 __builtin_ia32_vfmaddpd
 #define fma_f64x4 __builtin_ia32_vfmaddpd256
-#elif defined __FMA__ && __has_builtin(__builtin_elementwise_fma)
+#elif (defined __FMA__ || defined __aarch64__ || defined __riscv_vector) && \
+    __has_builtin(__builtin_elementwise_fma)
 #define fma_f32x4 __builtin_elementwise_fma
 #define fma_f32x8 __builtin_elementwise_fma
 #define fma_f64x2 __builtin_elementwise_fma
 #define fma_f64x4 __builtin_elementwise_fma
+#ifndef __x86_64__
+#define fma_f32x2 __builtin_elementwise_fma
+#define fma_f32x16 __builtin_elementwise_fma
+#define fma_f64x8 __builtin_elementwise_fma
+#endif
+#elif defined __aarch64__ && !defined __clang__
+#define fma_f32x2 __builtin_aarch64_fmav2sf
+#define fma_f32x4 __builtin_aarch64_fmav4sf
+#define fma_f64x2 __builtin_aarch64_fmav2df
+#elif defined __aarch64__
+#include <arm_neon.h>
+#define fma_f32x4(a, b, c) vfmaq_f32(c, a, b)
+#define fma_f64x2(a, b, c) vfmaq_f64(c, a, b)
+#endif
+
+#if defined __aarch64__ && __has_builtin(__builtin_elementwise_sqrt)
+#define sqrt_f32x4 __builtin_elementwise_sqrt
+#define larger_f32x4 __builtin_elementwise_max
+#define smaller_f32x4 __builtin_elementwise_min
 #endif
 
 /* Given the choice of three forms and of operands in memory, GCC spills a tile that just fits

@@ -3,11 +3,14 @@
 use std::fmt::Write;
 
 use raddle_ir::module::ABI;
+use raddle_target::{Isa, Target};
 
-pub fn prelude() -> String {
+pub fn prelude(target: &Target) -> String {
+    let is_riscv = matches!(target.isa, Isa::Riscv | Isa::Rvv(_));
     let mut text = format!(
-        "{ABI}{}\n/* The same in plain C, where the machine has no instruction. */\n",
-        include_str!("prelude.h")
+        "{ABI}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        include_str!("prelude.h"),
+        if is_riscv { include_str!("riscv.h") } else { "" }
     );
     for (element, bits) in [("f32", "i32"), ("f64", "i64")] {
         for lanes in [2, 4, 8, 16] {
@@ -26,6 +29,8 @@ pub fn prelude() -> String {
                     "a, b",
                     format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
                 ),
+                ("larger", "a, b", format!("greater_{vector}(a, b)")),
+                ("smaller", "a, b", format!("lesser_{vector}(a, b)")),
                 (
                     "load",
                     "from, mask",

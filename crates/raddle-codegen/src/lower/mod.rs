@@ -44,7 +44,7 @@ pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, 
     promote::promote(&mut function);
     hoist::hoist(&mut function);
     match target.is_scalable() {
-        true => rvv::choose_groups(&mut function),
+        true => rvv::finish(&mut function),
         false => interleave::interleave(&mut function, target.vector_registers),
     }
     Ok(function)

@@ -213,9 +213,13 @@ impl Writer<'_> {
 
     /// The choice keeps a NaN in `a`, and a mask of all ones is a NaN for one in `b`.
     fn extreme(&mut self, choice: Arithmetic, a: Value, b: Value) -> Value {
+        if self.leeway.may_drop_nan && self.type_of(a).dtype.is_float() {
+            let is_max = choice == Arithmetic::Greater;
+            return self.arithmetic(if is_max { Arithmetic::Larger } else { Arithmetic::Smaller }, b, a);
+        }
         let chosen = self.arithmetic(choice, b, a);
         let own = self.type_of(chosen);
-        if !own.dtype.is_float() || self.leeway.may_drop_nan {
+        if !own.dtype.is_float() {
             return chosen;
         }
         let (bits, is_nan) =

@@ -174,7 +174,9 @@ impl<'a> Writer<'a> {
                 Some(&next) if self.type_of(next) == whole => (first, parts.remove(0)),
                 None if whole.lanes == 1 => return first,
                 None if whole.group().is_some() => {
-                    return self.emit(Type { lanes: 1, ..whole }, Op::Fold(reducer, first));
+                    let may_drop_nan = self.leeway.may_drop_nan;
+                    let fold = Op::Fold { reducer, lanes: first, may_drop_nan };
+                    return self.emit(Type { lanes: 1, ..whole }, fold);
                 }
                 // C compilers do badly with vectors narrower than any register.
                 None if whole.lanes == 4 && whole.dtype.bytes() == 4 => {

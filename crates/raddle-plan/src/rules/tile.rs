@@ -6,6 +6,8 @@ use raddle_target::Target;
 /// More rows than this need more address registers and cache ways than a core has.
 const MAX_ROWS: i64 = 8;
 const MAX_VECTORS: i64 = 8;
+/// A tile of scalable vectors fills ones that are this many times the least length.
+const MAX_SCALE: i64 = 4;
 /// Multiply-adds that must be in flight to keep two units busy.
 const IN_FLIGHT: f64 = 9.0;
 
@@ -33,8 +35,11 @@ pub fn best_tile(target: &Target, lanes: i64, rows: i64, columns: i64) -> Tile {
     let shapes =
         (1..=MAX_ROWS.min(rows)).flat_map(|m| (1..=MAX_VECTORS.min(vectors)).map(move |n| (m, n)));
     // One operand's vectors stay in registers while the other's are used one by one.
-    let fitting =
-        shapes.filter(|&(m, n)| m * n + if m == 1 { 1 } else { n + 1 } <= target.vector_registers);
+    let fitting = shapes.filter(|&(m, n)| match target.is_scalable() {
+        // A row is one register however wide it is. Two more hold the operand and a mask.
+        true => m + 2 <= target.vector_registers && n <= MAX_SCALE,
+        false => m * n + if m == 1 { 1 } else { n + 1 } <= target.vector_registers,
+    });
     let tile = |(m, n): (i64, i64)| {
         let across = |height| (vectors / n) as f64 * step(height, n) + step(height, vectors % n);
         Tile { rows: m, columns: n * lanes, cost: (rows / m) as f64 * across(m) + across(rows % m) }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, ValueEnum, value_parser};
 use raddle_import::npy;
 use raddle_runtime::MAX_THREADS;
+use raddle_target::Target;
 
 use crate::Options;
 use crate::error::{Error, Result};
@@ -132,9 +133,13 @@ pub struct Shared {
     /// [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
     threads: Option<u16>,
-    /// native, x86-64-v3 or x86-64-v4
     #[arg(long, value_name = "T", default_value = "native")]
+    #[arg(help = Target::names().collect::<Vec<_>>().join(", "))]
     target: String,
+    /// A command that runs the program whose path is added to it [default: qemu-user, for a
+    /// foreign target]
+    #[arg(long, value_name = "COMMAND")]
+    runner: Option<String>,
     /// Let the rules use no algorithm that loses accuracy, such as Winograd's
     #[arg(long)]
     exact: bool,
@@ -153,6 +158,7 @@ impl Shared {
             inputs_folder: self.inputs.clone(),
             schedule: self.schedule.clone(),
             node: self.node.clone(),
+            runner: self.runner.clone(),
             threads: self.threads.map(usize::from),
             seed: Some(self.seed),
             ..Options::new().target(&self.target).exact(self.exact)

@@ -24,7 +24,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let threads = options.chosen_threads();
     let pipeline = Pipeline::open(&shared.program, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;
-    let mut executable = session::compile(&pipeline, threads)?;
+    let mut executable = session::compile(&pipeline, &options)?;
     let compile_s = start.elapsed().as_secs_f64();
     session::set_inputs(&pipeline.source, &mut *executable, shared.seed)?;
     let notice = session::random_notice(&pipeline.source, shared.seed);
@@ -32,6 +32,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     time_runs(&mut *executable, *seconds / 8)?;
     let Times { runs, min_ms, median_ms } = time_runs(&mut *executable, *seconds)?;
     let (kernels, target) = (executable.module().calls.len(), pipeline.target.name());
+    let is_emulated = options.runner.is_none() && pipeline.target.emulator().is_some();
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let profile = match arguments.per_kernel {
         false => None,
@@ -40,7 +41,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
             peak_gflops: {
                 // Its threads would compete with those that measure the peak.
                 drop(executable);
-                peak::measure(&pipeline.target, threads)?
+                peak::measure(&pipeline.target, &options)?
             },
         }),
     };
@@ -49,7 +50,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         let mut object = json!({
             "min_ms": min_ms, "median_ms": median_ms, "runs": runs, "compile_s": compile_s,
             "kernels": kernels, "threads": threads, "target": target, "memory_mib": memory_mib,
-            "random_inputs": notice.is_some(),
+            "random_inputs": notice.is_some(), "emulated": is_emulated,
         });
         if let Some(profile) = profile {
             object["peak_gflops"] = json!(profile.peak_gflops);
@@ -61,8 +62,9 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     profile.map_or(Ok(()), |profile| console::print(profile.table()))?;
     let (runs, threads) = (counted(runs, "run"), counted(threads, "thread"));
     let kernels = counted(kernels, "kernel");
+    let how = if is_emulated { " under qemu, which says nothing of real speed" } else { "" };
     console::print(format_args!(
-        "min {min_ms:.3} ms, median {median_ms:.3} ms ({runs}, {threads}, {target})\n\
+        "min {min_ms:.3} ms, median {median_ms:.3} ms ({runs}, {threads}, {target}{how})\n\
          {kernels}, {memory_mib:.1} MiB, ready in {compile_s:.2} s"
     ))
 }

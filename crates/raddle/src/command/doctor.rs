@@ -1,17 +1,17 @@
 //! `raddle doctor` and `raddle cache`.
 
 use raddle_ir::module::{ABI, Module};
-use raddle_runtime::{Build, Cache, Executable, Toolchain};
+use raddle_runtime::{Build, Cache, Executable, Remote, Runner, Toolchain};
 use raddle_target::Target;
 
 use super::console::{counted, print};
 use crate::Options;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 
 pub fn doctor() -> Result<()> {
     let (native, cache) = (Target::native(), Cache::find());
     print(format_args!(
-        "raddle      {}\nprocessor   {}, {}, {} KiB L1 and {} KiB L2 cache\ncache       {}",
+        "raddle       {}\nprocessor    {}, {}, {} KiB L1 and {} KiB L2 cache\ncache        {}",
         env!("CARGO_PKG_VERSION"),
         native.name(),
         counted(Options::new().chosen_threads(), "thread"),
@@ -22,27 +22,39 @@ pub fn doctor() -> Result<()> {
     let found = Toolchain::find().and_then(|toolchain| Ok((toolchain.version()?, toolchain)));
     let (version, toolchain) = match found {
         Ok(found) => found,
-        Err(error) => return print("C compiler  missing").and(Err(Error::from_runtime(error))),
+        Err(error) => return print("C compiler   missing").and(Err(Error::from_runtime(error))),
     };
-    print(format_args!("C compiler  {}: {version}", toolchain.path().display()))?;
+    print(format_args!("C compiler   {}: {version}", toolchain.path().display()))?;
 
     let empty = Module { prelude: ABI.to_owned(), ..Module::default() };
-    for name in Target::NAMES[1..].iter().filter(|name| !name.starts_with("cuda")) {
-        let target = Target::named(name).map_err(|error| Error::new(ErrorKind::Internal, error))?;
-        let state = match Build::new(&toolchain, &cache, &target).assembly(&empty) {
-            Ok(_) if target.runs_here() => "compiles and runs",
-            Ok(_) => "compiles, but this processor cannot run it",
-            Err(error @ raddle_runtime::Error::Cache { .. }) => {
-                return Err(Error::from_runtime(error));
-            }
-            Err(_) => "does not compile; it needs gcc 11, clang 12 or later, for x86-64",
-        };
-        print(format_args!("{name:<11} {state}"))?;
+    for target in Target::processors() {
+        print(format_args!("{:<12} {}", target.name(), state(&target, &cache, &empty)?))?;
     }
     let build = Build::new(&toolchain, &cache, &native);
     Executable::load(&empty, &build, 1).map_err(Error::from_runtime)?;
-    print("native      compiles and runs")?;
+    print("native       compiles and runs")?;
     super::gpu::doctor()
+}
+
+/// How far a program for the target gets.
+fn state(target: &Target, cache: &Cache, empty: &Module) -> Result<String> {
+    let attempt = || {
+        let toolchain = Toolchain::for_target(target)?;
+        let build = Build::new(&toolchain, cache, target);
+        build.assembly(empty)?;
+        Ok(match Runner::emulator(target)? {
+            Some(runner) => {
+                Remote::load(empty, &build, &runner, 1).map(|_| "compiles, and runs under qemu")?
+            }
+            None if target.runs_here() => "compiles and runs",
+            None => "compiles, but this processor cannot run it",
+        })
+    };
+    match attempt() {
+        Ok(state) => Ok(state.to_owned()),
+        Err(error @ raddle_runtime::Error::Cache { .. }) => Err(Error::from_runtime(error)),
+        Err(error) => Ok(error.to_string().lines().next().unwrap_or_default().to_owned()),
+    }
 }
 
 pub fn cache(clear: bool) -> Result<()> {

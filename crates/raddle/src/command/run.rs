@@ -21,7 +21,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         files::check_distinct(names())?;
     }
 
-    let mut executable = session::compile(&pipeline, options.chosen_threads())?;
+    let mut executable = session::compile(&pipeline, &options)?;
     let inputs = session::set_inputs(source, &mut *executable, shared.seed)?;
     session::random_notice(source, shared.seed).map_or(Ok(()), console::print)?;
     let report = phase("run", || match arguments.check {

@@ -6,6 +6,7 @@ use raddle_schedule::{Nest, Schedule};
 
 use super::arguments::Shared;
 use super::console;
+use crate::Options;
 use crate::error::{Error, Result};
 use crate::files::file_stem;
 use crate::pipeline::{self, Pipeline};
@@ -20,11 +21,11 @@ pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
 }
 
 /// The loaded program.
-pub fn compile(pipeline: &Pipeline, threads: usize) -> Result<Box<dyn Loaded>> {
+pub fn compile(pipeline: &Pipeline, options: &Options) -> Result<Box<dyn Loaded>> {
     let module =
         pipeline.module(|warning| console::tell(pipeline.source.steps.warning(warning)))?;
     console::with_progress(|progress: pipeline::Progress| {
-        pipeline::load(&module, &pipeline.target, threads, progress)
+        pipeline::load(&module, &pipeline.target, options, progress)
     })
 }
 

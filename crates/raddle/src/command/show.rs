@@ -29,8 +29,10 @@ pub fn show(arguments: &Show) -> Result<()> {
         }
         Stage::Source => console::print(c_source(&module()?)),
         Stage::Asm => {
-            let (toolchain, cache) =
-                (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+            let (toolchain, cache) = (
+                Toolchain::for_target(&pipeline.target).map_err(Error::from_runtime)?,
+                Cache::find(),
+            );
             let assembly = Build::new(&toolchain, &cache, &pipeline.target).assembly(&module()?);
             console::print(assembly.map_err(Error::from_runtime)?)
         }

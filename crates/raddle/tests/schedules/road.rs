@@ -1,7 +1,8 @@
 //! What the file tests and the fuzzer share: compiling, inputs and comparison.
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use raddle_import::diagnostic::{Error, Source};
 use raddle_import::onnx::Bindings;
@@ -18,10 +19,12 @@ use rand_chacha::ChaCha8Rng;
 pub const LARGEST_INPUT: i64 = 4;
 
 pub fn build(target: &Target) -> Build<'_> {
-    static TOOLCHAIN: LazyLock<Toolchain> = LazyLock::new(|| Toolchain::find().unwrap());
+    static TOOLCHAINS: Mutex<BTreeMap<&str, &Toolchain>> = Mutex::new(BTreeMap::new());
     static CACHE: LazyLock<Cache> =
         LazyLock::new(|| Cache::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("schedules")));
-    Build::new(&TOOLCHAIN, &CACHE, target)
+    let find = || &*Box::leak(Box::new(Toolchain::for_target(target).unwrap()));
+    let mut toolchains = TOOLCHAINS.lock().unwrap_or_else(PoisonError::into_inner);
+    Build::new(toolchains.entry(target.name()).or_insert_with(find), &CACHE, target)
 }
 
 /// The machine's own target, and the narrower one if it has both.

@@ -16,6 +16,7 @@ use std::fs;
 use std::path::Path;
 
 use raddle_runtime::Instrumentation;
+use raddle_target::Target;
 use rayon::prelude::*;
 
 use crate::road;
@@ -83,10 +84,14 @@ fn run_batch(
 }
 
 /// Batches take their turns at `instrumentations`, and at the targets.
-fn fuzz(default_cases: u64, first_seed: u64, instrumentations: &[Instrumentation]) -> Counts {
+fn fuzz(
+    default_cases: u64,
+    first_seed: u64,
+    instrumentations: &[Instrumentation],
+    targets: &[Target],
+) -> Counts {
     let first = number_from("RADDLE_FUZZ_SEED", first_seed);
     let end = first + number_from("RADDLE_FUZZ_CASES", default_cases);
-    let targets = road::targets();
     let setting_of = |seed: u64| {
         let batch = (seed / BATCH) as usize;
         let instrumentation = instrumentations[batch % instrumentations.len()];
@@ -96,7 +101,7 @@ fn fuzz(default_cases: u64, first_seed: u64, instrumentations: &[Instrumentation
             (target.l1_bytes, target.l2_bytes) = (1 << 10, 8 << 10);
         }
         // The C compiler splits vectors that are too wide, so any machine can test AVX-512's tiles.
-        if batch % 11 == 1 {
+        if batch % 11 == 1 && target.runs_here() {
             (target.vector_bytes, target.vector_registers) = (64, 32);
         }
         Setting { target, instrumentation }
@@ -157,7 +162,12 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
 #[test]
 fn random_schedules_are_right() {
     use Instrumentation::{Optimised, Unoptimised};
-    let counts = fuzz(300, 0, &[Optimised, Unoptimised, Unoptimised, Unoptimised, Unoptimised]);
+    let counts = fuzz(
+        300,
+        0,
+        &[Optimised, Unoptimised, Unoptimised, Unoptimised, Unoptimised],
+        &road::targets(),
+    );
     // A fuzzer whose steps were all refused would pass too.
     let kept = counts.keys().filter(|key| key.starts_with("kept: ")).count();
     assert!(
@@ -170,7 +180,31 @@ fn random_schedules_are_right() {
 #[ignore = "needs the C compiler's sanitizer libraries"]
 fn random_schedules_pass_the_sanitizers() {
     use Instrumentation::{AddressSanitizer, ThreadSanitizer};
-    fuzz(120, 1_000_000, &[AddressSanitizer, AddressSanitizer, ThreadSanitizer]);
+    fuzz(120, 1_000_000, &[AddressSanitizer, AddressSanitizer, ThreadSanitizer], &road::targets());
+}
+
+fn fuzz_emulated(names: &[&str], default_cases: u64, first_seed: u64) {
+    use Instrumentation::{Optimised, Unoptimised};
+    let targets: Vec<_> = names.iter().map(|name| Target::named(name).unwrap()).collect();
+    fuzz(default_cases, first_seed, &[Optimised, Unoptimised], &targets);
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn random_schedules_are_right_on_rvv() {
+    fuzz_emulated(&["riscv64-v128", "riscv64-v256", "riscv64-v512"], 180, 2_000_000);
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn random_schedules_are_right_on_neon() {
+    fuzz_emulated(&["aarch64"], 100, 3_000_000);
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn random_schedules_are_right_on_scalar_risc_v() {
+    fuzz_emulated(&["riscv64"], 60, 4_000_000);
 }
 
 #[test]

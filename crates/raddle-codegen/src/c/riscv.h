@@ -1,0 +1,33 @@
+
+#ifdef __riscv_vector
+#include <riscv_vector.h>
+#define RADDLE_HOLD(type, name, value) type name = value; __asm__("" : "+f"(name))
+/* Runs `first` over the strips of begin..end. Each has `vl` lanes, of `f32` in a group of registers. */
+#define RADDLE_STRIPS(first, begin, end, group) \
+  for (i64 first = begin, left = (end) - first, vl; left > 0 && (vl = __riscv_vsetvl_e32##group(left), 1); \
+       first += vl, left -= vl)
+#endif
+
+/* What the compiler calls to convert `f16` without Zfhmin. Older run-time libraries lack them. */
+#if defined __FLT16_MANT_DIG__ && !defined __riscv_zfhmin
+__attribute__((weak)) f32 __extendhfsf2(f16 half) {
+  u32 bits = RADDLE_BITS(u16, f16, half), magnitude = (bits & 0x7fff) << 13;
+  f32 scaled = RADDLE_BITS(f32, u32, magnitude) * 0x1p112f;
+  magnitude = magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : RADDLE_BITS(u32, f32, scaled);
+  return RADDLE_BITS(f32, u32, magnitude | (bits & 0x8000) << 16);
+}
+
+/* The sum with a power of two, whose last place is that of the result, does the rounding. */
+__attribute__((weak)) f16 __truncdfhf2(f64 value) {
+  u64 bits = RADDLE_BITS(u64, f64, value), exponent = raddle_max(bits >> 52 & 0x7ff, 1023 - 14);
+  f64 size = __builtin_fabs(value), sum = size + RADDLE_BITS(f64, u64, (exponent + 42) << 52);
+  u16 half = ((exponent - (1023 - 14)) << 10) + (RADDLE_BITS(u64, f64, sum) & 0xfff);
+  if (!(size < 65520)) half = size == size ? 0x7c00 : 0x7e00;
+  return RADDLE_BITS(f16, u16, half | (bits >> 48 & 0x8000));
+}
+
+__attribute__((weak)) f16 __truncsfhf2(f32 value) {
+  volatile f64 wide = value; /* or the compiler would call this very function */
+  return __truncdfhf2(wide);
+}
+#endif

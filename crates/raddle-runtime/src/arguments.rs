@@ -1,0 +1,62 @@
+//! What the caller has given a loaded module so far: sizes and inputs.
+
+use raddle_ir::module::{Buffer, Module, Sizes};
+use raddle_ir::{Array, Index};
+
+use crate::Error;
+use crate::error::check_input;
+
+pub(crate) struct Arguments {
+    sizes: Vec<i64>,
+    /// The buffers of the inputs that have no value yet.
+    unset: Vec<usize>,
+}
+
+impl Arguments {
+    pub fn new(module: &Module) -> Arguments {
+        let sizes = module.sizes.ranges.iter().map(|size| size.most).collect();
+        Arguments { sizes, unset: module.inputs.clone() }
+    }
+
+    pub fn sizes(&self) -> &[i64] {
+        &self.sizes
+    }
+
+    pub fn set_sizes(&mut self, module: &Module, sizes: &[i64]) -> Result<(), Error> {
+        assert_eq!(sizes.len(), self.sizes.len(), "each size needs a value");
+        for (size, &given) in module.sizes.ranges.iter().zip(sizes) {
+            let (name, least, most) = (size.name.clone(), size.least, size.most);
+            if !(least..=most).contains(&given) {
+                return Err(Error::WrongSize { name, given, least, most });
+            }
+        }
+        *self = Arguments { sizes: sizes.to_vec(), unset: module.inputs.clone() };
+        Ok(())
+    }
+
+    /// A buffer, which has the present sizes if it is an input or an output.
+    pub fn buffer(&self, module: &Module, position: usize) -> Buffer {
+        let mut buffer = module.buffers[position].clone();
+        let inputs = module.inputs.iter().zip(&module.sizes.inputs);
+        let mut ends = inputs.chain(module.outputs.iter().zip(&module.sizes.outputs));
+        if let Some((_, shape)) = ends.find(|each| *each.0 == position && !self.sizes.is_empty()) {
+            buffer.shape = Sizes::evaluate(shape, &self.sizes);
+            buffer.address = Index::flatten(&Index::axes(shape.len()), &buffer.shape);
+            buffer.bytes = buffer.shape.iter().product::<i64>() as usize * buffer.dtype.bytes();
+        }
+        buffer
+    }
+
+    /// Counts the input at `position` as set, if `value` suits it.
+    pub fn accept(&mut self, module: &Module, position: usize, value: &Array) -> Result<(), Error> {
+        let buffer = module.inputs[position];
+        check_input(&self.buffer(module, buffer), value)?;
+        self.unset.retain(|&each| each != buffer);
+        Ok(())
+    }
+
+    pub fn require_inputs(&self, module: &Module) -> Result<(), Error> {
+        let missing = |&buffer: &usize| Error::MissingInput(module.buffers[buffer].label.clone());
+        self.unset.first().map(missing).map_or(Ok(()), Err)
+    }
+}
