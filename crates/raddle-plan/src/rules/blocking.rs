@@ -8,7 +8,7 @@ use super::contraction::Contraction;
 use super::inline::is_padding;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
-use super::{Region, TASKS, even_block, nest, tasks_for};
+use super::{Region, TASKS, can_pause, even_block, nest, tasks_for};
 use crate::planner::{Loop, Planner, count, whole_loops};
 
 /// A block of fewer rows than this is not worth reading the columns' operand again for.
@@ -96,7 +96,7 @@ impl Contraction {
             / line.map_or(1, |_| roles.rows[roles.rows.len() - 1].extent)
             * line.unwrap_or(1);
         let (panels, panel_bytes) = (ceil_div(width, tile.columns), depth * tile.columns * bytes);
-        let parts = if roles.rows.is_empty() {
+        let parts = if roles.rows.is_empty() || !can_pause(&graph[region.id]) {
             1
         } else {
             ceil_div(panel_bytes, target.l2_bytes / 4).min(roles.summed[0].extent)

@@ -6,19 +6,21 @@ use raddle_ir::{Index, TensorId};
 
 use super::contraction::{Contraction, finished_by, has_weights};
 use super::walk::work;
-use super::{Region, even_block, schedule_region, tasks_for};
+use super::{Region, even_block, is_short_row, long_sum, schedule_region, tasks_for};
 use crate::planner::{Loop, Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
 /// Rows over which packing a contraction's other operand is paid off.
 const MIN_CONTRACTION_ROWS: i64 = 216;
+/// The fewest very long rows that keep the threads busy by themselves.
+const MIN_LONG_ROWS: i64 = 16;
 /// A number of rows that the usual register tiles divide.
 const ANY_TILE_ROWS: i64 = 24;
 
 /// A stage, and its axis for each of the root's that it is computed piecewise along.
-struct Member {
-    id: TensorId,
-    axes: Vec<Option<usize>>,
+pub(crate) struct Member {
+    pub id: TensorId,
+    pub axes: Vec<Option<usize>>,
 }
 
 pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogues: Vec<TensorId>) {
@@ -43,6 +45,7 @@ fn schedule_group(
         return schedule_region(planner, &region);
     };
     for guest in &members[1..] {
+        transpose_short_rows(planner, guest, shared[shared.len() - 1], rows);
         align_rows(planner, guest.id);
     }
     let is_parallel = region.is_whole && tasks_for(total_work(planner, &members)) > 1;
@@ -89,6 +92,17 @@ fn schedule_group(
     schedule_region(planner, &Region { is_whole: false, ..region });
 }
 
+/// Rows that fill too little of a vector are kept side by side, a row in each lane.
+fn transpose_short_rows(planner: &mut Planner, guest: &Member, shared: usize, rows: i64) {
+    let (tensor, lanes) = (&planner.graph()[guest.id], planner.lanes(guest.id));
+    let Some((axis, row)) = guest.axes[shared].zip(planner.contiguous_axis(guest.id)) else {
+        return;
+    };
+    if is_short_row(tensor.axes[row].size(), lanes) && rows >= 2 * lanes && !tensor.is_reduction() {
+        planner.store_innermost(guest.id, axis);
+    }
+}
+
 /// Makes long rows start on whole vectors.
 fn align_rows(planner: &mut Planner, id: TensorId) {
     let lanes = planner.lanes(id);
@@ -132,6 +146,15 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     let rows = |shared: &[usize]| {
         shared.iter().map(|&axis| graph[root].axes[axis].size()).product::<i64>()
     };
+    // A few very long rows give the threads more to share if each is taken in parts.
+    let is_in_parts = |member: &Member| {
+        graph[member.id].is_reduction()
+            && Contraction::of(planner, member.id).is_none()
+            && graph[member.id].points() / rows(&shared) >= long_sum::MIN_LENGTH
+    };
+    if region.is_whole && rows(&shared) < MIN_LONG_ROWS && members.iter().any(is_in_parts) {
+        return None;
+    }
     let block_bytes = planner.target.l1_bytes / 3;
     // Inner axes stay whole for as long as a block holds them.
     while shared.len() > 1 && bytes / rows(&shared[..shared.len() - 1]) <= block_bytes {
@@ -161,7 +184,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
 }
 
 /// The root, and the producers that can join it with no element computed twice.
-fn members(
+pub(crate) fn members(
     planner: &Planner,
     root: TensorId,
     is_eligible: &dyn Fn(TensorId) -> bool,

@@ -2,16 +2,20 @@
 
 use raddle_schedule::Action;
 
+use super::can_pause;
 use super::contraction::Contraction;
 use crate::planner::Planner;
 
-const MIN_LENGTH: i64 = 1 << 17;
+pub const MIN_LENGTH: i64 = 1 << 17;
 
 pub fn factor_long_reductions(planner: &mut Planner) {
     for id in planner.graph().live() {
         let tensor = &planner.graph()[id];
         let length = tensor.points() / tensor.elements().max(1);
-        if length < MIN_LENGTH || !planner.is_movable(id) || Contraction::of(planner, id).is_some()
+        if length < MIN_LENGTH
+            || !can_pause(tensor)
+            || !planner.is_movable(id)
+            || Contraction::of(planner, id).is_some()
         {
             continue;
         }

@@ -3,7 +3,7 @@
 
 mod blocking;
 pub(crate) mod contraction;
-mod group;
+pub(crate) mod group;
 pub(crate) mod inline;
 mod layout;
 pub(crate) mod long_sum;
@@ -15,7 +15,7 @@ mod walk;
 mod winograd;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Graph, TensorId};
+use raddle_ir::{DType, Graph, Reducer, Stage, Tensor, TensorId};
 use raddle_schedule::{Refusal, Schedule};
 use raddle_target::Target;
 
@@ -88,6 +88,17 @@ impl Region {
 
 fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
     planner.graph()[id].stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST)
+}
+
+/// Whether a reduction loses nothing by storing a partial result. One of `f16` runs in `f32`.
+fn can_pause(tensor: &Tensor) -> bool {
+    let rounds = |stage: &Stage| matches!(stage.reducer, Reducer::Sum | Reducer::Prod);
+    !(tensor.dtype == DType::F16 && tensor.stage().is_some_and(rounds))
+}
+
+/// Whether vectors do better to run across rows of this length than along them.
+fn is_short_row(length: i64, lanes: i64) -> bool {
+    2 * length < lanes
 }
 
 fn schedule_region(planner: &mut Planner, region: &Region) {

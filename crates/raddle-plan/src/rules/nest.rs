@@ -5,7 +5,7 @@ use raddle_ir::{Load, TensorId, Var};
 use raddle_schedule::Action;
 
 use super::walk::{Walk, seams, work};
-use super::{Region, even_block, is_repeatable, tasks_for};
+use super::{Region, even_block, is_repeatable, is_short_row, tasks_for};
 use crate::planner::{Loop, Planner, Steps, count};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
@@ -58,13 +58,26 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
             && loops[inner].extent == whole[inner]
             && whole[outer] % loops[outer].extent == 0
     };
-    let run = axes.split_off((1..axes.len()).rfind(|&n| !joins(axes[n - 1], axes[n])).unwrap_or(0));
+    let mut run =
+        axes.split_off((1..axes.len()).rfind(|&n| !joins(axes[n - 1], axes[n])).unwrap_or(0));
+    // Short rows are written out, with a row in each lane.
+    let is_short = is_repeatable(planner, id);
+    let mut written_out = Vec::new();
+    if let Some(&rows) = spatial.last()
+        && window == 1
+        && is_short
+        && is_short_row(count(&region.loops_of(&run)), lanes)
+        && loops[rows].extent >= 2 * lanes
+        && walk.reads_along(rows)
+        && seams(tensor).is_none()
+    {
+        written_out = std::mem::replace(&mut run, spatial.split_off(spatial.len() - 1));
+    }
     let Some(&vector_axis) = run.last() else {
         planner.edit(id);
         return;
     };
 
-    let is_short = is_repeatable(planner, id);
     let transposed = spatial.iter().position(|&axis| {
         is_short && walk.is_transposed(vector_axis, axis) && loops[axis].extent >= 4
     });
@@ -83,9 +96,9 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
 
     let mut steps = planner.edit(id);
     let order = if is_along {
-        [&idle[..], &spatial, &reduced, &run]
+        [&idle[..], &spatial, &reduced, &run, &written_out]
     } else {
-        [&idle[..], &spatial, &run, &reduced]
+        [&idle[..], &spatial, &run, &reduced, &written_out]
     };
     steps.reorder(region.outer.iter().chain(&region.loops_of(&order.concat())));
     let mut nest = Loops {
@@ -95,13 +108,12 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         lanes,
     };
     match transposed {
-        _ if is_along || seams.is_some() || (window > 1 && !is_short) => {}
+        _ if is_along || seams.is_some() => {}
+        _ if !written_out.is_empty() => nest.tile_rows(&mut steps, &region.loops_of(&written_out)),
+        _ if window > 1 && !is_short => nest.tile_one_vector(&mut steps),
         _ if window > 1 => nest.tile_window(&mut steps, sliding, registers, weights),
         Some(place) => nest.tile_transposition(&mut steps, place),
         None => nest.split_for_tasks(&mut steps, tasks),
-    }
-    if !is_along && window > 1 && !is_short {
-        steps.reorder(nest.reduced.iter().chain([&nest.vector]));
     }
     steps.vectorize(&nest.vector);
     for (position, each) in nest.outer.iter().enumerate() {
@@ -180,12 +192,30 @@ impl Loops {
         weights.inspect(|&tensor| steps.pack(tensor, &strips));
     }
 
+    fn split_into_vectors(&mut self, steps: &mut Steps) {
+        let [strips, within] = steps.split(&self.vector, self.lanes);
+        self.outer.push(strips);
+        self.vector = within;
+    }
+
+    /// One vector of results in a register, for a body too long to repeat.
+    fn tile_one_vector(&mut self, steps: &mut Steps) {
+        self.split_into_vectors(steps);
+        steps.reorder(self.reduced.iter().chain([&self.vector]));
+    }
+
+    /// One vector of rows by the whole of `row`.
+    fn tile_rows(&mut self, steps: &mut Steps, row: &[Loop]) {
+        self.split_into_vectors(steps);
+        steps.reorder(row.iter().chain([&self.vector]));
+        row.iter().for_each(|each| steps.unroll(each));
+    }
+
     /// One vector by one cache line of the outer loop at `place`, along which the source lies.
     fn tile_transposition(&mut self, steps: &mut Steps, place: usize) {
         let [lines, line] = steps.split(&self.outer.remove(place), TRANSPOSED_RUN);
-        let [strips, within] = steps.split(&self.vector, self.lanes);
-        self.outer.extend([lines, strips]);
-        self.vector = within;
+        self.outer.push(lines);
+        self.split_into_vectors(steps);
         steps.reorder(self.outer.iter().chain([&line]));
         steps.unroll(&line);
     }

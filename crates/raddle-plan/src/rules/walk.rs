@@ -40,6 +40,8 @@ pub fn seams(tensor: &Tensor) -> Option<(usize, Vec<i64>)> {
 /// Axes are given by position.
 pub struct Walk {
     loads: Vec<Index>,
+    /// Those of the loads that a reduction repeats at each step, or else all.
+    streams: Vec<Index>,
     result: Index,
     /// The indices that the value itself depends on.
     others: Vec<Index>,
@@ -52,7 +54,8 @@ fn stride(address: &Index, axis: usize) -> Option<i64> {
 impl Walk {
     pub fn of(planner: &Planner, id: TensorId) -> Walk {
         let body = &planner.graph()[id].stage().expect("only stages have loops").body;
-        let loads = body.loads().iter().map(|load| planner.load_address(id, load)).collect();
+        let loads: Vec<_> =
+            body.loads().iter().map(|load| planner.load_address(id, load)).collect();
         let mut others = Vec::new();
         body.visit(&mut |node| match node.kind() {
             ExprKind::If(conditions, ..) => {
@@ -61,7 +64,12 @@ impl Walk {
             ExprKind::Index(index) => others.push(index.clone()),
             _ => {}
         });
+        let tensor = &planner.graph()[id];
+        let is_reduced = |var: Var| var.as_axis().is_some_and(|axis| axis >= tensor.rank());
+        let mut streams = loads.clone();
+        streams.retain(|address| !tensor.is_reduction() || address.any_var(is_reduced));
         Walk {
+            streams,
             loads,
             result: planner.address(id, &Index::axes(planner.graph()[id].rank())),
             others,
@@ -69,7 +77,7 @@ impl Walk {
     }
 
     pub fn reads_along(&self, axis: usize) -> bool {
-        self.loads.iter().any(|address| stride(address, axis) == Some(1))
+        self.streams.iter().any(|address| stride(address, axis) == Some(1))
     }
 
     /// Whether a step of `outer` continues where `inner`, of this extent, ends.

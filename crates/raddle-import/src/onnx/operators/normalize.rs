@@ -3,7 +3,7 @@
 use raddle_ir::{DType, Expr, Index, Reducer, UnaryOp};
 
 use super::elementwise::inverse;
-use super::reduce::Reduction;
+use super::reduce::{Reduction, widened};
 use crate::onnx::node::Node;
 use crate::onnx::problem::{Result, ensure};
 use crate::onnx::value::Value;
@@ -12,7 +12,7 @@ fn epsilon(node: &Node) -> Result<f64> {
     Ok(node.float("epsilon")?.unwrap_or(1e-5))
 }
 
-/// What both kinds of softmax start with.
+/// What both kinds of softmax start with, in at least `f32`.
 struct Exponentials {
     x: Value,
     rows: Reduction,
@@ -26,22 +26,25 @@ fn exponentials(node: &mut Node) -> Result<Exponentials> {
     let single_axis = node.opset >= 13;
     let axis = x.axis(node.int("axis")?.unwrap_or(if single_axis { -1 } else { 1 }))?;
     let rows = Reduction::over(&x, axis..if single_axis { axis + 1 } else { x.rank() });
-    let largest = rows.stage(node, "max", Reducer::Maximum, |at| x.at(at))?;
-    let powers =
-        node.map("exp", &x.shape, |at| (x.at(at) - largest.at(&rows.row(at))).unary(UnaryOp::Exp))?;
+    let largest = rows.stage(node, "max", Reducer::Maximum, |at| widened(x.at(at)))?;
+    let powers = node.map("exp", &x.shape, |at| {
+        (widened(x.at(at)) - largest.at(&rows.row(at))).unary(UnaryOp::Exp)
+    })?;
     let sum = rows.stage(node, "sum", Reducer::Sum, |at| powers.at(at))?;
     Ok(Exponentials { x, rows, largest, powers, sum })
 }
 
 pub fn softmax(node: &mut Node) -> Result<Value> {
-    let Exponentials { rows, powers, sum, .. } = exponentials(node)?;
-    node.then("", &powers, |power, at| power / sum.at(&rows.row(at)))
+    let Exponentials { x, rows, powers, sum, .. } = exponentials(node)?;
+    node.then("", &powers, |power, at| (power / sum.at(&rows.row(at))).cast(x.dtype))
 }
 
 pub fn log_softmax(node: &mut Node) -> Result<Value> {
     let Exponentials { x, rows, largest, sum, .. } = exponentials(node)?;
     let log = node.then("log", &sum, |sum, _| sum.unary(UnaryOp::Log))?;
-    node.map("", &x.shape, |at| x.at(at) - largest.at(&rows.row(at)) - log.at(&rows.row(at)))
+    node.map("", &x.shape, |at| {
+        (widened(x.at(at)) - largest.at(&rows.row(at)) - log.at(&rows.row(at))).cast(x.dtype)
+    })
 }
 
 pub fn batch(node: &mut Node) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Reductions over whole axes.
 
-use raddle_ir::{Axis, Expr, Extent, Index, Reducer, Stage};
+use raddle_ir::{Axis, DType, Expr, Extent, Index, Reducer, Stage};
 
 use crate::onnx::node::Node;
 use crate::onnx::problem::{Result, ensure};
@@ -65,11 +65,17 @@ impl Reduction {
         node.stage(role, axes, Stage::reduce(reducer, reduction, body))
     }
 
-    /// Adds a sum called `role`, and the stage that divides it.
+    /// Adds a sum called `role`, and the stage that divides it. A sum of `f16` is `f32`, since it
+    /// overflows long before its mean does.
     pub fn mean(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
-        let sum = self.stage(node, role, Reducer::Sum, |at| x.at(at))?;
-        node.then("mean", &sum, |sum, _| sum / self.count())
+        let sum = self.stage(node, role, Reducer::Sum, |at| widened(x.at(at)))?;
+        node.then("mean", &sum, |sum, _| (sum / self.count()).cast(x.dtype))
     }
+}
+
+/// `f16` as `f32`, and any other type as it is.
+pub fn widened(value: Expr) -> Expr {
+    if value.dtype() == DType::F16 { value.cast(DType::F32) } else { value }
 }
 
 /// The reduction that a `Reduce` node's operands describe.
