@@ -25,6 +25,8 @@ pub struct Memory {
     pub place: Place,
     /// Whether its lanes are partial results, all of which count whatever a store's mask is.
     pub holds_partial_lanes: bool,
+    /// Whether it holds a reduction's running results, with room for whole vectors.
+    pub is_tile: bool,
     /// Whether it is a tile that leaves hardly a register to spare.
     pub is_crowded: bool,
     pub leeway: Leeway,
@@ -44,6 +46,7 @@ impl Memory {
             dtype,
             place,
             holds_partial_lanes: false,
+            is_tile: false,
             is_crowded: false,
             leeway: Leeway::default(),
         }
@@ -161,7 +164,8 @@ pub enum Op {
     Constant(Vec<Scalar>),
     Index(Index),
     Test(Vec<Condition>),
-    /// Lanes outside the mask hold anything harmless. Where `when` is false, nothing is read.
+    /// Lanes outside the mask hold anything harmless. Where `when` is false, nothing is read; it is
+    /// one truth, or one for each lane.
     Load {
         cells: Cells,
         when: Option<Value>,

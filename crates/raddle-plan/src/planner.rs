@@ -133,7 +133,10 @@ impl<'a> Planner<'a> {
         self.first_steps.push(step);
         let added: Vec<_> = self.graph().ids().skip(before).collect();
         for &new in &added {
-            if self.graph()[new].sources().iter().all(|source| self.constant.contains(source)) {
+            let tensor = &self.graph()[new];
+            if !tensor.is_open()
+                && tensor.sources().iter().all(|source| self.constant.contains(source))
+            {
                 self.constant.insert(new);
             }
         }
@@ -232,16 +235,30 @@ impl<'a> Planner<'a> {
 pub struct Loop {
     pub name: String,
     pub extent: i64,
+    /// Whether a run may end it early, even after one iteration.
+    pub is_open: bool,
 }
 
 /// The loops that a stage starts with, over all of each axis.
 pub fn whole_loops(tensor: &Tensor) -> Vec<Loop> {
-    tensor.all_axes().map(|axis| Loop { name: axis.name.clone(), extent: axis.size() }).collect()
+    tensor
+        .all_axes()
+        .map(|axis| Loop {
+            name: axis.name.clone(),
+            extent: axis.size(),
+            is_open: axis.extent.is_open(),
+        })
+        .collect()
 }
 
 /// The iterations of a nest of loops.
 pub fn count(loops: &[Loop]) -> i64 {
     loops.iter().map(|each| each.extent).product()
+}
+
+/// Those that every run has.
+pub fn sure_count(loops: &[Loop]) -> i64 {
+    loops.iter().filter(|each| !each.is_open).map(|each| each.extent).product()
 }
 
 pub fn uses_axis(load: &Load, axis: usize) -> bool {
@@ -291,8 +308,8 @@ impl Steps<'_> {
             names: Some((outer.clone(), inner.clone())),
         });
         [
-            Loop { name: outer, extent: (of.extent - 1) / factor + 1 },
-            Loop { name: inner, extent: factor },
+            Loop { name: outer, extent: (of.extent - 1) / factor + 1, ..*of },
+            Loop { name: inner, extent: factor, is_open: of.is_open && factor == of.extent },
         ]
     }
 
@@ -303,7 +320,10 @@ impl Steps<'_> {
             at,
             names: Some((first.clone(), second.clone())),
         });
-        [Loop { name: first, extent: at }, Loop { name: second, extent: of.extent - at }]
+        [
+            Loop { name: first, extent: at, ..*of },
+            Loop { name: second, extent: of.extent - at, ..*of },
+        ]
     }
 
     /// Fuses loops that are adjacent and in this order. One loop stays as it is.
@@ -313,7 +333,7 @@ impl Steps<'_> {
         }
         let name = self.unused(names(loops).concat());
         self.push(Action::Fuse { loops: names(loops), name: Some(name.clone()) });
-        Loop { name, extent: count(loops) }
+        Loop { name, extent: count(loops), is_open: loops.iter().any(|each| each.is_open) }
     }
 
     pub fn reorder<'a>(&mut self, loops: impl IntoIterator<Item = &'a Loop>) {

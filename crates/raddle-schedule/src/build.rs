@@ -161,7 +161,10 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
     let (mut followers, mut waits) = (vec![Vec::new(); uses.len()], vec![0; uses.len()]);
     let mut varies: Vec<_> = uses
         .iter()
-        .map(|uses| uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input)))
+        .map(|uses| {
+            uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input))
+                || uses.written.iter().any(|&id| graph[id].is_open())
+        })
         .collect();
     for (n, uses) in uses.iter().enumerate() {
         for &earlier in uses.taken.iter().filter_map(|id| writer.get(id)) {

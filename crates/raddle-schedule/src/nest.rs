@@ -245,7 +245,12 @@ impl Site<'_> {
             };
             let subscripts: Vec<_> = load.subscripts.iter().enumerate().map(subscript).collect();
             let known = known.iter().map(|condition| condition.map(|index| index.at(bindings)));
-            let conditions: Vec<_> = self.block.guards.iter().cloned().chain(known).collect();
+            // The check at run time keeps a lookup within an open axis.
+            let looked_up = (graph[tensor].axes.iter().zip(&load.subscripts).zip(&subscripts))
+                .filter(|((axis, own), _)| axis.extent.is_open() && own.as_affine().is_none())
+                .flat_map(|((axis, _), index)| axis.holds(index));
+            let conditions: Vec<_> =
+                self.block.guards.iter().cloned().chain(known).chain(looked_up).collect();
             if !reads.iter().any(|r| r.subscripts == subscripts && r.conditions == conditions) {
                 reads.push(Access { subscripts, conditions, ranges });
             }

@@ -51,7 +51,8 @@ impl Printer<'_, '_> {
     }
 
     fn name(&self, var: Var) -> String {
-        self.names.get(&var).cloned().unwrap_or_else(|| format!("v{}", var.0))
+        let size = var.as_size().map(|n| &self.nest.graph.sizes[n].name);
+        size.or(self.names.get(&var)).cloned().unwrap_or_else(|| format!("v{}", var.0))
     }
 
     fn storage(&mut self, kind: &str, id: TensorId, storage: &Storage) -> fmt::Result {

@@ -7,12 +7,12 @@ mod prelude;
 
 use std::collections::BTreeSet;
 
-use raddle_ir::{Interval, Ranges, Var};
+use raddle_ir::{DType, Interval, Ranges, Var};
 use rustc_hash::FxHashMap;
 
 pub use prelude::prelude;
 
-use crate::low::{Cells, Function, Inst, Mask, MemoryId, Range, Type, Value};
+use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Range, Type, Value};
 use addresses::Hoisted;
 use operations::{name, type_name};
 
@@ -115,6 +115,11 @@ impl<'a> Printer<'a> {
         for instruction in body {
             match instruction {
                 _ if self.scalable(instruction) => {}
+                Inst::Let(value, Op::Load { cells, when: Some(live) })
+                    if self.type_of(*live).lanes > 1 =>
+                {
+                    self.load_live(*value, cells, *live)
+                }
                 Inst::Let(value, op) => {
                     let result = self.type_of(*value);
                     let text = self.operation(result, op);
@@ -172,11 +177,25 @@ impl<'a> Printer<'a> {
             .lower
             .iter()
             .fold("0".to_owned(), |all, limit| format!("raddle_max({all}, {})", self.index(limit)));
-        let end = range.upper.iter().fold(range.extent.to_string(), |all, limit| {
-            format!("raddle_min({all}, {})", self.index(limit))
-        });
+        let end = self.end(range);
         let var = format!("l{}", self.scopes.iter().map(|scope| scope.vars.len()).sum::<usize>());
         [var, begin, end]
+    }
+
+    fn end(&mut self, range: &Range) -> String {
+        range.upper.iter().fold(range.extent.to_string(), |all, limit| {
+            format!("raddle_min({all}, {})", self.index(limit))
+        })
+    }
+
+    /// The iterations of parallel loops, whose limits depend only on sizes.
+    fn count(&mut self, ranges: &[Range]) -> String {
+        let (fixed, open): (Vec<_>, Vec<_>) =
+            ranges.iter().partition(|range| range.upper.is_empty());
+        let fixed: i64 = fixed.iter().map(|range| range.extent).product();
+        open.into_iter().fold(fixed.to_string(), |all, range| {
+            format!("({all} * raddle_max(0, {}))", self.end(range))
+        })
     }
 
     fn repeat(&mut self, range: &Range, body: &[Inst]) {
@@ -203,14 +222,14 @@ impl<'a> Printer<'a> {
             .collect();
         task.line("for (i64 item = begin; item < end; item++) {".to_owned());
         task.open(ranges);
-        let mut count = 1;
         for (position, range) in ranges.iter().enumerate().rev() {
-            let digit = if count == 1 { "item".to_owned() } else { format!("(u64)item / {count}") };
+            let (count, own) =
+                (task.count(&ranges[position + 1..]), task.count(&ranges[position..=position]));
             let digit =
-                if position == 0 { digit } else { format!("(u64){digit} % {}", range.extent) };
+                if count == "1" { "item".to_owned() } else { format!("(u64)item / {count}") };
+            let digit = if position == 0 { digit } else { format!("(u64){digit} % {own}") };
             let definition = format!("const i64 {} = {digit};", task.loop_names[&range.var]);
             task.scopes[1].definitions.push(definition);
-            count *= range.extent;
         }
         task.instructions(body);
         task.close().into_iter().for_each(|line| task.line(line));
@@ -223,7 +242,21 @@ impl<'a> Printer<'a> {
         } else {
             format!("(const i64[]){{{}}}", names.join(", "))
         };
+        let count = self.count(ranges);
         self.line(format!("call->parallel(call, TASK({number}), {values}, {count});"));
+    }
+
+    /// A load of the lanes that are true in `live`.
+    fn load_live(&mut self, value: Value, cells: &Cells, live: Value) {
+        let own = self.type_of(value);
+        let (result, pointer) = (type_name(own), self.pointer(cells.memory, &cells.address));
+        let mask =
+            format!("({} & {})", name(live), operations::mask(self.type_of(live), cells.mask));
+        let text = match own.dtype {
+            DType::F32 => format!("load_{result}({pointer}, {mask})"),
+            _ => format!("RADDLE_EACH({result}, {}, {mask}[n] ? ({pointer})[n] : 0)", own.lanes),
+        };
+        self.line(format!("{result} {} = {text};", name(value)));
     }
 
     /// A store that skips lanes is made of the widest whole runs that it has.

@@ -61,7 +61,10 @@ impl Flattener<'_> {
                 slot.clone() * (extent + width) + var,
             ),
         };
-        [results, memory].into_iter().for_each(|each| self.grant_leeway(id, each));
+        for each in [results, memory] {
+            self.grant_leeway(id, each);
+            self.frame.memories[each.0].is_tile = true;
+        }
         self.frame.memories[memory.0].holds_partial_lanes = partial.is_some();
         self.frame.memories[memory.0].is_crowded = 2 * vectors > self.target.vector_registers;
 
@@ -258,7 +261,7 @@ impl Flattener<'_> {
         let outer: Vec<_> = self.outer.iter().map(|each| each.var).collect();
         let storage = storage_for(&Storage::row_major(&graph[id].shape()), &writes, &outer);
         let (dtype, tensor) = (graph[id].dtype, self.home(id));
-        let buffer = Home { memory: self.allocate(dtype, storage.elements()), storage };
+        let buffer = Home::new(self.allocate(dtype, storage.elements()), storage);
         let skeleton = spatial_skeleton(graph, writing, id);
 
         let copy = |this: &Self, from: &Home, to: &Home| {

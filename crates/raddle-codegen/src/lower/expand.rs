@@ -1,6 +1,7 @@
 //! Unrolls loops and cuts vector loops into vectors.
 
 use raddle_ir::{Condition, Expr, ExprKind, Index, Interval, Ranges, Subscript, Var};
+use raddle_target::Target;
 
 use super::MAX_INSTRUCTIONS;
 use super::mid::{Frame, Lanes, Repeat, Stmt, Store};
@@ -9,11 +10,12 @@ use super::values::{Piece, Writer};
 use crate::low::{Function, Inst, Mask, Range};
 
 /// `None` if the result is too large.
-pub fn expand(statements: &[Stmt], frame: Frame) -> Option<Function> {
+pub fn expand(statements: &[Stmt], frame: Frame, target: &Target) -> Option<Function> {
     let mut expander = Expander {
         writer: Writer::new(&frame),
         ranges: Ranges::default(),
         in_parallel: false,
+        has_masks: !target.is_scalable(),
         steps: 0,
     };
     expander.statements(statements)?;
@@ -27,6 +29,8 @@ struct Expander<'a> {
     /// An unrolled loop has one value here.
     ranges: Ranges,
     in_parallel: bool,
+    /// Whether a vector of fixed width can have a mask that is worked out at run time.
+    has_masks: bool,
     /// Unrolled iterations so far, which count even where they leave no instruction.
     steps: usize,
 }
@@ -82,6 +86,9 @@ impl Expander<'_> {
                         other => self.statement(other)?,
                     }
                 }
+            }
+            Stmt::For(range, _, body) if let Some(both) = split_at_open_end(range, body) => {
+                self.statements(&both)?
             }
             Stmt::For(range, _, body) => {
                 let simplified = |limits: &[Index]| {
@@ -139,7 +146,7 @@ impl Expander<'_> {
     fn store(&mut self, store: &Store) -> Option<()> {
         let Some(Lanes { var, extent, .. }) = store.lanes else {
             let Some(store) = settled_store(store, &self.ranges) else { return Some(()) };
-            return self.branch(&store.guards, |this| this.pieces(&store, &[]), |_| Some(()));
+            return self.branch(&store.guards, |this| this.pieces(&store, &[], &[]), |_| Some(()));
         };
         self.ranges.set(var, Interval::below(extent));
         let Some(store) = settled_store(store, &self.ranges) else { return Some(()) };
@@ -148,9 +155,12 @@ impl Expander<'_> {
         let varies_at_run_time = |condition: &Condition| {
             condition.0.uses(var) && condition.0.any_var(|other| other != var)
         };
-        let by_lane =
-            in_lanes.iter().chain(store.choices().into_iter().flatten()).any(varies_at_run_time)
-                || has_lookup_by_lane(&store.value, var, false);
+        let (ends, fixed): (Vec<_>, Vec<_>) = in_lanes.into_iter().partition(varies_at_run_time);
+        let is_maskable =
+            |end: &Condition| self.has_masks && end.0.is_open() && end.end_of(var).is_some();
+        let by_lane = !ends.iter().all(is_maskable)
+            || store.choices().into_iter().flatten().any(varies_at_run_time)
+            || has_lookup_by_lane(&store.value, var, false);
         if by_lane {
             let one = Stmt::Store(Store { lanes: None, ..store });
             return self.statement(&Stmt::For(
@@ -159,10 +169,11 @@ impl Expander<'_> {
                 vec![one],
             ));
         }
-        self.branch(&uniform, |this| this.pieces(&store, &in_lanes), |_| Some(()))
+        self.branch(&uniform, |this| this.pieces(&store, &fixed, &ends), |_| Some(()))
     }
 
-    fn pieces(&mut self, store: &Store, guards: &[Condition]) -> Option<()> {
+    /// `guards` settle the lanes now, and `ends` cut off the last of them at run time.
+    fn pieces(&mut self, store: &Store, guards: &[Condition], ends: &[Condition]) -> Option<()> {
         let mut pieces = vec![Piece { var: None, start: 0, lanes: 1, mask: Mask::first(1) }];
         if let Some(Lanes { var, extent, width }) = store.lanes {
             let piece = |start: i64| {
@@ -183,7 +194,29 @@ impl Expander<'_> {
                 .filter(|piece| piece.mask != Mask(0))
                 .collect();
         }
-        self.writer.store(store, &pieces, &self.ranges);
+        let Some(Lanes { var, .. }) = store.lanes.filter(|_| !ends.is_empty()) else {
+            self.writer.store(store, &pieces, &self.ranges);
+            return Some(());
+        };
+        for piece in pieces {
+            let in_lane = |lane: u32| {
+                let position = Index::from(piece.start + i64::from(lane));
+                Vec::from_iter(
+                    ends.iter().map(|end| end.map(|index| index.replace(var, &position))),
+                )
+            };
+            let first = in_lane(piece.mask.lanes().next()?);
+            let masked = |this: &mut Self| {
+                this.writer.store_up_to(store, piece, ends, &this.ranges);
+                Some(())
+            };
+            let whole = |this: &mut Self| {
+                this.writer.store(store, &[piece], &this.ranges);
+                Some(())
+            };
+            let last = in_lane(piece.mask.lanes().next_back()?);
+            self.branch(&last, whole, |this| this.branch(&first, masked, |_| Some(())))?;
+        }
         Some(())
     }
 }
@@ -194,6 +227,20 @@ fn strip_and_tail<'a>(range: &Range, body: &'a [Stmt]) -> Option<(&'a Store, &'a
     let [Stmt::Store(strip)] = &full[..] else { return None };
     let is_whole = range.lower.is_empty() && range.upper.is_empty();
     (is_whole && *test == [Condition::less(range.var, range.extent - 1)]).then_some((strip, tail))
+}
+
+/// A loop over strips that ends at a run-time size, as one over the full strips and one over the rest.
+fn split_at_open_end(range: &Range, body: &[Stmt]) -> Option<[Stmt; 2]> {
+    let [Stmt::If(test, full, tail)] = body else { return None };
+    let ([test], [Stmt::Store(_)]) = (&test[..], &full[..]) else { return None };
+    let end = test.end_of(range.var).filter(Index::is_open)?;
+    let (mut early, mut late) = (range.clone(), range.clone());
+    early.upper.push(end.clone());
+    late.lower.push(end);
+    Some([
+        Stmt::For(early, Repeat::Serial, full.clone()),
+        Stmt::For(late, Repeat::Serial, tail.clone()),
+    ])
 }
 
 /// The store without the last lanes, where its guards exclude them.

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use raddle_ir::module::{ALIGNMENT, IndexCheck};
 use raddle_ir::{Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, Var};
 use raddle_schedule::Nest;
-use raddle_schedule::nest::{Block, FIRST_LOOKUP, Loop, LoopKind, Node, Storage, sites};
+use raddle_schedule::nest::{
+    Block, FIRST_LOOKUP, Loop, LoopKind, Node, Site, Storage, loops, sites,
+};
 use raddle_target::Target;
 
 use super::accumulate::Tile;
@@ -58,11 +60,23 @@ pub struct Flattener<'a> {
 pub struct Home {
     pub memory: MemoryId,
     pub storage: Storage,
+    /// The extents of an input or an output, which is dense for the sizes of each run.
+    dense: Option<Vec<Index>>,
 }
 
 impl Home {
+    pub fn new(memory: MemoryId, storage: Storage) -> Home {
+        Home { memory, storage, dense: None }
+    }
+
+    pub fn address(&self, element: &[Index]) -> Index {
+        let Some(extents) = &self.dense else { return self.storage.address(element) };
+        let digits = element.iter().zip(extents);
+        digits.fold(Index::default(), |sum, (index, extent)| sum.times(extent) + index.clone())
+    }
+
     pub fn load(&self, dtype: DType, element: &[Index]) -> Expr {
-        Frame::load(self.memory, dtype, self.storage.address(element))
+        Frame::load(self.memory, dtype, self.address(element))
     }
 
     pub fn store(
@@ -76,7 +90,7 @@ impl Home {
             lanes,
             guards,
             memory: self.memory,
-            address: self.storage.address(element),
+            address: self.address(element),
             value,
             fold: None,
         })
@@ -103,7 +117,7 @@ impl Flattener<'_> {
         self.outer.push(each.header());
         for (id, storage) in &each.locals {
             let memory = self.allocate(self.graph[*id].dtype, storage.elements());
-            self.homes.push((*id, Home { memory, storage: storage.clone() }));
+            self.homes.push((*id, Home::new(memory, storage.clone())));
         }
         let mut body = self.prefetches_in(each);
         body.extend(self.in_buffer(each).unwrap_or_else(|| self.nodes(&each.body)));
@@ -112,7 +126,44 @@ impl Flattener<'_> {
         self.homes.truncate(before.0);
         self.prefetches.truncate(before.1);
         self.scratch = before.2;
-        vec![Stmt::For(Range::whole(each.var, each.extent), repetition(each), body)]
+        let range = Range { upper: self.open_ends(each), ..Range::whole(each.var, each.extent) };
+        vec![Stmt::For(range, repetition(each), body)]
+    }
+
+    /// Where the sizes of a run end a loop. An iteration that stores nothing but its own locals is
+    /// of no use. `specialize` does the same for a lone block, and for what guards alone settle.
+    fn open_ends(&self, each: &Loop) -> Vec<Index> {
+        let is_parallel = each.kind == LoopKind::Parallel;
+        if self.graph.sizes.is_empty() {
+            return Vec::new();
+        }
+        let (all, inner) = (sites(&each.body), loops(&each.body));
+        let is_local = |id| {
+            inner
+                .iter()
+                .chain([&each])
+                .any(|holder| holder.locals.iter().any(|local| local.0 == id))
+        };
+        let ends = |site: &Site| {
+            let outer = self.outer.iter().chain([each]);
+            let ranges: Ranges = outer
+                .chain(site.loops.iter().copied())
+                .map(|each| (each.var, each.extent))
+                .collect();
+            // The threads' share is counted before any of their loops starts.
+            let is_free = |var| var != each.var && (is_parallel || site.is_inside(var));
+            let open = site.block.guards.iter().filter(|guard| guard.0.is_open());
+            Vec::from_iter(open.filter_map(|guard| {
+                guard.simplified(&ranges).relaxed(&ranges, is_free).end_of(each.var)
+            }))
+        };
+        let is_wanted = is_parallel || (each.kind == LoopKind::Serial && all.len() > 1);
+        let lasting = all.iter().filter(|site| is_wanted && !is_local(site.block.stage));
+        let common = lasting.map(ends).reduce(|mut common, others| {
+            common.retain(|end| others.contains(end));
+            common
+        });
+        common.unwrap_or_default()
     }
 
     pub fn lanes(&self, vector: &Loop, stage: TensorId) -> Lanes {
@@ -176,8 +227,12 @@ impl Flattener<'_> {
             .memories
             .iter()
             .position(|each| matches!(each.place, Place::Argument(n) if n == position));
+        let (graph, axes) = (self.graph, &self.graph[id].axes);
+        let is_dense = axes.iter().any(|axis| axis.extent.is_open())
+            && (graph[id].stage().is_none() || graph.is_output(id));
         Home {
             memory: MemoryId(memory.expect("each argument has a memory")),
+            dense: is_dense.then(|| axes.iter().map(|axis| axis.extent.index()).collect()),
             storage: self.nest.buffers[&id].clone(),
         }
     }
@@ -214,8 +269,12 @@ impl Flattener<'_> {
             element.push(match subscript {
                 Subscript::Affine(index) => index.clone(),
                 Subscript::Lookup { wraps, .. } => {
-                    let (var, extent) =
-                        (Var(FIRST_LOOKUP + dimension as u32), tensor.axes[dimension].size());
+                    let (var, own) =
+                        (Var(FIRST_LOOKUP + dimension as u32), &tensor.axes[dimension].extent);
+                    let extent = if own.is_open() { 0 } else { own.get() };
+                    self.frame
+                        .open_extents
+                        .extend(own.is_open().then(|| (self.frame.checks.len(), own.index())));
                     let (reader, tensor) = (self.graph[reader].label.clone(), tensor.label.clone());
                     positions.push((var, self.frame.checks.len()));
                     self.frame.checks.push(IndexCheck {
@@ -231,11 +290,7 @@ impl Flattener<'_> {
             });
         }
         let id = self.frame.add_lookup(Lookup { memory: home.memory, positions });
-        Expr::load(
-            id,
-            tensor.dtype,
-            [home.storage.address(&element).into()].into_iter().chain(lookups),
-        )
+        Expr::load(id, tensor.dtype, [home.address(&element).into()].into_iter().chain(lookups))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Moves scalar loads out of the innermost loops that do not change them. The C compiler cannot
 //! tell the memories apart, but once the loads are out it moves their arithmetic too.
 
+use raddle_ir::{Condition, Index};
 use rustc_hash::FxHashSet;
 
 use crate::low::{Function, Inst, Op, Type, Value};
@@ -12,10 +13,11 @@ pub fn hoist(function: &mut Function) {
 fn rewrite(instructions: &mut Vec<Inst>, types: &[Type]) {
     for mut instruction in std::mem::take(instructions) {
         instruction.bodies_mut().into_iter().for_each(|inner| rewrite(inner, types));
-        // A loop with limits may not run at all, and then its loads may be out of bounds.
+        // A loop with limits may not run at all, and then its loads may be out of bounds. That is
+        // worth a test only where it ends at a run-time size.
         if let Inst::For(range, body) = &mut instruction
             && range.lower.is_empty()
-            && range.upper.is_empty()
+            && range.upper.iter().all(Index::is_open)
         {
             let (mut written, mut is_innermost) = (FxHashSet::default(), true);
             Inst::visit(body, &mut |inner| {
@@ -34,7 +36,14 @@ fn rewrite(instructions: &mut Vec<Inst>, types: &[Type]) {
                 }
                 _ => false,
             };
-            instructions.extend(body.extract_if(.., is_steady));
+            let mut hoisted: Vec<_> = body.extract_if(.., is_steady).collect();
+            let runs: Vec<_> =
+                range.upper.iter().map(|end| Condition::less(0, end.clone())).collect();
+            if !runs.is_empty() && !hoisted.is_empty() {
+                hoisted.push(instruction);
+                instruction = Inst::If(runs, std::mem::take(&mut hoisted), Vec::new());
+            }
+            instructions.append(&mut hoisted);
         }
         instructions.push(instruction);
     }

@@ -1,6 +1,8 @@
 //! A kernel between the nest and the low form: addresses are flat and accumulators explicit, and
 //! loops are not yet unrolled or cut into vectors.
 
+use std::collections::BTreeMap;
+
 use raddle_ir::module::IndexCheck;
 use raddle_ir::{Condition, DType, Expr, ExprKind, Index, Load, Reducer, TensorId, Var};
 
@@ -49,6 +51,8 @@ pub struct Frame {
     pub memories: Vec<Memory>,
     pub scratch: usize,
     pub checks: Vec<IndexCheck>,
+    /// By check, the extent of an axis that is open. The check itself then has an extent of 0.
+    pub open_extents: BTreeMap<usize, Index>,
     /// What each load with subscripts that depend on data needs beside its address.
     pub lookups: Vec<Lookup>,
 }

@@ -33,7 +33,7 @@ pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, 
         statements = rvv::make_strips(statements, &frame);
     }
     let statements = specialize::specialize(statements);
-    let mut function = expand::expand(&statements, frame).ok_or_else(|| Refusal {
+    let mut function = expand::expand(&statements, frame, target).ok_or_else(|| Refusal {
         message: format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name),
         ..Refusal::new(
             format!("unrolled, it has more than {MAX_INSTRUCTIONS} instructions"),

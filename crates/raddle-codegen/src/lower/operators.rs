@@ -1,6 +1,6 @@
 //! The language's operators, in terms of the low form's.
 
-use raddle_ir::{BinaryOp, DType, Scalar, UnaryOp};
+use raddle_ir::{BinaryOp, DType, Index, Scalar, UnaryOp};
 
 use super::values::Writer;
 use crate::low::{Arithmetic, Comparison, Mask, Op, Type, Value};
@@ -122,6 +122,47 @@ impl Writer<'_> {
         self.select(test, a, b)
     }
 
+    /// A truth for each lane: whether its number is below all of `counts`.
+    pub fn lanes_below(&mut self, counts: &[Index], lanes: u32) -> Value {
+        let numbers = (0..lanes.into()).map(Scalar::Int).collect();
+        let numbers = self.emit(Type { dtype: DType::I32, lanes }, Op::Constant(numbers));
+        let mut all = None;
+        for count in counts {
+            let count = self.emit(Type { dtype: DType::I64, lanes: 1 }, Op::Index(count.clone()));
+            let most = self.number(count, lanes.into());
+            let count = self.arithmetic(Arithmetic::Lesser, count, most);
+            let count = self.convert(count, DType::I32);
+            let is_below = self.test(Comparison::Lt, numbers, count);
+            all = Some(self.both(all, is_below, true));
+        }
+        all.expect("there is a count")
+    }
+
+    /// `position` as a subscript of an axis whose extent is open, or 0 and a fault.
+    pub fn checked_below(
+        &mut self,
+        position: Value,
+        extent: &Index,
+        check: usize,
+        wraps: bool,
+        counts: Option<Value>,
+    ) -> Value {
+        let own = self.type_of(position);
+        let (zero, extent) =
+            (self.number(position, 0.0), self.emit(own, Op::Index(extent.clone())));
+        let mut subscript = position;
+        if wraps {
+            let is_negative = self.test(Comparison::Lt, position, zero);
+            let from_end = self.arithmetic(Arithmetic::Add, position, extent);
+            subscript = self.select(is_negative, from_end, position);
+        }
+        let [unsigned, extent] = [subscript, extent].map(|value| self.convert(value, DType::U64));
+        let is_inside = self.test(Comparison::Lt, unsigned, extent);
+        let when = Some(self.both(counts, is_inside, false));
+        self.emit(own, Op::Checked { position, check, when });
+        self.select(is_inside, subscript, zero)
+    }
+
     /// An operand whose exact value matters, which an `f16` held as `f32` may not yet have.
     fn rounded(&mut self, dtype: DType, value: Value) -> Value {
         let narrow = if dtype == DType::F16 { self.convert(value, dtype) } else { value };
@@ -215,7 +256,11 @@ impl Writer<'_> {
     fn extreme(&mut self, choice: Arithmetic, a: Value, b: Value) -> Value {
         if self.leeway.may_drop_nan && self.type_of(a).dtype.is_float() {
             let is_max = choice == Arithmetic::Greater;
-            return self.arithmetic(if is_max { Arithmetic::Larger } else { Arithmetic::Smaller }, b, a);
+            return self.arithmetic(
+                if is_max { Arithmetic::Larger } else { Arithmetic::Smaller },
+                b,
+                a,
+            );
         }
         let chosen = self.arithmetic(choice, b, a);
         let own = self.type_of(chosen);

@@ -62,10 +62,8 @@ impl Flattener<'_> {
         };
         self.outer.iter().for_each(|each| read.ranges.set(each.var, Interval::below(each.extent)));
         let home = self.home(pending.tensor);
-        let now = home
-            .storage
-            .address(&read.subscripts)
-            .simplified(&read.ranges.assuming(&read.conditions));
+        let now =
+            home.address(&read.subscripts).simplified(&read.ranges.assuming(&read.conditions));
         let mut later = now.replace(pending.var, &(Index::from(pending.var) + pending.ahead));
         let depth = 1 + self
             .outer
@@ -75,8 +73,9 @@ impl Flattener<'_> {
         let (outside, between) = self.outer.split_at(depth);
 
         let line = LINE_BYTES / self.graph[pending.tensor].dtype.bytes() as i64;
-        let mut region =
-            span(&later, &outside.iter().map(|each| each.var).collect::<Vec<_>>(), &read.ranges);
+        let sizes = self.graph.sizes.iter().map(|size| size.var);
+        let steady: Vec<_> = outside.iter().map(|each| each.var).chain(sizes).collect();
+        let mut region = span(&later, &steady, &read.ranges);
         if outside[depth - 1].extent == 1 {
             // The loop has no later iteration, so fetch what follows in memory.
             let distance = region.count.saturating_mul(pending.ahead).min(MAX_ELEMENTS);

@@ -125,10 +125,8 @@ impl Context {
     fn clamp(&self, range: &mut Range, body: &[Stmt]) -> Vec<Condition> {
         let stores = inner_stores(body, &self.ranges());
         let loosest = |inner: &Inner| -> Vec<Condition> {
-            let relax = |guard: &Condition| {
-                let (moving, steady) = guard.0.partition(|var| !self.bound.contains(&var));
-                Condition(steady + moving.bounds(&inner.ranges).max)
-            };
+            let relax =
+                |guard: &Condition| guard.relaxed(&inner.ranges, |var| !self.bound.contains(&var));
             inner.store.guards.iter().map(relax).collect()
         };
         let mut common = stores.first().map(loosest).unwrap_or_default();
@@ -146,12 +144,15 @@ impl Context {
             }
             true
         });
+        range.upper.sort();
+        range.upper.dedup();
         common
     }
 
     /// `condition` split into its outer and its tile part, if it has no other.
     fn factor(&self, condition: &Condition, inner: &Inner) -> Option<Factored> {
-        let (tile, outer) = condition.0.partition(|var| !self.bound.contains(&var));
+        let (tile, outer) =
+            condition.0.partition(|var| !var.is_size() && !self.bound.contains(&var));
         if !outer.any_var(|var| !self.unrolled.contains(&var)) {
             return None;
         }
@@ -276,14 +277,16 @@ impl Factored {
         Condition(self.base.clone() * self.scale + self.rest.min)
     }
 
-    /// The full tile, each tail, and the tile in which the condition never holds.
+    /// The full tile, each tail, and the tile in which the condition never holds. The many tails that
+    /// a run-time size can leave are one case.
     fn cases(&self, ranges: &Ranges, skips: bool) -> Option<Vec<Case>> {
         let base = self.base.clone() * self.scale.signum();
         let threshold = |rest: i64| (-rest + self.scale.abs() - 1).div_euclid(self.scale.abs());
         let (full, some, values) =
             (threshold(self.rest.min), threshold(self.rest.max), base.bounds(ranges));
         let tails = Interval::new(some, full - 1).intersect(values);
-        if tails.count() > MAX_TAILS {
+        let has_many_tails = tails.count() > MAX_TAILS;
+        if has_many_tails && !base.is_open() {
             return None;
         }
         let case = |known: Vec<Condition>, base, runs| Case {
@@ -297,7 +300,12 @@ impl Factored {
             (values.max >= full)
                 .then(|| case(vec![Condition::at_least(base.clone(), full)], None, true)),
         );
-        for value in (tails.min..=tails.max).rev() {
+        if has_many_tails {
+            let between =
+                vec![Condition::at_least(base.clone(), some), Condition::less(base.clone(), full)];
+            cases.push(case(between, None, true));
+        }
+        for value in (tails.min..=tails.max).rev().take_while(|_| !has_many_tails) {
             cases.push(case(
                 Condition::equal(base.clone(), value).to_vec(),
                 Some((base.clone(), value)),
@@ -413,6 +421,12 @@ pub fn settled_store(store: &Store, ranges: &Ranges) -> Option<Store> {
             _ => {}
         }
     }
+    // The largest size has a guard of its own, which that of the present size implies.
+    let open: Vec<_> = guards.iter().filter(|guard| guard.0.is_open()).cloned().collect();
+    let implies = |known: &Condition, guard: &Condition| {
+        Condition::at_least(guard.0.clone(), known.0.clone()).decide(ranges) == Some(true)
+    };
+    guards.retain(|guard| guard.0.is_open() || !open.iter().any(|known| implies(known, guard)));
     let guarded = ranges.assuming(&guards);
     Some(Store {
         guards,

@@ -28,6 +28,8 @@ struct Context<'a> {
     in_bounds: Option<Value>,
     /// Where this is false, the value is not used.
     chosen: Option<Value>,
+    /// The lanes that are left at run time, of which the piece's first is one.
+    live: Option<Value>,
 }
 
 /// Values that are the same in all lanes stay scalars until they meet a vector.
@@ -141,7 +143,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn store(&mut self, store: &Store, pieces: &[Piece], ranges: &Ranges) {
-        let context = |piece| Context { piece, ranges, in_bounds: None, chosen: None };
+        let context = |piece| Context { piece, ranges, in_bounds: None, chosen: None, live: None };
         self.leeway = self.frame.memories[store.memory.0].leeway;
         let Some(reducer) = store.fold else {
             for &piece in pieces {
@@ -162,6 +164,48 @@ impl<'a> Writer<'a> {
         let so_far = self.value(&Frame::load(store.memory, dtype, store.address.clone()), scalar);
         let total = self.binary(reducer.op(), dtype, total, so_far);
         self.put(store, total, scalar);
+    }
+
+    /// Stores the lanes of `piece` before the first for which one of `ends` fails.
+    pub fn store_up_to(
+        &mut self,
+        store: &Store,
+        piece: Piece,
+        ends: &[Condition],
+        ranges: &Ranges,
+    ) {
+        let (var, memory) =
+            (piece.var.expect("it is a vector"), &self.frame.memories[store.memory.0]);
+        let count = |end: &Condition| end.end_of(var).expect("it is an end") - piece.start;
+        let live = self.lanes_below(&ends.iter().map(count).collect::<Vec<_>>(), piece.lanes);
+        self.leeway = memory.leeway;
+        let whole = Context { piece, ranges, in_bounds: None, chosen: None, live: None };
+        let mut value = self.value(&store.value, Context { live: Some(live), ..whole });
+        if memory.is_tile {
+            if memory.holds_partial_lanes {
+                let old = Frame::load(store.memory, store.value.dtype(), store.address.clone());
+                let old = self.value(&old, whole);
+                value = self.select(live, value, old);
+            }
+            return self.put(store, value, whole);
+        }
+        for lane in piece.mask.lanes() {
+            let (outer, one) = (
+                self.open(),
+                Piece {
+                    start: piece.start + i64::from(lane),
+                    lanes: 1,
+                    mask: Mask::first(1),
+                    ..piece
+                },
+            );
+            let element = self.lane(value, lane);
+            self.put(store, element, Context { piece: one, ..whole });
+            let test =
+                ends.iter().map(|end| Condition::less(i64::from(lane), count(end))).collect();
+            let then = self.close(outer);
+            self.push(Inst::If(test, then, Vec::new()));
+        }
     }
 
     /// Combines the widest vectors in pairs, and halves the last of a width, down to one scalar.
@@ -307,7 +351,7 @@ impl<'a> Writer<'a> {
     }
 
     /// `known`, and that `test` is `holds`.
-    fn both(&mut self, known: Option<Value>, test: Value, holds: bool) -> Value {
+    pub fn both(&mut self, known: Option<Value>, test: Value, holds: bool) -> Value {
         let test = if holds { test } else { self.not(test) };
         known.map_or(test, |known| self.arithmetic(Arithmetic::And, known, test))
     }
@@ -385,6 +429,17 @@ impl<'a> Writer<'a> {
                 .chosen
                 .map(|chosen| self.both(context.in_bounds, chosen, true))
                 .or(context.in_bounds);
+            if let Some(extent) = self.frame.open_extents.get(&check) {
+                let checked = self.checked_below(
+                    position,
+                    extent,
+                    check,
+                    self.frame.checks[check].wraps,
+                    counts,
+                );
+                address = address.replace(var, &checked.as_var().into());
+                continue;
+            }
             let checked =
                 self.emit(self.type_of(position), Op::Checked { position, check, when: counts });
             address = address.replace(var, &checked.as_var().into());
@@ -397,10 +452,16 @@ impl<'a> Writer<'a> {
         let (dtype, Piece { lanes, mask, .. }) =
             (self.frame.memories[memory.0].dtype, context.piece);
         let scalar = Type { dtype, lanes: 1 };
-        let one =
-            |address| Op::Load { cells: Cells { memory, address, mask: Mask::first(1) }, when };
-        let stored = match context.motion(&address) {
-            Motion::Uniform(address) => self.emit(scalar, one(address)),
+        let one = |address, when| Op::Load {
+            cells: Cells { memory, address, mask: Mask::first(1) },
+            when,
+        };
+        let motion = context.motion(&address);
+        if let Some(live) = context.live.filter(|_| !matches!(motion, Motion::Uniform(_))) {
+            when = Some(self.both(when, live, true));
+        }
+        let stored = match motion {
+            Motion::Uniform(address) => self.emit(scalar, one(address, when)),
             Motion::Consecutive(address) => self.emit(
                 Type { dtype, lanes },
                 Op::Load { cells: Cells { memory, address, mask }, when },
@@ -414,11 +475,14 @@ impl<'a> Writer<'a> {
                 )
             }
             Motion::Scattered(addresses) => {
-                let mut element = |address: Option<Index>| match address {
-                    Some(address) => self.emit(scalar, one(address)),
+                let mut element = |(lane, address): (u32, Option<Index>)| match address {
+                    Some(address) => {
+                        let when = when.map(|when| self.lane(when, lane));
+                        self.emit(scalar, one(address, when))
+                    }
                     None => self.constant(scalar, Scalar::Int(0)),
                 };
-                let elements = addresses.into_iter().map(&mut element).collect();
+                let elements = (0..).zip(addresses).map(&mut element).collect();
                 self.build(elements)
             }
         };

@@ -47,16 +47,29 @@ impl Condition {
         let step = index.step().max(1);
         let terms = index.terms().iter().map(|(atom, c)| (atom.clone(), c / step));
         let index = Index::from_terms(terms, index.offset().div_euclid(step));
-        match index.terms() {
+        // Run-time sizes count with the constant.
+        let (moving, steady) = index.partition(|var| !var.is_size());
+        match moving.terms() {
             [(Atom::Div(inner, divisor), 1)] => {
-                Condition::at_least((**inner).clone(), -index.offset() * divisor).simplified(ranges)
+                Condition::at_least((**inner).clone(), -steady * *divisor).simplified(ranges)
             }
             [(Atom::Div(inner, divisor), -1)] => {
-                Condition::less((**inner).clone(), (index.offset() + 1) * divisor)
-                    .simplified(ranges)
+                Condition::less((**inner).clone(), (steady + 1) * *divisor).simplified(ranges)
             }
             _ => Condition(index),
         }
+    }
+
+    /// Its weakest form over all values of the variables that pass `is_free`.
+    pub fn relaxed(&self, ranges: &Ranges, is_free: impl Fn(Var) -> bool) -> Condition {
+        let (moving, steady) = self.0.partition(|var| !var.is_size() && is_free(var));
+        Condition(steady + moving.bounds(ranges).max)
+    }
+
+    /// The first value of `var` for which it fails, if it holds for all lower ones and no higher.
+    pub fn end_of(&self, var: Var) -> Option<Index> {
+        let stride = self.0.stride(var).filter(|&stride| stride < 0)?;
+        Some(self.0.replace(var, &Index::default()) / -stride + 1)
     }
 
     pub fn show(&self, name: &dyn Fn(Var) -> String) -> String {

@@ -96,7 +96,12 @@ impl Contraction {
         };
         let column =
             long_axes().rfind(|&axis| uses_axis(columns_operand, axis) && run(axis) > 1)?;
-        let rows: Vec<_> = long_axes().filter(|&axis| !uses_axis(columns_operand, axis)).collect();
+        let mut rows: Vec<_> =
+            long_axes().filter(|&axis| !uses_axis(columns_operand, axis)).collect();
+        // Rows become one loop, which only its outermost axis can end early.
+        rows.drain(
+            ..rows.iter().rposition(|&axis| tensor.axes[axis].extent.is_open()).unwrap_or(0),
+        );
         // A matrix that is read once, along its rows, is better summed in vectors than transposed.
         let is_along_rows =
             planner.load_address(id, columns_operand).stride(Var::axis(column)) != Some(1);

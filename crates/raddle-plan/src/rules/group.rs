@@ -6,7 +6,7 @@ use raddle_ir::{Index, TensorId};
 
 use super::contraction::{Contraction, finished_by, has_weights};
 use super::walk::work;
-use super::{Region, even_block, is_short_row, long_sum, schedule_region, tasks_for};
+use super::{Region, can_pause, even_block, is_short_row, long_sum, schedule_region, tasks_for};
 use crate::planner::{Loop, Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
@@ -76,7 +76,7 @@ fn schedule_group(
         for (axis, own) in
             guest.axes.iter().enumerate().filter_map(|(axis, own)| Some((axis, (*own)?)))
         {
-            loops[own].extent = region.loops[axis].extent;
+            loops[own] = Loop { name: loops[own].name.clone(), ..region.loops[axis] };
         }
         planner.edit(guest.id).compute_at(root, &region.outer[region.outer.len() - 1].name);
         if let Some(row) =
@@ -118,7 +118,9 @@ fn fetch_next_row(planner: &mut Planner, id: TensorId, row: &Loop, members: &[Me
     let is_busy = graph[id].stage().is_some_and(|stage| stage.body.cost() > stage.body.size());
     let is_far = |source: &TensorId| {
         let bytes = graph[*source].elements() * graph[*source].dtype.bytes() as i64;
-        bytes > planner.target.l2_bytes && members.iter().all(|member| member.id != *source)
+        bytes > planner.target.l2_bytes
+            && !graph[*source].is_open()
+            && members.iter().all(|member| member.id != *source)
     };
     if let Some(source) = graph[id].sources().into_iter().find(is_far).filter(|_| is_busy) {
         planner.edit(id).prefetch(source, row, 1);
@@ -150,6 +152,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     let is_in_parts = |member: &Member| {
         graph[member.id].is_reduction()
             && Contraction::of(planner, member.id).is_none()
+            && can_pause(&graph[member.id])
             && graph[member.id].points() / rows(&shared) >= long_sum::MIN_LENGTH
     };
     if region.is_whole && rows(&shared) < MIN_LONG_ROWS && members.iter().any(is_in_parts) {
@@ -234,11 +237,11 @@ fn joining(planner: &Planner, members: &[Member], id: TensorId) -> Option<Member
                     && load.affine().is_some()
             })
         };
-        let size = graph[members[0].id].axes[root_axis].size();
+        let size = graph[members[0].id].axes[root_axis].extent.index();
         let is_shared = members.iter().all(|member| member.axes[root_axis].is_some());
         (0..graph[id].rank()).find(|&axis| {
             is_shared
-                && graph[id].axes[axis].size() == size
+                && graph[id].axes[axis].extent.index() == size
                 && readers.iter().all(|reader| follows(axis, reader))
         })
     };

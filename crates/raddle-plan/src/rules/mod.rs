@@ -90,10 +90,12 @@ fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
     planner.graph()[id].stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST)
 }
 
-/// Whether a reduction loses nothing by storing a partial result. One of `f16` runs in `f32`.
+/// Whether a reduction may be taken in parts. One of `f16` would lose the `f32` that it runs in, and
+/// one of open length may turn out short.
 fn can_pause(tensor: &Tensor) -> bool {
     let rounds = |stage: &Stage| matches!(stage.reducer, Reducer::Sum | Reducer::Prod);
-    !(tensor.dtype == DType::F16 && tensor.stage().is_some_and(rounds))
+    let is_open = tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_open());
+    !(is_open || tensor.dtype == DType::F16 && tensor.stage().is_some_and(rounds))
 }
 
 /// Whether vectors do better to run across rows of this length than along them.

@@ -6,7 +6,7 @@ use raddle_schedule::Action;
 
 use super::walk::{Walk, seams, work};
 use super::{Region, even_block, is_repeatable, is_short_row, tasks_for};
-use crate::planner::{Loop, Planner, Steps, count};
+use crate::planner::{Loop, Planner, Steps, count, sure_count};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
 const MAX_UNROLLED_WINDOW: i64 = 16;
@@ -18,6 +18,8 @@ const TRANSPOSED_RUN: i64 = 16;
 const MAX_SEGMENTS: usize = 64;
 /// The fewest vectors that are worth a task.
 const MIN_STRIP_VECTORS: i64 = 128;
+/// The most vectors in a task, where a run may have far fewer than its loop allows.
+const OPEN_STRIP_VECTORS: i64 = 1024;
 
 /// The loops of a stage, by what they will do.
 struct Loops {
@@ -55,6 +57,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     // The axes that lie end to end in memory become one vector loop.
     let joins = |outer: usize, inner: usize| {
         walk.continues(outer, inner, whole[inner])
+            && !loops[inner].is_open
             && loops[inner].extent == whole[inner]
             && whole[outer] % loops[outer].extent == 0
     };
@@ -117,7 +120,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     }
     steps.vectorize(&nest.vector);
     for (position, each) in nest.outer.iter().enumerate() {
-        if count(&nest.outer[..position]) < tasks {
+        if sure_count(&nest.outer[..position]) < tasks {
             steps.parallel(each);
         }
     }
@@ -224,6 +227,8 @@ impl Loops {
         let (extent, least) = (self.vector.extent, MIN_STRIP_VECTORS * self.lanes);
         if count(&self.outer) < tasks && extent >= 2 * least {
             let most = ceil_div(extent, ceil_div(tasks, count(&self.outer))).max(least);
+            let most =
+                if self.vector.is_open { most.min(OPEN_STRIP_VECTORS * self.lanes) } else { most };
             let [strips, within] =
                 steps.split(&self.vector, even_block(extent, most, 8 * self.lanes));
             self.outer.push(strips);

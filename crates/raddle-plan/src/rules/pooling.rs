@@ -42,7 +42,7 @@ impl Pooling {
             subscripts.iter().enumerate().map(window_along).collect::<Option<_>>()?;
         let is_whole =
             window.len() == tensor.rank() && tensor.points() == planner.graph()[source].elements();
-        (is_whole && (2..=MAX_WINDOW).contains(&window.iter().product()))
+        (is_whole && !tensor.is_open() && (2..=MAX_WINDOW).contains(&window.iter().product()))
             .then_some(Pooling { id, window })
     }
 

@@ -7,7 +7,7 @@ mod mark;
 mod reorder;
 mod split;
 
-use raddle_ir::{Condition, Index, Ranges, Tensor, TensorId, Var};
+use raddle_ir::{Index, Ranges, Tensor, TensorId, Var};
 
 use crate::limits::{MAX_BINDING_SIZE, MAX_BLOCKS, MAX_DEPTH};
 use crate::nest::{Block, Loop, LoopKind, Node, Vars, loops, sites};
@@ -50,7 +50,7 @@ impl<'a> Tree<'a> {
             let var = vars.fresh();
             ranges.set(var, raddle_ir::Interval::below(span.count));
             let binding = span.origin + var;
-            let inside = Condition::within(&binding, axis.size());
+            let inside = axis.holds(&binding);
             block.guards.extend(inside.into_iter().filter(|c| c.decide(&ranges) != Some(true)));
             block.bindings.push(binding);
             headers.push(Loop::serial(

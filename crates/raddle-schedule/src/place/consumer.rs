@@ -214,13 +214,16 @@ impl Follower {
         let inside = bindings
             .iter()
             .zip(graph[self.id].all_axes())
-            .flat_map(|(value, axis)| Condition::within(value, axis.size()));
+            .flat_map(|(value, axis)| axis.holds(value));
         let same = self
             .subscripts
             .iter()
             .enumerate()
             .flat_map(|(axis, index)| Condition::equal(index.at(bindings), Index::axis(axis)));
-        let facts = Facts::new(ranges);
+        let anchor_axes = graph[self.anchor].axes.iter().enumerate();
+        let computed: Vec<_> =
+            anchor_axes.flat_map(|(n, axis)| axis.holds(&Index::axis(n))).collect();
+        let facts = Facts::new(ranges).assuming(&computed);
         inside
             .chain(same)
             .filter(|each| !facts.proves(each))

@@ -104,7 +104,7 @@ impl Rewriter {
             let sizes = graph[*id]
                 .all_axes()
                 .enumerate()
-                .map(|(n, each)| if n == axis { 0 } else { each.size() });
+                .map(|(n, each)| if n == axis { Index::default() } else { each.extent.index() });
             (
                 graph[*id].rank(),
                 graph[*id].stage().map(|stage| stage.reducer),
@@ -114,7 +114,11 @@ impl Rewriter {
         let needed =
             graph.needed_by(own.iter().filter_map(|factor| Some(factor.as_load()?.tensor)));
         ids.iter()
-            .all(|id| signature(id) == signature(&ids[0]) && !needed.contains(id))
+            .all(|id| {
+                signature(id) == signature(&ids[0])
+                    && !graph[*id].axes[axis].extent.is_open()
+                    && !needed.contains(id)
+            })
             .then(|| (shared.clone(), own, axis))
     }
 }

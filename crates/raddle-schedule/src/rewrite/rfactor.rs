@@ -1,8 +1,8 @@
-use raddle_ir::{Axis, Expr, Index, Ranges, Stage, TensorId};
+use raddle_ir::{Axis, Expr, Extent, Index, Ranges, Stage, Tensor, TensorId};
 
 use super::{Rewriter, free_name};
 use crate::loops::Tree;
-use crate::nest::{Loop, LoopKind, Vars, sites};
+use crate::nest::{Loop, LoopKind, Site, Vars, sites};
 use crate::{Action, Refusal, Step};
 
 impl Rewriter {
@@ -69,8 +69,10 @@ impl Rewriter {
         let guards = guards.map(|guard| guard.map(|index| index.substitute(&as_axis))).collect();
         let body = Expr::when(guards, stage.body.at(&point), stage.reducer.identity(tensor.dtype));
 
-        let mut reduction: Vec<_> =
-            reducing.iter().map(|each| Axis::new(&each.name, each.extent)).collect();
+        let new_axis = |each: &&Loop| {
+            Axis::new(&each.name, reach(&tensor, &site, each).unwrap_or(each.extent.into()))
+        };
+        let mut reduction: Vec<_> = reducing.iter().map(new_axis).collect();
         let axis = reduction.remove(0);
         let axes = tensor.axes.iter().cloned().chain([axis.clone()]).collect();
         let name = free_name(&self.graph, name, format!("{}_partial", tensor.name))?;
@@ -102,6 +104,16 @@ impl Rewriter {
             }
         }
     }
+}
+
+/// The iterations of a loop that start inside an axis whose extent is open.
+fn reach(tensor: &Tensor, site: &Site, each: &Loop) -> Option<Extent> {
+    tensor.all_axes().zip(&site.block.bindings).find_map(|(axis, binding)| {
+        let step = binding.stride(each.var).filter(|&step| step > 0 && axis.extent.is_open())?;
+        let rest = binding.replace(each.var, &Index::default()).bounds(&site.ranges());
+        let steps = axis.extent.checked_add(&(step - 1).into())?.checked_div(&step.into())?;
+        (rest.min >= 0 && steps.get() == each.extent).then_some(steps)
+    })
 }
 
 fn too_late(what: &str) -> Refusal {

@@ -29,6 +29,9 @@ impl Convolution {
         })?;
         let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
         let (a, b) = (a.as_load()?, b.as_load()?);
+        if [id, a.tensor, b.tensor].iter().any(|&each| graph[each].is_open()) {
+            return None;
+        }
         Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))
     }
@@ -80,7 +83,7 @@ impl Rewriter {
     /// (the image's), `_products` (the contraction) and `_sums`; the stage itself is the last pass.
     pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
         let Some(conv) = Convolution::of(&self.graph, id) else {
-            let reason = "the stage is not a dense floating-point convolution with a 3x3 window and stride 1";
+            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed sizes";
             return Err(Refusal::new(reason, "leave this step out"));
         };
         let Some(transforms) = Transforms::of(tile) else {

@@ -6,6 +6,8 @@
 //! - a reduction starts with its first point, and all of it stays on one thread;
 //! - each read finds every point of its element evaluated earlier in the same iteration of the
 //!   loops that the two blocks share, and a tensor that outlives the kernel is evaluated whole.
+//!
+//! A size that is known only at run time is one more variable, so each proof holds for all its values.
 
 mod binding;
 mod instance;
@@ -57,6 +59,11 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
         taken.iter().try_for_each(|&id| {
             require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id))
         })?;
+        if let Some(&id) = written.iter().find(|&&id| kernel.is_setup && graph[id].is_open()) {
+            require(false, &[id], || {
+                format!("`{}` is computed before its size is known", graph[id].name)
+            })?;
+        }
         for id in written.into_iter().filter(|id| nest.buffers.contains_key(id)) {
             require(stored.insert(id), &[id], || {
                 format!("two kernels store `{}`", graph[id].name)
@@ -115,6 +122,10 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     Ok(())
 }
 
+fn in_any_run(graph: &Graph, ranges: &Ranges, conditions: &[Condition]) -> Known {
+    Known::new(ranges, &[&graph.size_conditions(), conditions].concat())
+}
+
 /// Loads were proved in bounds over a stage's axes, so it is enough that the block keeps to those.
 fn check_block(graph: &Graph, site: &Site) -> Result<(), Fault> {
     let (block, tensor) = (site.block, &graph[site.block.stage]);
@@ -122,20 +133,20 @@ fn check_block(graph: &Graph, site: &Site) -> Result<(), Fault> {
         let is_identity = |stage: &raddle_ir::Stage| {
             !stage.is_reduction() && stage.body == graph.load(from, Index::axes(graph[from].rank()))
         };
-        graph[to].shape() == graph[from].shape() && graph[to].stage().is_some_and(is_identity)
+        graph[to].extents() == graph[from].extents() && graph[to].stage().is_some_and(is_identity)
     };
     require(block.copies.iter().all(is_copy), &[block.stage], || {
         format!("`{}` reads a copy that is not one", tensor.name)
     })?;
-    let known = Known::new(&site.ranges(), &block.guards);
+    let known = in_any_run(graph, &site.ranges(), &block.guards);
     let mut indices = block.bindings.iter().chain(block.guards.iter().map(|guard| &guard.0));
     let is_closed = block.bindings.len() == tensor.all_axes().count()
-        && !indices.any(|index| index.any_var(|var| !site.is_inside(var)));
+        && !indices.any(|index| index.any_var(|var| !site.is_inside(var) && !var.is_size()));
     let mut inside = block
         .bindings
         .iter()
         .zip(tensor.all_axes())
-        .flat_map(|(binding, axis)| Condition::within(binding, axis.size()));
+        .flat_map(|(binding, axis)| axis.holds(binding));
     require(is_closed && inside.all(|goal| known.proves(&goal)), &[block.stage], || {
         format!("the loops of `{}` may run outside its axes", tensor.name)
     })
@@ -165,14 +176,23 @@ impl<'a> Scope<'a> {
         self.sites[..count].iter().copied().filter(|site| site.block.stage == self.id)
     }
 
-    /// `element`, followed by variables that stand for any point of the reduction.
-    fn any_point_of(&self, element: &[Index], ranges: &mut Ranges) -> Vec<Index> {
-        let mut point = element.to_vec();
+    /// `element`, followed by variables that stand for any point of the reduction, and what is known
+    /// of them where `conditions` hold.
+    fn any_point_of(
+        &self,
+        element: &[Index],
+        mut ranges: Ranges,
+        conditions: &[Condition],
+    ) -> (Vec<Index>, Known) {
+        let (mut point, mut conditions) = (element.to_vec(), conditions.to_vec());
         for (position, axis) in self.graph[self.id].all_axes().enumerate().skip(element.len()) {
             ranges.set(Var::axis(position), Interval::below(axis.size()));
             point.push(Index::axis(position));
+            if axis.extent.is_open() {
+                conditions.extend(axis.holds(&Index::axis(position)));
+            }
         }
-        point
+        (point, in_any_run(self.graph, &ranges, &conditions))
     }
 
     fn check(&self) -> Result<(), Fault> {
@@ -199,7 +219,7 @@ impl<'a> Scope<'a> {
 
     fn check_fits(&self, site: &Site) -> Result<(), Fault> {
         let fits = site.accesses(self.graph, self.id).iter().all(|access| {
-            let known = Known::new(&access.ranges, &access.conditions);
+            let known = in_any_run(self.graph, &access.ranges, &access.conditions);
             let position = self.storage.position(&access.subscripts);
             position
                 .iter()
@@ -233,11 +253,10 @@ impl<'a> Scope<'a> {
         if !self.graph[self.id].is_reduction() {
             return Ok(());
         }
-        let mut ranges = site.ranges();
+        let ranges = site.ranges();
         let element =
             Known::new(&ranges, &site.block.guards).simplified(site.block.spatial(self.graph));
-        let any = self.any_point_of(&element, &mut ranges);
-        let known = Known::new(&ranges, &site.block.guards);
+        let (any, known) = self.any_point_of(&element, ranges, &site.block.guards);
 
         let mut first = element;
         first.resize(any.len(), Index::default());
@@ -276,9 +295,8 @@ impl<'a> Scope<'a> {
 
     fn check_reads(&self, position: usize) -> Result<(), Fault> {
         let reader = self.sites[position];
-        let is_ready = reader.reads(self.graph, self.id).into_iter().all(|mut read| {
-            let point = self.any_point_of(&read.subscripts, &mut read.ranges);
-            let known = Known::new(&read.ranges, &read.conditions);
+        let is_ready = reader.reads(self.graph, self.id).into_iter().all(|read| {
+            let (point, known) = self.any_point_of(&read.subscripts, read.ranges, &read.conditions);
             let point = known.simplified(&point);
             let earlier = |writer: &Site| {
                 Instance::of_point(writer, &point, shared_depth(reader, writer)).conditions
@@ -296,13 +314,12 @@ impl<'a> Scope<'a> {
     }
 
     fn check_whole(&self) -> Result<(), Fault> {
-        let mut ranges = Ranges::default();
-        let point = self.any_point_of(&[], &mut ranges);
+        let (point, known) = self.any_point_of(&[], Ranges::default(), &[]);
         let anywhere: Vec<_> = self
             .writers(self.sites.len())
             .map(|writer| Instance::of_point(writer, &point, 0).conditions)
             .collect();
-        require(Known::new(&ranges, &[]).proves_any(&anywhere), &[self.id], || {
+        require(known.proves_any(&anywhere), &[self.id], || {
             format!("all of `{}` is needed, and some may never be computed", self.name())
         })
     }
