@@ -40,3 +40,38 @@ impl TensorMap {
         self.tile().iter().product::<i64>() * self.dtype.bytes() as i64
     }
 }
+
+/// The most elements of a box along one dimension.
+pub const MAX_BOX: i64 = 256;
+
+impl TensorMap {
+    /// The first rule of `cuTensorMapEncodeTiled` that it breaks: the driver would not say which.
+    pub fn broken_rule(&self) -> Option<String> {
+        let row = self.box_dims[0] * self.dtype.bytes() as i64;
+        let first = |values: &[i64], is_legal: fn(i64) -> bool| {
+            values.iter().copied().find(|&value| !is_legal(value))
+        };
+        Some(if self.dims.len() > 5 {
+            format!("the map would have rank {}, and the most is 5", self.dims.len())
+        } else if self.offset % 16 != 0 {
+            format!("the base address is {} bytes past a multiple of 16", self.offset % 16)
+        } else if let Some(n) = first(&self.dims, |n| (1..=1 << 32).contains(&n)) {
+            format!("a dimension of {n} elements is outside 1 to 2^32")
+        } else if let Some(n) = first(&self.strides, |n| n % 16 == 0 && (1..1 << 40).contains(&n)) {
+            format!("a stride of {n} bytes is not a multiple of 16 below 2^40")
+        } else if self.element_strides[0] != 1 {
+            "the innermost dimension cannot have an element stride".to_owned()
+        } else if let Some(n) = first(&self.element_strides, |n| (1..=8).contains(&n)) {
+            format!("an element stride of {n} is above 8")
+        } else if let Some(n) = first(&self.box_dims, |n| (1..=MAX_BOX).contains(&n)) {
+            format!("a box of {n} elements along one dimension is above {MAX_BOX}")
+        } else if row % 16 != 0 {
+            format!("the box's rows have {row} bytes, which is not a multiple of 16")
+        } else if self.swizzle != 0 && row != self.swizzle {
+            let relation = if row > self.swizzle { "wider" } else { "narrower" };
+            format!("rows of {row} bytes are {relation} than the swizzle span of {}", self.swizzle)
+        } else {
+            return None;
+        })
+    }
+}

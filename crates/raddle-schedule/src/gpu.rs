@@ -95,7 +95,7 @@ impl GpuSteps {
     }
 
     /// Blames the stage's last step of a kind, if it has one.
-    pub fn blame(&self, refusal: Refusal, id: TensorId, kind: fn(&Action) -> bool) -> Refusal {
+    pub fn blame(&self, refusal: Refusal, id: TensorId, kind: impl Fn(&Action) -> bool) -> Refusal {
         self.of(id).iter().rfind(|step| kind(&step.action)).into_iter().fold(refusal, Refusal::at)
     }
 }

@@ -1,9 +1,11 @@
 //! What the commands say about GPUs.
 
 use raddle_ir::module::Module;
-use raddle_target::Gpu;
+use raddle_runtime::cuda;
+use raddle_target::{Gpu, Isa, Target};
 use serde_json::json;
 
+use super::console::print;
 use crate::error::{Error, Result};
 
 /// The module's tensor maps, as JSON.
@@ -19,14 +21,22 @@ pub fn tensor_maps(module: &Module) -> serde_json::Value {
 }
 
 pub fn source(module: &Module) -> String {
-    raddle_runtime::c_source(module)
+    cuda::source(module)
 }
 
-pub fn assembly(_: &Module, _: &Gpu) -> Result<String> {
-    Err(Error::refused("this build cannot compile CUDA"))
+pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
+    cuda::nvrtc::assembly(module, gpu).map_err(Error::from_runtime)
 }
 
 /// The lines of `doctor`.
 pub fn doctor() -> Result<()> {
+    let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");
+    let nvrtc = cuda::nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));
+    let device = cuda::device_name(gpu).map(|name| format!("runs on the {name}"));
+    let emulator =
+        cuda::emulator_compiler().map(|found| format!("compiles with {}", found.path().display()));
+    for (name, state) in [("NVRTC", nvrtc), ("cuda", device), ("cuda-emulated", emulator)] {
+        print(format_args!("{name:<12} {}", state.unwrap_or_else(|error| error.to_string())))?;
+    }
     Ok(())
 }

@@ -1,0 +1,187 @@
+//! Elementwise stages, reductions, and groups of them that share their rows, such as a softmax.
+//!
+//! All stages of a group deal out a row to the threads alike, so the row stays in registers.
+
+use raddle_ir::index::{ceil_div, gcd};
+use raddle_ir::{TensorId, Var};
+use raddle_schedule::gpu::GpuIndex;
+use raddle_target::Gpu;
+
+use super::product::Product;
+use super::{ACCESS_BYTES, bind};
+use crate::planner::{Loop, Planner, Steps, count, whole_loops};
+use crate::rules::group::{Member, members};
+
+const BLOCK_THREADS: i64 = 128;
+/// Wide accesses that a thread has in flight, where there are rows enough to fill the GPU.
+const ACCESSES: i64 = 4;
+/// The most elements of a row that one thread keeps, or takes in an unrolled loop.
+const MAX_KEPT: i64 = 64;
+/// The longest reduction that is not worth sharing between threads.
+const SHORT_REDUCTION: i64 = 32;
+
+/// How a block's threads cover its rows.
+struct Mapping {
+    rows: i64,
+    /// The threads along one row, and the neighbouring elements that each takes.
+    threads: i64,
+    lanes: i64,
+    /// Whether neighbouring threads take neighbouring rows, because those are neighbours in memory.
+    is_across: bool,
+}
+
+/// A stage's loops by what they do.
+struct Parts {
+    rows: Vec<Loop>,
+    /// Those that threads share: the rest of its spatial loops or, if there are none, its reduction.
+    along: Vec<Loop>,
+    inner: Vec<Loop>,
+}
+
+impl Parts {
+    fn of(planner: &Planner, member: &Member, shared: &[usize]) -> Parts {
+        let tensor = &planner.graph()[member.id];
+        let (mut rows, mut own, mut reducing) = (Vec::new(), Vec::new(), Vec::new());
+        for (axis, each) in whole_loops(tensor).into_iter().enumerate() {
+            match axis < tensor.rank() {
+                false => reducing.push(each),
+                _ if each.extent == 1 || shared.iter().any(|&n| member.axes[n] == Some(axis)) => {
+                    rows.push(each)
+                }
+                true => own.push(each),
+            }
+        }
+        let (along, inner) = if own.is_empty() { (reducing, own) } else { (own, reducing) };
+        Parts { rows, along, inner }
+    }
+}
+
+pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
+    let mut group = members(planner, root, &|id| Product::of(planner, id).is_none());
+    let has_reduction =
+        |group: &[Member]| group.iter().any(|each| planner.graph()[each.id].is_reduction());
+    if !has_reduction(&group) || !fits(planner, &group, gpu) {
+        group.truncate(1);
+    }
+    if !has_reduction(&group) {
+        return elementwise(planner, root);
+    }
+    let (mapping, parts) = (mapping(planner, &group, gpu), parts(planner, &group));
+    let Parts { rows, along, inner } = &parts[0];
+    let mut steps = planner.edit(root);
+    steps.reorder(rows.iter().chain(along).chain(inner));
+    let row = (!rows.is_empty()).then(|| {
+        let all = steps.fuse(rows);
+        let [blocks, row] = steps.split(&all, mapping.rows);
+        bind(&mut steps, &blocks, GpuIndex::Block(0));
+        bind(&mut steps, &row, GpuIndex::Thread(usize::from(!mapping.is_across)));
+        row
+    });
+    mapping.deal_out(&mut steps, along);
+    for (member, Parts { rows, along, inner }) in group.iter().zip(&parts).skip(1) {
+        let mut steps = planner.edit(member.id);
+        steps.compute_at(root, &row.as_ref().expect("a group shares rows").name);
+        steps.reorder(rows.iter().chain(along).chain(inner));
+        mapping.deal_out(&mut steps, along);
+    }
+}
+
+fn parts(planner: &Planner, group: &[Member]) -> Vec<Parts> {
+    let is_shared = |axis: &usize| group.iter().all(|member| member.axes[*axis].is_some());
+    let shared: Vec<_> = (0..group[0].axes.len()).filter(is_shared).collect();
+    group.iter().map(|member| Parts::of(planner, member, &shared)).collect()
+}
+
+/// Whether the rows fit in registers, and also in shared memory if threads must exchange them.
+fn fits(planner: &Planner, group: &[Member], gpu: &Gpu) -> bool {
+    let (mapping, parts) = (mapping(planner, group, gpu), parts(planner, group));
+    let (rows, graph) = (count(&parts[0].rows), planner.graph());
+    let stored = group[1..].iter().map(|member| &graph[member.id]);
+    let bytes: i64 =
+        stored.map(|each| (each.elements() / rows + 64) * each.dtype.bytes() as i64).sum();
+    let longest = parts.iter().map(|each| count(&each.along)).max().unwrap_or(1);
+    longest <= MAX_KEPT * mapping.threads && bytes * mapping.rows <= gpu.shared_bytes * 9 / 10
+}
+
+fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
+    let (graph, parts) = (planner.graph(), parts(planner, group));
+    let rows = count(&parts[0].rows);
+    let length = parts.iter().map(|each| count(&each.along)).max().unwrap_or(1);
+    let reduction = group.iter().map(|member| member.id).find(|&id| graph[id].is_reduction());
+    let (reduction, is_alone) = (reduction.expect("the group has one"), group.len() == 1);
+    let (tensor, loads) =
+        (&graph[reduction], graph[reduction].stage().expect("it is open").body.loads());
+    let largest = loads.iter().max_by_key(|load| graph[load.tensor].elements());
+    let is_contiguous = |axis| {
+        largest
+            .is_none_or(|l| planner.load_address(reduction, l).stride(Var::axis(axis)) == Some(1))
+    };
+    let is_along = tensor
+        .all_axes()
+        .enumerate()
+        .skip(tensor.rank())
+        .any(|(n, axis)| axis.size() > 1 && is_contiguous(n));
+
+    let power_of_two = |n: i64| (n.max(1) as u64).next_power_of_two() as i64;
+    let plenty = gpu.multiprocessors * gpu.threads;
+    if is_alone && (length <= SHORT_REDUCTION || (!is_along && rows >= plenty / 2)) {
+        return Mapping { rows: BLOCK_THREADS, threads: 1, lanes: 1, is_across: true };
+    }
+    if !is_along && rows >= gpu.warp / 4 {
+        let threads = power_of_two(length / 8).min(gpu.warp);
+        let rows = (BLOCK_THREADS / threads).max(gpu.warp);
+        return Mapping { rows, threads, lanes: 1, is_across: true };
+    }
+    let narrowest = largest.map_or(4, |load| graph[load.tensor].dtype.bytes() as i64);
+    let last_extents = parts.iter().filter_map(|each| each.along.iter().rfind(|l| l.extent > 1));
+    let lanes =
+        last_extents.fold(ACCESS_BYTES / narrowest.max(2), |lanes, last| gcd(lanes, last.extent));
+    let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, ACCESSES);
+    let needed = ceil_div(length, lanes * accesses);
+    let threads = match needed <= gpu.warp {
+        true => power_of_two(needed),
+        false => (ceil_div(needed, gpu.warp) * gpu.warp).min(gpu.threads),
+    };
+    Mapping { rows: (BLOCK_THREADS / threads).max(1), threads, lanes, is_across: false }
+}
+
+impl Mapping {
+    fn deal_out(&self, steps: &mut Steps, along: &[Loop]) {
+        if count(along) == 1 {
+            return;
+        }
+        if self.threads == 1 && self.lanes == 1 && count(along) <= MAX_KEPT {
+            return along.iter().for_each(|each| steps.unroll(each));
+        }
+        let mut rest = steps.fuse(along);
+        if self.lanes > 1 {
+            let [outer, lanes] = steps.split(&rest, self.lanes);
+            steps.vectorize(&lanes);
+            rest = outer;
+        }
+        let [turns, threads] = steps.split(&rest, self.threads);
+        bind(steps, &threads, GpuIndex::Thread(usize::from(self.is_across)));
+        if turns.extent * self.lanes <= MAX_KEPT {
+            steps.unroll(&turns);
+        }
+    }
+}
+
+fn elementwise(planner: &mut Planner, id: TensorId) {
+    let tensor = &planner.graph()[id];
+    let (loops, bytes) = (whole_loops(tensor), tensor.dtype.bytes() as i64);
+    let mut steps = planner.edit(id);
+    if count(&loops) == 1 {
+        return;
+    }
+    let mut rest = steps.fuse(&loops);
+    let lanes = gcd(ACCESS_BYTES / bytes.max(2), rest.extent);
+    if lanes > 1 {
+        let [outer, lanes] = steps.split(&rest, lanes);
+        steps.vectorize(&lanes);
+        rest = outer;
+    }
+    let [blocks, threads] = steps.split(&rest, 2 * BLOCK_THREADS);
+    bind(&mut steps, &blocks, GpuIndex::Block(0));
+    bind(&mut steps, &threads, GpuIndex::Thread(0));
+}

@@ -1,0 +1,97 @@
+//! Compiles CUDA with NVRTC, which is loaded when it is first needed and needs no GPU.
+
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
+
+use cudarc::nvrtc::{result, sys};
+use raddle_ir::module::Module;
+use raddle_target::Gpu;
+use rayon::prelude::*;
+
+use crate::cache::key;
+use crate::{Cache, Error};
+
+/// The first to know Hopper's own instructions.
+const OLDEST: (i32, i32) = (12, 0);
+const ADVICE: &str = "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` and add its \
+                      `lib` folder to LD_LIBRARY_PATH; `--target cuda-emulated` needs neither";
+
+pub fn version() -> Result<(i32, i32), Error> {
+    static FOUND: OnceLock<Option<(i32, i32)>> = OnceLock::new();
+    let find = || {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the library is NVIDIA's, and the call only writes the two numbers.
+        unsafe {
+            sys::is_culib_present().then(|| sys::nvrtcVersion(&raw mut major, &raw mut minor))
+        }?;
+        Some((major, minor))
+    };
+    match *FOUND.get_or_init(find) {
+        None => Err(Error::NoGpu(format!("NVRTC, the CUDA compiler, was not found; {ADVICE}"))),
+        Some((major, minor)) if (major, minor) < OLDEST => {
+            Err(Error::NoGpu(format!("NVRTC {major}.{minor} is older than 12.0; {ADVICE}")))
+        }
+        Some(version) => Ok(version),
+    }
+}
+
+/// Machine code for each of the module's sources, whose kernel is called `kernel`.
+pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>, Error> {
+    let (version, open) = (format!("{:?}", version()?), cache.open()?);
+    let cubin = |source: &raddle_ir::module::Source| {
+        let text = format!("{}\n#define KERNEL kernel\n{}", module.prelude, source.text);
+        let name = format!("{}.cubin", key([&*version, gpu.architecture, &text]));
+        if let Some(cached) = open.read(&name) {
+            return Ok(cached);
+        }
+        let cubin = compile(&text, gpu, sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?;
+        let work = open.work_folder()?;
+        let built = work.path().join("kernel.cubin");
+        std::fs::write(&built, &cubin).map_err(|cause| cache.error(cause))?;
+        open.insert(&name, &built).map(|()| cubin)
+    };
+    let cubins = module.sources.par_iter().map(cubin).collect();
+    drop(open);
+    cache.trim();
+    cubins
+}
+
+/// The PTX of all the module's kernels, once they have compiled to machine code too.
+pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String, Error> {
+    version()?;
+    let text = compile(&super::source(module), gpu, sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
+    Ok(String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned())
+}
+
+fn compile(
+    text: &str,
+    gpu: &Gpu,
+    size_of: unsafe fn(sys::nvrtcProgram, *mut usize) -> sys::nvrtcResult,
+    read: unsafe fn(sys::nvrtcProgram, *mut c_char) -> sys::nvrtcResult,
+) -> Result<Vec<u8>, Error> {
+    let failed = |output: String| Error::CompilerFailed { compiler: "NVRTC".into(), output };
+    let text = CString::new(text).expect("generated text has no NUL");
+    let program = result::create_program(&text, None).map_err(|cause| failed(cause.to_string()))?;
+    let options = [format!("--gpu-architecture={}", gpu.architecture), "--std=c++17".into()];
+    // SAFETY: the program lives until the last line, and the buffer has the size that NVRTC gave.
+    unsafe {
+        let compiled = result::compile_program(program, &options).and_then(|()| {
+            let mut size = 0;
+            size_of(program, &raw mut size).result()?;
+            let mut bytes = vec![0u8; size];
+            read(program, bytes.as_mut_ptr().cast()).result().map(|()| bytes)
+        });
+        let log = result::get_program_log(program).unwrap_or_default();
+        let log: Vec<_> =
+            log.into_iter().map(|byte| byte as u8).take_while(|&byte| byte != 0).collect();
+        let log = String::from_utf8_lossy(&log);
+        tracing::debug!(%log, "NVRTC has finished");
+        result::destroy_program(program).ok();
+        compiled.map_err(|cause| match cause.0 {
+            sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => {
+                Error::NoGpu(format!("{log}; {ADVICE}"))
+            }
+            _ => failed(format!("{cause}\n{log:.4000}")),
+        })
+    }
+}

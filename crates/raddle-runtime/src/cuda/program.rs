@@ -1,0 +1,167 @@
+//! A module on a device, real or emulated. Its tensors stay there, in one allocation.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use raddle_ir::Array;
+use raddle_ir::gpu::Launch;
+use raddle_ir::module::{Call, Module};
+
+use crate::arguments::Arguments;
+use crate::executable::row_major;
+use crate::library::Fault;
+use crate::placement::{padded, place};
+use crate::{Error, Loaded};
+
+const FAULT_BYTES: usize = 16;
+
+/// Addresses are offsets in the allocation.
+pub trait Device: Send + 'static {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error>;
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error>;
+    /// Runs some of the plan's steps to their end, and says how long the device took.
+    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error>;
+}
+
+pub struct Plan {
+    pub offsets: Vec<usize>,
+    /// The setup, then the calls of a run.
+    pub steps: Vec<Step>,
+    /// A record for each step.
+    pub faults: usize,
+    pub bytes: usize,
+}
+
+pub struct Step {
+    pub source: usize,
+    pub launch: Launch,
+    /// Its buffers, then its fault record.
+    pub pointers: Vec<usize>,
+    pub results: Vec<Range<usize>>,
+}
+
+impl Plan {
+    pub fn of(module: &Module) -> Result<Plan, Error> {
+        let placement = place(module);
+        let mut bytes = placement.bytes;
+        let mut take = |size: usize| {
+            let start = bytes;
+            bytes = bytes.saturating_add(padded(size));
+            start
+        };
+        let placed = placement.offsets.iter().zip(&module.buffers);
+        let offsets: Vec<_> =
+            placed.map(|(offset, buffer)| offset.unwrap_or_else(|| take(buffer.bytes))).collect();
+        let faults = take(FAULT_BYTES * (module.setup.len() + module.calls.len() + 1));
+        let step = |(position, call): (usize, &Call)| {
+            let launch = call.launch.clone().expect("a GPU module has launches");
+            if let Some(rule) = launch.maps.iter().find_map(|(_, map)| map.broken_rule()) {
+                return Err(Error::Crashed(format!(
+                    "`{}` has an illegal tensor map: {rule}",
+                    call.name
+                )));
+            }
+            let pointers = call.arguments.iter().map(|&buffer| offsets[buffer]);
+            let range = |&buffer: &usize| {
+                offsets[buffer]..offsets[buffer].saturating_add(module.buffers[buffer].bytes)
+            };
+            Ok(Step {
+                source: call.source,
+                launch,
+                pointers: pointers.chain([faults.saturating_add(position * FAULT_BYTES)]).collect(),
+                results: call.writes.iter().map(range).collect(),
+            })
+        };
+        let steps = module
+            .setup
+            .iter()
+            .chain(&module.calls)
+            .enumerate()
+            .map(step)
+            .collect::<Result<_, _>>()?;
+        Ok(Plan { offsets, steps, faults, bytes })
+    }
+}
+
+pub struct Program<D> {
+    device: D,
+    module: Module,
+    plan: Plan,
+    arguments: Arguments,
+}
+
+impl<D: Device> Program<D> {
+    /// Opens the device, copies the constants to it and runs the setup.
+    pub fn start(
+        module: &Module,
+        open: impl FnOnce(&Plan) -> Result<D, Error>,
+    ) -> Result<Box<dyn Loaded>, Error> {
+        let plan = Plan::of(module)?;
+        let mut device = open(&plan)?;
+        device.write(plan.faults, &vec![0; plan.bytes - plan.faults])?;
+        for (buffer, &offset) in module.buffers.iter().zip(&plan.offsets) {
+            let Some(constant) = &buffer.constant else { continue };
+            let unreadable = |cause| Error::Unreadable { tensor: buffer.label.clone(), cause };
+            device.write(offset, constant.load().map_err(unreadable)?.bytes())?;
+        }
+        let mut program =
+            Program { device, module: module.clone(), plan, arguments: Arguments::new(module) };
+        program.launch(0..module.setup.len())?;
+        Ok(Box::new(program))
+    }
+
+    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
+        if steps.is_empty() {
+            return Ok(Duration::ZERO);
+        }
+        let time = self.device.launch(steps.clone())?;
+        let calls = self.module.setup.iter().chain(&self.module.calls).enumerate();
+        let mut outcome = Ok(time);
+        for (position, call) in
+            calls.filter(|(n, call)| steps.contains(n) && !call.checks.is_empty())
+        {
+            let start = self.plan.faults + position * FAULT_BYTES;
+            let record = self.device.read(start..start + FAULT_BYTES)?;
+            let [check, value] = [0, 1].map(|n| i64::from_le_bytes(record.as_chunks().0[n]));
+            if let Err(fault) = (Fault { check, value }).check(call) {
+                self.device.write(start, &[0; FAULT_BYTES])?;
+                outcome = outcome.and(Err(fault));
+            }
+        }
+        outcome
+    }
+}
+
+impl<D: Device> Loaded for Program<D> {
+    fn module(&self) -> &Module {
+        &self.module
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.plan.bytes
+    }
+
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+        self.arguments.accept(&self.module, position, value)?;
+        self.device.write(self.plan.offsets[self.module.inputs[position]], value.bytes())
+    }
+
+    fn run(&mut self) -> Result<(), Error> {
+        self.time(None).map(drop)
+    }
+
+    fn run_call(&mut self, position: usize) -> Result<(), Error> {
+        self.time(Some(position)).map(drop)
+    }
+
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
+        let (buffer, start) = (&self.module.buffers[position], self.plan.offsets[position]);
+        Ok(Some(row_major(buffer, &self.device.read(start..start + buffer.bytes)?)))
+    }
+
+    fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+        self.arguments.require_inputs(&self.module)?;
+        let first = self.module.setup.len();
+        self.launch(call.map_or(first..self.plan.steps.len(), |n| first + n..first + n + 1))
+    }
+}
