@@ -6,7 +6,8 @@ mod low;
 mod lower;
 mod rvv;
 
-use raddle_ir::module::{Buffer, Call, Module, Sizes, Source};
+use raddle_ir::gpu::Launch;
+use raddle_ir::module::{Buffer, Call, IndexCheck, Module, Sizes, Source};
 use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -14,6 +15,7 @@ use raddle_target::Target;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use low::Function;
 pub use lower::MAX_INSTRUCTIONS;
 
 pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
@@ -22,12 +24,27 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
     }
     let lower_and_print = |kernel: &Kernel| {
         let function = lower::lower(nest, kernel, target)?;
-        Ok((Source { text: c::print(&function) }, function))
+        let text = c::print(&function);
+        let Function { arguments, scratch, checks, .. } = function;
+        Ok(Printed { text, arguments, scratch, checks, launch: None })
     };
     let printed: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(lower_and_print).collect();
+    Ok(assemble(nest, c::prelude(target), printed.into_iter().collect::<Result<_, _>>()?))
+}
 
+/// A kernel's text, and what a call of it needs.
+struct Printed {
+    text: String,
+    arguments: Vec<TensorId>,
+    scratch: usize,
+    checks: Vec<IndexCheck>,
+    launch: Option<Launch>,
+}
+
+/// The module of a nest, each of whose kernels has been printed.
+fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
     let graph = &nest.graph;
-    let mut module = Module { prelude: c::prelude(target), sizes: Sizes::of(graph), ..Module::default() };
+    let mut module = Module { prelude, sizes: Sizes::of(graph), ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
         *buffers.entry(id).or_insert_with(|| {
@@ -37,8 +54,8 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
     };
     module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
     let mut sources = FxHashMap::default();
-    for (kernel, printed) in nest.kernels.iter().zip(printed) {
-        let (source, function) = printed?;
+    for (kernel, function) in nest.kernels.iter().zip(printed) {
+        let source = Source { text: function.text };
         let written = Uses::of(graph, kernel).written;
         let stored = function.arguments.iter().filter(|id| written.contains(id));
         let call = Call {
@@ -57,7 +74,7 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: written.iter().map(|&id| flops(&graph[id])).sum(),
-            launch: None,
+            launch: function.launch,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
     }
@@ -66,7 +83,7 @@ pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
         .iter()
         .map(|output| buffer_of(output.tensor, &mut module.buffers))
         .collect();
-    Ok(module)
+    module
 }
 
 fn buffer(nest: &Nest, id: TensorId) -> Buffer {

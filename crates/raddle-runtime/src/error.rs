@@ -75,11 +75,7 @@ pub enum Error {
     WrongSize { name: String, given: i64, least: i64, most: i64 },
     #[error("input `{0}` has no value")]
     MissingInput(String),
-    #[error(
-        "`{}` reads `{}` at index {index} of dimension {}, which must be within {}..{}",
-        check.reader, check.tensor, check.dimension,
-        if check.wraps { -check.extent } else { 0 }, check.extent
-    )]
+    #[error("{}", index_fault(check, &format!("index {index}")))]
     IndexOutOfRange { check: IndexCheck, index: i64 },
     /// A program in another process crashed, or a sanitizer reported a fault.
     #[error("the compiled program failed: {0}")]
@@ -87,6 +83,16 @@ pub enum Error {
     /// The driver, NVRTC, the device or the emulator's compiler is missing, with advice.
     #[error("{0}")]
     NoGpu(String),
+}
+
+pub(crate) fn index_fault(check: &IndexCheck, index: &str) -> String {
+    let IndexCheck { reader, tensor, dimension, extent, wraps } = check;
+    // The extent is 0 where it depends on a run-time size.
+    let rule = match extent {
+        0 => "is outside the tensor".to_owned(),
+        _ => format!("must be within {}..{extent}", if *wraps { -extent } else { 0 }),
+    };
+    format!("`{reader}` reads `{tensor}` at {index} of dimension {dimension}, which {rule}")
 }
 
 pub(crate) fn shape_of(buffer: &Buffer) -> Vec<usize> {

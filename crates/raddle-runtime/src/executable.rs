@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::slice;
 
-use raddle_ir::module::{Buffer, Module};
+use raddle_ir::module::{Buffer, Call, Module};
 use raddle_ir::{Array, Index, Var};
 
 use crate::arguments::Arguments;
@@ -39,7 +39,7 @@ impl Executable {
             return Err(Error::Threads(threads));
         }
         let placement = place(module);
-        let scratch = padded(scratch_bytes(module));
+        let scratch = padded(scratch_bytes(module.setup.iter().chain(&module.calls)));
         let memory_bytes = placement.bytes.saturating_add(scratch.saturating_mul(threads));
         memory::require(memory_bytes)?;
         let memory = Region::new(memory_bytes)?;
@@ -152,15 +152,19 @@ impl Executable {
     /// A row-major copy of a buffer, whatever its layout. An intermediate is valid from the call
     /// that writes it until just after its last reader. `None` if only the setup used it.
     pub fn read_buffer(&self, position: usize) -> Option<Array> {
-        let buffer = &self.given.buffer(&self.module, position);
+        Some(row_major(&self.given.buffer(&self.module, position), self.stored(position)?))
+    }
+
+    /// A buffer as it lies in memory.
+    pub(crate) fn stored(&self, position: usize) -> Option<&[u8]> {
         let start = self.memory.pointer(self.offsets[position]?);
         // SAFETY: the buffer lies in the region, and kernels write only under `&mut self`.
-        Some(row_major(buffer, unsafe { slice::from_raw_parts(start, buffer.bytes) }))
+        Some(unsafe { slice::from_raw_parts(start, self.module.buffers[position].bytes) })
     }
 }
 
-pub(crate) fn scratch_bytes(module: &Module) -> usize {
-    module.setup.iter().chain(&module.calls).map(|call| call.scratch).max().unwrap_or(0)
+pub(crate) fn scratch_bytes<'a>(calls: impl IntoIterator<Item = &'a Call>) -> usize {
+    calls.into_iter().map(|call| call.scratch).max().unwrap_or(0)
 }
 
 fn fill_constant(buffer: &Buffer, region: &Region, offset: usize) -> Result<(), Error> {

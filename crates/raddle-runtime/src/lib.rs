@@ -10,6 +10,7 @@ mod cache;
 pub mod cuda;
 mod error;
 mod executable;
+pub mod export;
 mod library;
 mod loaded;
 mod memory;

@@ -11,6 +11,7 @@ use raddle_ir::module::{ALIGNMENT, Module};
 pub struct Placement {
     /// `None` for a buffer that no run uses.
     pub offsets: Vec<Option<usize>>,
+    pub is_weight: Vec<bool>,
     pub weight_bytes: usize,
     pub bytes: usize,
 }
@@ -21,6 +22,11 @@ pub fn padded(bytes: usize) -> usize {
 }
 
 pub fn place(module: &Module) -> Placement {
+    place_without(module, &[])
+}
+
+/// The `external` buffers get no place, unless they are weights.
+pub fn place_without(module: &Module, external: &[usize]) -> Placement {
     let mut is_weight: Vec<_> = module.buffers.iter().map(|each| each.constant.is_some()).collect();
     module.setup.iter().flat_map(|call| &call.writes).for_each(|&each| is_weight[each] = true);
     let size = |buffer: usize| padded(module.buffers[buffer].bytes);
@@ -35,7 +41,7 @@ pub fn place(module: &Module) -> Placement {
     }
 
     let mut transient = lifetimes(module);
-    transient.retain(|(buffer, _)| !is_weight[*buffer]);
+    transient.retain(|(buffer, _)| !is_weight[*buffer] && !external.contains(buffer));
     transient.sort_by_key(|(buffer, _)| Reverse(size(*buffer)));
     // Sorted by start.
     let mut placed: Vec<(Range<usize>, RangeInclusive<usize>)> = Vec::new();
@@ -55,7 +61,7 @@ pub fn place(module: &Module) -> Placement {
         offsets[buffer] = Some(start);
         bytes = bytes.max(end);
     }
-    Placement { offsets, weight_bytes, bytes }
+    Placement { offsets, is_weight, weight_bytes, bytes }
 }
 
 /// The calls during which each buffer that a run uses must be kept. Inputs last from run to run.

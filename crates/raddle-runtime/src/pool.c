@@ -128,6 +128,7 @@ void raddle_parallel(const raddle_call *call, raddle_task *task, const raddle_in
   raddle_int unit = count / (threads * 512) + 1, units = (count + unit - 1) / unit;
   pool->call = call, pool->task = task, pool->outer = outer;
   pool->count = count, pool->unit = unit;
+  pool->workers[0].scratch = call->scratch;
   for (raddle_int n = 0; n < threads; n++) {
     uint64_t first = (units * n + threads - 1) / threads;
     uint64_t end = (units * (n + 1) + threads - 1) / threads;

@@ -1,7 +1,7 @@
 typedef struct raddle_pool raddle_pool;
 
-/* Starts `threads - 1` threads: the caller is the first. Each has its own `scratch`. Returns null
-   if the system refuses. */
+/* Starts `threads - 1` threads: the caller is the first. Each has its own `scratch`, the caller's
+   being that of its call. Returns null if the system refuses. */
 raddle_pool *raddle_pool_start(int threads, char *const *scratch);
 void raddle_pool_stop(raddle_pool *pool);
 

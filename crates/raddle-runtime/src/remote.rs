@@ -97,7 +97,8 @@ impl Remote {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Threads(threads));
         }
-        let (placement, scratch) = (place(module), scratch_bytes(module));
+        let (placement, scratch) =
+            (place(module), scratch_bytes(module.setup.iter().chain(&module.calls)));
         let areas =
             (0..threads).map(|_| process.allocate(scratch)).collect::<Result<Vec<_>, _>>()?;
         process.start_threads(&areas)?;

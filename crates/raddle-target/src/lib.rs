@@ -161,10 +161,8 @@ impl Target {
             Isa::Avx2 => &["-march=x86-64-v3"],
             Isa::Avx512 => &["-march=x86-64-v4"],
             Isa::Riscv => &["-march=rv64gc"],
-            // Only programs with `f16` use the two extensions that convert it.
-            Isa::Rvv(_) => {
-                &["-march=rv64gcv_zfhmin_zvfhmin", "-fno-vectorize", "-fno-slp-vectorize"]
-            }
+            // Only programs with `f16` use the two extensions for it.
+            Isa::Rvv(_) => &["-march=rv64gcv_zfh_zvfh", "-fno-vectorize", "-fno-slp-vectorize"],
             Isa::Neon | Isa::Baseline | Isa::Cuda | Isa::CudaEmulated => &[],
         }
     }

@@ -1,7 +1,7 @@
 //! Tensors as files in a folder.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -47,16 +47,25 @@ pub fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
     Ok(paths.into_iter().filter_map(entry).collect())
 }
 
+pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
+    let names = tensors.iter().map(|(name, _)| format!("{}.npy", file_stem(name)));
+    write_together(folder, names, |position, file| npy::write(&tensors[position].1, file))
+}
+
 /// Writes every file under a temporary name before any takes its own, so that none is ever seen
 /// half written and a full disk leaves the folder as it was.
-pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
+pub fn write_together(
+    folder: &Path,
+    names: impl Iterator<Item = String>,
+    write: impl Fn(usize, &File) -> io::Result<()>,
+) -> Result<()> {
     let failed = |path: &Path, cause: io::Error| {
         Error::refused(format!("{}: cannot write the output: {cause}", path.display()))
     };
     fs::create_dir_all(folder).map_err(|cause| failed(folder, cause))?;
     let mut staged = Vec::new();
-    for (name, array) in tensors {
-        let path = folder.join(format!("{}.npy", file_stem(name)));
+    for (position, name) in names.enumerate() {
+        let path = folder.join(name);
         let stage = || {
             match path.symlink_metadata() {
                 Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
@@ -66,7 +75,7 @@ pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
             let mut builder = tempfile::Builder::new();
             builder.prefix(".raddle-").permissions(Permissions::from_mode(0o666));
             let file = builder.tempfile_in(folder)?;
-            npy::write(array, file.as_file())?;
+            write(position, file.as_file())?;
             Ok(file.into_temp_path())
         };
         staged.push((stage().map_err(|cause| failed(&path, cause))?, path));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use raddle_import::rad::SizeRanges;
 use raddle_ir::Array;
 use raddle_runtime::Runner;
 use raddle_target::Target;
@@ -16,6 +17,11 @@ pub struct Options {
     pub(crate) inputs: BTreeMap<String, Array>,
     pub(crate) inputs_folder: Option<PathBuf>,
     pub(crate) dimensions: BTreeMap<String, i64>,
+    /// The dimensions of a kernel whose sizes each run chooses.
+    pub(crate) ranges: SizeRanges,
+    /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
+    /// and its unbound `const` arguments are inputs.
+    pub(crate) default_most: Option<i64>,
     pub(crate) schedule: Option<PathBuf>,
     pub(crate) node: Option<String>,
     pub(crate) threads: Option<usize>,

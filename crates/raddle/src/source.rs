@@ -23,13 +23,18 @@ pub struct Source {
     pub given: Given,
     /// The inputs whose given values were built into the graph.
     pub fixed_inputs: Vec<TensorId>,
-    /// The `const` arguments that were given no value, and so are random.
-    pub random_constants: Vec<String>,
+    /// The `const` arguments that were given no value. They are random, or inputs if exported.
+    pub unbound_constants: Vec<String>,
 }
 
 impl Source {
     pub fn read(path: &Path, options: &Options) -> Result<Source> {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        if let Some(name) = options.ranges.keys().next().filter(|_| extension != "rad") {
+            return Err(Error::usage(format!(
+                "only a .rad kernel's dimensions can have ranges; give `{name}` one size"
+            )));
+        }
         let source = match extension.as_str() {
             "onnx" => read_onnx(path, options)?,
             "rad" => read_kernel(path, options)?,
@@ -42,7 +47,13 @@ impl Source {
             }
         };
         for (id, value) in source.inputs() {
-            value.map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
+            let is_open = source.graph[id]
+                .axes
+                .iter()
+                .any(|axis| axis.extent.index().as_constant().is_none());
+            value
+                .filter(|_| !is_open)
+                .map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
         }
         Ok(source)
     }
@@ -56,7 +67,7 @@ impl Source {
     pub fn missing(&self) -> Vec<&str> {
         let inputs = self.inputs().filter(|(_, value)| value.is_none());
         let inputs = inputs.map(|(id, _)| &self.graph[id].label);
-        inputs.chain(&self.random_constants).map(String::as_str).collect()
+        inputs.chain(&self.unbound_constants).map(String::as_str).collect()
     }
 }
 
@@ -76,13 +87,19 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
     let text = Text::read(path).map_err(Error::refused)?;
     let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
     let mut bindings = bindings(options, &given);
-    let mut kernel = rad::read_kernel(&text, &bindings).map_err(Error::refused)?;
-    let random_constants = std::mem::take(&mut kernel.unbound_constants);
-    if let Some(first) = random_constants.first() {
+    let mut ranges = options.ranges.clone();
+    if let Some(most) = options.default_most {
+        for name in rad::unbound_dimensions(&text, &bindings) {
+            ranges.entry(name).or_insert(1..=most);
+        }
+    }
+    let mut kernel = rad::read_open_kernel(&text, &bindings, &ranges).map_err(Error::refused)?;
+    let unbound_constants = std::mem::take(&mut kernel.unbound_constants);
+    if let Some(first) = unbound_constants.first().filter(|_| options.default_most.is_none()) {
         let unbound = || Error::refused(format!("`{first}` is const, so give it when compiling"));
         let random = RandomInputs::new(&kernel.graph, options.seed.ok_or_else(unbound)?);
         for &id in kernel.graph.inputs() {
-            if random_constants.contains(&kernel.graph[id].label) {
+            if unbound_constants.contains(&kernel.graph[id].label) {
                 bindings.inputs.insert(kernel.graph[id].label.clone(), random.value(id)?);
             }
         }
@@ -90,7 +107,7 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
     }
     let rad::Kernel { graph, schedule, .. } = kernel;
     let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });
-    Ok(Source { graph, nodes, steps, given, random_constants, ..Source::default() })
+    Ok(Source { graph, nodes, steps, given, unbound_constants, ..Source::default() })
 }
 
 fn read_xtc(path: &Path, options: &Options) -> Result<Source> {

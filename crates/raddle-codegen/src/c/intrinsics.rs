@@ -84,14 +84,7 @@ fn converted(from: Type, to: DType, value: String) -> String {
         (DType::F16, _) => ("vfwcvt_f", DType::F32),
         (DType::F32, DType::F64) => ("vfwcvt_f", to),
         (DType::F32, DType::F16) | (DType::F64, DType::F32) => ("vfncvt_f", to),
-        (DType::F64, DType::F16) => unreachable!("two steps would round twice"),
-        // The forms that name the rounding in the instruction crash qemu 7.2.
-        _ if own.is_float() => {
-            let next = like(size.max(to.bytes()), to);
-            let kind = if next.bytes() > size { "vfwcvt" } else { "vfcvt" };
-            let function = format!("{kind}_{}", by_kind(to, ["", "x", "xu"]));
-            return converted(from.of(next), to, call(&function, &[&value, "__RISCV_FRM_RTZ"]));
-        }
+        _ if own.is_float() => unreachable!("no strip converts {own} to {to}"),
         _ if size < to.bytes().max(if to.is_float() { 4 } else { 1 }) => {
             (by_kind(own, ["", "vsext_vf2", "vzext_vf2"]), like(2 * size, own))
         }

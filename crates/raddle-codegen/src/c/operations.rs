@@ -5,6 +5,7 @@ use raddle_ir::{DType, Scalar};
 use super::Printer;
 use super::intrinsics::scalable_name;
 use crate::low::{Arithmetic, Cells, Comparison, Mask, Op, Type, Value};
+use crate::rvv::has_own_rounding;
 
 pub fn name(value: Value) -> String {
     format!("x{}", value.0)
@@ -57,11 +58,6 @@ fn wrapping(own: Type) -> String {
     let unsigned =
         [DType::U8, DType::U16, DType::U32, DType::U64][own.dtype.bytes().ilog2() as usize];
     type_name(own.of(if own.lanes == 1 { unsigned.max(DType::U32) } else { unsigned }))
-}
-
-/// Whether a conversion truncates, or must not round twice.
-fn has_own_rounding(from: DType, to: DType) -> bool {
-    from.is_float() && !to.is_float() || (from, to) == (DType::F64, DType::F16)
 }
 
 fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
@@ -148,6 +144,12 @@ impl Printer<'_> {
             Op::Convert(a) if is_scalar => format!("({result}){}", name(*a)),
             Op::Convert(a) if has_own_rounding(self.type_of(*a).dtype, own.dtype) => {
                 format!("RADDLE_ROUND({result}, {}, {})", own.lanes, name(*a))
+            }
+            Op::Convert(a) if (self.type_of(*a).dtype, own.dtype) == (DType::F16, DType::F32) => {
+                format!("from_half_{result}({})", name(*a))
+            }
+            Op::Convert(a) if (self.type_of(*a).dtype, own.dtype) == (DType::F32, DType::F16) => {
+                format!("to_half_{}({})", type_name(self.type_of(*a)), name(*a))
             }
             Op::Convert(a) => format!("__builtin_convertvector({}, {result})", name(*a)),
             Op::Reinterpret(a) if is_scalar => {

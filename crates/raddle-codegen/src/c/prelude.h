@@ -54,8 +54,10 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #endif
 #define RADDLE_EACH(type, lanes, expression) \
   ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
-#ifdef __riscv_vector /* its instructions that name a rounding crash qemu 7.2 */
-#define RADDLE_ROUND(type, lanes, a) RADDLE_EACH(type, lanes, (a)[n])
+#ifdef __riscv_vector
+/* The empty assembly keeps the compiler from joining the lanes again. */
+#define RADDLE_ROUND(type, lanes, a) \
+  RADDLE_EACH(type, lanes, ({ __auto_type lane = (a)[n]; __asm__("" : "+f"(lane)); lane; }))
 #else
 #define RADDLE_ROUND(type, lanes, a) __builtin_convertvector(a, type)
 #endif
@@ -121,8 +123,24 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define fma_f64x2(a, b, c) vfmaq_f64(c, a, b)
 #endif
 
-#if defined __aarch64__ && __has_builtin(__builtin_elementwise_sqrt)
+#if __has_builtin(__builtin_elementwise_sqrt)
 #define sqrt_f32x4 __builtin_elementwise_sqrt
+#define sqrt_f32x8 __builtin_elementwise_sqrt
+#define sqrt_f32x16 __builtin_elementwise_sqrt
+#elif defined __AVX2__
+#define sqrt_f32x4 __builtin_ia32_sqrtps
+#define sqrt_f32x8 __builtin_ia32_sqrtps256
+#endif
+
+/* GCC would convert `f16` lane by lane. */
+#if defined __F16C__ && !defined __clang__
+#define from_half_f32x4(a) __builtin_ia32_vcvtph2ps((i16x8)(i64x2){(i64)(a)})
+#define from_half_f32x8(a) __builtin_ia32_vcvtph2ps256((i16x8)(a))
+#define to_half_f32x4(a) ((f16x4)((i64x2)__builtin_ia32_vcvtps2ph(a, 4))[0])
+#define to_half_f32x8(a) ((f16x8)__builtin_ia32_vcvtps2ph256(a, 4))
+#endif
+
+#if defined __aarch64__ && __has_builtin(__builtin_elementwise_max)
 #define larger_f32x4 __builtin_elementwise_max
 #define smaller_f32x4 __builtin_elementwise_min
 #endif
@@ -152,6 +170,11 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define greater_f32x16(a, b) __builtin_ia32_maxps512(a, b, 4)
 #define lesser_f32x16(a, b) __builtin_ia32_minps512(a, b, 4)
 #else
+#define from_half_f32x16(a) __builtin_ia32_vcvtph2ps512_mask((i16x16)(a), (f32x16){0}, -1, 4)
+#define to_half_f32x16(a) ((f16x16)__builtin_ia32_vcvtps2ph512_mask(a, 4, (i16x16){0}, -1))
+#ifndef sqrt_f32x16
+#define sqrt_f32x16(a) __builtin_ia32_sqrtps512_mask(a, a, -1, 4)
+#endif
 #define greater_f32x16(a, b) __builtin_ia32_maxps512_mask(a, b, a, -1, 4)
 #define lesser_f32x16(a, b) __builtin_ia32_minps512_mask(a, b, a, -1, 4)
 #endif

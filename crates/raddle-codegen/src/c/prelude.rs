@@ -29,6 +29,8 @@ pub fn prelude(target: &Target) -> String {
                     "a, b",
                     format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
                 ),
+                ("from_half", "a", format!("__builtin_convertvector(a, {vector})")),
+                ("to_half", "a", format!("__builtin_convertvector(a, f16x{lanes})")),
                 ("larger", "a, b", format!("greater_{vector}(a, b)")),
                 ("smaller", "a, b", format!("lesser_{vector}(a, b)")),
                 (

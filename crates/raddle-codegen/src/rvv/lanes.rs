@@ -8,7 +8,7 @@ use raddle_ir::{
     BinaryOp, DType, Expr, ExprKind, Index, Interval, Ranges, Subscript, UnaryOp, Var,
 };
 
-use super::{LANE, STRIP};
+use super::{LANE, STRIP, has_own_rounding};
 use crate::low::{MemoryId, Range};
 use crate::lower::mid::{Frame, Repeat, Stmt, Store};
 
@@ -155,7 +155,7 @@ fn has_strip_form(expr: &Expr, is_conditional: bool) -> bool {
         ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow),
         ExprKind::Select(condition, ..) => !(varies(condition) && has_lookup(expr)),
         ExprKind::If(conditions, ..) => !conditions.iter().any(|each| each.0.uses(LANE)),
-        ExprKind::Cast(from) => (from.dtype(), expr.dtype()) != (DType::F64, DType::F16),
+        ExprKind::Cast(from) => !has_own_rounding(from.dtype(), expr.dtype()),
         ExprKind::Constant(_) => true,
     };
     let is_conditional = is_conditional || matches!(expr.kind(), ExprKind::If(..));

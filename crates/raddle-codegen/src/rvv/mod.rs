@@ -9,7 +9,7 @@ mod lanes;
 mod strips;
 mod uniforms;
 
-use raddle_ir::Var;
+use raddle_ir::{DType, Var};
 
 pub use strips::make_strips;
 
@@ -29,6 +29,12 @@ const STAND_IN: u32 = 3;
 pub fn finish(function: &mut Function) {
     uniforms::hoist_uniforms(&mut function.body, &function.types);
     groups::choose_groups(function);
+}
+
+/// Whether a conversion truncates, or must not round twice. The vector instructions for these crash
+/// qemu 7.2 and so cannot be tested; they go lane by lane.
+pub fn has_own_rounding(from: DType, to: DType) -> bool {
+    from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

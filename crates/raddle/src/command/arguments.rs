@@ -1,10 +1,12 @@
 //! The command line.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum, value_parser};
 use raddle_import::npy;
+use raddle_ir::limits::MAX_SIZE;
 use raddle_runtime::MAX_THREADS;
 use raddle_target::Target;
 
@@ -30,6 +32,8 @@ pub enum Command {
     Bench(Bench),
     /// Print a program at one stage of its compilation
     Show(Show),
+    /// Write a program as C source, with a header, its weights and a Makefile
+    Build(Export),
     /// Say which tools were found, and how to get the others
     Doctor,
     /// Say where compiled code is kept, and how much there is
@@ -72,6 +76,18 @@ pub struct Bench {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// The folder to write
+    #[arg(long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// What the exported names start with [default: the name of the program's file]
+    #[arg(long)]
+    pub name: Option<String>,
     #[command(flatten)]
     pub shared: Shared,
 }
@@ -121,9 +137,9 @@ pub struct Shared {
     /// The .npy file of one input
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
-    /// The size of a named dimension
+    /// The size of a named dimension; `build` also takes NAME=LEAST..MOST
     #[arg(long, value_name = "NAME=N", value_parser = named_size)]
-    dim: Vec<(String, usize)>,
+    dim: Vec<(String, RangeInclusive<usize>)>,
     /// A file of steps, or an XTC descriptor
     #[arg(long, value_name = "FILE")]
     schedule: Option<PathBuf>,
@@ -133,9 +149,9 @@ pub struct Shared {
     /// [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
     threads: Option<u16>,
-    #[arg(long, value_name = "T", default_value = "native")]
-    #[arg(help = Target::names().collect::<Vec<_>>().join(", "))]
-    target: String,
+    #[arg(long, value_name = "T")]
+    #[arg(help = Target::names().collect::<Vec<_>>().join(", ") + " [default: native]")]
+    target: Option<String>,
     /// A command that runs the program whose path is added to it [default: qemu-user, for a
     /// foreign target]
     #[arg(long, value_name = "COMMAND")]
@@ -154,6 +170,17 @@ impl Shared {
     }
 
     pub fn options(&self) -> Result<Options> {
+        let options = self.open_options()?;
+        match options.ranges.keys().next() {
+            Some(name) => {
+                Err(Error::usage(format!("only `build` takes a range; give `{name}` one size")))
+            }
+            None => Ok(options),
+        }
+    }
+
+    /// The options, with the dimensions that were given ranges.
+    pub fn open_options(&self) -> Result<Options> {
         let mut options = Options {
             inputs_folder: self.inputs.clone(),
             schedule: self.schedule.clone(),
@@ -161,14 +188,20 @@ impl Shared {
             runner: self.runner.clone(),
             threads: self.threads.map(usize::from),
             seed: Some(self.seed),
-            ..Options::new().target(&self.target).exact(self.exact)
+            target: self.target.clone(),
+            ..Options::new().exact(self.exact)
         };
         let twice = |flag, name| Error::usage(format!("{flag} gives `{name}` twice"));
         for (name, size) in &self.dim {
-            if options.dimensions.contains_key(name) {
+            if options.dimensions.contains_key(name) || options.ranges.contains_key(name) {
                 return Err(twice("--dim", name));
             }
-            options = options.dim(name, *size);
+            let (&least, &most) = (size.start(), size.end());
+            if least == most {
+                options = options.dim(name, most);
+            } else {
+                options.ranges.insert(name.clone(), least as i64..=most as i64);
+            }
         }
         for (name, path) in &self.input {
             if options.inputs.contains_key(name) {
@@ -185,10 +218,19 @@ fn named_file(text: &str) -> std::result::Result<(String, PathBuf), &'static str
     Ok((name.to_owned(), path.into()))
 }
 
-fn named_size(text: &str) -> std::result::Result<(String, usize), &'static str> {
+fn named_size(text: &str) -> std::result::Result<(String, RangeInclusive<usize>), &'static str> {
     let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=N")?;
-    let size = size.trim().parse().map_err(|_| "N must be a whole number from 0 to 2^40")?;
-    Ok((name.to_owned(), size))
+    let number =
+        |text: &str| text.trim().parse().map_err(|_| "N must be a whole number from 0 to 2^40");
+    let range = match size.split_once("..") {
+        None => number(size)?..=number(size)?,
+        Some((least, most)) => Some(number(least)?..=number(most)?)
+            .filter(|range| {
+                *range.start() >= 1 && !range.is_empty() && *range.end() <= MAX_SIZE as usize
+            })
+            .ok_or("a range must rise, and lie within 1..16777216")?,
+    };
+    Ok((name.to_owned(), range))
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {

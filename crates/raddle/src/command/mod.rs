@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod build;
 mod console;
 mod doctor;
 mod gpu;
@@ -40,6 +41,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Show(arguments) => show::show(&arguments),
+        Command::Build(arguments) => build::build(&arguments),
         Command::Doctor => doctor::doctor(),
         Command::Cache { clear } => doctor::cache(clear),
     }

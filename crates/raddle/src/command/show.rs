@@ -13,7 +13,11 @@ pub fn show(arguments: &Show) -> Result<()> {
     if format.is_some() && *stage != Stage::Graph {
         return Err(Error::usage("--format goes with --stage graph only"));
     }
-    let pipeline = Pipeline::open(&shared.program, &shared.options()?)?;
+    let mut options = shared.options()?;
+    if *stage == Stage::Tma {
+        options.target.get_or_insert_with(|| "cuda".to_owned());
+    }
+    let pipeline = Pipeline::open(&shared.program, &options)?;
     let module = || pipeline.generate(&session::schedule(&pipeline)?.1);
     match stage {
         Stage::Graph if *format == Some(Format::Xtc) => {

@@ -3,9 +3,11 @@
 mod bad_input;
 mod cache;
 mod corpus;
+mod export;
 mod library;
 mod model;
 mod operators;
 mod replay;
 mod reports;
+mod targets;
 mod workspace;

@@ -12,6 +12,8 @@ use crate::model::Model;
 
 pub const CONVNET: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/convnet.onnx");
 
+const TOLERANCE: f64 = 1e-4;
+
 pub fn floats(shape: &[usize], values: &[f64]) -> Array {
     Array::from_values(DType::F32, shape.to_vec(), values.iter().copied().map(Scalar::Float))
 }
@@ -90,7 +92,11 @@ impl Workspace {
     /// `line` is split at its spaces.
     pub fn raddle(&self, line: &str) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_raddle"));
-        command.args(line.split(' ')).current_dir(&self.folder).env_remove("RADDLE_LOG");
+        self.outcome(command.args(line.split(' ')))
+    }
+
+    fn outcome(&self, command: &mut Command) -> Outcome {
+        command.current_dir(&self.folder).env_remove("RADDLE_LOG");
         let output = command.envs(self.environment.iter().cloned()).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
@@ -103,16 +109,55 @@ impl Workspace {
     /// What a command that must succeed prints.
     #[track_caller]
     pub fn succeeds(&self, line: &str) -> String {
-        let Outcome { status, stdout, stderr } = self.raddle(line);
-        assert_eq!(status, Some(0), "{line}\n{stdout}{stderr}");
-        stdout
+        self.raddle(line).expect(line, 0, &[])
     }
 
     /// The command must end with `expected`, and say all of `phrases` on stderr.
     #[track_caller]
     pub fn fails(&self, line: &str, expected: i32, phrases: &[&str]) {
-        let Outcome { status, stderr, .. } = self.raddle(line);
-        assert_eq!(status, Some(expected), "{line}\n{stderr}");
-        assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{phrases:?}\n{stderr}");
+        self.raddle(line).expect(line, expected, phrases);
     }
+
+    /// As [`Workspace::succeeds`], for a line of the shell.
+    #[track_caller]
+    pub fn shell(&self, line: &str) -> String {
+        self.outcome(Command::new("sh").args(["-c", line])).expect(line, 0, &[])
+    }
+
+    #[track_caller]
+    pub fn shell_fails(&self, line: &str, expected: i32, phrases: &[&str]) {
+        self.outcome(Command::new("sh").args(["-c", line])).expect(line, expected, phrases);
+    }
+
+    /// Whether two folders hold the same tensors, to within rounding.
+    pub fn has_close_files(&self, found: &str, expected: &str) -> bool {
+        let (names, read) =
+            (self.list(expected), |folder, name| self.read(&format!("{folder}/{name}")));
+        let is_right =
+            |name: &String| is_close(&read(found, name.clone()), &read(expected, name.clone()));
+        !names.is_empty() && names == self.list(found) && names.iter().all(is_right)
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    fn expect(self, line: &str, expected: i32, phrases: &[&str]) -> String {
+        let Outcome { status, stdout, stderr } = self;
+        assert_eq!(status, Some(expected), "{line}\n{stdout}{stderr}");
+        assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{phrases:?}\n{stderr}");
+        stdout
+    }
+}
+
+fn is_close(found: &Array, expected: &Array) -> bool {
+    let sizes = expected.values().map(|value| value.as_f64().abs());
+    let allowed = TOLERANCE * sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
+    let close = |pair| match pair {
+        (Scalar::Float(a), Scalar::Float(b)) => {
+            a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan())
+        }
+        (a, b) => a == b,
+    };
+    (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
+        && found.values().zip(expected.values()).all(close)
 }

@@ -1,0 +1,183 @@
+/* @mark@. Runs the program on .npy files. */
+
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "@name@.h"
+
+#ifndef THREADS
+#define THREADS 1
+#endif
+
+static const char usage[] =
+    "usage: run IN_DIR OUT_DIR [--threads N] [--seconds S] [--weights FILE] [--dim NAME=N]\n"
+    "  Reads NAME.npy for each input, and writes NAME.npy for each output.\n"
+    "  --threads  the default is one for each processor\n"
+    "  --seconds  also times warm runs for this long\n"
+    "  --weights  the default is @name@.weights, beside this program\n"
+    "  --dim      gives a size that no input's shape gives";
+
+@npy@
+/* The program. Each table ends with an unused entry. */
+
+enum { INPUTS = @input_count@, TENSORS = @tensor_count@, SIZES = @size_count@ };
+
+static tensor tensors[] = {
+@tensors@  {0},
+};
+
+/* Unless `input` is -1, that input's `axis` is `scale` times the size, plus `offset`. */
+static const struct {
+  const char *name;
+  int64_t least, most, input, axis, scale, offset;
+} dimensions[] = {
+@dimensions@  {0},
+};
+
+static int64_t sizes[SIZES + 1];
+
+@floor@
+
+static void set_shapes(void) {
+@shapes@}
+
+static void run(model_context *context) {
+  model_status status = model_run(context@arguments@);
+  if (status == MODEL_BAD_INDEX)
+    fail(1, "%s; it is %lld", context->error, (long long)context->error_value);
+  if (status != MODEL_OK) fail(status == MODEL_BAD_PROCESSOR ? 4 : 1, "%s", context->error);
+}
+
+/* The command. */
+
+static double number(const char *flag, const char *text, double least, double most) {
+  char *end;
+  double value = strtod(text, &end);
+  if (end == text || *end || !(least <= value && value <= most) || (least && value != (int64_t)value))
+    fail(2, "%s takes a number from %.0f to %.0f, not `%s`", flag, least, most, text);
+  return value;
+}
+
+static void give_size(const char *text) {
+  size_t length = strcspn(text, "=");
+  for (int n = 0; dimensions[n].name && text[length]; n++)
+    if (strlen(dimensions[n].name) == length && !strncmp(text, dimensions[n].name, length)) {
+      sizes[n] = (int64_t)number("--dim", text + length + 1, dimensions[n].least, dimensions[n].most);
+      return;
+    }
+  fail(2, "--dim takes NAME=N, with one of the sizes in @name@.h, not `%s`", text);
+}
+
+static void read_inputs(const char *folder) {
+  static npy_file files[INPUTS + 1];
+  for (int n = 0; n < INPUTS; n++) files[n] = npy_open(path_in(folder, tensors[n].name, ".npy"));
+  for (int n = 0; dimensions[n].name; n++) {
+    if (sizes[n]) continue;
+    const char *name = dimensions[n].name;
+    if (dimensions[n].input < 0) fail(2, "no input gives the size `%s`; add --dim %s=N", name, name);
+    const npy_file *file = &files[dimensions[n].input];
+    sizes[n] = (file->found.shape[dimensions[n].axis] - dimensions[n].offset) / dimensions[n].scale;
+    if (sizes[n] < dimensions[n].least || sizes[n] > dimensions[n].most)
+      fail(1, "%s: its shape makes `%s` %lld, but the program was built for %lld to %lld", file->path,
+           name, (long long)sizes[n], (long long)dimensions[n].least, (long long)dimensions[n].most);
+  }
+  set_shapes();
+  for (int n = 0; n < INPUTS; n++) npy_read(&files[n], &tensors[n]);
+  for (int n = INPUTS; n < TENSORS; n++) tensors[n].data = allocate(bytes_of(&tensors[n]));
+}
+
+static void *read_weights(const char *path) {
+  FILE *file = fopen(path, "rb");
+  if (!file) fail(1, "%s: cannot read the weights: %s; name them with --weights", path, strerror(errno));
+  void *weights = allocate(MODEL_WEIGHTS_BYTES);
+  if (fread(weights, 1, MODEL_WEIGHTS_BYTES, file) != MODEL_WEIGHTS_BYTES || fgetc(file) != EOF)
+    fail(1, "%s: the weights must be %zu bytes long; copy them again", path, MODEL_WEIGHTS_BYTES);
+  fclose(file);
+  return weights;
+}
+
+/* The files take their names only once all are complete. */
+static void write_outputs(char *folder) {
+  for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/')); *slash = '/')
+    *slash = 0, mkdir(folder, 0777);
+  mkdir(folder, 0777);
+  for (int n = INPUTS; n < TENSORS; n++) {
+    if (npy_write(path_in(folder, tensors[n].name, ".part"), &tensors[n])) continue;
+    const char *cause = strerror(errno);
+    for (; n >= INPUTS; n--) remove(path_in(folder, tensors[n].name, ".part"));
+    fail(1, "%s: cannot write the outputs: %s", folder, cause);
+  }
+  const char *cause = NULL;
+  for (int n = INPUTS; n < TENSORS; n++) {
+    const char *part = path_in(folder, tensors[n].name, ".part");
+    /* Two outputs of one name are one tensor, so its file may have been moved already. */
+    if (rename(part, path_in(folder, tensors[n].name, ".npy")) && errno != ENOENT)
+      cause = strerror(errno), remove(part);
+  }
+  if (cause) fail(1, "%s: cannot write the outputs: %s", folder, cause);
+}
+
+static double milliseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+static void time_runs(model_context *context, double seconds) {
+  double start = milliseconds(), end = start + 1e3 * seconds, least = 0;
+  long runs = 0;
+  for (; runs < 3 || start < end; runs++) {
+    run(context);
+    double now = milliseconds();
+    if (!runs || now - start < least) least = now - start;
+    start = now;
+  }
+  printf("min %.3f ms (%ld runs)\n", least, runs);
+}
+
+int main(int count, char **words) {
+  char *folders[2], *own_folder = strdup(words[0]), *slash = strrchr(own_folder, '/');
+  if (slash) *slash = 0;
+  const char *weights = path_in(slash ? own_folder : ".", "@name@", ".weights");
+  long processors = THREADS ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+  int given = 0, threads = processors < 1 ? 1 : processors > 1024 ? 1024 : (int)processors;
+  double seconds = -1;
+  for (int n = 1; n < count; n++) {
+    const char *word = words[n];
+    if (!strcmp(word, "--help")) return puts(usage) < 0;
+    if (word[0] != '-' && given < 2) folders[given++] = words[n];
+    else if (++n == count) fail(2, "cannot use `%s`\n%s", word, usage);
+    else if (!strcmp(word, "--threads")) threads = (int)number(word, words[n], 1, THREADS ? 1024 : 1);
+    else if (!strcmp(word, "--seconds")) seconds = number(word, words[n], 0, 1e6);
+    else if (!strcmp(word, "--weights")) weights = words[n];
+    else if (!strcmp(word, "--dim")) give_size(words[n]);
+    else fail(2, "cannot use `%s`\n%s", word, usage);
+  }
+  if (given < 2) fail(2, "name two folders\n%s", usage);
+
+  read_inputs(folders[0]);
+  model_context context = {read_weights(weights), allocate(MODEL_WORKSPACE_BYTES), NULL, NULL, 0};
+#if THREADS
+  if (threads > 1 && !(context.pool = model_pool_start(threads)))
+    fail(2, "cannot start %d threads; use fewer", threads);
+#endif
+  run(&context);
+  if (seconds >= 0) time_runs(&context, seconds);
+#if THREADS
+  model_pool_stop(context.pool);
+#endif
+  (void)threads;
+  write_outputs(folders[1]);
+  return 0;
+}

@@ -1,0 +1,56 @@
+//! The source of `./run`, which calls an exported program on `.npy` files.
+
+use raddle_ir::DType;
+
+use super::text::{FLOOR, element_type, extent, fill, list, string};
+use super::{Interface, Port};
+
+pub fn source(interface: &Interface) -> String {
+    let tensor = |port: &Port| {
+        let kind = match port.dtype {
+            DType::Bool => 'b',
+            dtype if dtype.is_float() => 'f',
+            dtype if dtype.is_signed() => 'i',
+            _ => 'u',
+        };
+        format!(
+            "  {{{}, '{kind}', {}, {}, {{0}}, NULL}},\n",
+            string(&port.stem),
+            port.dtype.bytes(),
+            port.shape.len()
+        )
+    };
+    // An input's axis gives a size if it is a multiple of it, plus a constant.
+    let size = |size: &raddle_ir::Size| {
+        let axes = interface.inputs.iter().enumerate().flat_map(|(input, port)| {
+            port.shape.iter().enumerate().map(move |(axis, extent)| (input as i64, axis, extent))
+        });
+        let mut sources =
+            axes.filter(|each| each.2.vars() == [size.var]).filter_map(|(input, axis, extent)| {
+                Some([input, axis as i64, extent.stride(size.var)?, extent.offset()])
+            });
+        let source = list(sources.next().unwrap_or([-1, 0, 0, 0]));
+        format!("  {{{}, {}, {}, {source}}},\n", string(&size.name), size.least, size.most)
+    };
+    let shapes = interface.ports().enumerate().flat_map(|(n, port)| {
+        let axes = port.shape.iter().enumerate();
+        axes.map(move |(axis, each)| format!("  tensors[{n}].shape[{axis}] = {};\n", extent(each)))
+    });
+    let sizes = (0..interface.sizes.len()).map(|n| format!(", sizes[{n}]"));
+    let pointers = interface
+        .ports()
+        .enumerate()
+        .map(|(n, port)| format!(", ({} *)tensors[{n}].data", element_type(port.dtype)));
+    let parts = [
+        ("npy", include_str!("npy.c").to_owned()),
+        ("floor", FLOOR.to_owned()),
+        ("input_count", interface.inputs.len().to_string()),
+        ("tensor_count", interface.ports().count().to_string()),
+        ("size_count", interface.sizes.len().to_string()),
+        ("tensors", interface.ports().map(tensor).collect()),
+        ("dimensions", interface.sizes.iter().map(size).collect()),
+        ("shapes", shapes.collect()),
+        ("arguments", sizes.chain(pointers).collect()),
+    ];
+    fill(include_str!("run.c"), &interface.name, &parts)
+}

@@ -1,0 +1,174 @@
+//! `raddle build`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+
+use raddle_ir::module::Module;
+use raddle_runtime::export::{self, Interface, MARK, Weights};
+use raddle_runtime::{Build, Cache, Toolchain};
+use raddle_schedule::Nest;
+use raddle_target::Target;
+
+use super::arguments::Export;
+use super::console;
+use crate::Options;
+use crate::error::{Error, Result};
+use crate::files::{self, file_stem};
+use crate::pipeline::{Pipeline, Progress};
+
+const MAX_NAME_LENGTH: usize = 64;
+/// The largest sizes that are tried in turn for dimensions with no range, each with the largest
+/// workspace that it may cost. The last is taken at any cost.
+const DEFAULT_LIMITS: [(i64, usize); 7] = [
+    (1 << 24, 1 << 20),
+    (1 << 20, 1 << 20),
+    (1 << 16, 64 << 20),
+    (1 << 14, 64 << 20),
+    (1 << 12, 64 << 20),
+    (1 << 10, 256 << 20),
+    (1 << 8, usize::MAX),
+];
+
+struct Compiled {
+    pipeline: Pipeline,
+    nest: Nest,
+    module: Module,
+}
+
+pub fn build(arguments: &Export) -> Result<()> {
+    let Export { shared, output: folder, name } = arguments;
+    let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
+    if options.chosen_target()?.gpu().is_some() {
+        return Err(Error::usage("`build` needs a processor's target"));
+    }
+    let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
+    nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
+    let interface = interface(&name, &pipeline, &module)?;
+    let sources = export::sources(&interface, &module, &pipeline.target);
+    sources.iter().try_for_each(|(name, _)| require_own(&folder.join(name)))?;
+    let weights =
+        console::with_progress(|progress| pack(&pipeline, nest, &module, &options, progress))?;
+
+    let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);
+    files::write_together(folder, names, |position, mut file: &File| {
+        match sources.get(position) {
+            Some((_, text)) => file.write_all(text.as_bytes()),
+            None => weights.write(file),
+        }
+    })?;
+    for constant in &pipeline.source.unbound_constants {
+        console::tell(format_args!(
+            "warning: `{constant}` was given no value, so it is an input, and is packed in every run"
+        ));
+    }
+    for size in &interface.sizes {
+        console::print(format_args!(
+            "{}: an argument, from {} to {}",
+            size.name, size.least, size.most
+        ))?;
+    }
+    let workspace = export::workspace_bytes(&module) as f64 / f64::from(1 << 20);
+    console::print(format_args!(
+        "wrote {} for {}, with a workspace of {workspace:.1} MiB; `make` builds it",
+        folder.join(format!("{name}.h")).display(),
+        pipeline.target.name()
+    ))
+}
+
+/// The start of every exported name.
+fn chosen_name(given: Option<&str>, program: &Path) -> Result<String> {
+    let is_usable = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name == export::identifier(name)
+            && name.len() <= MAX_NAME_LENGTH
+            && !name.to_ascii_lowercase().starts_with("raddle")
+    };
+    let Some(name) = given else {
+        let stem = export::identifier(&program.file_stem().unwrap_or_default().to_string_lossy());
+        return Ok([format!("model_{stem}"), stem]
+            .into_iter()
+            .rfind(|each| is_usable(each))
+            .unwrap_or("model".into()));
+    };
+    is_usable(name).then(|| name.to_owned()).ok_or_else(|| {
+        Error::usage(format!(
+            "--name takes up to {MAX_NAME_LENGTH} letters, digits and single underscores, starting \
+             with a letter and not with `raddle`; `{name}` is not such a name"
+        ))
+    })
+}
+
+fn compile(program: &Path, options: &Options) -> Result<Compiled> {
+    let mut outcome = None;
+    for (most, allowed) in DEFAULT_LIMITS {
+        let options = Options { default_most: Some(most), ..options.clone() };
+        // Too large a tensor may be the limit's fault. Other errors come again with the next one.
+        let pipeline = match Pipeline::open(program, &options) {
+            Ok(pipeline) => pipeline,
+            Err(error) => {
+                outcome = Some(Err(error));
+                continue;
+            }
+        };
+        let sizes = &pipeline.source.graph.sizes;
+        let has_default = sizes.iter().any(|size| !options.ranges.contains_key(&size.name));
+        let compiled = pipeline.schedule().and_then(|(_, nest)| {
+            Ok(Compiled { module: pipeline.generate(&nest)?, nest, pipeline })
+        });
+        if !has_default
+            || compiled.as_ref().is_ok_and(|each| export::workspace_bytes(&each.module) <= allowed)
+        {
+            return compiled;
+        }
+        outcome = Some(compiled);
+    }
+    outcome.expect("there are limits to try")
+}
+
+fn interface(name: &str, pipeline: &Pipeline, module: &Module) -> Result<Interface> {
+    let (source, graph) = (&pipeline.source, &pipeline.source.graph);
+    let inputs = || graph.inputs().iter().map(|&id| graph[id].label.as_str());
+    let outputs = || graph.outputs().iter().map(|output| output.name.as_str());
+    files::check_distinct(inputs())?;
+    files::check_distinct(outputs())?;
+    let mut interface = Interface::new(name, module, inputs().chain(outputs()).map(file_stem));
+    for (port, (id, value)) in interface.inputs.iter_mut().zip(source.inputs()) {
+        port.fixed = value.filter(|_| source.fixed_inputs.contains(&id)).cloned();
+    }
+    Ok(interface)
+}
+
+/// Refuses to replace a file that someone else wrote, such as a project's own Makefile.
+fn require_own(path: &Path) -> Result<()> {
+    let first_line = File::open(path).map(|file| BufReader::new(file).split(b'\n').next());
+    match first_line {
+        Ok(Some(Ok(line))) if !String::from_utf8_lossy(&line).contains(MARK) => {
+            Err(Error::refused(format!(
+                "{}: raddle did not write this file, and so keeps it; choose another --output",
+                path.display()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn pack<'a>(
+    pipeline: &Pipeline,
+    mut nest: Nest,
+    module: &'a Module,
+    options: &Options,
+    progress: Progress,
+) -> Result<Weights<'a>> {
+    if module.setup.is_empty() {
+        return Ok(Weights::unpacked(module));
+    }
+    let own = &pipeline.target;
+    let target = if own.runs_here() { own.clone() } else { Target::native() };
+    nest.kernels.retain(|kernel| kernel.is_setup);
+    let setup = raddle_codegen::generate(&nest, &target)
+        .map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
+    let (toolchain, cache) = (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+    let build = Build { progress, ..Build::new(&toolchain, &cache, &target) };
+    Weights::pack(module, setup, &build, options.chosen_threads()).map_err(Error::from_runtime)
+}
