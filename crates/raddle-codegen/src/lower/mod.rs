@@ -1,6 +1,7 @@
 //! Lowers one kernel, pass by pass.
 
 mod accumulate;
+mod cases;
 mod expand;
 mod flatten;
 mod hoist;
@@ -12,6 +13,7 @@ mod operators;
 mod prefetch;
 mod promote;
 pub mod specialize;
+mod stores;
 mod transpose;
 mod values;
 mod vector_loops;

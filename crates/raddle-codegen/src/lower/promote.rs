@@ -13,6 +13,7 @@ struct Usage {
     vectors: BTreeMap<(i64, u32), Vector>,
     /// The parallel loop in which it is used, counted from 1, or 0 outside them.
     task: Option<usize>,
+    spans_tasks: bool,
     must_stay: bool,
 }
 
@@ -32,7 +33,12 @@ pub fn promote(function: &mut Function) {
         let vectors: Vec<_> = used.vectors.keys().collect();
         let are_apart =
             vectors.windows(2).all(|pair| pair[0].0 + i64::from(pair[0].1) <= pair[1].0);
-        let is_scratch = !matches!(function.memories[memory.0].place, Place::Argument(_));
+        // Nothing passes from one parallel loop to another through a thread's own scratch.
+        let is_scratch = match function.memories[memory.0].place {
+            Place::Argument(_) => false,
+            Place::Shared(_) => !used.spans_tasks,
+            Place::Private(_) => true,
+        };
         is_scratch && are_apart && !used.must_stay && vectors.len() <= MAX_REGISTERS
     });
     let mut crowded = Vec::new();
@@ -139,7 +145,7 @@ fn survey(
         if let Inst::Let(value, Op::Load { cells, .. }) | Inst::Store(cells, value) = &*instruction
         {
             let used = usage.entry(cells.memory).or_default();
-            used.must_stay |= *used.task.get_or_insert(task) != task;
+            used.spans_tasks |= *used.task.get_or_insert(task) != task;
             match cells.address.as_constant() {
                 Some(address) => {
                     let vector =

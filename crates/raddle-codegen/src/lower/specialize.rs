@@ -4,6 +4,7 @@
 use raddle_ir::index::Facts;
 use raddle_ir::{Condition, Index, Interval, Ranges, Var};
 
+use super::cases::{Case, Factored};
 use super::mid::{Repeat, Stmt, Store};
 use crate::low::Range;
 
@@ -15,6 +16,8 @@ const MAX_SIZE: i64 = 12_000;
 const MAX_COPY_SIZE: u32 = 3;
 /// The most tails of one condition.
 const MAX_TAILS: i64 = 4;
+/// The same for the rows that a run-time size leaves of a tile, any of which may be the usual one.
+const MAX_OPEN_TAILS: i64 = 8;
 
 pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
     let versions = MAX_VERSIONS.min(MAX_SIZE / size(&statements).max(1));
@@ -66,13 +69,6 @@ struct Inner<'a> {
     /// The unrolled and vector loops in between.
     tile: Vec<Var>,
     ranges: Ranges,
-}
-
-/// A condition as `scale * base + rest >= 0`, where only `base` depends on the loops outside.
-struct Factored {
-    base: Index,
-    scale: i64,
-    rest: Interval,
 }
 
 impl Context {
@@ -210,7 +206,14 @@ impl Context {
                         })
                 };
                 let skips = is_guard && stores.iter().all(is_shared);
-                if let Some(cases) = factored.cases(&ranges, skips).filter(affordable) {
+                let is_row = inner.store.lanes.is_some_and(|lanes| !condition.0.uses(lanes.var));
+                let limits = match factored.base.is_open() {
+                    true if is_row => &[MAX_OPEN_TAILS, 0][..],
+                    true => &[0],
+                    false => &[MAX_TAILS],
+                };
+                let cases = |&limit| factored.cases(&ranges, skips, limit).filter(affordable);
+                if let Some(cases) = limits.iter().find_map(cases) {
                     return Some((cases, places));
                 }
             }
@@ -229,7 +232,7 @@ impl Context {
             && lone.rest.count() == 1
         {
             return Some((
-                lone.cases(&ranges, false).filter(affordable)?,
+                lone.cases(&ranges, false, MAX_TAILS).filter(affordable)?,
                 mentioning(std::slice::from_ref(&lone.base)),
             ));
         }
@@ -256,67 +259,6 @@ impl Context {
             vec![inside, border],
             mentioning(&open.into_iter().flatten().map(|each| each.base).collect::<Vec<_>>()),
         ))
-    }
-}
-
-/// One branch of a chain of tests.
-struct Case {
-    test: Vec<Condition>,
-    known: Vec<Condition>,
-    /// A sum of outer loops, and the one value that it has.
-    base: Option<(Index, i64)>,
-    /// Whether anything is left to run.
-    runs: bool,
-    /// Whether further choices by position may be split inside it.
-    is_settled: bool,
-}
-
-impl Factored {
-    /// That the condition holds throughout the tile.
-    fn always(&self) -> Condition {
-        Condition(self.base.clone() * self.scale + self.rest.min)
-    }
-
-    /// The full tile, each tail, and the tile in which the condition never holds. The many tails that
-    /// a run-time size can leave are one case.
-    fn cases(&self, ranges: &Ranges, skips: bool) -> Option<Vec<Case>> {
-        let base = self.base.clone() * self.scale.signum();
-        let threshold = |rest: i64| (-rest + self.scale.abs() - 1).div_euclid(self.scale.abs());
-        let (full, some, values) =
-            (threshold(self.rest.min), threshold(self.rest.max), base.bounds(ranges));
-        let tails = Interval::new(some, full - 1).intersect(values);
-        let has_many_tails = tails.count() > MAX_TAILS;
-        if has_many_tails && !base.is_open() {
-            return None;
-        }
-        let case = |known: Vec<Condition>, base, runs| Case {
-            test: known[..1].to_vec(),
-            known,
-            base,
-            runs,
-            is_settled: true,
-        };
-        let mut cases = Vec::from_iter(
-            (values.max >= full)
-                .then(|| case(vec![Condition::at_least(base.clone(), full)], None, true)),
-        );
-        if has_many_tails {
-            let between =
-                vec![Condition::at_least(base.clone(), some), Condition::less(base.clone(), full)];
-            cases.push(case(between, None, true));
-        }
-        for value in (tails.min..=tails.max).rev().take_while(|_| !has_many_tails) {
-            cases.push(case(
-                Condition::equal(base.clone(), value).to_vec(),
-                Some((base.clone(), value)),
-                true,
-            ));
-        }
-        cases.extend(
-            (values.min < some)
-                .then(|| case(vec![Condition::less(base.clone(), some)], None, !skips)),
-        );
-        Some(cases)
     }
 }
 

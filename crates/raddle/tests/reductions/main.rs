@@ -7,20 +7,21 @@ mod road;
 mod rows;
 mod sizes;
 
-use raddle_target::Target;
-
-fn on(target: &Target) {
-    rows::seven_shapes(target);
-    rows::other_axes_and_lengths(target);
-    rows::half_precision_sums(target);
-    sizes::rows_of_any_size(target);
-    sizes::other_kernels_of_any_size(target);
+/// A module for each foreign target, with a test for each group.
+macro_rules! emulated {
+    ($($module:ident $target:literal),*) => {$(
+        mod $module {
+            emulated!($target: rows seven_shapes, rows other_axes_and_lengths,
+                rows half_precision_sums, sizes rows_of_any_size, sizes other_kernels_of_any_size);
+        }
+    )*};
+    ($target:literal: $($file:ident $group:ident),*) => {$(
+        #[test]
+        #[ignore = "needs clang, the cross libraries and qemu-user"]
+        fn $group() {
+            crate::$file::$group(&raddle_target::Target::named($target).unwrap());
+        }
+    )*};
 }
 
-#[test]
-#[ignore = "needs clang, lld and qemu-user"]
-fn every_foreign_processor_is_right() {
-    Target::processors()
-        .filter(|target| target.foreign_architecture().is_some())
-        .for_each(|target| on(&target));
-}
+emulated!(neon "aarch64", riscv "riscv64", rvv_128 "riscv64-v128", rvv_256 "riscv64-v256", rvv_512 "riscv64-v512");
