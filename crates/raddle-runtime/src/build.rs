@@ -82,7 +82,7 @@ impl<'a> Build<'a> {
     pub fn assembly(&self, module: &Module) -> Result<String, Error> {
         let cache = self.cache.open()?;
         let work = cache.work_folder()?;
-        let source = self.write(work.path(), "kernels.c", &c_source(module))?;
+        let source = self.write(work.path(), "kernels.c", c_source(module))?;
         let options = ["-S", "-fno-asynchronous-unwind-tables", "-o", "-"].map(OsStr::new);
         self.invoke(OPTIMISED, work.path(), options.into_iter().chain([source.as_os_str()]))
     }
@@ -118,7 +118,14 @@ impl<'a> Build<'a> {
             self.invoke(OPTIMISED, work.path(), options.into_iter().chain(inputs))?;
             cache.insert(&name, &library)?;
         }
-        let result = user(&cache.path(&name), &symbols);
+        // A signed library must end with its signature, and an entry ends with a checksum.
+        let result = match cfg!(target_os = "macos").then(|| cache.read(&name)).flatten() {
+            Some(library) => {
+                let work = cache.work_folder()?;
+                user(&self.write(work.path(), &name, library)?, &symbols)
+            }
+            None => user(&cache.path(&name), &symbols),
+        };
         drop(cache);
         if !is_cached {
             self.cache.trim();
@@ -161,9 +168,14 @@ impl<'a> Build<'a> {
         format!("{}.o", key(machine.into_iter().chain(self.flags(options)).chain([text])))
     }
 
-    pub(crate) fn write(&self, work: &Path, name: &str, text: &str) -> Result<PathBuf, Error> {
+    pub(crate) fn write(
+        &self,
+        work: &Path,
+        name: &str,
+        contents: impl AsRef<[u8]>,
+    ) -> Result<PathBuf, Error> {
         let path = work.join(name);
-        fs::write(&path, text).map_err(|cause| self.cache.error(cause))?;
+        fs::write(&path, contents).map_err(|cause| self.cache.error(cause))?;
         Ok(path)
     }
 

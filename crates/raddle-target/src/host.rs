@@ -44,7 +44,18 @@ pub fn isa() -> Isa {
     }
 }
 
+/// Linux lists them, if the firmware does.
 #[cfg(not(target_arch = "x86_64"))]
 pub fn caches() -> (i64, i64) {
-    DEFAULT_CACHES
+    let field = |cache: u32, name: &str| {
+        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{cache}/{name}");
+        std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+    };
+    let bytes = |level: &str| {
+        let is_wanted = |&n: &u32| field(n, "level") == level && field(n, "type") != "Instruction";
+        let kibibytes: i64 =
+            field((0..4).find(is_wanted)?, "size").strip_suffix('K')?.parse().ok()?;
+        (kibibytes > 0).then_some(kibibytes << 10)
+    };
+    (bytes("1").unwrap_or(DEFAULT_CACHES.0), bytes("2").unwrap_or(DEFAULT_CACHES.1))
 }

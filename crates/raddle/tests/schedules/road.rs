@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use raddle_import::diagnostic::{Error, Source};
 use raddle_import::onnx::Bindings;
-use raddle_import::rad::{self, Kernel};
+use raddle_import::rad::{self, Kernel, SizeRanges};
 use raddle_ir::module::Module;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_runtime::{Build, Cache, Executable, Toolchain};
@@ -53,13 +53,23 @@ pub fn random_inputs(graph: &Graph, seed: u64) -> Vec<Array> {
 }
 
 /// Reads a kernel, with random values for its constants.
-pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
-    let open = rad::read_kernel(source, &bindings)?;
+pub fn read_kernel(source: &Source, bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
+    read_open_kernel(source, bindings, &SizeRanges::new(), seed)
+}
+
+/// The same, with the dimensions in `ranges` left to run time.
+pub fn read_open_kernel(
+    source: &Source,
+    mut bindings: Bindings,
+    ranges: &SizeRanges,
+    seed: u64,
+) -> Result<Kernel, Error> {
+    let open = rad::read_open_kernel(source, &bindings, ranges)?;
     for name in open.unbound_constants {
         let value = random_value(&open.graph[open.graph.find(&name).unwrap()], seed);
         bindings.inputs.insert(name, value);
     }
-    rad::read_kernel(source, &bindings)
+    rad::read_open_kernel(source, &bindings, ranges)
 }
 
 pub struct Compiled {

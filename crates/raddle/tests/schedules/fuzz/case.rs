@@ -1,6 +1,9 @@
 //! A random program and its steps, in a form that can be printed and made smaller.
 
+use std::collections::BTreeMap;
+
 use raddle_import::diagnostic::Source;
+use raddle_import::rad::SizeRanges;
 use raddle_ir::{Array, Graph, Scalar};
 use raddle_schedule::Schedule;
 
@@ -12,6 +15,9 @@ pub struct Case {
     pub seed: u64,
     /// What `$0$`, `$1$`, ... stand for in the tensors' text.
     pub sizes: Vec<i64>,
+    /// By position, the sizes that wait for run time: whether each may be as small as 1, and by how
+    /// much the largest exceeds it.
+    pub open: BTreeMap<usize, (bool, i64)>,
     pub tensors: Vec<Tensor>,
     pub outputs: Vec<String>,
     /// Stages whose readers' ranges rest on more than their own: a softmax's maximum, say.
@@ -75,6 +81,7 @@ impl Case {
         let text = format!("kernel fuzz({arguments}) -> {outputs} {{\n{body}}}\n");
         let fill = |(n, part): (usize, &str)| match n % 2 {
             0 => part.to_owned(),
+            _ if self.open.contains_key(&part.parse().unwrap()) => format!("N{part}"),
             _ => self.sizes[part.parse::<usize>().unwrap()].to_string(),
         };
         text.split('$').enumerate().map(fill).collect()
@@ -82,16 +89,34 @@ impl Case {
 
     /// A `.rad` file.
     pub fn text(&self) -> String {
-        format!("{}\n{}", self.kernel(), self.schedule)
+        let open = self
+            .ranges()
+            .into_iter()
+            .map(|(name, range)| format!("# {name} is {}, of {range:?}\n", self.size_of(&name)));
+        format!("{}{}\n{}", open.collect::<String>(), self.kernel(), self.schedule)
     }
 
+    pub fn size_of(&self, name: &str) -> i64 {
+        self.sizes[name[1..].parse::<usize>().unwrap()]
+    }
+
+    fn ranges(&self) -> SizeRanges {
+        let range = |(&n, &(from_one, more)): (&usize, &(bool, i64))| {
+            (format!("N{n}"), if from_one { 1 } else { self.sizes[n] }..=self.sizes[n] + more)
+        };
+        self.open.iter().map(range).collect()
+    }
+
+    /// The graph to compile.
     pub fn graph(&self) -> Result<Graph, String> {
-        let kernel = road::read_kernel(
-            &Source::new("fuzz.rad", &self.kernel()),
-            Default::default(),
-            self.seed,
-        );
+        let source = Source::new("fuzz.rad", &self.kernel());
+        let kernel = road::read_open_kernel(&source, Default::default(), &self.ranges(), self.seed);
         kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
+    }
+
+    /// The graph to interpret.
+    pub fn fixed_graph(&self) -> Result<Graph, String> {
+        Case { open: BTreeMap::new(), ..self.clone() }.graph()
     }
 
     pub fn inputs(&self, graph: &Graph) -> Vec<Array> {

@@ -73,6 +73,7 @@ fn run_batch(
     let batch: Vec<_> = accepted.iter().map(|(case, compiled)| (case, compiled)).collect();
     for ((case, _), failure) in batch.iter().zip(trial::run(&batch, setting)) {
         let kind = if case.schedule.steps.is_empty() { "no steps" } else { "steps" };
+        count(&mut counts, format!("cases with {} open sizes", case.open.len()));
         count(&mut counts, format!("cases with {kind}, {:?}", setting.instrumentation));
         for step in &case.schedule.steps {
             let text = step.action.to_string();

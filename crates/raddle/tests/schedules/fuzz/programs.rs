@@ -1,6 +1,6 @@
 //! Draws programs: a few operators, each on a tensor that came before.
 
-use raddle_ir::DType;
+use raddle_ir::{DType, Graph};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -29,6 +29,7 @@ pub fn draw(seed: u64) -> Builder {
     let case = Case {
         seed,
         sizes: vec![],
+        open: Default::default(),
         tensors: vec![],
         outputs: vec![],
         pinned: vec![],
@@ -58,6 +59,9 @@ pub fn draw(seed: u64) -> Builder {
         if !is_needed || builder.chance(if n == 0 { 0.02 } else { 0.12 }) {
             builder.case.outputs.push(result.name.clone());
         }
+    }
+    if builder.chance(0.25) {
+        builder.open_sizes();
     }
     builder
 }
@@ -104,6 +108,21 @@ impl Builder {
     pub fn shuffled<T>(&mut self, mut items: Vec<T>) -> Vec<T> {
         items.shuffle(&mut self.random);
         items
+    }
+
+    /// Leaves some sizes to run time, of those that the program allows to vary.
+    fn open_sizes(&mut self) {
+        for n in 0..self.case.sizes.len() {
+            let more = self.pick(&[1, 1, 3, 8, 40, 300]);
+            for from_one in [true, false].into_iter().take(if self.chance(0.7) { 2 } else { 0 }) {
+                self.case.open.insert(n, (from_one, more));
+                let is_small = |graph: Graph| graph.ids().all(|id| graph[id].elements() < 1 << 20);
+                if self.case.graph().is_ok_and(is_small) {
+                    break;
+                }
+                self.case.open.remove(&n);
+            }
+        }
     }
 
     pub fn size(&mut self) -> Size {

@@ -84,12 +84,15 @@ fn compare(
     (case, accepted): (&Case, &Accepted),
 ) -> Result<(), Failure> {
     let fail = |kind: &str, detail| Failure { kind: kind.to_owned(), detail };
-    let inputs = case.inputs(&accepted.graph);
-    let expected = interpreter::run(&accepted.graph, &inputs)
-        .map_err(|e| fail("interpreter", e.to_string()))?;
+    let fixed = case.fixed_graph().map_err(|e| fail("interpreter", e))?;
+    let sizes: Vec<_> = accepted.graph.sizes.iter().map(|size| case.size_of(&size.name)).collect();
+    let inputs = case.inputs(&fixed);
+    let expected =
+        interpreter::run(&fixed, &inputs).map_err(|e| fail("interpreter", e.to_string()))?;
     let threads = 1 + case.seed as usize % 4;
-    let found =
-        program.run(position, &inputs, threads).map_err(|e| fail("crash", e.to_string()))?;
+    let found = program
+        .run_sized(position, &sizes, &inputs, threads)
+        .map_err(|e| fail("crash", e.to_string()))?;
     for ((name, found), expected) in case.outputs.iter().zip(&found).zip(&expected) {
         // The interpreter rounds too.
         let tolerance = 2.0 * case.tensor(name).range.error;
