@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use raddle_ir::{DType, Var};
+use raddle_ir::{DType, Expr, ExprKind, Var};
 use raddle_schedule::gpu::GpuIndex;
 
 use super::low::{Cell, Function, Memory, MemoryId, Operand, Place, Stmt};
@@ -178,13 +178,20 @@ impl Printer<'_> {
         }
     }
 
-    fn stored(&self, to: &Cell, value: &raddle_ir::Expr) -> String {
+    fn stored(&self, to: &Cell, value: &Expr) -> String {
         let memory = self.memory(to.memory);
         match value.as_load() {
             Some(load) if self.memory(Cell::of(load).memory).dtype == memory.dtype => {
                 self.loaded(load)
             }
-            _ if memory.dtype == DType::F16 => format!("raddle_narrow({})", self.value(value)),
+            _ if memory.dtype == DType::F16 => {
+                // The store rounds, so a cast need not.
+                let wide = match value.kind() {
+                    ExprKind::Cast(wide) if wide.dtype().is_float() => wide,
+                    _ => value,
+                };
+                format!("raddle_narrow({})", self.value(wide))
+            }
             _ => self.value(value),
         }
     }

@@ -89,7 +89,9 @@ impl<'a> Lowerer<'a> {
         let (memory, storage) = (near.memory, &self.nest.buffers[&global.0]);
         let shape = storage.shape();
         let strides = (0..shape.len()).map(|n| shape[n + 1..].iter().product());
-        let mut address = near.address.at(&shared.1);
+        let everywhere = near.address.at(&shared.1).simplified(&self.ranges);
+        let mut address = everywhere.simplified(&self.ranges.assuming(&site.block.guards));
+        let holds_everywhere = address == everywhere;
         let mut copy = TileCopy {
             dtype: graph[id].dtype,
             offset: 0,
@@ -135,7 +137,11 @@ impl<'a> Lowerer<'a> {
         let one = Stmt::when(guards, vec![Stmt::Bulk { map, tile, coordinates, barrier }]);
         let repeated = |body, &var: &Var| Stmt::unrolled(var, self.ranges.get(var).count(), body);
         let statements = repeats.iter().rfold(one, repeated);
-        Ok(Copies { statements, elements, fills_with_zero: inferred.fills_with_zero })
+        Ok(Copies {
+            statements,
+            elements,
+            fills_with_zero: inferred.fills_with_zero && holds_everywhere,
+        })
     }
 
     /// Splits each of the tile's loops wherever a layout or a fuse divides it.

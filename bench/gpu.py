@@ -1,0 +1,165 @@
+"""Checks and times a prebuilt raddle on a Hopper GPU. The machine needs no Rust.
+
+    python bench/gpu.py --raddle BINARY [--fuzzer BINARY] [--models DIR] [check] [time]
+
+`check` compares every GPU case and example with the interpreter. `time` needs PyTorch.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLES = ROOT / "examples" / "gpu"
+CASES = ROOT / "crates" / "raddle" / "tests" / "gpu" / "cases"
+ROWS = [(14, 185), (32768, 128), (8192, 768), (16384, 1024), (4096, 4096), (1024, 30522)]
+
+
+def dimensions(**sizes: int) -> list[str]:
+    return [f"--dim={name}={size}" for name, size in sizes.items()]
+
+
+def programs(models: Path | None) -> Iterator[list[str]]:
+    """The arguments of each check."""
+    fixed = [EXAMPLES / "avgpool_cross_thread.rad", EXAMPLES / "tma_2x256.rad"]
+    for path in [*fixed, *sorted(CASES.glob("*.rad")), ROOT / "examples" / "convnet.onnx"]:
+        yield [str(path), "--check=full"]
+    for name in ["softmax", "layer_norm"]:
+        for m, n in ROWS:
+            yield [str(EXAMPLES / f"{name}.rad"), "--check", *dimensions(M=m, N=n)]
+    yield [str(EXAMPLES / "tma_copy.rad"), "--check=full", *dimensions(M=1000, N=1000)]
+    matmul = str(EXAMPLES / "matmul_wgmma.rad")
+    yield [matmul, "--check=full", *dimensions(M=300, N=520, K=344)]
+    yield [matmul, "--check", *dimensions(M=4096, N=4096, K=4096)]
+    for path in sorted(models.glob("*/model.onnx")) if models else []:
+        for depth in ["--check", "--check=full"]:
+            yield [str(path), depth, f"--inputs={path.parent / 'inputs'}"]
+
+
+def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
+    def passes(arguments: list[str]) -> bool:
+        command = [raddle, "run", "--target=cuda", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+        said = done.stdout.splitlines()[-1].split(" (")[0] if done.returncode == 0 else done.stderr
+        name = "/".join(Path(arguments[0]).parts[-2:])
+        print(name, *(each for each in arguments if each.startswith("--dim")), "-", said, flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(passes, programs(models)))
+    if fuzzer:
+        command = [fuzzer, "--ignored", "on_a_gpu"]
+        results.append(subprocess.run(command, check=False).returncode == 0)
+    print(f"{sum(results)} of {len(results)} checks passed")
+    return all(results)
+
+
+@dataclass
+class Job:
+    name: str
+    text: str
+    inputs: dict[str, Any]
+    peer: Callable[..., Any]
+
+
+def jobs(torch: Any) -> Iterator[Job]:
+    def normal(*shape: int, dtype: Any = torch.float32) -> Any:
+        return torch.randn(shape, dtype=dtype, device="cuda")
+
+    def example(name: str) -> str:
+        return (EXAMPLES / f"{name}.rad").read_text()
+
+    def layer_norm(x: Any, gain: Any, bias: Any) -> Any:
+        return torch.nn.functional.layer_norm(x, gain.shape, gain, bias)
+
+    for m, n in ROWS:
+        inputs = {"x": normal(m, n)}
+        yield Job(f"softmax {m}x{n}", example("softmax"), inputs, lambda x: x.softmax(-1))
+    for m, n in ROWS:
+        inputs = {"x": normal(m, n), "gain": normal(n), "bias": normal(n)}
+        yield Job(f"layer norm {m}x{n}", example("layer_norm"), inputs, layer_norm)
+    yield Job("TMA copy 8192x8192", example("tma_copy"), {"x": normal(8192, 8192)}, torch.clone)
+    inputs = {name: normal(4096, 4096, dtype=torch.float16) for name in "ab"}
+    matmul = example("matmul_wgmma")
+    yield Job("f16 matmul 4096^3", matmul, inputs, torch.matmul)
+    yield Job("the same, by the rules", matmul.split("schedule")[0], inputs, torch.matmul)
+
+
+def time_peer(torch: Any, job: Job, seconds: float) -> float:
+    """The median in ms, by raddle's method: two events around each launch of a CUDA graph."""
+    job.peer(*job.inputs.values())
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        job.peer(*job.inputs.values())
+    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times, start = [], time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        # A second launch is queued first, so that the events do not wait for Python.
+        graph.replay()
+        before.record()
+        graph.replay()
+        after.record()
+        after.synchronize()
+        times.append(float(before.elapsed_time(after)))
+    return statistics.median(times)
+
+
+def time_all(raddle: str, only: str, rounds: int, seconds: float) -> None:
+    import numpy
+    import torch
+
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median microseconds")
+    print(f"{'':24} {'raddle':>9} {'PyTorch':>9} {'speed':>6}")
+    for job in (each for each in jobs(torch) if only in each.name):
+        with tempfile.TemporaryDirectory() as folder:
+            program = Path(folder) / "program.rad"
+            program.write_text(job.text)
+            for name, value in job.inputs.items():
+                numpy.save(Path(folder) / name, value.cpu().numpy())
+            command = [raddle, "bench", str(program), "--target=cuda", "--json"]
+            command += [f"--inputs={folder}", f"--seconds={seconds}"]
+            pairs = [
+                (
+                    json.loads(subprocess.check_output(command))["median_ms"],
+                    time_peer(torch, job, seconds),
+                )
+                for _ in range(rounds)
+            ]
+        own, peer = (1e3 * statistics.median(each) for each in zip(*pairs, strict=True))
+        print(f"{job.name:24} {own:9.1f} {peer:9.1f} {peer / own:6.2f}", flush=True)
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="`check`, `time` or, by default, both")
+    parser.add_argument("--raddle", default="raddle", help="the command")
+    parser.add_argument("--fuzzer", help="the `schedules` test binary, to fuzz on the GPU too")
+    parser.add_argument("--models", type=Path, help="a folder written by export_models.py")
+    parser.add_argument("--only", default="", help="time only the jobs with this in their name")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.2)
+    options = parser.parse_args(arguments)
+    parts = options.parts or ["check", "time"]
+    if unknown := set(parts) - {"check", "time"}:
+        parser.error(f"there is no part called {unknown.pop()}")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("RADDLE_CACHE", cache)
+        if "check" in parts and not check(options.raddle, options.fuzzer, options.models):
+            return 1
+        if "time" in parts:
+            time_all(options.raddle, options.only, options.rounds, options.seconds)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
