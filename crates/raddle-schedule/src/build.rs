@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use raddle_ir::{Definition, Graph, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::gpu::GpuSteps;
+use crate::gpu::{GpuSteps, Space, space_in};
 use crate::nest::{Kernel, Nest, sites};
 use crate::place::Program;
 use crate::verify::{Fault, verify};
@@ -197,6 +197,10 @@ fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
 
 fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Refusal> {
     let (step, host, _) = program.placements(id).next()?;
+    // Every block of threads makes its own tile.
+    if space_in(program.steps(id)) == Some(Space::Shared) {
+        return None;
+    }
     let all = sites(&kernel.body);
     // A consumer, which comes after its host, takes each element once.
     let is_either = |stage: &TensorId| *stage == id || program.graph[*stage].name == host;

@@ -56,7 +56,16 @@ impl Writer<'_> {
 
     fn convert(&mut self, value: Value, dtype: DType) -> Value {
         let own = self.type_of(value);
-        if own.dtype == dtype { value } else { self.emit(own.of(dtype), Op::Convert(value)) }
+        if own.dtype == dtype {
+            return value;
+        }
+        if let Some(&half) = self.halves.get(&value).filter(|_| dtype == DType::F16) {
+            return half;
+        }
+        let converted = self.emit(own.of(dtype), Op::Convert(value));
+        self.halves
+            .extend((own.dtype == DType::F16 && dtype.is_float()).then_some((converted, value)));
+        converted
     }
 
     pub fn reinterpret(&mut self, value: Value, dtype: DType) -> Value {

@@ -38,6 +38,8 @@ pub struct Writer<'a> {
     types: Vec<Type>,
     run: Run,
     size: usize,
+    /// The `f16` that a value was widened from, and so needs no rounding to become again.
+    pub halves: FxHashMap<Value, Value>,
     /// That of the present statement.
     pub leeway: Leeway,
 }
@@ -85,7 +87,14 @@ impl Context<'_> {
 
 impl<'a> Writer<'a> {
     pub fn new(frame: &'a Frame) -> Writer<'a> {
-        Writer { frame, types: Vec::new(), run: Run::default(), size: 0, leeway: Leeway::default() }
+        Writer {
+            frame,
+            types: Vec::new(),
+            run: Run::default(),
+            size: 0,
+            halves: FxHashMap::default(),
+            leeway: Leeway::default(),
+        }
     }
 
     pub fn finish(self) -> (Vec<Inst>, Vec<Type>) {

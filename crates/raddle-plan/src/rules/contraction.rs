@@ -53,7 +53,14 @@ impl Contraction {
     /// and so is best computed a panel at a time.
     pub fn makes_panels(&self, planner: &Planner, id: TensorId) -> bool {
         const MAX_COST: u32 = 5;
+        /// Each block of rows computes it again, and more rows make a pass of its own cheap.
+        const MAX_ROWS: i64 = 256;
         let source = self.columns_operand.tensor;
+        let axes = planner.graph()[id].axes.iter().enumerate();
+        let rows: i64 = axes
+            .filter(|each| !uses_axis(&self.columns_operand, each.0))
+            .map(|each| each.1.size())
+            .product();
         let is_cheap = |stage: &Stage| {
             !stage.is_reduction() && stage.body.cost() <= MAX_COST && stage.body.loads().len() == 1
         };
@@ -65,7 +72,7 @@ impl Contraction {
             && planner.only_reader(source) == Some(id)
             && source != self.rows_operand.tensor
             && !planner.is_constant(source)
-            && !self.rows.is_empty()
+            && (2..=MAX_ROWS).contains(&rows)
             && self.run == planner.graph()[id].axes[self.column].size()
             && self.columns_operand.subscripts.iter().all(is_plain)
             && planner.graph()[source].stage().is_some_and(is_cheap)

@@ -100,7 +100,7 @@ fn can_pause(tensor: &Tensor) -> bool {
 
 /// Whether vectors do better to run across rows of this length than along them.
 fn is_short_row(length: i64, lanes: i64) -> bool {
-    2 * length < lanes
+    length < lanes.min(MIN_VECTOR_ROW)
 }
 
 fn schedule_region(planner: &mut Planner, region: &Region) {
@@ -114,6 +114,8 @@ fn schedule_region(planner: &mut Planner, region: &Region) {
 const MIN_PARALLEL_WORK: i64 = 40_000;
 /// The most instructions in a stage that is written out for each vector of a tile.
 const MAX_REPEATED_COST: u32 = 160;
+/// Rows of this length are worth a vector each, however wide it is.
+const MIN_VECTOR_ROW: i64 = 8;
 /// Tasks to aim for in a large kernel, so that any number of threads gets an even share.
 const TASKS: i64 = 64;
 

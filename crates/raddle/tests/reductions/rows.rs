@@ -256,3 +256,35 @@ fn a_few_very_long_rows_are_shared_between_threads() {
         assert!(threaded.map(|each| each.extent).product::<i64>() >= 32, "{nest}");
     }
 }
+
+/// A softmax is spared two tests, for NaN in its maximum and for overflow in its exponentials.
+#[test]
+fn what_only_resembles_a_softmax_keeps_its_special_values() {
+    let (maximum, sum) = ("m[i] = maximum(j) x[i, j]", "s[i] = sum(j) e[i, j]");
+    let (powers, quotient) = ("e[i, j] = exp(x[i, j] - m[i])", "y[i, j] = e[i, j] / s[i]");
+    let steep = "e[i, j] = exp(x[i, j] * 50.0 - m[i])";
+    for definitions in [
+        [maximum, powers, sum, "y[i, j] = if isnan(e[i, j]) then 1.0 else e[i, j] / s[i]"],
+        [maximum, powers, sum, "y[i, j] = if isnan(m[i]) then 1.0 else e[i, j] / s[i]"],
+        [maximum, powers, "s[i] = sum(j < 40) e[i, j + 1]", quotient],
+        [maximum, steep, "", "y[i, j] = if e[i, j] == inf then 1.0 else 0.0"],
+        ["m[i] = minimum(j) x[i, j]", powers, "", "y[i, j] = if e[i, j] == inf then 1.0 else 0.0"],
+        [
+            "m[i] = maximum(j < 2) x[i, j]",
+            powers,
+            "",
+            "y[i, j] = if e[i, j] == inf then 1.0 else 0.0",
+        ],
+    ] {
+        let text = format!("kernel f(x: f32[5, 50]) -> y {{ {} }}", definitions.join("\n"));
+        let (graph, compiled) = compile(&text, &Target::native());
+        let inputs = [Data::Poisoned.array(&graph[graph.inputs()[0]])];
+        let found = road::run(&compiled, &Target::native(), &inputs, 1);
+        let expected = interpreter::run(&graph, &inputs).unwrap().remove(0);
+        assert_eq!(
+            difference(Function::Softmax, Data::Poisoned, &found, &expected),
+            None,
+            "{text}"
+        );
+    }
+}

@@ -19,15 +19,8 @@ fn read(text: &str, open: &[Open]) -> Result<rad::Kernel, String> {
     let source = Source::new("open.rad", text);
     let ranges: SizeRanges =
         open.iter().map(|&(name, least, most)| (name.into(), least..=most)).collect();
-    let read = |bindings: &Bindings| {
-        rad::read_open_kernel(&source, bindings, &ranges).map_err(|error| error.to_string())
-    };
-    let (first, mut bindings) = (read(&Bindings::default())?, Bindings::default());
-    for name in first.unbound_constants {
-        let value = road::random_value(&first.graph[first.graph.find(&name).unwrap()], 0);
-        bindings.inputs.insert(name, value);
-    }
-    read(&bindings)
+    road::read_open_kernel(&source, Bindings::default(), &ranges, 0)
+        .map_err(|error| error.to_string())
 }
 
 fn compile(text: &str, open: &[Open], target: &Target) -> Compiled {

@@ -193,6 +193,21 @@ fn attention_is_one_kernel() {
 }
 
 #[test]
+fn scaled_keys_are_computed_in_place_of_their_pack() {
+    let text = "kernel scores(q: f32[3, 50, 20], k: f32[70, 60]) -> y {
+      scaled[h < 3, d < 20, j] = k[j, h * 20 + d] * 0.25
+      s[h, i, j] = sum(d) q[h, i, d] * scaled[h, d, j]
+      m[h, i] = maximum(j) s[h, i, j]
+      y[h, i, j] = s[h, i, j] - m[h, i]
+    }";
+    for target in targets() {
+        let compiled = check(text, &target, &[3]);
+        assert_eq!(compiled.module.calls.len(), 1);
+        assert!(!compiled.schedule.to_string().contains(".pack("), "{}", compiled.schedule);
+    }
+}
+
+#[test]
 fn depthwise_and_grouped_convolutions_transposes_and_joins_are_right() {
     let text = "kernel mixed(x: f32[2, 24, 19, 21], const d: f32[24, 3, 3], const g: f32[36, 8, 2], const e: f32[36, 3, 3]) -> y {
       a[n, c, h < 17, w < 19] = sum(r, s) x[n, c, h + r, w + s] * d[c, r, s]
