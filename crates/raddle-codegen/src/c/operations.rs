@@ -5,7 +5,6 @@ use raddle_ir::{DType, Scalar};
 use super::Printer;
 use super::intrinsics::scalable_name;
 use crate::low::{Arithmetic, Cells, Comparison, Mask, Op, Type, Value};
-use crate::rvv::has_own_rounding;
 
 pub fn name(value: Value) -> String {
     format!("x{}", value.0)
@@ -58,6 +57,11 @@ fn wrapping(own: Type) -> String {
     let unsigned =
         [DType::U8, DType::U16, DType::U32, DType::U64][own.dtype.bytes().ilog2() as usize];
     type_name(own.of(if own.lanes == 1 { unsigned.max(DType::U32) } else { unsigned }))
+}
+
+/// Whether a conversion truncates, or must not round twice.
+fn has_own_rounding(from: DType, to: DType) -> bool {
+    from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
 }
 
 fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {

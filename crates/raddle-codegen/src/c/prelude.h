@@ -55,9 +55,9 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define RADDLE_EACH(type, lanes, expression) \
   ({ type each; for (int n = 0; n < lanes; n++) each[n] = expression; each; })
 #ifdef __riscv_vector
-/* The empty assembly keeps the compiler from joining the lanes again. */
+/* Its vector instructions for this crash qemu 7.2. `volatile` keeps the lanes apart. */
 #define RADDLE_ROUND(type, lanes, a) \
-  RADDLE_EACH(type, lanes, ({ __auto_type lane = (a)[n]; __asm__("" : "+f"(lane)); lane; }))
+  RADDLE_EACH(type, lanes, ({ volatile __typeof__(each[0]) lane = (a)[n]; lane; }))
 #else
 #define RADDLE_ROUND(type, lanes, a) __builtin_convertvector(a, type)
 #endif

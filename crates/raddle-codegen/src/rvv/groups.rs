@@ -164,7 +164,7 @@ fn pressure(body: &[Inst], types: &[Type], group: u32) -> u32 {
             }
             // Instructions take a scalar in place of a vector, and a comparison gives a mask.
             Inst::Let(_, Op::Splat(_) | Op::Constant(_)) => {}
-            Inst::Let(_, Op::Compare(..)) => has_mask = true,
+            Inst::Let(_, Op::Compare(..) | Op::Test(_)) => has_mask = true,
             Inst::Let(_, op) => {
                 has_mask |= matches!(
                     op,

@@ -8,7 +8,8 @@ use raddle_ir::{
     BinaryOp, DType, Expr, ExprKind, Index, Interval, Ranges, Subscript, UnaryOp, Var,
 };
 
-use super::{LANE, STRIP, has_own_rounding};
+use super::masks::Guard;
+use super::{LANE, STRIP};
 use crate::low::{MemoryId, Range};
 use crate::lower::mid::{Frame, Repeat, Stmt, Store};
 
@@ -107,7 +108,8 @@ impl<'a> Contents<'a> {
         }
         range.lower.sort();
         range.upper.sort();
-        (store.address.stride(LANE)? != 0 && has_strip_form(&store.value, false)).then_some(range)
+        (store.address.stride(LANE)? != 0 && has_strip_form(&store.value, Guard::None))
+            .then_some(range)
     }
 
     /// Whether no cell is reached from two lanes, of which there are at most `count`.
@@ -130,8 +132,11 @@ impl<'a> Contents<'a> {
 }
 
 /// Whether each operation that differs between lanes is a few instructions at any length.
-fn has_strip_form(expr: &Expr, is_conditional: bool) -> bool {
-    let varies = |expr: &Expr| expr.any_index(|index| index.uses(LANE));
+fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
+    let varies = |expr: &Expr| {
+        expr.any_index(|index| index.uses(LANE))
+            || guard == Guard::ByLane && !expr.loads().is_empty()
+    };
     let has_lookup = |expr: &Expr| expr.loads().iter().any(|load| load.subscripts.len() > 1);
     if !varies(expr) {
         return true;
@@ -139,12 +144,10 @@ fn has_strip_form(expr: &Expr, is_conditional: bool) -> bool {
     let is_possible = match expr.kind() {
         ExprKind::Index(index) => index.stride(LANE) == Some(1),
         ExprKind::Load(load) => load.subscripts.iter().all(|subscript| match subscript {
-            // A strided load cannot be skipped, as one behind a condition or a lookup may be.
             Subscript::Affine(address) => {
-                let is_plain = !is_conditional && load.subscripts.len() == 1;
-                address.stride(LANE).is_some_and(|stride| stride == 1 || is_plain)
+                address.stride(LANE).is_some_and(|stride| stride == 1 || load.subscripts.len() == 1)
             }
-            Subscript::Lookup { position, .. } => !varies(position),
+            Subscript::Lookup { position, .. } => guard != Guard::ByLane && !varies(position),
         }),
         ExprKind::Unary(op, _) => match op {
             UnaryOp::Exp | UnaryOp::Erf | UnaryOp::Tanh => expr.dtype() != DType::F64,
@@ -154,11 +157,10 @@ fn has_strip_form(expr: &Expr, is_conditional: bool) -> bool {
         ExprKind::Binary(BinaryOp::Div, ..) => expr.dtype().is_float(),
         ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow),
         ExprKind::Select(condition, ..) => !(varies(condition) && has_lookup(expr)),
-        ExprKind::If(conditions, ..) => !conditions.iter().any(|each| each.0.uses(LANE)),
-        ExprKind::Cast(from) => !has_own_rounding(from.dtype(), expr.dtype()),
+        ExprKind::If(conditions, ..) => conditions.iter().all(|each| each.0.stride(LANE).is_some()),
+        ExprKind::Cast(from) => (from.dtype(), expr.dtype()) != (DType::F64, DType::F16),
         ExprKind::Constant(_) => true,
     };
-    let is_conditional = is_conditional || matches!(expr.kind(), ExprKind::If(..));
     is_possible
-        && expr.kind().operands().into_iter().all(|each| has_strip_form(each, is_conditional))
+        && expr.kind().operands().into_iter().all(|each| has_strip_form(each, guard.within(expr)))
 }

@@ -6,10 +6,11 @@
 
 mod groups;
 mod lanes;
+mod masks;
 mod strips;
 mod uniforms;
 
-use raddle_ir::{DType, Var};
+use raddle_ir::Var;
 
 pub use strips::make_strips;
 
@@ -20,6 +21,8 @@ const STRIP: Var = Var(1 << 28);
 /// The variable of a loop that runs once, on all the lanes that the machine has.
 const WHOLE: Var = Var(STRIP.0 + 1);
 const LANE: Var = Var(STRIP.0 + 2);
+/// The lane again, under a name that the shared passes take for uniform. See `masks`.
+pub const POSITION: Var = Var(STRIP.0 + 3);
 
 /// The lanes that stand for a strip's in the shared passes. No fixed vector has a multiple of
 /// three, and three are enough to show a stride. `choose_groups` multiplies it by the group.
@@ -27,14 +30,9 @@ const STAND_IN: u32 = 3;
 
 /// What follows the shared passes.
 pub fn finish(function: &mut Function) {
+    masks::reveal_lanes(&mut function.body, &mut function.types);
     uniforms::hoist_uniforms(&mut function.body, &function.types);
     groups::choose_groups(function);
-}
-
-/// Whether a conversion truncates, or must not round twice. The vector instructions for these crash
-/// qemu 7.2 and so cannot be tested; they go lane by lane.
-pub fn has_own_rounding(from: DType, to: DType) -> bool {
-    from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,6 +7,7 @@ use std::slice;
 use raddle_ir::{Condition, DType, Expr, Index, Interval, Ranges, Reducer, Subscript};
 
 use super::lanes::Contents;
+use super::masks::{Guard, hide_lanes};
 use super::{LANE, STAND_IN, STRIP, WHOLE};
 use crate::low::{MemoryId, Place, Range};
 use crate::lower::mid::{Frame, Lanes, Repeat, Stmt, Store};
@@ -203,14 +204,15 @@ impl Maker<'_> {
             }
             _ => node,
         };
+        let moved_loads = |value: &Expr| {
+            let from_strip = value.map_indices(&|index| moved(index, STRIP.into()));
+            hide_lanes(&from_strip.rewrite(&mut &placed), Guard::None)
+        };
         let body = map_stores(statements, &|store| Store {
             lanes: Some(STAND_INS),
             guards: store.guards.iter().filter(|guard| !guard.0.uses(LANE)).cloned().collect(),
             address: moved(&store.address, first_lane(store.memory)),
-            value: store
-                .value
-                .map_indices(&|index| moved(index, STRIP.into()))
-                .rewrite(&mut &placed),
+            value: moved_loads(&store.value),
             ..*store
         });
         Some(Stmt::For(range, Repeat::Serial, body))

@@ -20,14 +20,18 @@ use crate::pipeline::{Pipeline, Progress};
 const MAX_NAME_LENGTH: usize = 64;
 /// The largest sizes that are tried in turn for dimensions with no range, each with the largest
 /// workspace that it may cost. The last is taken at any cost.
-const DEFAULT_LIMITS: [(i64, usize); 7] = [
+const DEFAULT_LIMITS: [(i64, usize); 11] = [
     (1 << 24, 1 << 20),
     (1 << 20, 1 << 20),
     (1 << 16, 64 << 20),
     (1 << 14, 64 << 20),
     (1 << 12, 64 << 20),
     (1 << 10, 256 << 20),
-    (1 << 8, usize::MAX),
+    (1 << 8, 1 << 30),
+    (1 << 6, 1 << 30),
+    (1 << 4, 1 << 30),
+    (1 << 2, 1 << 30),
+    (1 << 1, usize::MAX),
 ];
 
 struct Compiled {

@@ -1,5 +1,6 @@
 //! Targets of other machines, and programs that run through a runner.
 
+use raddle::{Array, DType};
 use serde_json::Value;
 
 use crate::workspace::Workspace;
@@ -113,4 +114,65 @@ fn a_product_on_rvv_uses_longer_vectors_where_it_has_them() {
     let counts = counts(&Workspace::new().file("k.rad", kernel), &RVV);
     let [short, middle, long] = RVV.map(|target| counts[target]["executed"].as_u64().unwrap());
     assert!(10 * middle < 6 * short && 10 * long < 6 * middle, "{counts}");
+}
+
+/// `k.rad` must give the same bits on each target as on this machine.
+fn gives_the_native_bits(workspace: &Workspace, flags: &str, targets: &[&str]) {
+    workspace.succeeds(&format!("run k.rad --output native --check=full{flags}"));
+    for target in targets {
+        workspace.succeeds(&format!("run k.rad --output {target} --target {target}{flags}"));
+        workspace.shell(&format!("diff -r native {target}"));
+    }
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn rvv_converts_between_all_types() {
+    let pairs = || DType::ALL.into_iter().flat_map(|from| DType::ALL.map(|to| (from, to)));
+    let stage = |(from, to): (DType, DType)| {
+        let value = match from.is_float() && to.is_integer() {
+            true if to.is_signed() => format!("x_{from}[i] * 64.0"),
+            true => format!("abs(x_{from}[i]) * 128.0"),
+            false => format!("x_{from}[i]"),
+        };
+        format!("{from}_{to}[i] = {to}({value})\n")
+    };
+    let inputs = DType::ALL.map(|dtype| format!("x_{dtype}: {dtype}[37]")).join(", ");
+    let outputs = Vec::from_iter(pairs().map(|(from, to)| format!("{from}_{to}"))).join(", ");
+    let kernel =
+        format!("kernel k({inputs}) -> {outputs} {{\n{}}}", String::from_iter(pairs().map(stage)));
+    gives_the_native_bits(&Workspace::new().file("k.rad", kernel), "", &RVV[..1]);
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn every_half_is_widened_and_rounded_alike() {
+    // The first factor makes ties, and the second only just misses them.
+    let kernel = "kernel k(x: f16[N]) -> wide, tied, above {
+      wide[i] = f32(x[i])
+      tied[i] = f16(f32(x[i]) * 1.5)
+      above[i] = f16(f64(x[i]) * 1.500000000001)
+    }";
+    let numbers = (0..=u16::MAX).filter(|bits| bits & 0x7fff <= 0x7c00);
+    let bytes: Vec<_> = numbers.flat_map(u16::to_le_bytes).collect();
+    let halves = Array::from_bytes(DType::F16, vec![bytes.len() / 2], bytes);
+    let workspace = Workspace::new().file("k.rad", kernel).array("x.npy", &halves);
+    gives_the_native_bits(&workspace, " --input x=x.npy", &["riscv64", RVV[0], "aarch64"]);
+}
+
+#[test]
+#[ignore = "needs Python, clang, the cross libraries and qemu-user"]
+fn padding_strides_and_truncation_are_vectors_on_rvv() {
+    for body in [
+        "y[h < 20, v < 20] = sum(r < 3, s < 3) if 2 * h + r >= 1 and 2 * v + s >= 1 then x[2 * h + r - 1, 2 * v + s - 1] else 0.0",
+        "y[i, j] = if j <= i then x[j, i] else x[i, 0]",
+        "y[i, j] = i8(x[i, j] * 100.0)",
+    ] {
+        let workspace =
+            Workspace::new().file("k.rad", format!("kernel k(x: f32[40, 40]) -> y {{ {body} }}"));
+        workspace.succeeds("run k.rad --target riscv64-v128 --check=full");
+        let counts = counts(&workspace, &["riscv64", RVV[0]]);
+        let executed = |target: &str| counts[target]["executed"].as_u64().unwrap();
+        assert!(2 * executed(RVV[0]) < executed("riscv64"), "{body}\n{counts}");
+    }
 }

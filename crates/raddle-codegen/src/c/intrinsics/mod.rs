@@ -1,13 +1,17 @@
 //! Scalable vectors, as RISC-V's intrinsics. `vl` is the length of the open strip.
 
+mod types;
+
 use indexmap::IndexSet;
-use raddle_ir::{DType, Index, Reducer, Scalar};
+use raddle_ir::{Condition, DType, Index, Reducer, Scalar};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Printer;
 use super::operations::{literal, name, type_name};
-use crate::low::{Arithmetic, Comparison, Inst, MemoryId, Op, Range, Type, Value};
-use crate::rvv::Coverage;
+use crate::low::{Arithmetic, Cells, Comparison, Inst, MemoryId, Op, Range, Type, Value};
+use crate::rvv::{Coverage, POSITION};
+pub use types::scalable_name;
+use types::{by_kind, call, converted, integer, reinterpreted, splat, suffix};
 
 /// What is known of a function's scalable values beyond their names.
 #[derive(Default)]
@@ -18,82 +22,6 @@ pub struct Forms {
     masks: FxHashSet<Value>,
     /// `cN` is the one at `N`.
     constants: IndexSet<(DType, Scalar)>,
-}
-
-/// Such as `f32m4`: the element, and the registers of one vector.
-fn suffix(own: Type) -> String {
-    let quarters = own.group().expect("the type is scalable") * own.dtype.bytes() as u32;
-    let element = type_name(Type { lanes: 1, ..own });
-    if quarters < 4 {
-        format!("{element}mf{}", 4 / quarters)
-    } else {
-        format!("{element}m{}", quarters / 4)
-    }
-}
-
-pub fn scalable_name(own: Type) -> String {
-    let suffix = suffix(own);
-    let kind = match &suffix[..1] {
-        "f" => "float",
-        "i" => "int",
-        _ => "uint",
-    };
-    format!("v{kind}{}_t", &suffix[1..])
-}
-
-/// An operation's name for floating-point, signed or unsigned elements.
-fn by_kind(dtype: DType, [float, signed, unsigned]: [&'static str; 3]) -> &'static str {
-    match dtype {
-        _ if dtype.is_float() => float,
-        _ if dtype.is_signed() => signed,
-        _ => unsigned,
-    }
-}
-
-fn call(function: &str, arguments: &[&str]) -> String {
-    format!("__riscv_{function}({}, vl)", arguments.join(", "))
-}
-
-fn splat(own: Type, scalar: &str) -> String {
-    call(
-        &format!("{}_{}", by_kind(own.dtype, ["vfmv_v_f", "vmv_v_x", "vmv_v_x"]), suffix(own)),
-        &[scalar],
-    )
-}
-
-fn reinterpreted(from: Type, to: DType, value: &str) -> String {
-    let (old, new) = (suffix(from), suffix(from.of(to)));
-    if old == new {
-        value.to_owned()
-    } else {
-        format!("__riscv_vreinterpret_v_{old}_{new}({value})")
-    }
-}
-
-fn integer(bytes: usize, is_signed: bool) -> DType {
-    use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
-    (if is_signed { [I8, I16, I32, I64] } else { [U8, U16, U32, U64] })[bytes.ilog2() as usize]
-}
-
-/// An instruction converts to at most twice or half the size, so the way may lead through others.
-fn converted(from: Type, to: DType, value: String) -> String {
-    let (own, size) = (from.dtype, from.dtype.bytes());
-    let like = |bytes, dtype: DType| integer(bytes, dtype.is_signed());
-    let (function, next) = match (own, to) {
-        _ if own == to => return value,
-        (DType::F16, _) => ("vfwcvt_f", DType::F32),
-        (DType::F32, DType::F64) => ("vfwcvt_f", to),
-        (DType::F32, DType::F16) | (DType::F64, DType::F32) => ("vfncvt_f", to),
-        _ if own.is_float() => unreachable!("no strip converts {own} to {to}"),
-        _ if size < to.bytes().max(if to.is_float() { 4 } else { 1 }) => {
-            (by_kind(own, ["", "vsext_vf2", "vzext_vf2"]), like(2 * size, own))
-        }
-        (_, DType::F64) => ("vfcvt_f", to),
-        _ if to.is_float() => (if size == 8 { "vfncvt_f" } else { "vfcvt_f" }, DType::F32),
-        _ if size > to.bytes() => ("vncvt_x", like(size / 2, own)),
-        _ => return reinterpreted(from, to, &value),
-    };
-    converted(from.of(next), to, call(function, &[&value]))
 }
 
 impl Printer<'_> {
@@ -209,16 +137,21 @@ impl Printer<'_> {
                 let scalar = self.held(own.dtype, values[0]);
                 self.uniform(value, scalar)
             }
+            Op::Splat(a) if self.type_of(*a) == own => name(*a),
             Op::Splat(a) => self.uniform(value, name(*a)),
             Op::Get(register) => {
                 self.registers.insert(*register);
                 format!("r{register}")
             }
-            Op::Load { cells, when } => {
-                let function = format!("vle{}_v_{}", self.bits(value), suffix(own));
-                let load = call(&function, &[&self.pointer(cells.memory, &cells.address)]);
-                let skipped = || format!("__riscv_vundefined_{}()", suffix(own));
-                when.map_or(load.clone(), |test| format!("{} ? {load} : {}", name(test), skipped()))
+            Op::Load { cells, when } => self.scalable_load(own, cells, *when),
+            Op::Test(conditions) => {
+                let mask = self.lanes_where(own, conditions);
+                self.define_mask(value, mask)
+            }
+            Op::Arithmetic(Arithmetic::And, a, b)
+                if [a, b].iter().all(|each| self.forms.masks.contains(each)) =>
+            {
+                self.define_mask(value, call("vmand", &[&self.mask(*a), &self.mask(*b)]))
             }
             Op::Gather { memory, addresses } => {
                 let [pointer, stride] = self.strided(*memory, addresses);
@@ -242,6 +175,51 @@ impl Printer<'_> {
             Op::Fold { reducer, lanes, may_drop_nan } => self.fold(*reducer, *lanes, *may_drop_nan),
             _ => unreachable!("no strip holds {op:?}"),
         }
+    }
+
+    fn scalable_load(&mut self, own: Type, cells: &Cells, when: Option<Value>) -> String {
+        let stride = 1 + cells.address.stride(POSITION).expect("strips have one stride");
+        let mut arguments =
+            vec![self.pointer(cells.memory, &cells.address.replace(POSITION, &Index::default()))];
+        arguments.extend((stride != 1).then(|| (stride * own.dtype.bytes() as i64).to_string()));
+        let (kind, bits) = (if stride == 1 { "vle" } else { "vlse" }, 8 * own.dtype.bytes());
+        let (function, arguments) =
+            (format!("{kind}{bits}_v_{}", suffix(own)), arguments.join(", "));
+        match when {
+            None => call(&function, &[&arguments]),
+            Some(test) if self.type_of(test).lanes > 1 => {
+                call(&(function + "_m"), &[&self.mask(test), &arguments])
+            }
+            Some(test) => format!(
+                "{} ? {} : __riscv_vundefined_{}()",
+                name(test),
+                call(&function, &[&arguments]),
+                suffix(own)
+            ),
+        }
+    }
+
+    /// The mask of the lanes in which the conditions hold, which are one run.
+    fn lanes_where(&mut self, own: Type, conditions: &[Condition]) -> String {
+        let (mut first, mut end) = ("0".to_owned(), "vl".to_owned());
+        for condition in conditions {
+            let rest = condition.0.replace(POSITION, &Index::default());
+            match condition.0.stride(POSITION).expect("strips have one stride") {
+                0 => end = format!("({} ? {end} : 0)", self.test(std::slice::from_ref(condition))),
+                stride @ 1.. => {
+                    first = format!(
+                        "raddle_max({first}, {})",
+                        self.index(&((-rest + (stride - 1)) / stride))
+                    )
+                }
+                stride => end = format!("raddle_min({end}, {})", self.index(&(rest / -stride + 1))),
+            }
+        }
+        let lanes = format!("__riscv_vid_v_{}(vl)", suffix(own.of(DType::U32)));
+        call(
+            "vmsltu",
+            &[&call("vsub", &[&lanes, &first]), &format!("raddle_max({end} - {first}, 0)")],
+        )
     }
 
     /// A constant. Left to itself, the C compiler would load a floating-point one for each strip.
