@@ -69,7 +69,9 @@ def executed(command: list[str]) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     parser.add_argument("program")
     parser.add_argument("--targets", nargs="+", default=TARGETS, metavar="T")

@@ -24,12 +24,14 @@ const REPORTED_BYTES: u64 = 16 << 10;
 pub struct Runner {
     /// None, to run the program itself.
     words: Vec<String>,
+    /// Whether the program is known to use this machine's memory.
+    pub(crate) is_local: bool,
 }
 
 impl Runner {
     /// `words` are a program and its arguments. No shell reads them.
     pub fn new(words: Vec<String>) -> Result<Runner, Error> {
-        let runner = Runner { words };
+        let runner = Runner { words, is_local: false };
         match runner.words.first().map(which::which) {
             Some(Err(_)) => Err(runner.failure("there is no such command")),
             _ => Ok(runner),
@@ -40,7 +42,7 @@ impl Runner {
     pub fn emulator(target: &Target) -> Result<Option<Runner>, Error> {
         let found = |words: Vec<String>| {
             let missing = Error::NoEmulator(words[0].clone());
-            Runner::new(words).map_err(|_| missing)
+            Ok(Runner { is_local: true, ..Runner::new(words).map_err(|_| missing)? })
         };
         target.emulator().map(found).transpose()
     }

@@ -16,7 +16,7 @@ use crate::build::{LIBRARIES, OPTIMISED, kernel_units, pool_source, with_pool_he
 use crate::executable::{row_major, scratch_bytes};
 use crate::placement::place;
 use crate::process::{Address, Process, Runner};
-use crate::{Build, Error, Loaded, MAX_THREADS};
+use crate::{Build, Error, Loaded, MAX_THREADS, memory};
 
 pub struct Remote {
     process: RefCell<Process>,
@@ -78,6 +78,9 @@ impl Remote {
         runner: &Runner,
         threads: usize,
     ) -> Result<Remote, Error> {
+        if runner.is_local {
+            memory::require(place(module).bytes)?;
+        }
         let folder = tempfile::tempdir().map_err(|cause| build.cache.error(cause))?;
         let (symbols, units) = kernel_units(module);
         let program = link(build, OPTIMISED, folder.path(), units, &[kernel_table(&symbols)])?;

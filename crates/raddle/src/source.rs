@@ -4,7 +4,8 @@ use std::path::Path;
 
 use raddle_import::diagnostic::Source as Text;
 use raddle_import::onnx::{self, Bindings};
-use raddle_import::{rad, xtc};
+use raddle_import::rad::{self, SizeRanges};
+use raddle_import::xtc;
 use raddle_ir::{Array, Graph, TensorId};
 
 use crate::Options;
@@ -12,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::inputs::{Given, check_type};
 use crate::random::RandomInputs;
 use crate::steps::UserSteps;
+
+const MAX_DEFAULT_LEAST: i64 = 64;
 
 #[derive(Default)]
 pub struct Source {
@@ -87,12 +90,10 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
     let text = Text::read(path).map_err(Error::refused)?;
     let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
     let mut bindings = bindings(options, &given);
-    let mut ranges = options.ranges.clone();
-    if let Some(most) = options.default_most {
-        for name in rad::unbound_dimensions(&text, &bindings) {
-            ranges.entry(name).or_insert(1..=most);
-        }
-    }
+    let ranges = match options.default_most {
+        Some(most) => with_default_ranges(&text, &bindings, options.ranges.clone(), most),
+        None => options.ranges.clone(),
+    };
     let mut kernel = rad::read_open_kernel(&text, &bindings, &ranges).map_err(Error::refused)?;
     let unbound_constants = std::mem::take(&mut kernel.unbound_constants);
     if let Some(first) = unbound_constants.first().filter(|_| options.default_most.is_none()) {
@@ -108,6 +109,31 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
     let rad::Kernel { graph, schedule, .. } = kernel;
     let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });
     Ok(Source { graph, nodes, steps, given, unbound_constants, ..Source::default() })
+}
+
+/// Gives each unbound dimension that has no range one up to `most`, from the least size that the
+/// kernel allows: a window of three needs three elements.
+fn with_default_ranges(
+    text: &Text,
+    bindings: &Bindings,
+    mut ranges: SizeRanges,
+    most: i64,
+) -> SizeRanges {
+    let mut names = rad::unbound_dimensions(text, bindings);
+    names.retain(|name| !ranges.contains_key(name));
+    let is_valid = |ranges: &SizeRanges| rad::read_open_kernel(text, bindings, ranges).is_ok();
+    let leasts = Vec::from_iter(1..=MAX_DEFAULT_LEAST.min(most - 1));
+    ranges.extend(names.iter().map(|name| (name.clone(), leasts.len() as i64..=most)));
+    let can_search = !names.is_empty() && is_valid(&ranges);
+    for name in names {
+        let mut is_too_small = |&least: &i64| {
+            ranges.insert(name.clone(), least..=most);
+            !is_valid(&ranges)
+        };
+        let skipped = if can_search { leasts.partition_point(&mut is_too_small) } else { 0 };
+        ranges.insert(name, leasts[skipped]..=most);
+    }
+    ranges
 }
 
 fn read_xtc(path: &Path, options: &Options) -> Result<Source> {

@@ -4,7 +4,7 @@
 use raddle_ir::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Coverage, STAND_IN};
+use super::{Coverage, STAND_IN, STRIP, WHOLE};
 use crate::low::{Arithmetic, Function, Inst, Mask, Op, Range, Type, Value};
 
 const REGISTERS: u32 = 32;
@@ -54,6 +54,45 @@ pub fn choose_groups(function: &mut Function) {
         });
         if !is_whole {
             keep_tails(each.body, &partial, &mut function.types);
+        }
+    }
+    hold_addends(&mut function.body, &function.types);
+}
+
+/// Keeps a polynomial's coefficients in the registers that a loop over strips leaves free. An
+/// addend must be a vector, and making one costs as much as the multiply-add.
+fn hold_addends(body: &mut [Inst], types: &[Type]) {
+    for instruction in body {
+        let Inst::For(Range { var: STRIP, extent, .. }, inner) = instruction else {
+            instruction.bodies_mut().into_iter().for_each(|inner| hold_addends(inner, types));
+            continue;
+        };
+        let (mut constants, mut addends) = (FxHashSet::default(), Vec::new());
+        for each in inner.iter() {
+            match each {
+                Inst::Let(value, Op::Constant(all)) if all[1..].contains(&all[0]) => {
+                    _ = constants.insert(*value)
+                }
+                Inst::Let(_, Op::MultiplyAdd(a, b, c))
+                    if !constants.contains(a) && !constants.contains(b) =>
+                {
+                    addends.extend(constants.get(c).filter(|c| !addends.contains(*c)));
+                }
+                _ => {}
+            }
+        }
+        let Some(group) = addends.first().and_then(|first| types[first.0 as usize].group()) else {
+            continue;
+        };
+        let is_long = *extent > 2 * LEAST_LANES * i64::from(group);
+        addends
+            .truncate((REGISTERS.saturating_sub(pressure(inner, types, group)) / group) as usize);
+        if is_long && !addends.is_empty() {
+            let is_held =
+                |each: &mut Inst| matches!(each, Inst::Let(value, _) if addends.contains(value));
+            let mut whole: Vec<_> = inner.extract_if(.., is_held).collect();
+            whole.push(instruction.clone());
+            *instruction = Inst::For(Range::whole(WHOLE, STAND_IN.into()), whole);
         }
     }
 }

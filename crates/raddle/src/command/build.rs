@@ -34,6 +34,8 @@ const DEFAULT_LIMITS: [(i64, usize); 11] = [
     (1 << 1, usize::MAX),
 ];
 
+const LEAST_TELLING_LIMIT: i64 = 1 << 8;
+
 struct Compiled {
     pipeline: Pipeline,
     nest: Nest,
@@ -63,7 +65,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     })?;
     for constant in &pipeline.source.unbound_constants {
         console::tell(format_args!(
-            "warning: `{constant}` was given no value, so it is an input, and is packed in every run"
+            "warning: `{constant}` was given no value, so each run takes it as an input"
         ));
     }
     for size in &interface.sizes {
@@ -72,9 +74,9 @@ pub fn build(arguments: &Export) -> Result<()> {
             size.name, size.least, size.most
         ))?;
     }
-    let workspace = export::workspace_bytes(&module) as f64 / f64::from(1 << 20);
+    let workspace = export::workspace_bytes(&module).div_ceil(1 << 10);
     console::print(format_args!(
-        "wrote {} for {}, with a workspace of {workspace:.1} MiB; `make` builds it",
+        "wrote {} for {}, with a workspace of {workspace} KiB; `make` builds it",
         folder.join(format!("{name}.h")).display(),
         pipeline.target.name()
     ))
@@ -104,28 +106,25 @@ fn chosen_name(given: Option<&str>, program: &Path) -> Result<String> {
 }
 
 fn compile(program: &Path, options: &Options) -> Result<Compiled> {
+    let is_kernel = program.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rad"));
     let mut outcome = None;
     for (most, allowed) in DEFAULT_LIMITS {
         let options = Options { default_most: Some(most), ..options.clone() };
-        // Too large a tensor may be the limit's fault. Other errors come again with the next one.
-        let pipeline = match Pipeline::open(program, &options) {
-            Ok(pipeline) => pipeline,
-            Err(error) => {
-                outcome = Some(Err(error));
-                continue;
-            }
-        };
-        let sizes = &pipeline.source.graph.sizes;
-        let has_default = sizes.iter().any(|size| !options.ranges.contains_key(&size.name));
-        let compiled = pipeline.schedule().and_then(|(_, nest)| {
+        let mut has_default = is_kernel;
+        let compiled = Pipeline::open(program, &options).and_then(|pipeline| {
+            let sizes = &pipeline.source.graph.sizes;
+            has_default = sizes.iter().any(|size| !options.ranges.contains_key(&size.name));
+            let nest = pipeline.schedule()?.1;
             Ok(Compiled { module: pipeline.generate(&nest)?, nest, pipeline })
         });
-        if !has_default
-            || compiled.as_ref().is_ok_and(|each| export::workspace_bytes(&each.module) <= allowed)
-        {
+        let fits = |each: &Compiled| export::workspace_bytes(&each.module) <= allowed;
+        if !has_default || compiled.as_ref().is_ok_and(fits) {
             return compiled;
         }
-        outcome = Some(compiled);
+        // A refusal may be the limit's fault, if that is large. A tiny one causes faults of its own.
+        if compiled.is_ok() || most >= LEAST_TELLING_LIMIT {
+            outcome = Some(compiled);
+        }
     }
     outcome.expect("there are limits to try")
 }

@@ -66,6 +66,18 @@ fn unbound_dimensions_become_arguments() {
 }
 
 #[test]
+fn default_ranges_start_at_the_least_size_that_a_kernel_allows() {
+    let kernel = "kernel k(x: f32[M, N]) -> y { y[i, j < N - 2] = x[i, j] + x[i, j + 2] }";
+    let workspace = Workspace::new().file("k.rad", kernel).array("in/x.npy", &weights(&[1, 3]));
+    let report = workspace.succeeds("build k.rad --output c");
+    assert!(
+        report.contains("M: an argument, from 1 ") && report.contains("N: an argument, from 3 ")
+    );
+    workspace.shell(COMPILE);
+    agrees(&workspace, "c/run in found", "k.rad");
+}
+
+#[test]
 fn outputs_that_no_kernel_writes_and_hostile_names() {
     let (input, output) = ("x*/ EVIL(); /*\n@calls@ model_", "int\"??/");
     let model =
