@@ -38,8 +38,8 @@ pub enum Error {
          that runs the program with --runner"
     )]
     NoEmulator(String),
-    /// The command that was to start a program did not.
-    #[error("the runner `{command}` did not start the program: {cause}")]
+    /// The command that was to run a program did not.
+    #[error("the runner `{command}` did not run the program: {cause}")]
     Runner { command: String, cause: String },
     /// A working compiler rejected generated code.
     #[error("`{compiler}` failed on generated code\n{output}")]

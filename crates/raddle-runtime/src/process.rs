@@ -203,17 +203,22 @@ impl Process {
             Ok(status) => status,
             Err(cause) => return Error::Crashed(cause.to_string()),
         };
-        if status.signal().or(status.code().map(|code| code - SIGNALLED))
-            == Some(ILLEGAL_INSTRUCTION)
-            && !self.runner.words.is_empty()
-        {
+        let relayed = status.code().map(|code| code - SIGNALLED).filter(|n| (1..32).contains(n));
+        let (signal, has_runner) = (status.signal().or(relayed), !self.runner.words.is_empty());
+        if signal == Some(ILLEGAL_INSTRUCTION) && has_runner {
             let command = self.runner.words.join(" ");
             return Error::IllegalInstruction { command, target: self.target };
         }
         let (mut file, mut said) = (&self.complaints, Vec::new());
         file.rewind().and_then(|()| file.take(REPORTED_BYTES).read_to_end(&mut said)).ok();
         let report = format!("{status}\n{}", String::from_utf8_lossy(&said));
-        if self.has_greeted { Error::Crashed(report) } else { self.runner.failure(report) }
+        // With no signal, a user's runner has more likely lost its connection.
+        let is_lost = signal.is_none() && has_runner && !self.runner.is_local;
+        if self.has_greeted && !is_lost {
+            Error::Crashed(report)
+        } else {
+            self.runner.failure(report)
+        }
     }
 }
 

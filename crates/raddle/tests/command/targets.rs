@@ -39,10 +39,13 @@ fn a_runner_runs_checks_and_times_a_program() {
 
 #[test]
 fn a_runner_that_does_not_work_is_named() {
-    let workspace = softmax();
+    let drops = "#!/bin/sh\n\"$1\" </dev/null; echo connection lost >&2; exit 255";
+    let workspace = softmax().file("drops.txt", drops);
+    workspace.shell("cp drops.txt drops && chmod +x drops");
     for (runner, status, phrase) in [
         ("no-such-runner", 4, "no such command"),
-        ("false", 4, "did not start"),
+        ("false", 4, "did not run"),
+        ("./drops", 4, "connection lost"),
         ("yes", 4, "standard output"),
         ("'open", 2, "quotes"),
     ] {
