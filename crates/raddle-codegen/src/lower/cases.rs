@@ -19,6 +19,8 @@ pub struct Case {
     pub runs: bool,
     /// Whether further choices by position may be split inside it.
     pub is_settled: bool,
+    /// Whether it stands for many tails. Its tests make it long, so it gets no more copies.
+    pub is_ragged: bool,
 }
 
 impl Factored {
@@ -45,6 +47,7 @@ impl Factored {
             base,
             runs,
             is_settled: true,
+            is_ragged: false,
         };
         let mut cases = Vec::from_iter(
             (values.max >= full)
@@ -53,7 +56,7 @@ impl Factored {
         if has_many_tails {
             let between =
                 vec![Condition::at_least(base.clone(), some), Condition::less(base.clone(), full)];
-            cases.push(case(between, None, true));
+            cases.push(Case { is_ragged: true, ..case(between, None, true) });
         }
         for value in (tails.min..=tails.max).rev().take_while(|_| !has_many_tails) {
             cases.push(case(

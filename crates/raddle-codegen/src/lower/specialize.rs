@@ -92,7 +92,7 @@ impl Context {
         for (position, case) in cases.iter().enumerate().rev() {
             let context = Context {
                 splits_choices: self.splits_choices && case.is_settled,
-                ..self.assuming(&case.known, versions)
+                ..self.assuming(&case.known, if case.is_ragged { 1 } else { versions })
             };
             let copy = context.body(with_base(affected.clone(), case.base.as_ref()));
             chain = if position + 1 == cases.len() {
@@ -252,9 +252,9 @@ impl Context {
             base: None,
             runs: true,
             is_settled: false,
+            is_ragged: false,
         };
-        let border =
-            Case { test: Vec::new(), known: Vec::new(), base: None, runs: true, is_settled: false };
+        let border = Case { test: Vec::new(), known: Vec::new(), base: None, ..inside };
         Some((
             vec![inside, border],
             mentioning(&open.into_iter().flatten().map(|each| each.base).collect::<Vec<_>>()),

@@ -34,7 +34,7 @@ impl Builder<'_> {
     ) -> Result<(), Refusal> {
         let follower = self.follower(id, host, at)?;
         self.check_finished(follower.anchor, at)?;
-        let nodes = match self.has_named_loops(id) || !follower.is_mirror {
+        let nodes = match self.has_named_loops(id) || !follower.is_mirror || self.is_bulk_copy(id) {
             true => self.own_loops(&follower, at)?,
             false => self.inherited_loops(&follower, at),
         };
