@@ -7,15 +7,14 @@ mod prelude;
 mod print;
 mod tensor_map;
 
-use raddle_ir::TensorId;
-use raddle_ir::module::{Buffer, Call, Module, Sizes, Source};
+use raddle_ir::module::Module;
 use raddle_schedule::nest::Kernel;
-use raddle_schedule::{Nest, Refusal, Uses};
+use raddle_schedule::{Nest, Refusal};
 use raddle_target::Gpu;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
 
-use low::Stmt;
+use crate::{Printed, assemble};
+use low::{Function, Stmt};
 
 pub fn generate(nest: &Nest, gpu: &Gpu) -> Result<Module, Refusal> {
     let graph = &nest.graph;
@@ -41,41 +40,10 @@ pub fn generate(nest: &Nest, gpu: &Gpu) -> Result<Module, Refusal> {
     });
     let prelude = prelude::prelude(&widths.collect());
 
-    let mut module = Module { prelude, sizes: Sizes::of(graph), ..Module::default() };
-    let mut buffers = FxHashMap::default();
-    let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
-        *buffers.entry(id).or_insert_with(|| {
-            all.push(crate::buffer(nest, id));
-            all.len() - 1
-        })
+    let print = |function: Function| {
+        let text = print::print(&function);
+        let Function { arguments, checks, launch, .. } = function;
+        Printed { text, arguments, scratch: 0, checks, launch: Some(launch) }
     };
-    module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
-    let mut sources = FxHashMap::default();
-    for (kernel, function) in nest.kernels.iter().zip(functions) {
-        let source = Source { text: print::print(&function) };
-        let written = Uses::of(graph, kernel).written;
-        let stored = function.arguments.iter().filter(|id| written.contains(id));
-        let call = Call {
-            source: *sources.entry(source).or_insert_with_key(|source: &Source| {
-                module.sources.push(source.clone());
-                module.sources.len() - 1
-            }),
-            arguments: function
-                .arguments
-                .iter()
-                .map(|&id| buffer_of(id, &mut module.buffers))
-                .collect(),
-            writes: stored.map(|&id| buffer_of(id, &mut module.buffers)).collect(),
-            scratch: 0,
-            checks: function.checks,
-            name: graph[kernel.root].name.clone(),
-            stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
-            flops: written.iter().map(|&id| crate::flops(&graph[id])).sum(),
-            launch: Some(function.launch),
-        };
-        if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
-    }
-    module.outputs =
-        graph.outputs().iter().map(|o| buffer_of(o.tensor, &mut module.buffers)).collect();
-    Ok(module)
+    Ok(assemble(nest, prelude, functions.into_iter().map(print).collect()))
 }

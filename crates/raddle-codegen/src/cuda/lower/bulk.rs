@@ -90,7 +90,8 @@ impl<'a> Lowerer<'a> {
         let shape = storage.shape();
         let strides = (0..shape.len()).map(|n| shape[n + 1..].iter().product());
         let everywhere = near.address.at(&shared.1).simplified(&self.ranges);
-        let mut address = everywhere.simplified(&self.ranges.assuming(&site.block.guards));
+        let guarded = self.ranges.assuming(&site.block.guards);
+        let mut address = everywhere.simplified(&guarded);
         let holds_everywhere = address == everywhere;
         let mut copy = TileCopy {
             dtype: graph[id].dtype,
@@ -111,7 +112,12 @@ impl<'a> Lowerer<'a> {
                 HELP,
             );
         };
-        if !is_store && elements > self.local_storage(id).elements() {
+        let held = self.local_storage(shared.0);
+        let first = held
+            .address(&shared.1)
+            .simplified(&guarded)
+            .substitute(&|var| site.is_inside(var).then(Index::default));
+        if !Interval::new(0, held.elements() - elements).contains(first.bounds(&self.ranges)) {
             return self.refuse_copy(id, "a whole tile would not fit in its storage", HELP);
         }
         let repeats = repeated_axes(&mut copy);
@@ -148,10 +154,15 @@ impl<'a> Lowerer<'a> {
     fn split_into_digits(&mut self, copy: &mut TileCopy, address: &mut Index) {
         loop {
             let plain = |index: &mut Index| *index = index.simplified(&self.ranges);
-            copy.subscripts.iter_mut().chain([&mut *address]).for_each(plain);
+            plain(address);
             copy.guards.iter_mut().for_each(|guard| plain(&mut guard.0));
-            let divided =
-                |index: &Index| index.terms().iter().find_map(|term| division(&term.0, &copy.tile));
+            let divided = |index: &Index| {
+                index
+                    .simplified(&self.ranges)
+                    .terms()
+                    .iter()
+                    .find_map(|term| division(&term.0, &copy.tile))
+            };
             let divides_evenly = |&(var, by): &(Var, i64)| self.ranges.get(var).count() % by == 0;
             let found = divided(address).or(copy
                 .subscripts

@@ -9,6 +9,7 @@ mod programs;
 mod range;
 mod shrink;
 mod steps;
+mod tiles;
 mod trial;
 
 use std::collections::BTreeMap;
@@ -40,11 +41,18 @@ fn number_from(variable: &str, default: u64) -> u64 {
 }
 
 fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Accepted, Failure>) {
-    let mut dice = programs::draw(seed);
+    let is_gpu = setting.target.gpu().is_some();
+    // Random steps would hardly ever suit the copy engine or the tensor cores.
+    let is_tiled = is_gpu && seed.is_multiple_of(3);
+    let mut dice = if is_tiled { tiles::draw(seed) } else { programs::draw(seed) };
+    dice.case.open.retain(|_, _| !is_gpu);
     let graph =
         dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
-    let schedule =
-        if dice.chance(0.2) { Default::default() } else { steps::draw(&mut dice, &graph) };
+    let schedule = match dice.chance(0.2) {
+        true => Default::default(),
+        false if is_tiled => dice.case.schedule.clone(),
+        false => steps::draw(&mut dice, &graph, is_gpu),
+    };
     let mut case = Case { schedule, ..dice.case };
     loop {
         let refusal = match trial::compile(&case, graph.clone(), &setting.target) {
@@ -102,7 +110,7 @@ fn fuzz(
             (target.l1_bytes, target.l2_bytes) = (1 << 10, 8 << 10);
         }
         // The C compiler splits vectors that are too wide, so any machine can test AVX-512's tiles.
-        if batch % 11 == 1 && target.runs_here() {
+        if batch % 11 == 1 && target.runs_here() && target.gpu().is_none() {
             (target.vector_bytes, target.vector_registers) = (64, 32);
         }
         Setting { target, instrumentation }
@@ -208,6 +216,33 @@ fn random_schedules_are_right_on_scalar_risc_v() {
     fuzz_emulated(&["riscv64"], 60, 4_000_000);
 }
 
+fn fuzz_gpu(name: &str, default_cases: u64, first_seed: u64, instrumentation: Instrumentation) {
+    let counts =
+        fuzz(default_cases, first_seed, &[instrumentation], &[Target::named(name).unwrap()]);
+    for step in ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"] {
+        let is_kept = counts.contains_key(&format!("kept: {step}"));
+        assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 100) < 100, "no `{step}` was kept");
+    }
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn random_schedules_are_right_on_the_gpu_emulator() {
+    fuzz_gpu("cuda-emulated", 400, 5_000_000, Instrumentation::Unoptimised);
+}
+
+#[test]
+#[ignore = "needs a C++ compiler and ThreadSanitizer"]
+fn random_gpu_schedules_have_no_races() {
+    fuzz_gpu("cuda-emulated", 120, 6_000_000, Instrumentation::ThreadSanitizer);
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn random_schedules_are_right_on_a_gpu() {
+    fuzz_gpu("cuda", 1500, 7_000_000, Instrumentation::Optimised);
+}
+
 #[test]
 fn a_planted_fault_is_shrunk_to_its_cause() {
     let has_split = |case: &Case| {
@@ -217,7 +252,7 @@ fn a_planted_fault_is_shrunk_to_its_cause() {
     for seed in 0..10 {
         let mut dice = programs::draw(seed);
         let graph = dice.case.graph().unwrap();
-        let case = Case { schedule: steps::draw(&mut dice, &graph), ..dice.case };
+        let case = Case { schedule: steps::draw(&mut dice, &graph, false), ..dice.case };
         let Some(failure) = has_split(&case) else { continue };
         let (small, _) = shrink::shrink(case.clone(), failure, has_split);
         assert!(small.schedule.steps.len() <= 2 && small.outputs.len() == 1, "{}", small.text());

@@ -17,13 +17,14 @@ pub struct Builder {
     pub case: Case,
     pub random: ChaCha8Rng,
     /// Multiplies the limits. Large programs reach the rules' full tiles.
-    scale: i64,
+    pub scale: i64,
 }
 
 /// An expression, and what is known of its values.
 pub type Value = (String, Range);
 
-pub fn draw(seed: u64) -> Builder {
+/// A program with no tensor yet.
+pub fn start(seed: u64) -> Builder {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let has_nan = random.random_bool(0.1);
     let case = Case {
@@ -37,10 +38,14 @@ pub fn draw(seed: u64) -> Builder {
         has_nan,
     };
     let scale = if random.random_bool(0.08) { 12 } else { 1 };
-    let mut builder = Builder { case, random, scale };
+    Builder { case, random, scale }
+}
+
+pub fn draw(seed: u64) -> Builder {
+    let mut builder = start(seed);
     let dtype = if builder.chance(0.7) { DType::F32 } else { builder.pick(&DType::ALL) };
     let mut shape = vec![];
-    while shape.is_empty() || elements(&shape) > scale * MAX_ELEMENTS / 2 {
+    while shape.is_empty() || elements(&shape) > builder.scale * MAX_ELEMENTS / 2 {
         shape = (0..builder.pick(&[1, 2, 2, 2, 3, 3, 4])).map(|_| builder.size()).collect();
     }
     let mut results = vec![builder.argument(dtype, shape, Origin::Input)];
@@ -135,7 +140,7 @@ impl Builder {
         Size { text: format!("${}$", self.case.sizes.len() - 1), value }
     }
 
-    fn argument(&mut self, dtype: DType, shape: Vec<Size>, origin: Origin) -> Tensor {
+    pub fn argument(&mut self, dtype: DType, shape: Vec<Size>, origin: Origin) -> Tensor {
         let name = format!("x{}", self.case.tensors.len());
         let tensor = Tensor { name, shape, range: Range::input(dtype), origin };
         self.case.tensors.push(tensor.clone());

@@ -1,6 +1,7 @@
 //! Draws steps. They name real loops, but nothing here asks whether they are legal.
 
 use raddle_ir::{Definition, Graph, Tensor};
+use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step};
 use rand::RngExt;
 
@@ -35,10 +36,12 @@ struct Drawer<'a> {
     places: Vec<Place>,
     stage: String,
     names: usize,
+    is_gpu: bool,
 }
 
-pub fn draw(dice: &mut Builder, graph: &Graph) -> Schedule {
-    let mut drawer = Drawer { dice, steps: vec![], places: vec![], stage: String::new(), names: 0 };
+pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
+    let mut drawer =
+        Drawer { dice, steps: vec![], places: vec![], stage: String::new(), names: 0, is_gpu };
     let mut stages = graph.live();
     stages.retain(|&id| graph[id].stage().is_some());
     let inlined: Vec<_> = (stages.iter().copied())
@@ -155,6 +158,21 @@ impl Drawer<'_> {
             if let Some(at) = self.place(&stage).filter(|_| self.dice.chance(0.06)) {
                 let ahead = self.dice.pick(&[1, 2, 8]);
                 self.push(Action::Prefetch { tensor: source.name.clone(), at, ahead });
+            } else if let Some(at) = at.clone().filter(|_| self.is_gpu && self.dice.chance(0.3)) {
+                let tile = self.name("", "tile");
+                self.push(Action::Pack {
+                    tensor: source.name.clone(),
+                    at: Some(at.clone()),
+                    name: Some(tile.clone()),
+                });
+                self.steps.push(Step::new(&tile, Action::StoreIn { space: Space::Shared }));
+                self.steps.extend(self.dice.chance(0.3).then(|| Step::new(&tile, Action::Tma)));
+                let buffers = self.dice.pick(&[2, 3]);
+                self.steps.extend(
+                    self.dice
+                        .chance(0.4)
+                        .then(|| Step::new(&tile, Action::Pipeline { at, buffers })),
+                );
             } else if self.dice.chance(0.2) {
                 let at = at.filter(|_| self.dice.chance(0.8));
                 // A copy of the whole tensor is a stage, which can have steps of its own.
@@ -231,6 +249,7 @@ impl Drawer<'_> {
         let vectors =
             if is_cut { 0 } else { self.dice.pick(&[0, 0, 0, 1, 1, 1, 1, 2]).min(chain.len()) };
         let parallel = self.dice.pick(&[0, 0, 0, 1, 1, 2]);
+        let mut free = vec![0, 0, 0, 1, 1, 2];
         for (n, each) in chain.iter().enumerate().rev() {
             let (of, is_vector) = (each.name.clone(), n + vectors >= chain.len());
             let copies =
@@ -238,6 +257,12 @@ impl Drawer<'_> {
             if is_vector && unrolled * copies <= 2 * MAX_UNROLLED {
                 unrolled *= copies;
                 self.push(Action::Vectorize { of });
+            } else if self.is_gpu && self.dice.chance(0.5) {
+                let is_block = n < parallel && !each.reduces;
+                let index = self.dice.pick(&free);
+                free.retain(|each| *each != index || each == &2);
+                let index = if is_block { GpuIndex::Block(index) } else { GpuIndex::Thread(index) };
+                self.push(Action::Bind { of, index });
             } else if (n < parallel || self.dice.chance(0.03))
                 && (!each.reduces || self.dice.chance(0.1))
             {
@@ -312,6 +337,13 @@ impl Drawer<'_> {
     }
 
     fn storage(&mut self, tensor: &Tensor) {
+        if self.is_gpu && self.dice.chance(0.4) {
+            let [shared, local] =
+                [Space::Shared, Space::Local].map(|space| Action::StoreIn { space });
+            let action =
+                self.dice.pick(&[shared.clone(), shared, local, Action::Swizzle { bytes: 64 }]);
+            self.push(action);
+        }
         if self.dice.chance(0.15) {
             let mut dimensions = Vec::new();
             for axis in &tensor.axes {

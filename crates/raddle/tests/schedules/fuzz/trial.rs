@@ -3,10 +3,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use raddle_ir::module::Module;
-use raddle_ir::{Graph, interpreter};
-use raddle_runtime::{Instrumentation, Standalone};
+use raddle_ir::{Array, Graph, interpreter};
+use raddle_runtime::cuda::{self, Emulator};
+use raddle_runtime::{Error, Instrumentation, Standalone};
 use raddle_schedule::Refusal;
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 
 use super::case::Case;
 use crate::road;
@@ -62,10 +63,50 @@ pub fn compile(
     }
 }
 
+enum Program<'a> {
+    Processor(Standalone<'a>),
+    Emulated(Emulator),
+    Device(&'a Target),
+}
+
+impl<'a> Program<'a> {
+    fn build(modules: &[&'a Module], setting: &'a Setting) -> Result<Program<'a>, Error> {
+        let Setting { target, instrumentation } = setting;
+        let build = road::build(target);
+        match target.isa {
+            Isa::Cuda => Ok(Program::Device(target)),
+            Isa::CudaEmulated => {
+                Emulator::build(modules, build.cache, *instrumentation).map(Program::Emulated)
+            }
+            _ => Standalone::build(modules, &build, *instrumentation).map(Program::Processor),
+        }
+    }
+
+    fn run(
+        &self,
+        position: usize,
+        (module, sizes): (&Module, &[i64]),
+        inputs: &[Array],
+        threads: usize,
+    ) -> Result<Vec<Array>, Error> {
+        let loaded = match self {
+            Program::Processor(program) => {
+                return program.run_sized(position, sizes, inputs, threads);
+            }
+            Program::Emulated(emulator) => emulator.load(position),
+            Program::Device(target) => cuda::load(module, target, road::build(target).cache),
+        };
+        let mut loaded = loaded?;
+        inputs.iter().enumerate().try_for_each(|(n, input)| loaded.set_input(n, input))?;
+        loaded.run()?;
+        (0..module.outputs.len()).map(|n| loaded.output(n)).collect()
+    }
+}
+
 /// Builds the cases as one program, and returns what is wrong with each.
 pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Option<Failure>> {
     let modules: Vec<_> = batch.iter().map(|each| &each.1.module).collect();
-    match Standalone::build(&modules, &road::build(&setting.target), setting.instrumentation) {
+    match Program::build(&modules, setting) {
         Ok(program) => (0..batch.len()).map(|n| compare(&program, n, batch[n]).err()).collect(),
         Err(_) if batch.len() > 1 => {
             batch.chunks(batch.len().div_ceil(2)).flat_map(|half| run(half, setting)).collect()
@@ -79,7 +120,7 @@ pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Option<Failur
 }
 
 fn compare(
-    program: &Standalone,
+    program: &Program,
     position: usize,
     (case, accepted): (&Case, &Accepted),
 ) -> Result<(), Failure> {
@@ -91,7 +132,7 @@ fn compare(
         interpreter::run(&fixed, &inputs).map_err(|e| fail("interpreter", e.to_string()))?;
     let threads = 1 + case.seed as usize % 4;
     let found = program
-        .run_sized(position, &sizes, &inputs, threads)
+        .run(position, (&accepted.module, &sizes), &inputs, threads)
         .map_err(|e| fail("crash", e.to_string()))?;
     for ((name, found), expected) in case.outputs.iter().zip(&found).zip(&expected) {
         // The interpreter rounds too.

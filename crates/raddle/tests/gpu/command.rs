@@ -1,0 +1,80 @@
+//! The command with GPU targets, on a machine with no GPU.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+use crate::folder;
+
+const TWO_ROWS: &str = "../../examples/gpu/tma_2x256.rad";
+
+fn raddle(line: &str, environment: &[(&str, &str)]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_raddle"));
+    command.args(line.split(' ')).current_dir(folder("")).env_remove("RADDLE_LOG");
+    command.env("RADDLE_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+    command.envs(environment.iter().copied()).output().unwrap()
+}
+
+#[track_caller]
+fn says(output: Output, status: i32, phrase: &str) {
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(
+        output.status.code() == Some(status) && said.contains(phrase),
+        "{}\n{said}",
+        output.status
+    );
+}
+
+#[test]
+fn three_ways_to_a_tile_of_two_by_256_give_one_map() {
+    let map = json!({"dims": [256, 4], "strides": [1024], "box": [256, 2], "element_strides": [1, 1], "swizzle": 0});
+    for (file, count) in [(TWO_ROWS, 1), ("tests/gpu/cases/tensor_maps.rad", 3)] {
+        let output = raddle(&format!("show {file} --stage tma"), &[]);
+        let maps: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((&maps[..count], &output.stderr[..]), (&vec![map.clone(); count][..], &[][..]));
+    }
+}
+
+#[test]
+fn the_log_traces_the_analysis() {
+    let output = raddle(&format!("show {TWO_ROWS} --stage tma"), &[("RADDLE_LOG", "debug")]);
+    says(output, 0, "two tile axes cannot be one box");
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    let hidden = [("CUDA_VISIBLE_DEVICES", "")];
+    says(raddle(&format!("run {TWO_ROWS} --target cuda"), &hidden), 4, "--target cuda-emulated");
+    let no_compiler = [("CXX", "no-such-compiler")];
+    says(
+        raddle(&format!("run {TWO_ROWS} --target cuda-emulated"), &no_compiler),
+        4,
+        "apt install g++",
+    );
+}
+
+#[test]
+fn a_processor_refuses_the_steps() {
+    says(raddle(&format!("run {TWO_ROWS}"), &[]), 1, "add `--target cuda`");
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn a_model_runs_emulated() {
+    says(
+        raddle("run ../../examples/convnet.onnx --target cuda-emulated --check", &[]),
+        0,
+        "check passed",
+    );
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn an_index_out_of_range_is_an_error() {
+    let program =
+        tempfile::Builder::new().suffix(".rad").tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let text = "kernel look(table: f32[4], x: f32[40]) -> y {\n at[i] = i64(abs(x[i])) + 9\n y[i] = table[at[i]]\n}";
+    std::fs::write(&program, text).unwrap();
+    let output = raddle(&format!("run {} --target cuda-emulated", program.path().display()), &[]);
+    says(output, 1, "`y` reads `table` at index");
+}
