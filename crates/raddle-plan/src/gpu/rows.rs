@@ -77,12 +77,12 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
         bind(&mut steps, &row, GpuIndex::Thread(usize::from(!mapping.is_across)));
         row
     });
-    mapping.deal_out(&mut steps, along);
+    mapping.deal_out(&mut steps, along, inner);
     for (member, Parts { rows, along, inner }) in group.iter().zip(&parts).skip(1) {
         let mut steps = planner.edit(member.id);
         steps.compute_at(root, &row.as_ref().expect("a group shares rows").name);
         steps.reorder(rows.iter().chain(along).chain(inner));
-        mapping.deal_out(&mut steps, along);
+        mapping.deal_out(&mut steps, along, inner);
     }
 }
 
@@ -146,7 +146,7 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
 }
 
 impl Mapping {
-    fn deal_out(&self, steps: &mut Steps, along: &[Loop]) {
+    fn deal_out(&self, steps: &mut Steps, along: &[Loop], inner: &[Loop]) {
         if count(along) == 1 {
             return;
         }
@@ -156,6 +156,7 @@ impl Mapping {
         let mut rest = steps.fuse(along);
         if self.lanes > 1 {
             let [outer, lanes] = steps.split(&rest, self.lanes);
+            steps.reorder(inner.iter().chain([&lanes]));
             steps.vectorize(&lanes);
             rest = outer;
         }
