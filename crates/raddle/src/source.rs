@@ -90,7 +90,9 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
     let text = Text::read(path).map_err(Error::refused)?;
     let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
     let mut bindings = bindings(options, &given);
-    let ranges = match options.default_most {
+    // A GPU's kernels have fixed sizes.
+    let is_for_processor = options.chosen_target()?.gpu().is_none();
+    let ranges = match options.default_most.filter(|_| is_for_processor) {
         Some(most) => with_default_ranges(&text, &bindings, options.ranges.clone(), most),
         None => options.ranges.clone(),
     };

@@ -45,9 +45,6 @@ struct Compiled {
 pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name } = arguments;
     let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
-    if options.chosen_target()?.gpu().is_some() {
-        return Err(Error::usage("`build` needs a processor's target"));
-    }
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
     nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
     let interface = interface(&name, &pipeline, &module)?;
