@@ -8,6 +8,7 @@
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples" / "gpu"
+CONVNET = ROOT / "examples" / "convnet.onnx"
 CASES = ROOT / "crates" / "raddle" / "tests" / "gpu" / "cases"
 ROWS = [(14, 185), (32768, 128), (8192, 768), (16384, 1024), (4096, 4096), (1024, 30522)]
 
@@ -32,7 +34,7 @@ def dimensions(**sizes: int) -> list[str]:
 def programs(models: Path | None) -> Iterator[list[str]]:
     """The arguments of each check."""
     fixed = [EXAMPLES / "avgpool_cross_thread.rad", EXAMPLES / "tma_2x256.rad"]
-    for path in [*fixed, *sorted(CASES.glob("*.rad")), ROOT / "examples" / "convnet.onnx"]:
+    for path in [*fixed, *sorted(CASES.glob("*.rad")), CONVNET]:
         yield [str(path), "--check=full"]
     for name in ["softmax", "layer_norm"]:
         for m, n in ROWS:
@@ -46,17 +48,54 @@ def programs(models: Path | None) -> Iterator[list[str]]:
             yield [str(path), depth, f"--inputs={path.parent / 'inputs'}"]
 
 
+def export_is_right(
+    raddle: str, program: Path, shapes: dict[str, tuple[int, ...]], dtype: str
+) -> bool:
+    """Whether the exported program, built by nvcc, gives what `raddle run` gives."""
+    import numpy
+
+    with tempfile.TemporaryDirectory() as folder:
+        random = numpy.random.default_rng(0)
+        for name, shape in shapes.items():
+            numpy.save(Path(folder) / name, random.uniform(-1, 1, shape).astype(dtype))
+        shared = [str(program), "--target=cuda", "--inputs=."]
+        for command in [
+            [raddle, "run", *shared, "--output=expected"],
+            [raddle, "build", *shared, "--output=source"],
+            ["make", "--silent", "-j4", "-C", "source"],
+            ["source/run", ".", "found"],
+        ]:
+            if subprocess.run(
+                command, cwd=folder, stdout=subprocess.DEVNULL, check=False
+            ).returncode:
+                return False
+        outputs = list(Path(folder, "expected").iterdir())
+        found = (numpy.load(Path(folder, "found", path.name)) for path in outputs)
+        pairs = zip(found, map(numpy.load, outputs), strict=True)
+        is_right = all(numpy.allclose(a, b, rtol=1e-3, atol=1e-5) for a, b in pairs)
+    print(f"{program.name}, exported -", "right" if is_right else "WRONG", flush=True)
+    return is_right and bool(outputs)
+
+
 def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
     def passes(arguments: list[str]) -> bool:
         command = [raddle, "run", "--target=cuda", *arguments]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
         said = done.stdout.splitlines()[-1].split(" (")[0] if done.returncode == 0 else done.stderr
         name = "/".join(Path(arguments[0]).parts[-2:])
-        print(name, *(each for each in arguments if each.startswith("--dim")), "-", said, flush=True)
+        print(
+            name, *(each for each in arguments if each.startswith("--dim")), "-", said, flush=True
+        )
         return done.returncode == 0
 
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(passes, programs(models)))
+    if shutil.which("nvcc"):
+        matrices: dict[str, tuple[int, ...]] = {"a": (300, 344), "b": (344, 520)}
+        results.append(export_is_right(raddle, EXAMPLES / "matmul_wgmma.rad", matrices, "f2"))
+        results.append(export_is_right(raddle, CONVNET, {"image": (1, 3, 32, 32)}, "f4"))
+    else:
+        print("there is no nvcc, so `raddle build` is not checked")
     if fuzzer:
         command = [fuzzer, "--ignored", "on_a_gpu"]
         results.append(subprocess.run(command, check=False).returncode == 0)
@@ -152,12 +191,13 @@ def main(arguments: Sequence[str]) -> int:
     parts = options.parts or ["check", "time"]
     if unknown := set(parts) - {"check", "time"}:
         parser.error(f"there is no part called {unknown.pop()}")
+    raddle = os.path.abspath(shutil.which(options.raddle) or options.raddle)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("RADDLE_CACHE", cache)
-        if "check" in parts and not check(options.raddle, options.fuzzer, options.models):
+        if "check" in parts and not check(raddle, options.fuzzer, options.models):
             return 1
         if "time" in parts:
-            time_all(options.raddle, options.only, options.rounds, options.seconds)
+            time_all(raddle, options.only, options.rounds, options.seconds)
     return 0
 
 

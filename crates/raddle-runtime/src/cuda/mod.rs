@@ -31,8 +31,12 @@ pub fn device_name(gpu: &Gpu) -> Result<String, Error> {
 
 /// All the module's kernels as one file, in which source `n` is `kernel_n`.
 pub fn source(module: &Module) -> String {
+    named_source(module, "kernel")
+}
+
+pub(crate) fn named_source(module: &Module, stem: &str) -> String {
     let kernels = module.sources.iter().enumerate();
     let kernels = kernels
-        .map(|(n, source)| format!("\n#define KERNEL kernel_{n}\n{}#undef KERNEL\n", source.text));
+        .map(|(n, source)| format!("\n#define KERNEL {stem}_{n}\n{}#undef KERNEL\n", source.text));
     module.prelude.clone() + &kernels.collect::<String>()
 }

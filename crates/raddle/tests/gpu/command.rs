@@ -78,3 +78,21 @@ fn an_index_out_of_range_is_an_error() {
     let output = raddle(&format!("run {} --target cuda-emulated", program.path().display()), &[]);
     says(output, 1, "`y` reads `table` at index");
 }
+
+#[test]
+#[ignore = "needs nvcc and make"]
+fn exported_programs_compile() {
+    let programs = ["../../examples/convnet.onnx", "tests/gpu/cases/default_rules.rad"];
+    for (n, program) in programs.into_iter().enumerate() {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let line = format!(
+            "build {program} --target cuda --name net{n} --output {}",
+            folder.path().display()
+        );
+        says(raddle(&line, &[]), 0, "wrote");
+        // Linking `run` would need the driver's library.
+        let mut make = Command::new("make");
+        make.args([&format!("libnet{n}.a"), "staged.o", "run.o"]).current_dir(&folder);
+        says(make.output().unwrap(), 0, "sm_90a");
+    }
+}

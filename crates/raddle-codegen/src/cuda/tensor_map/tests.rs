@@ -148,7 +148,7 @@ impl Scheduled {
     }
 
     #[track_caller]
-    fn is_refused(self, phrase: &str) {
+    fn breaks(self, phrase: &str) {
         let rule = self.copy.infer().unwrap_err();
         assert!(rule.contains(phrase), "{rule}");
     }
@@ -167,9 +167,9 @@ fn a_tile_of_two_by_256_stays_two_dimensional() {
 
 #[test]
 fn rotation_stops_at_the_box_limit_and_the_swizzle_span() {
-    tensor(&[1024]).split(0, 512).tile(&[1]).is_refused("box of 512");
+    tensor(&[1024]).split(0, 512).tile(&[1]).breaks("box of 512");
     tensor(&[1000]).split(0, 128).split(0, 2).tile(&[1, 2]).gives(&[1000], &[], &[256]);
-    two_rows(tensor(&[1000])).is_refused("1000 elements cut into rows of 256");
+    two_rows(tensor(&[1000])).breaks("1000 elements cut into rows of 256");
     tensor(&[4096]).half().swizzled().split(0, 64).split(0, 2).tile(&[1, 2]).gives(
         &[64, 64],
         &[128],
@@ -190,10 +190,10 @@ fn splits_and_fuses_reshape_the_tensor() {
     let apart =
         |length, rows| tensor(&[length]).split(0, 1024).split(1, 32).split(0, rows).tile(&[1, 3]);
     apart(1 << 20, 4).gives(&[1024, 1024], &[4096], &[32, 4]);
-    apart(10249, 32).is_refused("10249 elements cut into rows of 1024");
+    apart(10249, 32).breaks("10249 elements cut into rows of 1024");
     let ragged = |rows| tensor(&[rows, 8]).split(0, 23).split(1, 8).tile(&[2, 3]);
     ragged(46).gives(&[8, 23, 2], &[32, 736], &[8, 8, 1]);
-    ragged(47).is_refused("47 elements cut into rows of 23");
+    ragged(47).breaks("47 elements cut into rows of 23");
 }
 
 #[test]
@@ -206,10 +206,10 @@ fn merging_stops_at_the_box_limit_and_the_swizzle_span() {
         tensor(&[256, 256]).half().swizzled().split(1, columns).split(0, 64).tile(&[1, 3])
     };
     square(64).gives(&[256, 256], &[512], &[64, 64]);
-    square(128).is_refused("wider than the swizzle span");
+    square(128).breaks("wider than the swizzle span");
     let rank_six = tensor(&[2, 2, 2, 2, 2, 4]).tile(&[5]);
     rank_six.clone().gives(&[128], &[], &[4]);
-    rank_six.strides(&[1024, 256, 96, 32, 8, 1]).is_refused("rank 6");
+    rank_six.strides(&[1024, 256, 96, 32, 8, 1]).breaks("rank 6");
 }
 
 #[test]
@@ -220,33 +220,29 @@ fn element_strides() {
     // A box of 32 rows would move the same 11.
     let map = every(3).gives(&[64, 64], &[256], &[32, 33]).map;
     assert_eq!((map.tile_bytes(), map.element_strides), (1408, vec![1, 3]));
-    every(3).with(|copy| copy.is_store = true).is_refused("must not be written");
-    every(16).is_refused("element stride of 16 is above 8");
-    tensor(&[128]).split(0, 32).split(1, 2).tile(&[1]).is_refused("innermost dimension cannot");
+    every(3).with(|copy| copy.is_store = true).breaks("must not be written");
+    every(16).breaks("element stride of 16 is above 8");
+    tensor(&[128]).split(0, 32).split(1, 2).tile(&[1]).breaks("innermost dimension cannot");
 }
 
 #[test]
 fn views_with_a_pitch_or_an_offset() {
     let pitched = |pitch| tensor(&[128, 128]).strides(&[pitch, 1]);
     pitched(132).split(1, 32).split(0, 8).tile(&[1, 3]).gives(&[128, 128], &[528], &[32, 8]);
-    pitched(130).split(1, 32).split(0, 8).tile(&[1, 3]).is_refused("stride of 520 bytes");
-    pitched(132).fuse(0).split(0, 16).tile(&[1]).is_refused("across a gap");
-    tensor(&[128]).strides(&[2]).split(0, 16).tile(&[1]).is_refused("not dense");
-    tensor(&[1024])
-        .with(|copy| copy.offset = 4)
-        .split(0, 128)
-        .tile(&[1])
-        .is_refused("base address");
+    pitched(130).split(1, 32).split(0, 8).tile(&[1, 3]).breaks("stride of 520 bytes");
+    pitched(132).fuse(0).split(0, 16).tile(&[1]).breaks("across a gap");
+    tensor(&[128]).strides(&[2]).split(0, 16).tile(&[1]).breaks("not dense");
+    tensor(&[1024]).with(|copy| copy.offset = 4).split(0, 128).tile(&[1]).breaks("base address");
     let odd_rows = tensor(&[32, 466]).strides(&[512, 1]).split(1, 128).tile(&[0, 2]);
     odd_rows.clone().gives(&[466, 32], &[2048], &[128, 32]);
-    odd_rows.with(|copy| copy.is_store = true).is_refused("would overrun");
+    odd_rows.with(|copy| copy.is_store = true).breaks("would overrun");
 }
 
 #[test]
 fn rows_are_aligned_and_in_order() {
-    tensor(&[14, 185]).tile(&[1]).is_refused("740 bytes");
-    tensor(&[1300]).half().split(0, 130).split(1, 8).tile(&[2]).is_refused("260 bytes");
-    tensor(&[64, 64]).split(1, 32).split(0, 8).tile(&[3, 1]).is_refused("cannot transpose");
+    tensor(&[14, 185]).tile(&[1]).breaks("740 bytes");
+    tensor(&[1300]).half().split(0, 130).split(1, 8).tile(&[2]).breaks("260 bytes");
+    tensor(&[64, 64]).split(1, 32).split(0, 8).tile(&[3, 1]).breaks("cannot transpose");
 }
 
 #[test]
