@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use raddle_ir::{Axis, DType, Graph, Index, Reducer, Stage};
+use raddle_schedule::gpu::GpuIndex;
 use raddle_schedule::{Action, Schedule, Step};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::random::RandomInputs;
@@ -15,14 +16,20 @@ const ROWS: i64 = 6;
 /// Short enough for both operands to stay in the first-level cache.
 const DEPTH: i64 = 64;
 const REPEATS: i64 = 4096;
+const GPU_BLOCK: i64 = 256;
 const MEASURING_TIME: Duration = Duration::from_millis(200);
 
 /// In `f32` GFLOP/s, over all the threads.
 pub fn measure(target: &Target, options: &Options) -> Result<f64> {
-    let threads = options.chosen_threads();
+    // A GPU's threads have no cache to speak of, so their operands stay in registers.
+    let (threads, depth) = match (target.gpu(), target.isa) {
+        (None, _) => (options.chosen_threads() as i64, DEPTH),
+        (Some(gpu), Isa::Cuda) => (2 * gpu.multiprocessors * gpu.threads, 1),
+        (Some(gpu), _) => (gpu.warp, 1),
+    };
     let internal = |refusal| Error::new(ErrorKind::Internal, refusal);
-    let graph = repeated_product(threads as i64, 2 * target.lanes(DType::F32.bytes()));
-    let nest = raddle_schedule::apply(&graph, &in_registers()).map_err(internal)?;
+    let graph = repeated_product(threads, depth, 2 * target.lanes(DType::F32.bytes()));
+    let nest = raddle_schedule::apply(&graph, &in_registers(target)).map_err(internal)?;
     let module = raddle_codegen::generate(&nest, target).map_err(internal)?;
     let mut executable = pipeline::load(&module, target, options, &|_, _| {})?;
     let random = RandomInputs::new(&graph, 0);
@@ -38,29 +45,39 @@ pub fn measure(target: &Target, options: &Options) -> Result<f64> {
 }
 
 /// `c[t, i, j] = sum(r, k) a[t, k, i] * b[k, j]`, with a `t` for each thread.
-fn repeated_product(threads: i64, columns: i64) -> Graph {
+fn repeated_product(threads: i64, depth: i64, columns: i64) -> Graph {
     const FITS: &str = "the kernel is within the limits";
     let mut graph = Graph::new("peak");
     let mut input = |name, shape: &[i64]| {
         graph.add_input(name, DType::F32, shape.iter().map(|&n| n.into()).collect()).expect(FITS)
     };
-    let (a, b) = (input("a", &[threads, DEPTH, ROWS]), input("b", &[DEPTH, columns]));
+    let (a, b) = (input("a", &[threads, depth, ROWS]), input("b", &[depth, columns]));
     let [t, i, j, k] = [0, 1, 2, 4].map(Index::axis);
     let body = graph.load(a, [t, k.clone(), i]) * graph.load(b, [k, j]);
     let axes = vec![Axis::new("t", threads), Axis::new("i", ROWS), Axis::new("j", columns)];
-    let reduction = vec![Axis::new("r", REPEATS), Axis::new("k", DEPTH)];
+    let reduction = vec![Axis::new("r", REPEATS), Axis::new("k", depth)];
     let c = graph.add_stage("c", axes, Stage::reduce(Reducer::Sum, reduction, body)).expect(FITS);
     graph.add_output("c", c);
     graph
 }
 
-fn in_registers() -> Schedule {
-    let actions = [
+fn in_registers(target: &Target) -> Schedule {
+    let mut actions = vec![
         Action::Reorder { loops: ["t", "r", "k", "i", "j"].map(String::from).into() },
         Action::Accumulate { at: "t".into(), name: None },
         Action::Unroll { of: "i".into(), factor: None },
         Action::Vectorize { of: "j".into() },
-        Action::Parallel { of: "t".into() },
     ];
-    Schedule { steps: actions.map(|action| Step::new("c", action)).into() }
+    if target.gpu().is_some() {
+        actions.extend([
+            Action::Split {
+                of: "t".into(),
+                factor: GPU_BLOCK,
+                names: Some(("t".into(), "own".into())),
+            },
+            Action::Bind { of: "own".into(), index: GpuIndex::Thread(0) },
+        ]);
+    }
+    actions.push(Action::Parallel { of: "t".into() });
+    Schedule { steps: actions.into_iter().map(|action| Step::new("c", action)).collect() }
 }

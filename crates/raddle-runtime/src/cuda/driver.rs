@@ -151,16 +151,25 @@ impl Hardware {
         Ok(runnable)
     }
 
-    fn run(&mut self, steps: Range<usize>) -> Result<Duration, DriverError> {
+    fn graph(&mut self, steps: Range<usize>) -> Result<sys::CUgraphExec, DriverError> {
         self.stream.context().bind_to_thread()?;
         if !self.graphs.contains_key(&steps) {
             let graph = self.record(steps.clone())?;
             self.graphs.insert(steps.clone(), graph);
         }
+        Ok(self.graphs[&steps])
+    }
+
+    fn start(&self, graph: sys::CUgraphExec) -> Result<(), DriverError> {
+        // SAFETY: the graph's kernels and memory live as long as the device.
+        unsafe { result::graph::launch(graph, self.stream.cu_stream()) }
+    }
+
+    fn run(&mut self, steps: Range<usize>) -> Result<Duration, DriverError> {
+        let graph = self.graph(steps)?;
         let [before, after] = &self.events;
         before.record(&self.stream)?;
-        // SAFETY: the graph's kernels and memory live as long as the device.
-        unsafe { result::graph::launch(self.graphs[&steps], self.stream.cu_stream()) }?;
+        self.start(graph)?;
         after.record(&self.stream)?;
         Ok(Duration::from_secs_f64(f64::from(before.elapsed_ms(after)?) / 1e3))
     }
@@ -229,6 +238,10 @@ impl Device for Hardware {
 
     fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
         self.run(steps).map_err(failed)
+    }
+
+    fn keep_busy(&mut self, steps: Range<usize>) -> Result<(), Error> {
+        self.graph(steps).and_then(|graph| self.start(graph)).map_err(failed)
     }
 }
 

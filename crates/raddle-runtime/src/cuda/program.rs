@@ -21,6 +21,10 @@ pub trait Device: Send + 'static {
     fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error>;
     /// Runs some of the plan's steps to their end, and says how long the device took.
     fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error>;
+    /// Starts the steps and does not wait, so that a launch right after finds the device busy.
+    fn keep_busy(&mut self, _steps: Range<usize>) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 pub struct Plan {
@@ -110,6 +114,13 @@ impl<D: Device> Program<D> {
         Ok(Box::new(program))
     }
 
+    /// Those of one call or, with `None`, of a whole run.
+    fn steps(&self, call: Option<usize>) -> Result<Range<usize>, Error> {
+        self.arguments.require_inputs(&self.module)?;
+        let first = self.module.setup.len();
+        Ok(call.map_or(first..self.plan.steps.len(), |n| first + n..first + n + 1))
+    }
+
     fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
         if steps.is_empty() {
             return Ok(Duration::ZERO);
@@ -147,11 +158,11 @@ impl<D: Device> Loaded for Program<D> {
     }
 
     fn run(&mut self) -> Result<(), Error> {
-        self.time(None).map(drop)
+        self.launch(self.steps(None)?).map(drop)
     }
 
     fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.time(Some(position)).map(drop)
+        self.launch(self.steps(Some(position))?).map(drop)
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
@@ -160,8 +171,11 @@ impl<D: Device> Loaded for Program<D> {
     }
 
     fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
-        self.arguments.require_inputs(&self.module)?;
-        let first = self.module.setup.len();
-        self.launch(call.map_or(first..self.plan.steps.len(), |n| first + n..first + n + 1))
+        let steps = self.steps(call)?;
+        // An idle GPU would count the time that the host takes to start it.
+        if call.is_none() && !steps.is_empty() {
+            self.device.keep_busy(steps.clone())?;
+        }
+        self.launch(steps)
     }
 }

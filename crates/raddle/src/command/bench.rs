@@ -32,7 +32,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     time_runs(&mut *executable, *seconds / 8)?;
     let Times { runs, min_ms, median_ms } = time_runs(&mut *executable, *seconds)?;
     let (kernels, target) = (executable.module().calls.len(), pipeline.target.name());
-    let is_emulated = options.runner.is_none() && pipeline.target.emulator().is_some();
+    let is_emulated = (options.runner.is_none() && pipeline.target.emulator().is_some())
+        || pipeline.target.isa == raddle_target::Isa::CudaEmulated;
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let profile = match arguments.per_kernel {
         false => None,
@@ -60,11 +61,16 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     }
     notice.map_or(Ok(()), console::print)?;
     profile.map_or(Ok(()), |profile| console::print(profile.table()))?;
-    let (runs, threads) = (counted(runs, "run"), counted(threads, "thread"));
+    let runs = counted(runs, "run");
+    let threads = if pipeline.target.gpu().is_some() {
+        String::new()
+    } else {
+        counted(threads, "thread") + ", "
+    };
     let kernels = counted(kernels, "kernel");
-    let how = if is_emulated { " under qemu, which says nothing of real speed" } else { "" };
+    let how = if is_emulated { " under emulation, which says nothing of real speed" } else { "" };
     console::print(format_args!(
-        "min {min_ms:.3} ms, median {median_ms:.3} ms ({runs}, {threads}, {target}{how})\n\
+        "min {min_ms:.3} ms, median {median_ms:.3} ms ({runs}, {threads}{target}{how})\n\
          {kernels}, {memory_mib:.1} MiB, ready in {compile_s:.2} s"
     ))
 }

@@ -86,7 +86,7 @@ fn a_network_is_right_on_every_foreign_processor() {
         workspace.succeeds(&format!("run model.onnx --target {target} --check=full --threads 3"));
     }
     let times = workspace.succeeds("bench model.onnx --target riscv64-v256 --seconds 0");
-    assert!(times.contains("under qemu"), "{times}");
+    assert!(times.contains("under emulation"), "{times}");
     let lacking = "run model.onnx --target riscv64-v128 --runner qemu-riscv64";
     workspace.fails(lacking, 4, &["lacks an instruction of `riscv64-v128`"]);
 }

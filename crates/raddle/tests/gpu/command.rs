@@ -37,7 +37,7 @@ fn three_ways_to_a_tile_of_two_by_256_give_one_map() {
 
 #[test]
 fn the_log_traces_the_analysis() {
-    let output = raddle(&format!("show {TWO_ROWS} --stage tma"), &[("RADDLE_LOG", "debug")]);
+    let output = raddle(&format!("show {TWO_ROWS} --stage tma"), &[("RADDLE_LOG", "1")]);
     says(output, 0, "two tile axes cannot be one box");
 }
 

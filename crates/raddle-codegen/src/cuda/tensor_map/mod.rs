@@ -8,7 +8,7 @@ mod tests;
 use raddle_ir::gpu::{MAX_BOX, TensorMap};
 use raddle_ir::index::Facts;
 use raddle_ir::{Atom, Condition, DType, Index, Ranges, Var};
-use tracing::debug;
+use tracing::info;
 
 /// A copy between a view of a tensor and a dense tile. Lists run from the outermost axis.
 #[derive(Clone, Debug)]
@@ -60,7 +60,7 @@ impl TileCopy {
         };
         let mut all: Vec<_> = self.axes.iter().zip(&self.subscripts).map(dimension).collect();
         all.retain(|each| each.extent > 1 || each.index != Index::default());
-        debug!(?all, tile = ?self.tile, "inferring a tensor map");
+        info!(?all, tile = ?self.tile, "inferring a tensor map");
         self.undo_fuses(&mut all)?;
         self.guards.iter().try_for_each(|guard| self.end_at_guard(&mut all, guard))?;
         self.find_boxes(&mut all)?;
@@ -71,7 +71,7 @@ impl TileCopy {
         }
         self.merge_domain(&mut all);
         let inferred = self.read_off(&all)?;
-        debug!(map = ?inferred.map, coordinates = ?inferred.coordinates, "the map is legal");
+        info!(map = ?inferred.map, coordinates = ?inferred.coordinates, "the map is legal");
         Ok(inferred)
     }
 
@@ -127,10 +127,7 @@ impl TileCopy {
             if !are_contiguous(all, inner) {
                 return Err(ACROSS_A_GAP.into());
             }
-            debug!(
-                axis = inner,
-                "merged with the axis outside it, since the tile runs across both"
-            );
+            info!(axis = inner, "merged with the axis outside it, since the tile runs across both");
             self.join(all, inner);
         }
         Ok(())
@@ -145,7 +142,7 @@ impl TileCopy {
                  not divide it"
             ));
         }
-        debug!(extent, length, "reshaped an axis into rows");
+        info!(extent, length, "reshaped an axis into rows");
         let rows = index.terms().iter().filter(|term| term.1 % length == 0);
         let rows = rows.map(|(atom, step)| (atom.clone(), step / length));
         let row = Index::from_terms(rows, index.offset().div_euclid(length));
@@ -169,7 +166,7 @@ impl TileCopy {
         let rest = all[position].index.clone() - part;
         if limit < 1 || limit >= all[position].extent {
         } else if rest == Index::default() {
-            debug!(limit, "shortened an axis to its guard");
+            info!(limit, "shortened an axis to its guard");
             all[position].extent = limit;
         } else if rest.step() % limit == 0 && rest.offset() % limit == 0 {
             self.divide(all, position, limit)?;
@@ -196,10 +193,10 @@ impl TileCopy {
                 } else if n == 0 {
                     run = if step == 1 { count } else { 0 };
                 } else if step == run && self.fits_box(position + 1 == all.len(), run * count) {
-                    debug!(run, count, "rotated two tile axes into one box");
+                    info!(run, count, "rotated two tile axes into one box");
                     run *= count;
                 } else {
-                    debug!(run, count, step, "two tile axes cannot be one box");
+                    info!(run, count, step, "two tile axes cannot be one box");
                     self.divide(all, position, step)?;
                     return self.find_boxes(all);
                 }
@@ -226,7 +223,7 @@ impl TileCopy {
                 };
                 let is_short = a.extent.saturating_mul(b.extent) < 1 << 31;
                 if is_wanted && is_short && are_contiguous(all, inner) {
-                    debug!(outer = a.extent, inner = b.extent, "merged two dimensions");
+                    info!(outer = a.extent, inner = b.extent, "merged two dimensions");
                     self.join(all, inner);
                 } else {
                     inner += 1;

@@ -237,6 +237,13 @@ fn random_gpu_schedules_have_no_races() {
     fuzz_gpu("cuda-emulated", 120, 6_000_000, Instrumentation::ThreadSanitizer);
 }
 
+/// Optimised cases are also compiled for the real thing.
+#[test]
+#[ignore = "needs a C++ compiler and NVRTC"]
+fn random_gpu_schedules_compile_for_hopper() {
+    fuzz_gpu("cuda-emulated", 100, 8_000_000, Instrumentation::Optimised);
+}
+
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn random_schedules_are_right_on_a_gpu() {

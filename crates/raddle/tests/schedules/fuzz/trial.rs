@@ -76,6 +76,11 @@ impl<'a> Program<'a> {
         match target.isa {
             Isa::Cuda => Ok(Program::Device(target)),
             Isa::CudaEmulated => {
+                for module in
+                    modules.iter().filter(|_| *instrumentation == Instrumentation::Optimised)
+                {
+                    cuda::nvrtc::cubins(module, target.gpu().unwrap(), build.cache)?;
+                }
                 Emulator::build(modules, build.cache, *instrumentation).map(Program::Emulated)
             }
             _ => Standalone::build(modules, &build, *instrumentation).map(Program::Processor),
