@@ -144,6 +144,11 @@ impl Source {
         self.render_refusal(Level::WARNING, warning)
     }
 
+    /// An error that another crate found in this file.
+    pub fn error_at(&self, span: &Span, message: &str, help: &str) -> Error {
+        self.error(&Diagnostic::at(span, message).help(help))
+    }
+
     pub(crate) fn error(&self, diagnostic: &Diagnostic) -> Error {
         Error(self.render(Level::ERROR, diagnostic))
     }

@@ -28,6 +28,7 @@ mod pipeline;
 mod program;
 mod random;
 mod source;
+mod stencil;
 mod steps;
 
 pub use error::{Error, ErrorKind};

@@ -24,6 +24,7 @@ pub struct Options {
     pub(crate) default_most: Option<i64>,
     pub(crate) schedule: Option<PathBuf>,
     pub(crate) node: Option<String>,
+    pub(crate) entry: Option<String>,
     pub(crate) threads: Option<usize>,
     pub(crate) target: Option<String>,
     pub(crate) runner: Option<String>,
@@ -57,6 +58,11 @@ impl Options {
     /// Aims the schedule at one node.
     pub fn node(self, name: impl Into<String>) -> Options {
         Options { node: Some(name.into()), ..self }
+    }
+
+    /// The function of a stencil program, if its file has several.
+    pub fn entry(self, name: impl Into<String>) -> Options {
+        Options { entry: Some(name.into()), ..self }
     }
 
     /// The default is one for each processor that the process may use.

@@ -26,7 +26,7 @@ struct Input {
 }
 
 impl Program {
-    /// Compiles a `.onnx` model, a `.rad` kernel or an XTC graph in a `.yaml` file.
+    /// Compiles a `.onnx` model, a `.rad` kernel, a `.mlir` stencil or an XTC graph in a `.yaml` file.
     pub fn compile(path: impl AsRef<Path>, options: &Options) -> Result<Program> {
         let path = path.as_ref();
         pipeline::guarded(|| {

@@ -12,6 +12,7 @@ use crate::Options;
 use crate::error::{Error, Result};
 use crate::inputs::{Given, check_type};
 use crate::random::RandomInputs;
+use crate::stencil::Stencil;
 use crate::steps::UserSteps;
 
 const MAX_DEFAULT_LEAST: i64 = 64;
@@ -28,6 +29,8 @@ pub struct Source {
     pub fixed_inputs: Vec<TensorId>,
     /// The `const` arguments that were given no value. They are random, or inputs if exported.
     pub unbound_constants: Vec<String>,
+    /// What the reader ignored or assumed.
+    pub notes: Vec<String>,
 }
 
 impl Source {
@@ -38,13 +41,21 @@ impl Source {
                 "only a .rad kernel's dimensions can have ranges; give `{name}` one size"
             )));
         }
+        if options.entry.is_some() && !Stencil::is_named(path) {
+            return Err(Error::usage("--entry names a function of a .mlir file"));
+        }
         let source = match extension.as_str() {
             "onnx" => read_onnx(path, options)?,
             "rad" => read_kernel(path, options)?,
+            "mlir" => {
+                let raddle_stencil::Imported { graph, notes } =
+                    Stencil::read(path, options)?.graph()?;
+                Source { notes, ..of_fixed_sizes(graph, path, options)? }
+            }
             "yaml" | "yml" => read_xtc(path, options)?,
             _ => {
                 return Err(Error::refused(format!(
-                    "{}: a program's name must end in .onnx, .rad or .yaml",
+                    "{}: a program's name must end in .onnx, .rad, .mlir or .yaml",
                     path.display()
                 )));
             }
@@ -140,7 +151,10 @@ fn with_default_ranges(
 
 fn read_xtc(path: &Path, options: &Options) -> Result<Source> {
     let text = Text::read(path).map_err(Error::refused)?;
-    let graph = xtc::read_graph(&text).map_err(Error::refused)?;
+    of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options)
+}
+
+fn of_fixed_sizes(graph: Graph, path: &Path, options: &Options) -> Result<Source> {
     if let Some(name) = options.dimensions.keys().next() {
         let path = path.display();
         return Err(Error::refused(format!("{path}: the sizes are fixed, so `{name}` names none")));

@@ -117,6 +117,8 @@ pub enum Stage {
     Asm,
     /// The tensor maps of a GPU's copy engine, as JSON
     Tma,
+    /// A stencil in x and y, on columns along z
+    Tensorized,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -129,7 +131,7 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Shared {
-    /// A .onnx model, a .rad kernel or an XTC graph (.yaml)
+    /// A .onnx model, a .rad kernel, a .mlir stencil or an XTC graph (.yaml)
     pub program: PathBuf,
     /// A folder with NAME.npy for each input [default: seeded random values]
     #[arg(long, value_name = "DIR")]
@@ -146,6 +148,9 @@ pub struct Shared {
     /// The node that the schedule is for
     #[arg(long, value_name = "NAME", requires = "schedule")]
     node: Option<String>,
+    /// The function to take from a .mlir file that has several
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
     /// [default: one for each processor]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
     threads: Option<u16>,
@@ -185,6 +190,7 @@ impl Shared {
             inputs_folder: self.inputs.clone(),
             schedule: self.schedule.clone(),
             node: self.node.clone(),
+            entry: self.entry.clone(),
             runner: self.runner.clone(),
             threads: self.threads.map(usize::from),
             seed: Some(self.seed),

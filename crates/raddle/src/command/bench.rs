@@ -11,7 +11,6 @@ use super::console::{self, counted};
 use super::session;
 use crate::error::{Error, Result};
 use crate::peak;
-use crate::pipeline::Pipeline;
 
 const LEAST_RUNS: usize = 3;
 /// The median is taken over evenly spaced runs, of which there are never more than this.
@@ -22,7 +21,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let start = Instant::now();
     let options = shared.options()?;
     let threads = options.chosen_threads();
-    let pipeline = Pipeline::open(&shared.program, &options)?;
+    let pipeline = session::open(shared, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;
     let mut executable = session::compile(&pipeline, &options)?;
     let compile_s = start.elapsed().as_secs_f64();

@@ -46,6 +46,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name } = arguments;
     let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
+    super::session::tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
     let interface = interface(&name, &pipeline, &module)?;
     let sources = export::sources(&interface, &module, &pipeline.target);

@@ -5,7 +5,7 @@ use raddle_ir::{Array, DType, Scalar};
 use super::arguments::{Check, Run};
 use super::{console, session};
 use crate::error::{Error, Result};
-use crate::pipeline::{Pipeline, phase};
+use crate::pipeline::phase;
 use crate::{check, files};
 
 const VALUES_SHOWN: usize = 6;
@@ -13,7 +13,7 @@ const VALUES_SHOWN: usize = 6;
 pub fn run(arguments: &Run) -> Result<()> {
     let Run { shared, output: folder, .. } = arguments;
     let options = shared.options()?;
-    let pipeline = Pipeline::open(&shared.program, &options)?;
+    let pipeline = session::open(shared, &options)?;
     let (source, graph) = (&pipeline.source, &pipeline.source.graph);
     session::require_all_or_none(source, shared)?;
     let names = || graph.outputs().iter().map(|output| output.name.as_str());

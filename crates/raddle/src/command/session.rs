@@ -13,6 +13,17 @@ use crate::pipeline::{self, Pipeline};
 use crate::random::RandomInputs;
 use crate::source::Source;
 
+/// The program, once the reader's notes are printed.
+pub fn open(shared: &Shared, options: &Options) -> Result<Pipeline> {
+    let pipeline = Pipeline::open(&shared.program, options)?;
+    tell_notes(&pipeline.source);
+    Ok(pipeline)
+}
+
+pub fn tell_notes(source: &Source) {
+    source.notes.iter().for_each(|note| console::tell(format_args!("note: {note}")));
+}
+
 /// The schedule and its nest, once the warnings about them are printed.
 pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
     let (schedule, nest) = pipeline.schedule()?;

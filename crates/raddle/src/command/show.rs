@@ -6,7 +6,7 @@ use raddle_runtime::{Build, Cache, Toolchain, c_source};
 use super::arguments::{Format, Show, Stage};
 use super::{console, gpu, session};
 use crate::error::{Error, Result};
-use crate::pipeline::Pipeline;
+use crate::stencil::Stencil;
 
 pub fn show(arguments: &Show) -> Result<()> {
     let Show { shared, stage, format } = arguments;
@@ -17,7 +17,10 @@ pub fn show(arguments: &Show) -> Result<()> {
     if *stage == Stage::Tma {
         options.target.get_or_insert_with(|| "cuda".to_owned());
     }
-    let pipeline = Pipeline::open(&shared.program, &options)?;
+    if *stage == Stage::Tensorized && Stencil::is_named(&shared.program) {
+        return console::print(Stencil::read(&shared.program, &options)?.tensorized()?);
+    }
+    let pipeline = session::open(shared, &options)?;
     let module = || pipeline.generate(&session::schedule(&pipeline)?.1);
     match stage {
         Stage::Graph if *format == Some(Format::Xtc) => {
@@ -26,6 +29,7 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Graph => console::print(pipeline.simplify()),
         Stage::Schedule => console::print(session::schedule(&pipeline)?.0),
         Stage::Loops => console::print(session::schedule(&pipeline)?.1),
+        Stage::Tensorized => Err(Error::usage("only a .mlir stencil can be tensorized")),
         Stage::Tma => console::print(gpu::tensor_maps(&module()?)),
         Stage::Source if pipeline.target.gpu().is_some() => console::print(gpu::source(&module()?)),
         Stage::Asm if let Some(device) = pipeline.target.gpu() => {

@@ -9,5 +9,6 @@ mod model;
 mod operators;
 mod replay;
 mod reports;
+mod stencils;
 mod targets;
 mod workspace;

@@ -1,0 +1,205 @@
+//! The operations on fields and temps, outside any apply.
+
+use raddle_ir::{Condition, Expr, Index, TensorId};
+
+use super::{Evaluator, Held, Temp, zero};
+use crate::Result;
+use crate::syntax::{Op, Value, Z_OFFSET};
+use crate::types::{Bounds, Type};
+
+/// Whether its result is the memory of its operand.
+pub fn is_view(op: &Op) -> bool {
+    matches!(
+        &*op.name,
+        "stencil.cast" | "stencil.external_load" | "builtin.unrealized_conversion_cast"
+    )
+}
+
+fn origin(own: &Type) -> Vec<i64> {
+    own.bounds().into_iter().flatten().map(|range| range.0).collect()
+}
+
+/// The coordinates of an array's elements. A column's axis counts from `z_start`.
+fn coordinates(origin: &[i64], rank: usize, z_start: i64) -> Vec<Index> {
+    (0..rank).map(|axis| Index::axis(axis) + origin.get(axis).copied().unwrap_or(z_start)).collect()
+}
+
+impl Evaluator<'_> {
+    pub(super) fn new_memory(&mut self, contents: TensorId) -> Held {
+        self.memories.push(contents);
+        Held::Memory(self.memories.len() - 1)
+    }
+
+    /// A temp, or what a field holds now.
+    pub(super) fn temp(&self, op: &Op, value: Value) -> Result<Temp> {
+        match self.get(value) {
+            Held::Temp(temp) => Ok(temp),
+            Held::Memory(memory) if self.values[value].bounds().is_some() => {
+                let origin = origin(&self.values[value]);
+                Ok(Temp { tensor: self.memories[memory], origin, written: None, z_start: Some(0) })
+            }
+            _ => op.refuse(
+                format_args!("uses `%{}`, which holds no known array", self.values.name(value)),
+                "make it from an argument, with bounds",
+            ),
+        }
+    }
+
+    /// The element of `tensor`, which is laid out as `temp` is, at some coordinates.
+    pub(super) fn element(&self, tensor: TensorId, temp: &Temp, at: &[Index]) -> Expr {
+        let origin = temp.origin.iter().copied().chain([0]);
+        self.graph.load(tensor, at.iter().zip(origin).map(|(index, first)| index.clone() - first))
+    }
+
+    pub(super) fn memory_op(&mut self, op: &Op) -> Result<Vec<Held>> {
+        let own = op.results.first().map(|&result| &self.values[result]);
+        Ok(vec![match (&*op.name, own) {
+            ("stencil.apply", _) => return self.apply(op),
+            ("stencil.combine", _) => return self.combine(op),
+            ("stencil.store", _) => {
+                let temp = self.temp(op, op.operands[0])?;
+                return self.store(op, &temp, op.operands[1], op.bounds()?).map(|()| Vec::new());
+            }
+            ("stencil.external_store", _) => {
+                return match [0, 1].map(|n| self.get(op.operands[n])) {
+                    [Held::Memory(from), Held::Memory(to)] if from == to => Ok(Vec::new()),
+                    _ => op.refuse(
+                        "names other memory than its field's",
+                        "`external_load` that memory, and `store` to it",
+                    ),
+                };
+            }
+            ("stencil.load", _) => Held::Temp(self.temp(op, op.operands[0])?),
+            ("stencil.alloc" | "stencil.buffer", Some(own @ Type::Field(_))) => {
+                let Some((shape, dtype)) = own.array() else {
+                    return op.refuse("makes a field with no bounds", "give them");
+                };
+                let contents =
+                    match op.operands.first().map(|&value| self.temp(op, value)).transpose()? {
+                        Some(temp) => self.element(
+                            temp.tensor,
+                            &temp,
+                            &coordinates(&origin(own), shape.len(), 0),
+                        ),
+                        None => zero(dtype),
+                    };
+                let contents = self.stage(op, self.values.name(op.results[0]), &shape, contents)?;
+                self.new_memory(contents)
+            }
+            // One process has all the cells, so an exchange of halos changes nothing.
+            (_, None) => return Ok(Vec::new()),
+            (_, Some(own)) => self.view(op, own)?,
+        }])
+    }
+
+    fn view(&self, op: &Op, own: &Type) -> Result<Held> {
+        let held = self.get(op.operands[0]);
+        let is_same = match &held {
+            Held::Memory(memory) => {
+                let contents = &self.graph[self.memories[*memory]];
+                !matches!(own, Type::Temp(_))
+                    && own.array().is_none_or(|array| array == (contents.shape(), contents.dtype))
+            }
+            _ => !is_view(op) || matches!(held, Held::Ignored),
+        };
+        match is_same {
+            true => Ok(held),
+            false => op.refuse(
+                format_args!("sees its operand as `{own}`, which is of another shape or kind"),
+                "make the extents and the elements agree",
+            ),
+        }
+    }
+
+    /// Where in the field's columns those of `temp` go.
+    fn z_start(&mut self, op: &Op, temp: &Temp, length: i64, whole: i64) -> Result<i64> {
+        let (room, is_given) = (whole - length, op.get(Z_OFFSET).is_some());
+        let start = match is_given {
+            true => Some(op.integer(Z_OFFSET)?),
+            false if room == 0 => return Ok(0),
+            false => temp.z_start.or((room % 2 == 0).then_some(room / 2)),
+        };
+        let help = format!("add `attributes {{{Z_OFFSET} = N : i64}}`, with N from 0 to {room}");
+        let Some(start) = start.filter(|start| (0..=room).contains(start)) else {
+            return op.refuse(
+                format_args!("does not say where its columns of {length} go in those of {whole}"),
+                help,
+            );
+        };
+        if !is_given {
+            self.note(format!("a store does not say where its columns of {length} go in those of {whole}, so they start at {start}; to choose, {help}"));
+        }
+        Ok(start)
+    }
+
+    /// Gives the field new contents: `temp` inside `bounds`, and the old ones elsewhere.
+    pub(super) fn store(
+        &mut self,
+        op: &Op,
+        temp: &Temp,
+        field: Value,
+        bounds: &Bounds,
+    ) -> Result<()> {
+        let (old, Held::Memory(memory)) = (self.temp(op, field)?, self.get(field)) else {
+            unreachable!("it is verified to be a field")
+        };
+        let (shape, mut bounds, mut z_start) = (self.graph[old.tensor].shape(), bounds.clone(), 0);
+        if let Some(&whole) = shape.get(bounds.len()) {
+            let length = self.graph[temp.tensor].shape()[bounds.len()];
+            z_start = self.z_start(op, temp, length, whole)?;
+            bounds.push((0, length));
+        }
+        let at = coordinates(&old.origin, shape.len(), -z_start);
+        let inside = at.iter().zip(&bounds).flat_map(|(index, &(first, end))| {
+            Condition::within(&(index.clone() - first), end - first)
+        });
+        let (kept, mut new) = (
+            self.graph.load(old.tensor, Index::axes(shape.len())),
+            self.element(temp.tensor, temp, &at),
+        );
+        if let Some(written) = temp.written {
+            new = Expr::select(self.element(written, temp, &at), new, kept.clone());
+        }
+        let label = format!("{}_stored", self.values.name(field));
+        self.memories[memory] =
+            self.stage(op, &label, &shape, Expr::when(inside.collect(), new, kept))?;
+        Ok(())
+    }
+
+    /// A result that only one side has is zero on the other.
+    fn combine(&mut self, op: &Op) -> Result<Vec<Held>> {
+        let [lower, upper, only_lower, only_upper] = op.sides()?;
+        let (axis, cut) = (op.integer("dim")? as usize, op.integer("index")?);
+        let both = lower.iter().zip(upper).map(|(&a, &b)| [Some(a), Some(b)]);
+        let pairs = both
+            .chain(only_lower.iter().map(|&a| [Some(a), None]))
+            .chain(only_upper.iter().map(|&b| [None, Some(b)]));
+        let mut results = Vec::new();
+        for (sides, &result) in pairs.zip(&op.results) {
+            let Some((shape, dtype)) = self.values[result].array() else {
+                results.push(Held::Ignored);
+                continue;
+            };
+            let origin = origin(&self.values[result]);
+            let at = coordinates(&origin, shape.len(), 0);
+            let is_reached = [origin[axis] < cut, origin[axis] + shape[axis] > cut];
+            let [below, above] = [0, 1].map(|n| {
+                match sides[n]
+                    .filter(|_| is_reached[n])
+                    .map(|side| self.temp(op, side))
+                    .transpose()?
+                {
+                    Some(Temp { written: Some(_), .. }) => {
+                        op.refuse("takes a temp that lacks some points", "return a value at each")
+                    }
+                    Some(temp) => Ok(self.element(temp.tensor, &temp, &at)),
+                    None => Ok(zero(dtype)),
+                }
+            });
+            let body = Expr::when(vec![Condition::less(at[axis].clone(), cut)], below?, above?);
+            let tensor = self.stage(op, self.values.name(result), &shape, body)?;
+            results.push(Held::Temp(Temp { tensor, origin, written: None, z_start: None }));
+        }
+        Ok(results)
+    }
+}
