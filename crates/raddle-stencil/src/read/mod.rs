@@ -116,8 +116,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Values between commas, of which there may be none. A `%` that an `=` follows starts the next
-    /// operation, but none of those comes after one that may have no operand.
+    /// Values between commas, of which there may be none.
     fn some_values(&mut self) -> Result<Vec<Value>> {
         let mut values = Vec::new();
         while if values.is_empty() { self.text.is("%") } else { self.text.eat(",") } {

@@ -55,7 +55,7 @@ fn example(name: &str) -> String {
 #[test]
 fn tensorizing_keeps_the_results() {
     let from_xdsl = ["asymmetric", "box27", "chained", "star25", "star7_small", "star7_time"];
-    for name in from_xdsl.into_iter().chain(["star7_scalar", "star7_wide_halo"]) {
+    for name in from_xdsl.into_iter().chain(["star7_scalar", "star7_wide_halo", "limiter"]) {
         let program = read(&example(name));
         let (expected, tensorized) = (results(&program), program.tensorized().unwrap());
         assert_eq!(results(&tensorized), expected, "{name}");

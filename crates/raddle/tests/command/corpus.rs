@@ -41,6 +41,12 @@ fn minilm_on_rvv_and_neon() {
 }
 
 #[test]
+#[ignore = "needs the model of `minilm`, and a C++ compiler"]
+fn minilm_on_the_gpu_emulator() {
+    assert_eq!(fault(&corpus("models/minilm"), "cuda-emulated"), None);
+}
+
+#[test]
 #[ignore = "needs `python bench/export_models.py target/corpus/models yolo9000`"]
 fn yolo9000() {
     assert_eq!(fault(&corpus("models/yolo9000"), "native"), None);
