@@ -1,0 +1,54 @@
+//! The figures that tell the wafers apart.
+
+use std::ops::RangeInclusive;
+
+/// The memory of one element, for code and data together.
+pub const MEMORY_BYTES: usize = 48 * 1024;
+pub const COLORS: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arch {
+    Wse2,
+    Wse3,
+}
+
+impl Arch {
+    /// As `cslc --arch` and `@is_arch` spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Arch::Wse2 => "wse2",
+            Arch::Wse3 => "wse3",
+        }
+    }
+
+    /// The width and height left to a program beside the memcpy library's own elements.
+    pub fn largest_rectangle(self) -> (usize, usize) {
+        match self {
+            Arch::Wse2 => (750, 994),
+            Arch::Wse3 => (755, 1170),
+        }
+    }
+
+    /// In wavelets, by queue id.
+    pub fn input_depths(self) -> &'static [usize] {
+        match self {
+            Arch::Wse2 => &[6, 6, 4, 4, 2, 2, 2, 2],
+            Arch::Wse3 => &[8, 8, 4, 4, 4, 4, 4, 4],
+        }
+    }
+
+    /// In wavelets, by queue id.
+    pub fn output_depths(self) -> &'static [usize] {
+        match self {
+            Arch::Wse2 => &[2, 2, 6, 6, 2, 2],
+            Arch::Wse3 => &[8; 8],
+        }
+    }
+
+    pub fn local_task_ids(self) -> RangeInclusive<usize> {
+        match self {
+            Arch::Wse2 => 0..=30,
+            Arch::Wse3 => 8..=30,
+        }
+    }
+}

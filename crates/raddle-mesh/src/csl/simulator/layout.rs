@@ -1,0 +1,87 @@
+//! What the `layout` block says: the rectangle, each element's program and routes, the host's names.
+
+use rustc_hash::FxHashMap;
+
+use super::arch::Arch;
+use super::element::beside;
+use super::routes::Route;
+use super::value::{Fields, Type, Value};
+use crate::csl::error::{Place, Result, refuse};
+use crate::csl::syntax::Name;
+
+#[derive(Default)]
+pub struct Tile {
+    pub code: Option<(String, Fields, Place)>,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    pub size: Option<(usize, usize)>,
+    pub memcpy_size: Option<(usize, usize)>,
+    pub tiles: FxHashMap<(usize, usize), Tile>,
+    /// Each name's type, and whether the host may write to it.
+    pub names: FxHashMap<Name, (Type, bool)>,
+}
+
+impl Layout {
+    pub fn builtin(
+        &mut self,
+        arch: Arch,
+        name: &str,
+        arguments: &[Value],
+        place: &Place,
+    ) -> Result<()> {
+        match (name, arguments) {
+            ("set_rectangle", [width, height]) => {
+                let (width, height) = (width.size()?, height.size()?);
+                let (widest, tallest) = arch.largest_rectangle();
+                if !(1..=widest).contains(&width) || !(1..=tallest).contains(&height) {
+                    refuse!(
+                        "{} takes rectangles from 1 x 1 to {widest} x {tallest}, not {width} x {height}",
+                        arch.name()
+                    );
+                }
+                if self.size.replace((width, height)).is_some() {
+                    refuse!("the rectangle is already set");
+                }
+            }
+            ("set_tile_code", [x, y, file, params @ ..]) if params.len() < 2 => {
+                let params =
+                    params.first().map(Value::fields).transpose()?.cloned().unwrap_or_default();
+                if self
+                    .tile(x, y)?
+                    .code
+                    .replace((beside(place, file.text()?), params, place.clone()))
+                    .is_some()
+                {
+                    refuse!("this element already has code");
+                }
+            }
+            ("set_color_config", [x, y, color, config]) => {
+                Route::add(&mut self.tile(x, y)?.routes, color, config)?
+            }
+            ("export_name", [name, ty, writable @ ..]) if writable.len() < 2 => {
+                let writable = writable.first().map_or(Ok(false), Value::truth)?;
+                if self
+                    .names
+                    .insert(name.text()?.clone(), (ty.as_type()?.clone(), writable))
+                    .is_some()
+                {
+                    refuse!("`{}` is already exported", name.text()?);
+                }
+            }
+            _ => refuse!("@{name} does not take {} arguments", arguments.len()),
+        }
+        Ok(())
+    }
+
+    fn tile(&mut self, x: &Value, y: &Value) -> Result<&mut Tile> {
+        let Some((width, height)) = self.size else { refuse!("call @set_rectangle first") };
+        let (x, y) = (x.size()?, y.size()?);
+        if x >= width || y >= height {
+            refuse!("({x}, {y}) is outside the {width} x {height} rectangle");
+        }
+        Ok(self.tiles.entry((x, y)).or_default())
+    }
+}

@@ -1,0 +1,3 @@
+//! Programs for a mesh of processors.
+
+pub mod csl;

@@ -1,0 +1,3 @@
+mod from_cerebras;
+mod simulator;
+mod syntax;
