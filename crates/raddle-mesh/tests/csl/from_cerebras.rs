@@ -134,3 +134,20 @@ fn map_builtin() {
         assert_eq!(wafer.copy_out("sum", all, 1).unwrap()[0].to_bits(), 150);
     }
 }
+
+#[test]
+#[ignore = "needs Cerebras/csl-examples"]
+fn chosen_microthreads() {
+    let layout = examples().join("tutorials/topic-15-wse3-microthreads/layout.csl");
+    let mut wafer = Simulator::load(
+        &layout.to_string_lossy(),
+        |path| fs::read_to_string(path),
+        Options::new(Arch::Wse3),
+    )
+    .unwrap();
+    let left = Region { width: 1, ..wafer.region() };
+    let y: Vec<f32> = (0..10u8).map(f32::from).collect();
+    wafer.copy_in("y", left, &y).unwrap();
+    wafer.launch("compute", &[]).unwrap();
+    assert_eq!(wafer.copy_out("y", Region { x: 1, ..left }, 10).unwrap(), y);
+}

@@ -178,3 +178,22 @@ fn host_copies_are_checked() {
     assert!(refusal("u", Region { x: 1, ..all }, 2).contains("outside the 2 x 1 rectangle"));
     assert_eq!(row.copy_out("u", all, 1).unwrap(), [0.0; 2]);
 }
+
+#[test]
+fn a_multicast_starts_data_tasks() {
+    for arch in BOTH {
+        let layout = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/csl/programs/broadcast.csl");
+        let mut mesh =
+            Simulator::load(layout, |path| std::fs::read_to_string(path), Options::new(arch))
+                .unwrap();
+        mesh.launch("tell", &[4f32.to_bits()]).unwrap();
+        assert_eq!(mesh.copy_out("number", mesh.region(), 1).unwrap(), [0.0, 456.0, 0.0, 456.0]);
+        assert_eq!(mesh.report().link_bytes, 24);
+    }
+}
+
+#[test]
+fn a_long_chain_of_globals_is_refused() {
+    let chain: String = (0..2000).map(|i| format!("const a{i} = a{};", i + 1)).collect();
+    assert_refused(Arch::Wse3, &chain, "nest more than 256 deep");
+}

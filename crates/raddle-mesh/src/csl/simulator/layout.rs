@@ -9,6 +9,9 @@ use super::value::{Fields, Type, Value};
 use crate::csl::error::{Place, Result, refuse};
 use crate::csl::syntax::Name;
 
+/// Every element is held in memory, so a whole wafer would take tens of gigabytes.
+const MAX_ELEMENTS: usize = 128 * 128;
+
 #[derive(Default)]
 pub struct Tile {
     pub code: Option<(String, Fields, Place)>,
@@ -40,6 +43,11 @@ impl Layout {
                     refuse!(
                         "{} takes rectangles from 1 x 1 to {widest} x {tallest}, not {width} x {height}",
                         arch.name()
+                    );
+                }
+                if width * height > MAX_ELEMENTS {
+                    refuse!(
+                        "{width} x {height} fits the wafer, but the simulator takes at most {MAX_ELEMENTS} elements"
                     );
                 }
                 if self.size.replace((width, height)).is_some() {

@@ -110,6 +110,8 @@ impl Type {
     }
 }
 
+const MAX_FIELDS: usize = 4096;
+
 #[derive(Clone, Default)]
 pub struct Fields(pub Rc<Vec<(Option<Name>, Value)>>);
 
@@ -138,6 +140,9 @@ impl Fields {
     }
 
     pub fn checked(fields: Vec<(Option<Name>, Value)>) -> Result<Fields> {
+        if fields.len() > MAX_FIELDS {
+            refuse!("a struct may have at most {MAX_FIELDS} fields");
+        }
         let mut seen = rustc_hash::FxHashSet::default();
         if let Some(name) =
             fields.iter().filter_map(|(name, _)| name.as_ref()).find(|name| !seen.insert(*name))
