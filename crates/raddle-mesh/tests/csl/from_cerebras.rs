@@ -151,3 +151,47 @@ fn chosen_microthreads() {
     wafer.launch("compute", &[]).unwrap();
     assert_eq!(wafer.copy_out("y", Region { x: 1, ..left }, 10).unwrap(), y);
 }
+
+#[test]
+#[ignore = "needs Cerebras/csl-examples"]
+fn game_of_life() {
+    const SIDE: usize = 12;
+    const GENERATIONS: usize = 20;
+    let layout = examples().join("benchmarks/game-of-life/layout.csl");
+    for arch in [Arch::Wse2, Arch::Wse3] {
+        let params = vec![("x_dim".into(), SIDE as i64), ("y_dim".into(), SIDE as i64)];
+        let options = Options { params, ..Options::new(arch) };
+        let mut wafer =
+            Simulator::load(&layout.to_string_lossy(), |path| fs::read_to_string(path), options)
+                .unwrap();
+        let mut cells: Vec<u32> =
+            (0..SIDE * SIDE).map(|cell| u32::from(cell * cell % 23 < 7)).collect();
+        wafer
+            .copy_in(
+                "states",
+                wafer.region(),
+                &cells.iter().copied().map(f32::from_bits).collect::<Vec<_>>(),
+            )
+            .unwrap();
+        wafer.launch("generate", &[GENERATIONS as u32]).unwrap();
+        let states = wafer.copy_out("states", wafer.region(), GENERATIONS).unwrap();
+        for generation in 0..GENERATIONS {
+            let simulated: Vec<u32> =
+                states.chunks(GENERATIONS).map(|cell| cell[generation].to_bits()).collect();
+            assert_eq!(simulated, cells, "generation {generation}");
+            assert!(cells.contains(&1), "an empty board would prove nothing");
+            let touch = |a: usize, b: usize| {
+                (a % SIDE).abs_diff(b % SIDE).max((a / SIDE).abs_diff(b / SIDE)) == 1
+            };
+            let around = |cell| {
+                (0..cells.len())
+                    .filter(|other| touch(cell, *other))
+                    .map(|other| cells[other])
+                    .sum::<u32>()
+            };
+            cells = (0..cells.len())
+                .map(|cell| u32::from(matches!((cells[cell], around(cell)), (_, 3) | (1, 2))))
+                .collect();
+        }
+    }
+}

@@ -1,13 +1,11 @@
 //! Walks the syntax tree. It is `async` so that a task can wait, at any depth, for a full or empty queue.
 
 use std::pin::Pin;
-use std::rc::Rc;
 
+use super::access::item;
 use super::arithmetic::{binary, unary};
-use super::dsd::{self, Affine, Dsd, Loop, MAX_LOOPS};
 use super::element::{Element, Slot};
-use super::memory::{Buffer, Pointer};
-use super::routes::Direction;
+use super::memory::Pointer;
 use super::value::{Fields, Type, Value};
 use crate::csl::error::{Error, refuse};
 use crate::csl::syntax::{Class, Kind, Name, Node};
@@ -24,7 +22,7 @@ pub enum Exit {
 }
 
 pub type Flow<T> = Result<T, Exit>;
-type Pending<'a, T> = Pin<Box<dyn Future<Output = Flow<T>> + 'a>>;
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Flow<T>> + 'a>>;
 
 impl From<Error> for Exit {
     fn from(error: Error) -> Exit {
@@ -46,9 +44,9 @@ impl Exit {
 }
 
 pub struct Frame {
-    module: usize,
+    pub module: usize,
     pub depth: usize,
-    locals: Vec<(Name, Slot)>,
+    pub locals: Vec<(Name, Slot)>,
 }
 
 impl Frame {
@@ -69,7 +67,7 @@ impl Element {
         })
     }
 
-    async fn eval_all(&self, nodes: &[Node], frame: &mut Frame) -> Flow<Vec<Value>> {
+    pub async fn eval_all(&self, nodes: &[Node], frame: &mut Frame) -> Flow<Vec<Value>> {
         let mut values = Vec::with_capacity(nodes.len());
         for node in nodes {
             values.push(self.eval(node, frame).await?);
@@ -290,47 +288,6 @@ impl Element {
         Ok(self.eval_type(&function.result, &mut frame).await?.coerce(result)?)
     }
 
-    fn slot<'a>(&'a self, node: &'a Node, frame: &'a mut Frame) -> Pending<'a, Slot> {
-        Box::pin(async move {
-            Ok(match &node.kind {
-                Kind::Name(name) => match frame.locals.iter().rfind(|(local, _)| local == name) {
-                    Some((_, slot)) => slot.clone(),
-                    None => match self.global(frame.module, name, frame.depth).await? {
-                        Some(slot) => slot,
-                        None => Slot::Constant(predefined(name)?),
-                    },
-                },
-                Kind::Field(owner, name) => match self.eval(owner, frame).await? {
-                    Value::Library(library) => {
-                        Slot::Constant(Value::LibraryFunction(library, name.clone()))
-                    }
-                    Value::Module(module) => match self.global(module, name, frame.depth).await? {
-                        Some(slot) => slot,
-                        None => refuse!("this module has no `{name}`"),
-                    },
-                    other => Slot::Constant(other.fields()?.need(name)?.clone()),
-                },
-                Kind::Dereference(pointer) => {
-                    Slot::Number(self.eval(pointer, frame).await?.pointer()?.clone())
-                }
-                Kind::Index(array, indices) => {
-                    let array = self.eval(array, frame).await?;
-                    match (&array, &self.eval_all(indices, frame).await?[..]) {
-                        (Value::Struct(_), [index]) => match item(&array, index.integer()?)? {
-                            Some(value) => Slot::Constant(value),
-                            None => refuse!("index {} is out of bounds", index.integer()?),
-                        },
-                        (_, indices) => {
-                            let (base, Affine([offset, ..])) = address(&array, indices, true)?;
-                            Slot::Number(base.moved(offset))
-                        }
-                    }
-                }
-                _ => Slot::Constant(self.eval(node, frame).await?),
-            })
-        })
-    }
-
     async fn literal(
         &self,
         ty: Option<&Node>,
@@ -354,40 +311,6 @@ impl Element {
         }
         Ok(Value::Array(buffer))
     }
-
-    async fn tensor_access(
-        &self,
-        names: &[Name],
-        extents: &[Node],
-        access: &Node,
-        frame: &mut Frame,
-    ) -> Flow<Value> {
-        let Kind::Index(array, indices) = &access.kind else {
-            refuse!("a tensor access must index an array")
-        };
-        if names.len() != extents.len() || !(1..=MAX_LOOPS).contains(&names.len()) {
-            refuse!(
-                "a tensor access has 1 to {MAX_LOOPS} induction variables, and an extent for each"
-            );
-        }
-        let extents = self.eval_all(extents, frame).await?;
-        let array = self.eval(array, frame).await?;
-        let outer = frame.locals.len();
-        let variables =
-            (1..).map(|position| Slot::Constant(Value::Affine(Affine::term(position, 1).into())));
-        frame.locals.extend(names.iter().cloned().zip(variables));
-        let indices = self.eval_all(indices, frame).await;
-        frame.locals.truncate(outer);
-        let (base, Affine([offset, strides @ ..])) = address(&array, &indices?, false)?;
-        let mut loops = Vec::new();
-        for (extent, stride) in extents.iter().zip(strides) {
-            if i16::try_from(stride).is_err() {
-                refuse!("a DSD cannot hold the stride {stride}");
-            }
-            loops.push(Loop { extent: dsd::extent(extent)?, stride });
-        }
-        Ok(Value::Dsd(Rc::new(Dsd::Memory { base: base.moved(offset), loops, is_4d: true })))
-    }
 }
 
 /// Whether a loop goes on after its body ended this way.
@@ -396,63 +319,5 @@ fn goes_on(flow: Flow<Value>) -> Flow<bool> {
         Ok(_) | Err(Exit::Continue) => Ok(true),
         Err(Exit::Break) => Ok(false),
         Err(exit) => Err(exit),
-    }
-}
-
-fn item(sequence: &Value, index: i64) -> Flow<Option<Value>> {
-    Ok(match sequence {
-        Value::Range(scalar, [start, stop, step]) => {
-            let value = start + index * step;
-            ((stop - value).signum() == step.signum())
-                .then_some(Value::Integer(value, Some(*scalar)))
-        }
-        Value::Array(buffer) => {
-            buffer.words.get(index as usize).map(|word| buffer.scalar.decode(word.get()))
-        }
-        Value::Struct(fields) => fields.0.get(index as usize).map(|(_, value)| value.clone()),
-        _ => sequence.mismatch("a range or an array")?,
-    })
-}
-
-/// Flattens the indices of an array or a pointer. A single item has each index checked against its dimension.
-fn address(array: &Value, indices: &[Value], is_single: bool) -> Flow<(Pointer, Affine)> {
-    let base = match array {
-        Value::Array(buffer) => Pointer::to(buffer),
-        _ => array.pointer()?.clone(),
-    };
-    if let (Value::Pointer(_), [index]) = (array, indices) {
-        return Ok((base, Affine::of(index)?));
-    }
-    let Buffer { name, shape, .. } = &*base.buffer;
-    if indices.len() != shape.len() {
-        refuse!("`{name}` takes {} indices, not {}", shape.len(), indices.len());
-    }
-    let mut flat = Affine::default();
-    for (index, size) in indices.iter().zip(shape) {
-        if is_single && !(0..*size as i64).contains(&index.integer()?) {
-            refuse!(
-                "index {} is outside `{name}`, which has {size} in that dimension",
-                index.integer()?
-            );
-        }
-        flat =
-            flat.combine("*", Affine::term(0, *size as i64))?.combine("+", Affine::of(index)?)?;
-    }
-    Ok((base, flat))
-}
-
-fn predefined(name: &str) -> Flow<Value> {
-    match Type::named(name)
-        .map(Value::Type)
-        .or_else(|| Direction::named(name).map(Value::Direction))
-    {
-        Some(value) => Ok(value),
-        None => match name {
-            "true" | "false" => Ok(Value::Bool(name == "true")),
-            "f16" | "cb16" | "bf16" | "i64" | "u64" | "control_task_id" => {
-                refuse!("the type {name} is not modelled")
-            }
-            _ => refuse!("`{name}` is not declared, or not modelled"),
-        },
     }
 }

@@ -1,5 +1,6 @@
 //! Runs CSL programs, with the host's side of the memcpy library as the interface.
 
+mod access;
 mod arch;
 mod arithmetic;
 mod builtins;

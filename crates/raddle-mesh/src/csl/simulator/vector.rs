@@ -97,11 +97,20 @@ impl Operation {
             return values[3].mismatch("a scalar as the last operand of @fmacs");
         }
         options.only(&["async", "activate", "unblock", "ut_id"])?;
+        let length = match (&operands[..], values) {
+            // Cerebras's game-of-life example counts on all of a longer source being sent.
+            ([Operand::Fabric(_, out), Operand::Memory(..)], [_, Value::Dsd(source)])
+                if source.length() > out.extent =>
+            {
+                source.length()
+            }
+            _ => dsd::common_length(values)?,
+        };
         let mut operation = Operation {
             place: place.clone(),
             microthread: None,
             done: 0,
-            length: dsd::common_length(values)?,
+            length,
             operands,
             compute,
             activate: options.get("activate").map(|id| id.id("local_task_id")).transpose()?,
