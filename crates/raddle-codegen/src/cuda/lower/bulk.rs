@@ -50,7 +50,7 @@ impl<'a> Lowerer<'a> {
     pub(super) fn bulk_store(&mut self, node: &'a [Node]) -> Lowered {
         let id = sites(node)[0].block.stage;
         let is_read = self.sites.iter().any(|site| site.block.sources(self.graph).contains(&id));
-        let is_threaded = self.path.iter().any(|each| self.geometry.dimension_of(each).is_some());
+        let is_threaded = self.path.iter().any(|each| self.is_threaded(each));
         if is_read || is_threaded {
             self.refuse_stray_bulk_copy(id)?;
         }

@@ -152,7 +152,7 @@ impl<'a> Lowerer<'a> {
         let is_fetched = self.is_fetched(holder, id);
         let unit = if is_fetched || swizzle != 0 { alignment(swizzle) } else { 16 };
         let pitch = round_up(storage.elements(), unit / bytes);
-        let threaded = self.path.iter().filter(|each| self.geometry.dimension_of(each).is_some());
+        let threaded = self.path.iter().filter(|each| self.is_threaded(each));
         let (mut copy, mut copies): (Vec<_>, Vec<_>) =
             threaded.map(|each| (Index::from(each.var), each.extent)).unzip();
         if is_fetched {
@@ -177,7 +177,7 @@ impl<'a> Lowerer<'a> {
             let inner = site.loops[depth..].iter().copied();
             inner.filter(|each| each.extent > 1 && !reduces(each.var)).collect()
         };
-        let is_threaded = |each: &&Loop| self.geometry.dimension_of(each).is_some();
+        let is_threaded = |each: &&Loop| self.is_threaded(each);
         let mut writers = inside.iter().filter(|site| site.block.stage == id);
         let Some(writer) = writers.find(|site| spatial_loops(site).iter().any(is_threaded)) else {
             let memory = self.output.registers(graph[id].dtype, storage.elements());

@@ -153,6 +153,10 @@ impl<'a> Lowerer<'a> {
         each.extent > 1 && self.geometry.index_of(each.var).is_none()
     }
 
+    fn is_threaded(&self, each: &Loop) -> bool {
+        self.geometry.dimension_of(each).is_some()
+    }
+
     fn around(&mut self, each: &Loop, body: Vec<Stmt>) -> Vec<Stmt> {
         match each.kind {
             _ if !self.is_sequential(each) || body.is_empty() => body,

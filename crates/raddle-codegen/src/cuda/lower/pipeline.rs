@@ -45,7 +45,7 @@ impl<'a> Lowerer<'a> {
             inside.iter().all(|site| site.block.stage != id)
                 || (inside.len() == 1 && inside[0].block.sources(graph).iter().all(is_given))
         };
-        let is_threaded = self.path.iter().any(|each| self.geometry.dimension_of(each).is_some());
+        let is_threaded = self.path.iter().any(|each| self.is_threaded(each));
         (gpu.is_bulk_copy(id) || (is_shared && holder.buffers > 1))
             && gpu.space(id) != Some(raddle_schedule::gpu::Space::Local)
             && !is_threaded

@@ -40,10 +40,6 @@ impl<'a> Lowerer<'a> {
         site.loops.iter().copied().filter(|each| each.extent > 1 && reduces(each.var)).collect()
     }
 
-    fn is_threaded(&self, each: &Loop) -> bool {
-        self.geometry.dimension_of(each).is_some()
-    }
-
     /// Opens the reductions whose outermost loop is `top`.
     pub(super) fn start_reductions(&mut self, top: &'a Loop) -> Vec<Stmt> {
         let mut statements = Vec::new();
