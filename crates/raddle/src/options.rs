@@ -81,7 +81,13 @@ impl Options {
     }
 
     pub(crate) fn chosen_target(&self) -> Result<Target> {
-        Target::named(self.target.as_deref().unwrap_or("native")).map_err(Error::usage)
+        let name = self.target.as_deref().unwrap_or("native");
+        if raddle_mesh::csl::Arch::of_target(name).is_some() {
+            return Err(Error::usage(format!(
+                "`{name}` is a target of `run`, `build` and `show --stage source` only"
+            )));
+        }
+        Target::named(name).map_err(Error::usage)
     }
 
     /// What starts the program, if it cannot run in this process or is not to.

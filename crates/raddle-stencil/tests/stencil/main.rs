@@ -2,7 +2,6 @@
 
 mod dialect;
 mod errors;
-mod fuzz;
 
 use std::path::Path;
 

@@ -88,6 +88,9 @@ pub struct Export {
     /// What the exported names start with [default: the name of the program's file]
     #[arg(long)]
     pub name: Option<String>,
+    /// Write a stencil as a program that shares its fields between the ranks of MPI
+    #[arg(long, conflicts_with_all = ["name", "schedule"])]
+    pub mpi: bool,
     #[command(flatten)]
     pub shared: Shared,
 }
@@ -155,8 +158,8 @@ pub struct Shared {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_THREADS as i64))]
     threads: Option<u16>,
     #[arg(long, value_name = "T")]
-    #[arg(help = Target::names().collect::<Vec<_>>().join(", ") + " [default: native]")]
-    target: Option<String>,
+    #[arg(help = Target::names().collect::<Vec<_>>().join(", ") + ", csl, csl-wse2 [default: native]")]
+    pub target: Option<String>,
     /// A command that runs the program whose path is added to it [default: qemu-user, for a
     /// foreign target]
     #[arg(long, value_name = "COMMAND")]

@@ -43,7 +43,7 @@ struct Compiled {
 }
 
 pub fn build(arguments: &Export) -> Result<()> {
-    let Export { shared, output: folder, name } = arguments;
+    let Export { shared, output: folder, name, .. } = arguments;
     let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
     super::session::tell_notes(&pipeline.source);

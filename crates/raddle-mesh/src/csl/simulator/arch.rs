@@ -13,6 +13,12 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// The wafer that a value of `--target` names, if it names one.
+    pub fn of_target(name: &str) -> Option<Arch> {
+        let known = [("csl", Arch::Wse3), ("csl-wse2", Arch::Wse2)];
+        known.into_iter().find(|each| each.0.eq_ignore_ascii_case(name)).map(|each| each.1)
+    }
+
     /// As `cslc --arch` and `@is_arch` spell it.
     pub fn name(self) -> &'static str {
         match self {

@@ -1,0 +1,1 @@
+//! `run`, `build` and `show` for a Cerebras wafer.

@@ -1,0 +1,83 @@
+//! Random programs must give the same fields by every route.
+
+use std::path::Path;
+
+use raddle::{Array, DType, Options, Scalar};
+use raddle_ir::interpreter;
+use raddle_stencil::Program;
+use rayon::prelude::*;
+
+use crate::programs::{Case, Limits};
+
+const LIMITS: Limits = Limits { size: [4, 4, 19], reach: 3, steps: 5 };
+
+type Fields = Vec<Vec<f32>>;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// The seeds that `RADDLE_FUZZ_SEED` and `RADDLE_FUZZ_CASES` choose.
+pub fn seeds(default_count: u64) -> std::ops::Range<u64> {
+    let first = setting("RADDLE_FUZZ_SEED", 0);
+    first..first + setting("RADDLE_FUZZ_CASES", default_count)
+}
+
+/// A program with as many of its time steps as need no rounding, its inputs and its results.
+pub fn exact_case(seed: u64, limits: Limits) -> (String, Vec<Array>, Fields) {
+    let mut case = Case::draw(seed, limits);
+    let expected = loop {
+        match case.expected() {
+            Some(expected) => break expected,
+            None => case.steps -= 1,
+        }
+    };
+    let array = |(shape, values): (_, Vec<f32>)| {
+        Array::from_values(DType::F32, shape, values.into_iter().map(|x| Scalar::Float(x.into())))
+    };
+    (case.text(), case.inputs().into_iter().map(array).collect(), expected)
+}
+
+pub fn values(arrays: &[Array]) -> Fields {
+    arrays.iter().map(|array| array.values().map(|x| x.as_f64() as f32).collect()).collect()
+}
+
+fn interpreted(program: &Program, inputs: &[Array]) -> Vec<Array> {
+    interpreter::run(&program.graph().unwrap().graph, inputs).unwrap()
+}
+
+fn compiled(text: &str, inputs: &[Array]) -> Vec<Array> {
+    let folder = tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR"))).unwrap();
+    let path = folder.path().join("case.mlir");
+    std::fs::write(&path, text).unwrap();
+    let mut program = raddle::Program::compile(path, &Options::new().threads(2))
+        .unwrap_or_else(|error| panic!("{error}\n{text}"));
+    for (position, input) in inputs.iter().enumerate() {
+        program.set_input(&format!("arg{position}"), input).unwrap();
+    }
+    program.run().unwrap();
+    program.output_names().map(|name| program.output(name).unwrap()).collect()
+}
+
+fn check(seed: u64, is_compiled: bool) {
+    let (text, inputs, expected) = exact_case(seed, LIMITS);
+    let agree = |route: &str, found: Vec<Array>| {
+        assert!(values(&found) == expected, "seed {seed} is wrong {route}:\n{text}");
+    };
+    let read = |text: &str| Program::read(text, None).unwrap_or_else(|e| panic!("{e}\n{text}"));
+    let program = read(&text);
+    let columns = read(&program.tensorized().unwrap().to_string());
+    agree("in the interpreter", interpreted(&program, &inputs));
+    agree("when printed", interpreted(&read(&program.to_string()), &inputs));
+    agree("when tensorized", interpreted(&columns, &inputs));
+    if is_compiled {
+        agree("on the processor", compiled(&text, &inputs));
+    }
+}
+
+#[test]
+fn every_route_gives_the_same_fields() {
+    // The C compiler takes most of the time, so by default it gets only some of the programs.
+    let every = if std::env::var_os("RADDLE_FUZZ_CASES").is_some() { 1 } else { 6 };
+    seeds(120).into_par_iter().for_each(|seed| check(seed, seed % every == 0));
+}

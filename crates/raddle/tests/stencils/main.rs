@@ -1,0 +1,4 @@
+//! Stencil programs on every back end.
+
+mod fuzz;
+mod programs;
