@@ -47,8 +47,8 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
     let mut module = Module { prelude, sizes: Sizes::of(graph), ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
-        *buffers.entry(id).or_insert_with(|| {
-            all.push(buffer(nest, id));
+        *buffers.entry(graph.home(id)).or_insert_with_key(|&home| {
+            all.push(buffer(nest, home));
             all.len() - 1
         })
     };
@@ -56,8 +56,13 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
     let mut sources = FxHashMap::default();
     for (kernel, function) in nest.kernels.iter().zip(printed) {
         let source = Source { text: function.text };
-        let written = Uses::of(graph, kernel).written;
-        let stored = function.arguments.iter().filter(|id| written.contains(id));
+        let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
+        let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.home(id)).collect();
+        let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.home(id)));
+        let is_result = |id: &&TensorId| nest.buffers.contains_key(id) && !overwritten.contains(id);
+        let results = if lasts.is_empty() { &written } else { &lasts };
+        let results = Vec::from_iter(results.iter().filter(is_result).copied());
+        let steps = kernel.time_loop.as_ref().map_or(1, |each| each.steps);
         let call = Call {
             source: *sources.entry(source).or_insert_with_key(|source: &Source| {
                 module.sources.push(source.clone());
@@ -69,11 +74,15 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
                 .map(|&id| buffer_of(id, &mut module.buffers))
                 .collect(),
             writes: stored.map(|&id| buffer_of(id, &mut module.buffers)).collect(),
+            results: results
+                .into_iter()
+                .map(|id| (buffer_of(id, &mut module.buffers), id))
+                .collect(),
             scratch: function.scratch,
             checks: function.checks,
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
-            flops: written.iter().map(|&id| flops(&graph[id])).sum(),
+            flops: written.iter().map(|&id| flops(&graph[id])).sum::<f64>() * steps as f64,
             launch: function.launch,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }

@@ -53,9 +53,10 @@ impl Memory {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Place {
-    Argument(usize),
+    /// The position may depend on the step of a time loop, which is how buffers rotate.
+    Argument(Index),
     /// At a byte offset in the scratch of the thread that called the kernel.
     Shared(usize),
     /// At a byte offset in the scratch of the running thread.

@@ -56,6 +56,11 @@ impl Array {
         &self.bytes
     }
 
+    /// Its bytes, which are copied only if another array shares them.
+    pub fn into_bytes(self) -> Vec<u8> {
+        Arc::unwrap_or_clone(self.bytes)
+    }
+
     pub fn len(&self) -> usize {
         self.bytes.len() / self.dtype.bytes()
     }

@@ -11,8 +11,8 @@ impl Graph {
 
     /// What holds at each point of a stage.
     pub fn facts_inside(&self, tensor: &Tensor) -> Facts {
-        let open = tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_open());
-        let inside: Vec<_> = open.flat_map(|(n, axis)| axis.holds(&Index::axis(n))).collect();
+        let mut inside = tensor.evaluates(&Index::axes(tensor.all_axes().count()));
+        inside.retain(|condition| condition.0.is_open());
         Facts::new(tensor.ranges()).assuming(self.size_conditions().iter().chain(&inside))
     }
 

@@ -9,7 +9,8 @@ use crate::limits::{
     MAX_AXES, MAX_ELEMENTS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_POINTS,
 };
 use crate::{
-    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Ranges, Scalar, Size, Subscript,
+    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Interval, Ranges, Scalar, Size,
+    Subscript, TimeLoop, Update, Var,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,18 +86,23 @@ pub struct Stage {
     pub reduction: Vec<Axis>,
     pub reducer: Reducer,
     pub body: Expr,
+    pub update: Option<Update>,
 }
 
 impl Stage {
     pub fn map(body: Expr) -> Stage {
-        Stage { reduction: Vec::new(), reducer: Reducer::Sum, body }
+        Stage { reduction: Vec::new(), reducer: Reducer::Sum, body, update: None }
+    }
+
+    pub fn update(base: TensorId, region: Vec<(i64, Extent)>, value: Expr) -> Stage {
+        Stage { update: Some(Update { base, region }), ..Stage::map(value) }
     }
 
     pub fn reduce(reducer: Reducer, reduction: Vec<Axis>, body: Expr) -> Stage {
         if reduction.iter().any(|axis| axis.size() == 0) {
             return Stage::map(reducer.identity(body.dtype()));
         }
-        Stage { reduction, reducer, body }
+        Stage { reduction, reducer, body, update: None }
     }
 
     pub fn is_reduction(&self) -> bool {
@@ -109,6 +115,12 @@ pub enum Definition {
     Input,
     Constant(Constant),
     Stage(Stage),
+    /// A counter or a state of the time loop with this number.
+    Looped {
+        number: usize,
+        sources: Vec<TensorId>,
+        takes: Option<TensorId>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -157,27 +169,43 @@ impl Tensor {
 
     /// How many times the body is evaluated.
     pub fn points(&self) -> i64 {
-        self.all_axes().map(Axis::size).product()
+        self.domain().iter().map(|(_, count)| count.get()).product()
     }
 
+    /// The values that the body's variables take.
     pub fn ranges(&self) -> Ranges {
-        Ranges::of_axes(self.all_axes().map(Axis::size))
+        let mut ranges = Ranges::of_axes(self.all_axes().map(Axis::size));
+        for (axis, (first, count)) in self.update().iter().flat_map(|own| &own.region).enumerate() {
+            ranges.set(Var::axis(axis), Interval::new(*first, first + count.get() - 1));
+        }
+        ranges
     }
 
     /// Whether an extent or a value depends on a size that is known only at run time.
     pub fn is_open(&self) -> bool {
         self.all_axes().any(|axis| axis.extent.is_open())
+            || self.update().is_some_and(|update| update.region.iter().any(|own| own.1.is_open()))
             || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_open))
     }
 
-    /// The distinct tensors that it reads.
-    pub fn sources(&self) -> Vec<TensorId> {
-        let mut sources = Vec::new();
+    /// The distinct tensors that its body reads.
+    pub fn loaded(&self) -> Vec<TensorId> {
+        let mut loaded = Vec::new();
         for load in self.stage().into_iter().flat_map(|stage| stage.body.loads()) {
-            if !sources.contains(&load.tensor) {
-                sources.push(load.tensor);
+            if !loaded.contains(&load.tensor) {
+                loaded.push(load.tensor);
             }
         }
+        loaded
+    }
+
+    /// The distinct tensors that its value depends on directly.
+    pub fn sources(&self) -> Vec<TensorId> {
+        if let Definition::Looped { sources, .. } = &self.definition {
+            return sources.clone();
+        }
+        let mut sources = self.loaded();
+        sources.extend(self.takes().filter(|base| !sources.contains(base)));
         sources
     }
 }
@@ -232,6 +260,9 @@ pub struct Graph {
     by_name: FxHashMap<String, TensorId>,
     /// The last suffix given to each repeated name.
     suffixes: FxHashMap<String, u32>,
+    pub(crate) time_loops: Vec<TimeLoop>,
+    pub(crate) homes: FxHashMap<TensorId, TensorId>,
+    pub(crate) successors: FxHashMap<TensorId, TensorId>,
 }
 
 /// `text` as an identifier: letters, digits and single underscores, starting with a letter.
@@ -284,7 +315,7 @@ impl Graph {
         self.outputs.push(Output { name: name.to_owned(), tensor });
     }
 
-    fn add(
+    pub(crate) fn add(
         &mut self,
         label: &str,
         dtype: DType,
@@ -295,6 +326,7 @@ impl Graph {
         let mut tensor = Tensor { name, label, dtype, axes, definition };
         check_size(&tensor)?;
         self.check_open_axes(&tensor)?;
+        self.check_region(&tensor);
         self.check_bounds(&tensor)?;
         let id = TensorId(self.tensors.len() as u32);
         let stem = tensor.name.clone();
@@ -308,7 +340,27 @@ impl Graph {
             tensor.name = format!("{stem}_{suffix}");
         }
         self.tensors.push(tensor);
+        self.note_succession(id);
         Ok(id)
+    }
+
+    /// A moment that [`Graph::roll_back`] can return to.
+    pub fn checkpoint(&self) -> usize {
+        self.tensors.len()
+    }
+
+    /// Forgets the tensors that were added since. None may be an input or an output.
+    pub fn roll_back(&mut self, checkpoint: usize) {
+        for (id, tensor) in
+            (checkpoint as u32..).map(TensorId).zip(self.tensors.split_off(checkpoint))
+        {
+            self.by_name.remove(&tensor.name);
+            self.homes.remove(&id);
+            if let Some(taken) = tensor.takes() {
+                self.successors.remove(&taken);
+            }
+        }
+        self.time_loops.retain(|each| each.counter.position() < checkpoint);
     }
 
     /// Changes how a tensor is computed. The caller keeps its values the same.
@@ -355,6 +407,15 @@ impl Graph {
 
     /// `roots` and all that they read, each after its sources and otherwise oldest first.
     pub fn needed_by(&self, roots: impl IntoIterator<Item = TensorId>) -> Vec<TensorId> {
+        self.needed_until(roots, |_| false)
+    }
+
+    /// The same, without looking behind the tensors that are `given`.
+    pub(crate) fn needed_until(
+        &self,
+        roots: impl IntoIterator<Item = TensorId>,
+        given: impl Fn(TensorId) -> bool,
+    ) -> Vec<TensorId> {
         let mut visited = rustc_hash::FxHashSet::default();
         let mut order = Vec::new();
         let mut stack: Vec<_> = roots.into_iter().map(|id| (id, false)).collect();
@@ -364,7 +425,7 @@ impl Graph {
                 order.push(id);
             } else if visited.insert(id) {
                 stack.push((id, true));
-                let mut sources = self[id].sources();
+                let mut sources = if given(id) { Vec::new() } else { self[id].sources() };
                 sources.sort_by(|a, b| b.cmp(a));
                 stack.extend(sources.into_iter().map(|source| (source, false)));
             }
@@ -372,7 +433,7 @@ impl Graph {
         order
     }
 
-    /// For each tensor, by position, the live stages that read it.
+    /// For each tensor, by position, the live tensors that read it.
     pub fn readers(&self) -> Vec<Vec<TensorId>> {
         let mut readers = vec![Vec::new(); self.tensors.len()];
         for id in self.live() {
@@ -381,13 +442,15 @@ impl Graph {
         readers
     }
 
-    /// For each tensor, by position, whether it is live and depends on no input and no size.
+    /// For each tensor, by position, whether it is live and the same throughout every run.
     pub fn constant_tensors(&self) -> Vec<bool> {
         let mut constant = vec![false; self.tensors.len()];
         for id in self.live() {
-            constant[id.position()] = !matches!(self[id].definition, Definition::Input)
-                && (self.sizes.is_empty() || !self[id].is_open())
-                && self[id].sources().iter().all(|source| constant[source.position()]);
+            constant[id.position()] =
+                !matches!(self[id].definition, Definition::Input | Definition::Looped { .. })
+                    && self.successor(id).is_none()
+                    && (self.sizes.is_empty() || !self[id].is_open())
+                    && self[id].sources().iter().all(|source| constant[source.position()]);
         }
         constant
     }

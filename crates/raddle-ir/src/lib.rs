@@ -14,6 +14,8 @@ pub mod limits;
 pub mod module;
 mod print;
 mod size;
+mod time_loop;
+mod update;
 
 pub use array::{Array, Constant};
 pub use dtype::{DType, Scalar};
@@ -24,3 +26,5 @@ pub use graph::{
 };
 pub use index::{Atom, Condition, Index, Interval, Ranges, Var};
 pub use size::Size;
+pub use time_loop::{State, TimeLoop};
+pub use update::Update;

@@ -29,6 +29,14 @@ pub struct Module {
     pub sizes: Sizes,
 }
 
+impl Module {
+    /// The positions of the inputs that a run changes: fields, which are also outputs.
+    pub fn overwritten_inputs(&self) -> Vec<usize> {
+        let is_written = |buffer| self.calls.iter().any(|call| call.writes.contains(buffer));
+        (0..self.inputs.len()).filter(|&position| is_written(&self.inputs[position])).collect()
+    }
+}
+
 /// The dimensions that each run gives a size. Buffers and scratch suit the largest sizes, and so
 /// does a [`Buffer::shape`]; but inputs and outputs are dense for the sizes of the run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,7 +73,7 @@ pub struct Source {
     pub text: String,
 }
 
-/// The storage of one tensor that outlives a kernel.
+/// The storage of a tensor that outlives a kernel, and of those that take it over.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Buffer {
     pub tensor: TensorId,
@@ -76,7 +84,7 @@ pub struct Buffer {
     /// Where each element lies, counted in elements, as a function of the tensor's axes.
     pub address: Index,
     pub bytes: usize,
-    /// The data of a constant. Other buffers are inputs, or are written by exactly one call.
+    /// The data of a constant. Other buffers are inputs, or are written by the calls.
     #[serde(skip)]
     pub constant: Option<Constant>,
 }
@@ -89,6 +97,8 @@ pub struct Call {
     pub arguments: Vec<usize>,
     /// The arguments that it writes.
     pub writes: Vec<usize>,
+    /// The buffers that hold a result afterwards, each with the tensor that it then is.
+    pub results: Vec<(usize, TensorId)>,
     /// Bytes of scratch memory that each thread needs.
     pub scratch: usize,
     /// The run-time index checks, by the number that `raddle_fault` reports less one.

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use crate::{
-    Axis, BinaryOp, DType, Definition, Expr, ExprKind, Graph, Scalar, Subscript, Tensor, Var,
+    Axis, BinaryOp, DType, Definition, Expr, ExprKind, Graph, Scalar, State, Subscript, Tensor,
+    TensorId, TimeLoop, Var,
 };
 
 impl Tensor {
@@ -117,16 +120,49 @@ impl fmt::Display for Graph {
         }
         let outputs = self.outputs().iter().map(|output| self[output.tensor].name.clone());
         writeln!(f, ") -> {} {{", list(outputs))?;
-        let bounded =
-            |axes: &[Axis]| list(axes.iter().map(|a| format!("{} < {}", a.name, a.extent)));
-        for tensor in live.iter().map(|&id| &self[id]) {
-            let Some(stage) = tensor.stage() else { continue };
-            write!(f, "  {}[{}] = ", tensor.name, bounded(&tensor.axes))?;
-            if stage.is_reduction() {
-                write!(f, "{}({}) ", stage.reducer.name(), bounded(&stage.reduction))?;
+        let loops = self.time_loops().iter().filter(|each| live.contains(&each.states[0].current));
+        let mut bodies: FxHashMap<_, _> =
+            loops.map(|each| (each.counter, each.body(self))).collect();
+        let repeated: FxHashSet<_> = bodies.values().flatten().copied().collect();
+        for &id in live.iter().filter(|id| !repeated.contains(id)) {
+            match self.loop_of(id) {
+                Some(owner) if self.is_last(id) => bodies
+                    .remove(&owner.counter)
+                    .map_or(Ok(()), |body| self.write_loop(f, owner, &body))?,
+                _ => self.write_stage(f, "  ", &self[id])?,
             }
-            writeln!(f, "{}", self.show_expr(&stage.body, &|var| self.var_name(tensor, var)))?;
         }
         writeln!(f, "}}")
+    }
+}
+
+impl Graph {
+    fn write_stage(&self, f: &mut fmt::Formatter, indent: &str, tensor: &Tensor) -> fmt::Result {
+        let (Some(stage), Some(body)) = (tensor.stage(), tensor.whole_body()) else {
+            return Ok(());
+        };
+        let bounded =
+            |axes: &[Axis]| list(axes.iter().map(|a| format!("{} < {}", a.name, a.extent)));
+        write!(f, "{indent}{}[{}] = ", tensor.name, bounded(&tensor.axes))?;
+        if stage.is_reduction() {
+            write!(f, "{}({}) ", stage.reducer.name(), bounded(&stage.reduction))?;
+        }
+        writeln!(f, "{}", self.show_expr(&body, &|var| self.var_name(tensor, var)))
+    }
+
+    fn write_loop(
+        &self,
+        f: &mut fmt::Formatter,
+        each: &TimeLoop,
+        body: &[TensorId],
+    ) -> fmt::Result {
+        let names = |part: fn(&State) -> TensorId| {
+            list(each.states.iter().map(|state| self[part(state)].name.clone()))
+        };
+        let (counter, current) = (&self[each.counter].name, names(|state| state.current));
+        let (last, first) = (names(|state| state.last), names(|state| state.first));
+        writeln!(f, "  {last} = for {counter} < {} with {current} = {first} {{", each.steps)?;
+        body.iter().try_for_each(|&id| self.write_stage(f, "    ", &self[id]))?;
+        writeln!(f, "    {current} = {}\n  }}", names(|state| state.next))
     }
 }

@@ -1,6 +1,6 @@
 //! What the rules share: the graph so far, the steps so far, and a short way to write more.
 
-use raddle_ir::{Graph, Index, Load, Tensor, TensorId, Var};
+use raddle_ir::{Axis, Extent, Graph, Index, Load, Tensor, TensorId, Var};
 use raddle_schedule::{Action, LayoutDimension, Refusal, Rewriter, Schedule, Step};
 use raddle_target::Target;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,7 +34,7 @@ impl<'a> Planner<'a> {
         {
             pinned.insert(id);
             match &step.action {
-                Action::Layout { .. } | Action::Pad { .. } => {}
+                Action::Layout { .. } | Action::Pad { .. } | Action::TimeTile { .. } => {}
                 Action::ComputeAt { host, .. } => {
                     scheduled.extend(graph.find(host).into_iter().chain([id]))
                 }
@@ -42,6 +42,8 @@ impl<'a> Planner<'a> {
             }
         }
         pinned.extend(scheduled.iter().flat_map(|&id| graph[id].sources().into_iter().chain([id])));
+        pinned
+            .extend(graph.ids().filter(|&id| graph[id].takes().or(graph.successor(id)).is_some()));
         let constant = graph
             .ids()
             .zip(graph.constant_tensors())
@@ -241,14 +243,12 @@ pub struct Loop {
 
 /// The loops that a stage starts with, over all of each axis.
 pub fn whole_loops(tensor: &Tensor) -> Vec<Loop> {
-    tensor
-        .all_axes()
-        .map(|axis| Loop {
-            name: axis.name.clone(),
-            extent: axis.size(),
-            is_open: axis.extent.is_open(),
-        })
-        .collect()
+    let whole = |(axis, (_, count)): (&Axis, (i64, &Extent))| Loop {
+        name: axis.name.clone(),
+        extent: count.get(),
+        is_open: count.is_open(),
+    };
+    tensor.all_axes().zip(tensor.domain()).map(whole).collect()
 }
 
 /// The iterations of a nest of loops.

@@ -24,7 +24,10 @@ pub fn simplify(graph: &Graph) -> Graph {
         };
         let stage = Stage { body: stage.body.rewrite(&mut fold), ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
+        // What is changed in place has no twin, nor is it one.
+        let is_field = tensor.takes().or(graph.successor(id)).is_some();
         match first_of.entry((tensor.rank(), extents, stage.reducer, stage.body.clone())) {
+            _ if is_field => {}
             Entry::Occupied(first) if !graph.is_output(id) => _ = twins.insert(id, *first.get()),
             entry => _ = entry.or_insert(id),
         }

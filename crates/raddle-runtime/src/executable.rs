@@ -16,6 +16,7 @@ use crate::weight_cache::WeightEntry;
 use crate::{Build, Error};
 
 pub const MAX_THREADS: usize = 1024;
+const MOVED_AT_ONCE: usize = 16 << 20;
 
 pub struct Executable {
     /// Declared first, so that its threads stop before their memory goes.
@@ -127,6 +128,46 @@ impl Executable {
         // SAFETY: the buffer is large enough, and `&mut self` shows that nothing is using it.
         unsafe { start.copy_from_nonoverlapping(value.bytes().as_ptr(), value.bytes().len()) };
         Ok(())
+    }
+
+    /// The same, freeing the value as it goes, so that a large one is never in memory twice.
+    pub fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
+        let buffer = self.module.inputs[position];
+        self.given.accept(&self.module, position, &value)?;
+        let (offset, mut bytes) =
+            (self.offsets[buffer].expect("every input is placed"), value.into_bytes());
+        assert!(bytes.len() <= self.module.buffers[buffer].bytes);
+        for start in (0..bytes.len()).step_by(MOVED_AT_ONCE).rev() {
+            let (to, part) = (self.memory.pointer(offset + start), &bytes[start..]);
+            // SAFETY: as in `set_input`.
+            unsafe { to.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            bytes.truncate(start);
+            bytes.shrink_to_fit();
+        }
+        Ok(())
+    }
+
+    /// All the outputs, freeing its own memory as it copies them.
+    pub fn into_outputs(self) -> Vec<Array> {
+        let mut moved = HashMap::new();
+        let output = |&position: &usize| {
+            let (buffer, offset) =
+                (self.given.buffer(&self.module, position), self.offsets[position]);
+            let (Some(offset), Some(stored)) = (offset, self.stored(position)) else {
+                unreachable!("every output is placed")
+            };
+            let length = shape_of(&buffer).iter().product::<usize>() * buffer.dtype.bytes();
+            let mut bytes = Vec::with_capacity(length);
+            for part in stored[..length].chunks(MOVED_AT_ONCE) {
+                bytes.extend_from_slice(part);
+                // SAFETY: outputs do not overlap, and each is read once.
+                unsafe { self.memory.release(offset..offset + bytes.len()) };
+            }
+            Array::from_bytes(buffer.dtype, shape_of(&buffer), bytes)
+        };
+        let once =
+            |position| Array::clone(moved.entry(position).or_insert_with(|| output(position)));
+        self.module.outputs.iter().map(once).collect()
     }
 
     /// Makes all the calls. It allocates nothing.

@@ -27,6 +27,14 @@ pub trait Loaded: Send {
         Ok(self.read_buffer(buffer)?.expect("every output is placed"))
     }
 
+    fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
+        self.set_input(position, &value)
+    }
+
+    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
+        (0..self.module().outputs.len()).map(|position| self.output(position)).collect()
+    }
+
     /// Makes one call or, with `None`, a whole run, and says how long it took.
     fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
         let start = Instant::now();
@@ -53,6 +61,14 @@ impl Loaded for Executable {
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
         Executable::set_input(self, position, value)
+    }
+
+    fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
+        Executable::give_input(self, position, value)
+    }
+
+    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
+        Ok(Executable::into_outputs(*self))
     }
 
     fn run(&mut self) -> Result<(), Error> {

@@ -1,8 +1,9 @@
 //! Zeroed memory straight from the system, which goes back to it when dropped.
 
 use std::fs;
+use std::ops::Range;
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapMut, MmapRaw, UncheckedAdvice};
 
 use crate::Error;
 
@@ -37,6 +38,27 @@ impl Region {
     pub fn pointer(&self, offset: usize) -> *mut u8 {
         assert!(offset <= self.bytes);
         self.map.as_mut_ptr().wrapping_add(self.skipped + offset)
+    }
+
+    /// Gives the whole pages within `range` back to the system.
+    ///
+    /// # Safety
+    /// Nothing may read those bytes again.
+    pub unsafe fn release(&self, range: Range<usize>) {
+        let (start, end) =
+            (range.start.next_multiple_of(HUGE_PAGE), range.end / HUGE_PAGE * HUGE_PAGE);
+        if start < end {
+            // SAFETY: the caller needs the bytes no more. A refusal costs only memory.
+            unsafe {
+                self.map
+                    .unchecked_advise_range(
+                        UncheckedAdvice::DontNeed,
+                        self.skipped + start,
+                        end - start,
+                    )
+                    .ok()
+            };
+        }
     }
 }
 

@@ -39,6 +39,7 @@ impl ModuleKey {
             settings,
             graph.inputs(),
             &graph.sizes,
+            graph.time_loops(),
             graph.ids().len(),
         )
             .hash(&mut recorder);

@@ -68,6 +68,7 @@ fn call(arguments: [usize; 3]) -> Call {
     Call {
         source: 0,
         arguments: arguments.to_vec(),
+        results: Vec::new(),
         writes: vec![arguments[2]],
         scratch: 8,
         checks: vec![IndexCheck { reader, tensor, dimension: 0, extent: 4, wraps: true }],

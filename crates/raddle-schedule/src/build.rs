@@ -1,13 +1,13 @@
 //! From a graph and a schedule to a nest.
 
-use std::collections::BTreeSet;
-
-use raddle_ir::{Definition, Graph, TensorId};
+use raddle_ir::{Graph, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::gpu::{GpuSteps, Space, space_in};
 use crate::nest::{Kernel, Nest, sites};
+use crate::order::{Uses, in_running_order};
 use crate::place::Program;
+use crate::time_loop;
 use crate::verify::{Fault, verify};
 use crate::{Action, Refusal, Rewriter, Schedule, Step};
 
@@ -30,8 +30,8 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let (graph, steps) = rewriter.parts();
     let constant = graph.constant_tensors();
     let mut program =
-        Program { graph, steps, constant, packed: FxHashMap::default(), kernels: Vec::new() };
-    families.iter().try_for_each(|(root, guests)| program.add_kernel(*root, guests))?;
+        Program { graph, steps, constant, packed: FxHashMap::default(), packing: Vec::new() };
+    let kernels = time_loop::kernels(&mut program, &families)?;
     let is_packed = |step: &Step| {
         program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id))
     };
@@ -41,13 +41,17 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         rewriter.live_stage(&step.stage).map_err(|refusal| refusal.at(step))?;
     }
 
-    let mut kernels = in_running_order(&mut program)?;
+    let mut kernels = in_running_order(&program, kernels)?;
+    let roots: FxHashSet<_> = families.iter().map(|family| family.0).collect();
     let uses: Vec<_> = kernels.iter().map(|kernel| Uses::of(&program.graph, kernel)).collect();
     let shared: FxHashSet<_> = uses.iter().flat_map(|uses| &uses.taken).collect();
     let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
     for (kernel, uses) in kernels.iter_mut().zip(&uses) {
+        // The parts of a time step pass their results on in buffers.
+        let is_repeated = kernel.time_loop.is_some();
+        let is_sweep = |id| is_repeated && roots.contains(&id);
         for &id in &uses.written {
-            let is_private = !shared.contains(&id) && !program.graph.is_output(id);
+            let is_private = !shared.contains(&id) && !is_sweep(id) && !program.graph.is_kept(id);
             if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
                 buffers.insert(id, program.padded(id, program.layout(id)?)?);
             }
@@ -90,6 +94,10 @@ fn families(rewriter: &Rewriter) -> Result<Vec<(TensorId, Vec<TensorId>)>, Refus
                 )
                 .at(step));
             }
+            if graph[id].update().is_some() {
+                let reason = "it stores to a field, which takes loops of its own";
+                return Err(Refusal::new(reason, "place or inline what it reads instead").at(step));
+            }
             hosts.entry(id).or_default().push((step, host));
         }
     }
@@ -122,77 +130,6 @@ fn families(rewriter: &Rewriter) -> Result<Vec<(TensorId, Vec<TensorId>)>, Refus
     }
     let roots = stages.into_iter().filter(|id| !hosts.contains_key(id));
     Ok(roots.map(|root| (root, guests.remove(&root).unwrap_or_default())).collect())
-}
-
-/// The tensors that a kernel writes, and those that it takes from elsewhere.
-pub struct Uses {
-    pub written: Vec<TensorId>,
-    pub taken: Vec<TensorId>,
-}
-
-impl Uses {
-    pub fn of(graph: &Graph, kernel: &Kernel) -> Uses {
-        let (mut written, mut taken) = (Vec::new(), Vec::new());
-        for site in sites(&kernel.body) {
-            if !written.contains(&site.block.stage) {
-                written.push(site.block.stage);
-            }
-            for source in site.block.sources(graph) {
-                if !taken.contains(&source) {
-                    taken.push(source);
-                }
-            }
-        }
-        taken.retain(|id| !written.contains(id));
-        Uses { written, taken }
-    }
-}
-
-/// Sorts the kernels so that each follows those whose results it takes, and marks the setup.
-fn in_running_order(program: &mut Program) -> Result<Vec<Kernel>, Refusal> {
-    let mut kernels: Vec<_> = std::mem::take(&mut program.kernels).into_iter().map(Some).collect();
-    let graph = &program.graph;
-    let uses: Vec<_> = kernels.iter().flatten().map(|kernel| Uses::of(graph, kernel)).collect();
-    let writer: FxHashMap<_, _> = uses
-        .iter()
-        .enumerate()
-        .flat_map(|(n, uses)| uses.written.iter().map(move |&id| (id, n)))
-        .collect();
-    let (mut followers, mut waits) = (vec![Vec::new(); uses.len()], vec![0; uses.len()]);
-    let mut varies: Vec<_> = uses
-        .iter()
-        .map(|uses| {
-            uses.taken.iter().any(|&id| matches!(graph[id].definition, Definition::Input))
-                || uses.written.iter().any(|&id| graph[id].is_open())
-        })
-        .collect();
-    for (n, uses) in uses.iter().enumerate() {
-        for &earlier in uses.taken.iter().filter_map(|id| writer.get(id)) {
-            followers[earlier].push(n);
-            waits[n] += 1;
-        }
-    }
-    let mut ready: BTreeSet<_> = (0..uses.len()).filter(|&n| waits[n] == 0).collect();
-    let mut order = Vec::new();
-    while let Some(n) = ready.pop_first() {
-        order.extend(kernels[n].take().map(|kernel| Kernel { is_setup: !varies[n], ..kernel }));
-        for &follower in &followers[n] {
-            varies[follower] |= varies[n];
-            waits[follower] -= 1;
-            ready.extend((waits[follower] == 0).then_some(follower));
-        }
-    }
-    let mut stuck =
-        (0..uses.len()).filter(|&n| kernels[n].is_some()).flat_map(|n| &uses[n].written);
-    if let Some((step, ..)) = stuck.find_map(|&id| program.placements(id).last()) {
-        let reason = "its kernel would need the result of another kernel, which in turn needs one of its own";
-        return Err(Refusal::new(
-            reason,
-            "place the stages between them in the same loop, or inline them",
-        )
-        .at(step));
-    }
-    Ok(order)
 }
 
 fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Refusal> {
@@ -228,6 +165,11 @@ fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
         schedule.steps.iter().find(is_own)
     };
     let suspect = fault.stages.iter().find_map(placement);
+    let is_tiling = |step: &&Step| matches!(step.action, Action::TimeTile { .. });
+    if let Some(step) = schedule.steps.iter().find(is_tiling).filter(|_| fault.is_in_time) {
+        let help = "remove this step, or use fewer steps on the stages of the time loop";
+        return Refusal::new(fault.reason, help).at(step);
+    }
     let help = match suspect {
         Some(_) => "choose a loop further out, or leave the stage in a kernel of its own",
         None => "use fewer fuses and splits of the same loops",

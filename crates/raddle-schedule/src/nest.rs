@@ -1,6 +1,6 @@
 //! A scheduled program: loop trees whose leaves evaluate stages.
 
-use raddle_ir::{Condition, Expr, Graph, Index, Ranges, Subscript, TensorId, Var};
+use raddle_ir::{Condition, Expr, Graph, Index, Ranges, Subscript, TensorId, TimeLoop, Var};
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
@@ -24,6 +24,8 @@ pub struct Kernel {
     pub root: TensorId,
     /// Whether it depends on no input, and so runs once, when loading.
     pub is_setup: bool,
+    /// The time loop whose steps it takes, all of them.
+    pub time_loop: Option<TimeLoop>,
     pub body: Vec<Node>,
 }
 
@@ -59,6 +61,8 @@ pub struct Loop {
     pub buffers: i64,
     /// Whether it and the loops inside are one matrix instruction.
     pub is_instruction: bool,
+    /// The step of the kernel's time loop that an iteration belongs to.
+    pub time: Option<Index>,
     /// Tensors that live for one iteration.
     pub locals: Vec<(TensorId, Storage)>,
     pub body: Vec<Node>,
@@ -143,6 +147,7 @@ impl Loop {
             binding: None,
             buffers: 1,
             is_instruction: false,
+            time: None,
             locals: Vec::new(),
             body: Vec::new(),
         }
@@ -173,7 +178,7 @@ impl Block {
     }
 
     pub fn sources(&self, graph: &Graph) -> Vec<TensorId> {
-        graph[self.stage].sources().into_iter().map(|source| self.copy_of(source)).collect()
+        graph[self.stage].loaded().into_iter().map(|source| self.copy_of(source)).collect()
     }
 
     pub fn spatial(&self, graph: &Graph) -> &[Index] {
@@ -216,6 +221,11 @@ impl Site<'_> {
 
     pub fn is_inside(&self, var: Var) -> bool {
         self.loops.iter().any(|each| each.var == var)
+    }
+
+    /// The step of the kernel's time loop that it is in.
+    pub fn time(&self) -> Option<&Index> {
+        self.loops.iter().find_map(|each| each.time.as_ref())
     }
 
     pub fn write(&self, graph: &Graph) -> Access {

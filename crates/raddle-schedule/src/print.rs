@@ -97,7 +97,19 @@ impl Printer<'_, '_> {
             Some(index) => format!(" on {index}"),
             None if each.is_instruction => " as one wgmma".to_owned(),
             None if each.buffers > 1 => format!(" with {} buffers", each.buffers),
-            None => String::new(),
+            None => each.time.as_ref().filter(|time| time.as_var() != Some(each.var)).map_or(
+                String::new(),
+                |time| {
+                    format!(
+                        ", at time {}",
+                        time.show(&|var| if var == each.var {
+                            name.clone()
+                        } else {
+                            self.name(var)
+                        })
+                    )
+                },
+            ),
         };
         self.line(&format!("{kind}for {name} < {}{note}:", each.extent))?;
         self.names.insert(each.var, name.clone());

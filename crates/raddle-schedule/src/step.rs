@@ -95,6 +95,12 @@ pub enum Action {
         others: Vec<String>,
         name: Option<String>,
     },
+    /// Tiles the time loop that holds the stage. `tiles` has a width for each of the first axes.
+    TimeTile {
+        depth: i64,
+        front: i64,
+        tiles: Vec<i64>,
+    },
     Bind {
         of: String,
         index: GpuIndex,
@@ -222,6 +228,10 @@ impl fmt::Display for Action {
                 write!(f, "merge({}){}", others.join(", "), one(name))
             }
             Action::Winograd { tile } => write!(f, "winograd({tile})"),
+            Action::TimeTile { depth, front, tiles } => {
+                let tiles: String = tiles.iter().map(|width| format!(", {width}")).collect();
+                write!(f, "time_tile({depth}, {front}{tiles})")
+            }
             Action::Bind { of, index } => write!(f, "bind({of}, {index})"),
             Action::StoreIn { space } => write!(f, "store_in({space})"),
             Action::Swizzle { bytes } => write!(f, "swizzle({bytes})"),

@@ -54,11 +54,12 @@ impl Program {
     }
 
     fn check_private(&self, id: TensorId) -> Result<(), Refusal> {
-        if self.graph.is_output(id) {
-            let reason = format!(
-                "`{}` is an output, and outputs are dense and row-major",
-                self.graph[id].name
-            );
+        if self.graph.is_kept(id) {
+            let (name, is_output) = (&self.graph[id].name, self.graph.is_output(id));
+            let reason = match is_output {
+                true => format!("`{name}` is an output, and outputs are dense and row-major"),
+                false => format!("`{name}` is a field, and fields are dense and row-major"),
+            };
             return Err(Refusal::new(
                 reason,
                 "compute it in a stage of its own, and copy that to the output",

@@ -48,6 +48,11 @@ impl Program {
     }
 
     pub fn graph(&self) -> Result<Imported> {
-        evaluate::graph(self)
+        evaluate::graph(self, false)
+    }
+
+    /// The same with no time loop: each step has stages of its own.
+    pub fn unrolled_graph(&self) -> Result<Imported> {
+        evaluate::graph(self, true)
     }
 }

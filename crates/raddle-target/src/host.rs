@@ -3,7 +3,7 @@
 use crate::Isa;
 
 /// Used where the processor does not say.
-pub const DEFAULT_CACHES: (i64, i64) = (32 << 10, 512 << 10);
+pub const DEFAULT_CACHES: [i64; 3] = [32 << 10, 512 << 10, 4 << 20];
 
 #[cfg(target_arch = "x86_64")]
 pub fn isa() -> Isa {
@@ -20,19 +20,18 @@ pub fn isa() -> Isa {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub fn caches() -> (i64, i64) {
+pub fn caches() -> [i64; 3] {
     use raw_cpuid::{CacheType, CpuId};
-    let (mut l1, mut l2) = DEFAULT_CACHES;
+    let mut caches = DEFAULT_CACHES;
     for cache in CpuId::new().get_cache_parameters().into_iter().flatten() {
         let lines = cache.associativity() * cache.physical_line_partitions() * cache.sets();
-        let bytes = (lines * cache.coherency_line_size()) as i64;
-        match (cache.level(), cache.cache_type()) {
-            (1, CacheType::Data) => l1 = bytes,
-            (2, CacheType::Unified) => l2 = bytes,
-            _ => {}
+        if let (level @ 1..=3, CacheType::Data | CacheType::Unified) =
+            (cache.level(), cache.cache_type())
+        {
+            caches[usize::from(level) - 1] = (lines * cache.coherency_line_size()) as i64;
         }
     }
-    (l1, l2)
+    caches
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -46,7 +45,7 @@ pub fn isa() -> Isa {
 
 /// Linux lists them, if the firmware does.
 #[cfg(not(target_arch = "x86_64"))]
-pub fn caches() -> (i64, i64) {
+pub fn caches() -> [i64; 3] {
     let field = |cache: u32, name: &str| {
         let path = format!("/sys/devices/system/cpu/cpu0/cache/index{cache}/{name}");
         std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
@@ -57,5 +56,5 @@ pub fn caches() -> (i64, i64) {
             field((0..4).find(is_wanted)?, "size").strip_suffix('K')?.parse().ok()?;
         (kibibytes > 0).then_some(kibibytes << 10)
     };
-    (bytes("1").unwrap_or(DEFAULT_CACHES.0), bytes("2").unwrap_or(DEFAULT_CACHES.1))
+    [0, 1, 2].map(|n| bytes(&(n + 1).to_string()).unwrap_or(DEFAULT_CACHES[n]))
 }

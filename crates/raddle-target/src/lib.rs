@@ -44,6 +44,8 @@ pub struct Target {
     /// Bytes of data cache at the first two levels, for one core.
     pub l1_bytes: i64,
     pub l2_bytes: i64,
+    /// Bytes at the third level, which several cores share.
+    pub l3_bytes: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,10 +90,11 @@ impl Target {
             Isa::Cuda | Isa::CudaEmulated => (16, 64),
             Isa::Baseline => (16, 16),
         };
-        let (l1_bytes, l2_bytes) = host::DEFAULT_CACHES;
-        let mut target = Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes };
+        let [l1_bytes, l2_bytes, l3_bytes] = host::DEFAULT_CACHES;
+        let mut target =
+            Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes };
         if target.foreign_architecture().is_none() {
-            (target.l1_bytes, target.l2_bytes) = host::caches();
+            [target.l1_bytes, target.l2_bytes, target.l3_bytes] = host::caches();
         }
         target
     }

@@ -48,8 +48,11 @@ impl Source {
             "onnx" => read_onnx(path, options)?,
             "rad" => read_kernel(path, options)?,
             "mlir" => {
+                // The blocks of a GPU's kernel cannot wait for each other, so there each step has its own.
+                let (stencil, gpu) =
+                    (Stencil::read(path, options)?, options.chosen_target()?.gpu().is_some());
                 let raddle_stencil::Imported { graph, notes } =
-                    Stencil::read(path, options)?.graph()?;
+                    if gpu { stencil.unrolled_graph() } else { stencil.graph() }?;
                 Source { notes, ..of_fixed_sizes(graph, path, options)? }
             }
             "yaml" | "yml" => read_xtc(path, options)?,

@@ -32,6 +32,10 @@ impl Stencil {
         self.program.graph().map_err(|error| refuse(&self.text, &error))
     }
 
+    pub fn unrolled_graph(&self) -> Result<Imported> {
+        self.program.unrolled_graph().map_err(|error| refuse(&self.text, &error))
+    }
+
     pub fn tensorized(&self) -> Result<Program> {
         self.program.tensorized().map_err(|error| refuse(&self.text, &error))
     }

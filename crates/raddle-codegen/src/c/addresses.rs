@@ -95,17 +95,20 @@ impl Printer<'_> {
     pub(super) fn pointer(&mut self, id: MemoryId, address: &Index) -> String {
         let memory = &self.function.memories[id.0];
         let declared = format!("{} *", type_name(Type { dtype: memory.dtype, lanes: 1 }));
-        let start = match memory.place {
-            Place::Argument(n) => format!("call->buffers[{n}]"),
+        let turns = if let Place::Argument(n) = &memory.place { n.terms() } else { &[] };
+        let first = turns.iter().filter_map(|term| self.depth(&term.0)).max().unwrap_or(0);
+        let start = |this: &mut Self| match &memory.place {
+            Place::Argument(n) => format!("call->buffers[{}]", this.index(n)),
             Place::Shared(offset) => format!("({declared})(call->scratch + {offset})"),
-            Place::Private(offset) => format!("({declared})({} + {offset})", self.scratch),
+            Place::Private(offset) => format!("({declared})({} + {offset})", this.scratch),
         };
         let mut reached = Index::default();
         let mut pointer =
-            self.hoist(0, Hoisted::Pointer(id, reached.clone()), &declared, |_| start);
-        for depth in 0..self.scopes.len() {
+            self.hoist(first, Hoisted::Pointer(id, reached.clone()), &declared, start);
+        for depth in first..self.scopes.len() {
+            let is_due = |atom| self.depth(atom).map(|own| own.max(first)) == Some(depth);
             let step = Index::from_terms(
-                address.terms().iter().filter(|term| self.depth(&term.0) == Some(depth)).cloned(),
+                address.terms().iter().filter(|term| is_due(&term.0)).cloned(),
                 0,
             );
             if !step.terms().is_empty() {

@@ -69,7 +69,10 @@ impl Expander<'_> {
                 self.in_parallel = false;
                 self.writer.push(Inst::Parallel(ranges, body));
             }
-            Stmt::For(range, _, body) if let Some((strip, tail)) = strip_and_tail(range, body) => {
+            Stmt::For(range, repeat, body)
+                if *repeat != Repeat::Steps
+                    && let Some((strip, tail)) = strip_and_tail(range, body) =>
+            {
                 let last = range.extent - 1;
                 self.statement(&Stmt::For(
                     Range::whole(range.var, last),

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 
 use raddle_ir::module::{ALIGNMENT, IndexCheck};
-use raddle_ir::{Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, Var};
+use raddle_ir::{
+    Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, TimeLoop, Var,
+};
 use raddle_schedule::Nest;
 use raddle_schedule::nest::{
     Block, FIRST_LOOKUP, Loop, LoopKind, Node, Site, Storage, loops, sites,
 };
 use raddle_target::Target;
+use rustc_hash::FxHashMap;
 
 use super::accumulate::Tile;
 use super::leeway;
@@ -17,11 +20,19 @@ use super::prefetch::Pending;
 use super::vector_loops::width;
 use crate::low::{Memory, MemoryId, Place, Range};
 
-pub fn flatten(nest: &Nest, nodes: &[Node], target: &Target) -> (Vec<Stmt>, Frame) {
+pub fn flatten<'a>(
+    nest: &'a Nest,
+    time_loop: Option<&'a TimeLoop>,
+    nodes: &[Node],
+    target: &Target,
+) -> (Vec<Stmt>, Frame) {
     let mut flattener = Flattener {
         nest,
         graph: &nest.graph,
         target,
+        time_loop,
+        time: None,
+        arguments: FxHashMap::default(),
         frame: Frame::default(),
         stages: sites(nodes)
             .iter()
@@ -43,6 +54,11 @@ pub struct Flattener<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub frame: Frame,
+    time_loop: Option<&'a TimeLoop>,
+    /// Its step, inside the current loop.
+    time: Option<Index>,
+    /// By the first tensor to have the memory, and the step where that matters.
+    arguments: FxHashMap<(TensorId, Option<Index>), MemoryId>,
     /// Those that the kernel computes.
     stages: Vec<TensorId>,
     /// Where tensors are kept inside the current loop. The last entry for a tensor counts.
@@ -115,6 +131,7 @@ impl Flattener<'_> {
         }
         let before = (self.homes.len(), self.prefetches.len(), self.scratch);
         self.outer.push(each.header());
+        self.time = each.time.clone().or(self.time.take());
         for (id, storage) in &each.locals {
             let memory = self.allocate(self.graph[*id].dtype, storage.elements());
             self.homes.push((*id, Home::new(memory, storage.clone())));
@@ -215,26 +232,38 @@ impl Flattener<'_> {
         if let Some((_, home)) = self.homes.iter().rfind(|(each, _)| *each == id) {
             return home.clone();
         }
-        let frame = &mut self.frame;
-        let position = frame.arguments.iter().position(|&each| each == id).unwrap_or_else(|| {
-            frame
-                .memories
-                .push(Memory::new(self.graph[id].dtype, Place::Argument(frame.arguments.len())));
-            frame.arguments.push(id);
-            frame.arguments.len() - 1
-        });
-        let memory = frame
-            .memories
-            .iter()
-            .position(|each| matches!(each.place, Place::Argument(n) if n == position));
+        let memory = self.argument(id);
         let (graph, axes) = (self.graph, &self.graph[id].axes);
         let is_dense = axes.iter().any(|axis| axis.extent.is_open())
-            && (graph[id].stage().is_none() || graph.is_output(id));
+            && (graph[id].stage().is_none() || graph.is_kept(id));
         Home {
-            memory: MemoryId(memory.expect("each argument has a memory")),
+            memory,
             dense: is_dense.then(|| axes.iter().map(|axis| axis.extent.index()).collect()),
             storage: self.nest.buffers[&id].clone(),
         }
+    }
+
+    /// The memory of a tensor that the caller holds. Each of a ring's states has one of its own, which
+    /// is another of the ring's arguments in each step.
+    fn argument(&mut self, id: TensorId) -> MemoryId {
+        let (graph, frame) = (self.graph, &mut self.frame);
+        let ring_of = |each: &TimeLoop| {
+            let ring = each.ring(graph, each.state_of(graph, id)?);
+            Some(Vec::from_iter(ring.into_iter().map(|state| graph.home(each.states[state].first))))
+        };
+        let ring = self.time_loop.and_then(ring_of).unwrap_or_else(|| vec![graph.home(id)]);
+        let time = self.time.clone().filter(|_| ring.len() > 1);
+        *self.arguments.entry((ring[0], time.clone())).or_insert_with(|| {
+            let position = |own: &TensorId| frame.arguments.iter().position(|each| each == own);
+            let first = ring.iter().filter_map(position).min().unwrap_or(frame.arguments.len());
+            let place = position(&ring[0]).map_or(0, |own| own - first);
+            if first == frame.arguments.len() {
+                frame.arguments.extend(&ring);
+            }
+            let turn = (time.unwrap_or_default() + place as i64) % ring.len() as i64;
+            frame.memories.push(Memory::new(graph[id].dtype, Place::Argument(turn + first as i64)));
+            MemoryId(frame.memories.len() - 1)
+        })
     }
 
     pub fn grant_leeway(&mut self, id: TensorId, memory: MemoryId) {
@@ -260,6 +289,9 @@ impl Flattener<'_> {
     }
 
     fn load(&mut self, reader: TensorId, load: &Load) -> Expr {
+        if self.time_loop.is_some_and(|each| each.counter == load.tensor) {
+            return Expr::index(self.time.clone().expect("each block is in a step"));
+        }
         let (home, tensor) = (self.home(load.tensor), &self.graph[load.tensor]);
         if let Some(element) = load.affine() {
             return home.load(tensor.dtype, &element);
@@ -296,6 +328,7 @@ impl Flattener<'_> {
 
 fn repetition(each: &Loop) -> Repeat {
     match each.kind {
+        _ if each.time.is_some() => Repeat::Steps,
         LoopKind::Serial => Repeat::Serial,
         LoopKind::Parallel => Repeat::Parallel,
         LoopKind::Unrolled | LoopKind::Vector => Repeat::Unrolled,

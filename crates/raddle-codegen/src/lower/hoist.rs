@@ -4,15 +4,15 @@
 use raddle_ir::{Condition, Index};
 use rustc_hash::FxHashSet;
 
-use crate::low::{Function, Inst, Op, Type, Value};
+use crate::low::{Function, Inst, Memory, Op, Place, Type, Value};
 
 pub fn hoist(function: &mut Function) {
-    rewrite(&mut function.body, &function.types);
+    rewrite(&mut function.body, &function.types, &function.memories);
 }
 
-fn rewrite(instructions: &mut Vec<Inst>, types: &[Type]) {
+fn rewrite(instructions: &mut Vec<Inst>, types: &[Type], memories: &[Memory]) {
     for mut instruction in std::mem::take(instructions) {
-        instruction.bodies_mut().into_iter().for_each(|inner| rewrite(inner, types));
+        instruction.bodies_mut().into_iter().for_each(|inner| rewrite(inner, types, memories));
         // A loop with limits may not run at all, and then its loads may be out of bounds. That is
         // worth a test only where it ends at a run-time size.
         if let Inst::For(range, body) = &mut instruction
@@ -32,6 +32,7 @@ fn rewrite(instructions: &mut Vec<Inst>, types: &[Type]) {
                     is_innermost
                         && types[value.0 as usize].lanes == 1
                         && !moves
+                        && !matches!(&memories[cells.memory.0].place, Place::Argument(n) if n.uses(range.var))
                         && !written.contains(&cells.memory)
                 }
                 _ => false,

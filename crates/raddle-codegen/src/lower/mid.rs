@@ -22,6 +22,8 @@ pub enum Repeat {
     Serial,
     Parallel,
     Unrolled,
+    /// The steps of a time loop. Memories may depend on its variable, so it always stays a loop.
+    Steps,
 }
 
 /// A loop around one store, run `width` iterations at a time.

@@ -30,7 +30,7 @@ pub const MAX_INSTRUCTIONS: usize = 40_000;
 
 pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, Refusal> {
     let nodes = vector_loops::normalize(&nest.graph, &kernel.body, target);
-    let (mut statements, frame) = flatten::flatten(nest, &nodes, target);
+    let (mut statements, frame) = flatten::flatten(nest, kernel.time_loop.as_ref(), &nodes, target);
     if target.is_scalable() {
         statements = rvv::make_strips(statements, &frame);
     }

@@ -110,7 +110,7 @@ impl Context {
         inner.plain.set(range.var, Interval::below(range.extent));
         inner.bound.push(range.var);
         inner.unrolled.extend((repeat == Repeat::Unrolled).then_some(range.var));
-        if repeat == Repeat::Serial {
+        if matches!(repeat, Repeat::Serial | Repeat::Steps) {
             let limits = inner.clamp(&mut range, &body);
             inner.known.extend(limits);
         }
@@ -336,7 +336,7 @@ pub fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
                 {
                     Vec::new()
                 }
-                1 => body,
+                1 if repeat != Repeat::Steps => body,
                 _ => vec![Stmt::For(range, repeat, body)],
             }
         }

@@ -94,7 +94,7 @@ impl Builder {
                 tensor.label
             );
             let array = match &tensor.definition {
-                Definition::Stage(_) => self.evaluate(id)?,
+                Definition::Stage(_) | Definition::Looped { .. } => self.evaluate(id)?,
                 Definition::Constant(data) => (data.load())
                     .map_err(|error| problem!("cannot read `{}`: {error}", tensor.label))?,
                 Definition::Input => self.given.get(&id).cloned().ok_or_else(|| {

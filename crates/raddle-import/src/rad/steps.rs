@@ -7,7 +7,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 23] = [
+const USAGE: [&str; 24] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -25,6 +25,7 @@ const USAGE: [&str; 23] = [
     "prefetch(TENSOR, LOOP, AHEAD)",
     "merge(STAGE, ...) -> MERGED",
     "winograd(TILE)",
+    "time_tile(DEPTH, FRONT, TILE_X, TILE_Y, ...)",
     "bind(LOOP, block.x)` or `bind(LOOP, thread.x)`, with `x`, `y` or `z",
     "store_in(shared)` or `store_in(local)",
     "swizzle(32)`, `swizzle(64)` or `swizzle(128)",
@@ -92,7 +93,6 @@ fn usage(word: &str, span: &Span) -> Parsed<&'static str> {
     }
     let error = Diagnostic::at(span, format!("unknown step {}", quoted(word)));
     Err(match word {
-        "time_tile" => error.help("kernels have no time loop to tile"),
         "tile" => error.help("`split` each loop, then `reorder` them"),
         "parallelize" => error.help("did you mean `parallel`?"),
         _ => error.help(did_you_mean(word, words)),
@@ -179,6 +179,11 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         }
         ("merge", _) => Action::Merge { others: loops()?, name: None },
         ("winograd", [Number(tile)]) => Action::Winograd { tile: *tile },
+        ("time_tile", [Number(depth), Number(front), tiles @ ..]) => {
+            let width = |each: &Operand| if let Number(n) = each { Some(*n) } else { None };
+            let tiles = tiles.iter().map(width).collect::<Option<_>>()?;
+            Action::TimeTile { depth: *depth, front: *front, tiles }
+        }
         ("bind", [Name(of), Name(index)]) => {
             Action::Bind { of: of.into(), index: GpuIndex::named(index)? }
         }

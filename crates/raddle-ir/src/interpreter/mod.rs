@@ -8,6 +8,7 @@ mod arithmetic;
 mod row;
 mod sampling;
 mod stage;
+mod time_loop;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -64,15 +65,18 @@ pub fn evaluate(
     let (mut arrays, unknown) = survey(graph, wanted, known)?;
     let mut last_reader = FxHashMap::default();
     for &id in &unknown {
-        last_reader.extend(graph[id].sources().into_iter().map(|source| (source, id)));
+        last_reader.extend(needs(graph, id).into_iter().map(|source| (source, id)));
     }
     for id in wanted {
         last_reader.remove(id);
     }
     for &id in &unknown {
-        let array = compute(graph, id, &arrays)?;
-        arrays.insert(id, array);
-        for source in graph[id].sources() {
+        match graph.loop_of(id).filter(|_| graph.is_last(id)) {
+            Some(_) if arrays.contains_key(&id) => {}
+            Some(owner) => arrays.extend(time_loop::run(graph, owner, arrays.clone())?),
+            None => _ = arrays.insert(id, compute(graph, id, &arrays)?),
+        }
+        for source in needs(graph, id) {
             if last_reader.get(&source) == Some(&id) {
                 arrays.remove(&source);
             }
@@ -86,6 +90,14 @@ type Arrays = FxHashMap<TensorId, Array>;
 impl Storage for Arrays {
     fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Lane>, Error> {
         Ok(arithmetic::gather(&self[&id], at))
+    }
+}
+
+/// What must be at hand to compute `id`. The stages inside a time loop are its own affair.
+fn needs(graph: &Graph, id: TensorId) -> Vec<TensorId> {
+    match graph.loop_of(id) {
+        Some(owner) => owner.sources(graph),
+        None => graph[id].sources(),
     }
 }
 
@@ -108,7 +120,7 @@ fn survey(
             arrays.insert(id, array);
         } else {
             stack.push((id, true));
-            stack.extend(graph[id].sources().into_iter().rev().map(|source| (source, false)));
+            stack.extend(needs(graph, id).into_iter().rev().map(|source| (source, false)));
         }
     }
     Ok((arrays, unknown))
@@ -135,7 +147,7 @@ fn compute(graph: &Graph, id: TensorId, arrays: &Arrays) -> Result<Array, Error>
     let tensor = &graph[id];
     let label = || tensor.label.clone();
     let stage = match &tensor.definition {
-        Definition::Input => return Err(Error::MissingInput(label())),
+        Definition::Input | Definition::Looped { .. } => return Err(Error::MissingInput(label())),
         Definition::Constant(data) => {
             return data.load().map_err(|cause| Error::Unreadable { tensor: label(), cause });
         }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::arithmetic::Lane;
 use super::row::Storage;
 use super::stage::Evaluator;
-use super::{Arrays, Error, compute, evaluate, survey};
+use super::{Arrays, Error, evaluate, survey};
 use crate::{Array, Graph, Scalar, TensorId};
 
 /// Elements of a cheap stage that are computed together, since a row costs little more than one.
@@ -58,18 +58,12 @@ struct Memo<'a> {
 impl<'a> Sampler<'a> {
     fn add(&mut self, graph: &'a Graph, id: TensorId) -> Result<(), Error> {
         let tensor = &graph[id];
-        let Some(stage) = tensor.stage() else {
-            let array = compute(graph, id, &self.arrays)?;
-            self.arrays.insert(id, array);
-            return Ok(());
-        };
+        let Some(stage) = tensor.stage() else { return self.add_whole(graph, id) };
         let sources = tensor.sources();
         let below = || sources.iter().filter_map(|source| self.memos.get(source));
         let nesting = 2 + stage.body.depth() + below().map(|memo| memo.nesting).max().unwrap_or(0);
         if nesting > MAX_NESTING {
-            let whole = evaluate(graph, &[id], |each| self.arrays.get(&each).cloned())?;
-            self.arrays.extend(whole.into_iter().map(|array| (id, array)));
-            return Ok(());
+            return self.add_whole(graph, id);
         }
         let is_costly = stage.is_reduction() || below().any(|memo| memo.block == 1);
         let memo = Memo {
@@ -81,6 +75,12 @@ impl<'a> Sampler<'a> {
             lanes: RefCell::default(),
         };
         self.memos.insert(id, memo);
+        Ok(())
+    }
+
+    fn add_whole(&mut self, graph: &Graph, id: TensorId) -> Result<(), Error> {
+        let whole = evaluate(graph, &[id], |each| self.arrays.get(&each).cloned())?;
+        self.arrays.extend(whole.into_iter().map(|array| (id, array)));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use super::Error;
 use super::arithmetic::{self, Lane};
 use super::row::{Row, Storage};
-use crate::{Graph, Load, Stage, Tensor, Var};
+use crate::{Expr, Graph, Load, Stage, Tensor, Var};
 
 /// Longer rows would fall out of the first-level cache.
 const MAX_ROW: usize = 512;
@@ -12,6 +12,7 @@ pub struct Evaluator<'a> {
     graph: &'a Graph,
     tensor: &'a Tensor,
     stage: &'a Stage,
+    body: Expr,
     extents: Vec<i64>,
     /// The axis that rows run along: a reduction's, or the one along which elements are adjacent.
     along: Option<usize>,
@@ -22,13 +23,14 @@ impl<'a> Evaluator<'a> {
     /// With `singly`, elements will be asked for one at a time.
     pub fn new(graph: &'a Graph, tensor: &'a Tensor, stage: &'a Stage, singly: bool) -> Self {
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
-        let loads = stage.body.loads();
+        let body = tensor.whole_body().expect("it is a stage");
+        let loads = body.loads();
         let adjacent = extents[..tensor.rank()].iter().rposition(|&extent| extent > 1);
         let candidates = (tensor.rank()..extents.len()).chain(adjacent.filter(|_| !singly));
         let cost = |&axis: &usize| cost_per_point(&loads, Var::axis(axis), extents[axis]);
         let along = candidates.min_by_key(cost);
         let has_lookups = loads.iter().any(|load| load.affine().is_none());
-        Evaluator { graph, tensor, stage, extents, along, has_lookups }
+        Evaluator { graph, tensor, stage, body, extents, along, has_lookups }
     }
 
     /// How many elements are worth a task of their own.
@@ -88,7 +90,7 @@ impl<'a> Evaluator<'a> {
                 skipped: 0,
                 length: reduced.map_or(width, |axis| self.room(point, axis)),
             };
-            let terms = row.evaluate(&self.stage.body)?;
+            let terms = row.evaluate(&self.body)?;
             // The first row is the longest, so later ones fit in it.
             if total.is_empty() {
                 total = terms;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use raddle_ir::Array;
+use raddle_ir::TensorId;
 use raddle_ir::gpu::Launch;
 use raddle_ir::module::{Call, Module};
 
@@ -69,11 +70,12 @@ impl Plan {
             let range = |&buffer: &usize| {
                 offsets[buffer]..offsets[buffer].saturating_add(module.buffers[buffer].bytes)
             };
+            let is_new = |own: &&(usize, TensorId)| module.buffers[own.0].tensor == own.1;
             Ok(Step {
                 source: call.source,
                 launch,
                 pointers: pointers.chain([faults.saturating_add(position * FAULT_BYTES)]).collect(),
-                results: call.writes.iter().map(range).collect(),
+                results: call.results.iter().filter(is_new).map(|own| range(&own.0)).collect(),
             })
         };
         let steps = module

@@ -101,9 +101,8 @@ impl<'a> Export<'a> {
         )
     }
 
-    /// The position of the first input or output that is this buffer.
     fn port(&self, buffer: usize) -> Option<usize> {
-        self.module.inputs.iter().chain(&self.module.outputs).position(|&each| each == buffer)
+        super::port(self.module, buffer)
     }
 
     fn pointer(&self, buffer: usize, ports: &[String]) -> String {
@@ -150,7 +149,16 @@ impl<'a> Export<'a> {
             );
             checks += &refuse(test, "BAD_SIZE", message, "0");
         }
-        let mut calls = String::new();
+        let copy = |to: usize, from: String| {
+            let port = interface.ports().nth(to).expect("each buffer has its port");
+            let extents: String =
+                port.shape.iter().map(|each| format!(" * ({})", extent(each))).collect();
+            format!("  copy({}, {from}, (size_t){}{extents});\n", ports[to], port.dtype.bytes())
+        };
+        let into_output =
+            |input: usize| Some(copy(self.port(module.inputs[input])?, ports[input].clone()));
+        let mut calls: String =
+            module.overwritten_inputs().into_iter().filter_map(into_output).collect();
         for call in &module.calls {
             let kernel = self.sources.binary_search(&call.source).expect("a run calls it");
             let buffers = list(call.arguments.iter().map(|&each| self.pointer(each, &ports)));
@@ -165,15 +173,9 @@ impl<'a> Export<'a> {
             }
         }
         // An output that no kernel writes is an input, a weight or another output.
-        for ((position, &buffer), port) in
-            (module.inputs.len()..).zip(&module.outputs).zip(&interface.outputs)
-        {
+        for (position, &buffer) in (module.inputs.len()..).zip(&module.outputs) {
             if self.placement.is_weight[buffer] || self.port(buffer) != Some(position) {
-                let extents: String =
-                    port.shape.iter().map(|each| format!(" * ({})", extent(each))).collect();
-                let (from, bytes) = (self.pointer(buffer, &ports), port.dtype.bytes());
-                calls +=
-                    &format!("  copy({}, {from}, (size_t){bytes}{extents});\n", ports[position]);
+                calls += &copy(position, self.pointer(buffer, &ports));
             }
         }
         let processor = match target.isa {

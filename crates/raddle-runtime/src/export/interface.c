@@ -24,6 +24,7 @@ static int differ(const void *a, const unsigned char *b, size_t bytes) {
 }
 
 __attribute__((unused)) static void copy(void *to, const void *from, size_t bytes) {
+  if (to == from) return;
   for (size_t n = 0; n < bytes; n++) ((char *)to)[n] = ((const char *)from)[n];
 }
 

@@ -25,3 +25,12 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         None => cpu::sources(interface, module, target),
     }
 }
+
+/// Which of the caller's inputs and outputs a kernel uses for `buffer`. A field is changed in the
+/// output, so that no input is ever written.
+fn port(module: &raddle_ir::module::Module, buffer: usize) -> Option<usize> {
+    let is_field = module.overwritten_inputs().iter().any(|&input| module.inputs[input] == buffer);
+    let ports = module.inputs.iter().chain(&module.outputs).enumerate();
+    let mut ports = ports.skip(if is_field { module.inputs.len() } else { 0 });
+    ports.find(|port| *port.1 == buffer).map(|port| port.0)
+}

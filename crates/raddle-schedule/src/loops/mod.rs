@@ -45,14 +45,13 @@ impl<'a> Tree<'a> {
         let mut block =
             Block { stage: id, bindings: Vec::new(), guards: Vec::new(), copies: Vec::new() };
         let (mut headers, mut ranges) = (Vec::new(), outer.clone());
-        for (position, axis) in tensor.all_axes().enumerate() {
-            let span = spans.get(position).cloned().unwrap_or(Span::whole(axis.size()));
+        for ((position, axis), (first, count)) in tensor.all_axes().enumerate().zip(tensor.domain())
+        {
+            let whole = Span { origin: first.into(), count: count.get() };
+            let span = spans.get(position).cloned().unwrap_or(whole);
             let var = vars.fresh();
             ranges.set(var, raddle_ir::Interval::below(span.count));
-            let binding = span.origin + var;
-            let inside = axis.holds(&binding);
-            block.guards.extend(inside.into_iter().filter(|c| c.decide(&ranges) != Some(true)));
-            block.bindings.push(binding);
+            block.bindings.push(span.origin + var);
             headers.push(Loop::serial(
                 var,
                 span.count,
@@ -61,6 +60,8 @@ impl<'a> Tree<'a> {
                 position >= tensor.rank(),
             ));
         }
+        block.guards = tensor.evaluates(&block.bindings);
+        block.guards.retain(|inside| inside.decide(&ranges) != Some(true));
         let nodes =
             headers.into_iter().rfold(vec![Node::Block(block)], |body, each| each.around(body));
         Tree { nodes, vars, unroll_factors: Vec::new() }

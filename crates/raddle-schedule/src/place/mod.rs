@@ -14,6 +14,7 @@ pub use consumer::spatial_skeleton;
 use crate::loops::{Tree, check_size, named};
 use crate::nest::{Kernel, Loop, LoopKind, Node, Site, Storage, Vars, loop_mut, loops, sites};
 use crate::rewrite::source_named;
+use crate::time_loop::Window;
 use crate::{Action, Refusal, Step};
 
 /// What all kernels are built from.
@@ -24,7 +25,8 @@ pub struct Program {
     pub constant: Vec<bool>,
     /// The layouts that `pack` chose.
     pub packed: FxHashMap<TensorId, Storage>,
-    pub kernels: Vec<Kernel>,
+    /// Those that pack constants, and are still to take their place among the others.
+    pub packing: Vec<Kernel>,
 }
 
 impl Program {
@@ -40,17 +42,20 @@ impl Program {
         })
     }
 
-    pub fn add_kernel(&mut self, root: TensorId, guests: &[TensorId]) -> Result<(), Refusal> {
-        let mut builder =
-            Builder { program: self, guests, nodes: Vec::new(), vars: Vars::default() };
-        let tree = Tree::new(
-            root,
-            &builder.program.graph[root],
-            &[],
-            &Ranges::default(),
-            &mut builder.vars,
-        );
-        builder.nodes = with_steps(tree, builder.program.steps(root))?;
+    /// The loops of `root`, over `window` if it has one, with its guests inside them.
+    pub fn kernel(
+        &mut self,
+        root: TensorId,
+        guests: &[TensorId],
+        window: Option<&Window>,
+    ) -> Result<Kernel, Refusal> {
+        let (outer, spans) = window.map_or((&[][..], &[][..]), |own| (&own.origins, &own.spans));
+        let ranges: Ranges = outer.iter().map(|each| (each.var, each.extent)).collect();
+        let vars = Vars::after(&Vec::from_iter(outer.iter().cloned().map(Node::Loop)));
+        let mut builder = Builder { program: self, guests, nodes: Vec::new(), vars };
+        let tree = Tree::new(root, &builder.program.graph[root], spans, &ranges, &mut builder.vars);
+        let own = with_steps(tree, builder.program.steps(root))?;
+        builder.nodes = outer.iter().rfold(own, |body, each| each.header().around(body));
         builder.annotate(root)?;
         builder.place_guests()?;
         builder.finish(root)
@@ -75,7 +80,7 @@ impl Builder<'_> {
         &self.program.graph
     }
 
-    fn finish(mut self, root: TensorId) -> Result<(), Refusal> {
+    fn finish(mut self, root: TensorId) -> Result<Kernel, Refusal> {
         self.add_prefetches()?;
         self.add_pipelines()?;
         for outer in loops(&self.nodes)
@@ -94,8 +99,7 @@ impl Builder<'_> {
                 return Err(step.into_iter().fold(refusal, Refusal::at));
             }
         }
-        self.program.kernels.push(Kernel { root, is_setup: false, body: self.nodes });
-        Ok(())
+        Ok(Kernel { root, is_setup: false, time_loop: None, body: self.nodes })
     }
 
     /// A producer waits for the stages that read it, and a consumer for the consumers that it reads.
@@ -193,6 +197,7 @@ impl Builder<'_> {
                 Action::ComputeAt { .. }
                     | Action::Layout { .. }
                     | Action::Pad { .. }
+                    | Action::TimeTile { .. }
                     | Action::StoreIn { .. }
                     | Action::Swizzle { .. }
                     | Action::Tma
@@ -286,7 +291,7 @@ impl Builder<'_> {
             .find(|site| site.block.stage == id)
             .expect("a loop holds its owner")
             .block;
-        let mut known = self.graph()[id].sources();
+        let mut known = self.graph()[id].loaded();
         known.extend(block.copies.iter().map(|copy| copy.1));
         Ok(block.copy_of(source_named(self.graph(), id, &known, name)?))
     }

@@ -72,7 +72,9 @@ impl Builder<'_> {
             let whole: Vec<_> = setup.graph()[copy].shape().into_iter().map(Span::whole).collect();
             setup.nodes = setup.copy_loops(copy, &pieces, &whole, &Ranges::default(), true)?;
             setup.annotate(copy)?;
-            return setup.finish(copy);
+            let kernel = setup.finish(copy)?;
+            self.program.packing.push(kernel);
+            return Ok(());
         }
         if self.is_shared(copy) {
             self.place_shared_copy(id, copy, at)?;

@@ -12,7 +12,7 @@ impl Rewriter {
         tensor: &str,
         name: Option<&str>,
     ) -> Result<(), Refusal> {
-        let source = source_named(&self.graph, id, &self.graph[id].sources(), tensor)?;
+        let source = source_named(&self.graph, id, &self.graph[id].loaded(), tensor)?;
         let copy = add_copy(&mut self.graph, source, name)?;
         let stage = self.graph[id].stage().expect("steps apply to stages");
         self.redefine(id, Stage { body: stage.body.redirect(source, copy), ..stage.clone() });

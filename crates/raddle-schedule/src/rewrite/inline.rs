@@ -1,5 +1,5 @@
 use raddle_ir::limits::{MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE};
-use raddle_ir::{Stage, TensorId};
+use raddle_ir::{Expr, Index, Load, Stage, Tensor, TensorId};
 
 use super::Rewriter;
 use crate::Refusal;
@@ -21,8 +21,9 @@ impl Rewriter {
         if tensor.is_reduction() {
             return Err(refuse(format!("`{name}` is a reduction, which needs loops of its own")));
         }
-        if self.graph.is_output(id) {
-            return Err(refuse(format!("`{name}` is an output, so it must be stored")));
+        if self.graph.is_kept(id) {
+            let kind = if self.graph.is_output(id) { "an output" } else { "a field" };
+            return Err(refuse(format!("`{name}` is {kind}, so it must be stored")));
         }
         let body = &tensor.stage().expect("steps apply to stages").body;
         let with_body = |&reader: &TensorId| {
@@ -59,8 +60,36 @@ impl Rewriter {
             if longest.get() > MAX_BINDING_SIZE {
                 return Err(too_large());
             }
+            if let Some(field) = self.overwritten_before(reader, tensor, &body) {
+                let field = &self.graph[field].name;
+                return Err(Refusal::new(
+                    format!("`{reader_name}` would read `{field}` once it is overwritten"),
+                    "remove this step",
+                ));
+            }
             Ok((reader, Stage { body, ..stage.clone() }))
         };
         self.readers(id).iter().map(with_body).collect()
+    }
+
+    /// A field that `inlined` reads, and that may be gone by the time `reader` evaluates `body`.
+    fn overwritten_before(
+        &self,
+        reader: TensorId,
+        inlined: &Tensor,
+        body: &Expr,
+    ) -> Option<TensorId> {
+        let ranges = self.graph[reader].ranges();
+        let own =
+            self.graph.load(reader, Index::axes(self.graph[reader].rank())).simplified(&ranges);
+        let is_elsewhere =
+            |load: &&Load| Some(&load.subscripts) != own.as_load().map(|own| &own.subscripts);
+        inlined.loaded().into_iter().find(|&field| match self.graph.successor(field) {
+            Some(update) if update == reader => {
+                body.loads().into_iter().filter(is_elsewhere).any(|load| load.tensor == field)
+            }
+            // Stages were made in an order in which they can run.
+            update => update.is_some_and(|update| update < reader),
+        })
     }
 }

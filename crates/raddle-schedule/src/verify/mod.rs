@@ -7,19 +7,21 @@
 //! - each read finds every point of its element evaluated earlier in the same iteration of the
 //!   loops that the two blocks share, and a tensor that outlives the kernel is evaluated whole.
 //!
+//! Memory that is used again, by an update or by the next step of a time loop, is left to `reuse`.
 //! A size that is known only at run time is one more variable, so each proof holds for all its values.
 
 mod binding;
 mod instance;
+mod reuse;
 
-use raddle_ir::{Condition, Definition, Graph, Index, Interval, Ranges, TensorId, Var};
+use raddle_ir::{Condition, Definition, Graph, Index, Ranges, TensorId, Var};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 pub use binding::{Verdict, is_one_to_one, judge};
 pub use instance::{Instance, Known};
 
-use crate::build::Uses;
+use crate::Uses;
 use crate::nest::{Kernel, LoopKind, Nest, Site, Storage, loops, sites};
 
 /// Something that could not be proved.
@@ -28,22 +30,35 @@ pub struct Fault {
     /// The stages involved, the likeliest culprit first.
     pub stages: Vec<TensorId>,
     pub reason: String,
+    /// Whether it is in the kernel of a time loop.
+    pub is_in_time: bool,
 }
 
 pub fn verify(nest: &Nest) -> Result<(), Fault> {
     check_order(nest)?;
-    let faults = nest.kernels.par_iter().map(|kernel| check_kernel(nest, kernel));
+    let faults = nest.kernels.par_iter().map(|kernel| {
+        check_kernel(nest, kernel)
+            .map_err(|fault| Fault { is_in_time: kernel.time_loop.is_some(), ..fault })
+    });
     faults.find_first(Result::is_err).unwrap_or(Ok(()))
 }
 
 fn require(holds: bool, stages: &[TensorId], reason: impl FnOnce() -> String) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(Fault { stages: stages.to_vec(), reason: reason() }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Fault { stages: stages.to_vec(), reason: reason(), is_in_time: false })
+    }
 }
 
-/// Whatever a kernel takes from outside, and each output, was stored whole by one earlier kernel.
+/// Whatever a kernel takes from outside, and each output, was stored whole by one earlier kernel,
+/// and has not been overwritten since.
 fn check_order(nest: &Nest) -> Result<(), Fault> {
     let graph = &nest.graph;
-    let is_given = |id: &TensorId| graph[*id].stage().is_none() || graph[*id].elements() == 0;
+    let is_given = |id: &TensorId| {
+        matches!(graph[*id].definition, Definition::Input | Definition::Constant(_))
+            || graph[*id].elements() == 0
+    };
     let mut stored: FxHashSet<_> = graph.ids().filter(is_given).collect();
     let mut fixed: FxHashSet<_> = stored
         .iter()
@@ -51,10 +66,15 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
         .filter(|&id| !matches!(graph[id].definition, Definition::Input))
         .collect();
     let missing = |id: TensorId| {
-        move || format!("`{}` is needed before any kernel has stored it", graph[id].name)
+        move || {
+            format!(
+                "`{}` is needed before any kernel has stored it, or once it is overwritten",
+                graph[id].name
+            )
+        }
     };
     for kernel in &nest.kernels {
-        let Uses { written, taken } = Uses::of(graph, kernel);
+        let Uses { written, taken, overwritten, lasts } = Uses::of(graph, kernel);
         let available = if kernel.is_setup { &fixed } else { &stored };
         taken.iter().try_for_each(|&id| {
             require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id))
@@ -64,20 +84,25 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
                 format!("`{}` is computed before its size is known", graph[id].name)
             })?;
         }
-        for id in written.into_iter().filter(|id| nest.buffers.contains_key(id)) {
+        for id in written.into_iter().chain(lasts).filter(|id| nest.buffers.contains_key(id)) {
             require(stored.insert(id), &[id], || {
                 format!("two kernels store `{}`", graph[id].name)
             })?;
             fixed.extend(kernel.is_setup.then_some(id));
         }
+        for id in overwritten {
+            require(stored.remove(&id) && !fixed.contains(&id), &[id], || {
+                format!("`{}` is overwritten twice, or is needed by the next run", graph[id].name)
+            })?;
+        }
     }
-    for id in
-        graph.outputs().iter().map(|output| output.tensor).chain(graph.inputs().iter().copied())
-    {
+    let outputs = graph.outputs().iter().map(|output| output.tensor);
+    outputs.clone().try_for_each(|id| require(stored.contains(&id), &[id], missing(id)))?;
+    let fields = nest.buffers.keys().filter_map(|&id| Some([id, graph[id].takes()?])).flatten();
+    outputs.chain(graph.inputs().iter().copied()).chain(fields).try_for_each(|id| {
         let is_dense = nest.buffers.get(&id) == Some(&Storage::row_major(&graph[id].shape()));
-        require(stored.contains(&id) && is_dense, &[id], missing(id))?;
-    }
-    Ok(())
+        require(is_dense, &[id], || format!("`{}` is not stored densely", graph[id].name))
+    })
 }
 
 fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
@@ -90,6 +115,7 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
         "two loops share a variable, or one is empty".to_owned()
     })?;
     all.iter().try_for_each(|site| check_block(graph, site))?;
+    reuse::check(nest, kernel, &all)?;
 
     for id in Uses::of(graph, kernel).written {
         let uses = |site: &&Site| site.block.stage == id || site.block.sources(graph).contains(&id);
@@ -111,8 +137,10 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
         match nest.buffers.get(&id) {
             Some(storage) => {
                 let scope = Scope { graph, id, storage, depth: 0, sites: unheld };
-                scope.check()?;
-                scope.check_whole()?;
+                match &kernel.time_loop {
+                    Some(each) => scope.check_each_step(each.steps)?,
+                    None => scope.check().and_then(|()| scope.check_whole())?,
+                }
             }
             None => require(unheld.is_empty(), &[id], || {
                 format!("`{}` is used outside the loop that holds it", graph[id].name)
@@ -142,12 +170,8 @@ fn check_block(graph: &Graph, site: &Site) -> Result<(), Fault> {
     let mut indices = block.bindings.iter().chain(block.guards.iter().map(|guard| &guard.0));
     let is_closed = block.bindings.len() == tensor.all_axes().count()
         && !indices.any(|index| index.any_var(|var| !site.is_inside(var) && !var.is_size()));
-    let mut inside = block
-        .bindings
-        .iter()
-        .zip(tensor.all_axes())
-        .flat_map(|(binding, axis)| axis.holds(binding));
-    require(is_closed && inside.all(|goal| known.proves(&goal)), &[block.stage], || {
+    let inside = tensor.evaluates(&block.bindings);
+    require(is_closed && inside.iter().all(|goal| known.proves(goal)), &[block.stage], || {
         format!("the loops of `{}` may run outside its axes", tensor.name)
     })
 }
@@ -185,17 +209,17 @@ impl<'a> Scope<'a> {
         conditions: &[Condition],
     ) -> (Vec<Index>, Known) {
         let (mut point, mut conditions) = (element.to_vec(), conditions.to_vec());
-        for (position, axis) in self.graph[self.id].all_axes().enumerate().skip(element.len()) {
-            ranges.set(Var::axis(position), Interval::below(axis.size()));
-            point.push(Index::axis(position));
-            if axis.extent.is_open() {
-                conditions.extend(axis.holds(&Index::axis(position)));
-            }
+        let (tensor, domain) = (&self.graph[self.id], self.graph[self.id].ranges());
+        let mut inside = tensor.evaluates(&Index::axes(tensor.all_axes().count()));
+        conditions.extend(inside.drain(2 * element.len()..).filter(|each| each.0.is_open()));
+        for var in (element.len()..tensor.all_axes().count()).map(Var::axis) {
+            ranges.set(var, domain.get(var));
+            point.push(var.into());
         }
         (point, in_any_run(self.graph, &ranges, &conditions))
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check_storage(&self) -> Result<(), Fault> {
         let outer = &self.sites[0].loops[..self.depth];
         let is_steady = self.storage.dimensions.iter().all(|each| {
             !each.origin.any_var(|var| outer.iter().all(|each| each.var != var))
@@ -205,8 +229,12 @@ impl<'a> Scope<'a> {
         require(is_sound, &[self.id], || {
             format!("two elements of `{}` may share one place", self.name())
         })?;
+        self.sites.iter().try_for_each(|site| self.check_fits(site))
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        self.check_storage()?;
         for (position, site) in self.sites.iter().enumerate() {
-            self.check_fits(site)?;
             if site.block.stage == self.id {
                 self.check_once(position)?;
                 self.check_reduction(position)?;
@@ -313,11 +341,34 @@ impl<'a> Scope<'a> {
         })
     }
 
+    /// Each step of a time loop evaluates each point once. `reuse` has seen to their order.
+    fn check_each_step(&self, steps: i64) -> Result<(), Fault> {
+        self.check_storage()?;
+        let timed = |site: &Site| {
+            let mut block = site.block.clone();
+            block.bindings.insert(0, site.time().expect("`reuse` has checked it").clone());
+            block
+        };
+        let blocks: Vec<_> = self.writers(self.sites.len()).map(timed).collect();
+        let with_time = |(site, block): (&Site<'a>, _)| Site { loops: site.loops.clone(), block };
+        let sites: Vec<_> = self.writers(self.sites.len()).zip(&blocks).map(with_time).collect();
+        let scope = Scope { sites: sites.iter().collect(), ..*self };
+        (0..sites.len()).try_for_each(|position| scope.check_once(position))?;
+
+        let step = Var::axis(self.graph[self.id].rank());
+        let (point, known) = self.any_point_of(&[], Ranges::from_iter([(step, steps)]), &[]);
+        scope.check_covers(&[vec![step.into()], point].concat(), &known)
+    }
+
     fn check_whole(&self) -> Result<(), Fault> {
         let (point, known) = self.any_point_of(&[], Ranges::default(), &[]);
+        self.check_covers(&point, &known)
+    }
+
+    fn check_covers(&self, point: &[Index], known: &Known) -> Result<(), Fault> {
         let anywhere: Vec<_> = self
             .writers(self.sites.len())
-            .map(|writer| Instance::of_point(writer, &point, 0).conditions)
+            .map(|writer| Instance::of_point(writer, point, 0).conditions)
             .collect();
         require(known.proves_any(&anywhere), &[self.id], || {
             format!("all of `{}` is needed, and some may never be computed", self.name())

@@ -76,6 +76,7 @@ impl Evaluator<'_> {
             all.into_iter().enumerate().rev().reduce(choice).expect("there is a value").1
         };
         let (mut results, copies) = (Vec::new(), unroll.iter().product::<i64>() as usize);
+        let mut stores = Vec::new();
         for (&target, returned) in
             op.results.iter().chain(destinations).zip(returned.chunks(copies))
         {
@@ -97,8 +98,12 @@ impl Evaluator<'_> {
             let temp = Temp { tensor, origin: origin.clone(), written, z_start };
             match destinations.is_empty() {
                 true => results.push(Held::Temp(temp)),
-                false => self.store(op, &temp, target, &bounds)?,
+                false => stores.push((temp, target)),
             }
+        }
+        // All the results are of the old contents.
+        for (temp, target) in stores {
+            self.store(op, &temp, target, &bounds)?;
         }
         Ok(results)
     }

@@ -1,6 +1,6 @@
 //! The operations on fields and temps, outside any apply.
 
-use raddle_ir::{Condition, Expr, Index, TensorId};
+use raddle_ir::{Condition, Expr, Index, Stage, TensorId};
 
 use super::{Evaluator, Held, Temp, zero};
 use crate::Result;
@@ -31,9 +31,11 @@ impl Evaluator<'_> {
     }
 
     /// A temp, or what a field holds now.
-    pub(super) fn temp(&self, op: &Op, value: Value) -> Result<Temp> {
+    pub(super) fn temp(&mut self, op: &Op, value: Value) -> Result<Temp> {
         match self.get(value) {
-            Held::Temp(temp) => Ok(temp),
+            Held::Temp(temp) => Ok(Temp { tensor: self.readable(op, temp.tensor)?, ..temp }),
+            Held::Memory(memory) if self.rotating.contains(&memory) => op
+                .refuse("uses a field that its time loop also passes round", "use one name for it"),
             Held::Memory(memory) if self.values[value].bounds().is_some() => {
                 let origin = origin(&self.values[value]);
                 Ok(Temp { tensor: self.memories[memory], origin, written: None, z_start: Some(0) })
@@ -43,6 +45,26 @@ impl Evaluator<'_> {
                 "make it from an argument, with bounds",
             ),
         }
+    }
+
+    /// `contents` or, if they have been overwritten, a copy that is made before that.
+    fn readable(&mut self, op: &Op, contents: TensorId) -> Result<TensorId> {
+        match self.graph.successor(contents) {
+            Some(_) => self.snapshot(op, contents),
+            None => Ok(contents),
+        }
+    }
+
+    fn snapshot(&mut self, op: &Op, contents: TensorId) -> Result<TensorId> {
+        if let Some(&copy) = self.snapshots.get(&contents) {
+            return Ok(copy);
+        }
+        let (label, shape) =
+            (format!("{}_snapshot", self.graph[contents].name), self.graph[contents].shape());
+        let copy =
+            self.stage(op, &label, &shape, self.graph.load(contents, Index::axes(shape.len())))?;
+        self.snapshots.insert(contents, copy);
+        Ok(copy)
     }
 
     /// The element of `tensor`, which is laid out as `temp` is, at some coordinates.
@@ -150,19 +172,21 @@ impl Evaluator<'_> {
             bounds.push((0, length));
         }
         let at = coordinates(&old.origin, shape.len(), -z_start);
-        let inside = at.iter().zip(&bounds).flat_map(|(index, &(first, end))| {
-            Condition::within(&(index.clone() - first), end - first)
-        });
-        let (kept, mut new) = (
-            self.graph.load(old.tensor, Index::axes(shape.len())),
-            self.element(temp.tensor, temp, &at),
-        );
+        let span =
+            |(index, &(first, end)): (&Index, &(i64, i64))| (first - index.offset(), end - first);
+        let region: Vec<_> = at.iter().zip(&bounds).map(span).collect();
+        // Two views of one memory may put it at different coordinates.
+        let moves = temp.tensor == old.tensor && temp.origin != old.origin;
+        let source = if moves { self.snapshot(op, temp.tensor)? } else { temp.tensor };
+        let mut value = self.element(source, temp, &at);
         if let Some(written) = temp.written {
-            new = Expr::select(self.element(written, temp, &at), new, kept.clone());
+            let kept = self.graph.load(old.tensor, Index::axes(shape.len()));
+            value = Expr::select(self.element(written, temp, &at), value, kept);
         }
+        let region = region.into_iter().map(|(first, count)| (first, count.into())).collect();
         let label = format!("{}_stored", self.values.name(field));
         self.memories[memory] =
-            self.stage(op, &label, &shape, Expr::when(inside.collect(), new, kept))?;
+            self.add(op, &label, &shape, Stage::update(old.tensor, region, value))?;
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! Runs a function on symbols, which leaves a graph.
 //!
-//! A field is a name for a series of tensors: each store makes the next, so a load is a snapshot.
-//! Time loops are unrolled.
+//! A field is a name for a series of tensors: each store is an update of the one before.
 
 mod apply;
 mod memory;
+mod time_loop;
 
 use raddle_ir::limits::{MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE};
 use raddle_ir::{Axis, DType, Expr, Graph, Index, Scalar, Stage, TensorId};
@@ -57,18 +57,26 @@ struct Evaluator<'a> {
     held: FxHashMap<Value, Held>,
     /// The present contents of each.
     memories: Vec<TensorId>,
+    /// Copies of the contents that were read after they were overwritten.
+    snapshots: FxHashMap<TensorId, TensorId>,
+    unrolls: bool,
+    /// The memories that rotate in the present time loop, and so go by other names in it.
+    rotating: Vec<usize>,
     point: Option<Point>,
     notes: Vec<String>,
     steps: usize,
 }
 
-pub fn graph(program: &Program) -> Result<Imported> {
+pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
     let (function, body) = (&program.function, &program.function.regions[0]);
     let mut evaluator = Evaluator {
         values: &program.values,
         graph: Graph::new(function.symbol()),
         held: FxHashMap::default(),
         memories: Vec::new(),
+        snapshots: FxHashMap::default(),
+        unrolls,
+        rotating: Vec::new(),
         point: None,
         notes: Vec::new(),
         steps: 0,
@@ -119,6 +127,11 @@ impl Evaluator<'_> {
     }
 
     fn stage(&mut self, op: &Op, label: &str, shape: &[i64], body: Expr) -> Result<TensorId> {
+        let body = body.simplified(&raddle_ir::Ranges::of_axes(shape.iter().copied()));
+        self.add(op, label, shape, Stage::map(body))
+    }
+
+    fn add(&mut self, op: &Op, label: &str, shape: &[i64], stage: Stage) -> Result<TensorId> {
         if self.graph.ids().len() >= MAX_STAGES {
             return op.refuse(
                 format_args!("makes more than {MAX_STAGES} stages, with its loops unrolled"),
@@ -129,8 +142,7 @@ impl Evaluator<'_> {
             .into_iter()
             .zip(shape)
             .map(|(name, &extent)| Axis::new(name, extent));
-        let body = body.simplified(&raddle_ir::Ranges::of_axes(shape.iter().copied()));
-        let added = self.graph.add_stage(label, axes.collect(), Stage::map(body));
+        let added = self.graph.add_stage(label, axes.collect(), stage);
         added.or_else(|error| {
             op.refuse(format_args!("cannot be computed: {error}"), "split it, or check its bounds")
         })
@@ -202,24 +214,6 @@ impl Evaluator<'_> {
             _ => return self.memory_op(op),
         };
         Ok(vec![Held::Number(number)])
-    }
-
-    fn repeat(&mut self, op: &Op) -> Result<Vec<Held>> {
-        let known = |n: usize| Some(self.number(op, op.operands[n]).ok()?.as_constant()?.as_i64());
-        let (Some(first), Some(end), Some(step @ 1..)) = (known(0), known(1), known(2)) else {
-            return op.refuse(
-                "has bounds that are not constants, or a step below 1",
-                "write the number of steps with `arith.constant`",
-            );
-        };
-        let dtype = self.number(op, op.operands[0])?.dtype();
-        let mut carried: Vec<_> = op.operands[3..].iter().map(|&value| self.get(value)).collect();
-        for counter in (first..end).step_by(step as usize) {
-            self.count_step(op)?;
-            carried.insert(0, Held::Number(Expr::constant(dtype, Scalar::Int(counter))));
-            carried = self.region(&op.regions[0], carried)?;
-        }
-        Ok(carried)
     }
 
     fn choose(&mut self, op: &Op) -> Result<Vec<Held>> {

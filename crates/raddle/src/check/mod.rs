@@ -186,13 +186,21 @@ pub fn sampled(
     let mut report = Report::default();
     for (position, call) in module.calls.iter().enumerate() {
         executable.run_call(position).map_err(Error::from_runtime)?;
-        for &buffer in &call.writes {
-            let tensor = module.buffers[buffer].tensor;
+        // No sample of a time loop costs much less than all of it.
+        let lasts = call.results.iter().map(|result| result.1).filter(|&id| scheduled.is_last(id));
+        let lasts: Vec<_> = lasts.collect();
+        let expected = interpreter::evaluate(imported, &lasts, |id| known.get(&id).cloned());
+        let expected: Known =
+            lasts.into_iter().zip(expected.map_err(Error::from_interpreter)?).collect();
+        for &(buffer, tensor) in &call.results {
             let found = executable.read_buffer(buffer).map_err(Error::from_runtime)?;
             let found = found.expect("a run's buffers are kept");
             let reference = choose_reference(imported, scheduled, tensor, &known);
             let name = &scheduled[tensor].name;
-            report.add_sample(name, &found, &reference, &known, &mut generator)?;
+            match expected.get(&tensor) {
+                Some(whole) => report.add_whole(name, &found, whole, reference.tolerance()),
+                None => report.add_sample(name, &found, &reference, &known, &mut generator)?,
+            }
             known.insert(tensor, found);
         }
     }

@@ -82,7 +82,9 @@ impl<'a> Lowerer<'a> {
 
     pub(super) fn place_arguments(&mut self) -> Lowered<()> {
         let used = |site: &Site| [site.block.sources(self.graph), vec![site.block.stage]].concat();
-        for id in self.sites.iter().flat_map(used).collect::<Vec<_>>() {
+        let mut all: Vec<_> = self.sites.iter().flat_map(used).collect();
+        all.sort_by_key(|id| !(self.written.contains(id) && self.graph[*id].update().is_some()));
+        for id in all {
             let Some(storage) = self.nest.buffers.get(&id) else { continue };
             let (tensor, is_written) = (&self.graph[id], self.written.contains(&id));
             if is_written && self.nest.gpu.space(id).is_some() {
@@ -94,7 +96,11 @@ impl<'a> Lowerer<'a> {
                     "place it in its readers' loops with `compute_at`",
                 );
             }
-            if !self.homes.contains_key(&id) {
+            // An update and its base are one argument.
+            let update = self.graph.successor(id).filter(|update| self.written.contains(update));
+            if let Some(home) = update.and_then(|update| self.homes.get(&update)) {
+                self.homes.insert(id, home.clone());
+            } else if !self.homes.contains_key(&id) {
                 let place = Place::Global { argument: self.output.arguments.len(), is_written };
                 self.output.arguments.push(id);
                 let memory = self.output.add(place, tensor.dtype, storage.elements(), 0);

@@ -67,7 +67,7 @@ impl Export<'_> {
             }
             Some(offset) => format!("workspace + {}", offset - self.placement.weight_bytes),
             None => {
-                let port = self.buffers.iter().position(|&each| each == buffer);
+                let port = super::port(self.module, buffer);
                 format!("(char *){}", self.ports[port.expect("it is the caller's")])
             }
         }
@@ -98,15 +98,20 @@ impl Export<'_> {
             );
             text += &self.refusal(&test, "BAD_SIZE", &message, "0");
         }
+        let copy = |to: String, from: String, buffer: usize| {
+            let bytes = self.module.buffers[buffer].bytes;
+            let call =
+                format!("cudaMemcpyAsync({to}, {from}, {bytes}, cudaMemcpyDeviceToDevice, stream)");
+            if to == from { String::new() } else { format!("  if ({to} != {from}) TRY({call});\n") }
+        };
+        let port = |position: usize| format!("(char *){}", self.ports[position]);
+        for input in self.module.overwritten_inputs() {
+            text += &copy(self.pointer(self.buffers[input]), port(input), self.buffers[input]);
+        }
         text.extend(self.module.calls.iter().map(|call| self.call(call)));
         // An output that no kernel writes is an input, a weight or another output.
-        for (&buffer, port) in self.buffers.iter().zip(&self.ports).skip(self.module.inputs.len()) {
-            let (from, bytes) = (self.pointer(buffer), self.module.buffers[buffer].bytes);
-            if from != format!("(char *){port}") {
-                text += &format!(
-                    "  TRY(cudaMemcpyAsync({port}, {from}, {bytes}, cudaMemcpyDeviceToDevice, stream));\n"
-                );
-            }
+        for (position, &buffer) in self.buffers.iter().enumerate().skip(self.module.inputs.len()) {
+            text += &copy(port(position), self.pointer(buffer), buffer);
         }
         text
     }

@@ -1,0 +1,100 @@
+//! How far each stage of a time step must trail the one before it.
+
+use raddle_ir::{Graph, Index, TensorId, TimeLoop};
+use rustc_hash::FxHashMap;
+
+use crate::Refusal;
+use crate::order::{Uses, sorted};
+
+/// The stages of a step, laid over one grid so that their arrays have the same middle.
+pub struct Skew {
+    /// In an order in which they can run.
+    pub stages: Vec<TensorId>,
+    pub axes: Vec<SkewedAxis>,
+}
+
+pub struct SkewedAxis {
+    /// Of the grid. It holds all the points of all the stages.
+    pub extent: i64,
+    /// How far a step trails the one before.
+    pub per_step: i64,
+    /// For each stage, how far it trails the first of its step.
+    pub lags: Vec<i64>,
+    /// For each stage, the subscript that lies at the start of the grid.
+    pub starts: Vec<i64>,
+}
+
+impl SkewedAxis {
+    /// How far the last stage of `depth` steps trails the first.
+    pub fn total(&self, depth: i64) -> i64 {
+        self.per_step * (depth - 1) + self.lags[self.lags.len() - 1]
+    }
+}
+
+/// What names the memory of `id` throughout a time loop: the same for buffers that rotate.
+pub fn ring_of(graph: &Graph, each: &TimeLoop, id: TensorId) -> TensorId {
+    let ring = each.state_of(graph, id).map(|state| each.ring(graph, state));
+    ring.into_iter().flatten().min().map_or(id, |state| each.states[state].current)
+}
+
+impl Skew {
+    pub fn of(graph: &Graph, each: &TimeLoop) -> Result<Skew, Refusal> {
+        let body = each.body(graph);
+        let alone = |&id: &TensorId| Uses::of_stages(graph, [(id, graph[id].loaded())]);
+        let order = sorted(&Vec::from_iter(body.iter().map(alone)));
+        let stages: Vec<_> = order.into_iter().map(|n| body[n]).collect();
+        let refuse = |reason: String| Err(Refusal::new(reason, "remove this step"));
+        let rank = graph[body[0]].rank();
+        if let Some(&id) = body.iter().find(|&&id| graph[id].rank() != rank || graph[id].is_open())
+        {
+            let (own, first) = (&graph[id].name, &graph[body[0]].name);
+            return refuse(format!("`{own}` and `{first}` do not have the same fixed axes"));
+        }
+        let mut reach_into: FxHashMap<_, _> =
+            stages.iter().map(|&id| (ring_of(graph, each, id), vec![0; rank])).collect();
+        let mut reach_of = vec![vec![0; rank]; stages.len()];
+        let middle = |id: TensorId, axis: usize| graph[id].axes[axis].size() / 2;
+        for (position, &id) in stages.iter().enumerate() {
+            for load in graph[id].stage().expect("a body has stages").body.loads() {
+                let Some(into) = reach_into.get_mut(&ring_of(graph, each, load.tensor)) else {
+                    continue;
+                };
+                let Some(subscripts) = load.affine() else {
+                    let (reader, read) = (&graph[id].name, &graph[load.tensor].name);
+                    return refuse(format!(
+                        "`{reader}` reads `{read}` at positions that depend on data"
+                    ));
+                };
+                for (axis, subscript) in subscripts.into_iter().enumerate() {
+                    let own = Index::axis(axis) - middle(id, axis);
+                    let offset =
+                        (subscript - middle(load.tensor, axis) - own).bounds(&graph[id].ranges());
+                    for reach in [&mut into[axis], &mut reach_of[position][axis]] {
+                        *reach = offset.max.max(-offset.min).max(*reach);
+                    }
+                }
+            }
+        }
+        let skewed = |axis: usize| {
+            // A stage must neither read what is not yet written, nor overwrite what is not yet read.
+            let gap = |(position, &id): (usize, &TensorId)| {
+                reach_of[position][axis].max(reach_into[&ring_of(graph, each, id)][axis])
+            };
+            let gaps: Vec<_> = stages.iter().enumerate().map(gap).collect();
+            let ends = |&id: &TensorId| {
+                let (first, count) = graph[id].domain()[axis];
+                [first, first + count.get()].map(|end| end - middle(id, axis))
+            };
+            let ends: Vec<_> = stages.iter().flat_map(ends).collect();
+            let (low, high) =
+                ends.iter().fold((ends[0], ends[0]), |(a, b), &end| (a.min(end), b.max(end)));
+            SkewedAxis {
+                extent: high - low,
+                per_step: gaps.iter().sum(),
+                lags: (0..gaps.len()).map(|position| gaps[1..position + 1].iter().sum()).collect(),
+                starts: stages.iter().map(|&id| low + middle(id, axis)).collect(),
+            }
+        };
+        Ok(Skew { axes: (0..rank).map(skewed).collect(), stages })
+    }
+}

@@ -1,0 +1,203 @@
+//! `time_tile`: several steps at a time, in tiles that a wavefront passes through.
+//!
+//! Along a tiled axis, tiles alternate. The first kind narrows by the skew at each step, so it needs
+//! nothing from its neighbours, and the second widens to fill the gaps. Tiles that are of the same
+//! kinds along all axes are independent, and run in parallel.
+
+use raddle_ir::index::ceil_div;
+use raddle_ir::{Condition, Graph, Index, TensorId, TimeLoop, Var};
+
+use super::skew::{Skew, SkewedAxis};
+use super::{Window, adopted};
+use crate::limits::MAX_TIME_TILE;
+use crate::nest::{Kernel, Loop, LoopKind, Node, Vars, for_each_block};
+use crate::{Refusal, Span};
+
+pub struct Tiling {
+    skew: Skew,
+    time_loop: TimeLoop,
+    depth: i64,
+    /// How far the wavefront moves along the first axis at a time.
+    front: i64,
+    /// For each axis, the width of a tile at its narrow end, unless the axis is left whole.
+    tiles: Vec<Option<i64>>,
+}
+
+/// Where one stage's window lies along one axis, in one step of one tile.
+struct Placed {
+    origin: Index,
+    /// The first position in the tile, and the one after its last.
+    limits: Option<[Index; 2]>,
+}
+
+impl Tiling {
+    pub fn new(
+        graph: &Graph,
+        each: &TimeLoop,
+        depth: i64,
+        front: i64,
+        tiles: &[i64],
+    ) -> Result<Tiling, Refusal> {
+        if [depth, front].iter().any(|n| !(1..=MAX_TIME_TILE).contains(n))
+            || tiles.iter().any(|&n| n < 1)
+        {
+            let help = format!(
+                "use a depth and a front from 1 to {MAX_TIME_TILE}, and tiles of 1 or more"
+            );
+            return Err(Refusal::new("a size is out of range", help));
+        }
+        let skew = Skew::of(graph, each)?;
+        if skew.axes.is_empty() || tiles.len() > skew.axes.len() {
+            let reason = format!("the stages have {} axes", skew.axes.len());
+            return Err(Refusal::new(reason, "give at most one tile for each axis"));
+        }
+        let tile = |(n, axis): (usize, &SkewedAxis)| {
+            tiles.get(n).copied().filter(|&width| width < axis.extent)
+        };
+        let (depth, tiles) =
+            (depth.min(each.steps), skew.axes.iter().enumerate().map(tile).collect());
+        let front = front.min(skew.axes[0].extent);
+        Ok(Tiling { skew, time_loop: each.clone(), depth, front, tiles })
+    }
+
+    /// The most values that a stage's window has along each axis, unless that is all of them.
+    pub fn counts(&self) -> Vec<Option<i64>> {
+        let widest =
+            |axis: usize| Some(self.tiles[axis]? + 2 * self.skew.axes[axis].total(self.depth));
+        [Some(self.front)].into_iter().chain((1..self.tiles.len()).map(widest)).collect()
+    }
+
+    /// Each origin is a loop of its own, over more than all the places that a window can have.
+    pub(super) fn window(&self, graph: &Graph, id: TensorId) -> Window {
+        let (mut window, mut vars) = (Window::default(), Vars::default());
+        for (axis, (count, (first, whole))) in
+            self.counts().into_iter().zip(graph[id].domain()).enumerate()
+        {
+            let Some(count) = count else {
+                window.spans.push(Span { origin: first.into(), count: whole.get() });
+                continue;
+            };
+            let (var, margin) = (vars.fresh(), self.margin(axis));
+            let extent = graph[id].axes[axis].size() + 2 * margin;
+            window.origins.push(self.header(var, extent, "origin"));
+            window.spans.push(Span { origin: Index::from(var) - margin, count });
+        }
+        window
+    }
+
+    fn margin(&self, axis: usize) -> i64 {
+        8 * (self.skew.axes[axis].extent + self.skew.axes[axis].total(self.depth))
+    }
+
+    fn header(&self, var: Var, extent: i64, name: &str) -> Loop {
+        Loop::serial(var, extent, name.to_owned(), self.time_loop.counter, false)
+    }
+
+    /// The whole time loop. Each of `sweeps` was built over its window.
+    pub(super) fn nest(&self, graph: &Graph, sweeps: &[Kernel]) -> Vec<Node> {
+        let mut vars = Vars::default();
+        let blocks = self.header(vars.fresh(), ceil_div(self.time_loop.steps, self.depth), "steps");
+        let tiled: Vec<_> =
+            (0..self.tiles.len()).filter(|&axis| self.tiles[axis].is_some()).collect();
+        let phase = |number: usize| {
+            let mut widens = vec![false; self.tiles.len()];
+            for (digit, &axis) in tiled.iter().enumerate() {
+                widens[axis] = number >> digit & 1 == 1;
+            }
+            self.phase(graph, sweeps, counter(&blocks) * self.depth, &widens, &mut vars)
+        };
+        let phases = (0..1 << tiled.len()).flat_map(phase).collect();
+        blocks.around(phases)
+    }
+
+    /// All the tiles of one kind, from `first_step` on.
+    fn phase(
+        &self,
+        graph: &Graph,
+        sweeps: &[Kernel],
+        first_step: Index,
+        widens: &[bool],
+        vars: &mut Vars,
+    ) -> Vec<Node> {
+        let (mut headers, mut corners) = (Vec::new(), Vec::new());
+        let mut length = self.skew.axes[0].extent + self.skew.axes[0].total(self.depth);
+        for (axis, own) in self.skew.axes.iter().enumerate() {
+            let (total, Some(narrow)) = (own.total(self.depth), self.tiles[axis]) else {
+                corners.push(Index::default());
+                continue;
+            };
+            // The first tile starts before the grid, so that it leaves no gap there.
+            let (period, first) =
+                (2 * (narrow + total), if widens[axis] { narrow } else { -total });
+            let name = format!("tile_{}", graph[sweeps[0].root].axes[axis].name);
+            let each = self.header(vars.fresh(), ceil_div(own.extent - first, period), &name);
+            corners.push(counter(&each) * period + first);
+            headers.push(Loop { kind: LoopKind::Parallel, ..each });
+            length = if axis == 0 { narrow + 2 * total } else { length };
+        }
+        let wave = self.header(vars.fresh(), ceil_div(length, self.front), "front");
+        let step = self.header(vars.fresh(), self.depth, "step");
+        let time = first_step + counter(&step);
+
+        let mut body = Vec::new();
+        for sweep in sweeps {
+            let stage = self
+                .skew
+                .stages
+                .iter()
+                .position(|&id| id == sweep.root)
+                .expect("it is in the body");
+            let place = |(axis, own): (usize, &SkewedAxis)| {
+                let lag = counter(&step) * own.per_step + own.lags[stage];
+                let mut placed = self.placed(
+                    axis,
+                    corners[axis].clone() + own.starts[stage],
+                    lag.clone(),
+                    widens[axis],
+                );
+                if axis == 0 {
+                    let ahead = if widens[0] { own.total(self.depth) } else { 0 };
+                    placed.origin = corners[0].clone()
+                        + own.starts[stage]
+                        + ahead
+                        + counter(&wave) * self.front
+                        - lag;
+                }
+                placed
+            };
+            let places: Vec<_> = self.skew.axes.iter().enumerate().map(place).collect();
+            let windowed = self.counts().into_iter().enumerate().filter(|own| own.1.is_some());
+            let origins: Vec<_> =
+                windowed.map(|(axis, _)| places[axis].origin.clone() + self.margin(axis)).collect();
+            let mut nodes = adopted(&sweep.body, &origins, vars);
+            for_each_block(&mut nodes, &mut |block| {
+                block.guards.push(Condition::less(time.clone(), self.time_loop.steps));
+                let own = places.iter().zip(&block.bindings).filter(|_| block.stage == sweep.root);
+                for (placed, at) in own {
+                    let inside = |[first, end]: [Index; 2]| {
+                        [Condition::at_least(at.clone(), first), Condition::less(at.clone(), end)]
+                    };
+                    block.guards.extend(placed.limits.clone().into_iter().flat_map(inside));
+                }
+            });
+            body.extend(nodes);
+        }
+        headers.extend([wave, Loop { time: Some(time), ..step }]);
+        headers.into_iter().rfold(body, |body, each| each.around(body))
+    }
+
+    /// A tile is at its widest from `corner` on.
+    fn placed(&self, axis: usize, corner: Index, lag: Index, widens: bool) -> Placed {
+        let total = self.skew.axes[axis].total(self.depth);
+        let inset = if widens { -lag + total } else { lag };
+        let origin = corner.clone() + inset.clone();
+        let limits =
+            self.tiles[axis].map(|narrow| [origin.clone(), corner + (narrow + 2 * total) - inset]);
+        Placed { origin, limits }
+    }
+}
+
+/// A loop that runs once may vanish in lowering, so nothing refers to it.
+fn counter(each: &Loop) -> Index {
+    if each.extent == 1 { Index::default() } else { each.var.into() }
+}
