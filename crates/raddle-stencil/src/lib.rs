@@ -6,6 +6,7 @@ mod operators;
 mod print;
 mod read;
 mod shapes;
+pub mod sweeps;
 mod syntax;
 mod tensorize;
 mod types;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use raddle_import::diagnostic::Source as Text;
+use raddle_stencil::sweeps::Sweeps;
 use raddle_stencil::{Imported, Program};
 
 use crate::Options;
@@ -34,6 +35,14 @@ impl Stencil {
 
     pub fn unrolled_graph(&self) -> Result<Imported> {
         self.program.unrolled_graph().map_err(|error| refuse(&self.text, &error))
+    }
+
+    pub fn sweeps(&self) -> Result<Sweeps> {
+        self.program.sweeps().map_err(|error| self.refuse(&error))
+    }
+
+    pub fn refuse(&self, error: &raddle_stencil::Error) -> Error {
+        refuse(&self.text, error)
     }
 
     pub fn tensorized(&self) -> Result<Program> {

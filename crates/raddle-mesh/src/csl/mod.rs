@@ -5,4 +5,6 @@ mod simulator;
 pub mod syntax;
 
 pub use error::{Error, Place};
-pub use simulator::{Arch, ElementReport, MEMORY_BYTES, Options, Region, Report, Simulator};
+pub use simulator::{
+    Arch, ElementReport, MAX_ELEMENTS, MEMORY_BYTES, Options, Region, Report, Simulator,
+};

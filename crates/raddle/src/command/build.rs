@@ -11,7 +11,7 @@ use raddle_schedule::Nest;
 use raddle_target::Target;
 
 use super::arguments::Export;
-use super::console;
+use super::{console, csl};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::files::{self, file_stem};
@@ -44,6 +44,9 @@ struct Compiled {
 
 pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name, .. } = arguments;
+    if let Some(arch) = csl::chosen(shared) {
+        return csl::build(arguments, arch);
+    }
     let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
     super::session::tell_notes(&pipeline.source);
@@ -78,6 +81,13 @@ pub fn build(arguments: &Export) -> Result<()> {
         folder.join(format!("{name}.h")).display(),
         pipeline.target.name()
     ))
+}
+
+/// Writes texts that each have raddle's mark in their first line.
+pub fn write_sources<N: AsRef<str>>(folder: &Path, sources: &[(N, String)]) -> Result<()> {
+    let names = || sources.iter().map(|each| each.0.as_ref().to_owned());
+    names().try_for_each(|name| require_own(&folder.join(name)))?;
+    files::write_together(folder, names(), |n, mut file| file.write_all(sources[n].1.as_bytes()))
 }
 
 /// The start of every exported name.

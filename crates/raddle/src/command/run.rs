@@ -1,9 +1,11 @@
 //! `raddle run`.
 
+use std::path::Path;
+
 use raddle_ir::{Array, DType, Scalar};
 
 use super::arguments::{Check, Run};
-use super::{console, session};
+use super::{console, csl, session};
 use crate::error::{Error, Result};
 use crate::pipeline::phase;
 use crate::{check, files};
@@ -12,6 +14,9 @@ const VALUES_SHOWN: usize = 6;
 
 pub fn run(arguments: &Run) -> Result<()> {
     let Run { shared, output: folder, .. } = arguments;
+    if let Some(arch) = csl::chosen(shared) {
+        return csl::run(arguments, arch);
+    }
     let options = shared.options()?;
     let pipeline = session::open(shared, &options)?;
     let (source, graph) = (&pipeline.source, &pipeline.source.graph);
@@ -35,15 +40,23 @@ pub fn run(arguments: &Run) -> Result<()> {
     let output = |(n, name)| Ok((name, executable.output(n).map_err(Error::from_runtime)?));
     let outputs = names().enumerate().map(output).collect::<Result<Vec<_>>>()?;
     drop(executable);
+    present(&outputs, report, folder.as_deref())
+}
 
-    for (name, array) in &outputs {
+/// Prints the outputs and the check's report, and writes the files if the check passed.
+pub fn present(
+    outputs: &[(&str, Array)],
+    report: Option<check::Report>,
+    folder: Option<&Path>,
+) -> Result<()> {
+    for (name, array) in outputs {
         console::print(format_args!("{name}: {}", summary(array)))?;
     }
     if let Some(report) = report {
         console::print(&report)?;
         report.verdict()?;
     }
-    folder.as_ref().map_or(Ok(()), |folder| files::write_all(folder, &outputs))
+    folder.map_or(Ok(()), |folder| files::write_all(folder, outputs))
 }
 
 /// The type and the first values.

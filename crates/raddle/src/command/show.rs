@@ -4,7 +4,7 @@ use raddle_import::xtc;
 use raddle_runtime::{Build, Cache, Toolchain, c_source};
 
 use super::arguments::{Format, Show, Stage};
-use super::{console, gpu, session};
+use super::{console, csl, gpu, session};
 use crate::error::{Error, Result};
 use crate::stencil::Stencil;
 
@@ -12,6 +12,9 @@ pub fn show(arguments: &Show) -> Result<()> {
     let Show { shared, stage, format } = arguments;
     if format.is_some() && *stage != Stage::Graph {
         return Err(Error::usage("--format goes with --stage graph only"));
+    }
+    if let Some(arch) = csl::chosen(shared).filter(|_| *stage == Stage::Source) {
+        return csl::show(shared, arch);
     }
     let mut options = shared.options()?;
     if *stage == Stage::Tma {

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use raddle::{Array, DType, Options, Scalar};
 use raddle_ir::interpreter;
+use raddle_mesh::csl::Arch;
+use raddle_mesh::{Mesh, Run};
 use raddle_stencil::Program;
-use rayon::prelude::*;
 
 use crate::programs::{Case, Limits};
 
@@ -46,6 +47,14 @@ fn interpreted(program: &Program, inputs: &[Array]) -> Vec<Array> {
     interpreter::run(&program.graph().unwrap().graph, inputs).unwrap()
 }
 
+pub fn simulated(program: &Program, arch: Arch, inputs: &[Array]) -> Run {
+    let mesh = program.sweeps().and_then(|sweeps| Mesh::new(sweeps, arch));
+    let mesh = mesh.unwrap_or_else(|error| panic!("{error}\n{program}"));
+    let run = mesh.simulate(inputs).unwrap_or_else(|error| panic!("{error}\n{program}"));
+    assert_eq!(run.report.stranded_wavelets, 0, "{program}");
+    run
+}
+
 fn compiled(text: &str, inputs: &[Array]) -> Vec<Array> {
     let folder = tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR"))).unwrap();
     let path = folder.path().join("case.mlir");
@@ -70,6 +79,8 @@ fn check(seed: u64, is_compiled: bool) {
     agree("in the interpreter", interpreted(&program, &inputs));
     agree("when printed", interpreted(&read(&program.to_string()), &inputs));
     agree("when tensorized", interpreted(&columns, &inputs));
+    let (arch, form) = [(Arch::Wse3, &program), (Arch::Wse2, &columns)][seed as usize % 2];
+    agree("as CSL", simulated(form, arch, &inputs).outputs);
     if is_compiled {
         agree("on the processor", compiled(&text, &inputs));
     }
@@ -79,5 +90,5 @@ fn check(seed: u64, is_compiled: bool) {
 fn every_route_gives_the_same_fields() {
     // The C compiler takes most of the time, so by default it gets only some of the programs.
     let every = if std::env::var_os("RADDLE_FUZZ_CASES").is_some() { 1 } else { 6 };
-    seeds(120).into_par_iter().for_each(|seed| check(seed, seed % every == 0));
+    seeds(120).for_each(|seed| check(seed, seed % every == 0));
 }

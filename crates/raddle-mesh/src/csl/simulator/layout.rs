@@ -10,7 +10,7 @@ use crate::csl::error::{Place, Result, refuse};
 use crate::csl::syntax::Name;
 
 /// Every element is held in memory, so a whole wafer would take tens of gigabytes.
-const MAX_ELEMENTS: usize = 128 * 128;
+pub const MAX_ELEMENTS: usize = 128 * 128;
 
 #[derive(Default)]
 pub struct Tile {

@@ -28,6 +28,7 @@ use super::syntax::Name;
 pub use arch::{Arch, MEMORY_BYTES};
 use element::{Element, Shared};
 use fabric::{Fabric, Node, WAVELET_BYTES};
+pub use layout::MAX_ELEMENTS;
 use memory::Pointer;
 use value::{Fields, Type, Value};
 

@@ -1,0 +1,138 @@
+//! The mesh program as CSL, with its host script and its Makefile. No name from the stencil gets here.
+
+mod links;
+mod scalars;
+mod steps;
+
+use raddle_ir::{DType, TensorId};
+use raddle_stencil::sweeps::{Array, Role};
+
+use crate::csl::Arch;
+use crate::program::Mesh;
+use links::Link;
+
+/// A template, with each `$part$` filled in. `$$` is a dollar sign.
+fn fill(template: &str, parts: &[(&str, String)]) -> String {
+    let piece = |(position, text)| match text {
+        _ if position % 2 == 0 => text,
+        "" => "$",
+        key => &parts.iter().find(|part| part.0 == key).expect("each part is given").1,
+    };
+    template.split('$').enumerate().map(piece).collect()
+}
+
+fn lines<T>(items: impl IntoIterator<Item = T>, line: impl Fn(T) -> String) -> String {
+    items.into_iter().map(|item| line(item) + "\n").collect()
+}
+
+fn name(array: &Array) -> String {
+    match array.role {
+        Role::Argument(position) => format!("arg{position}"),
+        Role::Counter => format!("trips{}", array.id.position()),
+        Role::Scratch => format!("field{}", array.id.position()),
+        Role::Temp => "work".to_owned(),
+    }
+}
+
+impl Mesh {
+    /// Each file's name and text. Its first line is a comment that says `mark`.
+    pub fn files(&self, mark: &str) -> Vec<(&'static str, String)> {
+        let links = Vec::from_iter(self.directions().into_iter().map(|it| Link::new(self, it)));
+        let [width, height] = self.size();
+        let whole = if self.arch == Arch::Wse2 { "757,996 " } else { "762,1172" };
+        let makefile = [
+            ("arch", self.arch.name().to_owned()),
+            ("whole", whole.to_owned()),
+            ("fabric", format!("{},{}", width + 7, height + 2)),
+        ];
+        let files = [
+            ("layout.csl", self.layout(&links)),
+            ("element.csl", self.element(&links)),
+            ("link.csl", include_str!("link.csl").to_owned()),
+            ("vectors.csl", include_str!("vectors.csl").to_owned()),
+            ("run.py", self.host_script()),
+            ("Makefile", fill(include_str!("rules.mk"), &makefile)),
+        ];
+        let comment = |name: &str| if name.ends_with(".csl") { "//" } else { "#" };
+        files.map(|(name, text)| (name, format!("{} {mark}.\n{text}", comment(name)))).into()
+    }
+
+    fn name(&self, id: TensorId) -> String {
+        name(&self.sweeps[id])
+    }
+
+    fn layout(&self, links: &[Link]) -> String {
+        let [width, height] = self.size();
+        let export = |(_, array, _)| {
+            format!("  @export_name(\"{}\", [*]{}, true);", name(array), array.dtype)
+        };
+        let parts = [
+            ("width", width.to_string()),
+            ("height", height.to_string()),
+            ("colors", lines(links, Link::colors)),
+            ("routes", lines(links, Link::routes)),
+            ("params", lines(links, Link::given_params)),
+            ("exports", lines(self.arguments(), export)),
+        ];
+        fill(include_str!("layout.csl"), &parts)
+    }
+
+    fn element(&self, links: &[Link]) -> String {
+        let declare = |array: &Array| {
+            let (name, dtype, words) = (name(array), array.dtype, array.extent(2));
+            let pointer = |suffix| format!("\nvar {name}{suffix}: [*]{dtype} = &{name}_data;");
+            let own = format!("var {name}_data = @zeros([{words}]{dtype});{}", pointer(""));
+            if array.role == Role::Scratch { own } else { own + &pointer("_ptr") }
+        };
+        let stored = self.sweeps.used().into_iter().map(|each| each.0);
+        let stored = stored.filter(|array| !matches!(array.role, Role::Temp | Role::Counter));
+        let export = |(_, array, _)| format!("  @export_symbol({0}_ptr, \"{0}\");", name(array));
+        let steps::Text { counters, functions, steps } = steps::write(self, links);
+        let [x_runs, y_runs] = self.axes().map(|axis| ["x", "y"][axis].to_owned());
+        let parts = [
+            ("colors", lines(links, Link::declared_params)),
+            ("links", lines(links, Link::import)),
+            ("arrays", lines(stored, declare) + &counters),
+            ("work_words", self.memory.work_words.to_string()),
+            ("functions", links.iter().map(Link::function).collect::<String>() + &functions),
+            ("steps", steps),
+            ("x_runs", x_runs),
+            ("y_runs", y_runs),
+            ("exports", lines(self.arguments(), export)),
+        ];
+        fill(include_str!("element.csl"), &parts)
+    }
+
+    fn host_script(&self) -> String {
+        let used = self.arguments();
+        let describe = |array: &Array| {
+            let shape = (0..3).filter(|&axis| array.has_axis[axis]).map(|axis| array.extent(axis));
+            let dtype = match array.dtype {
+                DType::Bool => "bool".to_owned(),
+                own => {
+                    format!("{}{}", if own.is_float() { "float" } else { "int" }, 8 * own.bytes())
+                }
+            };
+            let copy = used.iter().find(|each| each.1.id == array.id).map(|&(.., is_written)| {
+                let at = self.holders(array);
+                format!(
+                    ",\n     \"columns\": {:?}, \"region\": {:?}, \"is_written\": {}",
+                    [0, 1, 2].map(|axis| array.extent(axis)),
+                    [at.x, at.y, at.width, at.height],
+                    if is_written { "True" } else { "False" }
+                )
+            });
+            format!(
+                "    {{\"name\": \"{}\", \"type\": \"{dtype}\", \"shape\": {:?}{}}},",
+                name(array),
+                Vec::from_iter(shape),
+                copy.unwrap_or_default()
+            )
+        };
+        let all = self.sweeps.arrays.iter().filter(|it| matches!(it.role, Role::Argument(_)));
+        let [east, south] = self.axes();
+        let parts =
+            [("arguments", lines(all, describe)), ("axes", format!("({south}, {east}, 2)"))];
+        fill(include_str!("run.py.in"), &parts)
+    }
+}

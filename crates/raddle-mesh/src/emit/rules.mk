@@ -1,0 +1,10 @@
+#
+#   make                            compiles for the SDK's simulator
+#   make FABRIC=$whole$             compiles for a whole wafer
+#   cs_python run.py IN_DIR OUT_DIR [--cmaddr ADDRESS]
+
+CSLC ?= cslc
+FABRIC ?= $fabric$
+
+out: layout.csl element.csl link.csl vectors.csl
+	$$(CSLC) --arch=$arch$ layout.csl --fabric-dims=$$(FABRIC) --fabric-offsets=4,1 --memcpy --channels=1 -o out
