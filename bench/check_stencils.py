@@ -1,9 +1,10 @@
-"""Holds raddle against xDSL on the small stencil programs in a folder.
+"""Holds raddle against xDSL on the stencil programs in a folder.
 
-    python bench/check_stencils.py examples/stencils --raddle BINARY
+    python bench/check_stencils.py examples/stencils --raddle BINARY [--large]
 
-Each program must give what xDSL's lowering through MLIR and LLVM gives, also when tensorized, and
-`xdsl-opt` must verify the tensorized text. It needs xdsl, mlir-19-tools and llvm-19.
+Each program must give what xDSL's lowering through MLIR and LLVM gives. So must its tensorized
+form, which `xdsl-opt` must verify, xDSL's own in NAME.tensorized.mlir, and its CSL in the simulator
+of each wafer. It needs xdsl, mlir-19-tools and llvm-19.
 """
 
 import argparse
@@ -61,15 +62,23 @@ def run_lowered(text: str, name: str, values: list[Any], folder: Path) -> None:
     ctypes.CDLL(str(folder / "lowered.so"))[name](*words)
 
 
-def check(raddle: str, path: Path, folder: Path) -> bool:
+def routes(raddle: str, path: Path, folder: Path, is_large: bool) -> list[list[str]]:
+    """The arguments of `raddle run` for each way to run a program in three dimensions."""
+    ours, theirs = folder / "tensorized.mlir", path.with_suffix(".tensorized.mlir")
+    ours.write_text(pipe([raddle, "show", str(path), "--stage=tensorized"]))
+    pipe(["xdsl-opt", str(ours)])
+    wafers = [] if is_large or "f64" in path.read_text() else ["csl", "csl-wse2"]
+    programs = [[str(each)] for each in (path, ours, theirs) if each.exists()]
+    return programs + [[str(path), f"--target={wafer}"] for wafer in wafers]
+
+
+def check(raddle: str, path: Path, folder: Path, runs_large: bool) -> bool:
     name, arguments = signature(path.read_text())
-    programs = [path]
-    if any(len(shape) == 3 for shape, _ in arguments):
-        programs.append(folder / "tensorized.mlir")
-        programs[1].write_text(pipe([raddle, "show", str(path), "--stage=tensorized"]))
-        pipe(["xdsl-opt", str(programs[1])])
-    if any(np.prod(shape) > MAX_ELEMENTS for shape, _ in arguments):
-        print(f"{path.name}: verified when tensorized, and too large to run")
+    is_large = any(np.prod(shape) > MAX_ELEMENTS for shape, _ in arguments)
+    has_columns = any(len(shape) == 3 for shape, _ in arguments)
+    runs = routes(raddle, path, folder, is_large) if has_columns else [[str(path)]]
+    if is_large and not runs_large:
+        print(f"{path.name}: not run without --large")
         return True
     random = np.random.default_rng(0)
     values = [random.uniform(-1, 1, shape).astype(dtype) for shape, dtype in arguments]
@@ -77,28 +86,31 @@ def check(raddle: str, path: Path, folder: Path) -> bool:
         np.save(folder / f"arg{position}", value)
     run_lowered(path.read_text(), name, values, folder)
     errors = []
-    for program in programs:
-        pipe([raddle, "run", str(program), f"--inputs={folder}", f"--output={folder / 'out'}"])
+    for run in runs:
+        pipe([raddle, "run", *run, f"--inputs={folder}", f"--output={folder / 'out'}"])
         for position, value in enumerate(values):
             if value.ndim:
-                found = np.load(folder / "out" / f"arg{position}.npy")
-                error = abs(found - value).max() / abs(value).max()
+                output = folder / "out" / f"arg{position}.npy"
+                error = abs(np.load(output) - value).max() / abs(value).max()
                 errors.append(error / np.finfo(value.dtype).eps)
-    print(f"{path.name}: off by {np.max(errors):.1f} roundings of the largest value")
+                output.unlink()
+    worst = np.max(errors)
+    print(f"{path.name}: {len(runs)} route(s), off by {worst:.1f} roundings of the largest value")
     # Fused multiply-adds round less often than the lowering does.
-    return bool(np.max(errors) <= 4)
+    return bool(worst <= 4)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--raddle", default="raddle", help="the command")
+    parser.add_argument("--large", action="store_true", help="also run fields of gigabytes")
     options = parser.parse_args()
     results = []
     for path in sorted(options.folder.glob("*.mlir")):
         if ".tensorized" not in path.suffixes:
             with tempfile.TemporaryDirectory() as folder:
-                results.append(check(options.raddle, path, Path(folder)))
+                results.append(check(options.raddle, path, Path(folder), options.large))
     return 0 if results and all(results) else 1
 
 

@@ -158,12 +158,20 @@ impl<'a> Reference<'a> {
 /// Runs the program, and compares all its outputs with the interpreter's, end to end.
 pub fn full(imported: &Graph, inputs: &[Array], executable: &mut dyn Loaded) -> Result<Report> {
     executable.run().map_err(Error::from_runtime)?;
+    outputs(imported, inputs, |position| executable.output(position).map_err(Error::from_runtime))
+}
+
+/// Compares the outputs that `found` gives by position with the interpreter's.
+pub fn outputs(
+    imported: &Graph,
+    inputs: &[Array],
+    found: impl Fn(usize) -> Result<Array>,
+) -> Result<Report> {
     let expected = interpreter::run(imported, inputs).map_err(Error::from_interpreter)?;
     let mut report = Report::default();
     for (position, output) in imported.outputs().iter().enumerate() {
         let tolerance = Reference::new(imported, output.tensor, &Known::default()).tolerance();
-        let found = executable.output(position).map_err(Error::from_runtime)?;
-        report.add_whole(&output.name, &found, &expected[position], tolerance);
+        report.add_whole(&output.name, &found(position)?, &expected[position], tolerance);
     }
     Ok(report)
 }

@@ -1,26 +1,23 @@
 //! `run`, `build` and `show` for a Cerebras wafer.
 
-use raddle_ir::Array;
-use raddle_ir::module::Module;
 use raddle_mesh::Mesh;
 use raddle_mesh::csl::Arch;
 use raddle_runtime::export::MARK;
-use raddle_runtime::{self as runtime, Loaded};
 
 use super::arguments::{Export, Run, Shared};
 use super::{build, console, run, session};
-use crate::check;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::phase;
 use crate::source::Source;
 use crate::stencil::Stencil;
+use crate::{Options, check};
 
 pub fn chosen(shared: &Shared) -> Option<Arch> {
     Arch::of_target(shared.target.as_deref()?)
 }
 
 fn open(shared: &Shared, arch: Arch) -> Result<(Source, Mesh)> {
-    let options = shared.options()?;
+    let options = Options { target: None, ..shared.options()? };
     if !Stencil::is_named(&shared.program) {
         return Err(Error::usage("only a .mlir stencil can become CSL"));
     }
@@ -62,57 +59,17 @@ pub fn run(arguments: &Run, arch: Arch) -> Result<()> {
         return Err(Error::refused(format!("{path}: {excess}; `build` still writes its CSL")));
     }
     session::require_all_or_none(&source, shared)?;
-    let mut finished = Finished::default();
-    let inputs = session::set_inputs(&source, &mut finished, shared.seed)?;
+    let inputs = session::inputs(&source, shared.seed)?;
     session::random_notice(&source, shared.seed).map_or(Ok(()), console::print)?;
     console::print(mesh.summary())?;
     // The text is raddle's own, so a deadlock in it is raddle's fault.
     let failed = |error| Error::new(ErrorKind::Internal, format!("the simulator stopped: {error}"));
     let simulation = phase("simulate", || mesh.simulate(&inputs)).map_err(failed)?;
     console::print(&simulation)?;
-    finished.outputs = simulation.outputs;
     // What the simulator can run, the interpreter can run whole.
-    let report = arguments.check.map(|_| check::full(&source.graph, &inputs, &mut finished));
+    let found = |position: usize| Ok(simulation.outputs[position].clone());
+    let report = arguments.check.map(|_| check::outputs(&source.graph, &inputs, found));
     let names = source.graph.outputs().iter().map(|output| output.name.as_str());
-    let outputs: Vec<_> = names.zip(finished.outputs).collect();
+    let outputs: Vec<_> = names.zip(simulation.outputs).collect();
     run::present(&outputs, report.transpose()?, folder.as_deref())
-}
-
-/// The results of a simulation, in the form that a check takes. It has no kernels.
-#[derive(Default)]
-struct Finished {
-    module: Module,
-    outputs: Vec<Array>,
-}
-
-type Outcome<T> = std::result::Result<T, runtime::Error>;
-
-impl Loaded for Finished {
-    fn module(&self) -> &Module {
-        &self.module
-    }
-
-    fn memory_bytes(&self) -> usize {
-        0
-    }
-
-    fn set_input(&mut self, _: usize, _: &Array) -> Outcome<()> {
-        Ok(())
-    }
-
-    fn run(&mut self) -> Outcome<()> {
-        Ok(())
-    }
-
-    fn run_call(&mut self, _: usize) -> Outcome<()> {
-        Ok(())
-    }
-
-    fn read_buffer(&self, _: usize) -> Outcome<Option<Array>> {
-        Ok(None)
-    }
-
-    fn output(&self, position: usize) -> Outcome<Array> {
-        Ok(self.outputs[position].clone())
-    }
 }

@@ -62,12 +62,17 @@ pub fn require_all_or_none(source: &Source, shared: &Shared) -> Result<()> {
     Err(Error::refused(message))
 }
 
-/// Sets every input, to a random value if it was given none, and returns the values.
-pub fn set_inputs(source: &Source, executable: &mut dyn Loaded, seed: u64) -> Result<Vec<Array>> {
+/// The value of every input, which is random if it was given none.
+pub fn inputs(source: &Source, seed: u64) -> Result<Vec<Array>> {
     let random = RandomInputs::new(&source.graph, seed);
     let value =
         |(id, given): (_, Option<&Array>)| given.cloned().map_or_else(|| random.value(id), Ok);
-    let values = source.inputs().map(value).collect::<Result<Vec<_>>>()?;
+    source.inputs().map(value).collect()
+}
+
+/// Sets every input, and returns the values.
+pub fn set_inputs(source: &Source, executable: &mut dyn Loaded, seed: u64) -> Result<Vec<Array>> {
+    let values = inputs(source, seed)?;
     for (position, value) in values.iter().enumerate() {
         executable.set_input(position, value).map_err(Error::from_runtime)?;
     }

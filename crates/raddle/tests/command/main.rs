@@ -3,6 +3,7 @@
 mod bad_input;
 mod cache;
 mod corpus;
+mod csl;
 mod export;
 mod library;
 mod model;

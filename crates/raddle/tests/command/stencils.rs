@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::workspace::Workspace;
 
-fn example(name: &str) -> String {
+pub fn example(name: &str) -> String {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/stencils");
     fs::read_to_string(format!("{folder}/{name}.mlir")).unwrap()
 }
