@@ -2,10 +2,10 @@
 
 use raddle_ir::TensorId;
 use raddle_stencil::Error;
-use raddle_stencil::sweeps::{Role, Statement, Sweep, Sweeps};
+use raddle_stencil::sweeps::{Role, Statement, Sweep, Sweeps, last_reads};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Launch, Step, launches, refusal};
+use super::{Launch, Step, launches};
 use crate::csl::MEMORY_BYTES;
 
 // Only the real compiler knows the size of code, so these are guesses on the large side.
@@ -61,7 +61,7 @@ impl Memory {
             code_bytes: FIXED_CODE_BYTES + count * CALL_BYTES + code.sum::<usize>(),
         };
         if memory.room() < memory.work_words {
-            return Err(refusal(sweeps, memory.shortage(0), "shorten z, or use fewer fields"));
+            return Err(sweeps.error(memory.shortage(0), "shorten z, or use fewer fields"));
         }
         let mut planner = Planner { sweeps, memory, live: Vec::new() };
         planner.block(&sweeps.body, steps)?;
@@ -88,10 +88,7 @@ impl Memory {
 
 impl Planner<'_> {
     fn block(&mut self, body: &[Statement], steps: &mut [Step]) -> Result<(), Error> {
-        let mut last_read = FxHashMap::default();
-        for (position, statement) in body.iter().enumerate() {
-            last_read.extend(statement.reads().into_iter().map(|id| (id, position)));
-        }
+        let last_read = last_reads(body);
         let outer: Vec<_> = self.live.iter().map(|each| each.2).collect();
         for (position, pair) in body.iter().zip(steps).enumerate() {
             match pair {

@@ -96,8 +96,7 @@ fn steps(body: &[Statement], sweeps: &Sweeps) -> Result<Vec<Step>, Error> {
         Ok(match statement {
             Statement::Sweep(sweep) => Step::Launch(Launch::new(sweep, sweeps)?),
             &Statement::Loop { trips, .. } if i32::try_from(trips).is_err() => {
-                return Err(refusal(
-                    sweeps,
+                return Err(sweeps.error(
                     format!("a loop makes {trips} trips, and an element counts to {}", i32::MAX),
                     "take fewer time steps in one run",
                 ));
@@ -109,10 +108,6 @@ fn steps(body: &[Statement], sweeps: &Sweeps) -> Result<Vec<Step>, Error> {
         })
     };
     body.iter().map(step).collect()
-}
-
-fn refusal(sweeps: &Sweeps, message: String, help: &str) -> Error {
-    Error { span: sweeps.span.clone(), message, help: help.to_owned() }
 }
 
 /// Each launch, and how many times it runs.
@@ -133,12 +128,7 @@ pub fn launches(steps: &[Step]) -> Vec<(&Launch, f64)> {
 impl Mesh {
     pub fn new(sweeps: Sweeps, arch: Arch) -> Result<Mesh, Error> {
         numbers::check_arrays(&sweeps)?;
-        let hull = |axis: usize| {
-            let used = sweeps.used().into_iter().filter(|each| each.0.has_axis[axis]);
-            let ranges = used.map(|each| each.0.bounds[axis]);
-            ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 1))
-        };
-        let ranges = [hull(0), hull(1)];
+        let ranges = sweeps.hull();
         let [along_x, along_y] = ranges.map(|(first, end)| (end - first) as usize);
         let fits = |arch: Arch, width, height| {
             let (widest, tallest) = arch.largest_rectangle();
@@ -149,8 +139,7 @@ impl Mesh {
             let (widest, tallest) = arch.largest_rectangle();
             let fits_newer =
                 fits(Arch::Wse3, along_x, along_y) || fits(Arch::Wse3, along_y, along_x);
-            return Err(refusal(
-                &sweeps,
+            return Err(sweeps.error(
                 format!(
                     "the fields need a mesh of {along_x} x {along_y} elements, and {} has at most \
                      {widest} x {tallest}, either way round",

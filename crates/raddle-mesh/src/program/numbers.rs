@@ -4,8 +4,6 @@ use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Index, UnaryOp};
 use raddle_stencil::Error;
 use raddle_stencil::sweeps::{Role, Statement, Sweep, Sweeps};
 
-use super::refusal;
-
 type Range = (i128, i128);
 const I32: Range = (i32::MIN as i128, i32::MAX as i128);
 
@@ -18,8 +16,7 @@ pub fn check_arrays(sweeps: &Sweeps) -> Result<(), Error> {
             Role::Argument(position) => format!("arg{position}"),
             Role::Scratch | Role::Temp => "a temp".to_owned(),
         };
-        return Err(refusal(
-            sweeps,
+        return Err(sweeps.error(
             format!("{what} holds {}, and a wafer's columns hold f32", array.dtype),
             "use f32 for fields, and f32 or i32 for scalars",
         ));

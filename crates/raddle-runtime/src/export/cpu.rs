@@ -33,12 +33,11 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         .foreign_architecture()
         .map_or("cc".to_owned(), |each| format!("clang-19 --target={}", each.triple()));
     let linking = if target.foreign_architecture().is_some() { "-static -fuse-ld=lld" } else { "" };
-    let flags = [target.compiler_flags(), &FLAGS].concat().join(" ");
     let makefile = [
         ("compiler", compiler),
         ("linking", linking.to_owned()),
         ("optimised", OPTIMISED.join(" ")),
-        ("flags", flags),
+        ("flags", kernel_flags(target)),
     ];
     let files = [
         (format!("{name}.h"), fill(include_str!("model.h"), name, &header)),
@@ -49,6 +48,26 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         ("Makefile".to_owned(), fill(include_str!("rules.mk"), name, &makefile)),
     ];
     files.into()
+}
+
+/// The parts of templates for a program that calls the kernels itself, each by the position of its
+/// source in `NAME_kernels`. The module must have no setup.
+pub fn kernel_parts(name: &str, module: &Module, target: &Target) -> Vec<(&'static str, String)> {
+    let export = Export::new(module);
+    assert!(module.setup.is_empty() && export.sources.len() == module.sources.len());
+    vec![
+        ("kernels", export.kernels(name)),
+        ("abi", ABI.to_owned()),
+        ("npy", include_str!("npy.c").to_owned()),
+        ("processor", export.processor_check(target)),
+        ("target", target.name().to_owned()),
+        ("optimised", OPTIMISED.join(" ")),
+        ("flags", kernel_flags(target)),
+    ]
+}
+
+fn kernel_flags(target: &Target) -> String {
+    [target.compiler_flags(), &FLAGS].concat().join(" ")
 }
 
 /// The memory that one run needs besides its weights, inputs and outputs.
@@ -99,6 +118,28 @@ impl<'a> Export<'a> {
             self.module.prelude,
             self.sources.iter().map(kernel).collect::<String>()
         )
+    }
+
+    /// Defines `has_instructions`.
+    fn processor_check(&self, target: &Target) -> String {
+        match target.isa {
+            Isa::Avx2 | Isa::Avx512 => {
+                format!(
+                    "#define NEEDS_AVX512 {}\n{}",
+                    u8::from(target.isa == Isa::Avx512),
+                    include_str!("has_x86.c")
+                )
+            }
+            Isa::Rvv(_) => {
+                let is_half = |&n: &usize| self.module.sources[n].text.contains(DType::F16.name());
+                format!(
+                    "#define NEEDS_F16 {}\n{}",
+                    u8::from(self.sources.iter().any(is_half)),
+                    include_str!("has_rvv.c")
+                )
+            }
+            _ => "static int has_instructions(void) { return 1; }\n".to_owned(),
+        }
     }
 
     fn port(&self, buffer: usize) -> Option<usize> {
@@ -178,28 +219,10 @@ impl<'a> Export<'a> {
                 calls += &copy(position, self.pointer(buffer, &ports));
             }
         }
-        let processor = match target.isa {
-            Isa::Avx2 | Isa::Avx512 => {
-                format!(
-                    "#define NEEDS_AVX512 {}\n{}",
-                    u8::from(target.isa == Isa::Avx512),
-                    include_str!("has_x86.c")
-                )
-            }
-            Isa::Rvv(_) => {
-                let is_half = |&n: &usize| module.sources[n].text.contains(DType::F16.name());
-                format!(
-                    "#define NEEDS_F16 {}\n{}",
-                    u8::from(self.sources.iter().any(is_half)),
-                    include_str!("has_rvv.c")
-                )
-            }
-            _ => "static int has_instructions(void) { return 1; }\n".to_owned(),
-        };
         let parts = [
             ("abi", ABI.to_owned()),
             ("floor", FLOOR.to_owned()),
-            ("processor", processor),
+            ("processor", self.processor_check(target)),
             ("target", target.name().to_owned()),
             ("header", list(weights::header(module))),
             ("parameters", interface.declarations()),

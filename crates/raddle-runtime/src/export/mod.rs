@@ -13,9 +13,9 @@ mod weights;
 use raddle_ir::module::Module;
 use raddle_target::Target;
 
-pub use cpu::workspace_bytes;
+pub use cpu::{kernel_parts, workspace_bytes};
 pub use interface::{Interface, Port};
-pub use text::{MARK, identifier};
+pub use text::{MARK, fill, identifier, list, npy_kind};
 pub use weights::Weights;
 
 /// Each text file's name and contents. The weights go in `NAME.weights`.

@@ -1,4 +1,4 @@
-/* Tensors as .npy files. */
+/* What every runner needs: .npy headers, memory, paths and numbers. The runner defines `fail`. */
 
 #define MOST_AXES 32
 #define MOST_HEADER_BYTES 4096
@@ -17,14 +17,6 @@ typedef struct {
   int is_swapped, is_fortran;
   tensor found;
 } npy_file;
-
-__attribute__((noreturn, format(printf, 2, 3))) static void fail(int status, const char *form, ...) {
-  va_list arguments;
-  va_start(arguments, form);
-  fputs("error: ", stderr), vfprintf(stderr, form, arguments), fputc('\n', stderr);
-  va_end(arguments);
-  exit(status);
-}
 
 /* Huge pages spare a large program the misses of the address cache. */
 static void *allocate(size_t bytes) {
@@ -91,7 +83,7 @@ static npy_file npy_open(const char *path) {
   return npy;
 }
 
-static void npy_read(npy_file *npy, tensor *t) {
+static void npy_require(const npy_file *npy, const tensor *t) {
   const tensor *found = &npy->found;
   char wanted[MOST_AXES * 24], given[MOST_AXES * 24];
   if (found->kind != t->kind || found->element_bytes != t->element_bytes ||
@@ -100,36 +92,35 @@ static void npy_read(npy_file *npy, tensor *t) {
          npy->path, t->name, t->kind, t->element_bytes, shape_text(t, wanted),
          isalpha((unsigned char)found->kind) ? found->kind : '?', found->element_bytes,
          shape_text(found, given));
-  size_t bytes = bytes_of(t), size = (size_t)t->element_bytes;
-  char *stored = t->data = allocate(bytes);
-  if (fread(stored, 1, bytes, npy->file) != bytes || fgetc(npy->file) != EOF)
-    fail(1, "%s: the data is not as long as the header says; write the file again", npy->path);
-  fclose(npy->file);
-  if (t->kind == 'b')
-    for (size_t n = 0; n < bytes; n++) stored[n] = stored[n] != 0;
-  if (!npy->is_swapped && !npy->is_fortran) return;
-  t->data = allocate(bytes);
-  for (size_t element = 0; element < bytes / size; element++) {
-    size_t source = npy->is_fortran ? 0 : element, rest = element;
-    for (int n = t->rank - 1; n >= 0 && npy->is_fortran; rest /= (size_t)t->shape[n--])
-      source = source * (size_t)t->shape[n] + rest % (size_t)t->shape[n];
-    for (size_t n = 0; n < size; n++)
-      t->data[element * size + n] = stored[source * size + (npy->is_swapped ? size - 1 - n : n)];
-  }
-  free(stored);
 }
 
-/* Returns 0 on failure. */
-static int npy_write(const char *path, const tensor *t) {
-  char header[MOST_HEADER_BYTES], shape[MOST_AXES * 24];
-  int length = snprintf(header, sizeof header,
-                        "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s), }",
-                        t->element_bytes == 1 ? '|' : '<', t->kind, t->element_bytes,
+static void npy_refuse_length(const npy_file *npy) {
+  fail(1, "%s: the data is not as long as the header says; write the file again", npy->path);
+}
+
+/* All that comes before the data. Returns its length. */
+static size_t npy_header(const tensor *t, char header[MOST_HEADER_BYTES]) {
+  char shape[MOST_AXES * 24];
+  int length = snprintf(header, MOST_HEADER_BYTES,
+                        "\x93NUMPY%c%c%c%c{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s), }",
+                        1, 0, 0, 0, t->element_bytes == 1 ? '|' : '<', t->kind, t->element_bytes,
                         shape_text(t, shape));
-  int padded = (length + 11 + 63) / 64 * 64 - 10;
-  FILE *file = fopen(path, "wb");
-  if (!file) return 0;
-  fprintf(file, "\x93NUMPY%c%c%c%c%-*s\n", 1, 0, padded & 255, padded >> 8, padded - 1, header);
-  fwrite(t->data, 1, bytes_of(t), file);
-  return !ferror(file) & !fclose(file);
+  while (length % 64 != 63) header[length++] = ' ';
+  header[length++] = '\n';
+  header[8] = (char)(length - 10), header[9] = (char)((length - 10) >> 8);
+  return (size_t)length;
+}
+
+static void make_folders(char *folder) {
+  for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/')); *slash = '/')
+    *slash = 0, mkdir(folder, 0777);
+  mkdir(folder, 0777);
+}
+
+static double number(const char *flag, const char *text, double least, double most) {
+  char *end;
+  double value = strtod(text, &end);
+  if (end == text || *end || !(least <= value && value <= most) || (least && value != (int64_t)value))
+    fail(2, "%s takes a number from %.0f to %.0f, not `%s`", flag, least, most, text);
+  return value;
 }

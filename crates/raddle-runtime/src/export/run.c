@@ -28,7 +28,45 @@ static const char usage[] =
     "  --weights  the default is @name@.weights, beside this program\n"
     "  --dim      gives a size that no input's shape gives";
 
+__attribute__((noreturn, format(printf, 2, 3))) static void fail(int status, const char *form, ...) {
+  va_list arguments;
+  va_start(arguments, form);
+  fputs("error: ", stderr), vfprintf(stderr, form, arguments), fputc('\n', stderr);
+  va_end(arguments);
+  exit(status);
+}
+
 @npy@
+static void npy_read(npy_file *npy, tensor *t) {
+  npy_require(npy, t);
+  size_t bytes = bytes_of(t), size = (size_t)t->element_bytes;
+  char *stored = t->data = allocate(bytes);
+  if (fread(stored, 1, bytes, npy->file) != bytes || fgetc(npy->file) != EOF) npy_refuse_length(npy);
+  fclose(npy->file);
+  if (t->kind == 'b')
+    for (size_t n = 0; n < bytes; n++) stored[n] = stored[n] != 0;
+  if (!npy->is_swapped && !npy->is_fortran) return;
+  t->data = allocate(bytes);
+  for (size_t element = 0; element < bytes / size; element++) {
+    size_t source = npy->is_fortran ? 0 : element, rest = element;
+    for (int n = t->rank - 1; n >= 0 && npy->is_fortran; rest /= (size_t)t->shape[n--])
+      source = source * (size_t)t->shape[n] + rest % (size_t)t->shape[n];
+    for (size_t n = 0; n < size; n++)
+      t->data[element * size + n] = stored[source * size + (npy->is_swapped ? size - 1 - n : n)];
+  }
+  free(stored);
+}
+
+/* Returns 0 on failure. */
+static int npy_write(const char *path, const tensor *t) {
+  char header[MOST_HEADER_BYTES];
+  FILE *file = fopen(path, "wb");
+  if (!file) return 0;
+  fwrite(header, 1, npy_header(t, header), file);
+  fwrite(t->data, 1, bytes_of(t), file);
+  return !ferror(file) & !fclose(file);
+}
+
 /* The program. Each table ends with an unused entry. */
 
 enum { INPUTS = @input_count@, TENSORS = @tensor_count@, SIZES = @size_count@ };
@@ -60,14 +98,6 @@ static void run(model_context *context) {
 }
 
 /* The command. */
-
-static double number(const char *flag, const char *text, double least, double most) {
-  char *end;
-  double value = strtod(text, &end);
-  if (end == text || *end || !(least <= value && value <= most) || (least && value != (int64_t)value))
-    fail(2, "%s takes a number from %.0f to %.0f, not `%s`", flag, least, most, text);
-  return value;
-}
 
 static void give_size(const char *text) {
   size_t length = strcspn(text, "=");
@@ -109,9 +139,7 @@ static void *read_weights(const char *path) {
 
 /* The files take their names only once all are complete. */
 static void write_outputs(char *folder) {
-  for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/')); *slash = '/')
-    *slash = 0, mkdir(folder, 0777);
-  mkdir(folder, 0777);
+  make_folders(folder);
   for (int n = INPUTS; n < TENSORS; n++) {
     if (npy_write(path_in(folder, tensors[n].name, ".part"), &tensors[n])) continue;
     const char *cause = strerror(errno);

@@ -1,21 +1,14 @@
 //! The source of `./run`, which calls an exported program on `.npy` files.
 
-use raddle_ir::DType;
-
-use super::text::{FLOOR, element_type, extent, fill, list, string};
+use super::text::{FLOOR, element_type, extent, fill, list, npy_kind, string};
 use super::{Interface, Port};
 
 pub fn source(interface: &Interface) -> String {
     let tensor = |port: &Port| {
-        let kind = match port.dtype {
-            DType::Bool => 'b',
-            dtype if dtype.is_float() => 'f',
-            dtype if dtype.is_signed() => 'i',
-            _ => 'u',
-        };
         format!(
-            "  {{{}, '{kind}', {}, {}, {{0}}, NULL}},\n",
+            "  {{{}, '{}', {}, {}, {{0}}, NULL}},\n",
             string(&port.stem),
+            npy_kind(port.dtype),
             port.dtype.bytes(),
             port.shape.len()
         )

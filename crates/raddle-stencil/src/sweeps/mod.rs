@@ -9,6 +9,7 @@ mod loops;
 mod walk;
 
 use raddle_ir::{DType, Expr, Index, Load, TensorId};
+use rustc_hash::FxHashMap;
 
 use crate::{Error, Program, Span};
 
@@ -110,6 +111,19 @@ impl Sweeps {
             .for_each(|id| uses[id.position()] = Some(true));
         self.arrays.iter().zip(uses).filter_map(|(array, used)| Some((array, used?))).collect()
     }
+
+    /// The ranges of x and y that hold all the arrays in use.
+    pub fn hull(&self) -> [(i64, i64); 2] {
+        [0, 1].map(|axis| {
+            let used = self.used().into_iter().filter(|each| each.0.has_axis[axis]);
+            let ranges = used.map(|each| each.0.bounds[axis]);
+            ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 1))
+        })
+    }
+
+    pub fn error(&self, message: impl Into<String>, help: impl Into<String>) -> Error {
+        Error { span: self.span.clone(), message: message.into(), help: help.into() }
+    }
 }
 
 impl Array {
@@ -127,6 +141,13 @@ impl Array {
 /// How far from the point a load reads.
 pub fn offset(load: &Load) -> [i64; 3] {
     std::array::from_fn(|n| load.subscripts[n].as_affine().map_or(0, Index::offset))
+}
+
+/// The position of the last statement that reads each array.
+pub fn last_reads(body: &[Statement]) -> FxHashMap<TensorId, usize> {
+    let reads =
+        |(n, statement): (usize, &Statement)| statement.reads().into_iter().map(move |id| (id, n));
+    body.iter().enumerate().flat_map(reads).collect()
 }
 
 impl Sweep {

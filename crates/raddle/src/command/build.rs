@@ -11,7 +11,7 @@ use raddle_schedule::Nest;
 use raddle_target::Target;
 
 use super::arguments::Export;
-use super::{console, csl};
+use super::{console, csl, mpi};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::files::{self, file_stem};
@@ -46,6 +46,9 @@ pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name, .. } = arguments;
     if let Some(arch) = csl::chosen(shared) {
         return csl::build(arguments, arch);
+    }
+    if arguments.mpi {
+        return mpi::build(arguments);
     }
     let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;

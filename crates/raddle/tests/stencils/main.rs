@@ -1,4 +1,5 @@
 //! Stencil programs on every back end.
 
 mod fuzz;
+mod mpi;
 mod programs;

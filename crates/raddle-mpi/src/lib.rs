@@ -1,0 +1,49 @@
+//! A stencil as a standalone program whose ranks each hold a part of x and y.
+//!
+//! The number of ranks is known only when it starts. So each sweep becomes stages over a box of open
+//! size, which are compiled like any others, and the C files here say which boxes they run on.
+
+mod kernels;
+mod storage;
+mod tables;
+
+use raddle_ir::Graph;
+use raddle_ir::module::Module;
+use raddle_runtime::export::{self, fill};
+use raddle_stencil::Error;
+use raddle_stencil::sweeps::Sweeps;
+use raddle_target::Target;
+
+use kernels::Kernels;
+
+pub struct Distributed {
+    sweeps: Sweeps,
+    kernels: Kernels,
+}
+
+impl Distributed {
+    pub fn new(sweeps: Sweeps) -> Result<Distributed, Error> {
+        Ok(Distributed { kernels: Kernels::new(&sweeps)?, sweeps })
+    }
+
+    /// The stages of all the sweeps. No two sweeps share a tensor.
+    pub fn graph(&self) -> &Graph {
+        &self.kernels.graph
+    }
+
+    /// Each file's name and text, given what the graph was compiled to.
+    pub fn sources(&self, module: &Module, target: &Target) -> Vec<(&'static str, String)> {
+        let mut parts = export::kernel_parts("stencil", module, target);
+        parts.extend(tables::parts(&self.sweeps, &self.kernels, module));
+        let templates = [
+            ("kernels.c", "@kernels@"),
+            ("program.h", include_str!("program.h")),
+            ("parts.h", include_str!("parts.h")),
+            ("sweep.h", include_str!("sweep.h")),
+            ("files.h", include_str!("files.h")),
+            ("run.c", include_str!("run.c")),
+            ("Makefile", include_str!("rules.mk")),
+        ];
+        templates.map(|(name, text)| (name, fill(text, "stencil", &parts))).into()
+    }
+}

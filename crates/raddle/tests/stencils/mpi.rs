@@ -1,0 +1,208 @@
+//! Any number of ranks must give the bits of one process.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use raddle::{Array, DType, Scalar};
+use raddle_import::npy;
+use raddle_stencil::Program;
+use tempfile::TempDir;
+
+use crate::fuzz::{exact_case, seeds, values};
+use crate::programs::Limits;
+
+const RANKS: [usize; 5] = [1, 2, 3, 4, 6];
+const WAVE: &str = include_str!("cases/wave.mlir");
+
+fn example(name: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/stencils");
+    fs::read_to_string(format!("{folder}/{name}.mlir")).unwrap()
+}
+
+/// A folder with `p.mlir`, and its inputs in `in`.
+struct Case(TempDir);
+
+impl Case {
+    fn new(text: &str, inputs: &[Array]) -> Case {
+        let case = Case(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        fs::write(case.path("p.mlir"), text).unwrap();
+        fs::create_dir(case.path("in")).unwrap();
+        for (position, input) in inputs.iter().enumerate() {
+            let file = fs::File::create(case.path(&format!("in/arg{position}.npy"))).unwrap();
+            npy::write(input, file).unwrap();
+        }
+        case
+    }
+
+    /// One that is compiled, with inputs whose arithmetic rounds.
+    fn built(text: &str) -> Case {
+        let graph = Program::read(text, None).unwrap().graph().unwrap().graph;
+        let input = |&id: &raddle_ir::TensorId| {
+            let shape = graph[id].shape().into_iter().map(|extent| extent as usize).collect();
+            let value = |n| Scalar::Float((1.7 * n as f64 + f64::from(id.0)).sin());
+            Array::from_values(graph[id].dtype, shape, (0..graph[id].elements()).map(value))
+        };
+        Case::new(text, &Vec::from_iter(graph.inputs().iter().map(input))).build()
+    }
+
+    fn build(self) -> Case {
+        let flags = "-O2 -Wall -Wextra -Werror -Wno-unused-function";
+        self.shell(
+            &format!("\"$RADDLE\" build p.mlir --mpi --output . && make CFLAGS='{flags}'"),
+            0,
+        );
+        self
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// All that a line prints, which must end with `status`.
+    #[track_caller]
+    fn shell(&self, line: &str, status: i32) -> String {
+        let output = Command::new("sh")
+            .args(["-c", &format!("exec 2>&1; {line}")])
+            .current_dir(&self.0)
+            .env("RADDLE", env!("CARGO_BIN_EXE_raddle"))
+            .env("RADDLE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
+            .env("MPIEXEC_TIMEOUT", "120")
+            .output()
+            .unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let program = || fs::read_to_string(self.path("p.mlir")).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{line}\n{text}\n{}", program());
+        text
+    }
+
+    /// Takes the files out of a folder.
+    fn outputs(&self, folder: &str) -> Vec<Array> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut paths = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
+        paths.sort();
+        let outputs = paths.iter().map(|path| npy::read(path).unwrap()).collect();
+        fs::remove_dir_all(self.path(folder)).unwrap();
+        outputs
+    }
+
+    fn on_ranks(&self, ranks: usize, flags: &str) -> Vec<Array> {
+        self.shell(&format!("mpirun -n {ranks} ./run in out {flags}"), 0);
+        self.outputs("out")
+    }
+
+    fn in_one_process(&self) -> Vec<Array> {
+        self.shell("\"$RADDLE\" run p.mlir --inputs in --output out", 0);
+        self.outputs("out")
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn any_rank_count_gives_the_bits_of_one_process() {
+    let examples = ["box27", "star25", "star7_time", "star5_2d"].map(example);
+    for text in examples.iter().map(String::as_str).chain([WAVE, include_str!("cases/line.mlir")]) {
+        let case = Case::built(text);
+        let expected = case.in_one_process();
+        for ranks in RANKS {
+            assert!(case.on_ranks(ranks, "") == expected, "{ranks} ranks:\n{text}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn parts_may_be_thinner_than_the_halo_or_empty() {
+    let columns = Program::read(&example("star25"), None).unwrap().tensorized().unwrap();
+    for text in [WAVE, &columns.to_string()] {
+        let case = Case::built(text);
+        let expected = case.in_one_process();
+        for (ranks, grid) in [(6, "6x1"), (8, "1x8")] {
+            assert!(case.on_ranks(ranks, &format!("--grid {grid}")) == expected, "{grid}:\n{text}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn random_programs_are_exact() {
+    for seed in seeds(6) {
+        let (text, inputs, expected) =
+            exact_case(seed, Limits { size: [14, 11, 19], reach: 4, steps: 5 });
+        let case = Case::new(&text, &inputs).build();
+        for ranks in [RANKS[seed as usize % 3], RANKS[3 + seed as usize % 2]] {
+            let found = values(&case.on_ranks(ranks, ""));
+            assert!(found == expected, "seed {seed} is wrong on {ranks} ranks:\n{text}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn a_rank_holds_only_its_part() {
+    // Two fields of 8 x 7 x 16. Three of x and three of y are the most in a part of 2 x 2, with a halo of 1.
+    let case = Case::built(&example("star7_time"));
+    for (ranks, grid, columns) in [(1, "1 x 1", 8 * 7), (2, "2 x 1", 5 * 7), (4, "2 x 2", 5 * 5)] {
+        let report = case.shell(&format!("mpirun -n {ranks} ./run in out --seconds 0"), 0);
+        let counter = 8;
+        let held =
+            format!("{grid} ranks, each with at most {} bytes", 2 * columns * 16 * 4 + counter);
+        assert!(report.contains(&held) && report.contains("ms (3 runs)"), "{held}\n{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn fortran_order_and_big_endian_files_give_the_same_bits() {
+    let case = Case::built(WAVE);
+    let (expected, path) = (case.on_ranks(1, ""), case.path("in/arg0.npy"));
+    let field = npy::read(&path).unwrap();
+    let &[x, y, z] = field.shape() else { unreachable!() };
+    let header = format!("{{'descr': '>f4', 'fortran_order': True, 'shape': ({x}, {y}, {z}), }}\n");
+    let mut bytes =
+        [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes()].concat();
+    for n in 0..x * y * z {
+        let value = field.get((n % x * y + n / x % y) * z + n / (x * y));
+        bytes.extend((value.as_f64() as f32).to_be_bytes());
+    }
+    fs::write(path, bytes).unwrap();
+    assert!(case.on_ranks(4, "") == expected);
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn a_failure_is_told_once_and_leaves_nothing() {
+    let case = Case::built(&example("box27"));
+    let fails = |arguments: &str, status, phrase: &str| {
+        let text = case.shell(&format!("mpirun -n 2 ./run {arguments}"), status);
+        assert!(text.matches("error:").count() == 1 && text.contains(phrase), "{text}");
+    };
+    fails("in out --grid 2x2", 2, "such as 2x1");
+    fails("nowhere out", 1, "nowhere/arg0.npy: cannot read the input");
+    fs::create_dir_all(case.path("taken/arg1.part/more")).unwrap();
+    fails("in taken", 1, "taken: cannot write the outputs");
+    assert_eq!(fs::read_dir(case.path("taken")).unwrap().count(), 1);
+    case.shell("truncate -s -4 in/arg1.npy", 0);
+    fails("in out", 1, "not as long as the header says");
+    let number = Array::from_values(DType::F32, vec![1], [Scalar::Float(0.0)]);
+    npy::write(&number, fs::File::create(case.path("in/arg1.npy")).unwrap()).unwrap();
+    fails("in out", 1, "input `arg1` must have the type f4");
+    assert!(!case.path("out").exists());
+}
+
+#[test]
+fn only_a_stencil_for_a_processor_is_shared_between_ranks() {
+    let case = Case::new(WAVE, &[]);
+    let refused = |arguments: &str, status, phrase: &str| {
+        let text = case.shell(&format!("\"$RADDLE\" build {arguments} --mpi --output out"), status);
+        assert!(text.contains(phrase) && !case.path("out").exists(), "{text}");
+    };
+    refused("p.rad", 2, "only a .mlir stencil");
+    refused("p.mlir --target cuda", 2, "a processor's target");
+    refused("p.mlir --inputs in", 2, "when it runs");
+    let long = include_str!("cases/line.mlir").replace("]xf64", "]x[0,16777216]xf64");
+    let long =
+        long.replace("<?x", "<?x?x").replace("%u[-2]", "%u[-2, 0]").replace("%u[1]", "%u[1, 0]");
+    fs::write(case.path("p.mlir"), long.replace("[0], [43]", "[0, 0], [43, 9]")).unwrap();
+    refused("p.mlir", 1, "span 16777216 in y");
+}
