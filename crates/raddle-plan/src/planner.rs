@@ -17,9 +17,10 @@ pub struct Planner<'a> {
     /// Stages that the user's steps name, or that are read by such a stage.
     pinned: FxHashSet<TensorId>,
     /// The axis that is stored innermost, where that is not the last.
-    innermost: FxHashMap<TensorId, usize>,
-    row_padding: FxHashMap<TensorId, i64>,
+    pub innermost: FxHashMap<TensorId, usize>,
+    pub row_padding: FxHashMap<TensorId, i64>,
     constant: FxHashSet<TensorId>,
+    pub choices: Option<&'a crate::Choices>,
 }
 
 impl<'a> Planner<'a> {
@@ -60,6 +61,7 @@ impl<'a> Planner<'a> {
             innermost,
             row_padding,
             constant,
+            choices: None,
         })
     }
 

@@ -4,10 +4,10 @@ mod product;
 mod rows;
 mod tensor_cores;
 
-use raddle_ir::{Graph, TensorId};
+use raddle_ir::TensorId;
 use raddle_schedule::gpu::GpuIndex;
 use raddle_schedule::{Action, Refusal, Schedule};
-use raddle_target::{Gpu, Target};
+use raddle_target::Gpu;
 
 use crate::planner::{Loop, Planner, Steps};
 use crate::rules::{contraction, inline, long_sum};
@@ -16,13 +16,7 @@ use product::Product;
 /// The widest access of one thread.
 const ACCESS_BYTES: i64 = 16;
 
-pub fn plan(
-    graph: &Graph,
-    user: &Schedule,
-    target: &Target,
-    gpu: &Gpu,
-) -> Result<Schedule, Refusal> {
-    let mut planner = Planner::new(graph, user, target)?;
+pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
     inline::inline_cheap_stages(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
     // The planner does not know the tiles that `pack` will make.

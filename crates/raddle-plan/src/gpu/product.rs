@@ -69,10 +69,13 @@ impl Product {
             loops[..rank].iter().zip(sizes).map(|(l, &n)| ceil_div(l.extent, n)).product::<i64>()
         };
         let fills = |&(side, _): &(i64, i64)| {
-            4 * blocks(&self.sizes(&loops, rank, side)) >= 3 * gpu.multiprocessors
+            4 * blocks(&self.sizes(&loops, rank, side, DEPTH)) >= 3 * gpu.multiprocessors
         };
         let (side, registers) = TILES.into_iter().find(fills).unwrap_or(TILES[TILES.len() - 1]);
-        let sizes = self.sizes(&loops, rank, side);
+        let side = planner.choose(self.id, "block_side", side, &[16, 32, 64, 128, 256]);
+        let registers = planner.choose(self.id, "thread_side", registers, &[1, 2, 4, 8]);
+        let depth = planner.choose(self.id, "depth", DEPTH, &[4, 8, 16, 32, 64]);
+        let sizes = self.sizes(&loops, rank, side, depth);
 
         let mut steps = planner.edit(self.id);
         let (outer, inner): (Vec<_>, Vec<_>) =
@@ -109,11 +112,11 @@ impl Product {
     }
 
     /// The tile's extent along each axis. Each side takes its innermost axes first.
-    fn sizes(&self, loops: &[Loop], rank: usize, side: i64) -> Vec<i64> {
+    fn sizes(&self, loops: &[Loop], rank: usize, side: i64, depth: i64) -> Vec<i64> {
         let mut sizes = vec![1; loops.len()];
         let reduction: Vec<_> = (rank..loops.len()).collect();
         for (axes, mut room) in
-            [(&self.sides[0], side), (&self.sides[1], side), (&reduction, DEPTH)]
+            [(&self.sides[0], side), (&self.sides[1], side), (&reduction, depth)]
         {
             let mut taken = 1;
             for &axis in axes.iter().rev() {

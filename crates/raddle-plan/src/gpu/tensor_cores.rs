@@ -46,10 +46,14 @@ impl Product {
             4 * ceil_div(tensor.elements(), m * n) >= 3 * gpu.multiprocessors
         };
         let (rows, columns) = tiles.clone().find(fills).or(tiles.next_back())?;
+        let rows = planner.choose(self.id, "block_rows", rows, &[64, 128, 256]);
+        let columns = planner.choose(self.id, "block_columns", columns, &[64, 128, 256]);
+        let together = planner.choose(self.id, "band", ROWS_TOGETHER, &[1, 2, 4, 8, 16]);
+        let buffers = planner.choose(self.id, "buffers", BUFFERS, &[2, 3, 4, 5, 6]);
 
         let mut steps = planner.edit(self.id);
         let [row_tiles, tile_rows] = steps.split(&loops[row], rows);
-        let [bands, band] = steps.split(&row_tiles, gcd(row_tiles.extent, ROWS_TOGETHER));
+        let [bands, band] = steps.split(&row_tiles, gcd(row_tiles.extent, together));
         let [warpgroups, own_rows] = steps.split(&tile_rows, WGMMA_ROWS);
         let [column_tiles, own_columns] = steps.split(&loops[column], columns);
         let [panels, panel] = steps.split(depth, PANEL);
@@ -70,7 +74,7 @@ impl Product {
         bind(&mut steps, &warpgroups, GpuIndex::Thread(1));
         steps.unroll(&instructions);
         steps.push(Action::Tensorize { of: own_rows.name, instruction: "wgmma".into() });
-        steps.push(Action::Pipeline { at: panels.name.clone(), buffers: BUFFERS });
+        steps.push(Action::Pipeline { at: panels.name.clone(), buffers });
         for (operand, layout) in self.operands.iter().zip(layouts) {
             let actions = [layout, Action::Swizzle { bytes: SWIZZLE }, Action::Tma];
             self.pack(planner, operand.tensor, &panels, actions, tile_steps);

@@ -26,6 +26,9 @@ const ADDRESS_COST: f64 = 1.015;
 /// After a reduction longer than this, waiting for the epilogue's memory no longer shows.
 const MAX_FETCHING_DEPTH: i64 = 1024;
 
+/// The most rows of a block, as a tuner may choose them.
+const BLOCK_ROWS: [i64; 12] = [12, 24, 36, 48, 72, 100, 150, 200, 300, 400, 800, 3200];
+
 /// The stage's loops, by what they do.
 struct Roles {
     batch: Vec<Loop>,
@@ -47,7 +50,8 @@ struct Sizes {
     is_parallel: bool,
     pads: bool,
     packs: bool,
-    fetches_panels: bool,
+    /// How far ahead panels are prefetched, or 0.
+    panels_ahead: i64,
     pooling: Option<Pooling>,
 }
 
@@ -76,14 +80,15 @@ impl Contraction {
         let best = |rows| best_tile(planner.target, planner.lanes(region.id), rows, width);
         let height: i64 = self.rows.iter().map(|&axis| region.loops[axis].extent).product();
         let (across, address) = (best(height), planner.load_address(region.id, &self.rows_operand));
-        let [.., outer, inner] = self.rows[..] else { return (across, None) };
+        let [.., outer, inner] = self.rows[..] else { return (across.or_chosen(planner, region.id), None) };
         let (line, stride) = (region.loops[inner].extent, |axis| address.stride(Var::axis(axis)));
         let within = best(line);
-        if stride(outer) == stride(inner).map(|step| step * line)
-            || within.cost * (height / line) as f64 > ADDRESS_COST * across.cost
-        {
-            return (across, None);
+        let crosses = stride(outer) == stride(inner).map(|step| step * line)
+            || within.cost * (height / line) as f64 > ADDRESS_COST * across.cost;
+        if planner.choose_whether(region.id, "crosses_lines", crosses) {
+            return (across.or_chosen(planner, region.id), None);
         }
+        let within = within.or_chosen(planner, region.id);
         (within, Some(ceil_div(line, within.rows) * within.rows))
     }
 
@@ -99,7 +104,8 @@ impl Contraction {
         let parts = if roles.rows.is_empty() || !can_pause(&graph[region.id]) {
             1
         } else {
-            ceil_div(panel_bytes, target.l2_bytes / 4).min(roles.summed[0].extent)
+            let own = ceil_div(panel_bytes, target.l2_bytes / 4);
+            planner.choose(region.id, "parts", own, &[1, 2, 3, 4, 6, 8]).min(roles.summed[0].extent)
         };
 
         let row_bytes =
@@ -108,15 +114,14 @@ impl Contraction {
         let for_cache = if cached_rows >= MIN_CACHED_ROWS { cached_rows } else { STREAMED_ROWS };
         let tasks = if region.is_whole { tasks_for(count(&region.loops) / lanes) } else { 1 };
         // With rows enough for all the tasks, each block pads what it reads and takes every panel.
-        let pads = self.is_padded(planner, region) && height >= TASKS * MIN_SHARED_ROWS;
+        let pads = self.is_padded(planner, region)
+            && planner.choose_whether(region.id, "fuses_padding", height >= TASKS * MIN_SHARED_ROWS);
         let other_tasks =
             count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
         let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS);
-        let mut block_rows = even_block(
-            height,
-            for_cache.min(for_tasks),
-            line.filter(|&line| line <= for_cache.min(for_tasks)).unwrap_or(tile.rows),
-        );
+        let most = planner.choose(region.id, "block_rows", for_cache.min(for_tasks), &BLOCK_ROWS);
+        let mut block_rows =
+            even_block(height, most, line.filter(|&line| line <= most).unwrap_or(tile.rows));
 
         // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
         let mut pooling = None;
@@ -136,13 +141,14 @@ impl Contraction {
         let is_reused =
             block_rows > 2 * tile.rows && graph[source].elements() * bytes > target.l1_bytes / 2;
         let is_constant = planner.is_constant(source);
-        let packs =
-            source != self.rows_operand.tensor && (is_constant || !is_contiguous || is_reused);
+        let packs = source != self.rows_operand.tensor
+            && (is_constant || !is_contiguous || planner.choose_whether(region.id, "packs", is_reused));
         let fetches_panels = is_constant
             && packs
             && height > tile.rows
             && panels > 1
             && panels * panel_bytes > target.l2_bytes / 4;
+        let panels_ahead = planner.choose(region.id, "panels_ahead", fetches_panels.into(), &[0, 1, 2]);
         // Each block also pads the rows that it shares with its neighbours.
         let pads =
             pads && block_rows < height && block_rows >= roles.rows[roles.rows.len() - 1].extent;
@@ -155,7 +161,7 @@ impl Contraction {
             parts,
             is_parallel: tasks > 1,
             packs,
-            fetches_panels,
+            panels_ahead,
             pooling,
         }
     }
@@ -168,6 +174,11 @@ impl Contraction {
             count(&summed) <= MAX_FETCHING_DEPTH && sizes.pooling.is_none() && sizes.parts == 1;
         let epilogue = region.only_epilogue().filter(|_| is_short && region.is_whole);
         let streams = epilogue.map_or(Vec::new(), |epilogue| streams(planner, epilogue, id));
+        let ahead = planner.choose(id, "tiles_ahead", 1, &[0, 1, 2, 4]);
+        let streams = if ahead == 0 { Vec::new() } else { streams };
+        let is_small = sizes.tile.rows * sizes.tile.columns / lanes <= MAX_ROLLED_PRODUCTS;
+        let unrolled = planner.choose(id, "unroll", 1 + i64::from(is_small), &[1, 2, 4, 8]);
+        let panels_first = !sizes.pads && planner.choose_whether(id, "panels_first", false);
 
         let mut steps = planner.edit(id);
         steps.reorder(
@@ -192,7 +203,8 @@ impl Contraction {
             shared.push(block);
             *all = within;
         }
-        shared.push(panel.clone());
+        let is_swapped = panels_first && sizes.block_tiles.is_some() && tiles.is_some();
+        shared.insert(shared.len() - usize::from(is_swapped), panel.clone());
         let part = (sizes.parts > 1).then(|| {
             let (extent, unit) = (summed[0].extent, if summed.len() == 1 { 4 * lanes } else { 1 });
             let [part, within] =
@@ -209,10 +221,8 @@ impl Contraction {
         let last = &summed[summed.len() - 1];
         if last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1 {
             steps.unroll(last);
-        } else if sizes.tile.rows * sizes.tile.columns / lanes <= MAX_ROLLED_PRODUCTS
-            && last.extent % 2 == 0
-        {
-            steps.push(Action::Unroll { of: last.name.clone(), factor: Some(2) });
+        } else if unrolled > 1 && last.extent % unrolled == 0 {
+            steps.push(Action::Unroll { of: last.name.clone(), factor: Some(unrolled) });
         }
         let threaded = &shared[..shared.len() - usize::from(sizes.pads)];
         threaded.iter().filter(|_| sizes.is_parallel).for_each(|each| steps.parallel(each));
@@ -243,9 +253,9 @@ impl Contraction {
         let mut steps = planner.edit(id);
         fetching
             .iter()
-            .filter(|_| sizes.fetches_panels)
-            .for_each(|each| steps.prefetch(source, each, 1));
-        tiles.inspect(|tiles| streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, 1)));
+            .filter(|_| sizes.panels_ahead > 0)
+            .for_each(|each| steps.prefetch(source, each, sizes.panels_ahead));
+        tiles.inspect(|tiles| streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, ahead)));
         for &epilogue in &region.epilogues {
             planner.edit(epilogue).compute_at(id, &finishing);
         }

@@ -1,5 +1,5 @@
 //! The default rules. They match structure, never an operator's name, and read nothing of the
-//! machine but its [`Target`]. None looks at the number of threads.
+//! machine but its target. None looks at the number of threads.
 
 mod blocking;
 pub(crate) mod contraction;
@@ -15,22 +15,15 @@ mod walk;
 mod winograd;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{DType, Graph, Reducer, Stage, Tensor, TensorId};
+use raddle_ir::{DType, Reducer, Stage, Tensor, TensorId};
 use raddle_schedule::{Refusal, Schedule};
-use raddle_target::Target;
 
 use crate::planner::{Loop, Planner};
 use contraction::Contraction;
 
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
 /// the algorithm.
-pub fn plan(
-    graph: &Graph,
-    user: &Schedule,
-    target: &Target,
-    exact: bool,
-) -> Result<Schedule, Refusal> {
-    let mut planner = Planner::new(graph, user, target)?;
+pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
     inline::inline_cheap_stages(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
     let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };

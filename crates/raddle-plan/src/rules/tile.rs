@@ -1,7 +1,10 @@
 //! The register tile of a contraction.
 
+use raddle_ir::TensorId;
 use raddle_ir::index::ceil_div;
 use raddle_target::Target;
+
+use crate::planner::Planner;
 
 /// More rows than this need more address registers and cache ways than a core has.
 const MAX_ROWS: i64 = 8;
@@ -17,6 +20,19 @@ pub struct Tile {
     pub columns: i64,
     /// The time for one step of the reduction over the whole result, in multiply-adds of vectors.
     pub cost: f64,
+}
+
+impl Tile {
+    /// This tile, or the one that a tuner wants for the stage. Its sums fit in the registers.
+    pub fn or_chosen(self, planner: &Planner, id: TensorId) -> Tile {
+        let (lanes, spare) = (planner.lanes(id), planner.target.vector_registers - 2);
+        let own = self.columns / lanes;
+        let vectors = planner.choose(id, "tile_vectors", own, &[1, 2, 3, 4, 6]);
+        let rows = if vectors == own { self.rows } else { (spare / vectors).min(MAX_ROWS) };
+        let rows = planner.choose(id, "tile_rows", rows, &[2, 3, 4, 5, 6, 7, 8, 10, 12, 14]);
+        let rows = if vectors == own && rows == self.rows { rows } else { rows.min(spare / vectors) };
+        Tile { rows: rows.max(1), columns: vectors * lanes, ..self }
+    }
 }
 
 /// The time of one step on a tile. Loads run beside the arithmetic, but never quite for free.

@@ -129,7 +129,8 @@ fn best_size(planner: &Planner, id: TensorId, convolution: &Convolution) -> Opti
     let best = costs.into_iter().fold((None, direct), |best, (size, cost)| {
         if cost < 0.88 * best.1 { (Some(size), cost) } else { best }
     });
-    best.0.filter(|_| channels >= lanes)
+    let own = best.0.filter(|_| channels >= lanes).unwrap_or(0);
+    Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
 }
 
 impl Transformed {
@@ -146,7 +147,7 @@ impl Transformed {
         if pads
             && graph[image].sources().iter().all(|&source| {
                 graph[source].stage().is_some()
-                    || self.channel_axis() == Some(graph[source].rank() - 1)
+                    || self.channel_axis() == planner.storage_order(source).pop()
             })
         {
             planner.rewrite(image, Action::Inline);
@@ -174,6 +175,15 @@ impl Transformed {
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
         let Blocking { tile, block, .. } =
             blocking(planner, root, self.size, [t.extent, c.extent, f.extent]);
+        let tile = tile.or_chosen(planner, products);
+        let block = planner.choose(products, "block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
+        let block = ceil_div(block, tile.rows) * tile.rows;
+        let is_fused = ceil_div(t.extent, block) >= MIN_BLOCKS;
+        let is_fused = planner.choose_whether(products, "fuses_image", is_fused);
+        let fetched = [0, 2048, 4096, 8192, 16384, 32768];
+        let fetched = planner.choose(products, "bytes_ahead", PREFETCH_BYTES, &fetched);
+        let unrolled = planner.choose(products, "unroll", 1, &[1, 2, 4]);
+        let ahead = planner.choose(products, "tiles_ahead", 1, &[0, 1, 2]);
         let dimension = |each: &Loop, digits: &[Digit]| LayoutDimension {
             axis: each.name.clone(),
             digits: digits.to_vec(),
@@ -202,8 +212,7 @@ impl Transformed {
         steps.unroll(&column);
         steps.vectorize(&vector);
         steps.parallel(&blocks);
-        streams.iter().for_each(|&stream| steps.prefetch(stream, &one, 1));
-        let is_fused = blocks.extent >= MIN_BLOCKS;
+        streams.iter().filter(|_| ahead > 0).for_each(|&stream| steps.prefetch(stream, &one, ahead));
         if !is_fused {
             steps.parallel(&panel);
         }
@@ -238,7 +247,12 @@ impl Transformed {
         let point = steps.fuse(&[a.clone(), b.clone()]);
         steps.unroll(&register_row);
         steps.vectorize(&f);
-        steps.prefetch(weights, &point, ceil_div(PREFETCH_BYTES, c.extent * tile.columns * 4));
+        if unrolled > 1 {
+            steps.push(Action::Unroll { of: c.name.clone(), factor: Some(unrolled) });
+        }
+        if fetched > 0 {
+            steps.prefetch(weights, &point, ceil_div(fetched, c.extent * tile.columns * 4));
+        }
 
         let mut steps = planner.edit(tiles);
         if is_fused {

@@ -1,0 +1,24 @@
+//! The tuner: cuts a program into workloads, searches their schedules, and keeps records.
+
+mod apply;
+pub mod records;
+pub mod report;
+pub mod search;
+pub mod space;
+pub mod workers;
+pub mod workload;
+
+pub use apply::{Applied, apply_records};
+
+/// A message for the user.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+impl Error {
+    fn of(cause: impl ToString) -> Error {
+        Error(cause.to_string())
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

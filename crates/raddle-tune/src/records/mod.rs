@@ -1,0 +1,102 @@
+//! What a trial leaves behind. `docs/tuning.md` defines the format.
+
+mod store;
+
+use serde::{Deserialize, Serialize};
+
+pub use store::Store;
+
+use crate::workload::{Workload, read_schedule};
+use crate::{Error, Result};
+
+/// The version of the database's tables and of the JSON lines.
+pub const FORMAT: i64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Passed,
+    /// The compiler did not accept the schedule.
+    Refused,
+    TimedOut,
+    Crashed,
+    Wrong,
+}
+
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(["passed", "refused", "timed_out", "crashed", "wrong"][*self as usize])
+    }
+}
+
+/// What must be the same for times to be compared.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Setting {
+    pub target: String,
+    pub threads: u16,
+    pub exact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: i64,
+    /// The structural hash of `program`.
+    pub workload: String,
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub verdict: Verdict,
+    /// The least time of each time that it was measured.
+    pub seconds: Vec<f64>,
+    /// Whether it won, and so is what `--db` applies.
+    #[serde(default)]
+    pub kept: bool,
+    /// Why it did not pass.
+    #[serde(default)]
+    pub detail: String,
+    /// The space that it was drawn from, and where. They only guide later searches.
+    #[serde(default)]
+    pub space: String,
+    #[serde(default)]
+    pub sample: Vec<i64>,
+    pub schedule: String,
+    pub program: String,
+}
+
+impl Record {
+    /// Its least time, or infinity.
+    pub fn time(&self) -> f64 {
+        let times = self.seconds.iter().filter(|_| self.verdict == Verdict::Passed);
+        times.copied().fold(f64::INFINITY, f64::min)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a record is plain data")
+    }
+
+    /// Reads a record that anyone may have written. A schedule that claims to have passed must
+    /// satisfy the verifier.
+    pub fn from_json(line: &str) -> Result<Record> {
+        let malformed = |cause| Error(format!("this is no record: {cause}"));
+        let value: serde_json::Value = serde_json::from_str(line).map_err(malformed)?;
+        if let Some(format) = value["format"].as_i64().filter(|&format| format != FORMAT) {
+            return Err(Error(format!("its format is {format}, and this raddle reads {FORMAT}; use a newer raddle")));
+        }
+        let record: Record = serde_json::from_value(value).map_err(malformed)?;
+        let workload = Workload::read(&record.program)?;
+        if workload.hash != record.workload {
+            return Err(Error("`workload` is not the hash of `program`".into()));
+        }
+        let is_passed = record.verdict == Verdict::Passed;
+        if record.seconds.iter().any(|&time| time < 0.0) || (is_passed && record.seconds.is_empty()) {
+            return Err(Error("`seconds` must hold times of 0 or more".into()));
+        }
+        if record.setting.threads == 0 || (record.kept && !is_passed) {
+            return Err(Error("it has no threads, or is kept though it did not pass".into()));
+        }
+        let schedule = read_schedule(&record.schedule)?;
+        if is_passed {
+            raddle_schedule::apply(&workload.unbound(), &schedule).map_err(Error::of)?;
+        }
+        Ok(record)
+    }
+}

@@ -1,0 +1,192 @@
+//! Records in an SQLite file. Each change is a transaction, so tuners may share a file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags, Params, Row, Transaction, TransactionBehavior, params};
+use serde::de::DeserializeOwned;
+
+use super::{FORMAT, Record, Setting};
+use crate::{Error, Result};
+
+/// "RADL".
+const APPLICATION: i64 = 0x5241_444c;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+const TABLES: &str = "
+CREATE TABLE programs (id INTEGER PRIMARY KEY, workload TEXT NOT NULL, text TEXT NOT NULL UNIQUE);
+CREATE INDEX programs_by_workload ON programs (workload);
+CREATE TABLE records (
+  id INTEGER PRIMARY KEY, program INTEGER NOT NULL REFERENCES programs,
+  target TEXT NOT NULL, threads INTEGER NOT NULL, exact INTEGER NOT NULL,
+  schedule TEXT NOT NULL, digest BLOB NOT NULL,
+  verdict TEXT NOT NULL, seconds TEXT NOT NULL, kept INTEGER NOT NULL, detail TEXT NOT NULL,
+  space TEXT NOT NULL, sample TEXT NOT NULL,
+  UNIQUE (program, target, threads, exact, digest));";
+
+const SELECT: &str = "SELECT records.id, workload, target, threads, exact, verdict, seconds, kept,
+  detail, space, sample, schedule, text FROM records JOIN programs ON programs.id = program";
+const OF_SETTING: &str = "target = ?2 AND threads = ?3 AND exact = ?4";
+
+pub struct Store {
+    connection: Connection,
+    path: PathBuf,
+}
+
+impl Store {
+    /// Opens a file that must exist.
+    pub fn open(path: &Path) -> Result<Store> {
+        match path.exists() {
+            true => Store::create(path),
+            false => Err(Error(format!("{}: there is no such file; `raddle tune` makes one", path.display()))),
+        }
+    }
+
+    /// Opens a file, or makes it. One that holds anything else is not changed.
+    pub fn create(path: &Path) -> Result<Store> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
+        // SQLite gives some relative names a meaning of their own.
+        let opened = Connection::open_with_flags(Path::new(".").join(path), flags);
+        let store = Store { connection: opened.map_err(|e| explain(path, e))?, path: path.to_owned() };
+        let refuse = |cause: String| Err(Error(format!("{}: {cause}", path.display())));
+        store.connection.busy_timeout(PATIENCE).map_err(|e| store.error(e))?;
+        let header = |connection: &Connection| {
+            let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                FROM pragma_application_id, pragma_user_version";
+            connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))
+        };
+        if header(&store.connection).map_err(|e| store.error(e))? == (0, 0, 0) {
+            // SQLite takes a file of one byte for an empty one.
+            if path.metadata().is_ok_and(|about| about.len() == 1) {
+                return refuse(NO_DATABASE.into());
+            }
+            store.change(|connection| match header(connection)? {
+                (0, 0, 0) => connection.execute_batch(&format!(
+                    "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; {TABLES}"
+                )),
+                _ => Ok(()),
+            })?;
+        }
+        match header(&store.connection).map_err(|e| store.error(e))? {
+            (APPLICATION, FORMAT, _) => {}
+            (APPLICATION, format, _) => {
+                return refuse(format!("its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"));
+            }
+            _ => return refuse(NO_DATABASE.into()),
+        }
+        let health = store.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        if health.map_err(|e| store.error(e))? != "ok" {
+            return refuse(CORRUPT.into());
+        }
+        Ok(store)
+    }
+
+    fn error(&self, cause: rusqlite::Error) -> Error {
+        explain(&self.path, cause)
+    }
+
+    fn change<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let attempt = || {
+            let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            let result = work(&transaction)?;
+            transaction.commit().map(|()| result)
+        };
+        attempt().map_err(|e| self.error(e))
+    }
+
+    /// Adds all the records or none, and says how many were new. One that is kept replaces the
+    /// workload's earlier winner.
+    pub fn add(&self, records: &[Record]) -> Result<usize> {
+        self.change(|connection| records.iter().map(|each| insert(connection, each, false)).sum())
+    }
+
+    /// Stores a record in place of the one with the same schedule.
+    pub fn update(&self, record: &Record) -> Result<()> {
+        self.change(|connection| insert(connection, record, true).map(drop))
+    }
+
+    fn select(&self, condition: &str, values: impl Params) -> Result<Vec<(i64, Record)>> {
+        let all = || {
+            let mut query = self.connection.prepare(&format!("{SELECT} {condition} ORDER BY records.id"))?;
+            query.query_map(values, |row| Ok((row.get(0)?, read(row)?)))?.collect::<rusqlite::Result<_>>()
+        };
+        all().map_err(|e| self.error(e))
+    }
+
+    /// Every record with its number, oldest first.
+    pub fn all(&self) -> Result<Vec<(i64, Record)>> {
+        self.select("", [])
+    }
+
+    pub fn of(&self, workload: &str, setting: &Setting) -> Result<Vec<Record>> {
+        self.matching(workload, setting, "")
+    }
+
+    pub fn kept(&self, workload: &str, setting: &Setting) -> Result<Option<Record>> {
+        Ok(self.matching(workload, setting, "AND kept AND verdict = 'passed'")?.pop())
+    }
+
+    fn matching(&self, workload: &str, setting: &Setting, more: &str) -> Result<Vec<Record>> {
+        let values = params![workload, setting.target, setting.threads, setting.exact];
+        let found = self.select(&format!("WHERE workload = ?1 AND {OF_SETTING} {more}"), values)?;
+        Ok(found.into_iter().map(|each| each.1).collect())
+    }
+}
+
+const NO_DATABASE: &str = "this is no database of raddle's, and was left as it is; give --db another file";
+const CORRUPT: &str = "the database is corrupt, and was left as it is; restore it, or give --db another file";
+
+fn explain(path: &Path, cause: rusqlite::Error) -> Error {
+    let cause = match cause.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::NotADatabase) => NO_DATABASE.to_owned(),
+        Some(rusqlite::ErrorCode::DatabaseCorrupt) => CORRUPT.to_owned(),
+        None => format!("{CORRUPT} ({cause})"),
+        _ => format!("cannot use the database: {cause}"),
+    };
+    Error(format!("{}: {cause}", path.display()))
+}
+
+fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite::Result<usize> {
+    let Record { workload, program, setting: Setting { target, threads, exact }, .. } = record;
+    connection.execute("INSERT OR IGNORE INTO programs (workload, text) VALUES (?1, ?2)", [workload, program])?;
+    let digest = blake3::hash(record.schedule.as_bytes());
+    if record.kept {
+        let others = "program IN (SELECT id FROM programs WHERE workload = ?1) AND kept AND digest != ?5";
+        let unkeep = format!("UPDATE records SET kept = 0 WHERE {others} AND {OF_SETTING}");
+        connection.execute(&unkeep, params![workload, target, threads, exact, digest.as_bytes()])?;
+    }
+    let conflict = match replaces {
+        true => "UPDATE SET verdict = ?7, seconds = ?8, kept = ?9, detail = ?10",
+        false => "UPDATE SET kept = 1 WHERE ?9 AND NOT kept AND verdict = 'passed'",
+    };
+    let insert = format!(
+        "INSERT INTO records (program, target, threads, exact, schedule, digest, verdict, seconds, kept,
+           detail, space, sample)
+         VALUES ((SELECT id FROM programs WHERE text = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+         ON CONFLICT DO {conflict}"
+    );
+    let (seconds, sample) = (serde_json::json!(record.seconds), serde_json::json!(record.sample));
+    connection.execute(&insert, params![
+        program, target, threads, exact, record.schedule, digest.as_bytes(), record.verdict.to_string(),
+        seconds.to_string(), record.kept, record.detail, record.space, sample.to_string()
+    ])
+}
+
+fn read(row: &Row) -> rusqlite::Result<Record> {
+    fn json<T: DeserializeOwned>(text: String) -> rusqlite::Result<T> {
+        serde_json::from_str(&text).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+    }
+    Ok(Record {
+        format: FORMAT,
+        workload: row.get(1)?,
+        setting: Setting { target: row.get(2)?, threads: row.get(3)?, exact: row.get(4)? },
+        verdict: json(format!("{:?}", row.get::<_, String>(5)?))?,
+        seconds: json(row.get(6)?)?,
+        kept: row.get(7)?,
+        detail: row.get(8)?,
+        space: row.get(9)?,
+        sample: json(row.get(10)?)?,
+        schedule: row.get(11)?,
+        program: row.get(12)?,
+    })
+}

@@ -1,0 +1,228 @@
+//! A workload is a few stages of a program, written as a kernel of their own.
+//!
+//! A kernel's arguments and results are row-major. Where the program stores one otherwise, the
+//! workload copies it from or to a tensor named `NAME_dense`, and those copies are not timed.
+
+mod partition;
+mod rename;
+
+use std::fmt::Write;
+
+use raddle_import::diagnostic::Source;
+use raddle_import::onnx::Bindings;
+use raddle_import::rad;
+use raddle_ir::{Array, Axis, Constant, Definition, Graph, Index, Stage, TensorId};
+use raddle_schedule::{Action, Schedule, Step};
+
+use crate::{Error, Result};
+pub use partition::{Part, Partition};
+pub use rename::rename;
+
+const DENSE: &str = "_dense";
+
+#[derive(Clone)]
+pub struct Workload {
+    /// The kernel, and then a schedule that gives the layouts at its borders.
+    pub text: String,
+    /// The same for workloads that differ only in names. Their tensors then match by position.
+    pub hash: String,
+    /// With the constants as inputs.
+    pub graph: Graph,
+    pub constants: Vec<TensorId>,
+    pub borders: Schedule,
+}
+
+pub fn is_storage(step: &Step) -> bool {
+    matches!(step.action, Action::Layout { .. } | Action::Pad { .. })
+}
+
+pub fn read_schedule(text: &str) -> Result<Schedule> {
+    let mut schedule = rad::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
+    schedule.steps.iter_mut().for_each(|step| step.span = None);
+    Ok(schedule)
+}
+
+impl Workload {
+    pub fn read(text: &str) -> Result<Workload> {
+        let kernel = rad::read_kernel(&Source::new("workload", text), &Bindings::default());
+        let rad::Kernel { graph, schedule: mut borders, unbound_constants } =
+            kernel.map_err(Error::of)?;
+        borders.steps.iter_mut().for_each(|step| step.span = None);
+        let constants = unbound_constants.iter().filter_map(|name| graph.find(name)).collect();
+        let mut workload =
+            Workload { text: text.to_owned(), hash: String::new(), graph, constants, borders };
+        workload.hash = blake3::hash(workload.canonical_text()?.as_bytes()).to_hex()[..32].into();
+        Ok(workload)
+    }
+
+    /// The text with tensors and axes named by position.
+    fn canonical_text(&self) -> Result<String> {
+        let mut plain = Graph::new("workload");
+        for id in self.graph.ids() {
+            let (tensor, name) = (&self.graph[id], format!("t{}", id.position()));
+            let numbered = |(n, axis): (usize, &Axis)| Axis::new(format!("i{n}"), axis.size());
+            let mut axes: Vec<_> = tensor.all_axes().enumerate().map(numbered).collect();
+            match tensor.stage() {
+                None => plain.add_input(&name, tensor.dtype, tensor.extents()),
+                Some(stage) => {
+                    let reduction = axes.split_off(tensor.rank());
+                    plain.add_stage(&name, axes, Stage { reduction, ..stage.clone() })
+                }
+            }
+            .map_err(Error::of)?;
+        }
+        self.graph.outputs().iter().for_each(|output| plain.add_output("", output.tensor));
+        let pairs = self.graph.ids().map(|id| (&self.graph[id], &plain[id]));
+        Ok(write(&plain, &self.constants, &rename(&self.borders, pairs)?))
+    }
+
+    /// Whether the stage only copies an argument or a result to or from its layout.
+    pub fn is_border_copy(&self, name: &str) -> bool {
+        let is_laid_out = |name: &str| self.borders.steps.iter().any(|step| step.stage == name);
+        let reads_dense = |id: TensorId| {
+            self.graph[id].sources().iter().any(|&s| self.graph[s].name == format!("{name}{DENSE}"))
+        };
+        name.strip_suffix(DENSE).is_some_and(is_laid_out)
+            || (is_laid_out(name) && self.graph.find(name).is_some_and(reads_dense))
+    }
+
+    /// The same tensors with no outputs. An argument that is given a value becomes a constant.
+    fn copied(&self, value: impl Fn(TensorId) -> Option<Array>) -> Graph {
+        let mut graph = Graph::new("workload");
+        for (id, tensor) in self.graph.ids().map(|id| (id, &self.graph[id])) {
+            let added = match (tensor.stage(), value(id)) {
+                (Some(stage), _) => graph.add_stage(&tensor.name, tensor.axes.clone(), stage.clone()),
+                (None, Some(array)) => graph.add_constant(&tensor.name, Constant::Memory(array)),
+                (None, None) => graph.add_input(&tensor.name, tensor.dtype, tensor.extents()),
+            };
+            added.expect("it was in a graph before");
+        }
+        graph
+    }
+
+    /// The graph with a value for each constant. Tensors keep their ids.
+    pub fn bound(&self, value: impl Fn(TensorId) -> Array) -> Graph {
+        let mut graph = self.copied(|id| self.constants.contains(&id).then(|| value(id)));
+        self.graph.outputs().iter().for_each(|output| graph.add_output(&output.name, output.tensor));
+        graph
+    }
+
+    /// The graph with constants that have no data, which is enough to verify a schedule.
+    pub fn unbound(&self) -> Graph {
+        let mut graph = self.graph.clone();
+        for &id in &self.constants {
+            let empty = Array::from_bytes(graph[id].dtype, vec![0], Vec::new());
+            graph.redefine(id, Definition::Constant(Constant::Memory(empty)));
+        }
+        graph
+    }
+
+    /// The graph as the rules should see it, with no border copies.
+    pub fn for_planning(&self) -> Graph {
+        let (unbound, mut graph) = (self.unbound(), self.copied(|_| None));
+        for id in unbound.ids() {
+            let is_copy = self.is_border_copy(&unbound[id].name);
+            graph.redefine(id, if is_copy { Definition::Input } else { unbound[id].definition.clone() });
+        }
+        for output in unbound.outputs() {
+            let tensor = &unbound[output.tensor];
+            let is_copy = self.is_border_copy(&tensor.name);
+            graph.add_output(&output.name, if is_copy { tensor.sources()[0] } else { output.tensor });
+        }
+        graph
+    }
+
+    /// A schedule of `other`, which has the same hash, in this one's names.
+    pub fn adopt(&self, other: &Workload, schedule: &Schedule) -> Result<Schedule> {
+        if other.text == self.text {
+            return Ok(schedule.clone());
+        }
+        rename(schedule, self.graph.ids().map(|id| (&other.graph[id], &self.graph[id])))
+    }
+
+    /// A `.rad` file that runs the workload under `schedule`.
+    pub fn reproducer(&self, schedule: &str) -> String {
+        write(&self.graph, &self.constants, &Schedule::default()) + schedule
+    }
+}
+
+/// Records are found by the hash of this text, so its form must never change.
+fn write(graph: &Graph, constants: &[TensorId], borders: &Schedule) -> String {
+    let list = |items: Vec<String>| items.join(", ");
+    let bounded =
+        |axes: &[Axis]| list(axes.iter().map(|a| format!("{} < {}", a.name, a.size())).collect());
+    let argument = |&id: &TensorId| {
+        let kind = if constants.contains(&id) { "const " } else { "" };
+        format!("{kind}{}: {}{:?}", graph[id].name, graph[id].dtype, graph[id].shape())
+    };
+    let mut text = format!(
+        "kernel workload({}) -> {} {{\n",
+        list(graph.inputs().iter().map(argument).collect()),
+        list(graph.outputs().iter().map(|output| graph[output.tensor].name.clone()).collect())
+    );
+    for tensor in graph.ids().map(|id| &graph[id]) {
+        let Some(stage) = tensor.stage() else { continue };
+        let reducer = match stage.is_reduction() {
+            true => format!("{}({}) ", stage.reducer.name(), bounded(&stage.reduction)),
+            false => String::new(),
+        };
+        let body = graph.show_expr(&stage.body, &|var| tensor.axis_name(var));
+        writeln!(text, "  {}[{}] = {reducer}{body}", tensor.name, bounded(&tensor.axes)).ok();
+    }
+    text += "}\n";
+    if borders.steps.is_empty() { text } else { text + &borders.to_string() }
+}
+
+/// Cuts `stages`, each listed after those that it reads, out of a program with these steps.
+fn cut_out(
+    program: &Graph,
+    constant: &[bool],
+    stages: &[TensorId],
+    results: &[TensorId],
+    steps: &Schedule,
+) -> Result<Workload> {
+    let (mut graph, mut constants, mut borders) = (Graph::default(), vec![], Schedule::default());
+    let mut ids = rustc_hash::FxHashMap::default();
+    let mut is_laid_out = |id: TensorId| {
+        let before = borders.steps.len();
+        let own = steps.steps.iter().filter(|s| is_storage(s) && s.stage == program[id].name);
+        borders.steps.extend(own.filter(|_| !constant[id.position()]).cloned());
+        borders.steps.len() > before
+    };
+    let fixed = |axes: &[Axis]| Vec::from_iter(axes.iter().map(|a| Axis::new(&a.name, a.size())));
+    let copy = |graph: &mut Graph, name: &str, like: TensorId, source: TensorId| {
+        let body = graph.load(source, Index::axes(program[like].rank()));
+        graph.add_stage(name, fixed(&program[like].axes), Stage::map(body)).map_err(Error::of)
+    };
+    let mut copied = Vec::new();
+    for id in stages.iter().flat_map(|&id| program[id].sources()) {
+        if stages.contains(&id) || ids.contains_key(&id) {
+            continue;
+        }
+        let (tensor, is_copied) = (&program[id], is_laid_out(id));
+        let name = format!("{}{}", tensor.name, if is_copied { DENSE } else { "" });
+        let shape = tensor.shape().into_iter().map(Into::into).collect();
+        let argument = graph.add_input(&name, tensor.dtype, shape).map_err(Error::of)?;
+        constants.extend(constant[id.position()].then_some(argument));
+        copied.extend(is_copied.then_some(id));
+        ids.insert(id, argument);
+    }
+    for id in copied {
+        ids.insert(id, copy(&mut graph, &program[id].name, id, ids[&id])?);
+    }
+    for &id in stages {
+        let (tensor, stage) = (&program[id], program[id].stage().expect("parts hold stages"));
+        let moved = |load: &raddle_ir::Load| Some(graph.load(ids[&load.tensor], load.subscripts.clone()));
+        let (body, reduction) = (stage.body.replace_loads(moved), fixed(&stage.reduction));
+        let stage = Stage { body, reduction, ..stage.clone() };
+        ids.insert(id, graph.add_stage(&tensor.name, fixed(&tensor.axes), stage).map_err(Error::of)?);
+    }
+    for &id in results {
+        let output = match is_laid_out(id) {
+            true => copy(&mut graph, &format!("{}{DENSE}", program[id].name), id, ids[&id])?,
+            false => ids[&id],
+        };
+        graph.add_output("", output);
+    }
+    Workload::read(&write(&graph, &constants, &borders))
+}
