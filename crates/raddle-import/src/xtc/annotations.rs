@@ -56,14 +56,14 @@ pub fn read(value: &Node, matrix: Option<usize>, errors: &mut Diagnostics) -> An
     annotations
 }
 
-struct Word {
-    name: String,
+pub struct Word {
+    pub name: String,
     /// `None` for a bare word.
-    value: Option<String>,
+    pub value: Option<String>,
     span: Span,
 }
 
-fn words(node: &Node) -> Read<Vec<Word>> {
+pub fn words(node: &Node) -> Read<Vec<Word>> {
     let Value::Text(line) = &node.value else {
         let entries = node.map().map_err(|_| node.expected("annotations, such as `unroll=4`"))?;
         return entries.iter().map(|(key, value)| map_entry(key, value)).collect();
@@ -105,7 +105,7 @@ pub fn number(text: &str, least: i64, span: &Span) -> Read<i64> {
         {
             let error =
                 Diagnostic::at(span, format!("the parameter {} has no value", quoted(text)));
-            Err(error.help("write a number in its place"))
+            Err(error.help("write a number in its place, or search with `raddle tune --descript`"))
         }
         _ => {
             let message =

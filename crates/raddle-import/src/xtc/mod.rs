@@ -5,6 +5,9 @@ mod attributes;
 mod descriptor;
 mod graph;
 mod operators;
+mod problems;
+mod relation;
+mod template;
 mod translate;
 mod write;
 mod yaml;
@@ -14,6 +17,9 @@ use raddle_schedule::Schedule;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Error, Source, quoted};
 
+pub use problems::{named_problems, problem};
+pub use relation::Relation;
+pub use template::{Domain, Template};
 pub use write::write_graph;
 
 /// Each node becomes one stage. The inputs are `arg0`, `arg1`, ... and the outputs `out0`, ...
@@ -31,9 +37,18 @@ pub fn read_descriptor(
     graph: &Graph,
     node: Option<&str>,
 ) -> Result<Schedule, Error> {
+    translate_document(source, yaml::parse(source.text()), graph, node)
+}
+
+fn translate_document(
+    source: &Source,
+    document: yaml::Read<yaml::Node>,
+    graph: &Graph,
+    node: Option<&str>,
+) -> Result<Schedule, Error> {
     let mut errors = Diagnostics::default();
     let stage = errors.keep(choose_node(graph, node));
-    let document = errors.keep(yaml::parse(source.text()));
+    let document = errors.keep(document);
     let level = document.and_then(|document| descriptor::parse(&document, &mut errors));
     let sound = stage.zip(level).filter(|_| errors.is_empty());
     let steps = sound.map(|(stage, level)| translate::steps(graph, stage, &level, &mut errors));

@@ -1,0 +1,62 @@
+//! The default space: the decisions of the rules, each of which may be taken otherwise.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use raddle_plan::{Choices, Decision};
+use raddle_schedule::Schedule;
+use raddle_target::Target;
+
+use super::{Parameter, Space};
+use crate::workload::Workload;
+use crate::{Error, Result};
+
+/// Leaves a decision to its rule, which adapts it to the others.
+const OWN: i64 = -1;
+/// A decision with so few options may be a choice of algorithm, which has decisions of its own.
+const FEW: usize = 4;
+
+pub(super) type Plan = Rc<dyn Fn(&Schedule, BTreeMap<String, i64>) -> Result<(Schedule, Vec<Decision>)>>;
+
+/// Completes steps for some stages of a workload with the rules' for the others.
+pub(super) fn planner(workload: &Workload, target: &Target, exact: bool) -> Plan {
+    let (graph, target, borders) = (workload.for_planning(), target.clone(), workload.borders.steps.clone());
+    Rc::new(move |own, forced| {
+        let choices = Choices { forced, borders: borders.clone(), ..Choices::default() };
+        let planned = raddle_plan::plan_with(&graph, own, &target, exact, &choices).map_err(Error::of)?;
+        Ok((Schedule { steps: [borders.clone(), planned.steps].concat() }, choices.taken.take()))
+    })
+}
+
+impl Space {
+    /// `None` if the rules offer no choice.
+    pub fn of_rules(workload: &Workload, target: &Target, exact: bool) -> Option<Space> {
+        let plan = planner(workload, target, exact);
+        let mut decisions: Vec<Decision> = Vec::new();
+        let mut open = vec![BTreeMap::new()];
+        while let Some(forced) = open.pop() {
+            for taken in plan(&Schedule::default(), forced).map_or(Vec::new(), |found| found.1) {
+                if decisions.iter().all(|each| each.name != taken.name) {
+                    let others = taken.options.iter().filter(|_| taken.options.len() <= FEW);
+                    open.extend(others.map(|&value| BTreeMap::from([(taken.name.clone(), value)])));
+                    decisions.push(taken);
+                }
+            }
+        }
+        let parameter = |each: &Decision| Parameter {
+            name: each.name.clone(),
+            values: [&[OWN], &each.options[..]].concat(),
+        };
+        let names: Vec<_> = decisions.iter().map(|each| each.name.clone()).collect();
+        (!names.is_empty()).then(|| Space {
+            name: "rules".into(),
+            parameters: decisions.iter().map(parameter).collect(),
+            constraints: Vec::new(),
+            origin: Some((vec![OWN; names.len()], decisions.iter().map(|each| each.value).collect())),
+            make: Box::new(move |sample| {
+                let forced = names.iter().cloned().zip(sample.iter().copied()).filter(|each| each.1 != OWN);
+                Ok(plan(&Schedule::default(), forced.collect())?.0)
+            }),
+        })
+    }
+}
