@@ -15,7 +15,12 @@ pub struct Applied {
 }
 
 /// A part that has steps of the `user`'s keeps them, unless the tuner has timed those too.
-pub fn apply_records(partition: &Partition, user: &Schedule, store: &Store, setting: &Setting) -> Result<Applied> {
+pub fn apply_records(
+    partition: &Partition,
+    user: &Schedule,
+    store: &Store,
+    setting: &Setting,
+) -> Result<Applied> {
     let (mut replacements, mut refused, mut matched) = (Vec::new(), Vec::new(), 0);
     for (position, part) in partition.parts.iter().enumerate() {
         let Some(record) = store.kept(&part.workload.hash, setting)? else { continue };
@@ -43,7 +48,9 @@ pub fn apply_records(partition: &Partition, user: &Schedule, store: &Store, sett
     let schedule = all.or_else(|_| {
         replacements.retain(|each| {
             let error = attempt(std::slice::from_ref(each)).err();
-            error.map(|error| refused.push((partition.parts[each.0].name.clone(), error.0))).is_none()
+            error
+                .map(|error| refused.push((partition.parts[each.0].name.clone(), error.0)))
+                .is_none()
         });
         attempt(&replacements)
     })?;

@@ -14,7 +14,12 @@ pub fn write_csv(space: &Space, rows: &[(Sample, f64)], ideal: f64) -> Vec<u8> {
     writer.write_record(names.chain(["X", "time", "peak", "backend"])).ok();
     for (sample, time) in rows {
         let values: Vec<_> = sample.iter().map(i64::to_string).collect();
-        let rest = [format!("[{}]", values.join("; ")), time.to_string(), (ideal / time).to_string(), "raddle".into()];
+        let rest = [
+            format!("[{}]", values.join("; ")),
+            time.to_string(),
+            (ideal / time).to_string(),
+            "raddle".into(),
+        ];
         writer.write_record(values.iter().chain(&rest)).ok();
     }
     writer.into_inner().unwrap_or_default()
@@ -25,18 +30,27 @@ pub fn read_csv(path: &Path, space: &Space) -> Result<VecDeque<Sample>> {
     let refuse = |cause: String| Error(format!("{}: {cause}", path.display()));
     let text = raddle_import::diagnostic::Source::read(path).map_err(Error::of)?;
     let header = text.text().lines().next().unwrap_or_default();
-    let delimiter = b",;\t".iter().copied().find(|byte| header.as_bytes().contains(byte)).unwrap_or(b',');
-    let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).trim(csv::Trim::All).from_reader(text.text().as_bytes());
+    let delimiter =
+        b",;\t".iter().copied().find(|byte| header.as_bytes().contains(byte)).unwrap_or(b',');
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .trim(csv::Trim::All)
+        .from_reader(text.text().as_bytes());
     let column = reader.headers().ok().and_then(|names| names.iter().position(|name| name == "X"));
-    let column = column.ok_or_else(|| refuse("there is no column `X`; `tune --csv` writes one".into()))?;
+    let column =
+        column.ok_or_else(|| refuse("there is no column `X`; `tune --csv` writes one".into()))?;
     let sample = |row: csv::Result<csv::StringRecord>| {
         let row = row.map_err(|cause| refuse(cause.to_string()))?;
         let line = row.position().map_or(0, csv::Position::line);
         let words = row[column].split(['[', ']', ';', ',', ' ']).filter(|word| !word.is_empty());
-        let sample: Sample = words.map(str::parse).collect::<std::result::Result<_, _>>()
+        let sample: Sample = words
+            .map(str::parse)
+            .collect::<std::result::Result<_, _>>()
             .map_err(|_| refuse(format!("line {line}: write the sample as `[4; 16; 16]`")))?;
         match space.objection(&sample) {
-            Some(why) => Err(refuse(format!("line {line}: the sample is not in `{}`: {why}", space.name))),
+            Some(why) => {
+                Err(refuse(format!("line {line}: the sample is not in `{}`: {why}", space.name)))
+            }
             None => Ok(sample),
         }
     };
@@ -46,8 +60,10 @@ pub fn read_csv(path: &Path, space: &Space) -> Result<VecDeque<Sample>> {
 /// The best time after each trial, in seconds, with a dashed line at the time before tuning.
 pub fn plot(best: &[f64], before: f64) -> String {
     const TICKS: usize = 4;
-    let times = || best.iter().copied().chain([before]).filter(|time| time.is_finite() && *time > 0.0);
-    let (low, high) = (times().fold(f64::MAX, f64::min) / 1.02, times().fold(f64::MIN_POSITIVE, f64::max) * 1.02);
+    let times =
+        || best.iter().copied().chain([before]).filter(|time| time.is_finite() && *time > 0.0);
+    let (low, high) =
+        (times().fold(f64::MAX, f64::min) / 1.02, times().fold(f64::MIN_POSITIVE, f64::max) * 1.02);
     let x = |trial: usize| 80.0 + 540.0 * trial as f64 / best.len().max(1) as f64;
     let y = |time: f64| 340.0 - 320.0 * (time / low).ln() / (high / low).ln();
     let mut svg = String::from(
@@ -57,12 +73,24 @@ pub fn plot(best: &[f64], before: f64) -> String {
          <text transform='translate(16 180) rotate(-90)' text-anchor='middle'>best time (ms)</text>\n",
     );
     for tick in 0..=TICKS {
-        let (time, trial) = (low * (high / low).powf(tick as f64 / TICKS as f64), best.len() * tick / TICKS);
-        writeln!(svg, "<text x='74' y='{:.1}' text-anchor='end'>{:.3}</text>", y(time) + 4.0, time * 1e3).ok();
+        let (time, trial) =
+            (low * (high / low).powf(tick as f64 / TICKS as f64), best.len() * tick / TICKS);
+        writeln!(
+            svg,
+            "<text x='74' y='{:.1}' text-anchor='end'>{:.3}</text>",
+            y(time) + 4.0,
+            time * 1e3
+        )
+        .ok();
         writeln!(svg, "<text x='{:.1}' y='358' text-anchor='middle'>{trial}</text>", x(trial)).ok();
     }
     let measured = best.iter().enumerate().filter(|each| each.1.is_finite());
-    let points: Vec<_> = measured.map(|(n, &time)| format!("{:.1},{2:.1} {:.1},{2:.1}", x(n), x(n + 1), y(time))).collect();
+    let points: Vec<_> = measured
+        .map(|(n, &time)| format!("{:.1},{2:.1} {:.1},{2:.1}", x(n), x(n + 1), y(time)))
+        .collect();
     writeln!(svg, "<path d='M80 {:.1}H620' stroke='gray' stroke-dasharray='4'/>", y(before)).ok();
-    svg + &format!("<polyline points='{}' fill='none' stroke='steelblue' stroke-width='2'/>\n</svg>\n", points.join(" "))
+    svg + &format!(
+        "<polyline points='{}' fill='none' stroke='steelblue' stroke-width='2'/>\n</svg>\n",
+        points.join(" ")
+    )
 }

@@ -69,10 +69,15 @@ impl Worker {
         let line = serde_json::to_string(request).expect("a request is plain data") + "\n";
         self.child.stdin.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
         match self.replies.recv_timeout(limit) {
-            Ok(line) => serde_json::from_str(&line).map_err(|cause| Outcome::new(Verdict::Crashed, cause)),
-            Err(RecvTimeoutError::Timeout) => Err(Outcome::new(Verdict::TimedOut, format!("it took over {limit:?}"))),
+            Ok(line) => {
+                serde_json::from_str(&line).map_err(|cause| Outcome::new(Verdict::Crashed, cause))
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                Err(Outcome::new(Verdict::TimedOut, format!("it took over {limit:?}")))
+            }
             Err(RecvTimeoutError::Disconnected) => {
-                let status = self.child.wait().map_or_else(|e| e.to_string(), |status| status.to_string());
+                let status =
+                    self.child.wait().map_or_else(|e| e.to_string(), |status| status.to_string());
                 Err(Outcome::new(Verdict::Crashed, format!("its process ended with {status}")))
             }
         }
@@ -89,7 +94,12 @@ pub struct Workers {
 
 impl Workers {
     /// Each process gets `folder` as its last argument, to compile in.
-    pub fn new(count: usize, command: (PathBuf, Vec<String>), folder: tempfile::TempDir, limit: Duration) -> Workers {
+    pub fn new(
+        count: usize,
+        command: (PathBuf, Vec<String>),
+        folder: tempfile::TempDir,
+        limit: Duration,
+    ) -> Workers {
         Workers { slots: (0..count).map(|_| Mutex::default()).collect(), command, limit, folder }
     }
 
@@ -100,16 +110,28 @@ impl Workers {
     fn start(&self) -> std::io::Result<Worker> {
         let mut command = Command::new(&self.command.0);
         command.args(&self.command.1).arg(self.folder.path()).process_group(0);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
-        std::thread::spawn(move || BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        std::thread::spawn(move || {
+            BufReader::new(pipe)
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
         Ok(Worker { child, replies, program: String::new() })
     }
 
     fn ask(&self, slot: usize, trial: &Trial, request: Request) -> Outcome {
         let mut slot = self.slots[slot].lock().expect("no user of a worker panics");
         let mut attempt = || {
-            let unstarted = |cause| Outcome { is_missing: true, ..Outcome::new(Verdict::Crashed, format!("cannot start a process for trials: {cause}")) };
+            let unstarted = |cause| Outcome {
+                is_missing: true,
+                ..Outcome::new(
+                    Verdict::Crashed,
+                    format!("cannot start a process for trials: {cause}"),
+                )
+            };
             let mut worker = slot.take().map_or_else(|| self.start(), Ok).map_err(unstarted)?;
             if worker.program != trial.program {
                 let opened = worker.ask(&Request::Open(trial.program.clone()), REFERENCE_LIMIT)?;
@@ -128,7 +150,13 @@ impl Workers {
 
     /// Compiles and checks trials on all workers while `wanted` gives more. `done` is told each
     /// one's position, worker and outcome.
-    pub fn check(&self, trials: &[Trial], keep: bool, wanted: impl Fn() -> bool + Sync, done: impl Fn(usize, usize, Outcome) + Sync) {
+    pub fn check(
+        &self,
+        trials: &[Trial],
+        keep: bool,
+        wanted: impl Fn() -> bool + Sync,
+        done: impl Fn(usize, usize, Outcome) + Sync,
+    ) {
         let queue = Mutex::new(trials.iter().enumerate());
         let next = || queue.lock().ok()?.next().filter(|_| wanted());
         let work = |slot| {
@@ -136,7 +164,9 @@ impl Workers {
                 done(position, slot, self.ask(slot, trial, Request::Check(trial.clone(), keep)));
             }
         };
-        std::thread::scope(|scope| (0..self.count()).for_each(|slot| _ = scope.spawn(move || work(slot))));
+        std::thread::scope(|scope| {
+            (0..self.count()).for_each(|slot| _ = scope.spawn(move || work(slot)))
+        });
     }
 
     /// Times a trial, best on the worker that checked it. Any other checks it first.
@@ -150,7 +180,8 @@ pub fn serve(folder: PathBuf, mut answer: impl FnMut(Request) -> Outcome) {
     let (sender, requests) = channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)).ok();
-        if folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX)) {
+        if folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
+        {
             std::fs::remove_dir_all(folder).ok();
             kill_current_process_group(Signal::KILL).ok();
         }

@@ -1,5 +1,6 @@
 //! The phases between a file and a program that is ready to run.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::Instant;
 
@@ -15,7 +16,7 @@ use crate::source::Source;
 use crate::steps::UserSteps;
 
 /// Passes recurse over expressions and nests. Only the pages that they touch take memory.
-pub const STACK_BYTES: usize = 256 << 20;
+const STACK_BYTES: usize = 256 << 20;
 
 /// Told how many C files are compiled, and of how many.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -112,22 +113,34 @@ pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Does `work` on a large stack, and turns a panic in it into an error.
+/// Does `work` on large stacks, and turns a panic in it into an error. The threads are its own, since
+/// all those of rayon's global pool may be callers that wait here.
 pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let unstarted = |cause| Error::refused(format!("cannot start a thread: {cause}"));
-        thread.map_err(unstarted)?.join().unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-            Err(Error::new(ErrorKind::Internal, cause))
-        })
+    let builder = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES);
+    let outcome = builder.build_scoped(|thread| thread.run(), |pool| pool.install(|| caught(work)));
+    outcome.map_err(|cause| Error::refused(format!("cannot start a thread: {cause}")))?
+}
+
+/// Turns a panic in `work` into an error.
+pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(Error::new(ErrorKind::Internal, cause))
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use rayon::prelude::*;
+
     use super::*;
+
+    #[test]
+    fn every_thread_of_the_global_pool_may_call_at_once() {
+        let sums = rayon::broadcast(|_| guarded(|| Ok((0..1000).into_par_iter().sum::<i32>())));
+        assert!(sums.into_iter().all(|sum| sum.unwrap() == 499_500));
+    }
 
     #[test]
     fn a_panic_is_an_internal_fault() {

@@ -22,7 +22,8 @@ pub struct Relation {
 impl Relation {
     /// `position` gives the place of a name among the parameters.
     pub(super) fn parse(text: &str, position: &mut impl FnMut(&str) -> usize) -> Option<Relation> {
-        let (symbol, (left, right)) = SYMBOLS.into_iter().find_map(|symbol| Some((symbol, text.split_once(symbol)?)))?;
+        let (symbol, (left, right)) =
+            SYMBOLS.into_iter().find_map(|symbol| Some((symbol, text.split_once(symbol)?)))?;
         let mut factor = |word: &str| match word.trim() {
             word if raddle_ir::identifier(word) == word => Some(Factor::Parameter(position(word))),
             word => word.parse().ok().map(Factor::Number),
@@ -32,7 +33,13 @@ impl Relation {
         };
         let left = sum(left)?;
         let right = match symbol {
-            " in " => right.trim().strip_prefix('{')?.strip_suffix('}')?.split(',').map(sum).collect::<Option<_>>()?,
+            " in " => right
+                .trim()
+                .strip_prefix('{')?
+                .strip_suffix('}')?
+                .split(',')
+                .map(sum)
+                .collect::<Option<_>>()?,
             _ => vec![sum(right)?],
         };
         Some(Relation { text: text.to_owned(), left, symbol, right })
@@ -41,7 +48,10 @@ impl Relation {
     /// The position of the last parameter that it reads.
     pub fn last(&self) -> usize {
         let factors = self.right.iter().chain([&self.left]).flatten().flatten();
-        factors.map(|factor| if let Factor::Parameter(n) = factor { *n } else { 0 }).max().unwrap_or(0)
+        factors
+            .map(|factor| if let Factor::Parameter(n) = factor { *n } else { 0 })
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn holds(&self, sample: &[i64]) -> bool {

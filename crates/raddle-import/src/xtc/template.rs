@@ -30,17 +30,26 @@ pub struct Template {
 type Sizes = FxHashMap<String, (i64, String)>;
 
 fn is_parameter(text: &str) -> bool {
-    raddle_ir::identifier(text) == text && !is_null(text) && text.to_lowercase().parse::<bool>().is_err()
+    raddle_ir::identifier(text) == text
+        && !is_null(text)
+        && text.to_lowercase().parse::<bool>().is_err()
 }
 
 impl Template {
     pub fn read(source: &Source, graph: &Graph, node: &str) -> Result<Template, Error> {
         let read = || {
             let tensor = &graph[super::choose_node(graph, Some(node))?];
-            let size = |axis: &raddle_ir::Axis| (axis.name.to_lowercase(), (axis.size(), axis.size().to_string()));
-            let (sizes, document): (Sizes, _) = (tensor.all_axes().map(size).collect(), yaml::parse(source.text())?);
+            let size = |axis: &raddle_ir::Axis| {
+                (axis.name.to_lowercase(), (axis.size(), axis.size().to_string()))
+            };
+            let (sizes, document): (Sizes, _) =
+                (tensor.all_axes().map(size).collect(), yaml::parse(source.text())?);
             let longest = sizes.values().map(|size| size.0).max().unwrap_or(1).max(64);
-            let mut template = Template { parameters: Vec::new(), relations: Vec::new(), document: document.clone() };
+            let mut template = Template {
+                parameters: Vec::new(),
+                relations: Vec::new(),
+                document: document.clone(),
+            };
             template.survey(&document, sizes)?;
             for written in document.get("constraints")?.map_or(Ok(&[][..]), Node::list)? {
                 template.relate(written.text()?, written, longest)?;
@@ -60,23 +69,30 @@ impl Template {
     }
 
     fn relate(&mut self, text: &str, at: &Node, longest: i64) -> Read<()> {
-        let relation = Relation::parse(text, &mut |name| self.declare(name, Domain::Between(0, longest)));
+        let relation =
+            Relation::parse(text, &mut |name| self.declare(name, Domain::Between(0, longest)));
         let help = "compare sums of products with `<=`, `>=`, `==` or `||` (divides), or write `x in {1, 2}`";
         self.relations.push(relation.ok_or_else(|| at.error("this is no constraint").help(help))?);
         match self.parameters.len() > MAX_PARAMETERS || self.relations.len() > MAX_RELATIONS {
-            true => Err(at.error(format!("the limits are {MAX_PARAMETERS} parameters and {MAX_RELATIONS} constraints"))),
+            true => Err(at.error(format!(
+                "the limits are {MAX_PARAMETERS} parameters and {MAX_RELATIONS} constraints"
+            ))),
             false => Ok(()),
         }
     }
 
     fn survey(&mut self, level: &Node, mut sizes: Sizes) -> Read<()> {
-        for (key, value) in level.map()?.iter().filter(|each| each.0.text().is_ok_and(|text| text != "constraints")) {
+        for (key, value) in
+            level.map()?.iter().filter(|each| each.0.text().is_ok_and(|text| text != "constraints"))
+        {
             let text = key.text()?;
             let (axis, rest) = text.split_at(text.find(['#', '[']).unwrap_or(text.len()));
             let axis = axis.trim().to_lowercase();
             let (extent, around) = sizes.get(&axis).cloned().unwrap_or((1, "1".into()));
             if rest.starts_with('[') {
-                for cut in rest.split(['[', ':', ']']).map(str::trim).filter(|cut| is_parameter(cut)) {
+                for cut in
+                    rest.split(['[', ':', ']']).map(str::trim).filter(|cut| is_parameter(cut))
+                {
                     self.declare(cut, Domain::Between(1, extent));
                     self.relate(&format!("{cut} < {around}"), key, extent)?;
                 }
@@ -87,20 +103,30 @@ impl Template {
             }
             let words = words(value)?;
             let given = |name: &str| words.iter().find(|word| word.name == name);
-            let size = rest.strip_prefix('#').or_else(|| given("size")?.value.as_deref()).map(str::trim);
+            let size =
+                rest.strip_prefix('#').or_else(|| given("size")?.value.as_deref()).map(str::trim);
             if let Some(size) = size {
                 let is_partial = given("partial").is_some();
                 if is_parameter(size) {
                     let is_exact = !is_partial && around == extent.to_string();
-                    self.declare(size, if is_exact { Domain::Divides(extent) } else { Domain::Between(1, extent) });
-                    self.relate(&format!("{size} {} {around}", if is_partial { "<=" } else { "||" }), key, extent)?;
+                    self.declare(
+                        size,
+                        if is_exact { Domain::Divides(extent) } else { Domain::Between(1, extent) },
+                    );
+                    self.relate(
+                        &format!("{size} {} {around}", if is_partial { "<=" } else { "||" }),
+                        key,
+                        extent,
+                    )?;
                 } else if is_parameter(&around) && size.parse::<i64>().is_ok() {
                     self.relate(&format!("{size} <= {around}"), key, extent)?;
                 }
                 sizes.insert(axis, (extent, size.to_owned()));
             }
             for word in &words {
-                let Some(name) = word.value.as_deref().filter(|name| is_parameter(name)) else { continue };
+                let Some(name) = word.value.as_deref().filter(|name| is_parameter(name)) else {
+                    continue;
+                };
                 if word.name == "unroll" {
                     self.declare(name, Domain::Between(1, extent));
                     self.relate(&format!("{name} || {}", size.unwrap_or(&around)), key, extent)?;
@@ -113,8 +139,19 @@ impl Template {
     }
 
     /// The steps of the descriptor, with `sample` in place of its parameters.
-    pub fn schedule(&self, source: &Source, graph: &Graph, node: &str, sample: &[i64]) -> Result<Schedule, Error> {
-        super::translate_document(source, Ok(self.filled(&self.document, false, sample)), graph, Some(node))
+    pub fn schedule(
+        &self,
+        source: &Source,
+        graph: &Graph,
+        node: &str,
+        sample: &[i64],
+    ) -> Result<Schedule, Error> {
+        super::translate_document(
+            source,
+            Ok(self.filled(&self.document, false, sample)),
+            graph,
+            Some(node),
+        )
     }
 
     /// A name is a parameter after `#`, `[`, `:` or `=`, or as the value of an annotation.
@@ -122,9 +159,17 @@ impl Template {
         let mut filled = node.clone();
         match &node.value {
             Value::Map(entries) => {
-                let is_setting = |key: &Node| key.text().is_ok_and(|text| SWITCHES.contains(&text) || ["unroll", "size"].contains(&text));
-                let entries = entries.iter().filter(|each| each.0.text().is_ok_and(|text| text != "constraints"));
-                let entry = |(key, value): &(Node, Node)| (self.filled(key, false, sample), self.filled(value, is_setting(key), sample));
+                let is_setting = |key: &Node| {
+                    key.text().is_ok_and(|text| {
+                        SWITCHES.contains(&text) || ["unroll", "size"].contains(&text)
+                    })
+                };
+                let entries = entries
+                    .iter()
+                    .filter(|each| each.0.text().is_ok_and(|text| text != "constraints"));
+                let entry = |(key, value): &(Node, Node)| {
+                    (self.filled(key, false, sample), self.filled(value, is_setting(key), sample))
+                };
                 filled.value = Value::Map(entries.map(entry).collect());
             }
             Value::Text(text) => {

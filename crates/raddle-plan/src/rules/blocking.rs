@@ -80,7 +80,9 @@ impl Contraction {
         let best = |rows| best_tile(planner.target, planner.lanes(region.id), rows, width);
         let height: i64 = self.rows.iter().map(|&axis| region.loops[axis].extent).product();
         let (across, address) = (best(height), planner.load_address(region.id, &self.rows_operand));
-        let [.., outer, inner] = self.rows[..] else { return (across.or_chosen(planner, region.id), None) };
+        let [.., outer, inner] = self.rows[..] else {
+            return (across.or_chosen(planner, region.id), None);
+        };
         let (line, stride) = (region.loops[inner].extent, |axis| address.stride(Var::axis(axis)));
         let within = best(line);
         let crosses = stride(outer) == stride(inner).map(|step| step * line)
@@ -115,7 +117,11 @@ impl Contraction {
         let tasks = if region.is_whole { tasks_for(count(&region.loops) / lanes) } else { 1 };
         // With rows enough for all the tasks, each block pads what it reads and takes every panel.
         let pads = self.is_padded(planner, region)
-            && planner.choose_whether(region.id, "fuses_padding", height >= TASKS * MIN_SHARED_ROWS);
+            && planner.choose_whether(
+                region.id,
+                "fuses_padding",
+                height >= TASKS * MIN_SHARED_ROWS,
+            );
         let other_tasks =
             count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
         let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS);
@@ -142,13 +148,16 @@ impl Contraction {
             block_rows > 2 * tile.rows && graph[source].elements() * bytes > target.l1_bytes / 2;
         let is_constant = planner.is_constant(source);
         let packs = source != self.rows_operand.tensor
-            && (is_constant || !is_contiguous || planner.choose_whether(region.id, "packs", is_reused));
+            && (is_constant
+                || !is_contiguous
+                || planner.choose_whether(region.id, "packs", is_reused));
         let fetches_panels = is_constant
             && packs
             && height > tile.rows
             && panels > 1
             && panels * panel_bytes > target.l2_bytes / 4;
-        let panels_ahead = planner.choose(region.id, "panels_ahead", fetches_panels.into(), &[0, 1, 2]);
+        let panels_ahead =
+            planner.choose(region.id, "panels_ahead", fetches_panels.into(), &[0, 1, 2]);
         // Each block also pads the rows that it shares with its neighbours.
         let pads =
             pads && block_rows < height && block_rows >= roles.rows[roles.rows.len() - 1].extent;
@@ -255,7 +264,9 @@ impl Contraction {
             .iter()
             .filter(|_| sizes.panels_ahead > 0)
             .for_each(|each| steps.prefetch(source, each, sizes.panels_ahead));
-        tiles.inspect(|tiles| streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, ahead)));
+        tiles.inspect(|tiles| {
+            streams.iter().for_each(|&stream| steps.prefetch(stream, tiles, ahead))
+        });
         for &epilogue in &region.epilogues {
             planner.edit(epilogue).compute_at(id, &finishing);
         }

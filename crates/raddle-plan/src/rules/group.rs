@@ -183,7 +183,8 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
         // A power of two divides the block of a group around this one.
         1 << (block_bytes / row_bytes).min(for_tasks).max(1).ilog2()
     };
-    let rows = planner.choose(root, "group_rows", rows, &[1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256]);
+    let rows =
+        planner.choose(root, "group_rows", rows, &[1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256]);
     Some(Blocks { shared, rows })
 }
 

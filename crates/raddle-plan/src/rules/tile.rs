@@ -30,7 +30,8 @@ impl Tile {
         let vectors = planner.choose(id, "tile_vectors", own, &[1, 2, 3, 4, 6]);
         let rows = if vectors == own { self.rows } else { (spare / vectors).min(MAX_ROWS) };
         let rows = planner.choose(id, "tile_rows", rows, &[2, 3, 4, 5, 6, 7, 8, 10, 12, 14]);
-        let rows = if vectors == own && rows == self.rows { rows } else { rows.min(spare / vectors) };
+        let rows =
+            if vectors == own && rows == self.rows { rows } else { rows.min(spare / vectors) };
         Tile { rows: rows.max(1), columns: vectors * lanes, ..self }
     }
 }

@@ -176,7 +176,8 @@ impl Transformed {
         let Blocking { tile, block, .. } =
             blocking(planner, root, self.size, [t.extent, c.extent, f.extent]);
         let tile = tile.or_chosen(planner, products);
-        let block = planner.choose(products, "block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
+        let block =
+            planner.choose(products, "block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
         let block = ceil_div(block, tile.rows) * tile.rows;
         let is_fused = ceil_div(t.extent, block) >= MIN_BLOCKS;
         let is_fused = planner.choose_whether(products, "fuses_image", is_fused);
@@ -212,7 +213,10 @@ impl Transformed {
         steps.unroll(&column);
         steps.vectorize(&vector);
         steps.parallel(&blocks);
-        streams.iter().filter(|_| ahead > 0).for_each(|&stream| steps.prefetch(stream, &one, ahead));
+        streams
+            .iter()
+            .filter(|_| ahead > 0)
+            .for_each(|&stream| steps.prefetch(stream, &one, ahead));
         if !is_fused {
             steps.parallel(&panel);
         }

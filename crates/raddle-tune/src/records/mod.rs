@@ -79,7 +79,9 @@ impl Record {
         let malformed = |cause| Error(format!("this is no record: {cause}"));
         let value: serde_json::Value = serde_json::from_str(line).map_err(malformed)?;
         if let Some(format) = value["format"].as_i64().filter(|&format| format != FORMAT) {
-            return Err(Error(format!("its format is {format}, and this raddle reads {FORMAT}; use a newer raddle")));
+            return Err(Error(format!(
+                "its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"
+            )));
         }
         let record: Record = serde_json::from_value(value).map_err(malformed)?;
         let workload = Workload::read(&record.program)?;
@@ -87,7 +89,8 @@ impl Record {
             return Err(Error("`workload` is not the hash of `program`".into()));
         }
         let is_passed = record.verdict == Verdict::Passed;
-        if record.seconds.iter().any(|&time| time < 0.0) || (is_passed && record.seconds.is_empty()) {
+        if record.seconds.iter().any(|&time| time < 0.0) || (is_passed && record.seconds.is_empty())
+        {
             return Err(Error("`seconds` must hold times of 0 or more".into()));
         }
         if record.setting.threads == 0 || (record.kept && !is_passed) {

@@ -38,7 +38,10 @@ impl Store {
     pub fn open(path: &Path) -> Result<Store> {
         match path.exists() {
             true => Store::create(path),
-            false => Err(Error(format!("{}: there is no such file; `raddle tune` makes one", path.display()))),
+            false => Err(Error(format!(
+                "{}: there is no such file; `raddle tune` makes one",
+                path.display()
+            ))),
         }
     }
 
@@ -47,7 +50,8 @@ impl Store {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         // SQLite gives some relative names a meaning of their own.
         let opened = Connection::open_with_flags(Path::new(".").join(path), flags);
-        let store = Store { connection: opened.map_err(|e| explain(path, e))?, path: path.to_owned() };
+        let store =
+            Store { connection: opened.map_err(|e| explain(path, e))?, path: path.to_owned() };
         let refuse = |cause: String| Err(Error(format!("{}: {cause}", path.display())));
         store.connection.busy_timeout(PATIENCE).map_err(|e| store.error(e))?;
         let header = |connection: &Connection| {
@@ -70,11 +74,14 @@ impl Store {
         match header(&store.connection).map_err(|e| store.error(e))? {
             (APPLICATION, FORMAT, _) => {}
             (APPLICATION, format, _) => {
-                return refuse(format!("its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"));
+                return refuse(format!(
+                    "its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"
+                ));
             }
             _ => return refuse(NO_DATABASE.into()),
         }
-        let health = store.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        let health =
+            store.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
         if health.map_err(|e| store.error(e))? != "ok" {
             return refuse(CORRUPT.into());
         }
@@ -87,7 +94,8 @@ impl Store {
 
     fn change<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let attempt = || {
-            let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            let transaction =
+                Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
             let result = work(&transaction)?;
             transaction.commit().map(|()| result)
         };
@@ -107,8 +115,11 @@ impl Store {
 
     fn select(&self, condition: &str, values: impl Params) -> Result<Vec<(i64, Record)>> {
         let all = || {
-            let mut query = self.connection.prepare(&format!("{SELECT} {condition} ORDER BY records.id"))?;
-            query.query_map(values, |row| Ok((row.get(0)?, read(row)?)))?.collect::<rusqlite::Result<_>>()
+            let mut query =
+                self.connection.prepare(&format!("{SELECT} {condition} ORDER BY records.id"))?;
+            query
+                .query_map(values, |row| Ok((row.get(0)?, read(row)?)))?
+                .collect::<rusqlite::Result<_>>()
         };
         all().map_err(|e| self.error(e))
     }
@@ -133,8 +144,10 @@ impl Store {
     }
 }
 
-const NO_DATABASE: &str = "this is no database of raddle's, and was left as it is; give --db another file";
-const CORRUPT: &str = "the database is corrupt, and was left as it is; restore it, or give --db another file";
+const NO_DATABASE: &str =
+    "this is no database of raddle's, and was left as it is; give --db another file";
+const CORRUPT: &str =
+    "the database is corrupt, and was left as it is; restore it, or give --db another file";
 
 fn explain(path: &Path, cause: rusqlite::Error) -> Error {
     let cause = match cause.sqlite_error_code() {
@@ -148,12 +161,17 @@ fn explain(path: &Path, cause: rusqlite::Error) -> Error {
 
 fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite::Result<usize> {
     let Record { workload, program, setting: Setting { target, threads, exact }, .. } = record;
-    connection.execute("INSERT OR IGNORE INTO programs (workload, text) VALUES (?1, ?2)", [workload, program])?;
+    connection.execute(
+        "INSERT OR IGNORE INTO programs (workload, text) VALUES (?1, ?2)",
+        [workload, program],
+    )?;
     let digest = blake3::hash(record.schedule.as_bytes());
     if record.kept {
-        let others = "program IN (SELECT id FROM programs WHERE workload = ?1) AND kept AND digest != ?5";
+        let others =
+            "program IN (SELECT id FROM programs WHERE workload = ?1) AND kept AND digest != ?5";
         let unkeep = format!("UPDATE records SET kept = 0 WHERE {others} AND {OF_SETTING}");
-        connection.execute(&unkeep, params![workload, target, threads, exact, digest.as_bytes()])?;
+        connection
+            .execute(&unkeep, params![workload, target, threads, exact, digest.as_bytes()])?;
     }
     let conflict = match replaces {
         true => "UPDATE SET verdict = ?7, seconds = ?8, kept = ?9, detail = ?10",
@@ -166,15 +184,29 @@ fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite:
          ON CONFLICT DO {conflict}"
     );
     let (seconds, sample) = (serde_json::json!(record.seconds), serde_json::json!(record.sample));
-    connection.execute(&insert, params![
-        program, target, threads, exact, record.schedule, digest.as_bytes(), record.verdict.to_string(),
-        seconds.to_string(), record.kept, record.detail, record.space, sample.to_string()
-    ])
+    connection.execute(
+        &insert,
+        params![
+            program,
+            target,
+            threads,
+            exact,
+            record.schedule,
+            digest.as_bytes(),
+            record.verdict.to_string(),
+            seconds.to_string(),
+            record.kept,
+            record.detail,
+            record.space,
+            sample.to_string()
+        ],
+    )
 }
 
 fn read(row: &Row) -> rusqlite::Result<Record> {
     fn json<T: DeserializeOwned>(text: String) -> rusqlite::Result<T> {
-        serde_json::from_str(&text).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+        serde_json::from_str(&text)
+            .map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
     }
     Ok(Record {
         format: FORMAT,

@@ -27,7 +27,8 @@ impl Forest {
     pub fn hope(&self, features: &[f32]) -> f64 {
         let guesses: Vec<_> = self.0.iter().map(|tree| tree.predict(features)).collect();
         let mean = guesses.iter().sum::<f64>() / TREES as f64;
-        let variance = guesses.iter().map(|guess| (guess - mean).powi(2)).sum::<f64>() / TREES as f64;
+        let variance =
+            guesses.iter().map(|guess| (guess - mean).powi(2)).sum::<f64>() / TREES as f64;
         mean + CURIOSITY * variance.sqrt()
     }
 }
@@ -36,7 +37,9 @@ impl Tree {
     fn predict(&self, features: &[f32]) -> f64 {
         match self {
             Tree::Leaf(value) => *value,
-            Tree::Fork { feature, cut, sides } => sides[usize::from(features[*feature] > *cut)].predict(features),
+            Tree::Fork { feature, cut, sides } => {
+                sides[usize::from(features[*feature] > *cut)].predict(features)
+            }
         }
     }
 }
@@ -50,7 +53,8 @@ fn grow(rows: &[&Row], random: &mut impl Rng) -> Tree {
         let cut = a.midpoint(b);
         let above = rows.iter().filter(|row| row.0[feature] > cut);
         let (sum, n) = above.fold((0.0, 0.0), |(sum, n), row| (sum + row.1, n + 1.0));
-        (n > 0.0 && n < count).then(|| (sum * sum / n + (total - sum).powi(2) / (count - n), feature, cut))
+        (n > 0.0 && n < count)
+            .then(|| (sum * sum / n + (total - sum).powi(2) / (count - n), feature, cut))
     };
     let best = (0..attempts).filter_map(attempt).max_by(|a: &(f64, _, _), b| a.0.total_cmp(&b.0));
     let Some((_, feature, cut)) = best else { return Tree::Leaf(total / count) };

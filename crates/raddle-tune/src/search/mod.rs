@@ -99,7 +99,9 @@ impl Search {
             let latest = &self.results[self.results.len().saturating_sub(REMEMBERED)..];
             let best = ranked.iter().take(REMEMBERED).filter(|each| !latest.contains(each));
             // Speed, not time, so that the model spends itself on the good samples.
-            let row = |(sample, time): &(Sample, f64)| (features(space, sample), (ranked[0].1 / time).powi(2).min(1.0));
+            let row = |(sample, time): &(Sample, f64)| {
+                (features(space, sample), (ranked[0].1 / time).powi(2).min(1.0))
+            };
             Forest::fit(&Vec::from_iter(best.chain(latest).map(row)), &mut self.random)
         });
         let candidates: Vec<_> = (0..CANDIDATES).filter_map(|_| draw(self)).collect();
@@ -131,7 +133,8 @@ fn features(space: &Space, sample: &[i64]) -> Vec<f32> {
         Some((own, chosen)) if own[n] == value => chosen[n],
         _ => value,
     };
-    let logs: Vec<_> = sample.iter().enumerate().map(value).map(|n| (n as f32).max(0.5).log2()).collect();
+    let logs: Vec<_> =
+        sample.iter().enumerate().map(value).map(|n| (n as f32).max(0.5).log2()).collect();
     let pairs = (0..logs.len()).flat_map(|a| (0..a).map(move |b| (a, b)));
     logs.iter().copied().chain(pairs.map(|(a, b)| logs[a] + logs[b])).collect()
 }

@@ -47,7 +47,8 @@ impl Space {
         if sample.len() != self.parameters.len() {
             return Some(format!("it has {} values, not {}", sample.len(), self.parameters.len()));
         }
-        let stray = self.parameters.iter().zip(sample).find(|(each, value)| !each.values.contains(value));
+        let stray =
+            self.parameters.iter().zip(sample).find(|(each, value)| !each.values.contains(value));
         stray.map(|(each, value)| format!("`{}` cannot be {value}", each.name)).or_else(|| {
             let broken = self.constraints.iter().find(|each| !(each.holds)(sample))?;
             Some(format!("it breaks `{}`", broken.text))

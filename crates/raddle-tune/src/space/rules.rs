@@ -16,14 +16,17 @@ const OWN: i64 = -1;
 /// A decision with so few options may be a choice of algorithm, which has decisions of its own.
 const FEW: usize = 4;
 
-pub(super) type Plan = Rc<dyn Fn(&Schedule, BTreeMap<String, i64>) -> Result<(Schedule, Vec<Decision>)>>;
+pub(super) type Plan =
+    Rc<dyn Fn(&Schedule, BTreeMap<String, i64>) -> Result<(Schedule, Vec<Decision>)>>;
 
 /// Completes steps for some stages of a workload with the rules' for the others.
 pub(super) fn planner(workload: &Workload, target: &Target, exact: bool) -> Plan {
-    let (graph, target, borders) = (workload.for_planning(), target.clone(), workload.borders.steps.clone());
+    let (graph, target, borders) =
+        (workload.for_planning(), target.clone(), workload.borders.steps.clone());
     Rc::new(move |own, forced| {
         let choices = Choices { forced, borders: borders.clone(), ..Choices::default() };
-        let planned = raddle_plan::plan_with(&graph, own, &target, exact, &choices).map_err(Error::of)?;
+        let planned =
+            raddle_plan::plan_with(&graph, own, &target, exact, &choices).map_err(Error::of)?;
         Ok((Schedule { steps: [borders.clone(), planned.steps].concat() }, choices.taken.take()))
     })
 }
@@ -52,9 +55,13 @@ impl Space {
             name: "rules".into(),
             parameters: decisions.iter().map(parameter).collect(),
             constraints: Vec::new(),
-            origin: Some((vec![OWN; names.len()], decisions.iter().map(|each| each.value).collect())),
+            origin: Some((
+                vec![OWN; names.len()],
+                decisions.iter().map(|each| each.value).collect(),
+            )),
             make: Box::new(move |sample| {
-                let forced = names.iter().cloned().zip(sample.iter().copied()).filter(|each| each.1 != OWN);
+                let forced =
+                    names.iter().cloned().zip(sample.iter().copied()).filter(|each| each.1 != OWN);
                 Ok(plan(&Schedule::default(), forced.collect())?.0)
             }),
         })

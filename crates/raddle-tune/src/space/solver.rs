@@ -40,7 +40,12 @@ impl Walk<'_> {
 }
 
 impl Space {
-    fn solve(&self, count: usize, effort: usize, order: &mut dyn FnMut(&[i64]) -> Vec<i64>) -> Option<Sample> {
+    fn solve(
+        &self,
+        count: usize,
+        effort: usize,
+        order: &mut dyn FnMut(&[i64]) -> Vec<i64>,
+    ) -> Option<Sample> {
         let (mut sample, constraints) = (Vec::new(), &self.constraints[..count]);
         let outcome = Walk { space: self, constraints, effort, order }.extend(&mut sample);
         (outcome == ControlFlow::Break(true)).then_some(sample)
@@ -50,10 +55,13 @@ impl Space {
     pub fn after(&self, last: Option<&[i64]>) -> Option<Sample> {
         self.solve(self.constraints.len(), EFFORT, &mut |before| {
             let values = &self.parameters[before.len()].values;
-            let Some(last) = last.filter(|last| last.starts_with(before)) else { return values.clone() };
+            let Some(last) = last.filter(|last| last.starts_with(before)) else {
+                return values.clone();
+            };
             let passed = values.iter().take_while(|&&value| value != last[before.len()]).count();
             values[passed + usize::from(before.len() + 1 == last.len())..].to_vec()
-        }).filter(|found| Some(&found[..]) != last)
+        })
+        .filter(|found| Some(&found[..]) != last)
     }
 
     /// A random sample, which has the `wanted` values where the constraints allow.
@@ -71,7 +79,8 @@ impl Space {
     /// Refuses an empty space, naming the constraint that emptied it.
     pub(super) fn checked(self) -> Result<Space> {
         let has_sample = |count| {
-            self.solve(count, EFFORT, &mut |before| self.parameters[before.len()].values.clone()).is_some()
+            self.solve(count, EFFORT, &mut |before| self.parameters[before.len()].values.clone())
+                .is_some()
         };
         if has_sample(self.constraints.len()) {
             return Ok(self);

@@ -64,8 +64,15 @@ impl Tiling {
         };
         for (axis, counts) in self.counts.iter().enumerate() {
             for level in 0..counts.len() {
-                let (of, factor) = (name((axis, level)), sample[counts.start + level..counts.end].iter().product());
-                actions.push(Action::Split { names: Some((of.clone(), name((axis, level + 1)))), of, factor });
+                let (of, factor) = (
+                    name((axis, level)),
+                    sample[counts.start + level..counts.end].iter().product(),
+                );
+                actions.push(Action::Split {
+                    names: Some((of.clone(), name((axis, level + 1)))),
+                    of,
+                    factor,
+                });
             }
         }
         let mut loops = self.loops.clone();
@@ -77,20 +84,31 @@ impl Tiling {
         for &each in tile.iter().filter(|each| each.1 > 0) {
             let is_vector = Some(&each) == loops.last() && each.0 + 1 == tensor.rank();
             let of = name(each);
-            actions.push(if is_vector { Action::Vectorize { of } } else { Action::Unroll { of, factor: None } });
+            actions.push(if is_vector {
+                Action::Vectorize { of }
+            } else {
+                Action::Unroll { of, factor: None }
+            });
         }
         let factor = self.depth.map(|place| sample[place]).filter(|&factor| factor > 1);
         actions.extend(factor.map(|_| Action::Unroll { of: name((2, 1)), factor }));
-        let leading = outer.iter().take_while(|each| self.is_threaded && each.0 < tensor.rank() && each.1 == 0);
+        let leading = outer
+            .iter()
+            .take_while(|each| self.is_threaded && each.0 < tensor.rank() && each.1 == 0);
         actions.extend(leading.map(|&each| Action::Parallel { of: name(each) }));
-        let mut steps: Vec<_> = actions.into_iter().map(|action| Step::new(&tensor.name, action)).collect();
+        let mut steps: Vec<_> =
+            actions.into_iter().map(|action| Step::new(&tensor.name, action)).collect();
         let own = |action| Step::new(&tensor.name, action);
         for (_, level, switch) in self.switches.iter().filter(|each| sample[each.0] == 1) {
             let (at, called) = (name(*level), |id: &TensorId| self.graph[*id].name.clone());
             steps.push(match switch {
                 Switch::Buffer => own(Action::Accumulate { at, name: None }),
-                Switch::Pack(id) => own(Action::Pack { tensor: called(id), at: Some(at), name: None }),
-                Switch::Fuse(id) => Step::new(called(id), Action::ComputeAt { host: tensor.name.clone(), at }),
+                Switch::Pack(id) => {
+                    own(Action::Pack { tensor: called(id), at: Some(at), name: None })
+                }
+                Switch::Fuse(id) => {
+                    Step::new(called(id), Action::ComputeAt { host: tensor.name.clone(), at })
+                }
             });
         }
         Schedule { steps }
@@ -123,18 +141,26 @@ impl Space {
         most_unrolled: i64,
     ) -> Result<Space> {
         let ((usual, scheme, suffix), graph) = (look_up(name)?, workload.for_planning());
-        let stage = graph.find(stage).ok_or_else(|| Error(format!("there is no stage `{stage}`")))?;
+        let stage =
+            graph.find(stage).ok_or_else(|| Error(format!("there is no stage `{stage}`")))?;
         let tensor = graph[stage].clone();
-        let (rank, axes, sources) = (tensor.rank(), Vec::from_iter(tensor.all_axes()), tensor.sources());
+        let (rank, axes, sources) =
+            (tensor.rank(), Vec::from_iter(tensor.all_axes()), tensor.sources());
         let (is_goto, is_p1) = (usual.starts_with("tile_goto"), usual.starts_with("tile_p1"));
         if (is_goto || is_p1) && (rank, axes.len(), sources.len()) != (2, 3, 2) {
-            return Err(Error(format!("`{name}` is for a matmul, and `{}` is none; try `tile_pprprp`", tensor.name)));
+            return Err(Error(format!(
+                "`{name}` is for a matmul, and `{}` is none; try `tile_pprprp`",
+                tensor.name
+            )));
         }
-        let (mut loops, mut levels, mut marks, mut sizes) = (Vec::new(), vec![0; axes.len()], Vec::new(), vec![0]);
-        let unfit = || Error(format!(
-            "`{scheme}` is no scheme for `{}`: use up to {MAX_SCHEME} of P, R, T and O that cover its axes, with W or F after one",
-            tensor.name
-        ));
+        let (mut loops, mut levels, mut marks, mut sizes) =
+            (Vec::new(), vec![0; axes.len()], Vec::new(), vec![0]);
+        let unfit = || {
+            Error(format!(
+                "`{scheme}` is no scheme for `{}`: use up to {MAX_SCHEME} of P, R, T and O that cover its axes, with W or F after one",
+                tensor.name
+            ))
+        };
         for letter in scheme.chars() {
             let all = 0..axes.len();
             let level: Vec<_> = match letter {
@@ -163,9 +189,15 @@ impl Space {
         }
         let is_pair = scheme.ends_with("RP") || scheme.ends_with("PR");
         let last = |count: usize| sizes.iter().rev().take(count).sum::<usize>();
-        let unrolled = loops.iter().rev().take(last(1 + usize::from(is_pair))).take_while(|each| each.1 > 0).count();
+        let unrolled = loops
+            .iter()
+            .rev()
+            .take(last(1 + usize::from(is_pair)))
+            .take_while(|each| each.1 > 0)
+            .count();
 
-        let (mut parameters, mut constraints, mut counts) = (Vec::<Parameter>::new(), Vec::new(), Vec::new());
+        let (mut parameters, mut constraints, mut counts) =
+            (Vec::<Parameter>::new(), Vec::new(), Vec::new());
         for (axis, &levels) in axes.iter().zip(&levels) {
             let (own, extent) = (parameters.len()..parameters.len() + levels - 1, axis.size());
             for last in own.clone() {
@@ -174,7 +206,9 @@ impl Space {
                 constraints.push(Constraint {
                     text: format!("the tiles of {} divide {extent}", axis.name),
                     last,
-                    holds: Box::new(move |x| extent / x[first..last].iter().product::<i64>() % x[last] == 0),
+                    holds: Box::new(move |x| {
+                        extent / x[first..last].iter().product::<i64>() % x[last] == 0
+                    }),
                 });
             }
             counts.push(own);
@@ -184,7 +218,10 @@ impl Space {
             parameters.push(Parameter { name, values: values.collect() });
             parameters.len() - 1
         };
-        let (order, depth) = (is_p1.then(|| add("order".into(), 0..6)), is_goto.then(|| add("unroll_k".into(), 0..17)));
+        let (order, depth) = (
+            is_p1.then(|| add("order".into(), 0..6)),
+            is_goto.then(|| add("unroll_k".into(), 0..17)),
+        );
         let mut switches = Vec::new();
         if is_goto {
             switches.push((add("pack_B".into(), 0..2), (2, 0), Switch::Pack(sources[1])));
@@ -193,32 +230,60 @@ impl Space {
         let producer = sources.first().copied().filter(|&id| graph[id].stage().is_some());
         for kind in ['W', 'F'] {
             for (n, &(_, level)) in marks.iter().filter(|mark| mark.0 == kind).enumerate() {
-                let switch = if kind == 'W' { Some(Switch::Buffer) } else { producer.map(Switch::Fuse) };
+                let switch =
+                    if kind == 'W' { Some(Switch::Buffer) } else { producer.map(Switch::Fuse) };
                 let place = add(format!("{}{n}", kind.to_ascii_lowercase()), 0..2);
                 switches.extend(switch.map(|switch| (place, level, switch)));
             }
         }
-        let names = ["iL2", "iR", "jL3", "jR", "kL1"].iter().filter(|_| is_goto).chain(["ti", "tj", "tk"].iter().filter(|_| is_p1));
+        let names = ["iL2", "iR", "jL3", "jR", "kL1"]
+            .iter()
+            .filter(|_| is_goto)
+            .chain(["ti", "tj", "tk"].iter().filter(|_| is_p1));
         parameters.iter_mut().zip(names).for_each(|(each, name)| each.name = (*name).into());
 
-        let tiling = std::rc::Rc::new(Tiling { graph, stage, counts, loops, unrolled, switches, order, depth, is_threaded });
+        let tiling = std::rc::Rc::new(Tiling {
+            graph,
+            stage,
+            counts,
+            loops,
+            unrolled,
+            switches,
+            order,
+            depth,
+            is_threaded,
+        });
         let mut require = |text: &str, last: usize, holds: super::Rule<bool>| {
             constraints.push(Constraint { text: text.to_owned(), last, holds });
         };
         let product = |count: usize| {
             let tiling = tiling.clone();
-            move |x: &[i64]| tiling.loops.iter().rev().take(count).map(|&each| tiling.trips(x, each)).product::<i64>()
+            move |x: &[i64]| {
+                tiling
+                    .loops
+                    .iter()
+                    .rev()
+                    .take(count)
+                    .map(|&each| tiling.trips(x, each))
+                    .product::<i64>()
+            }
         };
         let (end, vector, tile) = (tiles.saturating_sub(1), product(1), product(unrolled));
         let lanes = if tiling.loops.last().is_some_and(|each| each.0 + 1 == rank) { 16 } else { 1 };
-        let fits = move |x: &[i64]| tile(x) / vector(x).min(lanes) * depth.map_or(1, |n| x[n].max(1)) <= most_unrolled;
+        let fits = move |x: &[i64]| {
+            tile(x) / vector(x).min(lanes) * depth.map_or(1, |n| x[n].max(1)) <= most_unrolled
+        };
         require(&format!("--max-unroll {most_unrolled}"), depth.unwrap_or(end), Box::new(fits));
         if is_goto {
             require("unroll_k <= kL1", 5, Box::new(|x| x[5] <= x[4]));
         }
         if usual == "tile_goto_r" {
             require("iR * jR < 256, iR < 4", 3, Box::new(|x| x[1] * x[3] < 256 && x[1] < 4));
-            require("iL2 and jL3 in 2..127", 2, Box::new(|x| [x[0], x[2]].iter().all(|n| (2..128).contains(n))));
+            require(
+                "iL2 and jL3 in 2..127",
+                2,
+                Box::new(|x| [x[0], x[2]].iter().all(|n| (2..128).contains(n))),
+            );
             require("unroll_k < 4", 5, Box::new(|x| x[5] < 4));
         }
         if usual == "tile_p1_v" {
@@ -232,11 +297,17 @@ impl Space {
         for (count, most) in [(1, 512), (2, (32 << 10) / bytes), (3, (1 << 20) / bytes)] {
             if suffix.ends_with('r') {
                 let size = product(last(count));
-                require(&format!("the last {count} levels hold at most {most} elements"), end, Box::new(move |x| size(x) <= most));
+                require(
+                    &format!("the last {count} levels hold at most {most} elements"),
+                    end,
+                    Box::new(move |x| size(x) <= most),
+                );
             }
         }
         let plan = rules::planner(workload, target, exact);
-        let make = Box::new(move |sample: &[i64]| Ok(plan(&tiling.steps(sample), Default::default())?.0));
-        Space { name: format!("{usual}{suffix}"), parameters, constraints, origin: None, make }.checked()
+        let make =
+            Box::new(move |sample: &[i64]| Ok(plan(&tiling.steps(sample), Default::default())?.0));
+        Space { name: format!("{usual}{suffix}"), parameters, constraints, origin: None, make }
+            .checked()
     }
 }

@@ -91,7 +91,9 @@ impl Workload {
         let mut graph = Graph::new("workload");
         for (id, tensor) in self.graph.ids().map(|id| (id, &self.graph[id])) {
             let added = match (tensor.stage(), value(id)) {
-                (Some(stage), _) => graph.add_stage(&tensor.name, tensor.axes.clone(), stage.clone()),
+                (Some(stage), _) => {
+                    graph.add_stage(&tensor.name, tensor.axes.clone(), stage.clone())
+                }
                 (None, Some(array)) => graph.add_constant(&tensor.name, Constant::Memory(array)),
                 (None, None) => graph.add_input(&tensor.name, tensor.dtype, tensor.extents()),
             };
@@ -103,7 +105,10 @@ impl Workload {
     /// The graph with a value for each constant. Tensors keep their ids.
     pub fn bound(&self, value: impl Fn(TensorId) -> Array) -> Graph {
         let mut graph = self.copied(|id| self.constants.contains(&id).then(|| value(id)));
-        self.graph.outputs().iter().for_each(|output| graph.add_output(&output.name, output.tensor));
+        self.graph
+            .outputs()
+            .iter()
+            .for_each(|output| graph.add_output(&output.name, output.tensor));
         graph
     }
 
@@ -122,12 +127,18 @@ impl Workload {
         let (unbound, mut graph) = (self.unbound(), self.copied(|_| None));
         for id in unbound.ids() {
             let is_copy = self.is_border_copy(&unbound[id].name);
-            graph.redefine(id, if is_copy { Definition::Input } else { unbound[id].definition.clone() });
+            graph.redefine(
+                id,
+                if is_copy { Definition::Input } else { unbound[id].definition.clone() },
+            );
         }
         for output in unbound.outputs() {
             let tensor = &unbound[output.tensor];
             let is_copy = self.is_border_copy(&tensor.name);
-            graph.add_output(&output.name, if is_copy { tensor.sources()[0] } else { output.tensor });
+            graph.add_output(
+                &output.name,
+                if is_copy { tensor.sources()[0] } else { output.tensor },
+            );
         }
         graph
     }
@@ -212,10 +223,14 @@ fn cut_out(
     }
     for &id in stages {
         let (tensor, stage) = (&program[id], program[id].stage().expect("parts hold stages"));
-        let moved = |load: &raddle_ir::Load| Some(graph.load(ids[&load.tensor], load.subscripts.clone()));
+        let moved =
+            |load: &raddle_ir::Load| Some(graph.load(ids[&load.tensor], load.subscripts.clone()));
         let (body, reduction) = (stage.body.replace_loads(moved), fixed(&stage.reduction));
         let stage = Stage { body, reduction, ..stage.clone() };
-        ids.insert(id, graph.add_stage(&tensor.name, fixed(&tensor.axes), stage).map_err(Error::of)?);
+        ids.insert(
+            id,
+            graph.add_stage(&tensor.name, fixed(&tensor.axes), stage).map_err(Error::of)?,
+        );
     }
     for &id in results {
         let output = match is_laid_out(id) {

@@ -53,7 +53,8 @@ impl Partition {
         let (readers, constant) = (graph.readers(), graph.constant_tensors());
         let mut sets = Sets(Vec::from_iter(0..graph.ids().len()));
         // The stage of the program that each stage comes from, once the steps have added theirs.
-        let mut origins: FxHashMap<_, _> = graph.ids().map(|id| (graph[id].name.clone(), id)).collect();
+        let mut origins: FxHashMap<_, _> =
+            graph.ids().map(|id| (graph[id].name.clone(), id)).collect();
         let (mut rewriter, mut inlined) = (Rewriter::new(graph), FxHashSet::default());
         let mut owners = Vec::new();
         for step in &schedule.steps {
@@ -61,11 +62,14 @@ impl Partition {
             rewriter.push(step).map_err(Error::of)?;
             owners.push(owner);
             let Some(owner) = owner else { continue };
-            let added = rewriter.graph().ids().skip(before).map(|id| rewriter.graph()[id].name.clone());
+            let added =
+                rewriter.graph().ids().skip(before).map(|id| rewriter.graph()[id].name.clone());
             origins.extend(added.map(|name| (name, owner)));
             match &step.action {
                 Action::Pack { tensor, name, .. } => {
-                    origins.entry(name.clone().unwrap_or(format!("{tensor}_packed"))).or_insert(owner);
+                    origins
+                        .entry(name.clone().unwrap_or(format!("{tensor}_packed")))
+                        .or_insert(owner);
                 }
                 Action::Inline if !graph[owner].is_reduction() => _ = inlined.insert(owner),
                 _ => {}
@@ -78,7 +82,9 @@ impl Partition {
                 Action::Merge { others, .. } => others,
                 Action::Inline => {
                     let own = owner.filter(|id| !inlined.contains(id));
-                    own.inspect(|&id| readers[id.position()].iter().for_each(|&r| sets.join(id, r)));
+                    own.inspect(|&id| {
+                        readers[id.position()].iter().for_each(|&r| sets.join(id, r))
+                    });
                     continue;
                 }
                 _ => continue,
@@ -92,11 +98,18 @@ impl Partition {
         live.iter().for_each(|&id| *sizes.entry(sets.find(id)).or_default() += 1);
         let mut shared = FxHashSet::default();
         for &id in live.iter().rev().filter(|&&id| is_work(id)) {
-            let (own, Some(&first)) = (&readers[id.position()], readers[id.position()].first()) else { continue };
-            let has_one_part = own.iter().all(|r| !shared.contains(r) && sets.find(*r) == sets.find(first));
+            let (own, Some(&first)) = (&readers[id.position()], readers[id.position()].first())
+            else {
+                continue;
+            };
+            let has_one_part =
+                own.iter().all(|r| !shared.contains(r) && sets.find(*r) == sets.find(first));
             let is_alone = sizes.get(&sets.find(id)).is_some_and(|&size| size == 1);
-            let prepares = is_alone && !graph[id].is_reduction() && !graph.is_output(id)
-                && own.len() == 1 && graph[first].is_reduction();
+            let prepares = is_alone
+                && !graph[id].is_reduction()
+                && !graph.is_output(id)
+                && own.len() == 1
+                && graph[first].is_reduction();
             if has_one_part && (inlined.contains(&id) || prepares) {
                 sets.join(id, first);
             } else if inlined.contains(&id) {
@@ -132,17 +145,27 @@ impl Partition {
             let all = fixed.iter().chain(steps.iter().map(|&n| &schedule.steps[n]));
             let present = Schedule { steps: all.cloned().collect() };
             let present = rename(&present, pairs(&workload, graph).map(|(a, b)| (b, a))).ok()?;
-            let main = own.iter().max_by_key(|&&id| (graph[id].is_reduction(), graph[id].points()))?;
+            let main =
+                own.iter().max_by_key(|&&id| (graph[id].is_reduction(), graph[id].points()))?;
             let stages = own.iter().map(|&id| graph[id].name.clone()).collect();
-            Some(Part { name: graph[*main].name.clone(), workload, schedule: present, stages, steps, fixed })
+            Some(Part {
+                name: graph[*main].name.clone(),
+                workload,
+                schedule: present,
+                stages,
+                steps,
+                fixed,
+            })
         };
-        let parts = groups.into_iter().zip(owned).filter(|_| graph.sizes.is_empty()).filter_map(part);
+        let parts =
+            groups.into_iter().zip(owned).filter(|_| graph.sizes.is_empty()).filter_map(part);
         Ok(Partition { parts: parts.collect(), graph: graph.clone(), schedule: schedule.clone() })
     }
 
     /// The program's schedule, in which some parts have other schedules of their workloads.
     pub fn replaced(&self, replacements: &[(usize, Schedule)]) -> Result<Schedule> {
-        let removed: FxHashSet<_> = replacements.iter().flat_map(|each| &self.parts[each.0].steps).collect();
+        let removed: FxHashSet<_> =
+            replacements.iter().flat_map(|each| &self.parts[each.0].steps).collect();
         let kept = self.schedule.steps.iter().enumerate().filter(|(n, _)| !removed.contains(n));
         let mut steps: Vec<_> = kept.map(|(_, step)| step.clone()).collect();
         for (position, schedule) in replacements {
@@ -157,7 +180,8 @@ impl Partition {
     /// The position of the part that each kernel belongs to, given the kernels' stages.
     pub fn owner(&self, stages: &[String]) -> Option<usize> {
         // A stage that a step added is named after the one that it comes from.
-        let find = |name: &str| self.parts.iter().position(|part| part.stages.iter().any(|s| s == name));
+        let find =
+            |name: &str| self.parts.iter().position(|part| part.stages.iter().any(|s| s == name));
         let stems = stages.iter().filter_map(|name| Some(name.rsplit_once('_')?.0));
         stages.iter().map(String::as_str).chain(stems).find_map(find)
     }
@@ -176,18 +200,27 @@ impl Part {
 }
 
 fn is_fixed(fixed: &[Step], step: &Step) -> bool {
-    let is_alike = |each: &Step| each.action == step.action || (is_storage(each) && is_storage(step));
+    let is_alike =
+        |each: &Step| each.action == step.action || (is_storage(each) && is_storage(step));
     fixed.iter().any(|each| each.stage == step.stage && is_alike(each))
 }
 
 /// The workload's tensors, each with the program's that it stands for.
-fn pairs<'a>(workload: &'a Workload, program: &'a Graph) -> impl Iterator<Item = (&'a Tensor, &'a Tensor)> {
+fn pairs<'a>(
+    workload: &'a Workload,
+    program: &'a Graph,
+) -> impl Iterator<Item = (&'a Tensor, &'a Tensor)> {
     let own = workload.graph.ids().map(|id| &workload.graph[id]);
     own.filter_map(|tensor| Some((tensor, &program[program.find(&tensor.name)?])))
 }
 
 /// Lists stages in the order of their loads, which no name or id affects.
-fn visit(graph: &Graph, id: TensorId, is_inside: &impl Fn(TensorId) -> bool, order: &mut Vec<TensorId>) {
+fn visit(
+    graph: &Graph,
+    id: TensorId,
+    is_inside: &impl Fn(TensorId) -> bool,
+    order: &mut Vec<TensorId>,
+) {
     if is_inside(id) && !order.contains(&id) {
         graph[id].sources().into_iter().for_each(|source| visit(graph, source, is_inside, order));
         order.push(id);

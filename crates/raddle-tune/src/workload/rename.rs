@@ -40,7 +40,13 @@ impl Table {
     }
 
     /// Enters the tensor that a step adds, whose axes are those of `like`.
-    fn add(&mut self, like: &str, given: Option<&String>, suffix: &str, stage: &str) -> Result<String> {
+    fn add(
+        &mut self,
+        like: &str,
+        given: Option<&String>,
+        suffix: &str,
+        stage: &str,
+    ) -> Result<String> {
         let (source, host) = (self.get(like)?.clone(), &self.get(stage)?.tensor);
         // A given name is free only in the program that it was given in.
         let (old, tensor) = match given {
@@ -54,7 +60,9 @@ impl Table {
 
     fn learn(&mut self, Step { stage, action, .. }: &Step) -> Result<()> {
         match action {
-            Action::Pack { tensor, name, .. } => _ = self.add(tensor, name.as_ref(), "packed", stage)?,
+            Action::Pack { tensor, name, .. } => {
+                _ = self.add(tensor, name.as_ref(), "packed", stage)?
+            }
             Action::Rfactor { name, .. } => _ = self.add(stage, name.as_ref(), "partial", stage)?,
             Action::Merge { name, .. } => {
                 let merged = self.add(stage, name.as_ref(), "merged", stage)?;
@@ -118,7 +126,9 @@ impl Table {
                 loops.push(at);
                 tensors.push(tensor);
             }
-            Action::Layout { dimensions } => loops.extend(dimensions.iter_mut().map(|d| &mut d.axis)),
+            Action::Layout { dimensions } => {
+                loops.extend(dimensions.iter_mut().map(|d| &mut d.axis))
+            }
             Action::Merge { others, name } => tensors.extend(others.iter_mut().chain(name)),
             _ => {}
         }
@@ -136,10 +146,13 @@ pub fn rename<'a>(
     pairs: impl Iterator<Item = (&'a Tensor, &'a Tensor)>,
 ) -> Result<Schedule> {
     let entry = |(old, new): (&Tensor, &Tensor)| {
-        let axes = old.all_axes().zip(new.all_axes()).map(|(a, b)| (a.name.clone(), b.name.clone()));
+        let axes =
+            old.all_axes().zip(new.all_axes()).map(|(a, b)| (a.name.clone(), b.name.clone()));
         (old.name.clone(), Names { tensor: new.name.clone(), axes: axes.collect() })
     };
     let mut table = Table(pairs.map(entry).collect());
     schedule.steps.iter().try_for_each(|step| table.learn(step))?;
-    Ok(Schedule { steps: schedule.steps.iter().map(|step| table.step(step)).collect::<Result<_>>()? })
+    Ok(Schedule {
+        steps: schedule.steps.iter().map(|step| table.step(step)).collect::<Result<_>>()?,
+    })
 }

@@ -17,15 +17,13 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::{ErrorKind, Result};
-use crate::pipeline::{self, STACK_BYTES};
+use crate::pipeline;
 use arguments::Command;
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
     console::start_log();
     std::panic::set_hook(Box::new(console::report_panic));
-    // If this fails, the first parallel pass starts the default pool.
-    rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES / 16).build_global().ok();
     let Err(error) = pipeline::guarded(|| execute(command)) else { return ExitCode::SUCCESS };
     match error.kind() {
         ErrorKind::Internal => console::tell(format_args!(
