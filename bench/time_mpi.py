@@ -18,6 +18,7 @@ import tempfile
 from pathlib import Path
 
 RANK_COUNTS = [1, 2, 4]
+WHOLE = 1_000_000
 
 
 def output_of(*command: object) -> str:
@@ -36,7 +37,11 @@ def peak_mib(*command: object) -> float:
 def untiled(raddle: str, program: Path) -> str:
     """A schedule that takes one time step after another, and leaves the rest to the rules."""
     stages = re.findall(r"(\w+)\.time_tile", output_of(raddle, "show", program, "--stage=schedule"))
-    return "schedule {\n" + "".join(f"{each}.time_tile(1, 1000000)\n" for each in stages) + "}\n"
+    return (
+        "schedule {\n"
+        + "".join(f"{each}.time_tile(1, {WHOLE}, {WHOLE}, {WHOLE})\n" for each in stages)
+        + "}\n"
+    )
 
 
 def compare(options: argparse.Namespace, folder: Path, work: Path) -> bool:

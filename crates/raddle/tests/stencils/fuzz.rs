@@ -1,9 +1,10 @@
 //! Random programs must give the same fields by every route.
 
+use std::panic::catch_unwind;
 use std::path::Path;
 
 use raddle::{Array, DType, Options, Scalar};
-use raddle_ir::interpreter;
+use raddle_ir::{TensorId, interpreter};
 use raddle_mesh::csl::Arch;
 use raddle_mesh::{Mesh, Run};
 use raddle_stencil::Program;
@@ -39,11 +40,26 @@ pub fn exact_case(seed: u64, limits: Limits) -> (String, Vec<Array>, Fields) {
     (case.text(), case.inputs().into_iter().map(array).collect(), expected)
 }
 
+/// Values from -1 to 1, or for integers from -9 to 9.
+pub fn rounding_inputs(program: &Program) -> Vec<Array> {
+    let graph = program.graph().unwrap().graph;
+    let input = |&id: &TensorId| {
+        let (dtype, shape) = (graph[id].dtype, graph[id].shape());
+        let value = |n| match (1.7 * n as f64 + f64::from(id.0)).sin() {
+            value if dtype.is_float() => Scalar::Float(value),
+            value => Scalar::Int((10.0 * value) as i64),
+        };
+        let shape = shape.into_iter().map(|extent| extent as usize).collect();
+        Array::from_values(dtype, shape, (0..graph[id].elements()).map(value))
+    };
+    graph.inputs().iter().map(input).collect()
+}
+
 pub fn values(arrays: &[Array]) -> Fields {
     arrays.iter().map(|array| array.values().map(|x| x.as_f64() as f32).collect()).collect()
 }
 
-fn interpreted(program: &Program, inputs: &[Array]) -> Vec<Array> {
+pub fn interpreted(program: &Program, inputs: &[Array]) -> Vec<Array> {
     interpreter::run(&program.graph().unwrap().graph, inputs).unwrap()
 }
 
@@ -90,5 +106,6 @@ fn check(seed: u64, is_compiled: bool) {
 fn every_route_gives_the_same_fields() {
     // The C compiler takes most of the time, so by default it gets only some of the programs.
     let every = if std::env::var_os("RADDLE_FUZZ_CASES").is_some() { 1 } else { 6 };
-    seeds(120).for_each(|seed| check(seed, seed % every == 0));
+    let fails = |&seed: &u64| catch_unwind(|| check(seed, seed % every == 0)).is_err();
+    assert_eq!(Vec::from_iter(seeds(120).filter(fails)), [0; 0], "these seeds fail");
 }

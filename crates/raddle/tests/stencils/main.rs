@@ -1,5 +1,6 @@
 //! Stencil programs on every back end.
 
+mod csl;
 mod fuzz;
 mod mpi;
 mod programs;

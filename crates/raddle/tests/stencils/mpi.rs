@@ -9,7 +9,7 @@ use raddle_import::npy;
 use raddle_stencil::Program;
 use tempfile::TempDir;
 
-use crate::fuzz::{exact_case, seeds, values};
+use crate::fuzz::{exact_case, rounding_inputs, seeds, values};
 use crate::programs::Limits;
 
 const RANKS: [usize; 5] = [1, 2, 3, 4, 6];
@@ -37,13 +37,7 @@ impl Case {
 
     /// One that is compiled, with inputs whose arithmetic rounds.
     fn built(text: &str) -> Case {
-        let graph = Program::read(text, None).unwrap().graph().unwrap().graph;
-        let input = |&id: &raddle_ir::TensorId| {
-            let shape = graph[id].shape().into_iter().map(|extent| extent as usize).collect();
-            let value = |n| Scalar::Float((1.7 * n as f64 + f64::from(id.0)).sin());
-            Array::from_values(graph[id].dtype, shape, (0..graph[id].elements()).map(value))
-        };
-        Case::new(text, &Vec::from_iter(graph.inputs().iter().map(input))).build()
+        Case::new(text, &rounding_inputs(&Program::read(text, None).unwrap())).build()
     }
 
     fn build(self) -> Case {
@@ -101,7 +95,11 @@ impl Case {
 #[ignore = "needs MPI"]
 fn any_rank_count_gives_the_bits_of_one_process() {
     let examples = ["box27", "star25", "star7_time", "star5_2d"].map(example);
-    for text in examples.iter().map(String::as_str).chain([WAVE, include_str!("cases/line.mlir")]) {
+    for text in examples.iter().map(String::as_str).chain([
+        WAVE,
+        include_str!("cases/line.mlir"),
+        include_str!("cases/memory.mlir"),
+    ]) {
         let case = Case::built(text);
         let expected = case.in_one_process();
         for ranks in RANKS {
@@ -140,7 +138,7 @@ fn random_programs_are_exact() {
 #[test]
 #[ignore = "needs MPI"]
 fn a_rank_holds_only_its_part() {
-    // Two fields of 8 x 7 x 16. Three of x and three of y are the most in a part of 2 x 2, with a halo of 1.
+    // Two fields of 8 x 7 x 16. Half of the computed x or y is at most 3, and the halo adds 2.
     let case = Case::built(&example("star7_time"));
     for (ranks, grid, columns) in [(1, "1 x 1", 8 * 7), (2, "2 x 1", 5 * 7), (4, "2 x 2", 5 * 5)] {
         let report = case.shell(&format!("mpirun -n {ranks} ./run in out --seconds 0"), 0);
