@@ -59,7 +59,8 @@ def compare(options: argparse.Namespace, folder: Path, work: Path) -> bool:
         is_same &= filecmp.cmpfiles(work / "threads", work / "ranks", names, False)[0] == names
         filecmp.clear_cache()
 
-    threads_ms, ranks_ms, seconds = [], [], ["--seconds", options.seconds]
+    threads_ms, seconds = [], ["--seconds", options.seconds]
+    ranks_ms: list[float] = []
     for _ in range(options.rounds):
         threads_ms.append(
             json.loads(output_of(raddle, "bench", *threads, *seconds, "--json"))["min_ms"]

@@ -12,7 +12,7 @@ import time
 
 def seconds(command: list[str]) -> float:
     start = time.perf_counter()
-    text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     taken = time.perf_counter() - start
     if "tensor.extract_slice" not in text:
         raise SystemExit(f"{command[0]} did not tensorize the program")

@@ -41,7 +41,7 @@ impl Case {
     }
 
     fn build(self) -> Case {
-        let flags = "-O2 -Wall -Wextra -Werror -Wno-unused-function";
+        let flags = "-O2 -Wall -Wextra -Werror";
         self.shell(
             &format!("\"$RADDLE\" build p.mlir --mpi --output . && make CFLAGS='{flags}'"),
             0,
