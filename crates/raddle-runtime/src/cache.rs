@@ -21,6 +21,7 @@ const WORK_PREFIX: &str = "raddle-work-";
 pub struct Cache {
     folder: PathBuf,
     limit: u64,
+    pub(crate) is_for_code: bool,
 }
 
 /// The name of an entry that is made from `parts`.
@@ -43,7 +44,16 @@ impl Cache {
     /// The folder is made when it is first needed.
     pub fn at(folder: impl Into<PathBuf>) -> Cache {
         let folder = folder.into();
-        Cache { folder: std::path::absolute(&folder).unwrap_or(folder), limit: DEFAULT_LIMIT }
+        Cache {
+            folder: std::path::absolute(&folder).unwrap_or(folder),
+            limit: DEFAULT_LIMIT,
+            is_for_code: false,
+        }
+    }
+
+    /// One that keeps no weights and deletes nothing, for many programs that each run once.
+    pub fn for_code(folder: impl Into<PathBuf>) -> Cache {
+        Cache { is_for_code: true, ..Cache::at(folder) }
     }
 
     /// Past `bytes`, the entries that were used longest ago are deleted.
@@ -72,6 +82,9 @@ impl Cache {
 
     /// Enforces the limit, unless another process is using the cache: the last to finish does it.
     pub(crate) fn trim(&self) {
+        if self.is_for_code {
+            return;
+        }
         let lock = self.lock_file().ok().filter(|lock| lock.try_lock().is_ok());
         if let Some(Err(cause)) = lock.as_ref().map(|_| self.shrink_to(self.limit)) {
             tracing::warn!(%cause, "cannot trim the cache");

@@ -24,6 +24,7 @@ pub struct Executable {
     module: Module,
     memory: Region,
     memory_bytes: usize,
+    weight_bytes: usize,
     offsets: Vec<Option<usize>>,
     /// For each of the module's calls.
     arguments: Vec<Vec<*mut u8>>,
@@ -58,6 +59,7 @@ impl Executable {
             arguments: arguments.collect(),
             memory,
             memory_bytes,
+            weight_bytes: placement.weight_bytes,
             offsets: placement.offsets,
             given: Arguments::new(module),
         };
@@ -112,6 +114,18 @@ impl Executable {
     /// The bytes that it keeps: weights, arena and scratch.
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
+    }
+
+    /// Drops the weights from the caches of an x86 processor, as the rest of a large model would.
+    pub fn evict_weights(&self) {
+        for line in (0..self.weight_bytes).step_by(64).map(|offset| self.memory.pointer(offset)) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: the line is in the region, and keeps its contents.
+            unsafe {
+                std::arch::x86_64::_mm_clflush(line)
+            };
+            std::hint::black_box(line);
+        }
     }
 
     /// Chooses the run-time sizes, which start as the largest. Inputs must then be set again.

@@ -35,6 +35,9 @@ pub trait Loaded: Send {
         (0..self.module().outputs.len()).map(|position| self.output(position)).collect()
     }
 
+    /// Drops the weights from the processor's caches, where it can.
+    fn evict_weights(&self) {}
+
     /// Makes one call or, with `None`, a whole run, and says how long it took.
     fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
         let start = Instant::now();
@@ -53,6 +56,10 @@ impl Loaded for Executable {
 
     fn memory_bytes(&self) -> usize {
         Executable::memory_bytes(self)
+    }
+
+    fn evict_weights(&self) {
+        Executable::evict_weights(self);
     }
 
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {

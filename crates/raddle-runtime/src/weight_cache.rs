@@ -53,7 +53,10 @@ impl<'a> WeightEntry<'a> {
         offsets: &[Option<usize>],
         bytes: usize,
     ) -> Option<WeightEntry<'a>> {
-        if module.setup.is_empty() || bytes < LEAST_BYTES || bytes as u64 > build.cache.limit() / 2
+        if module.setup.is_empty()
+            || build.cache.is_for_code
+            || bytes < LEAST_BYTES
+            || bytes as u64 > build.cache.limit() / 2
         {
             return None;
         }

@@ -62,5 +62,7 @@ fn steps(part: &Part, record: &Record) -> Result<Schedule> {
     if stored.hash != part.workload.hash {
         return Err(crate::Error("its program is not the one that its hash stands for".into()));
     }
-    part.workload.adopt(&stored, &read_schedule(&record.schedule)?)
+    let schedule = read_schedule(&record.schedule)?;
+    record.setting.admit(&schedule)?;
+    part.workload.adopt(&stored, &schedule)
 }

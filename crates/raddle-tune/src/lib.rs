@@ -5,10 +5,14 @@ pub mod records;
 pub mod report;
 pub mod search;
 pub mod space;
+mod task;
+mod tuner;
 pub mod workers;
 pub mod workload;
 
 pub use apply::{Applied, apply_records};
+pub use task::Task;
+pub use tuner::{Stop, Tuner};
 
 /// A message for the user.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -2,9 +2,10 @@
 //!
 //! All workers compile and check at once. Then one at a time measures, while the others sleep.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
@@ -12,11 +13,13 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
-use crate::records::{Setting, Verdict};
+use crate::records::{Record, Setting, Verdict};
 
 /// The interpreter's share of a trial does not depend on the schedule, and has a limit of its own.
 const REFERENCE_LIMIT: Duration = Duration::from_secs(1800);
+const FOLDER_PREFIX: &str = "raddle-trials-";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
@@ -25,14 +28,36 @@ pub struct Trial {
     pub setting: Setting,
 }
 
+impl From<&Record> for Trial {
+    fn from(record: &Record) -> Trial {
+        let Record { program, schedule, setting, .. } = record.clone();
+        Trial { program, schedule, setting }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Timing {
+    pub seconds: f64,
+    /// The time to beat. A trial that is far slower is cut short.
+    pub rival: Option<f64>,
+    /// Whether the weights come from memory, as those of a large model do.
+    pub is_cold: bool,
+}
+
+impl Timing {
+    /// Whether a run of this length, made while others compiled, calls for proper timing.
+    pub fn is_promising(&self, first: f64) -> bool {
+        self.seconds > 0.0 && self.rival.is_none_or(|rival| first < 4.0 * rival + 0.01)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Makes the inputs, and the reference's results.
     Open(String),
-    /// With `true`, it stays loaded until it is timed.
-    Check(Trial, bool),
-    /// For so many seconds, unless it is far slower than the second number.
-    Time(Trial, f64, Option<f64>),
+    /// A trial that is promising stays loaded until it is timed.
+    Check(Trial, Option<Timing>),
+    Time(Trial, Timing),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,11 +98,12 @@ impl Worker {
                 serde_json::from_str(&line).map_err(|cause| Outcome::new(Verdict::Crashed, cause))
             }
             Err(RecvTimeoutError::Timeout) => {
-                Err(Outcome::new(Verdict::TimedOut, format!("it took over {limit:?}")))
+                Err(Outcome::new(Verdict::TimedOut, format!("it took over {limit:.1?}")))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                let status =
-                    self.child.wait().map_or_else(|e| e.to_string(), |status| status.to_string());
+                // Not reaped before its group is killed, so that the group's number stays its own.
+                kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
+                let status = self.child.wait().map_or_else(|e| e.to_string(), |s| s.to_string());
                 Err(Outcome::new(Verdict::Crashed, format!("its process ended with {status}")))
             }
         }
@@ -86,52 +112,60 @@ impl Worker {
 
 pub struct Workers {
     slots: Vec<Mutex<Option<Worker>>>,
-    /// A program that calls [`serve`], and its arguments.
-    command: (PathBuf, Vec<String>),
-    limit: Duration,
-    folder: tempfile::TempDir,
+    arguments: Vec<OsString>,
+    /// For compiling and checking one trial, or for timing it.
+    pub limit: Duration,
+    folder: TempDir,
 }
 
 impl Workers {
-    /// Each process gets `folder` as its last argument, to compile in.
+    /// Each worker is this program, which `arguments` and then a new folder in `parent` must lead
+    /// to [`serve`].
     pub fn new(
         count: usize,
-        command: (PathBuf, Vec<String>),
-        folder: tempfile::TempDir,
+        arguments: Vec<OsString>,
+        parent: &Path,
         limit: Duration,
-    ) -> Workers {
-        Workers { slots: (0..count).map(|_| Mutex::default()).collect(), command, limit, folder }
+    ) -> std::io::Result<Workers> {
+        std::fs::create_dir_all(parent)?;
+        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(parent)?;
+        let slots = (0..count).map(|_| Mutex::default()).collect();
+        Ok(Workers { slots, arguments, limit, folder })
     }
 
     pub fn count(&self) -> usize {
         self.slots.len()
     }
 
+    /// It lasts as long as the workers.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Frees the workers' memory. They start again when they are needed.
+    pub fn rest(&mut self) {
+        self.slots.fill_with(Mutex::default);
+    }
+
     fn start(&self) -> std::io::Result<Worker> {
-        let mut command = Command::new(&self.command.0);
-        command.args(&self.command.1).arg(self.folder.path()).process_group(0);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(&self.arguments).arg(self.folder()).env("TMPDIR", self.folder());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.process_group(0).spawn()?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
         std::thread::spawn(move || {
-            BufReader::new(pipe)
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
+            BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
         });
         Ok(Worker { child, replies, program: String::new() })
     }
 
-    fn ask(&self, slot: usize, trial: &Trial, request: Request) -> Outcome {
+    fn ask(&self, slot: usize, trial: &Trial, request: Request, limit: Duration) -> Outcome {
         let mut slot = self.slots[slot].lock().expect("no user of a worker panics");
+        let unstarted = |cause| Outcome {
+            is_missing: true,
+            ..Outcome::new(Verdict::Crashed, format!("cannot start a process for trials: {cause}"))
+        };
         let mut attempt = || {
-            let unstarted = |cause| Outcome {
-                is_missing: true,
-                ..Outcome::new(
-                    Verdict::Crashed,
-                    format!("cannot start a process for trials: {cause}"),
-                )
-            };
             let mut worker = slot.take().map_or_else(|| self.start(), Ok).map_err(unstarted)?;
             if worker.program != trial.program {
                 let opened = worker.ask(&Request::Open(trial.program.clone()), REFERENCE_LIMIT)?;
@@ -140,7 +174,7 @@ impl Workers {
                 }
                 worker.program = trial.program.clone();
             }
-            let outcome = worker.ask(&request, self.limit)?;
+            let outcome = worker.ask(&request, limit)?;
             // A kernel that was wrong may have written anywhere.
             *slot = matches!(outcome.verdict, Verdict::Passed | Verdict::Refused).then_some(worker);
             Ok(outcome)
@@ -148,30 +182,34 @@ impl Workers {
         attempt().unwrap_or_else(|failure| failure)
     }
 
-    /// Compiles and checks trials on all workers while `wanted` gives more. `done` is told each
-    /// one's position, worker and outcome.
-    pub fn check(
+    /// Compiles and checks trials in order, on all workers, while more are `wanted`. `done` is told
+    /// each one's position, worker and outcome, and stops the work by failing.
+    pub fn check<E>(
         &self,
         trials: &[Trial],
-        keep: bool,
+        timing: Option<Timing>,
         wanted: impl Fn() -> bool + Sync,
-        done: impl Fn(usize, usize, Outcome) + Sync,
-    ) {
+        mut done: impl FnMut(usize, usize, Outcome) -> Result<(), E>,
+    ) -> Result<(), E> {
         let queue = Mutex::new(trials.iter().enumerate());
         let next = || queue.lock().ok()?.next().filter(|_| wanted());
-        let work = |slot| {
-            while let Some((position, trial)) = next() {
-                done(position, slot, self.ask(slot, trial, Request::Check(trial.clone(), keep)));
-            }
-        };
         std::thread::scope(|scope| {
-            (0..self.count()).for_each(|slot| _ = scope.spawn(move || work(slot)))
-        });
+            let (sender, outcomes) = channel();
+            for (slot, sender) in std::iter::repeat_n(sender, self.count()).enumerate() {
+                let check = move |(position, trial): (usize, &Trial)| {
+                    let request = Request::Check(trial.clone(), timing);
+                    sender.send((position, slot, self.ask(slot, trial, request, self.limit))).ok()
+                };
+                scope.spawn(move || std::iter::from_fn(next).try_for_each(check));
+            }
+            outcomes.into_iter().try_for_each(|(position, slot, got)| done(position, slot, got))
+        })
     }
 
     /// Times a trial, best on the worker that checked it. Any other checks it first.
-    pub fn time(&self, slot: usize, trial: &Trial, seconds: f64, rival: Option<f64>) -> Outcome {
-        self.ask(slot, trial, Request::Time(trial.clone(), seconds, rival))
+    pub fn time(&self, slot: usize, trial: &Trial, timing: Timing) -> Outcome {
+        let limit = self.limit.saturating_add(Duration::from_secs_f64(timing.seconds));
+        self.ask(slot, trial, Request::Time(trial.clone(), timing), limit)
     }
 }
 
@@ -191,6 +229,3 @@ pub fn serve(folder: PathBuf, mut answer: impl FnMut(Request) -> Outcome) {
         writeln!(std::io::stdout(), "{reply}").ok();
     }
 }
-
-/// How the name of the workers' folder starts.
-pub const FOLDER_PREFIX: &str = "raddle-trials-";

@@ -65,3 +65,10 @@ impl Error {
         Error::new(kind, error)
     }
 }
+
+#[doc(hidden)]
+impl From<raddle_tune::Error> for Error {
+    fn from(error: raddle_tune::Error) -> Error {
+        Error::refused(error)
+    }
+}

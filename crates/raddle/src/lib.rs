@@ -30,6 +30,7 @@ mod random;
 mod source;
 mod stencil;
 mod steps;
+mod tuning;
 
 pub use error::{Error, ErrorKind};
 pub use options::Options;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use raddle_import::rad::SizeRanges;
 use raddle_ir::Array;
-use raddle_runtime::Runner;
+use raddle_runtime::{Cache, Runner};
 use raddle_target::Target;
 
 use crate::error::{Error, Result};
@@ -29,6 +29,10 @@ pub struct Options {
     pub(crate) target: Option<String>,
     pub(crate) runner: Option<String>,
     pub(crate) exact: bool,
+    /// The tuning records to apply.
+    pub(crate) db: Option<PathBuf>,
+    /// Where to compile, if not in the usual cache.
+    pub(crate) cache: Option<Cache>,
     /// Makes the `const` arguments that were given no value. Without it they are refused.
     pub(crate) seed: Option<u64>,
 }

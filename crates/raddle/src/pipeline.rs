@@ -34,10 +34,14 @@ impl Pipeline {
         let mut source = phase("import", || Source::read(path, options))?;
         match (&options.schedule, options.node.as_deref()) {
             (Some(path), node) => source.steps = UserSteps::read(path, node, &source)?,
-            (None, Some(_)) => return Err(Error::usage("a node was named, but no schedule")),
+            (None, Some(_)) => return Err(Error::usage("--node goes with --schedule")),
             (None, None) => {}
         }
-        Ok(Pipeline { source, target, exact: options.exact })
+        let mut pipeline = Pipeline { source, target, exact: options.exact };
+        if let Some(db) = &options.db {
+            phase("records", || crate::tuning::apply(&mut pipeline, path, db, options))?;
+        }
+        Ok(pipeline)
     }
 
     pub fn simplify(&self) -> Graph {
@@ -90,12 +94,12 @@ pub fn load(
     progress: Progress,
 ) -> Result<Box<dyn Loaded>> {
     let (runner, threads) = (options.chosen_runner(target)?, options.chosen_threads());
+    let cache = options.cache.clone().unwrap_or_else(Cache::find);
     if target.gpu().is_some() {
-        let loaded = phase("load", || raddle_runtime::cuda::load(module, target, &Cache::find()));
+        let loaded = phase("load", || raddle_runtime::cuda::load(module, target, &cache));
         return loaded.map_err(Error::from_runtime);
     }
-    let (toolchain, cache) =
-        (Toolchain::for_target(target).map_err(Error::from_runtime)?, Cache::find());
+    let toolchain = Toolchain::for_target(target).map_err(Error::from_runtime)?;
     let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
     let load = || -> std::result::Result<Box<dyn Loaded>, _> {
         Ok(match runner {

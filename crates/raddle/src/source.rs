@@ -45,6 +45,10 @@ impl Source {
             return Err(Error::usage("--entry names a function of a .mlir file"));
         }
         let source = match extension.as_str() {
+            _ if let Some(problem) = path.to_str().and_then(|name| name.strip_prefix("xtc:")) => {
+                let text = Text::new(problem, &xtc::problem(problem).map_err(Error::refused)?);
+                of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options)?
+            }
             "onnx" => read_onnx(path, options)?,
             "rad" => read_kernel(path, options)?,
             "mlir" => {

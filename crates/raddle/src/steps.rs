@@ -29,10 +29,7 @@ impl UserSteps {
         }
         let mut schedule = rad::read_schedule(&text).map_err(Error::refused)?;
         if let Some(node) = node {
-            let stages = stages.ok_or_else(|| {
-                let hint = did_you_mean(node, source.nodes.iter().map(|(name, _)| name.as_str()));
-                Error::refused(format!("the program has no node named `{node}`; {hint}"))
-            })?;
+            let stages = stages.ok_or_else(|| no_node(source, node))?;
             aim(&mut schedule, graph, node, stages)?;
         }
         Ok(UserSteps { schedule, text: Some(text) })
@@ -120,6 +117,16 @@ fn drop_dependents(schedule: &mut Schedule, refused: &Step) -> bool {
         next += 1;
     }
     true
+}
+
+fn no_node(source: &Source, node: &str) -> Error {
+    let hint = did_you_mean(node, source.nodes.iter().map(|(name, _)| name.as_str()));
+    Error::refused(format!("the program has no node named `{node}`; {hint}"))
+}
+
+/// The name of a node's costliest stage.
+pub fn stage_of_node<'a>(source: &'a Source, node: &str) -> Result<&'a str> {
+    Ok(main_stage(&source.graph, find_node(source, node).ok_or_else(|| no_node(source, node))?))
 }
 
 /// The node with this name in the program's file, or else the one with a stage of this name.

@@ -2,6 +2,8 @@
 
 mod store;
 
+use raddle_schedule::{Action, Schedule, Step};
+use raddle_target::Target;
 use serde::{Deserialize, Serialize};
 
 pub use store::Store;
@@ -23,6 +25,11 @@ pub enum Verdict {
     Wrong,
 }
 
+impl Verdict {
+    pub const ALL: [Verdict; 5] =
+        [Verdict::Passed, Verdict::Refused, Verdict::TimedOut, Verdict::Crashed, Verdict::Wrong];
+}
+
 impl std::fmt::Display for Verdict {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.pad(["passed", "refused", "timed_out", "crashed", "wrong"][*self as usize])
@@ -35,6 +42,27 @@ pub struct Setting {
     pub target: String,
     pub threads: u16,
     pub exact: bool,
+}
+
+impl Setting {
+    /// Refuses the steps that this setting rules out, though they may be legal.
+    pub fn admit(&self, schedule: &Schedule) -> Result<()> {
+        let is_for_gpus = Target::named(&self.target).is_ok_and(|target| target.gpu().is_some());
+        let is_barred = |step: &&Step| {
+            (self.exact && matches!(step.action, Action::Winograd { .. }))
+                || (!is_for_gpus && step.action.is_for_gpus())
+        };
+        let barred = schedule.steps.iter().find(is_barred);
+        barred.map_or(Ok(()), |step| Err(Error(format!("`{step}` is not allowed for {self}"))))
+    }
+}
+
+impl std::fmt::Display for Setting {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (plural, exact) =
+            (if self.threads == 1 { "" } else { "s" }, if self.exact { ", exact" } else { "" });
+        write!(f, "{}, {} thread{plural}{exact}", self.target, self.threads)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,8 +97,8 @@ impl Record {
         times.copied().fold(f64::INFINITY, f64::min)
     }
 
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a record is plain data")
+    pub fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(self).expect("a record is plain data")
     }
 
     /// Reads a record that anyone may have written. A schedule that claims to have passed must
@@ -88,6 +116,7 @@ impl Record {
         if workload.hash != record.workload {
             return Err(Error("`workload` is not the hash of `program`".into()));
         }
+        Target::named(&record.setting.target).map_err(Error::of)?;
         let is_passed = record.verdict == Verdict::Passed;
         if record.seconds.iter().any(|&time| time < 0.0) || (is_passed && record.seconds.is_empty())
         {
@@ -98,6 +127,7 @@ impl Record {
         }
         let schedule = read_schedule(&record.schedule)?;
         if is_passed {
+            record.setting.admit(&schedule)?;
             raddle_schedule::apply(&workload.unbound(), &schedule).map_err(Error::of)?;
         }
         Ok(record)

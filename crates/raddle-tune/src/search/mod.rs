@@ -32,6 +32,7 @@ pub struct Search {
     method: Method,
     random: ChaCha8Rng,
     seen: FxHashSet<Sample>,
+    learned: FxHashSet<Sample>,
     /// Each sample's time, which is infinite if it failed.
     results: Vec<(Sample, f64)>,
     model: Option<Forest>,
@@ -40,15 +41,23 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(method: Method, seed: u64) -> Search {
-        let (seen, results, model, last) = Default::default();
-        Search { method, random: ChaCha8Rng::seed_from_u64(seed), seen, results, model, last }
+    /// A search that resumes after `earlier` records draws other numbers than the first did.
+    pub fn new(method: Method, seed: u64, earlier: u64) -> Search {
+        let (seen, learned, results, model, last) = Default::default();
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        random.set_stream(earlier);
+        Search { method, random, seen, learned, results, model, last }
     }
 
-    pub fn learn(&mut self, sample: Sample, seconds: f64) {
-        self.seen.insert(sample.clone());
-        self.results.push((sample, seconds));
-        self.model = None;
+    /// Says whether the sample had no result before.
+    pub fn learn(&mut self, sample: Sample, seconds: f64) -> bool {
+        let is_new = self.learned.insert(sample.clone());
+        if is_new {
+            self.seen.insert(sample.clone());
+            self.results.push((sample, seconds));
+            self.model = None;
+        }
+        is_new
     }
 
     /// A sample that it has not given before, while there is one.
@@ -57,7 +66,9 @@ impl Search {
             Method::Replay(samples) => return samples.pop_front(),
             Method::Exhaustive => None,
             Method::Random => self.unseen(|search| space.draw(&[], &mut search.random)),
-            Method::Guided => self.promising(space),
+            Method::Guided => self
+                .promising(space)
+                .or_else(|| self.unseen(|search| space.draw(&[], &mut search.random))),
         };
         let sample = found.or_else(|| self.next_in_order(space))?;
         self.seen.insert(sample.clone());
@@ -79,6 +90,9 @@ impl Search {
 
     /// The best, by the model, of many changes to good samples and some random ones.
     fn promising(&mut self, space: &Space) -> Option<Sample> {
+        if let Some((own, _)) = space.origin.as_ref().filter(|own| !self.seen.contains(&own.0)) {
+            return Some(own.clone());
+        }
         let mut ranked = self.results.clone();
         ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
         let is_warm = ranked.len() >= WARM_UP && ranked[0].1.is_finite();

@@ -5,6 +5,7 @@
 
 mod partition;
 mod rename;
+mod stencil;
 
 use std::fmt::Write;
 
@@ -36,6 +37,10 @@ pub fn is_storage(step: &Step) -> bool {
     matches!(step.action, Action::Layout { .. } | Action::Pad { .. })
 }
 
+pub fn digest(text: &str) -> String {
+    blake3::hash(text.as_bytes()).to_hex()[..32].into()
+}
+
 pub fn read_schedule(text: &str) -> Result<Schedule> {
     let mut schedule = rad::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
     schedule.steps.iter_mut().for_each(|step| step.span = None);
@@ -44,6 +49,9 @@ pub fn read_schedule(text: &str) -> Result<Schedule> {
 
 impl Workload {
     pub fn read(text: &str) -> Result<Workload> {
+        if let Some(stencil) = stencil::read(text) {
+            return stencil;
+        }
         let kernel = rad::read_kernel(&Source::new("workload", text), &Bindings::default());
         let rad::Kernel { graph, schedule: mut borders, unbound_constants } =
             kernel.map_err(Error::of)?;
@@ -51,7 +59,7 @@ impl Workload {
         let constants = unbound_constants.iter().filter_map(|name| graph.find(name)).collect();
         let mut workload =
             Workload { text: text.to_owned(), hash: String::new(), graph, constants, borders };
-        workload.hash = blake3::hash(workload.canonical_text()?.as_bytes()).to_hex()[..32].into();
+        workload.hash = digest(&workload.canonical_text()?);
         Ok(workload)
     }
 
@@ -103,8 +111,12 @@ impl Workload {
     }
 
     /// The graph with a value for each constant. Tensors keep their ids.
-    pub fn bound(&self, value: impl Fn(TensorId) -> Array) -> Graph {
-        let mut graph = self.copied(|id| self.constants.contains(&id).then(|| value(id)));
+    pub fn bound(&self, values: &[Array]) -> Graph {
+        if self.constants.is_empty() {
+            return self.graph.clone();
+        }
+        let mut graph = self
+            .copied(|id| Some(values[self.constants.iter().position(|&own| own == id)?].clone()));
         self.graph
             .outputs()
             .iter()
@@ -124,6 +136,9 @@ impl Workload {
 
     /// The graph as the rules should see it, with no border copies.
     pub fn for_planning(&self) -> Graph {
+        if self.is_stencil() {
+            return self.graph.clone();
+        }
         let (unbound, mut graph) = (self.unbound(), self.copied(|_| None));
         for id in unbound.ids() {
             let is_copy = self.is_border_copy(&unbound[id].name);
@@ -151,9 +166,23 @@ impl Workload {
         rename(schedule, self.graph.ids().map(|id| (&other.graph[id], &self.graph[id])))
     }
 
-    /// A `.rad` file that runs the workload under `schedule`.
-    pub fn reproducer(&self, schedule: &str) -> String {
-        write(&self.graph, &self.constants, &Schedule::default()) + schedule
+    /// The extension and text of a program that runs the workload under `schedule`, and of the
+    /// schedule if the program cannot hold it.
+    pub fn reproducer(&self, schedule: &str) -> Vec<(&'static str, String)> {
+        match self.is_stencil() {
+            true => vec![("mlir", self.text.clone()), ("rad", schedule.to_owned())],
+            false => {
+                vec![("rad", write(&self.graph, &self.constants, &Schedule::default()) + schedule)]
+            }
+        }
+    }
+
+    /// The name and extents of its costliest stage.
+    pub fn summary(&self) -> String {
+        let stages = self.graph.ids().map(|id| &self.graph[id]).filter(|own| own.stage().is_some());
+        stages.max_by_key(|own| (own.is_reduction(), own.points())).map_or(String::new(), |main| {
+            format!("{} {:?}", main.name, Vec::from_iter(main.all_axes().map(Axis::size)))
+        })
     }
 }
 

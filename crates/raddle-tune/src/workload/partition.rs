@@ -48,6 +48,23 @@ impl Sets {
 }
 
 impl Partition {
+    /// A program that is one part, whose tensors are those of `workload`.
+    pub fn whole(graph: &Graph, schedule: &Schedule, workload: Workload) -> Partition {
+        let stages =
+            graph.live().into_iter().map(|id| &graph[id]).filter(|own| own.stage().is_some());
+        let plain = |step: &Step| Step::new(&step.stage, step.action.clone());
+        let part =
+            stages.clone().max_by_key(|own| (own.points(), own.loaded().len())).map(|main| Part {
+                name: main.name.clone(),
+                workload,
+                schedule: Schedule { steps: schedule.steps.iter().map(plain).collect() },
+                stages: stages.map(|own| own.name.clone()).collect(),
+                steps: (0..schedule.steps.len()).collect(),
+                fixed: Vec::new(),
+            });
+        Partition { parts: Vec::from_iter(part), graph: graph.clone(), schedule: schedule.clone() }
+    }
+
     /// Stages that cannot be written as a kernel of fixed sizes are in no part.
     pub fn new(graph: &Graph, schedule: &Schedule) -> Result<Partition> {
         let (readers, constant) = (graph.readers(), graph.constant_tensors());
@@ -191,11 +208,6 @@ impl Part {
     /// Whether one of `steps` is for a stage of this part.
     pub fn is_named_by(&self, steps: &Schedule) -> bool {
         steps.steps.iter().any(|step| self.stages.contains(&step.stage))
-    }
-
-    /// Steps for the program's stages, as steps of the workload.
-    pub fn localize(&self, program: &Graph, steps: &Schedule) -> Result<Schedule> {
-        rename(steps, pairs(&self.workload, program).map(|(a, b)| (b, a)))
     }
 }
 

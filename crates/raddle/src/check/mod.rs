@@ -168,12 +168,18 @@ pub fn outputs(
     found: impl Fn(usize) -> Result<Array>,
 ) -> Result<Report> {
     let expected = interpreter::run(imported, inputs).map_err(Error::from_interpreter)?;
+    let found = (0..expected.len()).map(found);
+    Ok(compare(imported, &found.collect::<Result<Vec<_>>>()?, &expected))
+}
+
+/// Compares all the elements of all the outputs.
+pub fn compare(graph: &Graph, found: &[Array], expected: &[Array]) -> Report {
     let mut report = Report::default();
-    for (position, output) in imported.outputs().iter().enumerate() {
-        let tolerance = Reference::new(imported, output.tensor, &Known::default()).tolerance();
-        report.add_whole(&output.name, &found(position)?, &expected[position], tolerance);
+    for (position, output) in graph.outputs().iter().enumerate() {
+        let tolerance = Reference::new(graph, output.tensor, &Known::default()).tolerance();
+        report.add_whole(&output.name, &found[position], &expected[position], tolerance);
     }
-    Ok(report)
+    report
 }
 
 /// Runs the program call by call, and compares a sample of each result with what the interpreter

@@ -10,6 +10,7 @@ use raddle_ir::limits::MAX_SIZE;
 use raddle_runtime::MAX_THREADS;
 use raddle_target::Target;
 
+use super::tune::arguments::{Records, Trials, Tune};
 use crate::Options;
 use crate::error::{Error, Result};
 
@@ -34,6 +35,12 @@ pub enum Command {
     Show(Show),
     /// Write a program as C source, with a header, its weights and a Makefile
     Build(Export),
+    /// Search for faster schedules, checking each, and keep records of them
+    Tune(Tune),
+    /// List, validate, export or import tuning records
+    Records(Records),
+    #[command(hide = true)]
+    Trials(Trials),
     /// Say which tools were found, and how to get the others
     Doctor,
     /// Say where compiled code is kept, and how much there is
@@ -89,7 +96,7 @@ pub struct Export {
     #[arg(long)]
     pub name: Option<String>,
     /// Write a stencil as a program that shares its fields between the ranks of MPI
-    #[arg(long, conflicts_with_all = ["name", "schedule"])]
+    #[arg(long, conflicts_with_all = ["name", "schedule", "db"])]
     pub mpi: bool,
     #[command(flatten)]
     pub shared: Shared,
@@ -134,7 +141,7 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Shared {
-    /// A .onnx model, a .rad kernel, a .mlir stencil or an XTC graph (.yaml)
+    /// A .onnx model, a .rad kernel, a .mlir stencil, an XTC graph (.yaml), or xtc:PROBLEM
     pub program: PathBuf,
     /// A folder with NAME.npy for each input [default: seeded random values]
     #[arg(long, value_name = "DIR")]
@@ -148,8 +155,11 @@ pub struct Shared {
     /// A file of steps, or an XTC descriptor
     #[arg(long, value_name = "FILE")]
     schedule: Option<PathBuf>,
-    /// The node that the schedule is for
-    #[arg(long, value_name = "NAME", requires = "schedule")]
+    /// The tuning records to use [default: none; for `tune`, raddle.db]
+    #[arg(long, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// The node that the schedule is for, or that is tuned
+    #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// The function to take from a .mlir file that has several
     #[arg(long, value_name = "NAME")]
@@ -167,7 +177,7 @@ pub struct Shared {
     /// Let the rules use no algorithm that loses accuracy, such as Winograd's
     #[arg(long)]
     exact: bool,
-    /// The seed of random inputs, and of the samples that are checked
+    /// The seed of random inputs, of the samples that are checked, and of a search
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }
@@ -192,6 +202,7 @@ impl Shared {
         let mut options = Options {
             inputs_folder: self.inputs.clone(),
             schedule: self.schedule.clone(),
+            db: self.db.clone(),
             node: self.node.clone(),
             entry: self.entry.clone(),
             runner: self.runner.clone(),

@@ -75,7 +75,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
 }
 
 /// JSON that no terminal or encoding can alter.
-fn ascii_json(value: &serde_json::Value) -> String {
+pub fn ascii_json(value: &serde_json::Value) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x7f) => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),

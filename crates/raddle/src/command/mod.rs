@@ -8,9 +8,11 @@ mod csl;
 mod doctor;
 mod gpu;
 mod mpi;
+mod records;
 mod run;
 mod session;
 mod show;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -42,6 +44,9 @@ fn execute(command: Command) -> Result<()> {
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Show(arguments) => show::show(&arguments),
         Command::Build(arguments) => build::build(&arguments),
+        Command::Tune(arguments) => tune::tune(&arguments),
+        Command::Records(arguments) => records::records(&arguments),
+        Command::Trials(arguments) => tune::trials(arguments),
         Command::Doctor => doctor::doctor(),
         Command::Cache { clear } => doctor::cache(clear),
     }

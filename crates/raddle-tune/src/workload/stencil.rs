@@ -1,0 +1,51 @@
+//! A stencil program is one workload, whole: its stores and its time loop cannot be cut apart.
+
+use raddle_import::diagnostic::Source;
+use raddle_schedule::Schedule;
+
+use super::{Workload, digest};
+use crate::{Error, Result};
+
+/// The first line of such a workload. A JSON pair follows: the function's name or null, and whether
+/// the time loop is unrolled.
+const MARK: &str = "// stencil ";
+
+impl Workload {
+    pub fn of_stencil(text: &str, entry: Option<&str>, is_unrolled: bool) -> Result<Workload> {
+        Workload::read(&format!("{MARK}{}\n{text}", serde_json::json!([entry, is_unrolled])))
+    }
+
+    pub fn is_stencil(&self) -> bool {
+        self.text.starts_with(MARK)
+    }
+
+    /// The function of a stencil's file, if it was named.
+    pub fn entry(&self) -> Option<String> {
+        heading(&self.text)?.0
+    }
+}
+
+fn heading(text: &str) -> Option<(Option<String>, bool)> {
+    serde_json::from_str(text.strip_prefix(MARK)?.lines().next()?).ok()
+}
+
+/// `None` if the text is of another kind.
+pub(super) fn read(text: &str) -> Option<Result<Workload>> {
+    let ((entry, is_unrolled), source) = (heading(text)?, Source::new("workload", text));
+    let imported = raddle_stencil::Program::read(source.text(), entry.as_deref())
+        .and_then(|program| if is_unrolled { program.unrolled_graph() } else { program.graph() })
+        .map_err(|error| Error::of(source.error_at(&error.span, &error.message, &error.help)));
+    Some(imported.map(|imported| {
+        let mut graph = raddle_plan::simplify(&imported.graph);
+        graph.name = "workload".into();
+        let (shown, ends) = (graph.to_string(), |c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let numbered = |piece: &str| {
+            let word = piece.trim_end_matches(ends);
+            let number = |id: raddle_ir::TensorId| format!("%{}{}", id.0, &piece[word.len()..]);
+            graph.find(word).map_or_else(|| piece.to_owned(), number)
+        };
+        let hash = digest(&String::from_iter(shown.split_inclusive(ends).map(numbered)));
+        let (constants, borders) = (Vec::new(), Schedule::default());
+        Workload { text: text.to_owned(), hash, graph, constants, borders }
+    }))
+}

@@ -1,0 +1,223 @@
+//! `raddle tune`.
+
+pub mod arguments;
+mod tasks;
+pub mod watch;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use raddle_import::diagnostic::Source as Text;
+use raddle_import::rad;
+use raddle_ir::{Array, DType};
+use raddle_target::Isa;
+use raddle_tune::records::{Record, Store, Verdict};
+use raddle_tune::workers::Timing;
+use raddle_tune::{Stop, Task, Tuner, report};
+
+use super::console::{self, counted};
+use super::session;
+use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::Pipeline;
+use crate::random::RandomInputs;
+use crate::tuning::finals::Arena;
+use crate::tuning::worker::{self, trial_cache};
+use crate::{Options, files, peak, tuning};
+use arguments::{DEFAULT_DB, Trials, Tune, faults_folder};
+use tasks::Aim;
+use watch::Watch;
+
+const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+
+pub fn trials(Trials { runner, keep_code, folder }: Trials) -> Result<()> {
+    let cache = Some(trial_cache(keep_code.as_ref(), &folder));
+    worker::serve(folder, Options { runner, cache, ..Options::new() });
+    Ok(())
+}
+
+pub fn tune(arguments: &Tune) -> Result<()> {
+    let Tune { shared, processes, seconds, .. } = arguments;
+    let mut options = shared.options()?;
+    let (db, aim) = (options.db.take().unwrap_or(DEFAULT_DB.into()), aim(&mut options)?);
+    let pipeline = session::open(shared, &options)?;
+    session::require_all_or_none(&pipeline.source, shared)?;
+    options.chosen_runner(&pipeline.target)?;
+    let outputs = [&arguments.csv, &arguments.plot].into_iter().flatten();
+    outputs.into_iter().try_for_each(|path| require_writable(path, &db))?;
+    let (store, setting) = (Store::create(&db)?, tuning::setting(&pipeline, &options));
+    let partition = tuning::partition(&pipeline, &shared.program, &options)?;
+    let mut tasks = tasks::tasks(arguments, &aim, (&pipeline, &partition), (&store, &setting))?;
+    let target = &pipeline.target;
+    if (options.runner.is_none() && target.emulator().is_some()) || target.isa == Isa::CudaEmulated
+    {
+        console::tell("warning: the times are the emulator's, which say nothing of real speed");
+    }
+
+    let mut workers = processes.workers(options.runner.as_deref())?;
+    options.cache = Some(trial_cache(processes.keep_code.as_ref(), workers.folder()));
+    let inputs = inputs(&pipeline, shared.seed)?;
+    let arena = Arena {
+        pipeline: &pipeline,
+        options: &options,
+        partition: &partition,
+        inputs,
+        seconds: *seconds,
+    };
+    let start = arena.start()?;
+    let shares = arena.shares(&start, &tasks);
+    tasks.iter_mut().zip(shares).for_each(|(task, share)| task.share = share);
+    let is_cold = partition.parts.len() > 1 && start.memory_bytes() as i64 > target.l3_bytes / 2;
+    let before = { start }.total();
+    workers.limit = processes.timeout.unwrap_or(Duration::from_secs_f64(10.0 + 20.0 * before));
+
+    let is_interrupted = watch::interruption();
+    let tuner = Tuner {
+        store: &store,
+        workers: &workers,
+        timing: Timing { seconds: seconds.as_secs_f64(), rival: None, is_cold },
+        budget: arguments.budget.or(arguments.trials.is_none().then_some(DEFAULT_BUDGET)),
+        trials: arguments.trials,
+        is_interrupted: &is_interrupted,
+    };
+    let (wrong, curve) = search(&tuner, &mut tasks, before, &db)?;
+    workers.rest();
+    if let Some(path) = &arguments.plot {
+        write(path, report::plot(&curve, before).as_bytes())?;
+    }
+    if let Some(path) = &arguments.csv {
+        let ideal = ideal_seconds(&tasks[0], &pipeline, &options)?;
+        write(path, &report::write_csv(&tasks[0].space, &tasks[0].rows, ideal))?;
+    }
+    if !seconds.is_zero() {
+        keep_winners(&arena, &tasks, &store, &db)?;
+    }
+    if wrong > 0 {
+        let (count, folder) = (counted(wrong, "trial"), faults_folder(&db));
+        let message = format!("{count} gave a wrong result; see {}", folder.display());
+        return Err(Error::new(ErrorKind::Differs, message));
+    }
+    Ok(())
+}
+
+/// Takes from the options what shapes the search. A file of steps stays, as the start.
+fn aim(options: &mut Options) -> Result<Aim> {
+    let text = options.schedule.as_deref().map(Text::read).transpose().map_err(Error::refused)?;
+    let aim =
+        Aim { node: options.node.clone(), descriptor: text.filter(|text| !rad::is_schedule(text)) };
+    if aim.descriptor.is_some() || options.schedule.is_none() {
+        (options.schedule, options.node) = (None, None);
+    }
+    Ok(aim)
+}
+
+fn inputs(Pipeline { source, .. }: &Pipeline, seed: u64) -> Result<Vec<Array>> {
+    let random = RandomInputs::new(&source.graph, seed);
+    source.inputs().map(|(id, given)| given.cloned().map_or_else(|| random.value(id), Ok)).collect()
+}
+
+/// Says how many trials were wrong, and the program's estimated time after each trial.
+fn search(tuner: &Tuner, tasks: &mut [Task], before: f64, db: &Path) -> Result<(usize, Vec<f64>)> {
+    let made = |tasks: &[Task]| tasks.iter().map(|task| task.trials).sum::<usize>();
+    let (earlier, first) = (made(tasks), Instant::now());
+    if earlier > 0 {
+        console::tell(format_args!("note: resuming after {}", counted(earlier, "trial")));
+    }
+    let (mut watch, mut curve) = (Watch::new(db), Vec::new());
+    let outcome = tuner.run(tasks, |tasks, n, record| {
+        let (subject, is_start) =
+            (format!("`{}`", tasks[n].name), record.schedule == tasks[n].start.schedule);
+        if is_start && record.verdict != Verdict::Passed {
+            let Record { verdict, detail, .. } = record;
+            watch.tell(format_args!(
+                "warning: {subject} is not tuned, as its start has the verdict {verdict}: {detail}"
+            ));
+        } else if is_start {
+            return;
+        }
+        watch.note(&subject, record);
+        let saved = |task: &Task| {
+            let ratio = task.best().filter(|_| task.start.time().is_finite())? / task.start.time();
+            Some(task.share * (1.0 - ratio))
+        };
+        let best = before - tasks.iter().filter_map(saved).sum::<f64>();
+        curve.extend((record.verdict != Verdict::Refused).then_some(best));
+        let of_time = tuner.budget.map_or(0.0, |budget| first.elapsed().div_duration_f64(budget));
+        let of_trials = tuner.trials.map_or(0.0, |most| made(tasks) as f64 / most as f64);
+        let (best, before, trials) = (best * 1e3, before * 1e3, counted(made(tasks), "trial"));
+        watch.show(
+            of_time.max(of_trials),
+            format!("{trials}, best {best:.3} ms, start {before:.3} ms"),
+        );
+    });
+    let (tally, wrong) = (watch.tally(), watch.count(Verdict::Wrong));
+    drop(watch);
+    outcome.map_err(|stop| match stop {
+        Stop::Failed(error) => error.into(),
+        Stop::Missing(detail) => Error::new(ErrorKind::Missing, detail),
+    })?;
+    let (new, seconds) = (made(tasks) - earlier, first.elapsed().as_secs_f64());
+    let (trials, rate) = (counted(new, "trial"), new as f64 / seconds);
+    console::print(format_args!("{trials} in {seconds:.1} s, {rate:.1} a second: {tally}"))?;
+    Ok((wrong, curve))
+}
+
+fn keep_winners(arena: &Arena, tasks: &[Task], store: &Store, db: &Path) -> Result<()> {
+    let (standings, [before, after]) = arena.decide(tasks)?;
+    let mut rows: Vec<_> = tasks.iter().zip(standings).collect();
+    rows.sort_by(|a, b| b.1.before.total_cmp(&a.1.before));
+    let mut table = "  start ms   tuned ms    gain  trials  uses  kernel\n".to_owned();
+    let gain =
+        |before: f64, after: f64| if after > 0.0 { 100.0 * (before / after - 1.0) } else { 0.0 };
+    for (task, standing) in rows {
+        let mut choices = String::new();
+        if standing.winner.verdict == Verdict::Passed {
+            store.update(&Record { kept: true, ..standing.winner.clone() })?;
+            choices = task.describe(standing.winner);
+        }
+        let (before, after) = (standing.before * 1e3, standing.after * 1e3);
+        let (gain, trials, uses) = (gain(before, after), task.trials, task.parts.len());
+        table += &format!(
+            "{before:10.4} {after:10.4} {gain:6.1}% {trials:7} {uses:5}  {}{choices}\n",
+            task.name
+        );
+    }
+    let (gain, before, after) = (gain(before, after), before * 1e3, after * 1e3);
+    console::print(format_args!(
+        "{table}program: {before:.4} ms at the start, {after:.4} ms tuned, a gain of {gain:.1}%; \
+         use it with --db {}",
+        db.display()
+    ))
+}
+
+/// The time of the task's points at the machine's peak, each as one multiply-add.
+fn ideal_seconds(task: &Task, pipeline: &Pipeline, options: &Options) -> Result<f64> {
+    let graph = task.workload.for_planning();
+    let stages = graph.live().into_iter().map(|id| &graph[id]).filter(|own| own.stage().is_some());
+    let cost =
+        stages.map(|own| own.points() as f64 * if own.dtype == DType::F64 { 2.0 } else { 1.0 });
+    Ok(2.0 * cost.sum::<f64>() / 1e9 / peak::measure(&pipeline.target, options)?)
+}
+
+fn folder_and_name(path: &Path) -> Option<(&Path, String)> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    Some((folder.unwrap_or(Path::new(".")), path.file_name()?.to_str()?.to_owned()))
+}
+
+/// Refuses before the search what would fail, or do harm, after it.
+fn require_writable(path: &Path, db: &Path) -> Result<()> {
+    let place =
+        |path| folder_and_name(path).and_then(|(at, name)| Some((at.canonicalize().ok()?, name)));
+    let cause = match place(path) {
+        None => "its folder does not exist",
+        _ if path.is_dir() => "it is a folder",
+        own if own == place(db) => "it is the database",
+        _ => return Ok(()),
+    };
+    Err(Error::refused(format!("{}: cannot write the output: {cause}", path.display())))
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let (folder, name) = folder_and_name(path).expect("it was found writable");
+    files::write_together(folder, [name].into_iter(), |_, mut file| file.write_all(bytes))
+}
