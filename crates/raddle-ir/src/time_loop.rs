@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{DType, Definition, Graph, GraphError, TensorId};
+use crate::{DType, Definition, Graph, GraphError, Index, Stage, Tensor, TensorId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TimeLoop {
@@ -131,5 +131,39 @@ impl Graph {
         }
         self.time_loops[number] = open;
         Ok(&self.time_loops[number])
+    }
+
+    /// Makes some states of a loop, with all that they rotate with, work in the memory of `copies`
+    /// of their first values. What they left before is then copied back from what they leave now.
+    pub fn move_states(
+        &mut self,
+        number: usize,
+        copies: &[(usize, TensorId)],
+    ) -> Result<(), GraphError> {
+        let old = self.time_loops[number].clone();
+        let copy_of = |first: Option<TensorId>| {
+            let own = copies.iter().find(|(state, _)| Some(old.states[*state].first) == first);
+            own.expect("a ring moves whole").1
+        };
+        for &(position, copy) in copies {
+            let State { first, current, last, .. } = old.states[position];
+            let Tensor { label, dtype, axes, .. } = self[last].clone();
+            let (sources, base) = (self[last].sources(), self[last].takes());
+            let definition = Definition::Looped { number, sources, takes: Some(copy_of(base)) };
+            let moved = self.add(&format!("{label}_packed"), dtype, axes, definition)?;
+            let whole = self[last].extents().into_iter().map(|extent| (0, extent)).collect();
+            let value = self.load(moved, Index::axes(self[last].rank()));
+            let back = Stage::update(base.expect("it has a state's memory"), whole, value);
+            self.redefine(last, Definition::Stage(back));
+            self.redefine(
+                current,
+                Definition::Looped { number, sources: vec![copy], takes: Some(copy) },
+            );
+            self.successors.remove(&first);
+            let state = &mut self.time_loops[number].states[position];
+            (state.first, state.last) = (copy, moved);
+        }
+        self.ids().for_each(|id| self.note_succession(id));
+        Ok(())
     }
 }

@@ -53,13 +53,13 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         for &id in &uses.written {
             let is_private = !shared.contains(&id) && !is_sweep(id) && !program.graph.is_kept(id);
             if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
-                buffers.insert(id, program.padded(id, program.layout(id)?)?);
+                buffers.insert(id, program.buffer(id)?);
             }
             warnings.extend(repeated_work(&program, kernel, id));
         }
     }
     for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {
-        buffers.insert(id, program.layout(id)?);
+        buffers.insert(id, program.buffer(id)?);
     }
     // An empty tensor has no kernel.
     for id in program.graph.live().into_iter().filter(|&id| program.graph[id].elements() == 0) {
@@ -169,6 +169,16 @@ fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
     if let Some(step) = schedule.steps.iter().find(is_tiling).filter(|_| fault.is_in_time) {
         let help = "remove this step, or use fewer steps on the stages of the time loop";
         return Refusal::new(fault.reason, help).at(step);
+    }
+    let is_storage = |step: &&Step| {
+        matches!(step.action, Action::Pad { .. } | Action::Layout { .. })
+            && fault
+                .stages
+                .iter()
+                .any(|&id| nest.graph[id].name == step.stage && nest.graph.is_kept(id))
+    };
+    if let Some(step) = schedule.steps.iter().find(is_storage).filter(|_| suspect.is_none()) {
+        return Refusal::new(fault.reason, "give both the same `pad` and `layout`").at(step);
     }
     let help = match suspect {
         Some(_) => "choose a loop further out, or leave the stage in a kernel of its own",

@@ -54,18 +54,31 @@ impl Program {
     }
 
     fn check_private(&self, id: TensorId) -> Result<(), Refusal> {
-        if self.graph.is_kept(id) {
-            let (name, is_output) = (&self.graph[id].name, self.graph.is_output(id));
-            let reason = match is_output {
-                true => format!("`{name}` is an output, and outputs are dense and row-major"),
-                false => format!("`{name}` is a field, and fields are dense and row-major"),
-            };
+        let (graph, name) = (&self.graph, &self.graph[id].name);
+        let is_passed_out = graph.outputs().iter().any(|output| graph.home(output.tensor) == id);
+        if graph.is_output(id) {
+            let reason = format!("`{name}` is an output, and outputs are dense and row-major");
+            let help = "compute it in a stage of its own, and copy that to the output";
+            return Err(Refusal::new(reason, help));
+        }
+        if is_passed_out || graph[id].takes().is_some() {
+            let reason =
+                format!("`{name}` shares its memory with a field that is laid out already");
             return Err(Refusal::new(
                 reason,
-                "compute it in a stage of its own, and copy that to the output",
+                "in a time loop, `pack` the field, and name the copy",
             ));
         }
         Ok(())
+    }
+
+    /// The storage of a tensor that has a buffer: that of the first to have its memory.
+    pub fn buffer(&self, id: TensorId) -> Result<Storage, Refusal> {
+        let home = self.graph.home(id);
+        if home != id {
+            self.padded(id, self.layout(id)?)?;
+        }
+        self.padded(home, self.layout(home)?)
     }
 
     /// Gives `id` to the innermost loops under `nodes` that each hold all its uses in an iteration.

@@ -26,6 +26,7 @@ pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
         known: Vec::new(),
         bound: Vec::new(),
         unrolled: Vec::new(),
+        moving: Vec::new(),
         versions,
         splits_choices: true,
     }
@@ -55,6 +56,8 @@ struct Context {
     bound: Vec<Var>,
     /// Those of them that are unrolled, which settles their conditions anyway.
     unrolled: Vec<Var>,
+    /// Those of them that move the tiles of a time loop: its steps, and the loops around them.
+    moving: Vec<Var>,
     /// How many copies may still be made.
     versions: i64,
     /// Whether choices by position may still get a copy in which they are settled.
@@ -82,6 +85,11 @@ impl Context {
 
     fn body(&self, statements: Vec<Stmt>) -> Vec<Stmt> {
         let mut statements = settled(statements, &self.ranges());
+        if let Some(whole) = self.whole_moving_tile(&statements) {
+            let inside = self.assuming(&whole, self.versions).body(statements.clone());
+            let edge = Context { moving: Vec::new(), versions: 1, ..self.clone() };
+            return vec![Stmt::If(whole, inside, edge.body(rolled(statements)))];
+        }
         let Some((cases, places)) = self.best_cases(&statements) else {
             return statements.into_iter().map(|statement| self.descend(statement)).collect();
         };
@@ -110,6 +118,9 @@ impl Context {
         inner.plain.set(range.var, Interval::below(range.extent));
         inner.bound.push(range.var);
         inner.unrolled.extend((repeat == Repeat::Unrolled).then_some(range.var));
+        if repeat == Repeat::Steps {
+            inner.moving = inner.bound.clone();
+        }
         if matches!(repeat, Repeat::Serial | Repeat::Steps) {
             let limits = inner.clamp(&mut range, &body);
             inner.known.extend(limits);
@@ -160,6 +171,27 @@ impl Context {
         (!tile.any_var(|var| !inner.tile.contains(&var))).then_some(Factored { base, scale, rest })
     }
 
+    /// That no moving edge cuts the tile, once all the loops that place it are open. Such edges can
+    /// lie anywhere, so a copy for each tail would be too many.
+    fn whole_moving_tile(&self, statements: &[Stmt]) -> Option<Vec<Condition>> {
+        let mut whole = Vec::new();
+        for inner in inner_stores(statements, &self.ranges()) {
+            for guard in self.moving_edges(&inner) {
+                whole.push(self.factor(guard, &inner)?.always());
+            }
+        }
+        whole.sort();
+        whole.dedup_by(|later, kept| later.0.terms() == kept.0.terms());
+        let is_new = !whole.iter().all(|each| self.known.contains(each));
+        is_new.then_some(whole)
+    }
+
+    fn moving_edges<'a>(&self, inner: &Inner<'a>) -> Vec<&'a Condition> {
+        let uses = |guard: &Condition, vars: &[Var]| guard.0.any_var(|var| vars.contains(&var));
+        let is_edge = |guard: &&Condition| uses(guard, &self.moving) && uses(guard, &inner.tile);
+        inner.store.guards.iter().filter(is_edge).collect()
+    }
+
     /// The cases to tell apart here, and the statements that differ between them.
     fn best_cases(&self, statements: &[Stmt]) -> Option<(Vec<Case>, std::ops::Range<usize>)> {
         let ranges = self.ranges();
@@ -188,7 +220,13 @@ impl Context {
             let in_lanes = |each: &&Condition| {
                 is_small || inner.store.lanes.is_some_and(|lanes| each.0.uses(lanes.var))
             };
-            let guards = inner.store.guards.iter().map(|guard| (guard, true));
+            let edges = self.moving_edges(inner);
+            let guards = inner
+                .store
+                .guards
+                .iter()
+                .filter(|guard| !edges.contains(guard))
+                .map(|guard| (guard, true));
             let choices = inner
                 .store
                 .choices()
@@ -295,6 +333,16 @@ fn inner_stores<'a>(statements: &'a [Stmt], ranges: &Ranges) -> Vec<Inner<'a>> {
         .enumerate()
         .for_each(|(place, each)| collect(each, place, &[], ranges, &mut found));
     found
+}
+
+/// The same with plain loops for the unrolled ones.
+fn rolled(statements: Vec<Stmt>) -> Vec<Stmt> {
+    let roll = |statement| match statement {
+        Stmt::For(range, Repeat::Unrolled, body) => Stmt::For(range, Repeat::Serial, rolled(body)),
+        Stmt::For(range, repeat, body) => Stmt::For(range, repeat, rolled(body)),
+        other => other,
+    };
+    statements.into_iter().map(roll).collect()
 }
 
 /// Puts the value of a sum into the conditions that hold it.

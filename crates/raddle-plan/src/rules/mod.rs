@@ -10,6 +10,7 @@ pub(crate) mod long_sum;
 mod merge;
 mod nest;
 mod pooling;
+mod stencil;
 mod tile;
 mod walk;
 mod winograd;
@@ -24,7 +25,9 @@ use contraction::Contraction;
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
 /// the algorithm.
 pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
+    stencil::inline_chains(&mut planner);
     inline::inline_cheap_stages(&mut planner);
+    stencil::schedule(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
     let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };
     let merged = merge::merge_siblings(&mut planner);

@@ -1,6 +1,6 @@
 //! `pack` with no loop: a whole copy, which is a stage like any other.
 
-use raddle_ir::{Graph, Index, Stage, TensorId};
+use raddle_ir::{Graph, Index, Stage, TensorId, TimeLoop};
 
 use super::{Rewriter, free_name, source_named, too_large};
 use crate::Refusal;
@@ -13,9 +13,40 @@ impl Rewriter {
         name: Option<&str>,
     ) -> Result<(), Refusal> {
         let source = source_named(&self.graph, id, &self.graph[id].loaded(), tensor)?;
+        let is_state = |each: &TimeLoop| {
+            each.state_of(&self.graph, source)
+                .filter(|_| source > each.counter && each.body(&self.graph).contains(&id))
+        };
+        let mut loops = self.graph.time_loops().iter().enumerate();
+        if let Some((number, state)) =
+            loops.find_map(|(number, each)| Some((number, is_state(each)?)))
+        {
+            return self.copy_ring(number, state, name);
+        }
         let copy = add_copy(&mut self.graph, source, name)?;
         let stage = self.graph[id].stage().expect("steps apply to stages");
         self.redefine(id, Stage { body: stage.body.redirect(source, copy), ..stage.clone() });
+        Ok(())
+    }
+
+    /// Gives a field that a time loop changes a working copy, and each that it rotates with.
+    fn copy_ring(
+        &mut self,
+        number: usize,
+        state: usize,
+        name: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let each = self.graph.time_loops()[number].clone();
+        if each.states[state].first > each.counter {
+            return Err(Refusal::new("the field already has a working copy", "remove this step"));
+        }
+        let mut copies = Vec::new();
+        for member in each.ring(&self.graph, state) {
+            let name = name.filter(|_| member == state);
+            copies.push((member, add_copy(&mut self.graph, each.states[member].first, name)?));
+        }
+        self.graph.move_states(number, &copies).map_err(too_large)?;
+        self.readers = self.graph.readers();
         Ok(())
     }
 }

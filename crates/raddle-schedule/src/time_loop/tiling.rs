@@ -67,6 +67,11 @@ impl Tiling {
         [Some(self.front)].into_iter().chain((1..self.tiles.len()).map(widest)).collect()
     }
 
+    /// Whether there are tiles for threads to share.
+    pub fn is_parallel(&self) -> bool {
+        self.tiles.iter().any(Option::is_some)
+    }
+
     /// Each origin is a loop of its own, over more than all the places that a window can have.
     pub(super) fn window(&self, graph: &Graph, id: TensorId) -> Window {
         let (mut window, mut vars) = (Window::default(), Vars::default());

@@ -98,8 +98,17 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
     }
     let outputs = graph.outputs().iter().map(|output| output.tensor);
     outputs.clone().try_for_each(|id| require(stored.contains(&id), &[id], missing(id)))?;
-    let fields = nest.buffers.keys().filter_map(|&id| Some([id, graph[id].takes()?])).flatten();
-    outputs.chain(graph.inputs().iter().copied()).chain(fields).try_for_each(|id| {
+    let taking = nest.buffers.keys().filter_map(|&id| Some([id, graph[id].takes()?]));
+    let loops = nest.kernels.iter().filter_map(|kernel| kernel.time_loop.as_ref());
+    let rotating = loops.flat_map(|each| &each.states).map(|state| [state.current, state.next]);
+    for pair in taking.chain(rotating) {
+        let ([a, b], homes) = (pair.map(|id| nest.buffers.get(&id)), pair.map(|id| graph.home(id)));
+        require(a.is_some() && a == b, &homes, || {
+            let [first, second] = homes.map(|id| &graph[id].name);
+            format!("`{first}` and `{second}` take turns in one memory, and are not stored alike")
+        })?;
+    }
+    outputs.chain(graph.inputs().iter().copied()).try_for_each(|id| {
         let is_dense = nest.buffers.get(&id) == Some(&Storage::row_major(&graph[id].shape()));
         require(is_dense, &[id], || format!("`{}` is not stored densely", graph[id].name))
     })

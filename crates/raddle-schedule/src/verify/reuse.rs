@@ -13,10 +13,13 @@ use super::{Fault, in_any_run, require, shared_depth};
 use crate::nest::{Access, FIRST_LOOKUP, Kernel, LoopKind, Nest, Site};
 use crate::time_loop::ring_of;
 
+/// The first variable that stands for a sum of loops.
+const FIRST_SUM: u32 = 1 << 23;
 /// Added to a variable, it gives the one for the second access of a pair.
 const SECOND: u32 = 1 << 24;
 
 /// Some accesses of one block to one tensor.
+#[derive(Clone)]
 struct Touch<'a> {
     site: &'a Site<'a>,
     /// That of the site, among the kernel's.
@@ -24,7 +27,33 @@ struct Touch<'a> {
     tensor: TensorId,
     is_write: bool,
     subscripts: Vec<Index>,
+    guards: Vec<Condition>,
+    /// Those of the variables above.
     ranges: Ranges,
+}
+
+impl Touch<'_> {
+    /// The same or more, with one variable for each sum of the loops past the first `depth`.
+    /// Elimination is slow to see through the digits of split loops.
+    fn blurred(&self, depth: usize) -> Self {
+        let is_inner = |var| self.site.loops[depth..].iter().any(|each| each.var == var);
+        let (mut sums, mut ranges) = (Vec::new(), self.ranges.clone());
+        let mut blur = |index: &Index| {
+            let (inner, outer) = index.partition(is_inner);
+            let Some(sign) = inner.terms().first().map(|term| term.1.signum()) else {
+                return index.clone();
+            };
+            let sum = inner * sign;
+            let known = sums.iter().position(|known| *known == sum);
+            let var = Var(FIRST_SUM + known.unwrap_or(sums.len()) as u32);
+            ranges.set(var, sum.bounds(&self.ranges));
+            sums.extend(known.is_none().then_some(sum));
+            outer + Index::from(var) * sign
+        };
+        let subscripts = self.subscripts.iter().map(&mut blur).collect();
+        let guards = self.guards.iter().map(|guard| Condition(blur(&guard.0))).collect();
+        Touch { subscripts, guards, ranges, ..*self }
+    }
 }
 
 pub fn check(nest: &Nest, kernel: &Kernel, sites: &[Site]) -> Result<(), Fault> {
@@ -46,6 +75,7 @@ pub fn check(nest: &Nest, kernel: &Kernel, sites: &[Site]) -> Result<(), Fault> 
                 tensor,
                 is_write: tensor == site.block.stage,
                 subscripts,
+                guards: site.block.guards.clone(),
                 ranges,
             };
             let boxes = boxed(site, site.accesses(graph, tensor));
@@ -152,31 +182,48 @@ fn least_delay(
     }
 }
 
-fn keeps_order(graph: &Graph, time_loop: Option<&TimeLoop>, early: &Touch, late: &Touch) -> bool {
-    let Some(delay) = least_delay(graph, time_loop, early, late) else { return true };
-    let twin = |var: Var| Var(var.0 + SECOND);
+fn twin(var: Var) -> Var {
+    Var(var.0 + SECOND)
+}
+
+/// That both touch one cell, `late` at least `delay` steps after `early`.
+fn meeting(graph: &Graph, early: &Touch, late: &Touch, delay: i64) -> Facts {
     let second =
         |index: &Index| index.substitute(&|var| (!var.is_size()).then(|| twin(var).into()));
     let mut ranges = early.ranges.clone();
-    let offsets = (0..late.subscripts.len()).map(|axis| Var(FIRST_LOOKUP + axis as u32));
-    for var in late.site.loops.iter().map(|each| each.var).chain(offsets) {
+    let indices = late.subscripts.iter().chain(late.guards.iter().map(|guard| &guard.0));
+    let loops = late.site.loops.iter().map(|each| each.var);
+    for var in loops.chain(indices.flat_map(Index::vars)).filter(|var| !var.is_size()) {
         ranges.set(twin(var), late.ranges.get(var));
     }
-    let mut conditions = [&graph.size_conditions()[..], &early.site.block.guards].concat();
-    conditions.extend(late.site.block.guards.iter().map(|guard| guard.map(second)));
+    let mut conditions = [&graph.size_conditions()[..], &early.guards].concat();
+    conditions.extend(late.guards.iter().map(|guard| guard.map(second)));
     let cells = early.subscripts.iter().zip(&late.subscripts);
     conditions.extend(cells.flat_map(|(a, b)| Condition::equal(a.clone(), second(b))));
     let times = early.site.time().zip(late.site.time());
     conditions.extend(times.map(|(a, b)| Condition::at_least(second(b), a.clone() + delay)));
+    Facts::new(ranges).assuming(&conditions)
+}
 
-    let mut facts = Facts::new(ranges).assuming(&conditions);
-    for each in &early.site.loops[..shared_depth(early.site, late.site)] {
+fn keeps_order(graph: &Graph, time_loop: Option<&TimeLoop>, early: &Touch, late: &Touch) -> bool {
+    let Some(delay) = least_delay(graph, time_loop, early, late) else { return true };
+    let outside_sweep = |touch: &Touch| {
+        touch.site.loops.iter().position(|each| each.time.is_some()).map_or(0, |step| step + 1)
+    };
+    let [first, second] = [early, late].map(|touch| touch.blurred(outside_sweep(touch)));
+    let (mut facts, mut same) = (meeting(graph, &first, &second, delay), Vec::new());
+    let shared = &early.site.loops[..shared_depth(early.site, late.site)];
+    for (depth, each) in shared.iter().enumerate() {
+        if depth == outside_sweep(early) {
+            facts = meeting(graph, early, late, delay).assuming(&same);
+        }
         let is_ordered = matches!(each.kind, LoopKind::Serial | LoopKind::Unrolled);
         let [no_later, no_sooner] = Condition::equal(each.var, twin(each.var));
         if !facts.proves(&no_sooner) || !(is_ordered || facts.proves(&no_later)) {
             return facts.is_impossible();
         }
         facts = facts.assuming([&no_later, &no_sooner]);
+        same.extend([no_later, no_sooner]);
     }
     // A block reads before it writes.
     (early.position, early.is_write) < (late.position, late.is_write) || facts.is_impossible()

@@ -203,7 +203,9 @@ pub fn sampled(
         // No sample of a time loop costs much less than all of it.
         let lasts = call.results.iter().map(|result| result.1).filter(|&id| scheduled.is_last(id));
         let lasts: Vec<_> = lasts.collect();
-        let expected = interpreter::evaluate(imported, &lasts, |id| known.get(&id).cloned());
+        let has_copies = lasts.iter().any(|id| id.position() >= imported.ids().len());
+        let graph = if has_copies { scheduled } else { imported };
+        let expected = interpreter::evaluate(graph, &lasts, |id| known.get(&id).cloned());
         let expected: Known =
             lasts.into_iter().zip(expected.map_err(Error::from_interpreter)?).collect();
         for &(buffer, tensor) in &call.results {
@@ -240,7 +242,7 @@ fn choose_reference<'a>(
     known: &Known,
 ) -> Reference<'a> {
     let rewritten = Reference::new(scheduled, tensor, known);
-    if tensor.position() >= imported.ids().len() {
+    if tensor.position() >= imported.ids().len() || imported.is_last(tensor) {
         return rewritten;
     }
     // Where only a rearranged copy of a source was stored, the imported definition reaches back

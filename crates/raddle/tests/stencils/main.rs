@@ -4,3 +4,4 @@ mod csl;
 mod fuzz;
 mod mpi;
 mod programs;
+mod time_tile;

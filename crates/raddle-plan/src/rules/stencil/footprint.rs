@@ -1,0 +1,39 @@
+//! What one point of a stage reads.
+
+use raddle_ir::{Graph, Index, TensorId};
+
+pub struct Footprint {
+    pub tensor: TensorId,
+    /// For each distinct load, the constant part of each subscript.
+    pub offsets: Vec<Vec<i64>>,
+}
+
+impl Footprint {
+    /// For the tensors that have all the stage's axes. Smaller ones stay in the cache anyway.
+    pub fn all(graph: &Graph, id: TensorId) -> Vec<Footprint> {
+        let mut all = Vec::<Footprint>::new();
+        for load in graph[id].stage().expect("only stages read").body.loads() {
+            let Some(at) = load.affine().filter(|at| at.len() == graph[id].rank()) else {
+                continue;
+            };
+            let offset = at.iter().map(Index::offset).collect();
+            match all.iter_mut().find(|known| known.tensor == load.tensor) {
+                Some(known) if known.offsets.contains(&offset) => {}
+                Some(known) => known.offsets.push(offset),
+                None => all.push(Footprint { tensor: load.tensor, offsets: vec![offset] }),
+            }
+        }
+        all
+    }
+
+    /// The least and the greatest offset along an axis.
+    pub fn ends(&self, axis: usize) -> [i64; 2] {
+        let along = self.offsets.iter().map(|offset| offset[axis]);
+        along.fold([i64::MAX, i64::MIN], |[least, most], at| [least.min(at), most.max(at)])
+    }
+
+    pub fn spread(&self, axis: usize) -> i64 {
+        let [least, most] = self.ends(axis);
+        most - least
+    }
+}

@@ -1,0 +1,50 @@
+//! Stages that update fields, and those that they read: sweeps over a grid, often repeated.
+
+mod chain;
+mod footprint;
+mod padding;
+mod sweep;
+mod time_tiles;
+
+use raddle_ir::TensorId;
+use rustc_hash::FxHashSet;
+
+use crate::planner::Planner;
+pub use chain::inline_chains;
+use padding::Padding;
+use sweep::Sweep;
+
+pub(crate) fn knob(name: &str, own: i64) -> i64 {
+    std::env::var(format!("K_{name}")).map_or(own, |text| text.parse().unwrap())
+}
+
+pub fn schedule(planner: &mut Planner) {
+    let copies = padding::copy_fields(planner);
+    let stages = stages(planner);
+    let padding = Padding::choose(planner, &stages, &copies);
+    time_tiles::schedule(planner, &padding);
+    let loop_of = chain::loop_numbers(planner.graph());
+    for id in stages {
+        if planner.is_open(id) {
+            let guests = chain::guests_of(planner, id, &loop_of);
+            Sweep::of(planner, id, &padding).schedule_whole(planner, &guests);
+        }
+    }
+    padding.write(planner);
+}
+
+/// The stages of this rule, each before those that it reads.
+fn stages(planner: &Planner) -> Vec<TensorId> {
+    let (graph, mut found) = (planner.graph(), FxHashSet::default());
+    let is_stencil = |&id: &TensorId| {
+        let (tensor, readers) = (&graph[id], planner.readers(id));
+        let is_only_for_stencils =
+            !readers.is_empty() && readers.iter().all(|reader| found.contains(reader));
+        tensor.stage().is_some()
+            && tensor.rank() > 0
+            && !tensor.is_reduction()
+            && (tensor.takes().or(graph.successor(id)).is_some() || is_only_for_stencils)
+            && found.insert(id)
+    };
+    graph.live().into_iter().rev().filter(is_stencil).collect()
+}

@@ -1,0 +1,112 @@
+//! Gaps in what only stencils use, so that rows start on a cache line and do not meet in the cache.
+
+use std::collections::BTreeMap;
+
+use raddle_ir::{Graph, TensorId, TimeLoop};
+use raddle_schedule::Action;
+use raddle_schedule::time_loop::ring_of;
+
+use super::footprint::Footprint;
+use super::knob;
+use crate::planner::Planner;
+
+const LINE_BYTES: i64 = 64;
+/// Shorter rows would grow by too large a share.
+const MIN_ROW_LINES: i64 = 4;
+/// Addresses that are a multiple of this apart share a set of the first cache.
+const WAY_BYTES: i64 = 4096;
+/// Steps after which copying a field in and out has paid, if its planes meet in the cache or if not.
+const MIN_STEPS_WITH_CONFLICTS: i64 = 16;
+const MIN_STEPS: i64 = 64;
+/// Larger fields get no working copies, which double their memory.
+const MAX_COPIED_BYTES: i64 = 1 << 30;
+
+/// For each padded tensor and each of its axes, the gaps before and after.
+#[derive(Default)]
+pub struct Padding(BTreeMap<TensorId, Vec<[i64; 2]>>);
+
+/// Gives the fields of long time loops working copies. Each comes with the subscript along its
+/// last axis that should start a line.
+pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
+    let mut copies = Vec::new();
+    for each in planner.graph().time_loops().to_vec() {
+        let (graph, body) = (planner.graph(), each.body(planner.graph()));
+        if !body.iter().all(|&id| planner.is_open(id)) {
+            continue;
+        }
+        let mut rings = BTreeMap::new();
+        for &id in &body {
+            let reads = Footprint::all(graph, id).into_iter();
+            for read in reads.filter(|read| each.state_of(graph, read.tensor).is_some()) {
+                let (last, ring) =
+                    (graph[id].rank().max(1) - 1, ring_of(graph, &each, read.tensor));
+                if graph[id].rank() > 1 && read.offsets.len() > 1 && pays(graph, &each, ring) {
+                    let start =
+                        graph[id].domain()[last].0 + read.ends(last).iter().sum::<i64>() / 2;
+                    rings.entry(ring).or_insert((id, graph[read.tensor].name.clone(), start));
+                }
+            }
+        }
+        for (reader, tensor, start) in rings.into_values() {
+            let added = planner.rewrite(reader, Action::Pack { tensor, at: None, name: None });
+            let is_copy = |&id: &TensorId| planner.graph()[id].stage().is_some();
+            copies.extend(added.into_iter().flatten().filter(is_copy).map(|id| (id, start)));
+        }
+    }
+    copies
+}
+
+fn pays(graph: &Graph, each: &TimeLoop, field: TensorId) -> bool {
+    let (shape, size) = (graph[field].shape(), graph[field].dtype.bytes() as i64);
+    let bytes = |id: TensorId| graph[id].elements() * graph[id].dtype.bytes() as i64;
+    let all: i64 = each.states.iter().map(|state| bytes(state.current)).sum();
+    let conflicts = shape[1..].iter().product::<i64>() * size % WAY_BYTES == 0;
+    let own = has_long_rows(graph, field)
+        && all <= MAX_COPIED_BYTES
+        && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS };
+    knob("copy", own.into()) == 1
+}
+
+fn has_long_rows(graph: &Graph, id: TensorId) -> bool {
+    let bytes = |length: &i64| length * graph[id].dtype.bytes() as i64;
+    graph[id].rank() > 1 && graph[id].shape().last().map_or(0, bytes) >= MIN_ROW_LINES * LINE_BYTES
+}
+
+impl Padding {
+    pub fn choose(planner: &Planner, stages: &[TensorId], copies: &[(TensorId, i64)]) -> Padding {
+        let graph = planner.graph();
+        let is_temp = |&&id: &&TensorId| {
+            planner.is_movable(id) && !graph.is_kept(id) && has_long_rows(graph, id)
+        };
+        let temps = stages.iter().filter(is_temp).map(|&id| (id, 0));
+        let gaps = |(id, start): (TensorId, i64)| {
+            let (shape, line) = (graph[id].shape(), LINE_BYTES / graph[id].dtype.bytes() as i64);
+            let (mut gaps, last) = (vec![[0; 2]; shape.len()], shape.len() - 1);
+            // Odd numbers of lines and of rows spread neighbours over all the sets of a cache.
+            let before = (-start).rem_euclid(line);
+            let lines = ((before + shape[last] - 1) / line + 1) | 1;
+            gaps[last] = [before, lines * line - before - shape[last]];
+            (1..last).for_each(|axis| gaps[axis][1] = 1 - shape[axis] % 2);
+            (id, gaps)
+        };
+        Padding(temps.chain(copies.iter().copied()).map(gaps).collect())
+    }
+
+    /// The elements before each row of a tensor's memory, and from one row to the next.
+    pub fn rows(&self, graph: &Graph, id: TensorId) -> [i64; 2] {
+        let last = graph[id].rank() - 1;
+        let [before, after] = self.0.get(&graph.home(id)).map_or([0; 2], |gaps| gaps[last]);
+        [before, before + graph[id].axes[last].size() + after]
+    }
+
+    pub fn write(&self, planner: &mut Planner) {
+        for (&id, gaps) in &self.0 {
+            let axes = planner.graph()[id].axes.clone();
+            for (axis, &[before, after]) in
+                axes.into_iter().zip(gaps).filter(|own| *own.1 != [0; 2])
+            {
+                planner.edit(id).push(Action::Pad { axis: axis.name, before, after });
+            }
+        }
+    }
+}

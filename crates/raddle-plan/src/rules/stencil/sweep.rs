@@ -1,0 +1,123 @@
+//! The loops of one stage: blocks for the cache, and tiles of rows that share their loads.
+
+use raddle_ir::TensorId;
+use raddle_ir::index::ceil_div;
+use raddle_schedule::time_loop::Tiling;
+
+use super::footprint::Footprint;
+use super::knob;
+use super::padding::Padding;
+use crate::planner::{Loop, Planner, Steps, count, whole_loops};
+use crate::rules::walk::work;
+use crate::rules::{even_block, tasks_for};
+
+/// The most instructions in a tile.
+const MAX_TILE_COST: i64 = 800;
+
+#[derive(Clone)]
+pub struct Sweep {
+    id: TensorId,
+    /// For each axis, the points in a tile: rows, and then the length of each.
+    pub tile: Vec<i64>,
+    /// The points of each row that lie before its first aligned vector.
+    lead: i64,
+    /// For each axis, the most points in a block.
+    blocks: Vec<i64>,
+}
+
+impl Sweep {
+    pub fn of(planner: &Planner, id: TensorId, padding: &Padding) -> Sweep {
+        let (graph, lanes) = (planner.graph(), planner.lanes(id));
+        let (tensor, reads) = (&graph[id], Footprint::all(graph, id));
+        let (last, size) = (tensor.rank() - 1, tensor.dtype.bytes() as i64);
+        let spread = |axis: usize| reads.iter().map(|read| read.spread(axis)).max().unwrap_or(0);
+        let cost = i64::from(tensor.stage().expect("only stages sweep").body.cost());
+        let mut tile = vec![1; last + 1];
+        let mut blocks = Vec::from_iter(whole_loops(tensor).iter().map(|each| each.extent));
+        let _ = (spread(0), cost, MAX_TILE_COST, size, padding.rows(graph, id));
+        tile[last] = knob("strip", lanes);
+        if last == 2 && spread(0) > 0 {
+            tile[0] = knob("ux", 1);
+            tile[1] = knob("uy", 2);
+            blocks[1] = knob("by", blocks[1]);
+        }
+        Sweep { id, tile, lead: if spread(0) > 0 { knob("lead", 0) } else { 0 }, blocks }
+    }
+
+    /// Over all its points, in blocks that hold the guests.
+    pub fn schedule_whole(&self, planner: &mut Planner, guests: &[TensorId]) {
+        let loops = whole_loops(&planner.graph()[self.id]);
+        let all_work = guests.iter().chain([&self.id]).map(|&each| work(planner, each)).sum();
+        if let Some(block) = self.write_shared(planner, &loops, all_work).last() {
+            guests.iter().for_each(|&guest| planner.edit(guest).compute_at(self.id, &block.name));
+        }
+    }
+
+    /// Over one window of a time tile.
+    pub fn schedule_window(&self, planner: &mut Planner, tiling: &Tiling) {
+        let mut loops = whole_loops(&planner.graph()[self.id]);
+        let points = count(&loops);
+        for (each, count) in loops.iter_mut().zip(tiling.counts()) {
+            each.extent = count.unwrap_or(each.extent);
+        }
+        match tiling.is_parallel() {
+            true => self.write(&mut planner.edit(self.id), &loops),
+            false => {
+                let own_work = work(planner, self.id) / ceil_div(points, count(&loops));
+                self.write_shared(planner, &loops, own_work)
+            }
+        };
+    }
+
+    /// With as many blocks as so much work is worth, which the threads share.
+    fn write_shared(&self, planner: &mut Planner, loops: &[Loop], work: i64) -> Vec<Loop> {
+        let (mut shared, tasks) = (self.clone(), tasks_for(work));
+        for axis in 0..(loops.len() - 1).max(1) {
+            let counts = loops.iter().zip(&shared.blocks);
+            let counts: Vec<_> = counts.map(|(each, &most)| ceil_div(each.extent, most)).collect();
+            let parts = ceil_div(tasks, counts.iter().product::<i64>() / counts[axis]);
+            let most = ceil_div(loops[axis].extent, parts).min(shared.blocks[axis]);
+            shared.blocks[axis] = even_block(loops[axis].extent, most, self.tile[axis]);
+        }
+        let mut steps = planner.edit(self.id);
+        let blocks = shared.write(&mut steps, loops);
+        blocks.iter().filter(|_| tasks > 1).for_each(|each| steps.parallel(each));
+        blocks
+    }
+
+    /// Returns the loops over blocks.
+    fn write(&self, steps: &mut Steps, loops: &[Loop]) -> Vec<Loop> {
+        let (mut blocks, mut tiles, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        for (axis, each) in loops.iter().enumerate() {
+            let mut each = each.clone();
+            if self.blocks[axis] < each.extent {
+                let [outer, inner] = steps.split(&each, self.blocks[axis]);
+                each = inner;
+                blocks.push(outer);
+            }
+            if axis + 1 < loops.len() && self.tile[axis] > 1 {
+                let [outer, inner] = steps.split(&each, self.tile[axis]);
+                each = outer;
+                rows.push(inner);
+            }
+            tiles.push(each);
+        }
+        steps.reorder(blocks.iter().chain(&tiles).chain(&rows));
+        rows.iter().for_each(|each| steps.unroll(each));
+        let (row, strip) = (&tiles[tiles.len() - 1], self.tile[tiles.len() - 1]);
+        let vectorize = |steps: &mut Steps, segment: &Loop, prefix: &str| {
+            let inside = |each: &Loop| Loop { name: format!("{prefix}{}", each.name), ..*each };
+            let [_, vector] = steps.split(segment, strip);
+            steps.reorder(Vec::from_iter(rows.iter().map(inside)).iter().chain([&vector]));
+            steps.vectorize(&vector);
+        };
+        if (1..row.extent).contains(&self.lead) {
+            for segment in steps.cut(row, self.lead, ["lead", "rest"]) {
+                vectorize(steps, &segment, &format!("{}.", segment.name));
+            }
+        } else {
+            vectorize(steps, row, "");
+        }
+        blocks
+    }
+}
