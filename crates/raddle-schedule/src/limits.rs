@@ -8,7 +8,7 @@ pub const MAX_BLOCKS: usize = 256;
 pub const MAX_BINDING_SIZE: usize = 256;
 /// Elements of storage padding on one side, and iterations that a prefetch looks ahead.
 pub const MAX_DISTANCE: i64 = 1 << 16;
-/// Steps in a time tile, and the thickness of its wavefront.
+/// Steps in a time tile.
 pub const MAX_TIME_TILE: i64 = 1 << 16;
 /// Buffers of one pipeline.
 pub const MAX_BUFFERS: i64 = 32;

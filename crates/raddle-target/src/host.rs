@@ -4,6 +4,7 @@ use crate::Isa;
 
 /// Used where the processor does not say.
 pub const DEFAULT_CACHES: [i64; 3] = [32 << 10, 512 << 10, 4 << 20];
+pub const DEFAULT_CORES: i64 = 4;
 
 #[cfg(target_arch = "x86_64")]
 pub fn isa() -> Isa {

@@ -46,6 +46,8 @@ pub struct Target {
     pub l2_bytes: i64,
     /// Bytes at the third level, which several cores share.
     pub l3_bytes: i64,
+    /// How many threads can run at once. Nothing that changes a result may depend on it.
+    pub cores: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,10 +93,12 @@ impl Target {
             Isa::Baseline => (16, 16),
         };
         let [l1_bytes, l2_bytes, l3_bytes] = host::DEFAULT_CACHES;
+        let cores = host::DEFAULT_CORES;
         let mut target =
-            Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes };
+            Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores };
         if target.foreign_architecture().is_none() {
             [target.l1_bytes, target.l2_bytes, target.l3_bytes] = host::caches();
+            target.cores = std::thread::available_parallelism().map_or(cores, |n| n.get() as i64);
         }
         target
     }

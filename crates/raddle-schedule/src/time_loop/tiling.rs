@@ -38,12 +38,9 @@ impl Tiling {
         front: i64,
         tiles: &[i64],
     ) -> Result<Tiling, Refusal> {
-        if [depth, front].iter().any(|n| !(1..=MAX_TIME_TILE).contains(n))
-            || tiles.iter().any(|&n| n < 1)
-        {
-            let help = format!(
-                "use a depth and a front from 1 to {MAX_TIME_TILE}, and tiles of 1 or more"
-            );
+        if !(1..=MAX_TIME_TILE).contains(&depth) || tiles.iter().chain([&front]).any(|&n| n < 1) {
+            let help =
+                format!("use a depth from 1 to {MAX_TIME_TILE}, and other sizes of 1 or more");
             return Err(Refusal::new("a size is out of range", help));
         }
         let skew = Skew::of(graph, each)?;

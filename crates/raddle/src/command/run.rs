@@ -18,17 +18,26 @@ pub fn run(arguments: &Run) -> Result<()> {
         return csl::run(arguments, arch);
     }
     let options = shared.options()?;
-    let pipeline = session::open(shared, &options)?;
-    let (source, graph) = (&pipeline.source, &pipeline.source.graph);
-    session::require_all_or_none(source, shared)?;
-    let names = || graph.outputs().iter().map(|output| output.name.as_str());
+    let mut pipeline = session::open(shared, &options)?;
+    session::require_all_or_none(&pipeline.source, shared)?;
+    let outputs = pipeline.source.graph.outputs().to_vec();
+    let names = || outputs.iter().map(|output| output.name.as_str());
     if folder.is_some() {
         files::check_distinct(names())?;
     }
 
     let mut executable = session::compile(&pipeline, &options)?;
-    let inputs = session::set_inputs(source, &mut *executable, shared.seed)?;
-    session::random_notice(source, shared.seed).map_or(Ok(()), console::print)?;
+    drop(options);
+    let notice = session::random_notice(&pipeline.source, shared.seed);
+    let inputs = match arguments.check {
+        Some(_) => session::set_inputs(&pipeline.source, &mut *executable, shared.seed)?,
+        None => {
+            session::give_inputs(&mut pipeline.source, &mut *executable, shared.seed)?;
+            Vec::new()
+        }
+    };
+    notice.map_or(Ok(()), console::print)?;
+    let graph = &pipeline.source.graph;
     let report = phase("run", || match arguments.check {
         None => executable.run().map(|()| None).map_err(Error::from_runtime),
         Some(Check::Full) => check::full(graph, &inputs, &mut *executable).map(Some),
@@ -37,10 +46,8 @@ pub fn run(arguments: &Run) -> Result<()> {
             check::sampled(graph, &scheduled, &inputs, &mut *executable, shared.seed).map(Some)
         }
     })?;
-    let output = |(n, name)| Ok((name, executable.output(n).map_err(Error::from_runtime)?));
-    let outputs = names().enumerate().map(output).collect::<Result<Vec<_>>>()?;
-    drop(executable);
-    present(&outputs, report, folder.as_deref())
+    let values = executable.into_outputs().map_err(Error::from_runtime)?;
+    present(&Vec::from_iter(names().zip(values)), report, folder.as_deref())
 }
 
 /// Prints the outputs and the check's report, and writes the files if the check passed.

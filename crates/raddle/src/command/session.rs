@@ -79,6 +79,17 @@ pub fn set_inputs(source: &Source, executable: &mut dyn Loaded, seed: u64) -> Re
     Ok(values)
 }
 
+/// The same, keeping no value: a stencil's fields may fill most of the memory.
+pub fn give_inputs(source: &mut Source, executable: &mut dyn Loaded, seed: u64) -> Result<()> {
+    let (graph, random) = (&source.graph, RandomInputs::new(&source.graph, seed));
+    for (position, &id) in graph.inputs().iter().enumerate() {
+        let value =
+            source.given.values.remove(&graph[id].label).map_or_else(|| random.value(id), Ok);
+        executable.give_input(position, value?).map_err(Error::from_runtime)?;
+    }
+    Ok(())
+}
+
 /// The line that says that inputs are random, if any are.
 pub fn random_notice(source: &Source, seed: u64) -> Option<String> {
     (!source.missing().is_empty()).then(|| format!("inputs: random (seed {seed})"))

@@ -7,7 +7,7 @@ use raddle_schedule::Action;
 use rustc_hash::FxHashMap;
 
 use super::footprint::Footprint;
-use super::{knob, stages};
+use super::stages;
 use crate::planner::Planner;
 
 /// Operations for each point that cost no more than storing a value and loading it again.
@@ -18,9 +18,7 @@ const MAX_GUESTS: usize = 32;
 /// Inlines each stage that is read once, or is cheap enough to compute at each place that reads it.
 pub fn inline_chains(planner: &mut Planner) {
     for id in stages(planner) {
-        if planner.is_movable(id)
-            && knob("inline", (repeats(planner, id) <= FREE_OPERATIONS).into()) == 1
-        {
+        if planner.is_movable(id) && repeats(planner, id) <= FREE_OPERATIONS {
             planner.rewrite(id, Action::Inline);
         }
     }

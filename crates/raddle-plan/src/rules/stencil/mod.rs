@@ -5,6 +5,7 @@ mod footprint;
 mod padding;
 mod sweep;
 mod time_tiles;
+mod wavefront;
 
 use raddle_ir::TensorId;
 use rustc_hash::FxHashSet;
@@ -13,10 +14,6 @@ use crate::planner::Planner;
 pub use chain::inline_chains;
 use padding::Padding;
 use sweep::Sweep;
-
-pub(crate) fn knob(name: &str, own: i64) -> i64 {
-    std::env::var(format!("K_{name}")).map_or(own, |text| text.parse().unwrap())
-}
 
 pub fn schedule(planner: &mut Planner) {
     let copies = padding::copy_fields(planner);

@@ -7,7 +7,7 @@ use raddle_schedule::Action;
 use raddle_schedule::time_loop::ring_of;
 
 use super::footprint::Footprint;
-use super::knob;
+
 use crate::planner::Planner;
 
 const LINE_BYTES: i64 = 64;
@@ -61,10 +61,9 @@ fn pays(graph: &Graph, each: &TimeLoop, field: TensorId) -> bool {
     let bytes = |id: TensorId| graph[id].elements() * graph[id].dtype.bytes() as i64;
     let all: i64 = each.states.iter().map(|state| bytes(state.current)).sum();
     let conflicts = shape[1..].iter().product::<i64>() * size % WAY_BYTES == 0;
-    let own = has_long_rows(graph, field)
+    has_long_rows(graph, field)
         && all <= MAX_COPIED_BYTES
-        && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS };
-    knob("copy", own.into()) == 1
+        && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS }
 }
 
 fn has_long_rows(graph: &Graph, id: TensorId) -> bool {

@@ -5,7 +5,7 @@ use raddle_ir::index::ceil_div;
 use raddle_schedule::time_loop::Tiling;
 
 use super::footprint::Footprint;
-use super::knob;
+
 use super::padding::Padding;
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::walk::work;
@@ -13,6 +13,11 @@ use crate::rules::{even_block, tasks_for};
 
 /// The most instructions in a tile.
 const MAX_TILE_COST: i64 = 800;
+/// The most rows of a tile along its last axis but one.
+const MAX_ROWS: i64 = 4;
+/// Planes in a block that holds other stages, which are computed again where blocks meet.
+const HOST_PLANES: i64 = 16;
+const MIN_BLOCK_ROWS: i64 = 8;
 
 #[derive(Clone)]
 pub struct Sweep {
@@ -34,22 +39,42 @@ impl Sweep {
         let cost = i64::from(tensor.stage().expect("only stages sweep").body.cost());
         let mut tile = vec![1; last + 1];
         let mut blocks = Vec::from_iter(whole_loops(tensor).iter().map(|each| each.extent));
-        let _ = (spread(0), cost, MAX_TILE_COST, size, padding.rows(graph, id));
-        tile[last] = knob("strip", lanes);
-        if last == 2 && spread(0) > 0 {
-            tile[0] = knob("ux", 1);
-            tile[1] = knob("uy", 2);
-            blocks[1] = knob("by", blocks[1]);
+        tile[last] = lanes;
+        // Rows share loads along the axes on which the stencil reaches out.
+        let most_rows = [MAX_ROWS, planner.target.vector_registers / 16];
+        for (axis, most) in (0..last).rev().zip(most_rows) {
+            let room = (MAX_TILE_COST / (cost * tile[..last].iter().product::<i64>())).max(1);
+            tile[axis] = 1 << most.min(room).min(blocks[axis]).min(spread(axis)).max(1).ilog2();
         }
-        Sweep { id, tile, lead: if spread(0) > 0 { knob("lead", 0) } else { 0 }, blocks }
+        if last == 2 && spread(0) > 0 {
+            let planes: i64 = reads.iter().map(|read| read.spread(0) + tile[0]).sum();
+            let rows = planner.target.l2_bytes / 2 / ((planes + tile[0]) * blocks[2] * size);
+            blocks[1] = even_block(blocks[1], (rows - spread(1)).max(MIN_BLOCK_ROWS), tile[1]);
+        }
+        let _ = padding.rows(graph, id);
+        Sweep { id, tile, lead: 0, blocks }
     }
 
     /// Over all its points, in blocks that hold the guests.
-    pub fn schedule_whole(&self, planner: &mut Planner, guests: &[TensorId]) {
+    pub fn schedule_whole(mut self, planner: &mut Planner, guests: &[TensorId]) {
         let loops = whole_loops(&planner.graph()[self.id]);
+        if !guests.is_empty() {
+            let size = |&id: &TensorId| planner.graph()[id].dtype.bytes() as i64;
+            self.fit_guests(planner.target.l2_bytes / 2 / guests.iter().map(size).sum::<i64>());
+        }
         let all_work = guests.iter().chain([&self.id]).map(|&each| work(planner, each)).sum();
         if let Some(block) = self.write_shared(planner, &loops, all_work).last() {
             guests.iter().for_each(|&guest| planner.edit(guest).compute_at(self.id, &block.name));
+        }
+    }
+
+    /// Shrinks the blocks towards so many points.
+    fn fit_guests(&mut self, points: i64) {
+        let last = self.blocks.len() - 1;
+        for axis in 0..last.max(1) {
+            let others = self.blocks.iter().product::<i64>() / self.blocks[axis];
+            let most = (points / others).max(if axis == 0 { HOST_PLANES } else { MIN_BLOCK_ROWS });
+            self.blocks[axis] = even_block(self.blocks[axis], most, self.tile[axis]);
         }
     }
 

@@ -1,12 +1,12 @@
-//! The depth and the widths of a time loop's tiles.
+//! Schedules the time loops that are tiled, and makes sure first that the verifier will agree.
 
 use raddle_ir::{TensorId, TimeLoop};
 use raddle_schedule::time_loop::Tiling;
 use raddle_schedule::{Action, Schedule};
 
-use super::knob;
 use super::padding::Padding;
 use super::sweep::Sweep;
+use super::wavefront;
 use crate::planner::Planner;
 
 /// A time loop that is to be tiled.
@@ -44,7 +44,7 @@ impl Tiled {
             steps.map(|step| &step.action).find(|own| matches!(own, Action::TimeTile { .. }));
         let action = match given {
             Some(action) => action.clone(),
-            None if sweeps.len() == body.len() => choose(planner, each)?,
+            None if sweeps.len() == body.len() => wavefront::choose(planner, each, &sweeps)?,
             None => return None,
         };
         let Action::TimeTile { depth, front, tiles } = &action else { return None };
@@ -57,13 +57,4 @@ impl Tiled {
         self.step.iter().for_each(|(id, action)| planner.edit(*id).push(action.clone()));
         self.sweeps.iter().for_each(|sweep| sweep.schedule_window(planner, &self.tiling));
     }
-}
-
-fn choose(_planner: &Planner, _each: &TimeLoop) -> Option<Action> {
-    let (depth, front) = (knob("depth", 0), knob("front", 2));
-    (depth > 0).then(|| Action::TimeTile {
-        depth,
-        front,
-        tiles: vec![knob("tx", 100000), knob("ty", 16)],
-    })
 }

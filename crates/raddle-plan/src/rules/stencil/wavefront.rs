@@ -1,0 +1,124 @@
+//! The depth and the widths of a time loop's tiles, from what a wavefront keeps in the cache.
+
+use raddle_ir::index::ceil_div;
+use raddle_ir::{Graph, TimeLoop};
+use raddle_schedule::Action;
+use raddle_schedule::time_loop::{Skew, SkewedAxis, ring_of};
+use rustc_hash::FxHashMap;
+
+use super::footprint::Footprint;
+use super::sweep::Sweep;
+use crate::planner::Planner;
+
+const MAX_DEPTH: i64 = 32;
+/// A step of more instructions waits for no memory, and would be written out for each kind of tile.
+const MAX_STEP_COST: u32 = 1200;
+const MAX_STAGES: usize = 12;
+/// The fewest points that are worth a turn of the wavefront.
+const MIN_FRONT_POINTS: i64 = 2048;
+/// Tiles must take the traffic to memory below this share of a plain loop's.
+const MAX_TRAFFIC: f64 = 0.6;
+/// Tiles for the second cache are taken only if they reach this share.
+const NEAR_TRAFFIC: f64 = 0.3;
+
+struct Wavefront<'a> {
+    axes: &'a [SkewedAxis],
+    steps: i64,
+    cores: i64,
+    /// Of all the memories that a step uses.
+    point_bytes: i64,
+    front: i64,
+    /// What a tile's widths are multiples of.
+    units: Vec<i64>,
+}
+
+struct Tiles {
+    depth: i64,
+    widths: Vec<i64>,
+    /// As a share of a plain loop's.
+    traffic: f64,
+}
+
+/// The `time_tile` step, if one pays.
+pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Action> {
+    let (graph, target) = (planner.graph(), planner.target);
+    let skew = Skew::of(graph, each).ok().filter(|skew| skew.stages.len() <= MAX_STAGES)?;
+    let cost: u32 = skew.stages.iter().filter_map(|&id| Some(graph[id].stage()?.body.cost())).sum();
+    let unit = |axis: usize| sweeps.iter().map(|sweep| sweep.tile[axis]).max().unwrap_or(1);
+    let units: Vec<_> = (0..skew.axes.len()).map(unit).collect();
+    let plane: i64 = skew.axes[1..].iter().map(|axis| axis.extent).product();
+    let wavefront = Wavefront {
+        axes: &skew.axes,
+        steps: each.steps,
+        cores: target.cores,
+        point_bytes: point_bytes(graph, each, &skew),
+        front: ceil_div(ceil_div(MIN_FRONT_POINTS, plane), units[0]) * units[0],
+        units,
+    };
+    let all_bytes = wavefront.point_bytes.saturating_mul(plane * skew.axes[0].extent);
+    if cost > MAX_STEP_COST || all_bytes <= target.l2_bytes * target.cores {
+        return None;
+    }
+    let near = wavefront.best(target.l2_bytes * 3 / 4).filter(|own| own.traffic <= NEAR_TRAFFIC);
+    let far = || wavefront.best(target.l3_bytes / 2 / target.cores.clamp(2, 8));
+    let Tiles { depth, widths, .. } = near.or_else(far).filter(|own| own.traffic <= MAX_TRAFFIC)?;
+    Some(Action::TimeTile { depth, front: wavefront.front, tiles: widths })
+}
+
+fn point_bytes(graph: &Graph, each: &TimeLoop, skew: &Skew) -> i64 {
+    let reads =
+        skew.stages.iter().flat_map(|&id| Footprint::all(graph, id)).map(|read| read.tensor);
+    let memory = |id| {
+        let buffers = each.state_of(graph, id).map_or(1, |state| each.ring(graph, state).len());
+        (ring_of(graph, each, id), (buffers * graph[id].dtype.bytes()) as i64)
+    };
+    reads.chain(skew.stages.clone()).map(memory).collect::<FxHashMap<_, _>>().values().sum()
+}
+
+impl Wavefront<'_> {
+    fn best(&self, cache: i64) -> Option<Tiles> {
+        let all = (2..=self.steps.min(MAX_DEPTH)).filter_map(|depth| self.tiles(depth, cache));
+        all.min_by(|a, b| a.traffic.total_cmp(&b.traffic))
+    }
+
+    /// The widest of this depth that fit. Only the first two axes are tiled, and never along vectors
+    /// unless there is no other.
+    fn tiles(&self, depth: i64, cache: i64) -> Option<Tiles> {
+        let (first, has_rows) = (&self.axes[0], self.axes.len() > 2);
+        let planes = first.total(depth) + first.per_step + self.front;
+        let inner = &self.axes[1 + usize::from(has_rows)..];
+        let row = inner.iter().map(|axis| axis.extent).product::<i64>() * self.point_bytes;
+        let rows = Some(cache / (planes * row)).filter(|&rows| rows > 0)?;
+        let (mut widths, mut overlap, mut tasks) = (vec![first.extent], 1.0, 1);
+        if has_rows {
+            let second = &self.axes[1];
+            let room = rows - second.total(depth) - 2 * second.per_step;
+            let (mean, pairs) = match rows >= second.extent {
+                true => (second.extent, 1),
+                false => self.divide(1, depth, room, self.cores.min(2))?,
+            };
+            widths.push(if mean == second.extent { mean } else { mean - second.total(depth) });
+            overlap +=
+                if mean == second.extent { 0.0 } else { second.total(depth) as f64 / mean as f64 };
+            tasks = pairs;
+        }
+        if tasks < self.cores || tasks % self.cores != 0 && tasks < 4 * self.cores {
+            let (mean, _) =
+                self.divide(0, depth, first.extent, ceil_div(self.cores, tasks).max(2))?;
+            widths[0] = mean - first.total(depth);
+            overlap *= 1.0 + first.total(depth) as f64 / mean as f64;
+        }
+        let traffic = overlap * ceil_div(self.steps, depth) as f64 / self.steps as f64;
+        Some(Tiles { depth, widths, traffic })
+    }
+
+    /// The mean width, of at most `most`, of tiles that divide an axis evenly, and how many there are
+    /// of each kind: a multiple of `share`.
+    fn divide(&self, axis: usize, depth: i64, most: i64, share: i64) -> Option<(i64, i64)> {
+        let (total, unit) = (self.axes[axis].total(depth), self.units[axis]);
+        let span = self.axes[axis].extent + total;
+        let pairs = ceil_div(ceil_div(span, 2 * most.max(1)), share) * share;
+        let narrow = ceil_div(ceil_div(span, 2 * pairs) - total, unit) * unit;
+        (narrow > 0).then_some((narrow + total, pairs))
+    }
+}
