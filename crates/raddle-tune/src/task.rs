@@ -85,6 +85,7 @@ impl Task {
             }
             task.learn(record);
         }
+        task.start = task.known.get(&task.start.schedule).unwrap_or(&task.start).clone();
         task.barren = 0;
         Ok(task)
     }

@@ -68,6 +68,13 @@ impl Tuner<'_> {
             }
             tasks[n].spent += start.elapsed();
         }
+        // An earlier winner may lose to a start that has no record yet, such as a newer rule's.
+        for n in 0..tasks.len() {
+            let is_untried = tasks[n].spent.is_zero() && tasks[n].start.verdict != Verdict::Passed;
+            if is_untried && !tasks[n].finalists(1).is_empty() {
+                self.try_all(&[tasks[n].start.clone()], None, (tasks, n), &|| true, &mut observe)?;
+            }
+        }
         Ok(())
     }
 

@@ -9,8 +9,26 @@ use crate::types::{Attribute, Bounds, Grid, Type};
 use crate::{Result, Span, fail};
 
 const MAX_RANK: usize = 3;
+/// Aliases of aliases could double in size with each line.
+const MAX_ALIAS_LENGTH: usize = 512;
 
 impl Cursor<'_> {
+    /// `!name = type`.
+    pub fn type_alias(&mut self) -> Result<()> {
+        let start = self.here();
+        let name = self.expect("!").and_then(|()| self.word("an alias"))?;
+        let span = self.since(start).0;
+        let own = self.expect("=").and_then(|()| self.own_type())?;
+        if own.to_string().len() > MAX_ALIAS_LENGTH {
+            let message = format!("written out, this has over {MAX_ALIAS_LENGTH} characters");
+            return fail(&span, message, "use a simpler type");
+        }
+        match self.type_aliases.insert(name, own) {
+            None => Ok(()),
+            Some(_) => fail(&span, "this alias is already defined", "give each its own name"),
+        }
+    }
+
     pub fn own_type(&mut self) -> Result<Type> {
         self.descend()?;
         let own = self.any_type();
@@ -51,6 +69,11 @@ impl Cursor<'_> {
             (true, "stencil.temp") => Type::Temp(self.grid()?),
             (true, "stencil.result") => {
                 Type::Result(Box::new(self.expect("<").and_then(|()| self.own_type())?))
+            }
+            (true, name) if !name.contains('.') && !self.is("<") => {
+                let (span, help) = (self.since(start).0, "define it above, as `!name = type`");
+                let own = self.type_aliases.get(name).cloned();
+                return own.map_or_else(|| fail(&span, "this alias is not defined", help), Ok);
             }
             (true, _) => {
                 self.is("<").then(|| self.skip_bracket()).transpose()?;

@@ -1,5 +1,8 @@
 //! A place in the text. There are no tokens, since `]x[` and `4xf32` cannot be cut without context.
 
+use rustc_hash::FxHashMap;
+
+use crate::types::Type;
 use crate::{Result, Span, fail};
 
 /// Regions, types and attributes inside each other.
@@ -9,6 +12,7 @@ pub struct Cursor<'a> {
     text: &'a str,
     position: usize,
     depth: usize,
+    pub type_aliases: FxHashMap<&'a str, Type>,
 }
 
 fn is_word(c: char) -> bool {
@@ -17,7 +21,7 @@ fn is_word(c: char) -> bool {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Cursor<'a> {
-        Cursor { text, position: 0, depth: 0 }
+        Cursor { text, position: 0, depth: 0, type_aliases: FxHashMap::default() }
     }
 
     /// What follows the spaces and the comments.

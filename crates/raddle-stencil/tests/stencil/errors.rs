@@ -90,3 +90,15 @@ fn damaged_files_do_not_panic() {
     }
     assert!(accepted > 100);
 }
+
+#[test]
+fn type_aliases() {
+    let (plain, field) = (function(""), "!stencil.field<[-1,5]xf64>");
+    let body = plain.replace(field, "!field");
+    let aliased = format!("!real = f64\n!field = {}\n{body}", field.replace("f64", "!real"));
+    assert_eq!(read(&aliased).to_string(), read(&plain).to_string());
+    refuses(&body, "!field", "not defined");
+    refuses("!a = f32\n!a = f64", "!a", "already defined");
+    let doubling = (0..60).map(|n| format!("!t{} = (!t{n}) -> !t{n}\n", n + 1));
+    refuses(&format!("!t0 = f32\n{}", String::from_iter(doubling)), "!t6", "512 characters");
+}

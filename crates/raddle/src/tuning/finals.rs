@@ -165,7 +165,9 @@ impl Arena<'_> {
             _ => Standing { winner: &task.start, before: before[n], after: before[n] },
         };
         let standings: Vec<_> = tasks.iter().enumerate().map(standing).collect();
-        let total = tuned.as_ref().unwrap_or(&start).total();
+        // The kernels that keep their schedules differ by chance alone.
+        let total =
+            start.total() - standings.iter().map(|each| each.before - each.after).sum::<f64>();
         Ok((standings, [start.total(), total]))
     }
 }

@@ -100,8 +100,9 @@ struct Candidate {
 impl Candidate {
     fn compile(trial: &Trial, reference: &Reference, options: &Options) -> Result<Candidate> {
         let (Trial { setting, .. }, graph) = (trial, &reference.graph);
-        let options = options.clone().target(&setting.target).threads(setting.threads.into());
+        let mut options = options.clone().target(&setting.target).threads(setting.threads.into());
         let (target, own) = (options.chosen_target()?, read_schedule(&trial.schedule)?);
+        options.runner.take_if(|_| target.gpu().is_some());
         setting.admit(&own)?;
         let module = raddle_plan::plan(graph, &own, &target, setting.exact)
             .and_then(|schedule| raddle_schedule::apply(graph, &schedule))

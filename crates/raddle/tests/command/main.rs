@@ -12,4 +12,5 @@ mod replay;
 mod reports;
 mod stencils;
 mod targets;
+mod tuning;
 mod workspace;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use raddle::{Array, DType, Scalar};
 use raddle_import::npy;
@@ -95,9 +95,21 @@ impl Workspace {
         self.outcome(command.args(line.split(' ')))
     }
 
+    /// As [`Workspace::raddle`], without waiting for it.
+    pub fn start(&self, line: &str) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_raddle"));
+        self.inside(command.args(line.split(' '))).stdout(Stdio::piped()).spawn().unwrap()
+    }
+
+    fn inside<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .current_dir(&self.folder)
+            .env_remove("RADDLE_LOG")
+            .envs(self.environment.iter().cloned())
+    }
+
     fn outcome(&self, command: &mut Command) -> Outcome {
-        command.current_dir(&self.folder).env_remove("RADDLE_LOG");
-        let output = command.envs(self.environment.iter().cloned()).output().unwrap();
+        let output = self.inside(command).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
             status: output.status.code(),

@@ -4,4 +4,5 @@ mod csl;
 mod fuzz;
 mod mpi;
 mod programs;
+mod rule;
 mod time_tile;

@@ -16,7 +16,7 @@ use crate::programs::Limits;
 
 const LIMITS: Limits = Limits { size: [14, 14, 37], reach: 3, steps: 9 };
 
-fn graph_of(text: &str) -> Graph {
+pub fn graph_of(text: &str) -> Graph {
     let program = raddle_stencil::Program::read(text, None).unwrap();
     raddle_plan::simplify(&program.graph().unwrap().graph)
 }
@@ -26,7 +26,7 @@ fn example(name: &str) -> String {
     std::fs::read_to_string(format!("{folder}/{name}.mlir")).unwrap()
 }
 
-fn compile(text: &str, steps: &str, threads: usize) -> Result<raddle::Program, raddle::Error> {
+pub fn compile(text: &str, steps: &str, threads: usize) -> Result<raddle::Program, raddle::Error> {
     let folder = tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR"))).unwrap();
     let [program, schedule] = ["case.mlir", "steps.rad"].map(|name| folder.path().join(name));
     std::fs::write(&program, text).unwrap();
@@ -34,7 +34,7 @@ fn compile(text: &str, steps: &str, threads: usize) -> Result<raddle::Program, r
     raddle::Program::compile(program, &Options::new().threads(threads).schedule(schedule))
 }
 
-fn run(mut program: raddle::Program, inputs: &[Array]) -> Vec<Array> {
+pub fn run(mut program: raddle::Program, inputs: &[Array]) -> Vec<Array> {
     for (position, input) in inputs.iter().enumerate() {
         program.set_input(&format!("arg{position}"), input).unwrap();
     }

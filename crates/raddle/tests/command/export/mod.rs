@@ -15,7 +15,7 @@ const SOFTMAX: &str = "kernel softmax(x: f32[R, C]) -> y {
 }";
 
 /// Does what the Makefile of the folder `c` does, so that a test needs no `make`.
-const COMPILE: &str = "cd c && cc -O2 $(sed -n 's/^KERNEL_FLAGS = //p' Makefile) -c kernels.c \
+pub const COMPILE: &str = "cd c && cc -O2 $(sed -n 's/^KERNEL_FLAGS = //p' Makefile) -c kernels.c \
                        && cc interface.c threads.c run.c kernels.o -lm -pthread -o run";
 
 fn convnet() -> Workspace {
