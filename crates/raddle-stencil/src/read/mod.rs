@@ -29,8 +29,9 @@ pub fn read(text: &str, entry: Option<&str>) -> Result<Program> {
             reader.text.expect("=")?;
             reader.aliases.insert(name, reader.text.attribute()?);
         } else if reader.text.is("!") {
- reader.text.type_alias()?;
- } else { top.ops.push(reader.op()?);
+            reader.text.type_alias()?;
+        } else {
+            top.ops.push(reader.op()?);
         }
     }
     let functions = top.all().into_iter().filter(|op| op.name == "func.func");

@@ -19,12 +19,12 @@ pub fn schedule(planner: &mut Planner) {
     let copies = padding::copy_fields(planner);
     let stages = stages(planner);
     let padding = Padding::choose(planner, &stages, &copies);
-    time_tiles::schedule(planner, &padding);
+    time_tiles::schedule(planner);
     let loop_of = chain::loop_numbers(planner.graph());
     for id in stages {
         if planner.is_open(id) {
             let guests = chain::guests_of(planner, id, &loop_of);
-            Sweep::of(planner, id, &padding).schedule_whole(planner, &guests);
+            Sweep::of(planner, id).schedule_whole(planner, &guests);
         }
     }
     padding.write(planner);

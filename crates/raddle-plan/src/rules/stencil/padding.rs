@@ -7,7 +7,6 @@ use raddle_schedule::Action;
 use raddle_schedule::time_loop::ring_of;
 
 use super::footprint::Footprint;
-
 use crate::planner::Planner;
 
 const LINE_BYTES: i64 = 64;
@@ -40,7 +39,11 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
             for read in reads.filter(|read| each.state_of(graph, read.tensor).is_some()) {
                 let (last, ring) =
                     (graph[id].rank().max(1) - 1, ring_of(graph, &each, read.tensor));
-                if graph[id].rank() > 1 && read.offsets.len() > 1 && pays(graph, &each, ring) {
+                if graph[id].rank() > 1
+                    && read.offsets.len() > 1
+                    && has_long_rows(graph, ring)
+                    && planner.choose_whether(id, "copies", pays(graph, &each, ring))
+                {
                     let start =
                         graph[id].domain()[last].0 + read.ends(last).iter().sum::<i64>() / 2;
                     rings.entry(ring).or_insert((id, graph[read.tensor].name.clone(), start));
@@ -61,8 +64,7 @@ fn pays(graph: &Graph, each: &TimeLoop, field: TensorId) -> bool {
     let bytes = |id: TensorId| graph[id].elements() * graph[id].dtype.bytes() as i64;
     let all: i64 = each.states.iter().map(|state| bytes(state.current)).sum();
     let conflicts = shape[1..].iter().product::<i64>() * size % WAY_BYTES == 0;
-    has_long_rows(graph, field)
-        && all <= MAX_COPIED_BYTES
+    all <= MAX_COPIED_BYTES
         && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS }
 }
 
@@ -89,13 +91,6 @@ impl Padding {
             (id, gaps)
         };
         Padding(temps.chain(copies.iter().copied()).map(gaps).collect())
-    }
-
-    /// The elements before each row of a tensor's memory, and from one row to the next.
-    pub fn rows(&self, graph: &Graph, id: TensorId) -> [i64; 2] {
-        let last = graph[id].rank() - 1;
-        let [before, after] = self.0.get(&graph.home(id)).map_or([0; 2], |gaps| gaps[last]);
-        [before, before + graph[id].axes[last].size() + after]
     }
 
     pub fn write(&self, planner: &mut Planner) {

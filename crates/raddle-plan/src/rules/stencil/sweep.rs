@@ -5,15 +5,13 @@ use raddle_ir::index::ceil_div;
 use raddle_schedule::time_loop::Tiling;
 
 use super::footprint::Footprint;
-
-use super::padding::Padding;
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::walk::work;
 use crate::rules::{even_block, tasks_for};
 
 /// The most instructions in a tile.
 const MAX_TILE_COST: i64 = 800;
-/// The most rows of a tile along its last axis but one.
+/// The most rows of a tile along its first axis, whose neighbours lie furthest apart.
 const MAX_ROWS: i64 = 4;
 /// Planes in a block that holds other stages, which are computed again where blocks meet.
 const HOST_PLANES: i64 = 16;
@@ -24,14 +22,13 @@ pub struct Sweep {
     id: TensorId,
     /// For each axis, the points in a tile: rows, and then the length of each.
     pub tile: Vec<i64>,
-    /// The points of each row that lie before its first aligned vector.
-    lead: i64,
+
     /// For each axis, the most points in a block.
     blocks: Vec<i64>,
 }
 
 impl Sweep {
-    pub fn of(planner: &Planner, id: TensorId, padding: &Padding) -> Sweep {
+    pub fn of(planner: &Planner, id: TensorId) -> Sweep {
         let (graph, lanes) = (planner.graph(), planner.lanes(id));
         let (tensor, reads) = (&graph[id], Footprint::all(graph, id));
         let (last, size) = (tensor.rank() - 1, tensor.dtype.bytes() as i64);
@@ -42,17 +39,20 @@ impl Sweep {
         tile[last] = lanes;
         // Rows share loads along the axes on which the stencil reaches out.
         let most_rows = [MAX_ROWS, planner.target.vector_registers / 16];
-        for (axis, most) in (0..last).rev().zip(most_rows) {
+        for (axis, most) in (0..last).zip(most_rows) {
             let room = (MAX_TILE_COST / (cost * tile[..last].iter().product::<i64>())).max(1);
-            tile[axis] = 1 << most.min(room).min(blocks[axis]).min(spread(axis)).max(1).ilog2();
+            let rows = 1 << most.min(room).min(spread(axis)).max(1).ilog2();
+            let what = format!("rows_{}", tensor.axes[axis].name);
+            tile[axis] = planner.choose(id, &what, rows, &[1, 2, 4, 8]).min(blocks[axis]);
         }
         if last == 2 && spread(0) > 0 {
             let planes: i64 = reads.iter().map(|read| read.spread(0) + tile[0]).sum();
             let rows = planner.target.l2_bytes / 2 / ((planes + tile[0]) * blocks[2] * size);
-            blocks[1] = even_block(blocks[1], (rows - spread(1)).max(MIN_BLOCK_ROWS), tile[1]);
+            let rows = (rows - spread(1)).max(MIN_BLOCK_ROWS);
+            let rows = planner.choose(id, "block", rows, &[8, 16, 32, 64, 128]);
+            blocks[1] = even_block(blocks[1], rows, tile[1]);
         }
-        let _ = padding.rows(graph, id);
-        Sweep { id, tile, lead: 0, blocks }
+        Sweep { id, tile, blocks }
     }
 
     /// Over all its points, in blocks that hold the guests.
@@ -129,20 +129,9 @@ impl Sweep {
         }
         steps.reorder(blocks.iter().chain(&tiles).chain(&rows));
         rows.iter().for_each(|each| steps.unroll(each));
-        let (row, strip) = (&tiles[tiles.len() - 1], self.tile[tiles.len() - 1]);
-        let vectorize = |steps: &mut Steps, segment: &Loop, prefix: &str| {
-            let inside = |each: &Loop| Loop { name: format!("{prefix}{}", each.name), ..*each };
-            let [_, vector] = steps.split(segment, strip);
-            steps.reorder(Vec::from_iter(rows.iter().map(inside)).iter().chain([&vector]));
-            steps.vectorize(&vector);
-        };
-        if (1..row.extent).contains(&self.lead) {
-            for segment in steps.cut(row, self.lead, ["lead", "rest"]) {
-                vectorize(steps, &segment, &format!("{}.", segment.name));
-            }
-        } else {
-            vectorize(steps, row, "");
-        }
+        let [_, vector] = steps.split(&tiles[tiles.len() - 1], self.tile[tiles.len() - 1]);
+        steps.reorder(rows.iter().chain([&vector]));
+        steps.vectorize(&vector);
         blocks
     }
 }

@@ -4,7 +4,6 @@ use raddle_ir::{TensorId, TimeLoop};
 use raddle_schedule::time_loop::Tiling;
 use raddle_schedule::{Action, Schedule};
 
-use super::padding::Padding;
 use super::sweep::Sweep;
 use super::wavefront;
 use crate::planner::Planner;
@@ -18,9 +17,9 @@ struct Tiled {
 }
 
 /// Schedules the stages of the time loops that are tiled, by the user or because it pays.
-pub fn schedule(planner: &mut Planner, padding: &Padding) {
+pub fn schedule(planner: &mut Planner) {
     let loops = planner.graph().time_loops().iter();
-    let all = loops.filter_map(|each| Tiled::of(planner, each, padding));
+    let all = loops.filter_map(|each| Tiled::of(planner, each));
     let (own, given): (Vec<_>, Vec<_>) = all.partition(|each| each.step.is_some());
     let is_proved = !own.is_empty() && can_prove(planner, &own);
     given.iter().chain(own.iter().filter(|_| is_proved)).for_each(|each| each.write(planner));
@@ -35,10 +34,10 @@ fn can_prove(planner: &Planner, loops: &[Tiled]) -> bool {
 }
 
 impl Tiled {
-    fn of(planner: &Planner, each: &TimeLoop, padding: &Padding) -> Option<Tiled> {
+    fn of(planner: &Planner, each: &TimeLoop) -> Option<Tiled> {
         let (graph, body) = (planner.graph(), each.body(planner.graph()));
         let open = body.iter().filter(|&&id| planner.is_open(id) && graph[id].rank() > 0);
-        let sweeps: Vec<_> = open.map(|&id| Sweep::of(planner, id, padding)).collect();
+        let sweeps: Vec<_> = open.map(|&id| Sweep::of(planner, id)).collect();
         let steps = body.iter().flat_map(|&id| planner.rewriter().steps(id));
         let given =
             steps.map(|step| &step.action).find(|own| matches!(own, Action::TimeTile { .. }));

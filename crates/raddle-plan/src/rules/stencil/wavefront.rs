@@ -59,9 +59,15 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
     if cost > MAX_STEP_COST || all_bytes <= target.l2_bytes * target.cores {
         return None;
     }
-    let near = wavefront.best(target.l2_bytes * 3 / 4).filter(|own| own.traffic <= NEAR_TRAFFIC);
-    let far = || wavefront.best(target.l3_bytes / 2 / target.cores.clamp(2, 8));
-    let Tiles { depth, widths, .. } = near.or_else(far).filter(|own| own.traffic <= MAX_TRAFFIC)?;
+    let (near, far) = (target.l2_bytes * 3 / 4, target.l3_bytes / 2 / target.cores.clamp(2, 8));
+    let fitting =
+        |cache, most| Some((wavefront.best(cache).filter(|own| own.traffic <= most)?.depth, cache));
+    let own = fitting(near, NEAR_TRAFFIC).or_else(|| fitting(far, MAX_TRAFFIC));
+    let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
+    let depth = planner.choose(id, "depth", depth, &[1, 2, 3, 4, 5, 7, 10, 14, 20, MAX_DEPTH]);
+    let cache = planner.choose(id, "tile_bytes", cache, &[near / 2, near, 2 * near, far / 2, far]);
+    let Tiles { depth, widths, .. } =
+        wavefront.tiles(depth.min(each.steps), cache).filter(|own| own.depth > 1)?;
     Some(Action::TimeTile { depth, front: wavefront.front, tiles: widths })
 }
 
