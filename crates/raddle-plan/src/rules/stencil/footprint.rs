@@ -1,6 +1,7 @@
 //! What one point of a stage reads.
 
 use raddle_ir::{Graph, Index, TensorId};
+use rustc_hash::FxHashSet;
 
 pub struct Footprint {
     pub tensor: TensorId,
@@ -30,6 +31,13 @@ impl Footprint {
     pub fn ends(&self, axis: usize) -> [i64; 2] {
         let along = self.offsets.iter().map(|offset| offset[axis]);
         along.fold([i64::MAX, i64::MIN], |[least, most], at| [least.min(at), most.max(at)])
+    }
+
+    /// How many rows along z a tile of so many planes and rows reads.
+    pub fn rows_under(&self, planes: i64, rows: i64) -> i64 {
+        let tile = (0..planes * rows).map(|n| [n / rows, n % rows]);
+        let read = |[x, y]: [i64; 2]| self.offsets.iter().map(move |at| [x + at[0], y + at[1]]);
+        FxHashSet::from_iter(tile.flat_map(read)).len() as i64
     }
 
     pub fn spread(&self, axis: usize) -> i64 {

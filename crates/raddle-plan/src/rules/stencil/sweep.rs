@@ -16,6 +16,7 @@ const MAX_ROWS: i64 = 4;
 /// Planes in a block that holds other stages, which are computed again where blocks meet.
 const HOST_PLANES: i64 = 16;
 const MIN_BLOCK_ROWS: i64 = 8;
+const MIN_BLOCK_LENGTH: i64 = 64;
 
 #[derive(Clone)]
 pub struct Sweep {
@@ -79,11 +80,14 @@ impl Sweep {
     }
 
     /// Over one window of a time tile.
-    pub fn schedule_window(&self, planner: &mut Planner, tiling: &Tiling) {
+    pub fn schedule_window(mut self, planner: &mut Planner, tiling: &Tiling) {
         let mut loops = whole_loops(&planner.graph()[self.id]);
         let points = count(&loops);
         for (each, count) in loops.iter_mut().zip(tiling.counts()) {
             each.extent = count.unwrap_or(each.extent);
+        }
+        if loops.len() == 3 && loops[0].extent <= self.tile[0] {
+            self.block_for_first_cache(planner);
         }
         match tiling.is_parallel() {
             true => self.write(&mut planner.edit(self.id), &loops),
@@ -92,6 +96,18 @@ impl Sweep {
                 self.write_shared(planner, &loops, own_work)
             }
         };
+    }
+
+    /// In a window one tile thick, only y brings rows back. They stay in the first cache if they are short.
+    fn block_for_first_cache(&mut self, planner: &Planner) {
+        let (graph, [planes, rows]) = (planner.graph(), [self.tile[0], self.tile[1]]);
+        let reads = Footprint::all(graph, self.id);
+        let touched = reads.iter().map(|read| read.rows_under(planes, rows)).sum::<i64>();
+        let column = (touched + planes * rows) * graph[self.id].dtype.bytes() as i64;
+        let length = 1 << (planner.target.l1_bytes / 2 / column).max(MIN_BLOCK_LENGTH).ilog2();
+        let length = planner.choose(self.id, "length", length, &[32, 64, 128, 256, 1024]);
+        self.blocks[1] = graph[self.id].axes[1].size();
+        self.blocks[2] = even_block(self.blocks[2], length, self.tile[2]);
     }
 
     /// With as many blocks as so much work is worth, which the threads share.

@@ -54,6 +54,6 @@ impl Tiled {
 
     fn write(&self, planner: &mut Planner) {
         self.step.iter().for_each(|(id, action)| planner.edit(*id).push(action.clone()));
-        self.sweeps.iter().for_each(|sweep| sweep.schedule_window(planner, &self.tiling));
+        self.sweeps.iter().for_each(|sweep| sweep.clone().schedule_window(planner, &self.tiling));
     }
 }
