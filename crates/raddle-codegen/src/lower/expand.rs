@@ -5,7 +5,7 @@ use raddle_target::Target;
 
 use super::MAX_INSTRUCTIONS;
 use super::mid::{Frame, Lanes, Repeat, Stmt, Store};
-use super::specialize::settled_store;
+use super::settle::settled_store;
 use super::values::{Piece, Writer};
 use crate::low::{Function, Inst, Mask, Range};
 

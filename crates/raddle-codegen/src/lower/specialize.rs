@@ -5,6 +5,7 @@ use raddle_ir::index::Facts;
 use raddle_ir::{Condition, Index, Interval, Ranges, Var};
 
 use super::cases::{Case, Factored};
+use super::settle::settled;
 use super::mid::{Repeat, Stmt, Store};
 use crate::low::Range;
 
@@ -367,61 +368,3 @@ fn with_base(statements: Vec<Stmt>, base: Option<&(Index, i64)>) -> Vec<Stmt> {
     statements.into_iter().map(change).collect()
 }
 
-/// The statements with their indices in normal form, and without what `ranges` settles.
-pub fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
-    let with = |var, extent| {
-        let mut inner = ranges.clone();
-        inner.set(var, Interval::below(extent));
-        inner
-    };
-    let settle = |statement| match statement {
-        Stmt::For(range, repeat, body) => {
-            let body = settled(body, &with(range.var, range.extent));
-            match range.extent {
-                _ if body
-                    .iter()
-                    .all(|each| matches!(each, Stmt::Prefetch { .. } | Stmt::Fence)) =>
-                {
-                    Vec::new()
-                }
-                1 if repeat != Repeat::Steps => body,
-                _ => vec![Stmt::For(range, repeat, body)],
-            }
-        }
-        Stmt::Store(store) => {
-            let ranges =
-                store.lanes.map_or_else(|| ranges.clone(), |lanes| with(lanes.var, lanes.extent));
-            Vec::from_iter(settled_store(&store, &ranges).map(Stmt::Store))
-        }
-        Stmt::Prefetch { memory, address, is_near } => {
-            vec![Stmt::Prefetch { memory, address: address.simplified(ranges), is_near }]
-        }
-        other => vec![other],
-    };
-    statements.into_iter().flat_map(settle).collect()
-}
-
-/// `None` if a guard never holds.
-pub fn settled_store(store: &Store, ranges: &Ranges) -> Option<Store> {
-    let mut guards = Vec::new();
-    for guard in store.guards.iter().map(|guard| guard.simplified(ranges)) {
-        match guard.decide(ranges) {
-            Some(false) => return None,
-            None if !guards.contains(&guard) => guards.push(guard),
-            _ => {}
-        }
-    }
-    // The largest size has a guard of its own, which that of the present size implies.
-    let open: Vec<_> = guards.iter().filter(|guard| guard.0.is_open()).cloned().collect();
-    let implies = |known: &Condition, guard: &Condition| {
-        Condition::at_least(guard.0.clone(), known.0.clone()).decide(ranges) == Some(true)
-    };
-    guards.retain(|guard| guard.0.is_open() || !open.iter().any(|known| implies(known, guard)));
-    let guarded = ranges.assuming(&guards);
-    Some(Store {
-        guards,
-        address: store.address.simplified(&guarded),
-        value: store.value.simplified(&guarded),
-        ..*store
-    })
-}

@@ -11,7 +11,7 @@ use super::masks::{Guard, hide_lanes};
 use super::{LANE, STAND_IN, STRIP, WHOLE};
 use crate::low::{MemoryId, Place, Range};
 use crate::lower::mid::{Frame, Lanes, Repeat, Stmt, Store};
-use crate::lower::specialize::{settled, settled_store};
+use crate::lower::settle::{settled, settled_store};
 
 const STAND_INS: Lanes = Lanes { var: LANE, extent: STAND_IN as i64, width: STAND_IN as i64 };
 

@@ -16,6 +16,8 @@ const MIN_CONTRACTION_ROWS: i64 = 216;
 const MIN_LONG_ROWS: i64 = 16;
 /// A number of rows that the usual register tiles divide.
 const ANY_TILE_ROWS: i64 = 24;
+/// Rows that are worth most of the first cache.
+const OVERLAPPED_ROWS: i64 = 8;
 
 /// A stage, and its axis for each of the root's that it is computed piecewise along.
 pub(crate) struct Member {
@@ -180,8 +182,10 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     } else if members.iter().any(is_vector) || row_bytes < 64 {
         even_block(extent, (block_bytes / row_bytes).min(for_tasks), 4 * lanes)
     } else {
+        // Each row waits for its sums and its square root, so several must be under way.
+        let cached = (block_bytes / row_bytes).max((2 * block_bytes / row_bytes).min(OVERLAPPED_ROWS));
         // A power of two divides the block of a group around this one.
-        1 << (block_bytes / row_bytes).min(for_tasks).max(1).ilog2()
+        1 << cached.min(for_tasks).max(1).ilog2()
     };
     let rows =
         planner.choose(root, "group_rows", rows, &[1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 256]);
