@@ -3,7 +3,7 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::Arc;
 
-use crate::{Condition, DType, Index, Ranges, Scalar, TensorId};
+use crate::{Condition, DType, Function, Index, Ranges, Scalar, TensorId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
@@ -11,6 +11,8 @@ pub enum UnaryOp {
     Abs,
     /// Of a boolean.
     Not,
+    /// The `f32` or `f64` whose bits an `i32` or an `i64` has.
+    FromBits,
     // The rest take floating point.
     IsNan,
     Floor,
@@ -20,6 +22,27 @@ pub enum UnaryOp {
     Log,
     Erf,
     Tanh,
+    Library(Function),
+    /// The bits of an `f32` or an `f64`, as an `i32` or an `i64`.
+    ToBits,
+}
+
+impl UnaryOp {
+    /// The type that it makes of an operand's, if it applies to that.
+    pub fn result(self, operand: DType) -> Option<DType> {
+        use DType::*;
+        match (self, operand) {
+            (UnaryOp::Not, Bool) => Some(Bool),
+            (UnaryOp::ToBits, F32) => Some(I32),
+            (UnaryOp::ToBits, F64) => Some(I64),
+            (UnaryOp::FromBits, I32) => Some(F32),
+            (UnaryOp::FromBits, I64) => Some(F64),
+            (UnaryOp::Not | UnaryOp::ToBits | UnaryOp::FromBits, _) | (_, Bool) => None,
+            (UnaryOp::Neg | UnaryOp::Abs, _) => Some(operand),
+            (UnaryOp::IsNan, _) => operand.is_float().then_some(Bool),
+            _ => operand.is_float().then_some(operand),
+        }
+    }
 }
 
 /// Both operands have one type. Integer arithmetic wraps.
@@ -42,6 +65,10 @@ pub enum BinaryOp {
     And,
     /// Of booleans.
     Or,
+    // These three take integers.
+    BitAnd,
+    BitOr,
+    BitXor,
     Eq,
     Ne,
     Lt,
@@ -168,13 +195,7 @@ impl Expr {
     }
 
     pub fn unary(self, op: UnaryOp) -> Expr {
-        let allowed = match op {
-            UnaryOp::Neg | UnaryOp::Abs => self.dtype() != DType::Bool,
-            UnaryOp::Not => self.dtype() == DType::Bool,
-            _ => self.dtype().is_float(),
-        };
-        assert!(allowed, "{op:?} of {}", self.dtype());
-        let dtype = if op == UnaryOp::IsNan { DType::Bool } else { self.dtype() };
+        let dtype = op.result(self.dtype()).unwrap_or_else(|| panic!("{op:?} of {}", self.dtype()));
         Expr::new(dtype, ExprKind::Unary(op, self))
     }
 
@@ -182,6 +203,7 @@ impl Expr {
         let allowed = match op {
             BinaryOp::And | BinaryOp::Or => self.dtype() == DType::Bool,
             BinaryOp::Pow => self.dtype().is_float(),
+            BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => self.dtype().is_integer(),
             BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Min | BinaryOp::Max => true,
             _ => self.dtype() != DType::Bool,
         };
@@ -225,8 +247,11 @@ impl Expr {
         use UnaryOp::*;
         let mut cost = self.size();
         self.visit(&mut |node| {
-            cost +=
-                16 * u32::from(matches!(node.kind(), ExprKind::Unary(Exp | Erf | Tanh | Log, _)))
+            cost += 16
+                * u32::from(matches!(
+                    node.kind(),
+                    ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _)
+                ))
         });
         cost
     }

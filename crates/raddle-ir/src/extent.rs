@@ -53,6 +53,14 @@ impl Extent {
         self.open.clone().unwrap_or_else(|| self.value.into())
     }
 
+    /// Whether the two have the same value in every run.
+    pub fn equals(&self, other: &Extent) -> bool {
+        match (self.is_open(), other.is_open()) {
+            (true, true) => self.terms == other.terms || self.open == other.open,
+            (a, b) => a == b && self.value == other.value,
+        }
+    }
+
     /// Its value or, if it is open, its expression.
     pub fn show_value(&self) -> String {
         if self.is_open() { self.to_string() } else { self.value.to_string() }
@@ -121,6 +129,19 @@ impl Extent {
             Extent::collect(value, [Some((vec![quotient], 1))].into_iter())
         });
         quotient?.opened([self, divisor], |a, _| a / divisor.value)
+    }
+
+    /// The quotient by a product of `sizes` that divides each of its terms.
+    pub fn without_factor(&self, divisor: &Extent, sizes: &[Size]) -> Option<Extent> {
+        let times = |product: Extent, factor: &Factor| {
+            let size =
+                sizes.iter().find(|size| *factor == Factor::Named(size.name.as_str().into()));
+            product.checked_mul(&Extent::of_size(size?))
+        };
+        let quotient = self.exact_quotient(divisor, 0)?;
+        quotient.terms.iter().try_fold(Extent::from(0), |sum, (factors, &coefficient)| {
+            sum.checked_add(&factors.iter().try_fold(coefficient.into(), times)?)
+        })
     }
 
     fn exact_quotient(&self, divisor: &Extent, value: i64) -> Option<Extent> {

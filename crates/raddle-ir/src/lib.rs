@@ -6,6 +6,7 @@ mod bounds_check;
 mod dtype;
 mod expr;
 mod extent;
+mod function;
 pub mod gpu;
 mod graph;
 pub mod index;
@@ -21,6 +22,7 @@ pub use array::{Array, Constant};
 pub use dtype::{DType, Scalar};
 pub use expr::{BinaryOp, Expr, ExprKind, Load, Subscript, UnaryOp};
 pub use extent::Extent;
+pub use function::Function;
 pub use graph::{
     Axis, Definition, Graph, GraphError, Output, Reducer, Stage, Tensor, TensorId, identifier,
 };

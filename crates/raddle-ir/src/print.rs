@@ -39,7 +39,7 @@ fn infix(op: BinaryOp) -> Option<(&'static str, u8)> {
         BinaryOp::Mul => ("*", 5),
         BinaryOp::Div => ("/", 5),
         BinaryOp::Rem => ("%", 5),
-        BinaryOp::Pow | BinaryOp::Min | BinaryOp::Max => return None,
+        _ => return None,
     })
 }
 
@@ -76,6 +76,7 @@ impl Graph {
             ExprKind::Unary(crate::UnaryOp::Neg, a) => {
                 (format!("-{}", self.show_within(a, 9, name)), 6)
             }
+            ExprKind::Unary(crate::UnaryOp::Library(function), _) => call(function.name().into()),
             ExprKind::Unary(op, _) => call(format!("{op:?}")),
             ExprKind::Binary(op, a, b) => match infix(*op) {
                 Some((symbol, binding)) => {

@@ -30,7 +30,13 @@ impl Arguments {
                 return Err(Error::WrongSize { name, given, least, most });
             }
         }
-        *self = Arguments { sizes: sizes.to_vec(), unset: module.inputs.clone() };
+        let changes = |shape: &Vec<Index>| {
+            Sizes::evaluate(shape, sizes) != Sizes::evaluate(shape, &self.sizes)
+        };
+        let inputs = module.inputs.iter().zip(&module.sizes.inputs);
+        let lost = inputs.filter(|(buffer, shape)| changes(shape) && !self.unset.contains(buffer));
+        self.unset.extend(Vec::from_iter(lost.map(|input| *input.0)));
+        self.sizes = sizes.to_vec();
         Ok(())
     }
 

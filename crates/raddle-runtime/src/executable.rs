@@ -128,7 +128,7 @@ impl Executable {
         }
     }
 
-    /// Chooses the run-time sizes, which start as the largest. Inputs must then be set again.
+    /// Chooses the run-time sizes, which start as the largest. Inputs whose shapes change must be set again.
     pub fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
         self.given.set_sizes(&self.module, sizes)
     }

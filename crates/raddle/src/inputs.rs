@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use raddle_import::npy;
-use raddle_ir::{Array, Tensor};
+use raddle_ir::{Array, Axis, Tensor};
 use raddle_schedule::did_you_mean;
 
 use crate::Options;
@@ -63,18 +63,29 @@ pub fn find<'a>(
     })
 }
 
+/// The open dimensions that are axes of an input, by position, with their sizes in its value.
+pub fn sizes_in(input: &Tensor, value: &Array) -> impl Iterator<Item = (usize, i64)> {
+    let size = |(axis, &size): (&Axis, &usize)| {
+        Some((axis.extent.index().as_var()?.as_size()?, size as i64))
+    };
+    input.axes.iter().zip(value.shape()).filter_map(size)
+}
+
+/// Open axes are left to the loaded program.
 pub fn check_type(input: &Tensor, value: &Array) -> Result<()> {
-    let sizes = value.shape().iter().map(|&size| size as i64);
-    let advice = match (value.dtype() == input.dtype, sizes.eq(input.shape())) {
+    let fits = |(axis, &size): (&Axis, &usize)| axis.extent.is_open() || axis.size() == size as i64;
+    let has_shape =
+        input.rank() == value.shape().len() && input.axes.iter().zip(value.shape()).all(fits);
+    let advice = match (value.dtype() == input.dtype, has_shape) {
         (true, true) => return Ok(()),
         (false, true) => "convert it to that type",
         (_, false) => "give it that shape",
     };
     Err(Error::refused(format!(
-        "input `{}` must be {}{:?}, but its value is {}{:?}; {advice}",
+        "input `{}` must be {}[{}], but its value is {}{:?}; {advice}",
         input.label,
         input.dtype,
-        input.shape(),
+        Vec::from_iter(input.axes.iter().map(|axis| axis.extent.show_value())).join(", "),
         value.dtype(),
         value.shape()
     )))

@@ -1,6 +1,7 @@
 //! The choices that compiling takes.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use raddle_import::rad::SizeRanges;
@@ -17,7 +18,7 @@ pub struct Options {
     pub(crate) inputs: BTreeMap<String, Array>,
     pub(crate) inputs_folder: Option<PathBuf>,
     pub(crate) dimensions: BTreeMap<String, i64>,
-    /// The dimensions of a kernel whose sizes each run chooses.
+    /// The dimensions whose sizes each run chooses.
     pub(crate) ranges: SizeRanges,
     /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
     /// and its unbound `const` arguments are inputs.
@@ -49,8 +50,22 @@ impl Options {
     }
 
     /// Binds a named dimension.
-    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Options {
-        self.dimensions.insert(name.into(), i64::try_from(size).unwrap_or(i64::MAX));
+    pub fn dim(self, name: impl Into<String>, size: usize) -> Options {
+        self.dim_range(name, size..=size)
+    }
+
+    /// Lets the inputs of each run give a named dimension any of these sizes.
+    pub fn dim_range(mut self, name: impl Into<String>, sizes: RangeInclusive<usize>) -> Options {
+        let name = name.into();
+        let [least, most] =
+            [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX));
+        if least == most {
+            self.ranges.remove(&name);
+            self.dimensions.insert(name, most);
+        } else {
+            self.dimensions.remove(&name);
+            self.ranges.insert(name, least..=most);
+        }
         self
     }
 

@@ -7,14 +7,16 @@ use raddle_runtime::Loaded;
 
 use crate::Options;
 use crate::error::{Error, Result};
-use crate::inputs::{check_type, find};
+use crate::inputs::{check_type, find, sizes_in};
 use crate::pipeline::{self, Pipeline};
 
-/// A program that is compiled for fixed shapes, and owns its memory and its threads.
+/// A compiled program, which owns its memory and its threads.
 pub struct Program {
     executable: Box<dyn Loaded>,
     inputs: Vec<Input>,
     outputs: Vec<String>,
+    /// Of the dimensions that have ranges.
+    sizes: Vec<i64>,
     /// Whether the outputs hold the results of the present inputs.
     has_results: bool,
 }
@@ -34,6 +36,8 @@ impl Program {
             let module = pipeline.module(|_| {})?;
             let mut executable = pipeline::load(&module, &pipeline.target, options, &|_, _| {})?;
             let (source, mut inputs) = (&pipeline.source, Vec::new());
+            let sizes = source.sizes()?;
+            executable.set_sizes(&sizes).map_err(Error::from_runtime)?;
             for (position, (id, value)) in source.inputs().enumerate() {
                 if let Some(value) = value {
                     executable.set_input(position, value).map_err(Error::from_runtime)?;
@@ -42,7 +46,7 @@ impl Program {
                 inputs.push(Input { tensor: source.graph[id].clone(), fixed });
             }
             let outputs = source.graph.outputs().iter().map(|output| output.name.clone()).collect();
-            Ok(Program { executable, inputs, outputs, has_results: false })
+            Ok(Program { executable, inputs, outputs, sizes, has_results: false })
         })
     }
 
@@ -54,7 +58,8 @@ impl Program {
         self.outputs.iter().map(String::as_str)
     }
 
-    /// Copies in a value, which stays until it is set again.
+    /// Copies in a value, which stays until it is set again. If its shape gives a new size to a
+    /// dimension that has a range, the other inputs with that dimension need new values too.
     pub fn set_input(&mut self, name: &str, value: &Array) -> Result<()> {
         let position = find("input", name, self.input_names())?;
         let input = &self.inputs[position];
@@ -65,6 +70,12 @@ impl Program {
             )));
         }
         self.has_results = false;
+        if sizes_in(&input.tensor, value).any(|(position, size)| self.sizes[position] != size) {
+            let mut sizes = self.sizes.clone();
+            sizes_in(&input.tensor, value).for_each(|(position, size)| sizes[position] = size);
+            self.executable.set_sizes(&sizes).map_err(Error::from_runtime)?;
+            self.sizes = sizes;
+        }
         self.executable.set_input(position, value).map_err(Error::from_runtime)
     }
 

@@ -10,7 +10,7 @@ use raddle_ir::{Array, Graph, TensorId};
 
 use crate::Options;
 use crate::error::{Error, Result};
-use crate::inputs::{Given, check_type};
+use crate::inputs::{Given, check_type, sizes_in};
 use crate::random::RandomInputs;
 use crate::stencil::Stencil;
 use crate::steps::UserSteps;
@@ -36,9 +36,11 @@ pub struct Source {
 impl Source {
     pub fn read(path: &Path, options: &Options) -> Result<Source> {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if let Some(name) = options.ranges.keys().next().filter(|_| extension != "rad") {
+        if let Some(name) = options.ranges.keys().next()
+            && (!matches!(&*extension, "rad" | "onnx") || options.chosen_target()?.gpu().is_some())
+        {
             return Err(Error::usage(format!(
-                "only a .rad kernel's dimensions can have ranges; give `{name}` one size"
+                "only a .rad or .onnx program on a processor can have ranges; give `{name}` one size"
             )));
         }
         if options.entry.is_some() && !Stencil::is_named(path) {
@@ -68,13 +70,7 @@ impl Source {
             }
         };
         for (id, value) in source.inputs() {
-            let is_open = source.graph[id]
-                .axes
-                .iter()
-                .any(|axis| axis.extent.index().as_constant().is_none());
-            value
-                .filter(|_| !is_open)
-                .map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
+            value.map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
         }
         Ok(source)
     }
@@ -82,6 +78,38 @@ impl Source {
     /// The graph's inputs in order, each with its value if one was given.
     pub fn inputs(&self) -> impl Iterator<Item = (TensorId, Option<&Array>)> {
         self.graph.inputs().iter().map(|&id| (id, self.given.values.get(&self.graph[id].label)))
+    }
+
+    /// The size of each open dimension in the given inputs, or else its largest.
+    pub fn sizes(&self) -> Result<Vec<i64>> {
+        let mut found: Vec<Option<(i64, &str)>> = vec![None; self.graph.sizes.len()];
+        for (input, value) in
+            self.inputs().filter_map(|(id, value)| Some((&self.graph[id], value?)))
+        {
+            for (position, size) in sizes_in(input, value) {
+                let (first, origin) = *found[position].get_or_insert((size, &input.label));
+                if first != size {
+                    return Err(Error::refused(format!(
+                        "dimension `{}` is {first} in input `{origin}`, but {size} in input `{}`",
+                        self.graph.sizes[position].name, input.label
+                    )));
+                }
+            }
+        }
+        Ok(found
+            .iter()
+            .zip(&self.graph.sizes)
+            .map(|(own, size)| own.map_or(size.most, |own| own.0))
+            .collect())
+    }
+
+    /// The same program, read again for its present sizes alone. The interpreter takes no open ones.
+    pub fn at_its_sizes(&self, path: &Path, options: &Options) -> Result<Source> {
+        let mut options = Options { ranges: SizeRanges::new(), ..options.clone() };
+        options
+            .dimensions
+            .extend(self.graph.sizes.iter().map(|size| size.name.clone()).zip(self.sizes()?));
+        Source::read(path, &options)
     }
 
     /// The names of the arguments that were given no value.
@@ -100,7 +128,7 @@ fn read_onnx(path: &Path, options: &Options) -> Result<Source> {
     let model = onnx::Model::open(path).map_err(Error::refused)?;
     let given = Given::gather(options, &model.input_names())?;
     let onnx::Imported { graph, nodes, fixed_inputs } =
-        model.import(&bindings(options, &given)).map_err(Error::refused)?;
+        model.import_open(&bindings(options, &given), &options.ranges).map_err(Error::refused)?;
     Ok(Source { graph, nodes, given, fixed_inputs, ..Source::default() })
 }
 
@@ -124,7 +152,7 @@ fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
                 bindings.inputs.insert(kernel.graph[id].label.clone(), random.value(id)?);
             }
         }
-        kernel = rad::read_kernel(&text, &bindings).map_err(Error::refused)?;
+        kernel = rad::read_open_kernel(&text, &bindings, &ranges).map_err(Error::refused)?;
     }
     let rad::Kernel { graph, schedule, .. } = kernel;
     let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });

@@ -97,8 +97,9 @@ pub fn combination(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Add => "+",
         Sub => "-",
         Mul => "*",
-        And => "&",
-        Or => "|",
+        And | BitAnd => "&",
+        Or | BitOr => "|",
+        BitXor => "^",
         Eq => "==",
         Ne => "!=",
         Lt => "<",
@@ -127,6 +128,10 @@ fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
         UnaryOp::Log => math("log", dtype, a),
         UnaryOp::Erf => math("erf", dtype, a),
         UnaryOp::Tanh => math("tanh", dtype, a),
+        UnaryOp::Library(function) => math(function.name(), dtype, &rounded(dtype, a)),
+        UnaryOp::ToBits | UnaryOp::FromBits => {
+            format!("raddle_bits<{}>(({dtype}){a})", op.result(dtype).expect("it is typed"))
+        }
     }
 }
 

@@ -227,6 +227,13 @@ impl Writer<'_> {
             UnaryOp::Erf => self.by_lane("erf", &[a]),
             UnaryOp::Tanh => self.by_lane("tanh", &[a]),
             UnaryOp::Log => self.by_lane("log", &[a]),
+            UnaryOp::Library(function) => {
+                let exact = self.rounded(dtype, a);
+                self.by_lane(function.name(), &[exact])
+            }
+            UnaryOp::ToBits | UnaryOp::FromBits => {
+                self.reinterpret(a, op.result(dtype).expect("it is typed"))
+            }
         }
     }
 
@@ -252,6 +259,9 @@ impl Writer<'_> {
                 self.arithmetic(Arithmetic::Or, a, b)
             }
             BinaryOp::And | BinaryOp::Or => unreachable!("only booleans have these"),
+            BinaryOp::BitAnd => self.arithmetic(Arithmetic::And, a, b),
+            BinaryOp::BitOr => self.arithmetic(Arithmetic::Or, a, b),
+            BinaryOp::BitXor => self.arithmetic(Arithmetic::Xor, a, b),
             BinaryOp::Min => self.extreme(Arithmetic::Lesser, a, b),
             BinaryOp::Max => self.extreme(Arithmetic::Greater, a, b),
             BinaryOp::Eq => self.test(Comparison::Eq, a, b),

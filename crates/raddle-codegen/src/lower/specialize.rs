@@ -5,8 +5,8 @@ use raddle_ir::index::Facts;
 use raddle_ir::{Condition, Index, Interval, Ranges, Var};
 
 use super::cases::{Case, Factored};
-use super::settle::settled;
 use super::mid::{Repeat, Stmt, Store};
+use super::settle::settled;
 use crate::low::Range;
 
 /// The most copies that are made of one statement.
@@ -367,4 +367,3 @@ fn with_base(statements: Vec<Stmt>, base: Option<&(Index, i64)>) -> Vec<Stmt> {
     };
     statements.into_iter().map(change).collect()
 }
-

@@ -151,7 +151,7 @@ fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
         }),
         ExprKind::Unary(op, _) => match op {
             UnaryOp::Exp | UnaryOp::Erf | UnaryOp::Tanh => expr.dtype() != DType::F64,
-            UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Log => false,
+            UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Log | UnaryOp::Library(_) => false,
             _ => true,
         },
         ExprKind::Binary(BinaryOp::Div, ..) => expr.dtype().is_float(),

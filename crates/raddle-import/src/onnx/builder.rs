@@ -4,12 +4,14 @@
 //! whose sources are known is evaluated at once, and so is any that an operator asks for.
 
 use raddle_ir::{
-    Array, Axis, BinaryOp, Constant, Definition, Expr, ExprKind, Extent, Graph, Index, Scalar,
-    Stage, TensorId, Var, interpreter,
+    Array, Axis, Constant, DType, Definition, Expr, Extent, Graph, Index, Scalar, Stage, TensorId,
+    interpreter,
 };
 use rustc_hash::FxHashMap;
 
+use super::expression::one_of;
 use super::problem::{Result, ensure, problem};
+use super::symbolic::Follower;
 use super::value::Value;
 
 /// Integer stages of up to this many points are folded: shapes, axes and positions.
@@ -22,7 +24,8 @@ pub struct Builder {
     /// The given values of inputs, in case a shape depends on them.
     given: FxHashMap<TensorId, Array>,
     known: FxHashMap<TensorId, Array>,
-    /// The elements of those known tensors that depend on a named dimension.
+    /// The elements of small tensors that depend on a named dimension. If that is open, the tensor is
+    /// not known, and stays a stage.
     symbolic: FxHashMap<TensorId, Vec<Extent>>,
 }
 
@@ -50,10 +53,30 @@ impl Builder {
         Ok(self.value(id))
     }
 
-    /// Records which named dimensions the elements of a constant stand for.
-    pub fn name_elements(&mut self, constant: TensorId, elements: Vec<Extent>) {
-        if !elements.iter().all(Extent::is_fixed) {
-            self.symbolic.insert(constant, elements);
+    /// A vector or a scalar of `i64` that holds these extents.
+    pub fn of_extents(
+        &mut self,
+        label: &str,
+        shape: Vec<usize>,
+        elements: Vec<Extent>,
+    ) -> Result<Value> {
+        let id = if elements.iter().any(Extent::is_open) {
+            let at = if shape.is_empty() { 0.into() } else { Index::axis(0) };
+            let body = one_of(&at, elements.iter().map(|each| Expr::index(each.index())));
+            let axes = Axis::lettered(shape.iter().map(|&size| (size as i64).into()));
+            self.graph.add_stage(label, axes, Stage::map(body))?
+        } else {
+            let values = elements.iter().map(|extent| Scalar::Int(extent.get()));
+            self.constant(label, Constant::Memory(Array::from_values(DType::I64, shape, values)))?
+                .id
+        };
+        self.name_elements(id, elements);
+        Ok(self.value(id))
+    }
+
+    fn name_elements(&mut self, id: TensorId, elements: Vec<Extent>) {
+        if !elements.iter().all(|each| each.is_fixed() && !each.is_open()) {
+            self.symbolic.insert(id, elements);
         }
     }
 
@@ -61,15 +84,55 @@ impl Builder {
         let id = self.graph.add_stage(label, axes, stage)?;
         let tensor = &self.graph[id];
         let most = if tensor.dtype.is_float() { 1 } else { FOLDED_POINTS };
-        if tensor.points() <= most && tensor.sources().iter().all(|s| self.known.contains_key(s)) {
+        if tensor.points() <= most && !tensor.is_open() {
+            self.fold(id)?;
+        }
+        Ok(self.value(id))
+    }
+
+    fn fold(&mut self, id: TensorId) -> Result<()> {
+        let (tensor, sources) = (&self.graph[id], self.graph[id].sources());
+        let is_known = |id: &TensorId| self.known.contains_key(id);
+        let is_symbolic = |id: &TensorId| self.symbolic.contains_key(id);
+        let (array, elements) = if sources.iter().all(is_known) {
             let array = self.evaluate(id)?;
-            if let Some(elements) = self.symbolic_elements(id, &array) {
-                self.name_elements(id, elements);
-            }
+            let followed = if sources.iter().any(is_symbolic) && tensor.dtype.is_integer() {
+                self.follow(id)
+            } else {
+                Vec::new()
+            };
+            let elements = followed.into_iter().zip(array.values());
+            let elements =
+                elements.map(|(own, value)| own.unwrap_or(value.as_i64().into())).collect();
+            (Some(array), elements)
+        } else if sources.iter().all(|id| is_known(id) || is_symbolic(id))
+            && let Some(elements) = self.follow(id).into_iter().collect::<Option<Vec<_>>>()
+        {
+            let shape = tensor.shape().into_iter().map(|size| size as usize).collect();
+            let values = elements.iter().map(|each| Scalar::Int(each.get()));
+            let is_closed = !elements.iter().any(Extent::is_open);
+            (is_closed.then(|| Array::from_values(tensor.dtype, shape, values)), elements)
+        } else {
+            return Ok(());
+        };
+        self.name_elements(id, elements);
+        if let Some(array) = array {
             self.graph.redefine(id, Definition::Constant(Constant::Memory(array.clone())));
             self.known.insert(id, array);
         }
-        Ok(self.value(id))
+        Ok(())
+    }
+
+    /// The elements of a tensor that depends on no input, and is not too large to evaluate.
+    pub fn try_force(&mut self, value: &Value) -> Result<Option<Array>> {
+        let can_evaluate = |id: TensorId| {
+            let tensor = &self.graph[id];
+            !matches!(tensor.definition, Definition::Input)
+                && !tensor.is_open()
+                && tensor.points() <= MAX_EVALUATED_POINTS
+        };
+        let is_known = self.graph.needed_by([value.id]).into_iter().all(can_evaluate);
+        is_known.then(|| self.force(value)).transpose()
     }
 
     /// The elements of a constant that is small enough to look through.
@@ -87,6 +150,10 @@ impl Builder {
                 continue;
             }
             let (tensor, wanted) = (&self.graph[id], &self.graph[value.id].label);
+            ensure!(
+                !tensor.is_open(),
+                "the values of `{wanted}` must be known when compiling, but they depend on a dimension that has a range"
+            );
             ensure!(
                 tensor.points() <= MAX_EVALUATED_POINTS,
                 "the values of `{wanted}` must be known when compiling, but they depend on `{}`, \
@@ -112,9 +179,10 @@ impl Builder {
 
     /// The elements of an integer tensor, in terms of named dimensions where they come from some.
     pub fn force_extents(&mut self, value: &Value) -> Result<Vec<Extent>> {
-        let array = self.force(value)?;
-        let plain = || array.values().map(|value| value.as_i64().into()).collect();
-        Ok(self.symbolic.get(&value.id).cloned().unwrap_or_else(plain))
+        match self.symbolic.get(&value.id) {
+            Some(elements) => Ok(elements.clone()),
+            None => Ok(self.force(value)?.values().map(|value| value.as_i64().into()).collect()),
+        }
     }
 
     fn evaluate(&self, id: TensorId) -> Result<Array> {
@@ -122,48 +190,18 @@ impl Builder {
         Ok(results.map_err(|error| problem!("{error}"))?.remove(0))
     }
 
-    /// Follows named dimensions through a stage whose elements are `values`. Where that does not
-    /// give the interpreter's number, as when an integer wraps, the number stands.
-    fn symbolic_elements(&self, id: TensorId, values: &Array) -> Option<Vec<Extent>> {
-        let tensor = &self.graph[id];
-        let body = &tensor.stage().filter(|stage| !stage.is_reduction())?.body;
-        let shape = tensor.shape();
-        let element = |(position, value): (usize, Scalar)| {
-            let point = Index::from(position as i64).unflatten(&shape);
-            let extent = self.follow(body, &|var| point[var.0 as usize].offset());
-            extent.filter(|extent| extent.get() == value.as_i64()).unwrap_or(value.as_i64().into())
+    /// Follows named dimensions through a stage of integers, where it can.
+    fn follow(&self, id: TensorId) -> Vec<Option<Extent>> {
+        let (graph, shape) = (&self.graph, self.graph[id].shape());
+        let element = &|id, position: usize| match self.symbolic.get(&id) {
+            Some(elements) => elements[position].clone(),
+            None => self.known[&id].get(position).as_i64().into(),
         };
-        tensor.dtype.is_integer().then(|| values.values().enumerate().map(element).collect())
-    }
-
-    fn follow(&self, expr: &Expr, point: &impl Fn(Var) -> i64) -> Option<Extent> {
-        let follow = |operand: &Expr| self.follow(operand, point);
-        match expr.kind() {
-            _ if expr.dtype().is_float() => None,
-            ExprKind::Constant(value) => Some(value.as_i64().into()),
-            ExprKind::Load(load) => {
-                let flat = Index::flatten(&load.affine()?, &self.graph[load.tensor].shape());
-                let position = flat.evaluate(point) as usize;
-                Some(match self.symbolic.get(&load.tensor) {
-                    Some(elements) => elements[position].clone(),
-                    None => self.known[&load.tensor].get(position).as_i64().into(),
-                })
-            }
-            ExprKind::Binary(op, a, b) => match (op, follow(a)?, follow(b)?) {
-                (BinaryOp::Add, a, b) => a.checked_add(&b),
-                (BinaryOp::Sub, a, b) => a.checked_sub(&b),
-                (BinaryOp::Mul, a, b) => a.checked_mul(&b),
-                (BinaryOp::Div, a, b) => a.checked_div(&b),
-                _ => None,
-            },
-            ExprKind::Cast(operand) => follow(operand),
-            ExprKind::Select(condition, a, b) => {
-                follow(if follow(condition)?.get() != 0 { a } else { b })
-            }
-            ExprKind::If(conditions, a, b) => {
-                follow(if conditions.iter().all(|c| c.0.evaluate(point) >= 0) { a } else { b })
-            }
-            ExprKind::Index(_) | ExprKind::Unary(..) => None,
-        }
+        let stage = graph[id].stage().filter(|stage| !stage.is_reduction());
+        let at = |position: i64| {
+            Follower { graph, element, point: Index::from(position).unflatten(&shape) }
+                .value(&stage?.body)
+        };
+        (0..graph[id].elements()).map(at).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
 use raddle_ir::{Array, Extent, Graph, TensorId};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::problem::{Result, ensure, list, problem};
 use super::value::check_shape;
 use super::{Bindings, proto, storage};
+use crate::rad::SizeRanges;
 
 enum Size {
     Fixed(i64),
@@ -33,8 +35,22 @@ pub fn add_inputs(
     graph: &mut Graph,
     inputs: &[&proto::ValueInfo],
     bindings: &Bindings,
+    ranges: &SizeRanges,
 ) -> Result<FxHashMap<TensorId, Array>> {
-    let dimensions = bind_dimensions(inputs, bindings)?;
+    // Beside open sizes the others are plain numbers, so that equal products look equal.
+    let fixed = |(name, size): (String, i64)| {
+        let extent = if ranges.is_empty() { Extent::named(&name, size) } else { size.into() };
+        (name, extent)
+    };
+    let mut dimensions: BTreeMap<_, _> =
+        bind_dimensions(inputs, bindings, ranges)?.into_iter().map(fixed).collect();
+    for (name, range) in ranges {
+        let size = raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end()).ok_or_else(|| {
+            problem!("`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}")
+        })?;
+        dimensions.insert(name.clone(), Extent::of_size(&size));
+        graph.sizes.push(size);
+    }
     let mut given = FxHashMap::default();
     for input in inputs {
         let array = bindings.inputs.get(&input.name);
@@ -49,13 +65,13 @@ fn add_input(
     graph: &mut Graph,
     input: &proto::ValueInfo,
     array: Option<&Array>,
-    dimensions: &BTreeMap<String, i64>,
+    dimensions: &BTreeMap<String, Extent>,
 ) -> Result<TensorId> {
     let kind = input.tensor_type().ok_or_else(|| problem!("only tensors are supported"))?;
     let dtype = storage::dtype(kind.elem_type.into())?;
     let extent = |size: &Size| match size {
         Size::Fixed(size) => Extent::from(*size),
-        Size::Named(name) => Extent::named(name, dimensions[name]),
+        Size::Named(name) => dimensions[name].clone(),
     };
     let shape: Vec<_> = match (declared_shape(input), array) {
         (Some(shape), _) => shape.iter().map(extent).collect(),
@@ -71,6 +87,7 @@ fn add_input(
 fn bind_dimensions(
     inputs: &[&proto::ValueInfo],
     bindings: &Bindings,
+    ranges: &SizeRanges,
 ) -> Result<BTreeMap<String, i64>> {
     let mut names = indexmap::IndexSet::new();
     let mut bound: BTreeMap<_, _> = (bindings.dimensions.iter())
@@ -104,11 +121,12 @@ fn bind_dimensions(
             );
         }
     }
-    for name in bindings.dimensions.keys() {
+    for name in bindings.dimensions.keys().chain(ranges.keys()) {
         let hint = || did_you_mean(name, names.iter().map(String::as_str));
         ensure!(names.contains(name), "no input has a dimension named `{name}`; {}", hint());
     }
-    let unbound = names.iter().filter(|name| !bound.contains_key(*name));
+    let unbound =
+        names.iter().filter(|name| !bound.contains_key(*name) && !ranges.contains_key(*name));
     let flags: Vec<_> = unbound.map(|name| format!("--dim {name}=N")).collect();
     ensure!(
         flags.is_empty(),

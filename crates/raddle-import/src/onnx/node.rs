@@ -3,34 +3,39 @@
 
 use std::cell::Cell;
 
-use raddle_ir::{Array, Axis, Constant, DType, Expr, Extent, Index, Scalar, Stage};
+use raddle_ir::{Array, Axis, Constant, DType, Expr, Extent, Index, Reducer, Scalar, Stage};
 
 use super::builder::Builder;
 use super::problem::{Result, ensure, problem};
 use super::proto::{self, AttributeKind};
 use super::storage::Storage;
-use super::value::{Value, check_shape, sizes};
+use super::value::{Value, check_shape, fixed};
 
-pub struct Node<'a> {
+/// The largest kernel size, stride, count of heads or the like. Products of them stay within 64 bits.
+pub const MAX_SETTING: i64 = 1 << 20;
+
+pub struct Node<'a, 'p> {
     pub builder: &'a mut Builder,
     pub opset: i64,
     pub inputs: Vec<Option<Value>>,
     storage: &'a mut Storage,
-    proto: &'a proto::Node,
+    proto: &'p proto::Node,
+    /// Whether the conversion copes with shapes that are known only at run time.
+    pub takes_open_shapes: bool,
     /// For each attribute, whether the conversion asked for it.
     consulted: Vec<Cell<bool>>,
 }
 
-impl<'a> Node<'a> {
+impl<'a, 'p> Node<'a, 'p> {
     pub fn new(
         builder: &'a mut Builder,
         storage: &'a mut Storage,
-        proto: &'a proto::Node,
+        proto: &'p proto::Node,
         opset: i64,
         inputs: Vec<Option<Value>>,
-    ) -> Node<'a> {
+    ) -> Self {
         let consulted = vec![Cell::new(false); proto.attribute.len()];
-        Node { builder, opset, inputs, storage, proto, consulted }
+        Node { builder, opset, inputs, storage, proto, consulted, takes_open_shapes: false }
     }
 
     pub fn output_count(&self) -> usize {
@@ -107,7 +112,29 @@ impl<'a> Node<'a> {
     /// The values of an integer input, such as a shape.
     pub fn extents(&mut self, position: usize) -> Result<Vec<Extent>> {
         let value = self.index_input(position)?;
-        self.builder.force_extents(&value)
+        let extents = self.builder.force_extents(&value)?;
+        extents
+            .iter()
+            .filter(|_| !self.takes_open_shapes)
+            .try_for_each(|each| fixed(each).map(drop))?;
+        Ok(extents)
+    }
+
+    /// The values of an input that must be known when compiling. One that is left out has none.
+    pub fn numbers(&mut self, position: usize) -> Result<Vec<f64>> {
+        let array = self.optional(position).map(|value| self.builder.force(&value)).transpose()?;
+        Ok(array.iter().flat_map(Array::values).map(Scalar::as_f64).collect())
+    }
+
+    /// The same for a scalar.
+    pub fn number(&mut self, position: usize) -> Result<Option<f64>> {
+        let numbers = self.numbers(position)?;
+        ensure!(numbers.len() <= 1, "input `{}` must be a scalar", self.proto.input[position]);
+        Ok(numbers.first().copied())
+    }
+
+    pub fn integer(&mut self, position: usize) -> Result<Option<i64>> {
+        Ok(self.number(position)?.map(|number| number as i64))
     }
 
     /// Integers that newer opsets pass as an input, and older ones as an attribute.
@@ -119,10 +146,12 @@ impl<'a> Node<'a> {
     }
 
     pub fn operand_ints(&mut self, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
-        Ok(self.operand_extents(position, name)?.map(|extents| sizes(&extents)))
+        self.operand_extents(position, name)?
+            .map(|extents| extents.iter().map(fixed).collect())
+            .transpose()
     }
 
-    fn consult(&self, name: &str) -> Option<&'a proto::Attribute> {
+    fn consult(&self, name: &str) -> Option<&'p proto::Attribute> {
         let position = self.proto.attribute.iter().position(|each| each.name == name)?;
         self.consulted[position].set(true);
         Some(&self.proto.attribute[position])
@@ -132,7 +161,7 @@ impl<'a> Node<'a> {
         &self,
         name: &str,
         kind: AttributeKind,
-    ) -> Result<Option<&'a proto::Attribute>> {
+    ) -> Result<Option<&'p proto::Attribute>> {
         let found = self.consult(name);
         let fits = found.is_none_or(|attribute| attribute.kind == kind as i32);
         ensure!(fits, "attribute `{name}` must be of type {kind:?}");
@@ -172,12 +201,38 @@ impl<'a> Node<'a> {
         Ok(self.attribute(name, AttributeKind::Float)?.map(|attribute| attribute.float.into()))
     }
 
+    pub fn float_or(&self, name: &str, default: f64) -> Result<f64> {
+        Ok(self.float(name)?.unwrap_or(default))
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Option<Vec<f64>>> {
+        let attribute = self.attribute(name, AttributeKind::Floats)?;
+        Ok(attribute.map(|list| list.floats.iter().map(|&value| value.into()).collect()))
+    }
+
+    /// An attribute that is a size or a count.
+    pub fn count(&self, name: &str) -> Result<Option<i64>> {
+        let value = self.int(name)?;
+        ensure!(
+            value.is_none_or(|n| (1..=MAX_SETTING).contains(&n)),
+            "`{name}` must be from 1 to {MAX_SETTING}"
+        );
+        Ok(value)
+    }
+
+    /// The attribute `axis`, among those of `x`.
+    pub fn axis(&self, x: &Value, default: i64) -> Result<usize> {
+        x.axis(self.int("axis")?.unwrap_or(default))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        let attribute = self.attribute(name, AttributeKind::String)?;
+        Ok(attribute.map(|attribute| String::from_utf8_lossy(&attribute.text).into()))
+    }
+
     /// A string attribute that is one of `choices`, the first by default.
     pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
-        let Some(attribute) = self.attribute(name, AttributeKind::String)? else {
-            return Ok(choices[0]);
-        };
-        let text = String::from_utf8_lossy(&attribute.text);
+        let Some(text) = self.text(name)? else { return Ok(choices[0]) };
         let found = choices.iter().copied().find(|choice| *choice == text);
         found.ok_or_else(|| {
             problem!("{name} `{text}` is not supported; it may be {}", choices.join(", "))
@@ -221,6 +276,49 @@ impl<'a> Node<'a> {
     ) -> Result<Value> {
         let stage = Stage::map(body(&Index::axes(axes.len())));
         self.stage(role, axes, stage)
+    }
+
+    /// Adds a reduction, whose `body` is given the indices of `shape` and those of `over`.
+    pub fn reduce(
+        &mut self,
+        role: &str,
+        shape: &[Extent],
+        (reducer, over): (Reducer, &[Extent]),
+        body: impl FnOnce(&[Index], &[Index]) -> Expr,
+    ) -> Result<Value> {
+        check_shape(shape).and(check_shape(over))?;
+        let indices = Index::axes(shape.len() + over.len());
+        let body = body(&indices[..shape.len()], &indices[shape.len()..]);
+        let axis = |(n, extent): (usize, &Extent)| Axis::new(format!("r{n}"), extent.clone());
+        let stage = Stage::reduce(reducer, over.iter().enumerate().map(axis).collect(), body);
+        self.stage(role, Axis::lettered(shape.to_vec()), stage)
+    }
+
+    pub fn sum(
+        &mut self,
+        role: &str,
+        shape: &[Extent],
+        over: &[Extent],
+        body: impl FnOnce(&[Index], &[Index]) -> Expr,
+    ) -> Result<Value> {
+        self.reduce(role, shape, (Reducer::Sum, over), body)
+    }
+
+    /// Adds a constant that the conversion has worked out.
+    pub fn table(
+        &mut self,
+        role: &str,
+        dtype: DType,
+        shape: &[i64],
+        values: impl IntoIterator<Item = f64>,
+    ) -> Result<Value> {
+        let shape = shape.iter().map(|&size| size as usize).collect();
+        let array = Array::from_values(dtype, shape, values.into_iter().map(Scalar::Float));
+        self.builder.constant(&self.label(role), Constant::Memory(array))
+    }
+
+    pub fn of_extents(&mut self, shape: Vec<usize>, elements: Vec<Extent>) -> Result<Value> {
+        self.builder.of_extents(&self.label(""), shape, elements)
     }
 
     /// Adds a stage with the axes of `source`, whose `body` is given its element too.

@@ -28,7 +28,7 @@ pub fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
             continue;
         }
         marks[root] = Mark::Open;
-        let mut path = vec![(root, nodes[root].input.iter())];
+        let mut path = vec![(root, nodes[root].reads().into_iter())];
         while let Some((position, unread)) = path.last_mut() {
             let Some(name) = unread.next() else {
                 marks[*position] = Mark::Done;
@@ -41,7 +41,7 @@ pub fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
                 Mark::Done => {}
                 Mark::Unseen => {
                     marks[source] = Mark::Open;
-                    path.push((source, nodes[source].input.iter()));
+                    path.push((source, nodes[source].reads().into_iter()));
                 }
                 Mark::Open => {
                     return Err(problem!(

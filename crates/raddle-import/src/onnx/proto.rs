@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use prost::Message;
+use rustc_hash::FxHashSet;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -9,6 +10,28 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub output: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub node: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opset_import: Vec<OperatorSet>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub defaults: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -49,9 +72,28 @@ pub struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 impl Node {
+    /// Its inputs, and the names that its subgraphs take from outside.
+    pub fn reads(&self) -> Vec<&String> {
+        let mut names = Vec::from_iter(&self.input);
+        for graph in self.attribute.iter().filter_map(|each| each.graph.as_deref()) {
+            let computed = graph.node.iter().flat_map(|node| &node.output);
+            let own: FxHashSet<_> =
+                computed.chain(graph.initializer.iter().map(|each| &each.name)).collect();
+            let inner = graph.node.iter().flat_map(Node::reads);
+            names.extend(
+                inner
+                    .chain(graph.output.iter().map(|each| &each.name))
+                    .filter(|name| !own.contains(name)),
+            );
+        }
+        names
+    }
+
     /// Its name or, as names are optional, that of its first output.
     pub fn label(&self) -> &str {
         let mut names = [&self.name].into_iter().chain(&self.output);
@@ -75,13 +117,20 @@ pub struct Attribute {
     pub text: Bytes,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<Graph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub texts: Vec<Bytes>,
     /// An [`AttributeKind`].
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function, the call's attribute that gives the value.
+    #[prost(string, tag = "21")]
+    pub reference: String,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,8 +139,10 @@ pub enum AttributeKind {
     Int = 2,
     String = 3,
     Tensor = 4,
+    Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -18,6 +18,9 @@ const MAX_MODEL_BYTES: u64 = 1 << 31;
 /// Data of this size or more stays in its file.
 const LARGE_BYTES: usize = 4096;
 
+/// The code of a type that is held, and computed, as `f32`.
+pub const BFLOAT16: i64 = 16;
+
 pub struct Storage {
     path: PathBuf,
     file: Arc<File>,
@@ -32,13 +35,13 @@ pub fn dtype(code: i64) -> Result<DType> {
         9..=13 => return Ok([Bool, F16, F64, U32, U64][code as usize - 9]),
         8 => "string".to_owned(),
         14 | 15 => "complex".to_owned(),
-        16 => "bfloat16".to_owned(),
+        BFLOAT16 => return Ok(F32),
         17..=20 => "float8".to_owned(),
         21 | 22 => "4-bit integer".to_owned(),
         _ => format!("number {code}"),
     };
     Err(problem!(
-        "the element type {name} is not supported; use f16, f32, f64, bool or an 8- to 64-bit \
+        "the element type {name} is not supported; use f16, bf16, f32, f64, bool or an 8- to 64-bit \
          integer"
     ))
 }
@@ -74,7 +77,16 @@ impl Storage {
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
-        let dtype = dtype(tensor.data_type.into())?;
+        if i64::from(tensor.data_type) != BFLOAT16 {
+            return self.read_as(tensor, dtype(tensor.data_type.into())?);
+        }
+        let bits = self.read_as(tensor, DType::U16)?.load();
+        let bits = bits.map_err(|error| problem!("cannot read its data: {error}"))?;
+        let bytes = bits.bytes().chunks(2).flat_map(|high| [0, 0, high[0], high[1]]).collect();
+        Ok(Constant::Memory(Array::from_bytes(DType::F32, bits.shape().to_vec(), bytes)))
+    }
+
+    fn read_as(&mut self, tensor: &proto::Tensor, dtype: DType) -> Result<Constant> {
         check_shape(&tensor.dims.iter().map(|&size| Extent::from(size)).collect::<Vec<_>>())?;
         let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
         let length = shape.iter().product::<usize>() * dtype.bytes();

@@ -46,9 +46,33 @@ impl Value {
 
     /// Refuses a value that broadcasting would not bring to exactly `shape`.
     pub fn fitting(self, shape: &[Extent]) -> Result<Value> {
-        let fits = sizes(&broadcast_shape([shape, &self.shape])?) == sizes(shape);
+        let fits = are_equal(&broadcast_shape([shape, &self.shape])?, shape);
         ensure!(fits, "shape {:?} does not broadcast to {:?}", self.sizes(), sizes(shape));
         Ok(self)
+    }
+
+    /// Refuses a value of any other shape. `role` names it.
+    pub fn shaped(self, role: &str, shape: &[Extent]) -> Result<Value> {
+        ensure!(
+            are_equal(&self.shape, shape),
+            "{role} has shape {}, but must have {}",
+            shown(&self.shape),
+            shown(shape)
+        );
+        Ok(self)
+    }
+
+    /// Its extents, which must be so many.
+    pub fn extents<const N: usize>(&self) -> Result<[Extent; N]> {
+        self.shape
+            .clone()
+            .try_into()
+            .map_err(|_| problem!("shape {} must have {N} axes", shown(&self.shape)))
+    }
+
+    /// The size of an axis that may not have a range.
+    pub fn fixed(&self, axis: usize) -> Result<i64> {
+        fixed(&self.shape[axis])
     }
 
     pub fn axis(&self, axis: i64) -> Result<usize> {
@@ -58,6 +82,23 @@ impl Value {
 
 pub fn sizes(shape: &[Extent]) -> Vec<i64> {
     shape.iter().map(Extent::get).collect()
+}
+
+pub fn extents(sizes: &[i64]) -> Vec<Extent> {
+    sizes.iter().map(|&size| size.into()).collect()
+}
+
+pub fn fixed(extent: &Extent) -> Result<i64> {
+    ensure!(!extent.is_open(), "`{extent}` cannot have a range here; give it one size");
+    Ok(extent.get())
+}
+
+pub fn are_equal(a: &[Extent], b: &[Extent]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.equals(b))
+}
+
+pub fn shown(shape: &[Extent]) -> String {
+    list(shape.iter().map(Extent::show_value))
 }
 
 pub fn product(shape: &[Extent]) -> Result<Extent> {
@@ -105,8 +146,8 @@ pub fn broadcast_shape<'a>(
         for (merged, extent) in result[rank - shape.len()..].iter_mut().zip(shape) {
             if *merged == one || (merged.get() == 1 && extent.get() != 1) {
                 *merged = extent.clone();
-            } else if extent.get() != 1 && extent.get() != merged.get() {
-                let all: Vec<_> = shapes.into_iter().map(|shape| list(sizes(shape))).collect();
+            } else if extent.get() != 1 && !extent.equals(merged) {
+                let all: Vec<_> = shapes.into_iter().map(shown).collect();
                 return Err(problem!("shapes {} do not broadcast", all.join(" and ")));
             }
         }
@@ -121,6 +162,14 @@ pub fn broadcast_indices(from: &[Extent], to: &[Extent], indices: &[Index]) -> V
         if own.get() == extent.get() { index.clone() } else { Index::from(0) }
     };
     from.iter().zip(aligned).map(index).collect()
+}
+
+pub fn inserted<T: Clone>(items: &[T], position: usize, item: T) -> Vec<T> {
+    [&items[..position], &[item], &items[position..]].concat()
+}
+
+pub fn removed<T: Clone>(items: &[T], position: usize) -> Vec<T> {
+    [&items[..position], &items[position + 1..]].concat()
 }
 
 /// `items` with the one at `position` replaced.

@@ -1,14 +1,14 @@
 //! Types and values. A number or a dimension takes the type of what it is combined with, and
 //! nothing else is ever converted without a cast.
 
-use raddle_ir::{BinaryOp, DType, Expr, Scalar, Subscript, UnaryOp};
+use raddle_ir::{BinaryOp, DType, Expr, Function, Scalar, Subscript, UnaryOp};
 use raddle_schedule::did_you_mean;
 
 use super::stages::Scope;
 use super::syntax::{Form, Name, Term, dtype_named, is_comparison};
 use crate::diagnostic::{Span, quoted};
 
-const UNARY: [(&str, UnaryOp); 9] = [
+const UNARY: [(&str, UnaryOp); 11] = [
     ("abs", UnaryOp::Abs),
     ("isnan", UnaryOp::IsNan),
     ("floor", UnaryOp::Floor),
@@ -18,9 +18,21 @@ const UNARY: [(&str, UnaryOp); 9] = [
     ("log", UnaryOp::Log),
     ("erf", UnaryOp::Erf),
     ("tanh", UnaryOp::Tanh),
+    ("tobits", UnaryOp::ToBits),
+    ("frombits", UnaryOp::FromBits),
 ];
-const BINARY: [(&str, BinaryOp); 3] =
-    [("min", BinaryOp::Min), ("max", BinaryOp::Max), ("pow", BinaryOp::Pow)];
+const BINARY: [(&str, BinaryOp); 6] = [
+    ("min", BinaryOp::Min),
+    ("max", BinaryOp::Max),
+    ("pow", BinaryOp::Pow),
+    ("bitand", BinaryOp::BitAnd),
+    ("bitor", BinaryOp::BitOr),
+    ("bitxor", BinaryOp::BitXor),
+];
+
+fn unary_functions() -> impl Iterator<Item = (&'static str, UnaryOp)> + Clone {
+    UNARY.into_iter().chain(Function::all().map(|each| (each.name(), UnaryOp::Library(each))))
+}
 
 /// What a term says about its own type. Of two operands, the greater decides.
 #[derive(Clone, Copy)]
@@ -70,7 +82,14 @@ impl Scope<'_, '_> {
             Form::Call(name, operands) => match (name.text, dtype_named(name.text)) {
                 (_, Some(dtype)) => Typing::Fixed(dtype),
                 ("isnan", _) => Typing::Fixed(DType::Bool),
-                ("abs" | "min" | "max", _) => self.common(operands),
+                ("abs" | "min" | "max" | "bitand" | "bitor" | "bitxor", _) => self.common(operands),
+                ("tobits" | "frombits", _) => {
+                    let op =
+                        if name.text == "tobits" { UnaryOp::ToBits } else { UnaryOp::FromBits };
+                    let operand = self.common(operands).dtype();
+                    operand
+                        .map_or(Typing::Broken, |own| Typing::Fixed(op.result(own).unwrap_or(own)))
+                }
                 _ => self.common(operands).with(Typing::Fraction),
             },
             Form::Infix(symbol, _) if is_comparison(symbol) || matches!(*symbol, "and" | "or") => {
@@ -222,7 +241,7 @@ impl Scope<'_, '_> {
 
     fn call(&mut self, name: &Name, terms: &[Term], dtype: DType) -> Option<Expr> {
         let Name { text, span } = name;
-        let unary = UNARY.iter().find(|each| each.0 == *text).map(|each| each.1);
+        let unary = unary_functions().find(|each| each.0 == *text).map(|each| each.1);
         let binary = BINARY.iter().find(|each| each.0 == *text).map(|each| each.1);
         match (dtype_named(text), unary, binary, terms) {
             (Some(to), _, _, [term]) => {
@@ -236,28 +255,29 @@ impl Scope<'_, '_> {
             }
             (_, Some(op), _, [term]) => {
                 let operand = match op {
-                    UnaryOp::IsNan => self.value_alone(term)?,
+                    UnaryOp::IsNan | UnaryOp::ToBits | UnaryOp::FromBits => {
+                        self.value_alone(term)?
+                    }
                     _ => self.value(term, dtype)?,
                 };
-                let is_integer_abs = op == UnaryOp::Abs && dtype.is_integer();
-                self.require(
-                    operand.dtype().is_float() || is_integer_abs,
-                    text,
-                    operand.dtype(),
-                    span,
-                )?;
+                self.require(op.result(operand.dtype()).is_some(), text, operand.dtype(), span)?;
                 Some(operand.unary(op))
             }
             (_, _, Some(op), [a, b]) => {
                 let (a, b) = (self.value(a, dtype), self.value(b, dtype));
-                self.require(op != BinaryOp::Pow || dtype.is_float(), text, dtype, span)?;
+                let applies = match op {
+                    BinaryOp::Min | BinaryOp::Max => true,
+                    BinaryOp::Pow => dtype.is_float(),
+                    _ => dtype.is_integer(),
+                };
+                self.require(applies, text, dtype, span)?;
                 Some(a?.binary(op, b?))
             }
             (None, None, None, _) if self.tensors.contains_key(text) => {
                 self.advise(span, format!("`{text}` is a tensor"), &format!("write `{text}[...]`"))
             }
             (None, None, None, _) => {
-                let functions = UNARY.map(|f| f.0).into_iter().chain(BINARY.map(|f| f.0));
+                let functions = unary_functions().map(|f| f.0).chain(BINARY.map(|f| f.0));
                 let help = did_you_mean(text, functions.chain(DType::ALL.map(DType::name)));
                 self.advise(span, format!("unknown function {}", quoted(text)), &help)
             }

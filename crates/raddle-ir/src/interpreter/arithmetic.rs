@@ -82,6 +82,15 @@ pub fn unary(op: UnaryOp, dtype: DType, lanes: &mut [Lane]) {
         UnaryOp::Log => map_floats(lanes, libm::log),
         UnaryOp::Erf => map_floats(lanes, libm::erf),
         UnaryOp::Tanh => map_floats(lanes, libm::tanh),
+        UnaryOp::Library(function) => map_floats(lanes, |x| function.evaluate(dtype.round(x))),
+        // A lane holds the bits of an `f64` already.
+        UnaryOp::ToBits | UnaryOp::FromBits if dtype.bytes() == 8 => {}
+        UnaryOp::ToBits => {
+            lanes.iter_mut().for_each(|x| x.0 = ((x.float() as f32).to_bits() as i32).into())
+        }
+        UnaryOp::FromBits => {
+            lanes.iter_mut().for_each(|x| *x = Lane::of_float(f32::from_bits(x.0 as u32).into()))
+        }
     }
 }
 
@@ -131,6 +140,9 @@ fn on_integers(op: BinaryOp, dtype: DType, a: Lane, b: Lane) -> Lane {
         BinaryOp::Mul => a.wrapping_mul(b),
         BinaryOp::Div => a.checked_div(b).unwrap_or(0),
         BinaryOp::Rem => a.checked_rem(b).unwrap_or(0),
+        BinaryOp::BitAnd => a & b,
+        BinaryOp::BitOr => a | b,
+        BinaryOp::BitXor => a ^ b,
         BinaryOp::Min | BinaryOp::And => a.min(b),
         BinaryOp::Max | BinaryOp::Or => a.max(b),
         _ => return compare(op, (a, b)),

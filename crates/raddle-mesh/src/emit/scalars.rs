@@ -38,7 +38,7 @@ fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
         UnaryOp::Exp => "exp",
         UnaryOp::Log => "log",
         UnaryOp::Tanh => "tanh",
-        UnaryOp::Erf => unreachable!("it is refused"),
+        _ => unreachable!("it is refused, or is not in the dialect"),
     };
     format!("math.{function}_f32({a})")
 }
@@ -60,7 +60,7 @@ fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Sub => "-",
         Mul => "*",
         Div => "/",
-        Rem => unreachable!("the dialect has no remainder of floats"),
+        Rem | BitAnd | BitOr | BitXor => unreachable!("the dialect has no {op:?} of {dtype}"),
         And => "and",
         Or => "or",
         Eq => "==",

@@ -183,7 +183,8 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
         even_block(extent, (block_bytes / row_bytes).min(for_tasks), 4 * lanes)
     } else {
         // Each row waits for its sums and its square root, so several must be under way.
-        let cached = (block_bytes / row_bytes).max((2 * block_bytes / row_bytes).min(OVERLAPPED_ROWS));
+        let cached =
+            (block_bytes / row_bytes).max((2 * block_bytes / row_bytes).min(OVERLAPPED_ROWS));
         // A power of two divides the block of a group around this one.
         1 << cached.min(for_tasks).max(1).ilog2()
     };

@@ -149,7 +149,7 @@ pub struct Shared {
     /// The .npy file of one input
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
-    /// The size of a named dimension; `build` also takes NAME=LEAST..MOST
+    /// The size of a named dimension; NAME=LEAST..MOST compiles once for all those sizes
     #[arg(long, value_name = "NAME=N", value_parser = named_size)]
     dim: Vec<(String, RangeInclusive<usize>)>,
     /// A file of steps, or an XTC descriptor
@@ -188,17 +188,6 @@ impl Shared {
     }
 
     pub fn options(&self) -> Result<Options> {
-        let options = self.open_options()?;
-        match options.ranges.keys().next() {
-            Some(name) => {
-                Err(Error::usage(format!("only `build` takes a range; give `{name}` one size")))
-            }
-            None => Ok(options),
-        }
-    }
-
-    /// The options, with the dimensions that were given ranges.
-    pub fn open_options(&self) -> Result<Options> {
         let mut options = Options {
             inputs_folder: self.inputs.clone(),
             schedule: self.schedule.clone(),
@@ -216,12 +205,7 @@ impl Shared {
             if options.dimensions.contains_key(name) || options.ranges.contains_key(name) {
                 return Err(twice("--dim", name));
             }
-            let (&least, &most) = (size.start(), size.end());
-            if least == most {
-                options = options.dim(name, most);
-            } else {
-                options.ranges.insert(name.clone(), least as i64..=most as i64);
-            }
+            options = options.dim_range(name, size.clone());
         }
         for (name, path) in &self.input {
             if options.inputs.contains_key(name) {

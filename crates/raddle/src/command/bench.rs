@@ -34,10 +34,16 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let is_emulated = (options.runner.is_none() && pipeline.target.emulator().is_some())
         || pipeline.target.isa == raddle_target::Isa::CudaEmulated;
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
+    let is_largest = pipeline.source.sizes()?.into_iter().eq(pipeline
+        .source
+        .graph
+        .sizes
+        .iter()
+        .map(|size| size.most));
     let profile = match arguments.per_kernel {
         false => None,
         true => Some(Profile {
-            kernels: time_kernels(&mut *executable, *seconds / 2)?,
+            kernels: time_kernels(&mut *executable, *seconds / 2, is_largest)?,
             peak_gflops: {
                 // Its threads would compete with those that measure the peak.
                 drop(executable);
@@ -111,8 +117,16 @@ fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<Times> {
 }
 
 /// Each kernel's least time within whole runs, so that it meets the caches as it really does.
-fn time_kernels(executable: &mut dyn Loaded, budget: Duration) -> Result<Vec<Kernel>> {
-    let untimed = |call: &Call| Kernel { call: call.clone(), ms: f64::INFINITY };
+fn time_kernels(
+    executable: &mut dyn Loaded,
+    budget: Duration,
+    is_largest: bool,
+) -> Result<Vec<Kernel>> {
+    let untimed = |call: &Call| {
+        // Operations are counted for the largest sizes only.
+        let flops = if is_largest { call.flops } else { 0.0 };
+        Kernel { call: Call { flops, ..call.clone() }, ms: f64::INFINITY }
+    };
     let mut kernels: Vec<_> = executable.module().calls.iter().map(untimed).collect();
     let (first, mut runs) = (Instant::now(), 0);
     while runs < LEAST_RUNS || first.elapsed() < budget {

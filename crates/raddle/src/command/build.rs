@@ -50,7 +50,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     if arguments.mpi {
         return mpi::build(arguments);
     }
-    let (options, name) = (shared.open_options()?, chosen_name(name.as_deref(), &shared.program)?);
+    let (options, name) = (shared.options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
     super::session::tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));

@@ -27,6 +27,9 @@ pub fn run(arguments: &Run) -> Result<()> {
     }
 
     let mut executable = session::compile(&pipeline, &options)?;
+    let is_open = arguments.check.is_some() && !pipeline.source.graph.sizes.is_empty();
+    let closed =
+        is_open.then(|| pipeline.source.at_its_sizes(&shared.program, &options)).transpose()?;
     drop(options);
     let notice = session::random_notice(&pipeline.source, shared.seed);
     let inputs = match arguments.check {
@@ -40,6 +43,9 @@ pub fn run(arguments: &Run) -> Result<()> {
     let graph = &pipeline.source.graph;
     let report = phase("run", || match arguments.check {
         None => executable.run().map(|()| None).map_err(Error::from_runtime),
+        Some(_) if let Some(closed) = &closed => {
+            check::full(&closed.graph, &inputs, &mut *executable).map(Some)
+        }
         Some(Check::Full) => check::full(graph, &inputs, &mut *executable).map(Some),
         Some(Check::Sampled) => {
             let scheduled = pipeline.schedule()?.1.graph;

@@ -35,9 +35,11 @@ pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
 pub fn compile(pipeline: &Pipeline, options: &Options) -> Result<Box<dyn Loaded>> {
     let module =
         pipeline.module(|warning| console::tell(pipeline.source.steps.warning(warning)))?;
-    console::with_progress(|progress: pipeline::Progress| {
+    let mut loaded = console::with_progress(|progress: pipeline::Progress| {
         pipeline::load(&module, &pipeline.target, options, progress)
-    })
+    })?;
+    loaded.set_sizes(&pipeline.source.sizes()?).map_err(Error::from_runtime)?;
+    Ok(loaded)
 }
 
 /// Refuses to mix given inputs with random ones: a misnamed file would go unnoticed.

@@ -1,9 +1,9 @@
 //! Operators that work element by element, with broadcasting.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use raddle_ir::{BinaryOp, DType, Expr, Function, Scalar, UnaryOp};
 
-use raddle_ir::{BinaryOp, DType, Expr, Scalar, UnaryOp};
-
+use super::bits::to_bfloat16;
+use crate::onnx::expression::Formula;
 use crate::onnx::node::{Node, required};
 use crate::onnx::problem::Result;
 use crate::onnx::storage;
@@ -12,7 +12,7 @@ use crate::onnx::value::{Value, broadcast_shape};
 /// Whole powers up to this one become products.
 const MAX_EXPANDED_POWER: f64 = 8.0;
 
-fn apply<const N: usize>(
+pub fn apply<const N: usize>(
     node: &mut Node,
     operands: [Value; N],
     body: impl FnOnce([Expr; N]) -> Expr,
@@ -26,19 +26,11 @@ fn apply<const N: usize>(
     }
 }
 
-fn on_float(node: &mut Node, body: impl FnOnce(Expr) -> Expr) -> Result<Value> {
+pub fn on_float(node: &mut Node, body: impl FnOnce(Expr) -> Expr) -> Result<Value> {
     apply(node, [node.float_input(0)?], |[x]| body(x))
 }
 
-fn like(x: &Expr, value: f64) -> Expr {
-    Expr::number(x.dtype(), value)
-}
-
-pub fn inverse(x: Expr) -> Expr {
-    like(&x, 1.0) / x
-}
-
-fn number_pair(node: &Node) -> Result<[Value; 2]> {
+pub fn number_pair(node: &Node) -> Result<[Value; 2]> {
     let first = node.number_input(0)?;
     let second = node.input_of(1, first.dtype)?;
     Ok([first, second])
@@ -52,8 +44,33 @@ pub fn number_function(node: &mut Node, op: UnaryOp) -> Result<Value> {
     apply(node, [node.number_input(0)?], |[x]| x.unary(op))
 }
 
-pub fn reciprocal(node: &mut Node) -> Result<Value> {
-    on_float(node, inverse)
+pub fn library(node: &mut Node, function: Function) -> Result<Value> {
+    on_float(node, |x| x.call(function))
+}
+
+pub fn sign(node: &mut Node) -> Result<Value> {
+    apply(node, [node.number_input(0)?], |[x]| {
+        x.above(0.0).pick(x.like(1.0), x.below(0.0).pick(x.like(-1.0), &x))
+    })
+}
+
+pub fn is_infinite(node: &mut Node) -> Result<Value> {
+    let signs =
+        [(node.flag("detect_positive", true)?, 1.0), (node.flag("detect_negative", true)?, -1.0)];
+    on_float(node, |x| {
+        let tests = signs.iter().filter(|sign| sign.0).map(|sign| x.equals(sign.1 * f64::INFINITY));
+        tests.reduce(|a, b| a.or(b)).unwrap_or(Expr::number(DType::Bool, 0.0))
+    })
+}
+
+pub fn remainder(node: &mut Node) -> Result<Value> {
+    let truncates = node.flag("fmod", false)?;
+    apply(node, number_pair(node)?, |[a, b]| if truncates { a.rem(b) } else { a.modulo(b) })
+}
+
+pub fn mean(node: &mut Node) -> Result<Value> {
+    let (sum, count) = (variadic(node, BinaryOp::Add)?, node.inputs.len() as f64);
+    node.then("mean", &sum, |sum, _| sum / count)
 }
 
 pub fn not(node: &mut Node) -> Result<Value> {
@@ -93,7 +110,13 @@ pub fn select(node: &mut Node) -> Result<Value> {
 }
 
 pub fn cast(node: &mut Node) -> Result<Value> {
-    cast_to(node, storage::dtype(required("to", node.int("to")?)?)?)
+    let code = required("to", node.int("to")?)?;
+    let result = cast_to(node, storage::dtype(code)?)?;
+    if code == storage::BFLOAT16 {
+        node.then("rounded", &result, |x, _| to_bfloat16(x))
+    } else {
+        Ok(result)
+    }
 }
 
 pub fn cast_like(node: &mut Node) -> Result<Value> {
@@ -113,77 +136,12 @@ pub fn pow(node: &mut Node) -> Result<Value> {
     let working = if dtype.is_float() { dtype.max(DType::F32) } else { DType::F64 };
     apply(node, [base, exponent], |[x, y]| match whole {
         Some(n) if n >= 0.0 => repeated_product(x, n as usize),
-        Some(n) if dtype.is_float() => repeated_product(inverse(x), -n as usize),
+        Some(n) if dtype.is_float() => repeated_product(x.inverse(), -n as usize),
         _ => x.cast(working).binary(BinaryOp::Pow, y.cast(working)).cast(dtype),
     })
 }
 
 fn repeated_product(x: Expr, count: usize) -> Expr {
-    let one = like(&x, 1.0);
+    let one = x.like(1.0);
     std::iter::repeat_n(x, count).reduce(|product, x| product * x).unwrap_or(one)
-}
-
-pub fn relu(node: &mut Node) -> Result<Value> {
-    apply(node, [node.number_input(0)?], |[x]| x.clone().binary(BinaryOp::Max, like(&x, 0.0)))
-}
-
-fn leaky(x: Expr, slope: Expr) -> Expr {
-    Expr::select(x.clone().binary(BinaryOp::Lt, like(&x, 0.0)), x.clone() * slope, x)
-}
-
-pub fn leaky_relu(node: &mut Node) -> Result<Value> {
-    let slope = node.float("alpha")?.unwrap_or(0.01);
-    on_float(node, |x| leaky(x.clone(), like(&x, slope)))
-}
-
-pub fn prelu(node: &mut Node) -> Result<Value> {
-    let [x, slope] = number_pair(node)?;
-    let slope = slope.fitting(&x.shape)?;
-    apply(node, [x, slope], |[x, slope]| leaky(x, slope))
-}
-
-fn clamp(x: Expr, bounds: [Option<Expr>; 2]) -> Expr {
-    let limits = [BinaryOp::Max, BinaryOp::Min].into_iter().zip(bounds);
-    limits.fold(x, |x, (op, bound)| bound.into_iter().fold(x, |x, bound| x.binary(op, bound)))
-}
-
-pub fn clip(node: &mut Node) -> Result<Value> {
-    let x = node.number_input(0)?;
-    let bound = |position, name| -> Result<_> {
-        let attribute = node.float(name)?.map(|value| Expr::number(x.dtype, value));
-        Ok(node.optional_scalar(position, x.dtype)?.or(attribute))
-    };
-    let bounds = [bound(1, "min")?, bound(2, "max")?];
-    node.then("", &x, |x, _| clamp(x, bounds))
-}
-
-pub fn sigmoid(node: &mut Node) -> Result<Value> {
-    on_float(node, |x| inverse((-x).unary(UnaryOp::Exp) + 1.0))
-}
-
-fn ramp(x: Expr, slope: f64, offset: f64) -> Expr {
-    let bounds = [0.0, 1.0].map(|bound| Some(like(&x, bound)));
-    clamp(x * slope + offset, bounds)
-}
-
-pub fn hard_sigmoid(node: &mut Node) -> Result<Value> {
-    let (slope, offset) = (node.float("alpha")?.unwrap_or(0.2), node.float("beta")?.unwrap_or(0.5));
-    on_float(node, |x| ramp(x, slope, offset))
-}
-
-pub fn hard_swish(node: &mut Node) -> Result<Value> {
-    on_float(node, |x| x.clone() * ramp(x, 1.0 / 6.0, 0.5))
-}
-
-pub fn gelu(node: &mut Node) -> Result<Value> {
-    let approximate = node.choice("approximate", &["none", "tanh"])? == "tanh";
-    on_float(node, |x| {
-        let step = if approximate {
-            let cubic = x.clone() + repeated_product(x.clone(), 3) * 0.044715;
-            (cubic * FRAC_2_PI.sqrt()).unary(UnaryOp::Tanh)
-        } else {
-            (x.clone() * FRAC_1_SQRT_2).unary(UnaryOp::Erf)
-        };
-        x * 0.5 * (step + 1.0)
-    })
 }

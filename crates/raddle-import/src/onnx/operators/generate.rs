@@ -1,12 +1,14 @@
 //! Operators that make a tensor out of attributes or shapes.
 
 use raddle_ir::limits::MAX_ELEMENTS;
-use raddle_ir::{DType, Expr, Extent, Scalar};
+use raddle_ir::{Condition, DType, Expr, Extent, Scalar};
 
-use crate::onnx::node::Node;
+use crate::onnx::expression::{Formula, position};
+use crate::onnx::node::{Node, required};
 use crate::onnx::problem::{Result, checked, ensure, problem};
 use crate::onnx::proto::AttributeKind;
-use crate::onnx::value::{Value, product};
+use crate::onnx::storage;
+use crate::onnx::value::{Value, fixed, inserted, product, removed, resolve_axis};
 
 pub fn constant(node: &mut Node) -> Result<Value> {
     if let Some(data) = node.tensor("value")? {
@@ -38,13 +40,6 @@ pub fn constant_of_shape(node: &mut Node) -> Result<Value> {
     node.map("", &shape, |_| fill)
 }
 
-fn extents_as_constant(node: &mut Node, shape: Vec<usize>, extents: &[Extent]) -> Result<Value> {
-    let values = extents.iter().map(|extent| Scalar::Int(extent.get()));
-    let id = node.constant_of(DType::I64, shape, values)?.id;
-    node.builder.name_elements(id, extents.to_vec());
-    Ok(node.builder.value(id))
-}
-
 pub fn shape(node: &mut Node) -> Result<Value> {
     let shape = node.input(0)?.shape;
     let rank = shape.len() as i64;
@@ -52,37 +47,68 @@ pub fn shape(node: &mut Node) -> Result<Value> {
     let start = clamped(node.int("start")?.unwrap_or(0)) as usize;
     let end = clamped(node.int("end")?.unwrap_or(rank)) as usize;
     let part = &shape[start..end.max(start)];
-    extents_as_constant(node, vec![part.len()], part)
+    node.of_extents(vec![part.len()], part.to_vec())
 }
 
 pub fn size(node: &mut Node) -> Result<Value> {
     let count = product(&node.input(0)?.shape)?;
-    extents_as_constant(node, vec![], &[count])
+    node.of_extents(vec![], vec![count])
 }
 
 pub fn range(node: &mut Node) -> Result<Value> {
     node.ignore(&["stash_type"]);
     let dtype = node.input_where(0, "signed", |t| t.is_float() || t.is_signed())?.dtype;
-    let mut operand = |position| -> Result<Scalar> {
-        let array = node.builder.force(&node.input_of(position, dtype)?)?;
-        ensure!(array.len() == 1, "input {position} must be a scalar");
-        Ok(array.get(0))
-    };
-    let (start, limit, step) = (operand(0)?, operand(1)?, operand(2)?);
-    ensure!(step.as_f64() != 0.0, "the step is zero");
+    for position in 0..3 {
+        required("a bound", node.optional_scalar(position, dtype)?)?;
+    }
+    let working = if dtype.is_float() { dtype.max(DType::F32) } else { dtype };
     let count = if dtype.is_float() {
-        let count = ((limit.as_f64() - start.as_f64()) / step.as_f64()).ceil();
-        let fits = count <= MAX_ELEMENTS as f64;
-        ensure!(fits, "a range of {count} elements is too large");
+        let mut number = |position| required("a bound", node.number(position)?);
+        let count = ((number(1)? - number(0)?) / number(2)?).ceil();
+        ensure!(count.abs() <= MAX_ELEMENTS as f64, "a range cannot have {count} elements");
         Extent::from(count.max(0.0) as i64)
     } else {
-        let (from, to) = (node.extents(0)?, node.extents(1)?);
-        steps_between(&from[0], &to[0], step.as_i64())?
+        let step = fixed(&node.extents(2)?[0])?;
+        ensure!(step != 0, "the step is zero");
+        steps_between(&node.extents(0)?[0], &node.extents(1)?[0], step)?
     };
-    let working = if dtype.is_float() { dtype.max(DType::F32) } else { dtype };
-    node.map("", &[count], |at| {
-        let offset = Expr::index(at[0].clone()).cast(working) * Expr::constant(working, step);
-        (Expr::constant(working, start) + offset).cast(dtype)
+    let scalar = |position| {
+        required("a bound", node.optional_scalar(position, dtype)?).map(|own| own.cast(working))
+    };
+    let (start, step) = (scalar(0)?, scalar(2)?);
+    node.map("", &[count], |at| (start + position(&at[0]).cast(working) * step).cast(dtype))
+}
+
+pub fn eye_like(node: &mut Node) -> Result<Value> {
+    let (x, shift) =
+        (node.input(0)?, node.int("k")?.unwrap_or(0).clamp(-MAX_ELEMENTS, MAX_ELEMENTS));
+    let dtype = node.int("dtype")?.map_or(Ok(x.dtype), storage::dtype)?;
+    node.map("", &x.extents::<2>()?, |at| {
+        let on_diagonal = Condition::equal(at[0].clone() + shift, at[1].clone()).into();
+        Expr::when(on_diagonal, Expr::number(dtype, 1.0), Expr::number(dtype, 0.0))
+    })
+}
+
+pub fn triangle(node: &mut Node) -> Result<Value> {
+    let (x, is_upper) = (node.input(0)?, node.flag("upper", true)?);
+    let shift = node.optional_scalar(1, DType::I64)?.unwrap_or(Expr::number(DType::I64, 0.0));
+    let row = x.axis(-2)?;
+    node.then("", &x, |x, at| {
+        let diagonal = position(&(at[row + 1].clone() - at[row].clone()));
+        if is_upper { shift.at_most(diagonal) } else { diagonal.at_most(shift) }.pick(x, 0.0)
+    })
+}
+
+pub fn one_hot(node: &mut Node) -> Result<Value> {
+    let (indices, depth) = (node.number_input(0)?, required("depth", node.integer(1)?)?);
+    let values = node.input(2)?.shaped("values", &[2.into()])?;
+    let axis = resolve_axis(node.int("axis")?.unwrap_or(-1), indices.rank() + 1)?;
+    let wraps = node.opset >= 11;
+    node.map("", &inserted(&indices.shape, axis, depth.into()), |at| {
+        let index = indices.at(&removed(at, axis)).cast(DType::I64);
+        let index =
+            if wraps { index.below(0.0).pick(index.clone() + depth as f64, index) } else { index };
+        index.equals(position(&at[axis])).pick(values.at(&[1.into()]), values.at(&[0.into()]))
     })
 }
 

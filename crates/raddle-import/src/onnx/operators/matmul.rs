@@ -12,12 +12,16 @@ fn operands(node: &Node) -> Result<(Value, Value)> {
     Ok((a, b))
 }
 
-/// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column axis.
 pub fn matmul(node: &mut Node) -> Result<Value> {
     let (a, b) = operands(node)?;
+    multiply(node, &a, &b)
+}
+
+/// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column axis.
+pub fn multiply(node: &mut Node, a: &Value, b: &Value) -> Result<Value> {
     let (a_batch, b_batch) = (a.rank().saturating_sub(2), b.rank().saturating_sub(2));
     ensure!(
-        a.rank() > 0 && b.rank() > 0 && a.size(a.rank() - 1) == b.size(b_batch),
+        a.rank() > 0 && b.rank() > 0 && a.shape[a.rank() - 1].equals(&b.shape[b_batch]),
         "shapes {:?} and {:?} cannot be multiplied",
         a.sizes(),
         b.sizes()
@@ -50,7 +54,7 @@ pub fn gemm(node: &mut Node) -> Result<Value> {
     let a_depth = usize::from(!node.flag("transA", false)?);
     let b_depth = usize::from(node.flag("transB", false)?);
     ensure!(
-        a.size(a_depth) == b.size(b_depth),
+        a.shape[a_depth].equals(&b.shape[b_depth]),
         "shapes {:?} and {:?} cannot be multiplied: the inner sizes are {} and {}",
         a.sizes(),
         b.sizes(),

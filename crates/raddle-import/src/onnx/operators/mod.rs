@@ -1,22 +1,41 @@
-//! The table of operators. Each file beside this one converts a family of them.
+//! Finds and applies the conversion of an operator. Each file beside the table converts a family.
 
+mod activation;
+mod attention;
+mod bits;
+mod convolution;
+mod einsum;
 mod elementwise;
 mod gather;
 mod generate;
+mod loss;
 mod matmul;
 mod normalize;
+mod pad;
+mod pool;
+mod quantize;
 mod rearrange;
+mod recurrent;
 mod reduce;
 mod reshape;
+mod resize;
+mod sample;
+mod scan;
+mod scatter;
+mod signal;
+mod table;
 mod window;
 
 use indexmap::IndexMap;
-use raddle_ir::{BinaryOp, DType, Reducer, UnaryOp};
+use raddle_ir::DType;
 
 use super::node::Node;
 use super::problem::{Result, ensure};
 use super::proto;
-use super::value::Value;
+use super::value::{Value, fixed};
+
+/// It has no conversion: the nodes of one of its branches take its place.
+pub const IF: &str = "If";
 
 type One = fn(&mut Node) -> Result<Value>;
 type Several = fn(&mut Node) -> Result<Vec<Value>>;
@@ -26,108 +45,67 @@ enum Conversion {
     Several(Several),
 }
 
+/// Which axes of an operator's inputs may have sizes that are known only at run time.
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    None,
+    /// The first of the first input.
+    Batch,
+    /// The conversion refuses those that it cannot take.
+    Any,
+}
+
 struct Operator {
+    name: &'static str,
     max_inputs: usize,
     conversion: Conversion,
     /// Whether f16 is computed in f32, as a long sum must be.
     widens: bool,
+    open: Open,
+    /// For the manual.
+    limit: &'static str,
 }
 
-const VARIADIC: usize = usize::MAX;
-
-fn one(max_inputs: usize, convert: One) -> Operator {
-    Operator { max_inputs, conversion: Conversion::One(convert), widens: false }
+const fn one(name: &'static str, max_inputs: usize, convert: One) -> Operator {
+    Operator::new(name, max_inputs, Conversion::One(convert))
 }
 
-fn several(max_inputs: usize, convert: Several) -> Operator {
-    Operator { max_inputs, conversion: Conversion::Several(convert), widens: false }
+const fn several(name: &'static str, max_inputs: usize, convert: Several) -> Operator {
+    Operator::new(name, max_inputs, Conversion::Several(convert))
 }
 
-fn wide(max_inputs: usize, convert: One) -> Operator {
-    Operator { widens: true, ..one(max_inputs, convert) }
+impl Operator {
+    const fn new(name: &'static str, max_inputs: usize, conversion: Conversion) -> Operator {
+        Operator { name, max_inputs, conversion, widens: false, open: Open::None, limit: "" }
+    }
+
+    const fn wide(self) -> Operator {
+        Operator { widens: true, ..self }
+    }
+
+    const fn open(self) -> Operator {
+        Operator { open: Open::Any, ..self }
+    }
+
+    const fn open_batch(self) -> Operator {
+        Operator { open: Open::Batch, ..self }
+    }
+
+    const fn but(self, limit: &'static str) -> Operator {
+        Operator { limit, ..self }
+    }
 }
 
-fn find(op_type: &str) -> Option<Operator> {
-    use elementwise::{float_function, logical, of_numbers, swapped, variadic};
-    Some(match op_type {
-        "Abs" => one(1, |node| elementwise::number_function(node, UnaryOp::Abs)),
-        "Add" => one(2, |node| of_numbers(node, BinaryOp::Add)),
-        "And" => one(2, |node| logical(node, BinaryOp::And)),
-        "AveragePool" => wide(1, window::average_pool),
-        "BatchNormalization" => wide(5, normalize::batch),
-        "Cast" => one(1, elementwise::cast),
-        "CastLike" => one(2, elementwise::cast_like),
-        "Ceil" => one(1, |node| float_function(node, UnaryOp::Ceil)),
-        "Clip" => one(3, elementwise::clip),
-        "Concat" => one(VARIADIC, rearrange::concat),
-        "Constant" => one(0, generate::constant),
-        "ConstantOfShape" => one(1, generate::constant_of_shape),
-        "Conv" => wide(3, window::conv),
-        "Div" => one(2, |node| of_numbers(node, BinaryOp::Div)),
-        "Equal" => one(2, elementwise::equal),
-        "Erf" => one(1, |node| float_function(node, UnaryOp::Erf)),
-        "Exp" => one(1, |node| float_function(node, UnaryOp::Exp)),
-        "Expand" => one(2, rearrange::expand),
-        "Flatten" => one(1, reshape::flatten),
-        "Floor" => one(1, |node| float_function(node, UnaryOp::Floor)),
-        "Gather" => one(2, gather::gather),
-        "GatherElements" => one(2, gather::gather_elements),
-        "GatherND" => one(2, gather::gather_nd),
-        "Gelu" => wide(1, elementwise::gelu),
-        "Gemm" => wide(3, matmul::gemm),
-        "GlobalAveragePool" => wide(1, reduce::global_average_pool),
-        "GlobalMaxPool" => one(1, reduce::global_max_pool),
-        "Greater" => one(2, |node| swapped(node, BinaryOp::Lt)),
-        "GreaterOrEqual" => one(2, |node| swapped(node, BinaryOp::Le)),
-        "HardSigmoid" => wide(1, elementwise::hard_sigmoid),
-        "HardSwish" => wide(1, elementwise::hard_swish),
-        "Identity" => one(1, |node| node.input(0)),
-        "IsNaN" => one(1, |node| float_function(node, UnaryOp::IsNan)),
-        "LayerNormalization" => several(3, normalize::layer),
-        "LeakyRelu" => one(1, elementwise::leaky_relu),
-        "Less" => one(2, |node| of_numbers(node, BinaryOp::Lt)),
-        "LessOrEqual" => one(2, |node| of_numbers(node, BinaryOp::Le)),
-        "Log" => one(1, |node| float_function(node, UnaryOp::Log)),
-        "LogSoftmax" => wide(1, normalize::log_softmax),
-        "MatMul" => wide(2, matmul::matmul),
-        "Max" => one(VARIADIC, |node| variadic(node, BinaryOp::Max)),
-        "MaxPool" => one(1, window::max_pool),
-        "Min" => one(VARIADIC, |node| variadic(node, BinaryOp::Min)),
-        "Mul" => one(2, |node| of_numbers(node, BinaryOp::Mul)),
-        "Neg" => one(1, |node| elementwise::number_function(node, UnaryOp::Neg)),
-        "Not" => one(1, elementwise::not),
-        "Or" => one(2, |node| logical(node, BinaryOp::Or)),
-        "PRelu" => one(2, elementwise::prelu),
-        "Pad" => one(4, rearrange::pad),
-        "Pow" => one(2, elementwise::pow),
-        "RMSNormalization" => one(2, normalize::root_mean_square),
-        "Range" => one(3, generate::range),
-        "Reciprocal" => one(1, elementwise::reciprocal),
-        "ReduceMax" => one(2, |node| reduce::extreme(node, Reducer::Maximum)),
-        "ReduceMean" => wide(2, reduce::mean),
-        "ReduceMin" => one(2, |node| reduce::extreme(node, Reducer::Minimum)),
-        "ReduceProd" => wide(2, |node| reduce::total(node, Reducer::Prod)),
-        "ReduceSum" => wide(2, |node| reduce::total(node, Reducer::Sum)),
-        "Relu" => one(1, elementwise::relu),
-        "Reshape" => one(2, reshape::reshape),
-        "Shape" => one(1, generate::shape),
-        "Sigmoid" => wide(1, elementwise::sigmoid),
-        "Size" => one(1, generate::size),
-        "Slice" => one(5, rearrange::slice),
-        "Softmax" => wide(1, normalize::softmax),
-        "Split" => several(2, rearrange::split),
-        "Sqrt" => one(1, |node| float_function(node, UnaryOp::Sqrt)),
-        "Squeeze" => one(2, reshape::squeeze),
-        "Sub" => one(2, |node| of_numbers(node, BinaryOp::Sub)),
-        "Sum" => one(VARIADIC, |node| variadic(node, BinaryOp::Add)),
-        "Tanh" => one(1, |node| float_function(node, UnaryOp::Tanh)),
-        "Tile" => one(2, rearrange::tile),
-        "Transpose" => one(1, reshape::transpose),
-        "Unsqueeze" => one(2, reshape::unsqueeze),
-        "Where" => one(3, elementwise::select),
-        "Xor" => one(2, |node| logical(node, BinaryOp::Ne)),
-        _ => return None,
-    })
+fn find(op_type: &str) -> Option<&'static Operator> {
+    table::OPERATORS.iter().find(|operator| operator.name == op_type)
+}
+
+/// The rows of the manual's table, in Markdown.
+pub fn operator_table() -> String {
+    let row = |Operator { name, open, limit, .. }: &Operator| {
+        format!("| `{name}` | {} | {limit} |\n", ["no", "batch", "yes"][*open as usize])
+    };
+    table::OPERATORS.iter().map(row).collect()
 }
 
 /// Refuses a model with unsupported operators, listing all of them.
@@ -136,7 +114,7 @@ pub fn check_all_supported(nodes: &[proto::Node]) -> Result<()> {
     let mut users = IndexMap::<String, Vec<&str>>::new();
     for node in nodes {
         let name = match proto::is_standard_domain(&node.domain) {
-            true if find(&node.op_type).is_some() => continue,
+            true if node.op_type == IF || find(&node.op_type).is_some() => continue,
             true => node.op_type.clone(),
             false => format!("{}.{}", node.domain, node.op_type),
         };
@@ -159,19 +137,26 @@ pub fn convert(op_type: &str, node: &mut Node) -> Result<Vec<Value>> {
     let operator = find(op_type).expect("operators are checked when the model is opened");
     let (found, most) = (node.inputs.len(), operator.max_inputs);
     ensure!(found <= most, "it has {found} inputs, but takes at most {most}");
+    node.takes_open_shapes = operator.open != Open::None;
     let widened = operator.widens && node.input(0)?.dtype == DType::F16;
     for position in 0..found {
-        if let Some(half) = node.optional(position).filter(|x| widened && x.dtype == DType::F16) {
-            node.inputs[position] = Some(node.cast("wide", half, DType::F32)?);
+        let Some(x) = node.optional(position) else { continue };
+        let free = match operator.open {
+            Open::Any => x.rank(),
+            open => usize::from(open == Open::Batch && position == 0),
+        };
+        x.shape.iter().skip(free).try_for_each(|extent| fixed(extent).map(drop))?;
+        if widened && x.dtype == DType::F16 {
+            node.inputs[position] = Some(node.cast("wide", x, DType::F32)?);
         }
     }
-    let results = match operator.conversion {
+    let mut results = match operator.conversion {
         Conversion::Several(convert) => convert(node)?,
-        Conversion::One(convert) => {
-            let result = convert(node)?;
-            vec![if widened { node.cast("narrow", result, DType::F16)? } else { result }]
-        }
+        Conversion::One(convert) => vec![convert(node)?],
     };
+    for result in results.iter_mut().filter(|result| widened && result.dtype == DType::F32) {
+        *result = node.cast("narrow", result.clone(), DType::F16)?;
+    }
     node.check_all_consulted()?;
     Ok(results)
 }

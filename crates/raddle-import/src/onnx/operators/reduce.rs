@@ -1,10 +1,11 @@
 //! Reductions over whole axes.
 
-use raddle_ir::{Axis, DType, Expr, Extent, Index, Reducer, Stage};
+use raddle_ir::{DType, Expr, Extent, Index, Reducer};
 
+use crate::onnx::expression::{Formula, position};
 use crate::onnx::node::Node;
 use crate::onnx::problem::{Result, ensure};
-use crate::onnx::value::{Value, resolve_axes};
+use crate::onnx::value::{Value, resolve_axes, sizes};
 
 /// A shape, and the axes of it that are reduced.
 pub struct Reduction {
@@ -27,8 +28,45 @@ impl Reduction {
     }
 
     /// How many elements go into each result.
-    pub fn count(&self) -> f64 {
-        self.reduced.iter().map(|&axis| self.shape[axis].get() as f64).product()
+    pub fn count(&self, dtype: DType) -> Expr {
+        let extents = self.reduced.iter().map(|&axis| &self.shape[axis]);
+        let (open, fixed): (Vec<_>, Vec<_>) = extents.partition(|extent| extent.is_open());
+        let fixed = Expr::number(dtype, fixed.iter().map(|extent| extent.get() as f64).product());
+        open.iter().fold(fixed, |count, extent| count * position(&extent.index()).cast(dtype))
+    }
+
+    /// The row-major position of an element within its row.
+    pub fn place(&self, indices: &[Index]) -> Expr {
+        let (indices, shape): (Vec<_>, Vec<_>) = self
+            .reduced
+            .iter()
+            .map(|&axis| (indices[axis].clone(), self.shape[axis].clone()))
+            .unzip();
+        position(&Index::flatten(&indices, &sizes(&shape)))
+    }
+
+    /// The place of the first or the last of each row's extremes. NaN beats any number.
+    pub fn place_of(
+        &self,
+        node: &mut Node,
+        x: &Value,
+        reducer: Reducer,
+        is_last: bool,
+    ) -> Result<Value> {
+        ensure!(self.reduced.iter().all(|&axis| x.size(axis) > 0), "an empty axis has no extreme");
+        let best = self.stage(node, "extreme", reducer, |at| x.at(at))?;
+        let choice = if is_last { Reducer::Maximum } else { Reducer::Minimum };
+        self.stage(node, "", choice, |at| {
+            let is_best = x.at(at).equals(best.at(&self.row(at)));
+            let is_best = if x.dtype.is_float() { is_best.or(x.at(at).nan()) } else { is_best };
+            is_best.pick(self.place(at), choice.identity(DType::I64))
+        })
+    }
+
+    /// Each row's `p`-norm.
+    pub fn norm(&self, node: &mut Node, x: &Value, p: i64) -> Result<Value> {
+        let sum = self.stage(node, "", Reducer::Sum, |at| magnitude(x.at(at), p))?;
+        node.then("norm", &sum, |sum, _| root(sum, p))
     }
 
     /// The indices of the result that the element at `indices` goes into.
@@ -52,30 +90,24 @@ impl Reduction {
         reducer: Reducer,
         element: impl FnOnce(&[Index]) -> Expr,
     ) -> Result<Value> {
-        let axes = Axis::lettered(self.collapse(&self.shape, Extent::from(1)));
-        let index = |axis: usize| match self.reduced.binary_search(&axis) {
-            Ok(n) => Index::axis(axes.len() + n),
-            Err(_) if self.keeps_axes => Index::axis(axis),
-            Err(reduced_before) => Index::axis(axis - reduced_before),
-        };
-        let body = element(&(0..self.shape.len()).map(index).collect::<Vec<_>>());
-        let axis =
-            |(n, &axis): (usize, &usize)| Axis::new(format!("r{n}"), self.shape[axis].clone());
-        let reduction = self.reduced.iter().enumerate().map(axis).collect();
-        node.stage(role, axes, Stage::reduce(reducer, reduction, body))
+        let shape = self.collapse(&self.shape, Extent::from(1));
+        let over: Vec<_> = self.reduced.iter().map(|&axis| self.shape[axis].clone()).collect();
+        node.reduce(role, &shape, (reducer, &over), |at, r| {
+            let index = |axis: usize| match self.reduced.binary_search(&axis) {
+                Ok(n) => r[n].clone(),
+                Err(_) if self.keeps_axes => at[axis].clone(),
+                Err(reduced_before) => at[axis - reduced_before].clone(),
+            };
+            element(&(0..self.shape.len()).map(index).collect::<Vec<_>>())
+        })
     }
 
     /// Adds a sum called `role`, and the stage that divides it. A sum of `f16` is `f32`, since it
     /// overflows long before its mean does.
     pub fn mean(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
-        let sum = self.stage(node, role, Reducer::Sum, |at| widened(x.at(at)))?;
-        node.then("mean", &sum, |sum, _| (sum / self.count()).cast(x.dtype))
+        let sum = self.stage(node, role, Reducer::Sum, |at| x.at(at).widened())?;
+        node.then("mean", &sum, |sum, _| (sum.clone() / self.count(sum.dtype())).cast(x.dtype))
     }
-}
-
-/// `f16` as `f32`, and any other type as it is.
-pub fn widened(value: Expr) -> Expr {
-    if value.dtype() == DType::F16 { value.cast(DType::F32) } else { value }
 }
 
 /// The reduction that a `Reduce` node's operands describe.
@@ -102,7 +134,65 @@ pub fn mean(node: &mut Node) -> Result<Value> {
     described(node, &x)?.mean(node, "", &x)
 }
 
-fn over_image(node: &Node) -> Result<(Reduction, Value)> {
+pub fn magnitude(x: Expr, p: i64) -> Expr {
+    match p {
+        1 => x.abs(),
+        2 => x.squared(),
+        _ => x.abs().pow(p as f64),
+    }
+}
+
+pub fn root(x: Expr, p: i64) -> Expr {
+    match p {
+        1 => x,
+        2 => as_float(x, |x| x.sqrt()),
+        _ => x.pow(1.0 / p as f64),
+    }
+}
+
+fn as_float(x: Expr, function: impl FnOnce(Expr) -> Expr) -> Expr {
+    let dtype = x.dtype();
+    function(if dtype.is_float() { x } else { x.cast(DType::F64) }).cast(dtype)
+}
+
+pub fn norm(node: &mut Node, p: i64) -> Result<Value> {
+    let x = node.number_input(0)?;
+    described(node, &x)?.norm(node, &x, p)
+}
+
+pub fn sum_of_squares(node: &mut Node) -> Result<Value> {
+    let x = node.number_input(0)?;
+    described(node, &x)?.stage(node, "", Reducer::Sum, |at| x.at(at).squared())
+}
+
+pub fn log_sum(node: &mut Node) -> Result<Value> {
+    let sum = total(node, Reducer::Sum)?;
+    node.then("log", &sum, |sum, _| as_float(sum, |sum| sum.log()))
+}
+
+pub fn log_sum_exp(node: &mut Node) -> Result<Value> {
+    let x = node.float_input(0)?;
+    let rows = described(node, &x)?;
+    let largest = rows.stage(node, "max", Reducer::Maximum, |at| x.at(at))?;
+    let shift =
+        node.then("shift", &largest, |most, _| most.abs().below(f64::INFINITY).pick(most, 0.0))?;
+    let sum =
+        rows.stage(node, "", Reducer::Sum, |at| (x.at(at) - shift.at(&rows.row(at))).exp())?;
+    node.then("log", &sum, |sum, at| sum.log() + shift.at(at))
+}
+
+pub fn place_of_extreme(node: &mut Node, reducer: Reducer) -> Result<Value> {
+    let x = node.number_input(0)?;
+    let rows = Reduction::over(&x, [node.axis(&x, 0)?]).keeping_axes(node.flag("keepdims", true)?);
+    rows.place_of(node, &x, reducer, node.flag("select_last_index", false)?)
+}
+
+pub fn global_lp_pool(node: &mut Node) -> Result<Value> {
+    let (image, x) = over_image(node)?;
+    image.norm(node, &x, node.count("p")?.unwrap_or(2))
+}
+
+pub fn over_image(node: &Node) -> Result<(Reduction, Value)> {
     let x = node.float_input(0)?;
     ensure!(x.rank() >= 2, "shape {:?} lacks a batch or a channel axis", x.sizes());
     Ok((Reduction::over(&x, 2..x.rank()).keeping_axes(true), x))

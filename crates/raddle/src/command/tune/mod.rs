@@ -39,6 +39,9 @@ pub fn trials(Trials { runner, keep_code, folder }: Trials) -> Result<()> {
 pub fn tune(arguments: &Tune) -> Result<()> {
     let Tune { shared, processes, seconds, .. } = arguments;
     let mut options = shared.options()?;
+    if let Some(name) = options.ranges.keys().next() {
+        return Err(Error::usage(format!("`tune` takes no range; give `{name}` one size")));
+    }
     let (db, aim) = (options.db.take().unwrap_or(DEFAULT_DB.into()), aim(&mut options)?);
     let pipeline = session::open(shared, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;

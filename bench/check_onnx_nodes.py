@@ -1,0 +1,121 @@
+"""Runs ONNX's own node tests through the command.
+
+    pip download --no-deps onnx==1.22.0
+    python bench/check_onnx_nodes.py onnx-1.22.0-*.whl [PATTERN...] --raddle BINARY
+
+Every case must give the expected outputs (rtol 1e-3, atol 1e-7) or be refused with status 1. Of
+those in onnx_nodes/in_scope.txt, exactly the ones in onnx_nodes/refused.txt may be refused.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+LISTS = Path(__file__).resolve().parent / "onnx_nodes"
+FOLDER = "onnx/backend/test/data/node/"
+# A verdict, and its reason.
+Outcome = tuple[str, str]
+
+
+def listed(name: str) -> set[str]:
+    lines = (LISTS / name).read_text().splitlines()
+    return {line for line in lines if line and not line.startswith("#")}
+
+
+def file_name(tensor: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", tensor) + ".npy"
+
+
+def load(path: Path) -> np.ndarray:
+    """raddle holds bfloat16 as float32, since .npy has no such type."""
+    value = numpy_helper.to_array(onnx.load_tensor(path))
+    return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+
+
+def difference(found: np.ndarray, expected: np.ndarray, declared: int) -> str:
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return f"{found.dtype}{found.shape} in place of {expected.dtype}{expected.shape}"
+    if expected.dtype.kind != "f":
+        return "" if np.array_equal(found, expected) else "other integers"
+    # ONNX's runner allows bfloat16 this much too.
+    relative = 2**-6 if declared == onnx.TensorProto.BFLOAT16 else 1e-3
+    if np.allclose(found, expected, relative, 1e-7, equal_nan=True):
+        return ""
+    with np.errstate(invalid="ignore"):
+        return f"off by up to {np.nanmax(np.abs(found - expected), initial=0):.1e}"
+
+
+def run(case: Path, options: argparse.Namespace) -> Outcome:
+    graph, data = onnx.load(case / "model.onnx").graph, case / "test_data_set_0"
+    (case / "in").mkdir()
+    for position, each in enumerate(graph.input):
+        if each.type.HasField("tensor_type"):
+            value = load(data / f"input_{position}.pb")
+            if value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1:
+                np.save(case / "in" / file_name(each.name), value)
+    command = [options.raddle, "run", "model.onnx", "--inputs=in", "--output=out", "--threads=1"]
+    done = subprocess.run(
+        [*command, "--target", options.target], cwd=case, capture_output=True, text=True
+    )
+    if done.returncode != 0:
+        verdict = "refused" if done.returncode == 1 else "crashed"
+        return verdict, " ".join(done.stderr.split())[:300]
+    for position, each in enumerate(graph.output):
+        found = np.load(case / "out" / file_name(each.name))
+        expected = load(data / f"output_{position}.pb")
+        if reason := difference(found, expected, each.type.tensor_type.elem_type):
+            return "wrong", f"{each.name}: {reason}"
+    return "passed", ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("wheel", type=Path)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'test_resize*'")
+    parser.add_argument("--raddle", type=os.path.abspath, default="target/release/raddle")
+    parser.add_argument("--target", default="native")
+    options = parser.parse_args()
+    scope, refused = listed("in_scope.txt"), listed("refused.txt")
+
+    def is_wanted(member: str) -> bool:
+        name = member.removeprefix(FOLDER).split("/")[0]
+        return member.startswith(FOLDER) and any(fnmatch.fnmatch(name, p) for p in options.patterns)
+
+    with tempfile.TemporaryDirectory() as work, zipfile.ZipFile(options.wheel) as wheel:
+        wheel.extractall(work, filter(is_wanted, wheel.namelist()))
+        cases = sorted(path.parent for path in Path(work, FOLDER).glob("*/model.onnx"))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            outcomes = list(pool.map(lambda case: run(case, options), cases))
+
+    counts: Counter[tuple[bool, str]] = Counter()
+    surprises = 0
+    for case, (verdict, reason) in zip(cases, outcomes, strict=True):
+        counts[case.name in scope, verdict] += 1
+        wanted = "refused" if case.name in refused else "passed"
+        if verdict != wanted and (verdict != "refused" or case.name in scope):
+            print(f"{case.name} {verdict}: {reason}")
+            surprises += 1
+    for is_in_scope, title in [(True, "in scope"), (False, "others")]:
+        parts = [f"{n} {verdict}" for (own, verdict), n in counts.items() if own == is_in_scope]
+        print(f"{title}: {', '.join(parts) or 'none'}")
+    return 1 if surprises or not cases else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,326 @@
+"""Random valid ONNX graphs. ONNX Runtime evaluates each node as it is added."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+OPSET = 21
+SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33]
+MAX_ELEMENTS = 60_000
+MAX_MAGNITUDE = 100
+# What these make of exact values is exact too, and so is safe to compare, sort or round.
+EXACT = set(
+    "Abs Neg Relu Max Min Transpose Reshape Slice Split Concat Pad Gather Tile Expand Where "
+    "MaxPool ReduceMax ReduceMin TopK Trilu DepthToSpace SpaceToDepth Unsqueeze".split()
+)
+Tensors = dict[str, np.ndarray]
+
+
+class Unfit(Exception):
+    """The node is not valid, or its result is too large or ill-conditioned to compare."""
+
+
+@dataclass
+class Value:
+    name: str
+    array: np.ndarray
+    is_exact: bool = True
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.array.shape)
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim
+
+
+def evaluate(model: onnx.ModelProto, inputs: Tensors) -> list[np.ndarray]:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return list(ort.InferenceSession(model.SerializeToString(), options).run(None, inputs))
+
+
+def declared(value: Value, shape: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(value.array.dtype)
+    return helper.make_tensor_value_info(value.name, kind, shape)
+
+
+def model_of(*parts: Any) -> onnx.ModelProto:
+    graph = helper.make_graph(parts[0], "random", *parts[1:])
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+
+
+class Graph:
+    def __init__(self, seed: int) -> None:
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[Value] = []
+        self.results: list[Value] = []
+        shape: list[Any] = self.random.choices(SIZES, k=self.random.randint(2, 4))
+        shape[0] = self.random.randint(1, 3) if len(shape) > 2 else shape[0]
+        self.inputs = [Value(name, self.uniform(shape)) for name in "xy"]
+        other = self.random.randrange(1, len(shape))
+        self.named = {"batch": shape[0], "length": shape[other]}
+        shape[0], shape[other] = self.named
+        self.input_shape = shape
+
+    @staticmethod
+    def draw(seed: int) -> Graph:
+        graph = Graph(seed)
+        wanted = graph.random.randint(2, 9)
+        while len(graph.results) < wanted:
+            floats = [v for v in graph.inputs + graph.results if v.array.dtype == np.float32]
+            x = floats[-1] if graph.random.random() < 0.7 else graph.random.choice(floats)
+            try:
+                graph.results.append(graph.random.choice(RECIPES)(graph, x))
+            except Unfit:
+                pass
+        return graph
+
+    def finish(self) -> tuple[onnx.ModelProto, Tensors, Tensors]:
+        """The model, its inputs and its outputs."""
+        outputs = [v for v in self.results[:-1] if self.random.random() < 0.3] + self.results[-1:]
+        model = model_of(
+            self.nodes,
+            [declared(each, self.input_shape) for each in self.inputs],
+            [declared(each) for each in outputs],
+            [numpy_helper.from_array(each.array, each.name) for each in self.constants],
+        )
+        return model, {v.name: v.array for v in self.inputs}, {v.name: v.array for v in outputs}
+
+    def largest(self) -> float:
+        floats = [each.array for each in self.results if each.array.dtype == np.float32]
+        return max([1.0, *(float(np.abs(each).max()) for each in floats)])
+
+    def uniform(self, shape: Sequence[int], scale: float = 1) -> np.ndarray:
+        return np.asarray(self.numbers.uniform(-scale, scale, shape), np.float32)
+
+    def constant(self, value: Any, dtype: Any = np.int64) -> Value:
+        self.constants.append(Value(f"c{len(self.constants)}", np.asarray(value, dtype)))
+        return self.constants[-1]
+
+    def weights(self, shape: Sequence[int], terms: int = 1) -> Value:
+        return self.constant(self.uniform(shape, 1.5 / terms**0.5), np.float32)
+
+    def partner(self, x: Value) -> Value:
+        """Something that broadcasts to `x`: an earlier value if there is one, or a constant."""
+
+        def fits(other: Value) -> bool:
+            pairs = zip(reversed(other.shape), reversed(x.shape), strict=False)
+            is_float = other.array.dtype == np.float32
+            return is_float and other.rank <= x.rank and all(a in (1, b) for a, b in pairs)
+
+        earlier = [each for each in self.inputs + self.results if fits(each)]
+        if earlier and self.random.random() < 0.6:
+            return self.random.choice(earlier)
+        kept = x.shape[self.random.randint(0, x.rank) :]
+        return self.weights([self.random.choice([1, size, size]) for size in kept])
+
+    def axis(self, x: Value) -> int:
+        require(x.rank > 0)
+        return self.random.randrange(-x.rank, x.rank)
+
+    def small(self, count: int, least: int, most: int) -> list[int]:
+        return [self.random.randint(least, most) for _ in range(count)]
+
+    def add(self, op: str, *inputs: Value | None, outputs: int = 1, **attributes: Any) -> Value:
+        """One of the node's outputs."""
+        names = [f"v{len(self.nodes)}_{n}" for n in range(outputs)]
+        node = helper.make_node(op, [v.name if v else "" for v in inputs], names, **attributes)
+        given = {each.name: each for each in inputs if each}
+        ends = [helper.make_empty_tensor_value_info(name) for name in names]
+        model = model_of([node], [declared(each) for each in given.values()], ends)
+        chosen = self.random.randrange(outputs)
+        try:
+            array = evaluate(model, {name: each.array for name, each in given.items()})[chosen]
+        except Exception as error:
+            raise Unfit from error
+        require(0 < array.size <= MAX_ELEMENTS and array.ndim <= 5)
+        require(array.dtype.kind != "f" or bool(np.abs(array).max() <= MAX_MAGNITUDE))
+        self.nodes.append(node)
+        return Value(names[chosen], array, op in EXACT and all(v.is_exact for v in given.values()))
+
+
+def require(condition: bool) -> None:
+    if not condition:
+        raise Unfit
+
+
+def unary(g: Graph, x: Value) -> Value:
+    ops = "Abs Neg Relu Sigmoid Tanh Erf Exp Gelu Elu Selu Softplus Softsign Mish HardSwish "
+    return g.add(g.random.choice((ops + "HardSigmoid LeakyRelu Sin Cos Atan").split()), x)
+
+
+def positive(g: Graph, x: Value) -> Value:
+    return g.add("Add", g.add("Abs", x), g.constant(0.5, np.float32))
+
+
+def of_positive(g: Graph, x: Value) -> Value:
+    return g.add(g.random.choice(["Sqrt", "Log", "Reciprocal"]), positive(g, x))
+
+
+def binary(g: Graph, x: Value) -> Value:
+    op = g.random.choice(["Add", "Add", "Sub", "Mul", "Mul", "Max", "Min", "Mean", "Div"])
+    if op == "Div":
+        return g.add(op, x, positive(g, g.partner(x)))
+    return g.add(op, *g.random.sample([x, g.partner(x)], 2))
+
+
+def choice(g: Graph, x: Value) -> Value:
+    other = g.partner(x)
+    require(x.is_exact and other.is_exact)
+    test = g.add(g.random.choice(["Less", "GreaterOrEqual", "Equal"]), x, other)
+    return g.add("Where", test, g.partner(x), x)
+
+
+def reduction(g: Graph, x: Value) -> Value:
+    op = "Reduce" + g.random.choice("Sum Mean Max Min L1 L2 SumSquare LogSumExp".split())
+    axes = sorted({g.axis(x) % x.rank for _ in range(g.random.randint(1, 2))})
+    return g.add(op, x, g.constant(axes), keepdims=int(g.random.random() < 0.7))
+
+
+def along_axis(g: Graph, x: Value) -> Value:
+    axis, flags = g.axis(x), g.small(2, 0, 1)
+    op = g.random.choice("Softmax LogSoftmax CumSum LayerNormalization TopK ArgMax Hardmax".split())
+    if op == "CumSum":
+        return g.add(op, x, g.constant(axis), reverse=flags[0], exclusive=flags[1])
+    if op == "LayerNormalization":
+        gain, bias = (g.weights(x.shape[axis:]) for _ in range(2))
+        return g.add(op, x, gain, bias, axis=axis, epsilon=0.01)
+    require(x.is_exact or "Softmax" in op)
+    if op == "TopK":
+        k = g.constant(g.small(1, 1, x.shape[axis]))
+        return g.add(op, x, k, axis=axis, largest=flags[0], outputs=2)
+    return g.add(op, x, axis=axis)
+
+
+def product(g: Graph, x: Value) -> Value:
+    require(x.rank >= 2)
+    if g.random.random() < 0.6:
+        return g.add("MatMul", x, g.weights([x.shape[-1], g.random.choice(SIZES)], x.shape[-1]))
+    other = g.partner(x)
+    if g.random.random() < 0.5:
+        return g.add("Einsum", x, other, equation="...ik,...jk->...ij")
+    order = [*range(other.rank - 2), other.rank - 1, other.rank - 2]
+    return g.add("MatMul", x, g.add("Transpose", other, perm=order))
+
+
+def window(g: Graph, x: Value) -> Value:
+    require(x.rank >= 3)
+    rank, channels = x.rank - 2, x.shape[1]
+    kernel = [3] * rank if g.random.random() < 0.4 else g.small(rank, 1, 4)
+    pads = [g.random.randrange(size) for size in kernel * 2]
+    settings: dict[str, Any] = {"kernel_shape": kernel, "pads": pads}
+    if g.random.random() < 0.5:
+        settings["strides"] = g.small(rank, 1, 3)
+    op = g.random.choice(["Conv", "Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"])
+    if "Pool" in op:
+        # ONNX Runtime pads a window that is larger than the image, which the standard does not.
+        require(all(size <= length for size, length in zip(kernel, x.shape[2:], strict=True)))
+        return g.add(op, x, **settings, ceil_mode=g.random.randint(0, 1))
+    groups = g.random.choice([1, 1, channels] + [n for n in (2, 4) if channels % n == 0])
+    own = g.random.choice(SIZES if groups == 1 else [1, 1, 2, 5])
+    shape = [own * groups, channels // groups] if op == "Conv" else [channels, own]
+    weights = g.weights(shape + kernel, channels // groups * int(np.prod(kernel)))
+    settings["dilations"] = g.small(rank, 1, 1 + (g.random.random() < 0.3))
+    return g.add(op, x, weights, g.weights([own * groups]), group=groups, **settings)
+
+
+def by_channel(g: Graph, x: Value) -> Value:
+    require(x.rank >= 3)
+    gain, bias, mean = (g.weights(x.shape[1:2]) for _ in range(3))
+    op = g.random.choice(["Batch", "Instance", "Group"]) + "Normalization"
+    extra = [mean, positive(g, mean)] if op.startswith("Batch") else []
+    groups: dict[str, Any] = {"num_groups": g.random.choice([1, 2, 4])} if "Group" in op else {}
+    return g.add(op, x, gain, bias, *extra, epsilon=0.01, **groups)
+
+
+def resize(g: Graph, x: Value) -> Value:
+    require(x.rank == 4)
+    sizes = x.shape[:2] + [g.random.choice([2 * n, 3 * n, n + 3, n // 2 + 2]) for n in x.shape[2:]]
+    mode = g.random.choice(["linear", "cubic", "nearest"])
+    transforms = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
+    # Other ratios have ties, which rounding in f32 decides.
+    require(mode != "nearest" or all(a % b == 0 for a, b in zip(sizes, x.shape, strict=True)))
+    how = g.random.choice(transforms[: 2 if mode == "nearest" else 4])
+    return g.add(
+        "Resize", x, None, None, g.constant(sizes), mode=mode, coordinate_transformation_mode=how
+    )
+
+
+def transpose(g: Graph, x: Value) -> Value:
+    require(x.rank > 1)
+    return g.add("Transpose", x, perm=g.random.sample(range(x.rank), x.rank))
+
+
+def reshape(g: Graph, x: Value) -> Value:
+    """Joins two axes or splits one, with the shape computed as exporters do."""
+    axis = g.axis(x) % x.rank
+    is_joined = g.random.random() < 0.5
+    middle = [-1] if is_joined else g.random.sample([-1, g.random.choice([1, 2, 3, 4])], 2)
+    parts = [g.add("Shape", x, end=axis)] if axis > 0 else []
+    parts.append(g.constant(middle))
+    if axis + 1 + is_joined < x.rank:
+        parts.append(g.add("Shape", x, start=axis + 1 + is_joined))
+    return g.add("Reshape", x, g.add("Concat", *parts, axis=0))
+
+
+def cut(g: Graph, x: Value) -> Value:
+    axis = g.axis(x)
+    size = x.shape[axis]
+    if g.random.random() < 0.3:
+        return g.add("Split", x, axis=axis, num_outputs=2, outputs=2)
+    start, end = (g.random.choice([g.random.randint(-size, size), n]) for n in (0, 2**63 - 1))
+    step = g.random.choice([1, 1, 2, -1])
+    bounds = [end, start] if step < 0 else [start, end]
+    return g.add("Slice", x, *(g.constant([n]) for n in (*bounds, axis, step)))
+
+
+def grow(g: Graph, x: Value) -> Value:
+    op, axis = g.random.choice(["Concat", "Concat", "Pad", "Tile", "Expand"]), g.axis(x)
+    if op == "Concat":
+        return g.add(op, *g.random.sample([x, g.partner(x), unary(g, x)], 2), axis=axis)
+    if op == "Pad":
+        mode = g.random.choice(["constant", "constant", "edge", "reflect"])
+        pads = g.constant(g.small(2, 0, min(3, x.shape[axis] - 1)))
+        return g.add(op, x, pads, None, g.constant([axis]), mode=mode)
+    if op == "Tile":
+        return g.add(op, x, g.constant(g.small(x.rank, 1, 2)))
+    return g.add(op, g.partner(x), g.add("Shape", x))
+
+
+def index(g: Graph, x: Value) -> Value:
+    op, axis = g.random.choice(["Gather", "ScatterElements", "ScatterND", "Trilu"]), g.axis(x)
+    size = x.shape[axis]
+    if op == "Trilu":
+        return g.add(op, x, g.constant(g.random.randint(-2, 2)), upper=g.random.randint(0, 1))
+    if op == "Gather":
+        places = g.numbers.integers(-size, size, g.small(g.random.randint(0, 2), 1, 4))
+        return g.add(op, x, g.constant(places), axis=axis)
+    if op == "ScatterND":
+        rows = g.numbers.permutation(x.shape[0])[: g.random.randint(1, 3), None]
+        return g.add(op, x, g.constant(rows), g.weights([len(rows), *x.shape[1:]]))
+    shape = [g.random.randint(1, n) for n in x.shape]
+    places, how = g.numbers.integers(-size, size, shape), g.random.choice(["add", "max", "mul"])
+    return g.add(op, x, g.constant(places), g.weights(shape), axis=axis, reduction=how)
+
+
+RECIPES: list[Callable[[Graph, Value], Value]] = [
+    *[unary, binary, window, product] * 3,
+    *[reduction, along_axis, transpose, reshape, grow] * 2,
+    *[of_positive, choice, by_channel, resize, cut, index],
+]

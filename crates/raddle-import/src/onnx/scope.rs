@@ -1,0 +1,117 @@
+//! Converts the nodes of a graph, and of the branches that it takes.
+
+use raddle_ir::{DType, TensorId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::builder::Builder;
+use super::node::{Node, required};
+use super::problem::{Problem, Result, ensure, problem};
+use super::proto::{self, AttributeKind};
+use super::storage::Storage;
+use super::{operators, order};
+
+/// The most refusals in one message.
+const MAX_PROBLEMS: usize = 20;
+
+/// The tensors that nodes may read, by their names in the model.
+pub struct Scope<'a> {
+    pub builder: Builder,
+    pub storage: &'a mut Storage,
+    pub opset: i64,
+    pub initializers: FxHashMap<&'a str, &'a proto::Tensor>,
+    pub defined: FxHashMap<&'a str, TensorId>,
+    /// The name of each node that is computed at run time, and its stages.
+    pub nodes: Vec<(String, Vec<TensorId>)>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn resolve(&mut self, name: &'a str) -> Result<TensorId> {
+        if let Some(&id) = self.defined.get(name) {
+            return Ok(id);
+        }
+        let tensor = self.initializers.get(name).ok_or_else(|| {
+            problem!("`{name}` is not an input, an initializer or the output of any node")
+        })?;
+        let data = self.storage.read(tensor);
+        let data = data.map_err(|problem| problem.at(format_args!("initializer `{name}`")))?;
+        let id = self.builder.constant(name, data)?.id;
+        self.defined.insert(name, id);
+        Ok(id)
+    }
+
+    /// After a refusal it goes on with the nodes that do not depend on it, to report theirs too.
+    pub fn add_nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
+        let (mut problems, mut lost) = (Vec::new(), FxHashSet::default());
+        for node in order::sorted(nodes)? {
+            if lost.is_empty() || node.reads().iter().all(|name| !lost.contains(name)) {
+                let Err(problem) = self.add_node(node) else { continue };
+                problems
+                    .push(problem.at(format_args!("node `{}` ({})", node.label(), node.op_type)).0);
+            }
+            lost.extend(node.output.iter().filter(|name| !name.is_empty()));
+            if problems.len() == MAX_PROBLEMS {
+                break;
+            }
+        }
+        if problems.is_empty() { Ok(()) } else { Err(Problem(problems.join("\n  "))) }
+    }
+
+    fn add_node(&mut self, proto: &'a proto::Node) -> Result<()> {
+        let mut inputs = Vec::new();
+        for name in &proto.input {
+            let id = (!name.is_empty()).then(|| self.resolve(name)).transpose()?;
+            inputs.push(id.map(|id| self.builder.value(id)));
+        }
+        let first_new = self.builder.graph.ids().len() as u32;
+        let mut node = Node::new(&mut self.builder, self.storage, proto, self.opset, inputs);
+        let results = if proto.op_type == operators::IF {
+            let branch = chosen_branch(&mut node)?;
+            self.add_branch(branch)?
+        } else {
+            let results = operators::convert(&proto.op_type, &mut node)?;
+            let graph = &self.builder.graph;
+            let added = (first_new..graph.ids().len() as u32).map(TensorId);
+            let stages: Vec<_> = added.filter(|&id| graph[id].stage().is_some()).collect();
+            self.nodes.extend((!stages.is_empty()).then(|| (proto.label().to_owned(), stages)));
+            results.iter().map(|value| value.id).collect()
+        };
+        for (position, name) in proto.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
+            let result = results.get(position);
+            let result = result.ok_or_else(|| problem!("output {position} is not supported"))?;
+            let fresh = !self.initializers.contains_key(name.as_str());
+            ensure!(
+                fresh && self.defined.insert(name, *result).is_none(),
+                "its output `{name}` is also an input or an initializer"
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns its outputs. Its own names end with it, and hide equal ones until then.
+    fn add_branch(&mut self, branch: &'a proto::Graph) -> Result<Vec<TensorId>> {
+        operators::check_all_supported(&branch.node)?;
+        let computed = branch.node.iter().flat_map(|node| &node.output);
+        let names = computed.chain(branch.initializer.iter().map(|tensor| &tensor.name));
+        let mut hide =
+            |name: &'a str| (name, self.defined.remove(name), self.initializers.remove(name));
+        let hidden: Vec<_> = names.map(|name| hide(name)).collect();
+        self.initializers.extend(branch.initializer.iter().map(|each| (each.name.as_str(), each)));
+        let results = (self.add_nodes(&branch.node))
+            .and_then(|()| branch.output.iter().map(|each| self.resolve(&each.name)).collect());
+        for (name, id, tensor) in hidden.into_iter().rev() {
+            self.defined.remove(name);
+            self.initializers.remove(name);
+            self.defined.extend(id.map(|id| (name, id)));
+            self.initializers.extend(tensor.map(|tensor| (name, tensor)));
+        }
+        results
+    }
+}
+
+fn chosen_branch<'p>(node: &mut Node<'_, 'p>) -> Result<&'p proto::Graph> {
+    node.input_of(0, DType::Bool)?;
+    let name =
+        if required("cond", node.number(0)?)? != 0.0 { "then_branch" } else { "else_branch" };
+    let attribute = node.attribute(name, AttributeKind::Graph)?;
+    required(name, attribute.and_then(|attribute| attribute.graph.as_deref()))
+}
