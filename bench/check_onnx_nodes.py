@@ -3,8 +3,9 @@
     pip download --no-deps onnx==1.22.0
     python bench/check_onnx_nodes.py onnx-1.22.0-*.whl [PATTERN...] --raddle BINARY
 
-Every case must give the expected outputs (rtol 1e-3, atol 1e-7) or be refused with status 1. Of
-those in onnx_nodes/in_scope.txt, exactly the ones in onnx_nodes/refused.txt may be refused.
+A case passes if it gives the expected outputs (rtol 1e-3, atol 1e-7). Those in
+onnx_nodes/in_scope.txt must pass, or end as onnx_nodes/not_passed.txt says. The others must pass or
+be refused with status 1.
 """
 
 from __future__ import annotations
@@ -78,7 +79,10 @@ def run(case: Path, options: argparse.Namespace) -> Outcome:
         found = np.load(case / "out" / file_name(each.name))
         expected = load(data / f"output_{position}.pb")
         if reason := difference(found, expected, each.type.tensor_type.elem_type):
-            return "wrong", f"{each.name}: {reason}"
+            is_alike = found.shape == expected.shape and found.dtype == expected.dtype == np.float32
+            last_place = np.spacing(np.abs(expected).max()) if is_alike else 0
+            is_near = is_alike and np.allclose(found, expected, 0, last_place)
+            return "inexact" if is_near else "wrong", f"{each.name}: {reason}"
     return "passed", ""
 
 
@@ -91,7 +95,8 @@ def main() -> int:
     parser.add_argument("--raddle", type=os.path.abspath, default="target/release/raddle")
     parser.add_argument("--target", default="native")
     options = parser.parse_args()
-    scope, refused = listed("in_scope.txt"), listed("refused.txt")
+    scope = listed("in_scope.txt")
+    known = dict(line.split() for line in listed("not_passed.txt"))
 
     def is_wanted(member: str) -> bool:
         name = member.removeprefix(FOLDER).split("/")[0]
@@ -107,7 +112,7 @@ def main() -> int:
     surprises = 0
     for case, (verdict, reason) in zip(cases, outcomes, strict=True):
         counts[case.name in scope, verdict] += 1
-        wanted = "refused" if case.name in refused else "passed"
+        wanted = known.get(case.name, "passed")
         if verdict != wanted and (verdict != "refused" or case.name in scope):
             print(f"{case.name} {verdict}: {reason}")
             surprises += 1

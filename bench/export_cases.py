@@ -2,8 +2,9 @@
 
     python export_cases.py OUTDIR [NAME...]
 
-They cover every supported operator, with odd sizes and the attributes whose meaning is easy to
-get wrong. Each case is written at the first and the last opset from 11 to 20 that allows it, and
+They add to ONNX's own node tests: odd and long sizes, constant operands, and attributes that are
+easy to get wrong.
+ Each case is written at the first and the last opset from 11 to 20 that allows it, and
 wherever the operator's definition changes in between, as OPERATOR_NUMBER_OPSET.
 """
 
@@ -246,10 +247,42 @@ def generators() -> Iterator[Case]:
     yield Case("Range", [scalar(value) for value in (0.5, 9, 0.25)])
 
 
+def searches() -> Iterator[Case]:
+    for k, largest in [(1, 1), (11, 0), (300, 1)]:
+        ties = whole(-40, 40, 2, 1301).astype(np.float32)
+        yield Case("TopK", [ties, ints(k)], {"largest": largest}, since=20, outputs=2)
+    for flags in [{}, {"reverse": 1, "exclusive": 1}]:
+        yield Case("CumSum", [x(300, 3), scalar(0, np.int64)], flags, since=20)
+    rows = np.array([[3, -1], [0, 2], [3, 4]])
+    yield Case("ScatterND", [x(4, 5, 19), rows, x(3, 19)], {"reduction": "add"}, since=20)
+    yield Case("ScatterND", [x(4, 5, 19), Const(rows[:2]), x(2, 19)], since=20)
+    yield Case("Pad", [x(3, 5), ints(1, 11, -1, 7)], {"mode": "wrap"}, since=20)
+    for order in (0, 1):
+        window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
+        yield Case("MaxPool", [x(2, 3, 7, 6)], window | {"storage_order": order}, since=20, outputs=2)
+
+
+def recurrences() -> Iterator[Case]:
+    lengths = np.array([9, 2, 5], np.int32)
+    kinds: list[tuple[str, int, dict[str, Any]]] = [
+        ("RNN", 1, {"activations": ["Relu", "Tanh"], "clip": 0.8}),
+        ("GRU", 3, {}),
+        ("GRU", 3, {"linear_before_reset": 1}),
+        ("LSTM", 4, {}),
+    ]
+    for op, gates, more in kinds:
+        weights = [Const(x(2, gates * 19, size) / 4) for size in (5, 19)]
+        operands: list[Operand] = [x(9, 3, 5), *weights, w(2, gates * 38), lengths, x(2, 3, 19)]
+        operands += [x(2, 3, 19), w(2, 57)] if op == "LSTM" else []
+        settings = {"direction": "bidirectional", "hidden_size": 19} | more
+        yield Case(op, operands, settings, since=20, outputs=2 + (op == "LSTM"))
+
+
 def builders() -> dict[str, Builder]:
     found: dict[str, Builder] = {}
     counts: Counter[str] = Counter()
-    for family in (elementwise, products, windows, reductions, rearrangements, generators):
+    families = [elementwise, products, windows, reductions, rearrangements, generators]
+    for family in [*families, searches, recurrences]:
         for case in family():
             counts[case.op] += 1
             for opset in case.opsets():

@@ -28,8 +28,11 @@ use problem::{Problem, Result, ensure, problem};
 use scope::Scope;
 use storage::Storage;
 
-/// Before 7, broadcasting had other rules. The end is the newest that the operators were read in.
-const OPSETS: RangeInclusive<i64> = 7..=29;
+/// The end is the newest that the operators were read in.
+const OPSETS: RangeInclusive<i64> = 1..=29;
+/// Before opset 7 these meant something else. Other old meanings need attributes, which are refused.
+const CHANGED_AT_7: [&str; 7] =
+    ["BatchNormalization", "Dropout", "GRU", "If", "LSTM", "PRelu", "RNN"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {message}", path.display())]
@@ -89,6 +92,14 @@ impl Model {
             OPSETS.start(),
             OPSETS.end()
         );
+        let changed =
+            graph.node.iter().find(|node| opset < 7 && CHANGED_AT_7.contains(&&*node.op_type));
+        if let Some(node) = changed {
+            return Err(problem!(
+                "{} needs opset 7 or later; convert the model from opset {opset}",
+                node.op_type
+            ));
+        }
         ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
         ensure!(!graph.output.is_empty(), "the model has no outputs");
         Ok(Model { path: path.to_owned(), storage, graph, opset })

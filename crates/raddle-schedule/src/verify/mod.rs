@@ -263,6 +263,7 @@ impl<'a> Scope<'a> {
                 .zip(self.storage.shape())
                 .flat_map(|(at, extent)| Condition::within(at, extent))
                 .all(|goal| known.proves(&goal))
+                || known.is_impossible()
         });
         require(fits, &[self.id], || format!("`{}` may be used outside its storage", self.name()))
     }

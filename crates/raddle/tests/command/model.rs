@@ -57,6 +57,15 @@ pub fn text(name: &str, value: &str) -> Message {
     message().bytes(1, name).bytes(4, value).int(20, 3)
 }
 
+pub fn branch(name: &str, model: Model) -> Message {
+    message().bytes(1, name).bytes(6, model.graph).int(20, 5)
+}
+
+/// In a function, an integer that is the call's attribute `outer`.
+pub fn int_from(name: &str, outer: &str) -> Message {
+    message().bytes(1, name).bytes(21, outer).int(20, 2)
+}
+
 fn type_code(dtype: DType) -> i64 {
     match dtype {
         DType::F32 => 1,
@@ -65,15 +74,21 @@ fn type_code(dtype: DType) -> i64 {
     }
 }
 
+pub fn node(op: &str, inputs: &[&str], output: &str, attributes: &[Message]) -> Message {
+    let node = message().texts(1, inputs).bytes(2, output).bytes(3, output).bytes(4, op);
+    attributes.iter().fold(node, |node, attribute| node.bytes(5, attribute))
+}
+
 #[derive(Clone)]
 pub struct Model {
     graph: Message,
-    opset: i64,
+opset: i64,
+functions: Vec<Message>,
 }
 
 impl Model {
     pub fn new(opset: i64) -> Model {
-        Model { graph: message(), opset }
+        Model { graph: message(), opset, functions: Vec::new() }
     }
 
     fn with(self, field: u64, part: Message) -> Model {
@@ -111,11 +126,18 @@ impl Model {
 
     /// A node that is named like its output.
     pub fn node(self, op: &str, inputs: &[&str], output: &str, attributes: &[Message]) -> Model {
-        let node = message().texts(1, inputs).bytes(2, output).bytes(3, output).bytes(4, op);
-        self.with(1, attributes.iter().fold(node, |node, attribute| node.bytes(5, attribute)))
+        self.with(1, node(op, inputs, output, attributes))
+    }
+
+    /// A function of the model's own, from `a` to `b`.
+    pub fn function(mut self, name: &str, nodes: &[Message]) -> Model {
+        let head = message().bytes(1, name).bytes(4, "a").bytes(5, "b");
+        self.functions.push(nodes.iter().fold(head, |function, node| function.bytes(7, node)));
+        self
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        message().int(1, 8).bytes(7, &self.graph).bytes(8, message().int(2, self.opset)).0
+        let model = message().int(1, 8).bytes(7, &self.graph).bytes(8, message().int(2, self.opset));
+self.functions.iter().fold(model, |model, function| model.bytes(25, function)).0
     }
 }

@@ -4,7 +4,7 @@ use raddle_ir::{Axis, Expr, Index, Reducer, Stage};
 
 use crate::onnx::node::Node;
 use crate::onnx::problem::{Result, ensure};
-use crate::onnx::value::{Value, broadcast_indices, broadcast_shape};
+use crate::onnx::value::{Value, broadcast_indices, broadcast_shape, shown};
 
 fn operands(node: &Node) -> Result<(Value, Value)> {
     let a = node.number_input(0)?;
@@ -22,9 +22,9 @@ pub fn multiply(node: &mut Node, a: &Value, b: &Value) -> Result<Value> {
     let (a_batch, b_batch) = (a.rank().saturating_sub(2), b.rank().saturating_sub(2));
     ensure!(
         a.rank() > 0 && b.rank() > 0 && a.shape[a.rank() - 1].equals(&b.shape[b_batch]),
-        "shapes {:?} and {:?} cannot be multiplied",
-        a.sizes(),
-        b.sizes()
+        "shapes {} and {} cannot be multiplied",
+        shown(&a.shape),
+        shown(&b.shape)
     );
     let batch = broadcast_shape([&a.shape[..a_batch], &b.shape[..b_batch]])?;
     let batch_at = Index::axes(batch.len());
@@ -55,9 +55,9 @@ pub fn gemm(node: &mut Node) -> Result<Value> {
     let b_depth = usize::from(node.flag("transB", false)?);
     ensure!(
         a.shape[a_depth].equals(&b.shape[b_depth]),
-        "shapes {:?} and {:?} cannot be multiplied: the inner sizes are {} and {}",
-        a.sizes(),
-        b.sizes(),
+        "shapes {} and {} cannot be multiplied: the inner sizes are {} and {}",
+        shown(&a.shape),
+        shown(&b.shape),
         a.size(a_depth),
         b.size(b_depth)
     );

@@ -3,9 +3,10 @@
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{Condition, Expr, Extent, Index};
 
+use crate::onnx::expression::by_position;
 use crate::onnx::node::{Node, required};
 use crate::onnx::problem::{Result, checked, ensure};
-use crate::onnx::value::{Value, replaced, resolve_axes};
+use crate::onnx::value::{Value, check_shape, replaced, resolve_axes};
 
 pub fn pad(node: &mut Node) -> Result<Value> {
     let x = node.input(0)?;
@@ -23,6 +24,7 @@ pub fn pad(node: &mut Node) -> Result<Value> {
     if mode == "constant" {
         return node.map("", &shape, |_| body);
     }
+    check_shape(&shape)?;
     let crops: Vec<_> =
         margins.iter().map(|&(before, after)| (before.min(0), after.min(0))).collect();
     let (cropped, body) = padded(&x, &crops, fill)?;
@@ -30,21 +32,40 @@ pub fn pad(node: &mut Node) -> Result<Value> {
     for axis in (0..shape.len()).filter(|&axis| margins[axis].0.max(margins[axis].1) > 0) {
         let size = x.fixed(axis)?;
         ensure!(size > 0, "an empty axis has no elements to repeat");
-        x = node.map("", &replaced(&x.shape, axis, shape[axis].clone()), |at| {
-            let index = at[axis].clone() - margins[axis].0.max(0);
-            let read = |index: Index| x.at(&replaced(at, axis, index));
-            let (period, inside) = (2 * (size - 1).max(1), Condition::within(&index, size));
-            let outside = match mode {
-                "wrap" => read(index.clone() % size),
-                "reflect" if size > 1 => {
-                    let turn = index.clone() % period;
-                    let rises = vec![Condition::less(turn.clone(), size)];
-                    Expr::when(rises, read(turn.clone()), read(-turn + period))
-                }
-                _ => Expr::when(vec![inside[0].clone()], read((size - 1).into()), read(0.into())),
+        let mut left = [margins[axis].0.max(0), margins[axis].1.max(0)];
+        // Margins longer than the axis take several rounds, each of whole periods.
+        while left != [0, 0] {
+            let length = x.size(axis);
+            let most = match mode {
+                "wrap" => length / size * size,
+                "reflect" if size > 1 => (length - 1) / (size - 1) * (size - 1),
+                _ => i64::MAX,
             };
-            Expr::when(inside.into(), read(index), outside)
-        })?;
+            let [before, after] = left.map(|margin| margin.min(most));
+            left = [left[0] - before, left[1] - after];
+            x =
+                node.map("", &replaced(&x.shape, axis, (before + length + after).into()), |at| {
+                    let index = at[axis].clone() - before;
+                    let [early, late] = match mode {
+                        "wrap" => [index.clone() + most, index.clone() - most],
+                        "reflect" if size > 1 => {
+                            [-index.clone(), -index.clone() + 2 * (length - 1)]
+                        }
+                        _ => [0.into(), (length - 1).into()],
+                    };
+                    let pieces = [
+                        (before, early),
+                        (before + length, index),
+                        (before + length + after, late),
+                    ];
+                    let pieces =
+                        pieces.map(|(end, index)| (end.into(), x.at(&replaced(at, axis, index))));
+                    by_position(
+                        &at[axis],
+                        &pieces[usize::from(before == 0)..2 + usize::from(after > 0)],
+                    )
+                })?;
+        }
     }
     Ok(x)
 }

@@ -1,0 +1,75 @@
+//! Models that are compiled once for a range of sizes.
+
+use raddle::DType::F32;
+use raddle::{Options, Program};
+
+use crate::model::{Model, int, ints};
+use crate::workspace::{Workspace, floats, integers, weights};
+
+const RANGES: &str = "--dim batch=1..4 --dim length=1..40";
+
+/// An attention whose rows are flattened for a `Gemm` and split again, as exporters do.
+fn attention() -> Workspace {
+    let model = (Model::new(17).input("x", F32, "batch length 8"))
+        .constant("w", &weights(&[8, 8]))
+        .constant("rows", &integers(&[2], &[-1, 8]))
+        .node("Shape", &["x"], "shape", &[])
+        .node("Reshape", &["x", "rows"], "flat", &[])
+        .node("Gemm", &["flat", "w"], "mixed", &[])
+        .node("Reshape", &["mixed", "shape"], "q", &[])
+        .node("Transpose", &["x"], "k", &[ints("perm", &[0, 2, 1])])
+        .node("MatMul", &["q", "k"], "scores", &[])
+        .node("Softmax", &["scores"], "p", &[])
+        .node("MatMul", &["p", "x"], "o", &[])
+        .node("ReduceMean", &["o"], "y", &[ints("axes", &[1]), int("keepdims", 0)]);
+    Workspace::of(model.output("y").output("shape"))
+}
+
+#[test]
+fn the_command_and_exported_code_serve_every_size() {
+    let mut workspace = attention();
+    workspace.succeeds(&format!("build model.onnx {RANGES} --output c"));
+    workspace.shell(crate::export::COMPILE);
+    for shape in [[1, 1, 8], [3, 17, 8], [4, 40, 8]] {
+        workspace = workspace.array("in/x.npy", &weights(&shape));
+        workspace.succeeds(&format!("run model.onnx {RANGES} --inputs in --output run --check"));
+        workspace.shell("c/run in exported && diff -r run exported");
+    }
+    workspace.succeeds(&format!("bench model.onnx {RANGES} --seconds 0"));
+    let workspace = workspace.array("in/x.npy", &weights(&[2, 41, 8]));
+    workspace.fails(&format!("run model.onnx {RANGES} --inputs in"), 1, &["`length`", "41"]);
+    workspace.fails(&format!("tune model.onnx {RANGES}"), 2, &["no range"]);
+}
+
+#[test]
+fn what_holds_for_only_some_sizes_is_refused() {
+    let model = |op, inputs: &[&str]| {
+        let model = Model::new(17).input("x", F32, "n").constant("c", &weights(&[9]));
+        let model = model.constant("zero", &integers(&[1], &[0])).constant("five", &integers(&[1], &[5]));
+        Workspace::of(model.node(op, inputs, "y", &[]).output("y"))
+    };
+    let run = "run model.onnx --dim n=2..9 --check";
+    model("Add", &["x", "c"]).fails(run, 1, &["[n] and [9] do not broadcast"]);
+    model("TopK", &["x", "five"]).fails(run, 1, &["`n` cannot have a range"]);
+    model("Slice", &["x", "zero", "five"]).fails(run, 1, &["narrow the range"]);
+    model("Slice", &["x", "zero", "five"]).succeeds("run model.onnx --dim n=5..9 --check");
+}
+
+#[test]
+fn a_program_takes_its_sizes_from_its_inputs() {
+    let model = Model::new(17).input("a", F32, "n 1").input("b", F32, "m").input("c", F32, "m");
+    let model = model.node("Mul", &["a", "b"], "p", &[]).node("Add", &["p", "c"], "y", &[]);
+    let workspace = Workspace::of(model.output("y"));
+    let options = Options::new().dim_range("n", 1..=5).dim_range("m", 2..=5);
+    let mut program = Program::compile(workspace.path("model.onnx"), &options).unwrap();
+    program.set_input("a", &floats(&[2, 1], &[1.0, 10.0])).unwrap();
+    for (b, y) in [(&[1.0, 2.0][..], &[2.0, 4.0, 11.0, 22.0][..]), (&[1.0; 3], &[2.0, 2.0, 2.0, 11.0, 11.0, 11.0])] {
+        program.set_input("b", &floats(&[b.len()], b)).unwrap();
+        assert!(program.run().unwrap_err().to_string().contains("`c` has no value"));
+        program.set_input("c", &floats(&[b.len()], b)).unwrap();
+        program.run().unwrap();
+        assert_eq!(program.output("y").unwrap(), floats(&[2, b.len()], y));
+    }
+    let refusal = program.set_input("b", &floats(&[1], &[0.0])).unwrap_err();
+    assert!(refusal.to_string().contains("`m`"), "{refusal}");
+}
