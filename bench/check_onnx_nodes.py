@@ -103,7 +103,7 @@ def main() -> int:
         return member.startswith(FOLDER) and any(fnmatch.fnmatch(name, p) for p in options.patterns)
 
     with tempfile.TemporaryDirectory() as work, zipfile.ZipFile(options.wheel) as wheel:
-        wheel.extractall(work, filter(is_wanted, wheel.namelist()))
+        wheel.extractall(work, [member for member in wheel.namelist() if is_wanted(member)])
         cases = sorted(path.parent for path in Path(work, FOLDER).glob("*/model.onnx"))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             outcomes = list(pool.map(lambda case: run(case, options), cases))

@@ -3,7 +3,7 @@
     python bench/check_ranges.py target/corpus/models/minilm --raddle BINARY
 
 It compares the outputs at random sizes, with padding in the masks. Then it times batch 1 at a few
-lengths, in turns with a compile for that length alone and with ONNX Runtime; each least time counts.
+lengths, in turns with a compile for that length alone and with ONNX Runtime, by least times.
 """
 
 from __future__ import annotations

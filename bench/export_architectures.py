@@ -30,7 +30,9 @@ def calibrated(module: Any, size: int) -> Any:
     return module.eval()
 
 
-def vision(name: str, exporter: Exporter, path: Path, output: str = "logits", **more: Any) -> Tensors:
+def vision(
+    name: str, exporter: Exporter, path: Path, output: str = "logits", **more: Any
+) -> Tensors:
     import torch
     import torchvision
 
@@ -52,7 +54,9 @@ def detr(path: Path) -> Tensors:
     from transformers import DetrForObjectDetection
 
     module = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-    return export_torch(path, module, {"pixel_values": image(384)}, ["logits", "pred_boxes"], "legacy")
+    return export_torch(
+        path, module, {"pixel_values": image(384)}, ["logits", "pred_boxes"], "legacy"
+    )
 
 
 def whisper(path: Path) -> Tensors:
@@ -89,7 +93,9 @@ def llama(path: Path) -> Tensors:
 
     torch.manual_seed(0)
     layers, sizes = 4, {"hidden_size": 576, "intermediate_size": 1536, "vocab_size": 16000}
-    config = LlamaConfig(num_hidden_layers=layers, num_attention_heads=9, num_key_value_heads=3, **sizes)
+    config = LlamaConfig(
+        num_hidden_layers=layers, num_attention_heads=9, num_key_value_heads=3, **sizes
+    )
     names = [f"{kind}{layer}" for layer in range(layers) for kind in ("key", "value")]
 
     class Step(torch.nn.Module):
@@ -116,7 +122,9 @@ MODELS: dict[str, Builder] = {
     "efficientnet": partial(vision, "efficientnet_b0", "legacy"),
     "shufflenet": partial(vision, "shufflenet_v2_x1_0", "legacy"),
     "densenet": partial(vision, "densenet121", "legacy"),
-    "lraspp": partial(vision, "lraspp_mobilenet_v3_large", "legacy", output="out", weights_backbone=None),
+    "lraspp": partial(
+        vision, "lraspp_mobilenet_v3_large", "legacy", output="out", weights_backbone=None
+    ),
     "convnext": partial(modern, "convnext_tiny", ls_init_value=0.5),
     "swin": partial(modern, "swin_tiny_patch4_window7_224"),
     **{build.__name__: build for build in (detr, whisper, wav2vec2, t5, llama)},

@@ -259,7 +259,9 @@ def searches() -> Iterator[Case]:
     yield Case("Pad", [x(3, 5), ints(1, 11, -1, 7)], {"mode": "wrap"}, since=20)
     for order in (0, 1):
         window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1]}
-        yield Case("MaxPool", [x(2, 3, 7, 6)], window | {"storage_order": order}, since=20, outputs=2)
+        yield Case(
+            "MaxPool", [x(2, 3, 7, 6)], window | {"storage_order": order}, since=20, outputs=2
+        )
 
 
 def recurrences() -> Iterator[Case]:

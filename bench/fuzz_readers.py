@@ -2,9 +2,9 @@
 
     python bench/fuzz_readers.py FILE_OR_FOLDER... --raddle BINARY [--seed 0] [--cases 1000]
 
-The samples are arrays, and the .onnx, .rad, .yaml and .mlir files that are found. Each case changes a few
-bytes, words or lines of one, or some of a model's sizes, attributes and names, and has raddle plan
-it. Any exit status but 0, 1 and 2 is a failure, whose file is kept.
+The samples are arrays, and the .onnx, .rad, .yaml and .mlir files that are found. Each case
+changes a few bytes, words or lines of one, or some of a model's sizes, attributes and names, and
+has raddle generate its code. Any exit status but 0, 1 and 2 is a failure; its file is kept.
 """
 
 from __future__ import annotations

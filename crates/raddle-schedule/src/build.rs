@@ -29,8 +29,14 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let families = families(&rewriter)?;
     let (graph, steps) = rewriter.parts();
     let constant = graph.constant_tensors();
-    let mut program =
-        Program { graph, steps, constant, packed: FxHashMap::default(), packing: Vec::new() };
+    let mut program = Program {
+        graph,
+        steps,
+        constant,
+        packed: FxHashMap::default(),
+        shared_packs: FxHashMap::default(),
+        packing: Vec::new(),
+    };
     let kernels = time_loop::kernels(&mut program, &families)?;
     let is_packed = |step: &Step| {
         program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id))

@@ -1,12 +1,15 @@
-//! `exp`, `erf` and `tanh` of `f32`, as minimax fits for relative error.
+//! `exp`, `log`, `erf` and `tanh` of `f32`, as polynomials of small relative error.
 
 use raddle_ir::DType;
 
 use super::values::Writer;
-use crate::low::{Arithmetic, Value};
+use crate::low::{Arithmetic, Comparison, Value};
 
 /// `exp(r)` for `|r| <= ln(2) / 2`, lowest power first.
 const EXP: [f64; 6] = [1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283];
+
+/// `log((1 + s) / (1 - s)) / s` in powers of `s^2`, from its series.
+const LOG: [f64; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 
 /// An odd function as `x * p(x^2) / q(x^2)`. From `limit` on it is 1, to within rounding.
 struct Rational {
@@ -51,6 +54,54 @@ impl Writer<'_> {
         let exponent = self.arithmetic(Arithmetic::ShiftLeft, bits, mantissa_bits);
         let power = self.reinterpret(exponent, DType::F32);
         self.arithmetic(Arithmetic::Mul, doubled, power)
+    }
+
+    /// `n ln(2) + log(m)`, where `x = 2^n m` and `m` is within a factor of `sqrt(2)` of 1.
+    pub fn log(&mut self, x: Value) -> Value {
+        const MANTISSA: f64 = (1 << 23) as f64;
+        let [zero, one, least, scale, shift] =
+            [0.0, 1.0, f32::MIN_POSITIVE.into(), MANTISSA, -23.0].map(|n| self.number(x, n));
+        let is_subnormal = self.test(Comparison::Lt, x, least);
+        let raised = self.arithmetic(Arithmetic::Mul, x, scale);
+        let (normal, shift) =
+            (self.select(is_subnormal, raised, x), self.select(is_subnormal, shift, zero));
+        let bits = self.reinterpret(normal, DType::I32);
+        let [start, high] = [std::f32::consts::FRAC_1_SQRT_2.to_bits().into(), -MANTISSA]
+            .map(|n| self.number(bits, n));
+        let above = self.arithmetic(Arithmetic::Sub, bits, start);
+        let exponent = self.arithmetic(Arithmetic::And, above, high);
+        let rest = self.arithmetic(Arithmetic::Sub, bits, exponent);
+        let m = self.reinterpret(rest, DType::F32);
+        let [less, more] = [Arithmetic::Sub, Arithmetic::Add].map(|op| self.arithmetic(op, m, one));
+        let s = self.arithmetic(Arithmetic::Div, less, more);
+        let square = self.arithmetic(Arithmetic::Mul, s, s);
+        let series = self.polynomial(&LOG, square);
+        let fraction = self.arithmetic(Arithmetic::Mul, s, series);
+        let [unit, ln_2, infinity] =
+            [1.0 / MANTISSA, std::f64::consts::LN_2, f64::INFINITY].map(|n| self.number(x, n));
+        let exponent = self.cast(DType::I32, DType::F32, exponent);
+        let n = self.fma(exponent, unit, shift);
+        let result = self.fma(n, ln_2, fraction);
+
+        let [lowest, nan] = [f64::NEG_INFINITY, f64::NAN].map(|n| self.number(x, n));
+        let is_finite = self.test(Comparison::Lt, x, infinity);
+        let [is_zero, is_negative] =
+            [Comparison::Eq, Comparison::Lt].map(|op| self.test(op, x, zero));
+        let result = self.select(is_finite, result, x);
+        let result = self.select(is_zero, lowest, result);
+        self.select(is_negative, nan, result)
+    }
+
+    /// `log(w) + (x - (w - 1)) / w` for `w = 1 + x`: the second term makes up for the rounding of `w`.
+    pub fn log1p(&mut self, x: Value) -> Value {
+        let [zero, one] = [0.0, 1.0].map(|n| self.number(x, n));
+        let w = self.arithmetic(Arithmetic::Add, x, one);
+        let (log, kept) = (self.log(w), self.arithmetic(Arithmetic::Sub, w, one));
+        let lost = self.arithmetic(Arithmetic::Sub, x, kept);
+        let share = self.arithmetic(Arithmetic::Div, lost, w);
+        let is_number = self.test(Comparison::Eq, share, share);
+        let share = self.select(is_number, share, zero);
+        self.arithmetic(Arithmetic::Add, log, share)
     }
 
     pub fn erf(&mut self, x: Value) -> Value {

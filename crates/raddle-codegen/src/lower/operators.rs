@@ -1,6 +1,6 @@
 //! The language's operators, in terms of the low form's.
 
-use raddle_ir::{BinaryOp, DType, Index, Scalar, UnaryOp};
+use raddle_ir::{BinaryOp, DType, Function, Index, Scalar, UnaryOp};
 
 use super::values::Writer;
 use crate::low::{Arithmetic, Comparison, Mask, Op, Type, Value};
@@ -103,7 +103,7 @@ impl Writer<'_> {
         self.emit(self.type_of(a).bits(), Op::Compare(op, a, b))
     }
 
-    fn test(&mut self, op: Comparison, a: Value, b: Value) -> Value {
+    pub fn test(&mut self, op: Comparison, a: Value, b: Value) -> Value {
         let mask = self.compare(op, a, b);
         self.convert(mask, held_as(DType::Bool))
     }
@@ -223,6 +223,8 @@ impl Writer<'_> {
             UnaryOp::Exp if own.dtype == DType::F32 => self.exp(a),
             UnaryOp::Erf if own.dtype == DType::F32 => self.erf(a),
             UnaryOp::Tanh if own.dtype == DType::F32 => self.tanh(a),
+            UnaryOp::Log if own.dtype == DType::F32 => self.log(a),
+            UnaryOp::Library(Function::Log1p) if own.dtype == DType::F32 => self.log1p(a),
             UnaryOp::Exp => self.by_lane("exp", &[a]),
             UnaryOp::Erf => self.by_lane("erf", &[a]),
             UnaryOp::Tanh => self.by_lane("tanh", &[a]),

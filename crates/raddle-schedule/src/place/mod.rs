@@ -25,6 +25,8 @@ pub struct Program {
     pub constant: Vec<bool>,
     /// The layouts that `pack` chose.
     pub packed: FxHashMap<TensorId, Storage>,
+    /// For each constant, those of its packed copies that any stage may share.
+    pub shared_packs: FxHashMap<TensorId, Vec<TensorId>>,
     /// Those that pack constants, and are still to take their place among the others.
     pub packing: Vec<Kernel>,
 }

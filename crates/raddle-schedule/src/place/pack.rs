@@ -40,6 +40,16 @@ impl Builder<'_> {
             &reader.reads(self.graph(), source)[0].subscripts,
         );
         let program = &mut *self.program;
+        let ranges = Ranges::of_axes(program.graph[source].shape());
+        let dimension = |piece: &Piece| {
+            Dimension::whole(piece.coordinate.clone(), piece.coordinate.bounds(&ranges).max + 1)
+        };
+        let storage = Storage { dimensions: pieces.iter().map(dimension).collect() };
+        let mut equal = program.shared_packs.get(&source).into_iter().flatten();
+        if let Some(&copy) = equal.find(|copy| name.is_none() && program.packed[copy] == storage) {
+            self.read_copy(id, at, source, copy);
+            return Ok(());
+        }
         let copy = add_copy(&mut program.graph, source, name)?;
         let is_constant =
             program.constant[source.position()] && space_in(program.steps(copy)).is_none();
@@ -51,16 +61,11 @@ impl Builder<'_> {
             )
             .at(step));
         }
-        let ranges = program.graph[copy].ranges();
-        let dimension = |piece: &Piece| {
-            Dimension::whole(piece.coordinate.clone(), piece.coordinate.bounds(&ranges).max + 1)
-        };
-        program.packed.insert(copy, Storage { dimensions: pieces.iter().map(dimension).collect() });
-        for_each_block(&mut loop_mut(&mut self.nodes, at).body, &mut |block| {
-            if block.stage == id {
-                block.copies.push((source, copy));
-            }
-        });
+        program.packed.insert(copy, storage);
+        if is_constant && name.is_none() && program.steps(copy).is_empty() {
+            program.shared_packs.entry(source).or_default().push(copy);
+        }
+        self.read_copy(id, at, source, copy);
 
         if is_constant {
             let mut setup = Builder {
@@ -86,6 +91,14 @@ impl Builder<'_> {
         self.insert_before_readers(copy, at, nodes);
         check_size(&self.nodes)?;
         self.annotate(copy)
+    }
+
+    fn read_copy(&mut self, id: TensorId, at: Var, source: TensorId, copy: TensorId) {
+        for_each_block(&mut loop_mut(&mut self.nodes, at).body, &mut |block| {
+            if block.stage == id {
+                block.copies.push((source, copy));
+            }
+        });
     }
 
     /// The copy's loops: as its steps say or, with none, in the order of its storage.

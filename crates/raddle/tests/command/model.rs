@@ -82,8 +82,8 @@ pub fn node(op: &str, inputs: &[&str], output: &str, attributes: &[Message]) -> 
 #[derive(Clone)]
 pub struct Model {
     graph: Message,
-opset: i64,
-functions: Vec<Message>,
+    opset: i64,
+    functions: Vec<Message>,
 }
 
 impl Model {
@@ -137,7 +137,8 @@ impl Model {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let model = message().int(1, 8).bytes(7, &self.graph).bytes(8, message().int(2, self.opset));
-self.functions.iter().fold(model, |model, function| model.bytes(25, function)).0
+        let model =
+            message().int(1, 8).bytes(7, &self.graph).bytes(8, message().int(2, self.opset));
+        self.functions.iter().fold(model, |model, function| model.bytes(25, function)).0
     }
 }

@@ -45,7 +45,8 @@ fn the_command_and_exported_code_serve_every_size() {
 fn what_holds_for_only_some_sizes_is_refused() {
     let model = |op, inputs: &[&str]| {
         let model = Model::new(17).input("x", F32, "n").constant("c", &weights(&[9]));
-        let model = model.constant("zero", &integers(&[1], &[0])).constant("five", &integers(&[1], &[5]));
+        let model =
+            model.constant("zero", &integers(&[1], &[0])).constant("five", &integers(&[1], &[5]));
         Workspace::of(model.node(op, inputs, "y", &[]).output("y"))
     };
     let run = "run model.onnx --dim n=2..9 --check";
@@ -63,7 +64,10 @@ fn a_program_takes_its_sizes_from_its_inputs() {
     let options = Options::new().dim_range("n", 1..=5).dim_range("m", 2..=5);
     let mut program = Program::compile(workspace.path("model.onnx"), &options).unwrap();
     program.set_input("a", &floats(&[2, 1], &[1.0, 10.0])).unwrap();
-    for (b, y) in [(&[1.0, 2.0][..], &[2.0, 4.0, 11.0, 22.0][..]), (&[1.0; 3], &[2.0, 2.0, 2.0, 11.0, 11.0, 11.0])] {
+    for (b, y) in [
+        (&[1.0, 2.0][..], &[2.0, 4.0, 11.0, 22.0][..]),
+        (&[1.0; 3], &[2.0, 2.0, 2.0, 11.0, 11.0, 11.0]),
+    ] {
         program.set_input("b", &floats(&[b.len()], b)).unwrap();
         assert!(program.run().unwrap_err().to_string().contains("`c` has no value"));
         program.set_input("c", &floats(&[b.len()], b)).unwrap();

@@ -17,19 +17,38 @@ fn gives(model: Model, x: &[f64], y: &[f64]) {
 
 #[test]
 fn functions_call_functions_and_pass_attributes_on() {
-    let sums = [node("Constant", &[], "axis", &[int("value_int", 0)]), node("CumSum", &["a", "axis"], "b", &[int_from("reverse", "back")])];
-    let both = [node("Sums", &["a"], "axis", &[int_from("back", "first")]), node("Sums", &["axis"], "b", &[])];
+    let sums = [
+        node("Constant", &[], "axis", &[int("value_int", 0)]),
+        node("CumSum", &["a", "axis"], "b", &[int_from("reverse", "back")]),
+    ];
+    let both = [
+        node("Sums", &["a"], "axis", &[int_from("back", "first")]),
+        node("Sums", &["axis"], "b", &[]),
+    ];
     let model = Model::new(17).function("Sums", &sums).function("Both", &both);
-    gives(model.node("Both", &["x"], "y", &[int("first", 1)]), &[1.0, 2.0, 4.0], &[7.0, 13.0, 17.0]);
+    gives(
+        model.node("Both", &["x"], "y", &[int("first", 1)]),
+        &[1.0, 2.0, 4.0],
+        &[7.0, 13.0, 17.0],
+    );
 }
 
 #[test]
 fn functions_that_never_end_are_refused() {
-    let called = |model: Model, name| Workspace::of(model.input("x", F32, "2").node(name, &["x"], "y", &[]).output("y"));
-    called(Model::new(17).function("F", &[node("F", &["a"], "b", &[])]), "F").fails(RUN, 1, &["call itself"]);
+    let called = |model: Model, name| {
+        Workspace::of(model.input("x", F32, "2").node(name, &["x"], "y", &[]).output("y"))
+    };
+    called(Model::new(17).function("F", &[node("F", &["a"], "b", &[])]), "F").fails(
+        RUN,
+        1,
+        &["call itself"],
+    );
     let twice = |model: Model, n: usize| {
         let inner = if n == 0 { "Relu".to_owned() } else { format!("F{}", n - 1) };
-        model.function(&format!("F{n}"), &[node(&inner, &["a"], "m", &[]), node(&inner, &["m"], "b", &[])])
+        model.function(
+            &format!("F{n}"),
+            &[node(&inner, &["a"], "m", &[]), node(&inner, &["m"], "b", &[])],
+        )
     };
     called((0..40).fold(Model::new(17), twice), "F39").fails(RUN, 1, &["more than 524288 nodes"]);
 }
@@ -59,7 +78,11 @@ fn margins_longer_than_the_axis_are_reflected_again() {
 
 #[test]
 fn old_meanings_are_refused() {
-    let old = |op, attributes: &[_]| Workspace::of(Model::new(6).input("x", F32, "2").node(op, &["x", "x"], "y", attributes).output("y"));
+    let old = |op, attributes: &[_]| {
+        Workspace::of(
+            Model::new(6).input("x", F32, "2").node(op, &["x", "x"], "y", attributes).output("y"),
+        )
+    };
     old("Add", &[]).succeeds(RUN);
     old("Add", &[int("broadcast", 1)]).fails(RUN, 1, &["`broadcast` is not supported"]);
     old("PRelu", &[]).fails(RUN, 1, &["needs opset 7"]);
@@ -68,16 +91,21 @@ fn old_meanings_are_refused() {
 #[test]
 fn independent_refusals_are_listed_together() {
     let model = Model::new(17).input("x", F32, "2").node("Softmax", &["x"], "a", &[int("axis", 3)]);
-    let model = model.node("Relu", &["x"], "b", &[int("leak", 1)]).node("Add", &["a", "b"], "y", &[]);
+    let model =
+        model.node("Relu", &["x"], "b", &[int("leak", 1)]).node("Add", &["a", "b"], "y", &[]);
     let outcome = Workspace::of(model.output("y")).raddle(RUN).stderr;
-    assert!(outcome.contains("`a`") && outcome.contains("`b`") && !outcome.contains("`y`"), "{outcome}");
+    assert!(
+        outcome.contains("`a`") && outcome.contains("`b`") && !outcome.contains("`y`"),
+        "{outcome}"
+    );
 }
 
 #[test]
 fn the_manual_lists_the_operators() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
     let (text, rule) = (std::fs::read_to_string(path).unwrap(), "|---|---|---|\n");
-    let wanted = [text.split_once(rule).unwrap().0, rule, &raddle_import::onnx::operator_table()].concat();
+    let wanted =
+        [text.split_once(rule).unwrap().0, rule, &raddle_import::onnx::operator_table()].concat();
     match std::env::var_os("RADDLE_BLESS") {
         Some(_) => std::fs::write(path, wanted).unwrap(),
         None => assert!(text == wanted, "run this test with RADDLE_BLESS=1"),

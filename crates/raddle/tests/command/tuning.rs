@@ -282,7 +282,7 @@ fn a_node_is_tuned_in_its_graph_through_a_runner() {
     let graph = fs::read(format!("{EXAMPLES}/xtc/graphs/matmul_relu.graph.yaml")).unwrap();
     let workspace =
         Workspace::new().file("graph.yaml", graph).file("board", "echo >> ran; exec \"$@\"");
-    let line = "tune graph.yaml --node matmul --strategy tile_prp --trials 2 --seconds 0";
+    let line = "tune graph.yaml --node C --strategy tile_prp --trials 2 --seconds 0";
     workspace.shell(&format!("'{RADDLE}' {line} --runner 'sh board'"));
     assert_eq!(count(&workspace, Verdict::Passed), 2);
     says(&records(&workspace)[1].program, "max(");

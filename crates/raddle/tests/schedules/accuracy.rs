@@ -39,7 +39,9 @@ fn apply(function: &str, values: &[f32], target: &Target) -> Vec<(f32, f64, f64)
 fn polynomials_keep_to_their_stated_error_over_all_floats() {
     let values: Vec<_> = (0..=u32::MAX).step_by(1021).map(f32::from_bits).collect();
     for target in road::targets() {
-        for (function, bound) in [("exp", 2.5e-7), ("erf", 4.5e-7), ("tanh", 4.5e-7)] {
+        for (function, bound) in
+            [("exp", 2.5e-7), ("erf", 4.5e-7), ("tanh", 4.5e-7), ("log", 3e-7), ("log1p", 3e-7)]
+        {
             for (x, found, expected) in apply(function, &values, &target) {
                 let is_near = (found - expected).abs() <= bound * expected.abs() + 2e-38;
                 let is_same = found == expected || (found.is_nan() && expected.is_nan());
