@@ -27,7 +27,8 @@ macro_rules! problem {
 
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
-        if !$condition {
+        let holds: bool = $condition;
+        if !holds {
             return Err($crate::onnx::problem::problem!($($message)*));
         }
     };

@@ -105,7 +105,7 @@ pub fn number(text: &str, least: i64, span: &Span) -> Read<i64> {
         {
             let error =
                 Diagnostic::at(span, format!("the parameter {} has no value", quoted(text)));
-            Err(error.help("write a number in its place, or search with `raddle tune --descript`"))
+            Err(error.help("write a number in its place, or search with `raddle tune`"))
         }
         _ => {
             let message =

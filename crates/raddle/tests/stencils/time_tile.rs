@@ -45,8 +45,8 @@ pub fn run(mut program: raddle::Program, inputs: &[Array]) -> Vec<Array> {
 /// A `time_tile`, and at times working copies or loops of the user's own.
 fn draw_steps(graph: &Graph, random: &mut ChaCha8Rng) -> Option<String> {
     let each = graph.time_loops().first()?;
-    let updates = each.body(graph).into_iter().filter(|&id| graph[id].update().is_some());
-    let stage = &graph[updates.last()?];
+    let mut updates = each.body(graph).into_iter().filter(|&id| graph[id].update().is_some());
+    let stage = &graph[updates.next_back()?];
     let width = |_| match random.random_range(0..3) {
         0 => ", 1000".to_owned(),
         _ => format!(", {}", random.random_range(1..8)),

@@ -34,4 +34,4 @@ j#nr: vectorize
 # 6 | j#nr: vectorize
 #   | ^^^^
 #   |
-#   = help: write a number in its place, or search with `raddle tune --descript`
+#   = help: write a number in its place, or search with `raddle tune`
