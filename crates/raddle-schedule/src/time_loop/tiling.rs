@@ -64,6 +64,10 @@ impl Tiling {
         [Some(self.front)].into_iter().chain((1..self.tiles.len()).map(widest)).collect()
     }
 
+    pub fn depth(&self) -> i64 {
+        self.depth
+    }
+
     /// Whether there are tiles for threads to share.
     pub fn is_parallel(&self) -> bool {
         self.tiles.iter().any(Option::is_some)

@@ -17,6 +17,7 @@ const MAX_ROWS: i64 = 4;
 const HOST_PLANES: i64 = 16;
 const MIN_BLOCK_ROWS: i64 = 8;
 const MIN_BLOCK_LENGTH: i64 = 64;
+const MIN_DEPTH_FOR_SHORT_ROWS: i64 = 8;
 
 #[derive(Clone)]
 pub struct Sweep {
@@ -87,7 +88,7 @@ impl Sweep {
             each.extent = count.unwrap_or(each.extent);
         }
         if loops.len() == 3 && loops[0].extent <= self.tile[0] {
-            self.block_for_first_cache(planner);
+            self.block_for_first_cache(planner, tiling.depth());
         }
         match tiling.is_parallel() {
             true => self.write(&mut planner.edit(self.id), &loops),
@@ -99,15 +100,21 @@ impl Sweep {
     }
 
     /// In a window one tile thick, only y brings rows back. They stay in the first cache if they are short.
-    fn block_for_first_cache(&mut self, planner: &Planner) {
+    fn block_for_first_cache(&mut self, planner: &Planner, depth: i64) {
         let (graph, [planes, rows]) = (planner.graph(), [self.tile[0], self.tile[1]]);
         let reads = Footprint::all(graph, self.id);
         let touched = reads.iter().map(|read| read.rows_under(planes, rows)).sum::<i64>();
         let column = (touched + planes * rows) * graph[self.id].dtype.bytes() as i64;
         let length = 1 << (planner.target.l1_bytes / 2 / column).max(MIN_BLOCK_LENGTH).ilog2();
+        // Short rows defeat the processor's prefetching, which matters unless little comes from afar.
+        let is_near =
+            depth >= MIN_DEPTH_FOR_SHORT_ROWS && reads.iter().all(|read| read.offsets.len() > 1);
+        let length = if is_near { length } else { self.blocks[2] };
         let length = planner.choose(self.id, "length", length, &[32, 64, 128, 256, 1024]);
-        self.blocks[1] = graph[self.id].axes[1].size();
-        self.blocks[2] = even_block(self.blocks[2], length, self.tile[2]);
+        if length < self.blocks[2] {
+            self.blocks[1] = graph[self.id].axes[1].size();
+            self.blocks[2] = even_block(self.blocks[2], length, self.tile[2]);
+        }
     }
 
     /// With as many blocks as so much work is worth, which the threads share.
