@@ -99,9 +99,12 @@ impl Wavefront<'_> {
         if has_rows {
             let second = &self.axes[1];
             let room = rows - second.total(depth) - 2 * second.per_step;
+            // With two tiles for each core, one that is slowed can leave work to the other.
+            let share = self.cores.min(2);
+            let room = room.min(ceil_div(second.extent + second.total(depth), 4 * share));
             let (mean, pairs) = match rows >= second.extent {
                 true => (second.extent, 1),
-                false => self.divide(1, depth, room, self.cores.min(2))?,
+                false => self.divide(1, depth, room, share)?,
             };
             widths.push(if mean == second.extent { mean } else { mean - second.total(depth) });
             overlap +=
