@@ -83,7 +83,8 @@ def main() -> int:
             raddle("run", *RANGES, "--output", work / "out")
             found = np.load(work / "out/last_hidden_state.npy").reshape(expected.shape)
             worst = np.maximum(worst, np.abs(found - expected).max() / np.abs(expected).max())
-        print(f"largest error at {options.sizes} sizes: {worst:.1e}")
+        if options.sizes:
+            print(f"largest error at {options.sizes} sizes: {worst:.1e}")
         for length in [7, 33, 128, 400] if options.rounds else []:
             inputs = written(work / "in", 1, length)
             rounds = [
