@@ -31,11 +31,12 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn open(path: &Path, options: &Options) -> Result<Pipeline> {
         let target = options.chosen_target()?;
+        if options.node.is_some() && options.schedule.is_none() {
+            return Err(Error::usage("--node goes with --schedule"));
+        }
         let mut source = phase("import", || Source::read(path, options))?;
-        match (&options.schedule, options.node.as_deref()) {
-            (Some(path), node) => source.steps = UserSteps::read(path, node, &source)?,
-            (None, Some(_)) => return Err(Error::usage("--node goes with --schedule")),
-            (None, None) => {}
+        if let Some(path) = &options.schedule {
+            source.steps = UserSteps::read(path, options.node.as_deref(), &source)?;
         }
         let mut pipeline = Pipeline { source, target, exact: options.exact };
         if let Some(db) = &options.db {

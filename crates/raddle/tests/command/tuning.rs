@@ -286,7 +286,7 @@ fn a_node_is_tuned_in_its_graph_through_a_runner() {
     workspace.shell(&format!("'{RADDLE}' {line} --runner 'sh board'"));
     assert_eq!(count(&workspace, Verdict::Passed), 2);
     says(&records(&workspace)[1].program, "max(");
-    says(&records(&workspace)[1].schedule, "matmul.split(j,");
+    says(&records(&workspace)[1].schedule, "C.split(j,");
     // The whole program, the start and the two trials.
     assert_eq!(fs::read(workspace.path("ran")).unwrap().len(), 4);
 }

@@ -155,10 +155,10 @@ fn build_refuses_bad_requests() {
     for (line, status, phrase) in [
         ("build model.onnx --output own", 1, "own/Makefile"),
         ("build model.onnx --output c --name a-b", 2, "--name"),
-        ("build model.onnx --output c --dim batch=1..4", 2, ".rad"),
+        ("build model.onnx --output c --dim batch=1..4", 1, "`batch`"),
         ("build softmax.rad --output c --dim R=4..2", 2, "must rise"),
         ("build softmax.rad --output c --dim Q=1..4", 1, "`Q`"),
-        ("run softmax.rad --dim R=1..4", 2, "only `build`"),
+        ("build softmax.rad --output c --dim R=1..4 --target cuda", 2, "on a processor"),
     ] {
         workspace.fails(line, status, &[phrase]);
     }
