@@ -79,7 +79,7 @@ fn long_loops_are_tiled_in_any_rank_and_keep_their_bits() {
         (&[9001], 2, "f32", 21, &["time_tile"]),
         (&[151, 70], 1, "f64", 67, &["time_tile", "pack", "pad"]),
         (&[37, 45, 30], 1, "f32", 13, &["time_tile"]),
-        (&[28, 28, 60], 2, "f32", 17, &["time_tile"]),
+        (&[20, 90, 30], 2, "f32", 17, &["time_tile"]),
     ];
     for (shape, reach, dtype, count, wanted) in cases {
         let text = diffusion(shape, reach, dtype, count, "");
