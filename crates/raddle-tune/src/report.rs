@@ -35,14 +35,22 @@ pub fn read_csv(path: &Path, space: &Space) -> Result<VecDeque<Sample>> {
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .trim(csv::Trim::All)
+        .flexible(true)
         .from_reader(text.text().as_bytes());
-    let column = reader.headers().ok().and_then(|names| names.iter().position(|name| name == "X"));
+    let column = reader
+        .headers()
+        .ok()
+        .and_then(|names| names.iter().position(|name| name.eq_ignore_ascii_case("X")));
     let column =
         column.ok_or_else(|| refuse("there is no column `X`; `tune --csv` writes one".into()))?;
     let sample = |row: csv::Result<csv::StringRecord>| {
         let row = row.map_err(|cause| refuse(cause.to_string()))?;
         let line = row.position().map_or(0, csv::Position::line);
-        let words = row[column].split(['[', ']', ';', ',', ' ']).filter(|word| !word.is_empty());
+        let words = row
+            .get(column)
+            .unwrap_or_default()
+            .split(['[', ']', ';', ',', ' '])
+            .filter(|word| !word.is_empty());
         let sample: Sample = words
             .map(str::parse)
             .collect::<std::result::Result<_, _>>()
@@ -54,7 +62,8 @@ pub fn read_csv(path: &Path, space: &Space) -> Result<VecDeque<Sample>> {
             None => Ok(sample),
         }
     };
-    reader.records().map(sample).collect()
+    let is_blank = |row: &csv::StringRecord| row.iter().all(str::is_empty);
+    reader.records().filter(|row| !row.as_ref().is_ok_and(is_blank)).map(sample).collect()
 }
 
 /// The best time after each trial, in seconds, with a dashed line at the time before tuning.

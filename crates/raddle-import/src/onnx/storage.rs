@@ -36,8 +36,10 @@ pub fn dtype(code: i64) -> Result<DType> {
         8 => "string".to_owned(),
         14 | 15 => "complex".to_owned(),
         BFLOAT16 => return Ok(F32),
-        17..=20 => "float8".to_owned(),
+        17..=20 | 24 => "float8".to_owned(),
         21 | 22 => "4-bit integer".to_owned(),
+        23 => "float4".to_owned(),
+        25 | 26 => "2-bit integer".to_owned(),
         _ => format!("number {code}"),
     };
     Err(problem!(

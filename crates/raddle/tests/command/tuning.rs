@@ -88,7 +88,9 @@ fn a_search_resumes_and_its_reports_replay() {
         all.sort();
         all
     };
-    workspace.succeeds(&format!("{MATMUL} --replay all.csv --db other.db --csv again.csv"));
+    let saved = fs::read_to_string(workspace.path("all.csv")).unwrap().replace(",X,", ",x,");
+    fs::write(workspace.path("saved.csv"), saved + "  \r\n,,,,,\r\n").unwrap();
+    workspace.succeeds(&format!("{MATMUL} --replay saved.csv --db other.db --csv again.csv"));
     assert_eq!((samples("again.csv").len(), samples("again.csv")), (7, samples("all.csv")));
     let workspace = workspace.file("bad.csv", "X\n[3; 4]\n");
     workspace.fails(&format!("{MATMUL} --replay bad.csv"), 1, &["bad.csv: line 2", "cannot be 3"]);
