@@ -93,7 +93,10 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
 
     let is_cuttable = |(axis, at): &(usize, Vec<i64>)| {
         let is_own_loop = spatial.contains(axis) || run == [*axis];
-        window == 1 && is_own_loop && loops[*axis].extent == whole[*axis] && at.len() < MAX_SEGMENTS
+        let is_guest = !region.is_whole && region.outer.is_empty();
+        let has_all =
+            loops[*axis].extent == whole[*axis] && (!is_guest || is_read_whole(planner, id, *axis));
+        window == 1 && is_own_loop && has_all && at.len() < MAX_SEGMENTS
     };
     let seams = seams(tensor).filter(is_cuttable);
 
@@ -142,6 +145,19 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
             .iter()
             .for_each(|&epilogue| planner.edit(epilogue).compute_at(id, &at.name));
     }
+}
+
+/// Whether each reader takes all of an axis. A guest computes only the part that is read.
+fn is_read_whole(planner: &Planner, id: TensorId, axis: usize) -> bool {
+    let graph = planner.graph();
+    planner.readers(id).iter().all(|&reader| {
+        let loads = graph[reader].stage().expect("readers are stages").body.loads();
+        loads.iter().filter(|load| load.tensor == id).all(|load| {
+            let own = load.subscripts[axis].as_affine().and_then(|index| index.as_var()?.as_axis());
+            let own = own.and_then(|position| graph[reader].all_axes().nth(position));
+            own.is_some_and(|own| own.size() == graph[id].axes[axis].size())
+        })
+    })
 }
 
 /// A constant that vectors along `axis` would have to gather.
