@@ -6,6 +6,9 @@
 #define RADDLE_MATH(name) extern "C" f32 name##f(f32) noexcept; extern "C" f64 name(f64) noexcept;
 RADDLE_MATH(fabs) RADDLE_MATH(floor) RADDLE_MATH(ceil) RADDLE_MATH(sqrt)
 RADDLE_MATH(exp) RADDLE_MATH(log) RADDLE_MATH(erf) RADDLE_MATH(tanh)
+RADDLE_MATH(sin) RADDLE_MATH(cos) RADDLE_MATH(tan) RADDLE_MATH(asin) RADDLE_MATH(acos) RADDLE_MATH(atan)
+RADDLE_MATH(sinh) RADDLE_MATH(cosh) RADDLE_MATH(asinh) RADDLE_MATH(acosh) RADDLE_MATH(atanh)
+RADDLE_MATH(expm1) RADDLE_MATH(log1p) RADDLE_MATH(rint)
 #define RADDLE_MATH2(name) extern "C" f32 name##f(f32, f32) noexcept; extern "C" f64 name(f64, f64) noexcept;
 RADDLE_MATH2(pow) RADDLE_MATH2(fmod)
 
