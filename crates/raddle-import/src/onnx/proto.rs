@@ -58,6 +58,14 @@ pub struct Graph {
     pub sparse_initializer: Vec<Bytes>,
 }
 
+impl Graph {
+    /// Those of its nodes' outputs and of its initializers.
+    pub fn own_names(&self) -> impl Iterator<Item = &String> {
+        let computed = self.node.iter().flat_map(|node| &node.output);
+        computed.chain(self.initializer.iter().map(|tensor| &tensor.name))
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
@@ -81,9 +89,7 @@ impl Node {
     pub fn reads(&self) -> Vec<&String> {
         let mut names = Vec::from_iter(&self.input);
         for graph in self.attribute.iter().filter_map(|each| each.graph.as_deref()) {
-            let computed = graph.node.iter().flat_map(|node| &node.output);
-            let own: FxHashSet<_> =
-                computed.chain(graph.initializer.iter().map(|each| &each.name)).collect();
+            let own: FxHashSet<_> = graph.own_names().collect();
             let inner = graph.node.iter().flat_map(Node::reads);
             names.extend(
                 inner

@@ -90,11 +90,9 @@ impl<'a> Scope<'a> {
     /// Returns its outputs. Its own names end with it, and hide equal ones until then.
     fn add_branch(&mut self, branch: &'a proto::Graph) -> Result<Vec<TensorId>> {
         operators::check_all_supported(&branch.node)?;
-        let computed = branch.node.iter().flat_map(|node| &node.output);
-        let names = computed.chain(branch.initializer.iter().map(|tensor| &tensor.name));
         let mut hide =
             |name: &'a str| (name, self.defined.remove(name), self.initializers.remove(name));
-        let hidden: Vec<_> = names.map(|name| hide(name)).collect();
+        let hidden: Vec<_> = branch.own_names().map(|name| hide(name)).collect();
         self.initializers.extend(branch.initializer.iter().map(|each| (each.name.as_str(), each)));
         let results = (self.add_nodes(&branch.node))
             .and_then(|()| branch.output.iter().map(|each| self.resolve(&each.name)).collect());

@@ -5,8 +5,8 @@ use raddle_ir::{Axis, Condition, Expr, Extent, Index, Reducer, Stage};
 
 use super::rearrange::join;
 use super::window::{
-    Slide, check_settings, image_axes, image_rank, pad_image, result_shape, settings, slides,
-    under_window, window_axes,
+    Slide, check_settings, image_axes, image_rank, pad_image, padding_mode, result_shape, settings,
+    slides, under_window, window_axes,
 };
 use crate::onnx::expression::Formula;
 use crate::onnx::node::Node;
@@ -152,7 +152,7 @@ fn crops(node: &Node, x: &Value, strides: &[i64], spans: &[i64]) -> Result<Vec<(
     let rank = strides.len();
     let (pads, extra) =
         (settings(node, "pads", 2 * rank, 0)?, settings(node, "output_padding", rank, 0)?);
-    let mode = node.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])?;
+    let mode = padding_mode(node)?;
     let stated = node
         .ints("output_shape")?
         .map(|sizes| {

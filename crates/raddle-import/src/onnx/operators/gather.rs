@@ -10,7 +10,7 @@ use crate::onnx::value::{Value, product, replaced};
 
 pub fn gather(node: &mut Node) -> Result<Value> {
     let (x, positions) = (node.input(0)?, node.index_input(1)?);
-    let axis = x.axis(node.int("axis")?.unwrap_or(0))?;
+    let axis = node.axis(&x, 0)?;
     let shape = [&x.shape[..axis], &positions.shape, &x.shape[axis + 1..]].concat();
     let mut subscripts = plain(shape.len());
     let taken = axis..axis + positions.rank();
@@ -21,7 +21,7 @@ pub fn gather(node: &mut Node) -> Result<Value> {
 
 pub fn gather_elements(node: &mut Node) -> Result<Value> {
     let (x, positions) = (node.input(0)?, node.index_input(1)?);
-    let axis = x.axis(node.int("axis")?.unwrap_or(0))?;
+    let axis = node.axis(&x, 0)?;
     check_elements_fit(&x, &positions, axis)?;
     let chosen = subscript(node, &positions, 0, None, &x.shape[axis])?;
     node.map("", &positions.shape, |_| x.lookup(replaced(&plain(x.rank()), axis, chosen)))

@@ -69,7 +69,7 @@ pub fn gemm(node: &mut Node) -> Result<Value> {
     let stage = Stage::reduce(Reducer::Sum, reduction, read(&a, a_depth, 0) * read(&b, b_depth, 1));
     let product = node.stage("", Axis::lettered(shape.clone()), stage)?;
 
-    let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
+    let (alpha, beta) = (node.float_or("alpha", 1.0)?, node.float_or("beta", 1.0)?);
     ensure!(
         a.dtype.is_float() || (alpha.fract() == 0.0 && beta.fract() == 0.0),
         "alpha and beta must be whole numbers for integer matrices"

@@ -80,7 +80,7 @@ fn slice_bound(
 
 pub fn split(node: &mut Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
-    let axis = x.axis(node.int("axis")?.unwrap_or(0))?;
+    let axis = node.axis(&x, 0)?;
     let (total, count) = (&x.shape[axis], node.output_count() as i64);
     let stated = x.fixed(axis).and(node.int("num_outputs"))?;
     ensure!(count > 0 && stated.is_none_or(|n| n == count), "num_outputs does not fit its outputs");

@@ -6,7 +6,7 @@ use raddle_ir::{Condition, DType, Expr, Index, Reducer};
 use crate::onnx::expression::{Formula, position, subscripts};
 use crate::onnx::node::{Node, required};
 use crate::onnx::problem::{Result, ensure};
-use crate::onnx::value::{Value, extents, removed, replaced};
+use crate::onnx::value::{Value, extents, inserted, removed, replaced};
 
 /// Each pass of a scan combines so many partial results, and so reaches so many times as far.
 const RADIX: i64 = 16;
@@ -49,11 +49,8 @@ pub fn top_k(node: &mut Node) -> Result<Vec<Value>> {
         let (heats, others) = (ceil_div(count, heat), removed(&x.shape, axis));
         // An element by the indices of the other axes, of its heat, and within that.
         let flat = |at: &[Index], within: &Index| at[rank - 1].clone() * heat + within.clone();
-        let element = |at: &[Index], within: &Index| {
-            let mut indices = at[..rank - 1].to_vec();
-            indices.insert(axis, flat(at, within));
-            x.at(&indices)
-        };
+        let element =
+            |at: &[Index], within: &Index| x.at(&inserted(&at[..rank - 1], axis, flat(at, within)));
         let shape = [&others[..], &extents(&[heats, heat])].concat();
         let ranks = node.sum("rank", &shape, &[heat.into()], |at, r| {
             let (own, other) = (element(at, &at[rank]), element(at, &r[0]));

@@ -58,6 +58,10 @@ pub fn check_settings(name: &str, values: Vec<i64>, count: usize, least: i64) ->
     Ok(values)
 }
 
+pub fn padding_mode(node: &Node) -> Result<&'static str> {
+    node.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])
+}
+
 /// How many axes the image has.
 pub fn image_rank(x: &Value) -> Result<usize> {
     ensure!(
@@ -74,7 +78,7 @@ pub fn slides(node: &Node, x: &Value, kernel: Vec<i64>, ceil_mode: bool) -> Resu
     let strides = settings(node, "strides", rank, 1)?;
     let dilations = settings(node, "dilations", rank, 1)?;
     let pads = settings(node, "pads", 2 * rank, 0)?;
-    let mode = node.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""])?;
+    let mode = padding_mode(node)?;
     let slide = |n: usize| {
         let (kernel, stride, dilation, size) = (kernel[n], strides[n], dilations[n], x.size(2 + n));
         let span = (kernel - 1) * dilation + 1;

@@ -24,7 +24,6 @@ pub struct Sweep {
     id: TensorId,
     /// For each axis, the points in a tile: rows, and then the length of each.
     pub tile: Vec<i64>,
-
     /// For each axis, the most points in a block.
     blocks: Vec<i64>,
 }
