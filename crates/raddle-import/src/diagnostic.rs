@@ -95,23 +95,36 @@ impl Error {
     }
 }
 
+fn unreadable(name: &str, cause: &str) -> Error {
+    Error(format!("error: cannot read {name}: {cause}"))
+}
+
+fn check_length(name: &str, bytes: usize) -> Result<(), Error> {
+    let refusal =
+        || unreadable(name, &format!("it is past the limit of {} MiB", MAX_SOURCE_BYTES >> 20));
+    (bytes <= MAX_SOURCE_BYTES).then_some(()).ok_or_else(refusal)
+}
+
 impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Source {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         Source { name: name.into(), text }
     }
 
+    /// The same for text from a user, which is held to a file's limit.
+    pub fn given(name: &str, text: &str) -> Result<Source, Error> {
+        check_length(name, text.len()).map(|()| Source::new(name, text))
+    }
+
     /// Reads UTF-8, or UTF-16 with a byte order mark. Other bytes can only stand in comments.
     pub fn read(path: &Path) -> Result<Source, Error> {
         let name = path.display().to_string();
-        let refuse = |cause: String| Error(format!("error: cannot read {name}: {cause}"));
+        let refuse = |cause: String| unreadable(&name, &cause);
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|cause| refuse(cause.to_string()))?;
-        if bytes.len() > MAX_SOURCE_BYTES {
-            return Err(refuse(format!("it is past the limit of {} MiB", MAX_SOURCE_BYTES >> 20)));
-        }
+        check_length(&name, bytes.len())?;
         let wide = |unit: fn([u8; 2]) -> u16| {
             String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().map(|&b| unit(b))))
         };

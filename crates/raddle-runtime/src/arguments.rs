@@ -6,6 +6,21 @@ use raddle_ir::{Array, Index};
 use crate::Error;
 use crate::error::check_input;
 
+pub(crate) fn largest_sizes(module: &Module) -> Vec<i64> {
+    module.sizes.ranges.iter().map(|size| size.most).collect()
+}
+
+pub(crate) fn check_sizes(module: &Module, sizes: &[i64]) -> Result<(), Error> {
+    assert_eq!(sizes.len(), module.sizes.ranges.len(), "each size needs a value");
+    for (size, &given) in module.sizes.ranges.iter().zip(sizes) {
+        let (least, most) = (size.least, size.most);
+        if !(least..=most).contains(&given) {
+            return Err(Error::WrongSize { name: size.name.clone(), given, least, most });
+        }
+    }
+    Ok(())
+}
+
 pub(crate) struct Arguments {
     sizes: Vec<i64>,
     /// The buffers of the inputs that have no value yet.
@@ -14,8 +29,7 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub fn new(module: &Module) -> Arguments {
-        let sizes = module.sizes.ranges.iter().map(|size| size.most).collect();
-        Arguments { sizes, unset: module.inputs.clone() }
+        Arguments { sizes: largest_sizes(module), unset: module.inputs.clone() }
     }
 
     pub fn sizes(&self) -> &[i64] {
@@ -23,13 +37,7 @@ impl Arguments {
     }
 
     pub fn set_sizes(&mut self, module: &Module, sizes: &[i64]) -> Result<(), Error> {
-        assert_eq!(sizes.len(), self.sizes.len(), "each size needs a value");
-        for (size, &given) in module.sizes.ranges.iter().zip(sizes) {
-            let (name, least, most) = (size.name.clone(), size.least, size.most);
-            if !(least..=most).contains(&given) {
-                return Err(Error::WrongSize { name, given, least, most });
-            }
-        }
+        check_sizes(module, sizes)?;
         let changes = |shape: &Vec<Index>| {
             Sizes::evaluate(shape, sizes) != Sizes::evaluate(shape, &self.sizes)
         };

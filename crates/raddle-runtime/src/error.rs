@@ -12,8 +12,8 @@ use crate::MAX_THREADS;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "no C compiler: `{0}` was not found; install gcc or clang (`apt install gcc`), or set CC \
-         to a compiler's path"
+        "no C compiler: `{0}` was not found; install gcc or clang (`apt install gcc`, or with \
+         the Python package `pip install 'raddle[cc]'`), or set CC to a compiler's path"
     )]
     NoCompiler(String),
     /// The compiler fails even on a trivial file.
@@ -77,6 +77,13 @@ pub enum Error {
     MissingInput(String),
     #[error("{}", index_fault(check, &format!("index {index}")))]
     IndexOutOfRange { check: IndexCheck, index: i64 },
+    #[error("the run was interrupted")]
+    Interrupted,
+    #[error(
+        "a model for a GPU or an emulator cannot be used after a fork; compile it again in this \
+         process"
+    )]
+    Forked,
     /// A program in another process crashed, or a sanitizer reported a fault.
     #[error("the compiled program failed: {0}")]
     Crashed(String),

@@ -6,11 +6,15 @@
 
 mod arguments;
 mod build;
+mod bytes;
 mod cache;
+mod concurrent;
 pub mod cuda;
 mod error;
 mod executable;
 pub mod export;
+mod fork;
+mod interrupt;
 mod library;
 mod loaded;
 mod memory;
@@ -18,17 +22,21 @@ mod module_cache;
 mod placement;
 mod process;
 mod remote;
+mod resident;
 mod standalone;
 mod toolchain;
 mod weight_cache;
 
 pub use build::{Build, c_source};
+pub use bytes::AlignedBytes;
 pub use cache::Cache;
+pub use concurrent::Concurrent;
 pub use error::Error;
-pub use executable::{Executable, MAX_THREADS};
+pub use executable::Executable;
 pub use loaded::Loaded;
 pub use module_cache::ModuleKey;
 pub use process::Runner;
 pub use remote::Remote;
+pub use resident::MAX_THREADS;
 pub use standalone::{Instrumentation, Standalone};
 pub use toolchain::Toolchain;

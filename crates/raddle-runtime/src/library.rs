@@ -1,12 +1,18 @@
-//! A loaded library of kernels, with its thread pool: the Rust side of abi.h and pool.h.
+//! A loaded library of kernels, and its thread pools: the Rust side of abi.h and pool.h.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::path::Path;
-use std::ptr::null_mut;
+use std::sync::Arc;
 
 use raddle_ir::module::Call;
 
 use crate::Error;
+use crate::interrupt::Interrupt;
+
+/// A call with more operations than this can also be stopped within a parallel loop.
+const LONG_CALL_FLOPS: f64 = 1e10;
+const PIECES: i64 = 256;
 
 #[repr(C)]
 #[derive(Default)]
@@ -27,25 +33,69 @@ impl Fault {
     }
 }
 
+/// A `raddle_call`, followed by what only [`unless_interrupted`] reads.
 #[repr(C)]
-struct RawCall {
+struct RawCall<'a> {
     buffers: *const *mut u8,
     scratch: *mut u8,
     fault: *mut Fault,
-    parallel: *const c_void,
+    parallel: Parallel,
     pool: *mut c_void,
     sizes: *const i64,
+    pools_parallel: Parallel,
+    interrupt: &'a Interrupt<'a>,
+    is_long: bool,
+    /// The open loop's task, and the iterations in one piece of it.
+    task: Cell<Option<(Task, i64)>>,
 }
 
 type Kernel = unsafe extern "C" fn(*const RawCall);
+type Task = unsafe extern "C" fn(*const RawCall, *const i64, *mut u8, i64, i64);
+type Parallel = unsafe extern "C" fn(*const RawCall, Task, *const i64, i64);
+
+/// Once a run is interrupted its parallel loops are skipped, so that even a time loop ends soon.
+unsafe extern "C" fn unless_interrupted(
+    call: *const RawCall,
+    task: Task,
+    outer: *const i64,
+    count: i64,
+) {
+    // SAFETY: a kernel passes on the call that it was given, from the thread that made it.
+    let raw = unsafe { &*call };
+    if !raw.interrupt.poll() {
+        raw.task.set(Some((task, count / PIECES + 1)));
+        // SAFETY: the arguments are the kernel's own.
+        unsafe {
+            (raw.pools_parallel)(call, if raw.is_long { in_pieces } else { task }, outer, count)
+        };
+    }
+}
+
+unsafe extern "C" fn in_pieces(
+    call: *const RawCall,
+    outer: *const i64,
+    scratch: *mut u8,
+    begin: i64,
+    end: i64,
+) {
+    // SAFETY: the call outlives its loops, and `task` is not set while one is open.
+    let raw = unsafe { &*call };
+    let Some((task, piece)) = raw.task.get() else { return };
+    for start in (begin..end).step_by(piece as usize) {
+        let is_caller = scratch == raw.scratch;
+        if if is_caller { raw.interrupt.poll() } else { raw.interrupt.has_happened() } {
+            return;
+        }
+        // SAFETY: a task takes any part of its loop.
+        unsafe { task(call, outer, scratch, start, end.min(start + piece)) };
+    }
+}
 
 pub struct Library {
     kernels: Vec<Kernel>,
-    parallel: *const c_void,
+    parallel: Parallel,
     start_pool: unsafe extern "C" fn(c_int, *const *mut u8) -> *mut c_void,
     stop_pool: unsafe extern "C" fn(*mut c_void),
-    pool: *mut c_void,
-    scratch: *mut u8,
     _code: libloading::Library,
 }
 
@@ -61,8 +111,6 @@ impl Library {
                 parallel: *code.get("raddle_parallel")?,
                 start_pool: *code.get("raddle_pool_start")?,
                 stop_pool: *code.get("raddle_pool_stop")?,
-                pool: null_mut(),
-                scratch: null_mut(),
                 _code: code,
             })
         };
@@ -70,45 +118,59 @@ impl Library {
             Error::Load(std::error::Error::source(&error).unwrap_or(&error).to_string())
         })
     }
+}
 
-    /// Starts one thread for each scratch area but the first, which is the caller's.
-    pub fn start_threads(&mut self, scratch: &[*mut u8]) -> Result<(), Error> {
-        assert!(self.pool.is_null());
-        self.scratch = scratch[0];
+/// Threads that run one call of a library at a time.
+pub struct Pool {
+    library: Arc<Library>,
+    raw: *mut c_void,
+    scratch: *mut u8,
+}
+
+impl Pool {
+    /// Starts one thread for each scratch area but the first, which is the caller's. No two areas
+    /// may start at one address.
+    pub fn start(library: Arc<Library>, scratch: &[*mut u8]) -> Result<Pool, Error> {
         // SAFETY: the pool only copies the pointers.
-        self.pool = unsafe { (self.start_pool)(scratch.len() as c_int, scratch.as_ptr()) };
-        if self.pool.is_null() { Err(Error::Threads(scratch.len())) } else { Ok(()) }
+        let raw = unsafe { (library.start_pool)(scratch.len() as c_int, scratch.as_ptr()) };
+        match raw.is_null() {
+            true => Err(Error::Threads(scratch.len())),
+            false => Ok(Pool { library, raw, scratch: scratch[0] }),
+        }
     }
 
     /// # Safety
-    /// The threads were started with scratch areas that are alive and large enough for `call`, and
-    /// `arguments` point at its buffers, which nothing else is using. `sizes` are the module's.
+    /// The scratch areas are alive and large enough for `call`, and `arguments` point at its
+    /// buffers, which nothing else is writing. `sizes` are within the module's ranges.
     pub unsafe fn call(
         &mut self,
         call: &Call,
         arguments: &[*mut u8],
         sizes: &[i64],
+        interrupt: &Interrupt,
     ) -> Result<(), Error> {
         let mut fault = Fault::default();
         let raw = RawCall {
             buffers: arguments.as_ptr(),
             scratch: self.scratch,
             fault: &raw mut fault,
-            parallel: self.parallel,
-            pool: self.pool,
+            parallel: unless_interrupted,
+            pool: self.raw,
             sizes: sizes.as_ptr(),
+            pools_parallel: self.library.parallel,
+            interrupt,
+            is_long: call.flops > LONG_CALL_FLOPS && interrupt.is_possible(),
+            task: Cell::new(None),
         };
         // SAFETY: the caller's promise is what a kernel needs.
-        unsafe { self.kernels[call.source](&raw) };
-        fault.check(call)
+        unsafe { self.library.kernels[call.source](&raw) };
+        if interrupt.poll() { Err(Error::Interrupted) } else { fault.check(call) }
     }
 }
 
-impl Drop for Library {
+impl Drop for Pool {
     fn drop(&mut self) {
-        if !self.pool.is_null() {
-            // SAFETY: no call is in progress, and the code is unloaded only after this.
-            unsafe { (self.stop_pool)(self.pool) };
-        }
+        // SAFETY: no call is in progress, and the code is unloaded only after this.
+        unsafe { (self.library.stop_pool)(self.raw) };
     }
 }

@@ -62,6 +62,19 @@ impl Region {
     }
 }
 
+/// Spares a large allocation most of its page faults.
+pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    let skipped = start.align_offset(HUGE_PAGE);
+    let whole = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the hint changes no byte.
+        unsafe {
+            libc::madvise(start.wrapping_add(skipped).cast(), whole, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
 /// Refuses what the system would grant, only to kill the process once it was used.
 pub fn require(bytes: usize) -> Result<(), Error> {
     let fits = bytes < LEAST_TO_CHECK || available().is_none_or(|available| bytes <= available);

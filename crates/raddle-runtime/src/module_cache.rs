@@ -1,7 +1,11 @@
 //! Generated modules in the cache, so that a second start plans and lowers nothing.
 
+use std::ffi::{CStr, OsStr};
 use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use raddle_ir::module::Module;
 use raddle_ir::{Definition, Graph};
@@ -25,13 +29,32 @@ impl Hasher for Recorder {
     }
 }
 
+/// The file that holds this code: the program, or a library such as Python's extension.
+fn own_file() -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the structure, with a name that lasts while this code is loaded.
+    let name = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(own_file as *const _, &raw mut found) != 0;
+        (is_found && !found.dli_fname.is_null()).then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    // For the program itself the name is its first argument, which need not be a path.
+    let path = PathBuf::from(OsStr::from_bytes(name.to_bytes()));
+    match std::env::args_os().next().is_some_and(|first| first == path) {
+        true => std::env::current_exe().ok(),
+        false => Some(path),
+    }
+}
+
 impl ModuleKey {
     /// For this build of the compiler, `graph` without its constants' values, and the `settings`
     /// that decide the code. `None` if the build cannot be told from another.
     pub fn new(graph: &Graph, settings: impl Hash) -> Option<ModuleKey> {
-        let program = std::env::current_exe().and_then(|path| path.metadata()).ok()?;
-        let build =
-            (program.dev(), program.ino(), program.len(), program.ctime(), program.ctime_nsec());
+        // Asked once, since an upgrade may replace the file under a process that lives long.
+        static BUILD: LazyLock<Option<(u64, u64, u64, i64, i64)>> = LazyLock::new(|| {
+            let file = own_file()?.metadata().ok()?;
+            Some((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+        });
+        let build = (*BUILD)?;
         let mut recorder = Recorder::default();
         (
             env!("CARGO_PKG_VERSION"),

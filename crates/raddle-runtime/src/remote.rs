@@ -13,9 +13,10 @@ use tempfile::TempDir;
 
 use crate::arguments::Arguments;
 use crate::build::{LIBRARIES, OPTIMISED, kernel_units, pool_source, with_pool_header};
-use crate::executable::{row_major, scratch_bytes};
+use crate::executable::row_major;
 use crate::placement::place;
 use crate::process::{Address, Process, Runner};
+use crate::resident::scratch_bytes;
 use crate::{Build, Error, Loaded, MAX_THREADS, memory};
 
 pub struct Remote {

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use raddle_target::{Architecture, Target};
 
@@ -13,6 +14,8 @@ use crate::Error;
 const REPORTED_LINES: usize = 30;
 /// Clang compiles for every architecture. The tested version comes first.
 const CROSS_COMPILERS: [&str; 5] = ["clang-19", "clang-20", "clang-21", "clang-18", "clang"];
+
+static SPARE: OnceLock<Vec<String>> = OnceLock::new();
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {
@@ -25,9 +28,18 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// The compiler that `CC` names, or else `cc`. Starts no process.
+    /// The compiler that `CC` names, or else `cc`, or else the spare. Starts no process.
     pub fn find() -> Result<Toolchain, Error> {
-        Toolchain::named(named_compiler().as_deref().unwrap_or("cc"))
+        if let Some(name) = named_compiler() {
+            return Toolchain::named(&name);
+        }
+        let spare = || Toolchain::of_words(SPARE.get()?);
+        Toolchain::named("cc").or_else(|missing| spare().ok_or(missing))
+    }
+
+    /// Names a program, and its first arguments, for machines that have no `cc`.
+    pub fn set_spare(words: Vec<String>) {
+        SPARE.set(words).ok();
     }
 
     /// For another architecture, `CC` counts only if its name has `clang` or the architecture's in
@@ -67,12 +79,15 @@ impl Toolchain {
             Ok(_) => vec![command],
             Err(_) => command.split_whitespace().collect(),
         };
-        let program = words.first().and_then(|first| which::which(first).ok());
-        let program = program.ok_or_else(|| Error::NoCompiler(command.to_owned()))?;
-        let identity =
-            words.iter().map(|word| format!("{word:?} {:?}", fingerprint(word))).collect();
-        let arguments = words[1..].iter().map(|&word| word.to_owned()).collect();
-        Ok(Toolchain { program, arguments, identity, foreign: None })
+        Toolchain::of_words(&words).ok_or_else(|| Error::NoCompiler(command.to_owned()))
+    }
+
+    fn of_words(words: &[impl AsRef<str>]) -> Option<Toolchain> {
+        let words = || words.iter().map(AsRef::as_ref);
+        let program = which::which(words().next()?).ok()?;
+        let identity = words().map(|word| format!("{word:?} {:?}", fingerprint(word))).collect();
+        let arguments = words().skip(1).map(str::to_owned).collect();
+        Some(Toolchain { program, arguments, identity, foreign: None })
     }
 
     pub fn path(&self) -> &Path {

@@ -13,6 +13,7 @@ use raddle_ir::module::Module;
 use rayon::prelude::*;
 
 use crate::cache::key;
+use crate::placement::Placement;
 use crate::{Build, Cache};
 
 /// Smaller weights are packed sooner than they are looked up.
@@ -46,13 +47,15 @@ fn identity(constant: &Constant) -> Option<String> {
 }
 
 impl<'a> WeightEntry<'a> {
-    /// For the first `bytes` of a module's memory, laid out by `offsets`, if they are worth keeping.
+    /// For the weights of a module, if they are worth keeping.
     pub fn of(
         module: &Module,
         build: &Build<'a>,
-        offsets: &[Option<usize>],
-        bytes: usize,
+        placement: &Placement,
     ) -> Option<WeightEntry<'a>> {
+        let (bytes, places) = (placement.weight_bytes, placement.offsets.iter());
+        let offsets =
+            Vec::from_iter(places.zip(&placement.is_weight).map(|(at, &is)| at.filter(|_| is)));
         if module.setup.is_empty()
             || build.cache.is_for_code
             || bytes < LEAST_BYTES

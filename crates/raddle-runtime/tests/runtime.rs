@@ -7,7 +7,9 @@ use std::sync::Mutex;
 
 use raddle_ir::module::{ABI, Buffer, Call, IndexCheck, Module, Source};
 use raddle_ir::{Array, Constant, DType, Index, Scalar, TensorId};
-use raddle_runtime::{Build, Cache, Error, Executable, Instrumentation, Standalone, Toolchain};
+use raddle_runtime::{
+    Build, Cache, Error, Executable, Instrumentation, Loaded, Standalone, Toolchain,
+};
 use raddle_target::Target;
 use tempfile::TempDir;
 
@@ -33,7 +35,7 @@ impl Rig {
         let mut executable = Executable::load(module, &self.build(), threads)?;
         executable.set_input(0, &integers(input))?;
         executable.run()?;
-        Ok(executable.output(0))
+        Ok(executable.output(0).unwrap())
     }
 
     fn entries(&self) -> Vec<PathBuf> {
@@ -124,7 +126,7 @@ fn every_iteration_runs_once_with_private_scratch_at_any_thread_count() {
             (0..5).for_each(|_| executable.run().unwrap());
             expected[..count].iter_mut().for_each(|visits| *visits += 5);
         }
-        assert!(executable.output(0) == integers(&expected), "{threads} threads");
+        assert!(executable.output(0).unwrap() == integers(&expected), "{threads} threads");
     }
 }
 
@@ -140,7 +142,7 @@ fn sleeping_threads_wake_and_each_starts_on_its_own_range() {
     for round in 1..=2 {
         std::thread::sleep(std::time::Duration::from_millis(50));
         executable.run().unwrap();
-        assert_eq!(executable.output(0), integers(&[&RAMP[..], &[8 * round]].concat()));
+        assert_eq!(executable.output(0).unwrap(), integers(&[&RAMP[..], &[8 * round]].concat()));
     }
 }
 
@@ -154,7 +156,7 @@ fn the_arena_reuses_memory_but_keeps_live_buffers_and_inputs() {
     executable.set_input(0, &integers(&RAMP)).unwrap();
     for _ in 0..2 {
         executable.run().unwrap();
-        assert_eq!(executable.output(0), integers(&[(7 << 19) + 7; 8]));
+        assert_eq!(executable.output(0).unwrap(), integers(&[(7 << 19) + 7; 8]));
     }
     assert_eq!(executable.memory_bytes(), 5 * 64, "input, three intermediates and scratch");
 }
@@ -167,8 +169,8 @@ fn what_only_the_setup_reads_is_released() {
     packed.buffers[3].address = Index::from(7) - Index::axis(0);
     let rig = Rig::new();
     let executable = Executable::load(&packed, &rig.build(), 2).unwrap();
-    assert_eq!([1, 2].map(|buffer| executable.read_buffer(buffer)), [None, None]);
-    assert_eq!(executable.read_buffer(3), Some(integers(&RAMP.map(|n| 14 - n))));
+    assert_eq!([1, 2].map(|buffer| executable.read_buffer(buffer).unwrap()), [None, None]);
+    assert_eq!(executable.read_buffer(3).unwrap(), Some(integers(&RAMP.map(|n| 14 - n))));
     assert_eq!(rig.run(&packed, &RAMP, 2).unwrap(), integers(&[14; 8]));
 }
 

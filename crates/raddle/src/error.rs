@@ -12,25 +12,42 @@ pub struct Error {
     message: String,
 }
 
-/// Each kind's number is the command's exit status.
+/// What kind of failure an [`Error`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The program, its inputs or its schedule was refused.
-    Refused = 1,
-    /// An option has no meaning.
-    Usage = 2,
+    /// The program or its schedule was refused, or it does not fit in memory.
+    Refused,
+    /// A name, a type, a shape or an index in the inputs does not suit the program.
+    Input,
+    /// An option or a call has no meaning.
+    Usage,
     /// The compiled program and the interpreter disagree.
-    Differs = 3,
+    Differs,
     /// A tool or a device is missing.
-    Missing = 4,
+    Missing,
+    /// The caller stopped a run.
+    Interrupted,
     /// A fault in raddle itself.
-    Internal = 5,
+    Internal,
+}
+
+impl ErrorKind {
+    pub(crate) fn exit_status(self) -> u8 {
+        match self {
+            ErrorKind::Refused | ErrorKind::Input | ErrorKind::Interrupted => 1,
+            ErrorKind::Usage => 2,
+            ErrorKind::Differs => 3,
+            ErrorKind::Missing => 4,
+            ErrorKind::Internal => 5,
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// What kind of failure it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -41,6 +58,10 @@ impl Error {
 
     pub(crate) fn refused(message: impl Display) -> Error {
         Error::new(ErrorKind::Refused, message)
+    }
+
+    pub(crate) fn input(message: impl Display) -> Error {
+        Error::new(ErrorKind::Input, message)
     }
 
     pub(crate) fn usage(message: impl Display) -> Error {
@@ -58,7 +79,11 @@ impl Error {
             NoCrossCompiler { .. } | UnusableCrossCompiler { .. } => ErrorKind::Missing,
             NoEmulator(_) | Runner { .. } | IllegalInstruction { .. } => ErrorKind::Missing,
             Cache { .. } | Load(_) | NoGpu(_) => ErrorKind::Missing,
-            Threads(_) => ErrorKind::Usage,
+            Threads(_) | Forked => ErrorKind::Usage,
+            WrongInput { .. } | WrongSize { .. } | MissingInput(_) | IndexOutOfRange { .. } => {
+                ErrorKind::Input
+            }
+            Interrupted => ErrorKind::Interrupted,
             CompilerFailed { .. } | Crashed(_) => ErrorKind::Internal,
             _ => ErrorKind::Refused,
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use raddle_import::npy;
-use raddle_ir::{Array, Axis, Tensor};
+use raddle_ir::{Array, Axis, DType, Tensor};
 use raddle_schedule::did_you_mean;
 
 use crate::Options;
@@ -59,7 +59,7 @@ pub fn find<'a>(
     let only_file = || as_files.next().filter(|_| as_files.next().is_none()).map(|(n, _)| n);
     exact.or_else(only_file).ok_or_else(|| {
         let hint = did_you_mean(name, names.clone());
-        Error::refused(format!("the program has no {kind} named `{name}`; {hint}"))
+        Error::input(format!("the program has no {kind} named `{name}`; {hint}"))
     })
 }
 
@@ -72,21 +72,18 @@ pub fn sizes_in(input: &Tensor, value: &Array) -> impl Iterator<Item = (usize, i
 }
 
 /// Open axes are left to the loaded program.
-pub fn check_type(input: &Tensor, value: &Array) -> Result<()> {
+pub fn check_type(input: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
     let fits = |(axis, &size): (&Axis, &usize)| axis.extent.is_open() || axis.size() == size as i64;
-    let has_shape =
-        input.rank() == value.shape().len() && input.axes.iter().zip(value.shape()).all(fits);
-    let advice = match (value.dtype() == input.dtype, has_shape) {
+    let has_shape = input.rank() == shape.len() && input.axes.iter().zip(shape).all(fits);
+    let advice = match (dtype == input.dtype, has_shape) {
         (true, true) => return Ok(()),
         (false, true) => "convert it to that type",
         (_, false) => "give it that shape",
     };
-    Err(Error::refused(format!(
-        "input `{}` must be {}[{}], but its value is {}{:?}; {advice}",
+    Err(Error::input(format!(
+        "input `{}` must be {}[{}], but its value is {dtype}{shape:?}; {advice}",
         input.label,
         input.dtype,
         Vec::from_iter(input.axes.iter().map(|axis| axis.extent.show_value())).join(", "),
-        value.dtype(),
-        value.shape()
     )))
 }

@@ -1,20 +1,51 @@
-//! A compiler for tensor programs: ONNX models, `.rad` kernels and XTC graphs become vectorised,
-//! threaded native code, through the system's C compiler.
+//! A compiler for tensor programs. ONNX models, kernels, XTC graphs and MLIR stencils become
+//! vectorised, threaded native code, through the system's C compiler.
+//!
+//! [`Model::compile`] takes a file, and [`Model::compile_onnx`] and [`Model::compile_kernel`] take
+//! one's contents. Compiled code is cached, so only the first start is slow.
 //!
 //! ```
-//! use raddle::{Array, DType, Options, Program, Scalar};
+//! use raddle::{Model, Options, Tensor};
 //!
-//! let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/convnet.onnx");
-//! let mut program = Program::compile(path, &Options::new().threads(1))?;
+//! let kernel = "kernel norms(x: f32[N, 3]) -> y { y[i] = sum(k) x[i, k] * x[i, k] }";
+//! let model = Model::compile_kernel(kernel, &Options::new().dim_range("N", 1..=1000))?;
 //!
-//! let pixels = (0..3 * 32 * 32).map(|n| Scalar::Float(f64::from(n % 32) / 32.0));
-//! program.set_input("image", &Array::from_values(DType::F32, vec![1, 3, 32, 32], pixels))?;
-//! program.run()?;
-//!
-//! let total: f64 = program.output("probabilities")?.values().map(Scalar::as_f64).sum();
-//! assert!((total - 1.0).abs() < 1e-5);
+//! let points = [1.0_f32, 2.0, 2.0, 0.0, 3.0, 4.0];
+//! let outputs = model.run(&[("x", Tensor::new(&[2, 3], &points)?)])?;
+//! assert_eq!(outputs.get("y")?.values::<f32>()?, [9.0, 25.0]);
 //! # Ok::<(), raddle::Error>(())
 //! ```
+//!
+//! A [`Model`] is `Send` and `Sync`, and its threads share one copy of the weights:
+//!
+//! ```
+//! # use raddle::{Model, Options, Tensor};
+//! let kernel = "kernel dot(x: f32[2], const w: f32[2]) -> y { y[] = sum(k) x[k] * w[k] }";
+//! let options = Options::new().input("w", &Tensor::new(&[2], &[1.0_f32, 10.0])?).threads(1);
+//! let model = Model::compile_kernel(kernel, &options)?;
+//!
+//! let dot = |x: [f32; 2]| -> Result<f32, raddle::Error> {
+//!     Ok(model.run(&[("x", Tensor::new(&[2], &x)?)])?.get("y")?.values()?[0])
+//! };
+//! std::thread::scope(|scope| {
+//!     scope.spawn(|| assert_eq!(dot([1.0, 2.0]).unwrap(), 21.0));
+//!     scope.spawn(|| assert_eq!(dot([3.0, 0.5]).unwrap(), 8.0));
+//! });
+//! # Ok::<(), raddle::Error>(())
+//! ```
+//!
+//! Every failure is an [`Error`], with a message for people and an [`ErrorKind`] for programs:
+//!
+//! ```
+//! # use raddle::{ErrorKind, Model, Options, Tensor};
+//! let model = Model::compile_kernel("kernel f(x: f32[2]) -> y { y[i] = -x[i] }", &Options::new())?;
+//! let error = model.run(&[("x", Tensor::new(&[2], &[1_i64, 2])?)]).unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::Input);
+//! assert!(error.to_string().contains("must be f32[2], but its value is i64[2]"));
+//! # Ok::<(), raddle::Error>(())
+//! ```
+
+#![warn(missing_docs)]
 
 mod check;
 #[doc(hidden)]
@@ -22,17 +53,20 @@ pub mod command;
 mod error;
 mod files;
 mod inputs;
+mod model;
 mod options;
 mod peak;
 mod pipeline;
-mod program;
 mod random;
+mod signature;
 mod source;
 mod stencil;
 mod steps;
+mod tensor;
 mod tuning;
 
 pub use error::{Error, ErrorKind};
+pub use model::{Model, Outputs};
 pub use options::Options;
-pub use program::Program;
-pub use raddle_ir::{Array, DType, Scalar};
+pub use signature::{Declaration, Dim};
+pub use tensor::{DType, Element, Tensor};

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use raddle_import::diagnostic::Source as Text;
 use raddle_import::rad::SizeRanges;
 use raddle_ir::Array;
 use raddle_runtime::{Cache, Runner};
 use raddle_target::Target;
 
+use crate::Tensor;
 use crate::error::{Error, Result};
 
 /// How to compile a program. Each method stands for the command's flag of the same name.
@@ -23,7 +25,7 @@ pub struct Options {
     /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
     /// and its unbound `const` arguments are inputs.
     pub(crate) default_most: Option<i64>,
-    pub(crate) schedule: Option<PathBuf>,
+    pub(crate) schedule: Option<Steps>,
     pub(crate) node: Option<String>,
     pub(crate) entry: Option<String>,
     pub(crate) threads: Option<usize>,
@@ -38,14 +40,32 @@ pub struct Options {
     pub(crate) seed: Option<u64>,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum Steps {
+    File(PathBuf),
+    Text(String),
+}
+
+impl Steps {
+    pub fn text(&self) -> Result<Text> {
+        match self {
+            Steps::File(path) => Text::read(path),
+            Steps::Text(text) => Text::given("schedule", text),
+        }
+        .map_err(Error::refused)
+    }
+}
+
 impl Options {
+    /// The defaults: this machine, all its processors, and the default rules.
     pub fn new() -> Options {
         Options::default()
     }
 
-    /// Gives an input its first value. Its shape binds named dimensions.
-    pub fn input(mut self, name: impl Into<String>, value: Array) -> Options {
-        self.inputs.insert(name.into(), value);
+    /// Gives the value of a kernel's `const` argument, or of an input that a shape is computed
+    /// from. Of any other input only the shape counts, which binds named dimensions.
+    pub fn input(mut self, name: impl Into<String>, value: &Tensor) -> Options {
+        self.inputs.insert(name.into(), value.to_array());
         self
     }
 
@@ -71,7 +91,17 @@ impl Options {
 
     /// A file of steps, or an XTC descriptor.
     pub fn schedule(self, path: impl Into<PathBuf>) -> Options {
-        Options { schedule: Some(path.into()), ..self }
+        Options { schedule: Some(Steps::File(path.into())), ..self }
+    }
+
+    /// The contents of such a file.
+    pub fn schedule_text(self, text: impl Into<String>) -> Options {
+        Options { schedule: Some(Steps::Text(text.into())), ..self }
+    }
+
+    /// A database of tuning records, whose winners replace the default rules.
+    pub fn db(self, path: impl Into<PathBuf>) -> Options {
+        Options { db: Some(path.into()), ..self }
     }
 
     /// Aims the schedule at one node.

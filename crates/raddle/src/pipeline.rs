@@ -1,18 +1,18 @@
 //! The phases between a file and a program that is ready to run.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+
 use std::time::Instant;
 
 use raddle_ir::Graph;
 use raddle_ir::module::Module;
-use raddle_runtime::{Build, Cache, Executable, Loaded, ModuleKey, Remote, Toolchain};
+use raddle_runtime::{Build, Cache, Concurrent, Executable, Loaded, ModuleKey, Remote, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 
 use crate::Options;
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::Source;
+use crate::source::{Origin, Source};
 use crate::steps::UserSteps;
 
 /// Passes recurse over expressions and nests. Only the pages that they touch take memory.
@@ -29,18 +29,18 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn open(path: &Path, options: &Options) -> Result<Pipeline> {
+    pub fn open(origin: Origin, options: &Options) -> Result<Pipeline> {
         let target = options.chosen_target()?;
         if options.node.is_some() && options.schedule.is_none() {
             return Err(Error::usage("--node goes with --schedule"));
         }
-        let mut source = phase("import", || Source::read(path, options))?;
-        if let Some(path) = &options.schedule {
-            source.steps = UserSteps::read(path, options.node.as_deref(), &source)?;
+        let mut source = phase("import", || Source::read(origin, options))?;
+        if let Some(steps) = &options.schedule {
+            source.steps = UserSteps::read(steps.text()?, options.node.as_deref(), &source)?;
         }
         let mut pipeline = Pipeline { source, target, exact: options.exact };
         if let Some(db) = &options.db {
-            phase("records", || crate::tuning::apply(&mut pipeline, path, db, options))?;
+            phase("records", || crate::tuning::apply(&mut pipeline, db, options))?;
         }
         Ok(pipeline)
     }
@@ -63,7 +63,7 @@ impl Pipeline {
 
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
-    pub fn module(&self, warn: impl Fn(&Refusal)) -> Result<Module> {
+    pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
         let (cache, graph) = (Cache::find(), &self.source.graph);
         let key = ModuleKey::new(
             graph,
@@ -94,19 +94,40 @@ pub fn load(
     options: &Options,
     progress: Progress,
 ) -> Result<Box<dyn Loaded>> {
+    let here =
+        |build: &Build, threads| Ok(Box::new(Executable::load(module, build, threads)?) as _);
+    load_as(module, target, options, progress, here, |loaded| loaded)
+}
+
+/// The same, for runs from many threads.
+pub fn load_concurrent(module: &Module, target: &Target, options: &Options) -> Result<Concurrent> {
+    let here = |build: &Build, threads| Concurrent::load(module, build, threads);
+    load_as(module, target, options, &|_, _| {}, here, Concurrent::in_turns)
+}
+
+/// `here` loads a module that runs in this process, and `elsewhere` wraps any other.
+fn load_as<T>(
+    module: &Module,
+    target: &Target,
+    options: &Options,
+    progress: Progress,
+    here: impl FnOnce(&Build, usize) -> std::result::Result<T, raddle_runtime::Error>,
+    elsewhere: impl FnOnce(Box<dyn Loaded>) -> T,
+) -> Result<T> {
     let (runner, threads) = (options.chosen_runner(target)?, options.chosen_threads());
     let cache = options.cache.clone().unwrap_or_else(Cache::find);
-    if target.gpu().is_some() {
-        let loaded = phase("load", || raddle_runtime::cuda::load(module, target, &cache));
-        return loaded.map_err(Error::from_runtime);
-    }
-    let toolchain = Toolchain::for_target(target).map_err(Error::from_runtime)?;
-    let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
-    let load = || -> std::result::Result<Box<dyn Loaded>, _> {
-        Ok(match runner {
-            None => Box::new(Executable::load(module, &build, threads)?),
-            Some(runner) => Box::new(Remote::load(module, &build, &runner, threads)?),
-        })
+    let load = || {
+        if target.gpu().is_some() {
+            return raddle_runtime::cuda::load(module, target, &cache).map(elsewhere);
+        }
+        let toolchain = Toolchain::for_target(target)?;
+        let build = Build { progress, ..Build::new(&toolchain, &cache, target) };
+        match runner {
+            None => here(&build, threads),
+            Some(runner) => {
+                Ok(elsewhere(Box::new(Remote::load(module, &build, &runner, threads)?)))
+            }
+        }
     };
     phase("load", load).map_err(Error::from_runtime)
 }

@@ -17,6 +17,12 @@ use crate::steps::UserSteps;
 
 const MAX_DEFAULT_LEAST: i64 = 64;
 
+pub enum Origin<'a> {
+    File(&'a Path),
+    Onnx(Vec<u8>),
+    Kernel(&'a str),
+}
+
 #[derive(Default)]
 pub struct Source {
     pub graph: Graph,
@@ -31,11 +37,19 @@ pub struct Source {
     pub unbound_constants: Vec<String>,
     /// What the reader ignored or assumed.
     pub notes: Vec<String>,
+    /// The text of a stencil, which is tuned as a whole.
+    pub stencil: Option<String>,
 }
 
 impl Source {
-    pub fn read(path: &Path, options: &Options) -> Result<Source> {
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    pub fn read(origin: Origin, options: &Options) -> Result<Source> {
+        let extension = match origin {
+            Origin::File(path) => {
+                path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+            }
+            Origin::Onnx(_) => "onnx".into(),
+            Origin::Kernel(_) => "rad".into(),
+        };
         if let Some(name) = options.ranges.keys().next()
             && (!matches!(&*extension, "rad" | "onnx") || options.chosen_target()?.gpu().is_some())
         {
@@ -43,34 +57,22 @@ impl Source {
                 "only a .rad or .onnx program on a processor can have ranges; give `{name}` one size"
             )));
         }
-        if options.entry.is_some() && !Stencil::is_named(path) {
+        if options.entry.is_some() && extension != "mlir" {
             return Err(Error::usage("--entry names a function of a .mlir file"));
         }
-        let source = match extension.as_str() {
-            _ if let Some(problem) = path.to_str().and_then(|name| name.strip_prefix("xtc:")) => {
-                let text = Text::new(problem, &xtc::problem(problem).map_err(Error::refused)?);
-                of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options)?
+        let source = match origin {
+            Origin::File(path) => read_file(path, &extension, options)?,
+            Origin::Onnx(bytes) => {
+                read_onnx(onnx::Model::from_bytes(bytes).map_err(Error::refused)?, options)?
             }
-            "onnx" => read_onnx(path, options)?,
-            "rad" => read_kernel(path, options)?,
-            "mlir" => {
-                // The blocks of a GPU's kernel cannot wait for each other, so there each step has its own.
-                let (stencil, gpu) =
-                    (Stencil::read(path, options)?, options.chosen_target()?.gpu().is_some());
-                let raddle_stencil::Imported { graph, notes } =
-                    if gpu { stencil.unrolled_graph() } else { stencil.graph() }?;
-                Source { notes, ..of_fixed_sizes(graph, path, options)? }
-            }
-            "yaml" | "yml" => read_xtc(path, options)?,
-            _ => {
-                return Err(Error::refused(format!(
-                    "{}: a program's name must end in .onnx, .rad, .mlir or .yaml",
-                    path.display()
-                )));
+            Origin::Kernel(text) => {
+                read_kernel(Text::given("kernel", text).map_err(Error::refused)?, options)?
             }
         };
         for (id, value) in source.inputs() {
-            value.map_or(Ok(()), |value| check_type(&source.graph[id], value))?;
+            value.map_or(Ok(()), |value| {
+                check_type(&source.graph[id], value.dtype(), value.shape())
+            })?;
         }
         Ok(source)
     }
@@ -89,7 +91,7 @@ impl Source {
             for (position, size) in sizes_in(input, value) {
                 let (first, origin) = *found[position].get_or_insert((size, &input.label));
                 if first != size {
-                    return Err(Error::refused(format!(
+                    return Err(Error::input(format!(
                         "dimension `{}` is {first} in input `{origin}`, but {size} in input `{}`",
                         self.graph.sizes[position].name, input.label
                     )));
@@ -109,7 +111,7 @@ impl Source {
         options
             .dimensions
             .extend(self.graph.sizes.iter().map(|size| size.name.clone()).zip(self.sizes()?));
-        Source::read(path, &options)
+        Source::read(Origin::File(path), &options)
     }
 
     /// The names of the arguments that were given no value.
@@ -120,20 +122,49 @@ impl Source {
     }
 }
 
+fn read_file(path: &Path, extension: &str, options: &Options) -> Result<Source> {
+    let text = || Text::read(path).map_err(Error::refused);
+    let xtc_graph =
+        |text| of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options);
+    match extension {
+        _ if let Some(problem) = path.to_str().and_then(|name| name.strip_prefix("xtc:")) => {
+            xtc_graph(Text::new(problem, &xtc::problem(problem).map_err(Error::refused)?))
+        }
+        "onnx" => read_onnx(onnx::Model::open(path).map_err(Error::refused)?, options),
+        "rad" => read_kernel(text()?, options),
+        "mlir" => read_stencil(path, options),
+        "yaml" | "yml" => xtc_graph(text()?),
+        _ => Err(Error::refused(format!(
+            "{}: a program's name must end in .onnx, .rad, .mlir or .yaml",
+            path.display()
+        ))),
+    }
+}
+
+fn read_stencil(path: &Path, options: &Options) -> Result<Source> {
+    // The blocks of a GPU's kernel cannot wait for each other, so there each step has its own.
+    let (stencil, gpu) = (Stencil::read(path, options)?, options.chosen_target()?.gpu().is_some());
+    let raddle_stencil::Imported { graph, notes } =
+        if gpu { stencil.unrolled_graph() } else { stencil.graph() }?;
+    Ok(Source {
+        notes,
+        stencil: Some(stencil.text().to_owned()),
+        ..of_fixed_sizes(graph, path, options)?
+    })
+}
+
 fn bindings(options: &Options, given: &Given) -> Bindings {
     Bindings { dimensions: options.dimensions.clone(), inputs: given.values.clone() }
 }
 
-fn read_onnx(path: &Path, options: &Options) -> Result<Source> {
-    let model = onnx::Model::open(path).map_err(Error::refused)?;
+fn read_onnx(model: onnx::Model, options: &Options) -> Result<Source> {
     let given = Given::gather(options, &model.input_names())?;
     let onnx::Imported { graph, nodes, fixed_inputs } =
         model.import_open(&bindings(options, &given), &options.ranges).map_err(Error::refused)?;
     Ok(Source { graph, nodes, given, fixed_inputs, ..Source::default() })
 }
 
-fn read_kernel(path: &Path, options: &Options) -> Result<Source> {
-    let text = Text::read(path).map_err(Error::refused)?;
+fn read_kernel(text: Text, options: &Options) -> Result<Source> {
     let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
     let mut bindings = bindings(options, &given);
     // A GPU's kernels have fixed sizes.
@@ -182,11 +213,6 @@ fn with_default_ranges(
         ranges.insert(name, leasts[skipped]..=most);
     }
     ranges
-}
-
-fn read_xtc(path: &Path, options: &Options) -> Result<Source> {
-    let text = Text::read(path).map_err(Error::refused)?;
-    of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options)
 }
 
 fn of_fixed_sizes(graph: Graph, path: &Path, options: &Options) -> Result<Source> {

@@ -29,6 +29,10 @@ impl Stencil {
         Ok(Stencil { program: program.map_err(|error| refuse(&text, &error))?, text })
     }
 
+    pub fn text(&self) -> &str {
+        self.text.text()
+    }
+
     pub fn graph(&self) -> Result<Imported> {
         self.program.graph().map_err(|error| refuse(&self.text, &error))
     }

@@ -1,7 +1,5 @@
 //! The steps that the user wrote, and messages that point at them.
 
-use std::path::Path;
-
 use raddle_import::diagnostic::Source as Text;
 use raddle_import::{rad, xtc};
 use raddle_ir::{Graph, TensorId};
@@ -19,8 +17,7 @@ pub struct UserSteps {
 
 impl UserSteps {
     /// Reads a file of steps or an XTC descriptor.
-    pub fn read(path: &Path, node: Option<&str>, source: &Source) -> Result<UserSteps> {
-        let text = Text::read(path).map_err(Error::refused)?;
+    pub fn read(text: Text, node: Option<&str>, source: &Source) -> Result<UserSteps> {
         let (graph, stages) = (&source.graph, node.and_then(|name| find_node(source, name)));
         if !rad::is_schedule(&text) {
             let stage = stages.map(|stages| main_stage(graph, stages)).or(node);

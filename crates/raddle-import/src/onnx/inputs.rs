@@ -7,28 +7,11 @@ use raddle_ir::{Array, Extent, Graph, TensorId};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
 
+use super::interface::{Size, declared_shape};
 use super::problem::{Result, ensure, list, problem};
 use super::value::check_shape;
 use super::{Bindings, proto, storage};
 use crate::rad::SizeRanges;
-
-enum Size {
-    Fixed(i64),
-    Named(String),
-}
-
-/// `None` if even the rank is left open.
-fn declared_shape(input: &proto::ValueInfo) -> Option<Vec<Size>> {
-    let size = |(axis, dimension): (usize, &proto::Dimension)| match dimension.dim_value {
-        Some(size) if size >= 0 => Size::Fixed(size),
-        // Some exporters write -1 or `?` for a size of which nothing is known.
-        _ if matches!(dimension.dim_param.as_str(), "" | "?") => {
-            Size::Named(format!("{}.{axis}", input.name))
-        }
-        _ => Size::Named(dimension.dim_param.clone()),
-    };
-    Some(input.tensor_type()?.shape.as_ref()?.dim.iter().enumerate().map(size).collect())
-}
 
 /// Adds `inputs` to the graph, and returns the values that were given for them.
 pub fn add_inputs(
@@ -71,7 +54,7 @@ fn add_input(
     let dtype = storage::dtype(kind.elem_type.into())?;
     let extent = |size: &Size| match size {
         Size::Fixed(size) => Extent::from(*size),
-        Size::Named(name) => dimensions[name].clone(),
+        Size::Named(name) | Size::Unnamed(name) => dimensions[name].clone(),
     };
     let shape: Vec<_> = match (declared_shape(input), array) {
         (Some(shape), _) => shape.iter().map(extent).collect(),
@@ -99,7 +82,7 @@ fn bind_dimensions(
         if let (Some(shape), Some(array)) = (&shape, array) {
             let shown = shape.iter().map(|size| match size {
                 Size::Fixed(size) => size.to_string(),
-                Size::Named(name) => name.clone(),
+                Size::Named(name) | Size::Unnamed(name) => name.clone(),
             });
             ensure!(
                 shape.len() == array.shape().len(),
@@ -110,7 +93,7 @@ fn bind_dimensions(
             );
         }
         for (axis, size) in shape.into_iter().flatten().enumerate() {
-            let Size::Named(name) = size else { continue };
+            let Some(name) = size.name().cloned() else { continue };
             names.insert(name.clone());
             let Some(size) = array.map(|array| array.shape()[axis] as i64) else { continue };
             let here = format!("input `{}`", input.name);

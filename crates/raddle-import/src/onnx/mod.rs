@@ -4,6 +4,7 @@ mod builder;
 mod expression;
 mod functions;
 mod inputs;
+mod interface;
 mod node;
 mod operators;
 mod order;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 use crate::rad::SizeRanges;
 use builder::Builder;
+pub use interface::{Declared, Size};
 pub use operators::operator_table;
 use problem::{Problem, Result, ensure, problem};
 use scope::Scope;
@@ -69,11 +71,20 @@ pub struct Model {
 
 impl Model {
     pub fn open(path: &Path) -> std::result::Result<Model, Error> {
-        Model::decode(path).map_err(|Problem(message)| Error { path: path.to_owned(), message })
+        Model::named(path, Storage::open(path))
     }
 
-    fn decode(path: &Path) -> Result<Model> {
-        let storage = Storage::open(path)?;
+    /// A model that has no file, and so no weights outside itself.
+    pub fn from_bytes(bytes: Vec<u8>) -> std::result::Result<Model, Error> {
+        Model::named(Path::new("model"), Storage::in_memory(bytes))
+    }
+
+    fn named(path: &Path, storage: Result<Storage>) -> std::result::Result<Model, Error> {
+        let model = storage.and_then(|storage| Model::decode(path, storage));
+        model.map_err(|Problem(message)| Error { path: path.to_owned(), message })
+    }
+
+    fn decode(path: &Path, storage: Storage) -> Result<Model> {
         let model = storage.decode()?;
         let incomplete =
             |part| problem!("this is not an ONNX model, or it is truncated (it has no {part})");

@@ -22,8 +22,8 @@ const LARGE_BYTES: usize = 4096;
 pub const BFLOAT16: i64 = 16;
 
 pub struct Storage {
-    path: PathBuf,
-    file: Arc<File>,
+    /// `None` for a model in memory.
+    file: Option<(PathBuf, Arc<File>)>,
     mapped: Bytes,
     external: FxHashMap<String, Arc<File>>,
 }
@@ -65,7 +65,12 @@ impl Storage {
         #[allow(unsafe_code)]
         let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
         let (mapped, external) = (Bytes::from_owner(map), FxHashMap::default());
-        Ok(Storage { path: path.to_owned(), file: Arc::new(file), mapped, external })
+        Ok(Storage { file: Some((path.to_owned(), Arc::new(file))), mapped, external })
+    }
+
+    pub fn in_memory(bytes: Vec<u8>) -> Result<Storage> {
+        ensure!(bytes.len() as u64 <= MAX_MODEL_BYTES, "an ONNX model cannot be larger than 2 GiB");
+        Ok(Storage { file: None, mapped: bytes.into(), external: FxHashMap::default() })
     }
 
     /// The model, whose raw tensor data still points into the file.
@@ -99,20 +104,18 @@ impl Storage {
         } else {
             let found = tensor.raw_data.len();
             ensure!(found == length, "{dtype}{shape:?} needs {length} bytes, but it has {found}");
+            let Some((_, file)) = &self.file else {
+                return Ok(held(Array::from_bytes(dtype, shape, tensor.raw_data.to_vec())));
+            };
             let offset = tensor.raw_data.as_ptr().addr() - self.mapped.as_ptr().addr();
             assert!(offset + length <= self.mapped.len(), "the decoder copied raw data");
-            (self.file.clone(), offset as u64)
+            (file.clone(), offset as u64)
         };
         let constant = Constant::File { file, offset, dtype, shape };
         if length >= LARGE_BYTES && dtype != DType::Bool {
             return Ok(constant);
         }
-        let array = constant.load().map_err(|error| problem!("cannot read its data: {error}"))?;
-        // Generated code relies on a boolean being 0 or 1.
-        Ok(Constant::Memory(match dtype {
-            DType::Bool => Array::from_values(dtype, array.shape().to_vec(), array.values()),
-            _ => array,
-        }))
+        constant.load().map(held).map_err(|error| problem!("cannot read its data: {error}"))
     }
 
     fn locate_external(&mut self, tensor: &proto::Tensor, length: u64) -> Result<(Arc<File>, u64)> {
@@ -155,7 +158,8 @@ impl Storage {
         if !Path::new(location).components().all(descends) {
             return Err(outside());
         }
-        let model = std::path::absolute(&self.path).map_err(unreadable)?;
+        let (path, _) = self.file.as_ref().ok_or_else(|| problem!("its data is in the file `{location}`; compile the model from its path, or load its external data into it"))?;
+        let model = std::path::absolute(path).map_err(unreadable)?;
         let real = model.with_file_name(location).canonicalize().map_err(unreadable)?;
         // A download cache makes both files links into one other folder, so that folder counts.
         let homes = [
@@ -168,6 +172,14 @@ impl Storage {
         ensure!(real.is_file(), "the weights file `{location}` is not a regular file");
         File::open(real).map_err(unreadable)
     }
+}
+
+/// Generated code relies on a boolean being 0 or 1.
+fn held(array: Array) -> Constant {
+    Constant::Memory(match array.dtype() {
+        DType::Bool => Array::from_values(DType::Bool, array.shape().to_vec(), array.values()),
+        _ => array,
+    })
 }
 
 fn from_typed_list(tensor: &proto::Tensor, dtype: DType, shape: Vec<usize>) -> Result<Array> {

@@ -8,8 +8,8 @@ use super::text::{FLOOR, extent, fill, list, string};
 use super::{Interface, MARK, runner, weights};
 use crate::build::{FLAGS, OPTIMISED, named_kernel};
 use crate::error::index_fault;
-use crate::executable::scratch_bytes;
 use crate::placement::{Placement, padded, place_without};
+use crate::resident::scratch_bytes;
 
 /// What kernels leave for the C compiler to drop.
 const UNUSED: [&str; 3] = ["variable", "but-set-variable", "parameter"];

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use raddle_ir::module::{ALIGNMENT, Module};
 
 use crate::placement::{padded, place};
-use crate::{Build, Error, Executable};
+use crate::{Build, Error, Executable, Loaded};
 
 const SIGNATURE: &[u8] = b"raddle weights\n\0";
 

@@ -13,6 +13,7 @@ use raddle_target::Target;
 use super::tune::arguments::{Records, Trials, Tune};
 use crate::Options;
 use crate::error::{Error, Result};
+use crate::options::Steps;
 
 const ENDING: &str = "\
 Environment:
@@ -190,7 +191,7 @@ impl Shared {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options {
             inputs_folder: self.inputs.clone(),
-            schedule: self.schedule.clone(),
+            schedule: self.schedule.clone().map(Steps::File),
             db: self.db.clone(),
             node: self.node.clone(),
             entry: self.entry.clone(),
@@ -211,7 +212,7 @@ impl Shared {
             if options.inputs.contains_key(name) {
                 return Err(twice("--input", name));
             }
-            options = options.input(name, npy::read(path).map_err(Error::refused)?);
+            options.inputs.insert(name.clone(), npy::read(path).map_err(Error::refused)?);
         }
         Ok(options)
     }

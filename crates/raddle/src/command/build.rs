@@ -16,6 +16,7 @@ use crate::Options;
 use crate::error::{Error, Result};
 use crate::files::{self, file_stem};
 use crate::pipeline::{Pipeline, Progress};
+use crate::source::Origin;
 
 const MAX_NAME_LENGTH: usize = 64;
 /// The largest sizes that are tried in turn for dimensions with no range, each with the largest
@@ -122,7 +123,7 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
     for (most, allowed) in DEFAULT_LIMITS {
         let options = Options { default_most: Some(most), ..options.clone() };
         let mut has_default = is_kernel;
-        let compiled = Pipeline::open(program, &options).and_then(|pipeline| {
+        let compiled = Pipeline::open(Origin::File(program), &options).and_then(|pipeline| {
             let sizes = &pipeline.source.graph.sizes;
             has_default = sizes.iter().any(|size| !options.ranges.contains_key(&size.name));
             let nest = pipeline.schedule()?.1;

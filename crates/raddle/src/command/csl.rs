@@ -8,7 +8,7 @@ use super::arguments::{Export, Run, Shared};
 use super::{build, console, run, session};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::phase;
-use crate::source::Source;
+use crate::source::{Origin, Source};
 use crate::stencil::Stencil;
 use crate::{Options, check};
 
@@ -24,7 +24,7 @@ fn open(shared: &Shared, arch: Arch) -> Result<(Source, Mesh)> {
     if options.schedule.is_some() || options.runner.is_some() {
         return Err(Error::usage("CSL takes no --schedule and no --runner"));
     }
-    let source = Source::read(&shared.program, &options)?;
+    let source = Source::read(Origin::File(&shared.program), &options)?;
     let stencil = Stencil::read(&shared.program, &options)?;
     let mesh = Mesh::new(stencil.sweeps()?, arch).map_err(|error| stencil.refuse(&error))?;
     session::tell_notes(&source);

@@ -35,7 +35,7 @@ pub fn main() -> ExitCode {
         _ if error.to_string().starts_with("error:") => console::tell(&error),
         _ => console::tell(format_args!("error: {error}")),
     }
-    ExitCode::from(error.kind() as u8)
+    ExitCode::from(error.kind().exit_status())
 }
 
 fn execute(command: Command) -> Result<()> {

@@ -6,7 +6,7 @@ use raddle_schedule::Schedule;
 use super::arguments::Export;
 use super::{build, console, session};
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::Source;
+use crate::source::{Origin, Source};
 use crate::stencil::Stencil;
 
 pub fn build(arguments: &Export) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     if target.gpu().is_some() {
         return Err(Error::usage("--mpi goes with a processor's target only"));
     }
-    session::tell_notes(&Source::read(&shared.program, &options)?);
+    session::tell_notes(&Source::read(Origin::File(&shared.program), &options)?);
     let stencil = Stencil::read(&shared.program, &options)?;
     let program = Distributed::new(stencil.sweeps()?).map_err(|error| stencil.refuse(&error))?;
 

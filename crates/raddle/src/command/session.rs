@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::files::file_stem;
 use crate::pipeline::{self, Pipeline};
 use crate::random::RandomInputs;
-use crate::source::Source;
+use crate::source::{Origin, Source};
 
 /// The program, once the reader's notes are printed.
 pub fn open(shared: &Shared, options: &Options) -> Result<Pipeline> {
-    let pipeline = Pipeline::open(&shared.program, options)?;
+    let pipeline = Pipeline::open(Origin::File(&shared.program), options)?;
     tell_notes(&pipeline.source);
     Ok(pipeline)
 }

@@ -6,7 +6,6 @@ pub mod worker;
 
 use std::path::Path;
 
-use raddle_import::diagnostic::Source as Text;
 use raddle_ir::Array;
 use raddle_runtime::Loaded;
 use raddle_tune::Applied;
@@ -16,7 +15,7 @@ use raddle_tune::workload::{Partition, Workload};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
-use crate::stencil::Stencil;
+
 use crate::steps::UserSteps;
 
 pub fn setting(pipeline: &Pipeline, options: &Options) -> Setting {
@@ -25,21 +24,21 @@ pub fn setting(pipeline: &Pipeline, options: &Options) -> Setting {
     Setting { target: pipeline.target.name().into(), threads, exact: options.exact }
 }
 
-/// The program in `path`, as it is scheduled without records.
-pub fn partition(pipeline: &Pipeline, path: &Path, options: &Options) -> Result<Partition> {
+/// The program, as it is scheduled without records.
+pub fn partition(pipeline: &Pipeline, options: &Options) -> Result<Partition> {
     let (graph, schedule) = (pipeline.simplify(), pipeline.schedule()?.0);
-    if !Stencil::is_named(path) {
+    let Some(text) = &pipeline.source.stencil else {
         return Ok(Partition::new(&graph, &schedule)?);
-    }
-    let (text, is_unrolled) = (Text::read(path).map_err(Error::refused)?, pipeline.target.gpu());
-    let whole = Workload::of_stencil(text.text(), options.entry.as_deref(), is_unrolled.is_some());
+    };
+    let whole =
+        Workload::of_stencil(text, options.entry.as_deref(), pipeline.target.gpu().is_some());
     Ok(Partition::whole(&graph, &schedule, whole?))
 }
 
 /// Gives the program the schedules that the database has kept, and notes how many there were.
-pub fn apply(pipeline: &mut Pipeline, path: &Path, db: &Path, options: &Options) -> Result<()> {
+pub fn apply(pipeline: &mut Pipeline, db: &Path, options: &Options) -> Result<()> {
     let (store, setting) = (Store::open(db)?, setting(pipeline, options));
-    let partition = partition(pipeline, path, options)?;
+    let partition = partition(pipeline, options)?;
     let Applied { schedule, matched, refused } =
         raddle_tune::apply_records(&partition, &pipeline.source.steps.schedule, &store, &setting)?;
     let (db, notes) = (db.display(), &mut pipeline.source.notes);

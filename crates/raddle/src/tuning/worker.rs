@@ -120,7 +120,7 @@ impl Candidate {
         let times =
             time_calls(&mut *self.loaded, &reference.inputs).map_err(|error| {
                 match error.kind() {
-                    ErrorKind::Refused => Error::new(ErrorKind::Differs, error),
+                    ErrorKind::Input => Error::new(ErrorKind::Differs, error),
                     _ => error,
                 }
             })?;

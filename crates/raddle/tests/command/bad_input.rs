@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use raddle::DType::{F32, I64};
+use raddle_ir::DType::{F32, I64};
 
 use crate::model::{Model, int, ints};
 use crate::workspace::{CONVNET, Workspace, floats, integers, weights};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use raddle::{Array, DType, Scalar};
+use raddle_ir::{Array, DType, Scalar};
 
 use crate::model::Model;
 use crate::workspace::Workspace;

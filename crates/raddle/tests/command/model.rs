@@ -1,6 +1,6 @@
 //! Writes ONNX files, without the importer's own definitions of the format.
 
-use raddle::{Array, DType};
+use raddle_ir::{Array, DType};
 
 /// Protobuf fields, in their wire format.
 #[derive(Clone, Default)]

@@ -1,7 +1,7 @@
 //! Compiled operators, against the interpreter and against values worked out by hand.
 
-use raddle::DType::{F32, I64};
-use raddle::{Array, Scalar};
+use raddle_ir::DType::{F32, I64};
+use raddle_ir::{Array, Scalar};
 
 use crate::model::{Message, Model, int, ints, text};
 use crate::workspace::{Workspace, floats, integers, weights};

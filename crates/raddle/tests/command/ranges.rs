@@ -1,7 +1,6 @@
 //! Models that are compiled once for a range of sizes.
 
-use raddle::DType::F32;
-use raddle::{Options, Program};
+use raddle_ir::DType::F32;
 
 use crate::model::{Model, int, ints};
 use crate::workspace::{Workspace, floats, integers, weights};
@@ -54,26 +53,4 @@ fn what_holds_for_only_some_sizes_is_refused() {
     model("TopK", &["x", "five"]).fails(run, 1, &["`n` cannot have a range"]);
     model("Slice", &["x", "zero", "five"]).fails(run, 1, &["narrow the range"]);
     model("Slice", &["x", "zero", "five"]).succeeds("run model.onnx --dim n=5..9 --check");
-}
-
-#[test]
-fn a_program_takes_its_sizes_from_its_inputs() {
-    let model = Model::new(17).input("a", F32, "n 1").input("b", F32, "m").input("c", F32, "m");
-    let model = model.node("Mul", &["a", "b"], "p", &[]).node("Add", &["p", "c"], "y", &[]);
-    let workspace = Workspace::of(model.output("y"));
-    let options = Options::new().dim_range("n", 1..=5).dim_range("m", 2..=5);
-    let mut program = Program::compile(workspace.path("model.onnx"), &options).unwrap();
-    program.set_input("a", &floats(&[2, 1], &[1.0, 10.0])).unwrap();
-    for (b, y) in [
-        (&[1.0, 2.0][..], &[2.0, 4.0, 11.0, 22.0][..]),
-        (&[1.0; 3], &[2.0, 2.0, 2.0, 11.0, 11.0, 11.0]),
-    ] {
-        program.set_input("b", &floats(&[b.len()], b)).unwrap();
-        assert!(program.run().unwrap_err().to_string().contains("`c` has no value"));
-        program.set_input("c", &floats(&[b.len()], b)).unwrap();
-        program.run().unwrap();
-        assert_eq!(program.output("y").unwrap(), floats(&[2, b.len()], y));
-    }
-    let refusal = program.set_input("b", &floats(&[1], &[0.0])).unwrap_err();
-    assert!(refusal.to_string().contains("`m`"), "{refusal}");
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use raddle::DType::F32;
+use raddle_ir::DType::F32;
 
 use crate::model::{Model, int, ints};
 use crate::workspace::Workspace;

@@ -1,6 +1,6 @@
 //! Functions, branches and old opsets in ONNX models.
 
-use raddle::DType::F32;
+use raddle_ir::DType::F32;
 
 use crate::model::{Model, branch, int, int_from, node, text};
 use crate::workspace::{Workspace, floats, integers};

@@ -1,6 +1,6 @@
 //! Targets of other machines, and programs that run through a runner.
 
-use raddle::{Array, DType};
+use raddle_ir::{Array, DType};
 use serde_json::Value;
 
 use crate::workspace::Workspace;

@@ -4,7 +4,7 @@ use raddle_import::diagnostic::Source;
 use raddle_import::onnx::Bindings;
 use raddle_import::rad::{self, SizeRanges};
 use raddle_ir::{DType, Graph, interpreter};
-use raddle_runtime::{Executable, Instrumentation, Standalone};
+use raddle_runtime::{Executable, Instrumentation, Loaded, Standalone};
 use raddle_schedule::nest::for_each_block;
 use raddle_schedule::verify::verify;
 use raddle_target::Target;
@@ -184,7 +184,7 @@ fn a_lookup_is_checked_against_the_size_of_the_run() {
         inputs.iter().enumerate().for_each(|(n, input)| executable.set_input(n, input).unwrap());
         assert_eq!(executable.run().is_ok(), size > largest);
         if let Ok(expected) = interpreter::run(&graph, &inputs) {
-            assert_eq!(road::difference(&executable.output(0), &expected[0], 0.0), None);
+            assert_eq!(road::difference(&executable.output(0).unwrap(), &expected[0], 0.0), None);
         }
     }
 }

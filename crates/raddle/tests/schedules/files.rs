@@ -7,7 +7,7 @@ use raddle_import::diagnostic::Source;
 use raddle_import::onnx::Bindings;
 use raddle_import::{rad, xtc};
 use raddle_ir::{Array, Graph, interpreter};
-use raddle_runtime::Executable;
+use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::Schedule;
 use rayon::prelude::*;
 
@@ -102,7 +102,7 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
         let executable = run().map_err(|error| error.to_string())?;
         for (n, expected) in expected.iter().enumerate() {
             if let Some(wrong) =
-                road::difference(&executable.output(n), expected, tolerance(expected))
+                road::difference(&executable.output(n).unwrap(), expected, tolerance(expected))
             {
                 return Err(format!("output {n} is wrong on {}: {wrong}", target.name()));
             }

@@ -9,7 +9,7 @@ use raddle_import::onnx::Bindings;
 use raddle_import::rad::{self, Kernel, SizeRanges};
 use raddle_ir::module::Module;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
-use raddle_runtime::{Build, Cache, Executable, Toolchain};
+use raddle_runtime::{Build, Cache, Executable, Loaded, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 use rand::{RngExt, SeedableRng};
@@ -88,7 +88,7 @@ pub fn run(compiled: &Compiled, target: &Target, inputs: &[Array], threads: usiz
     let mut executable = Executable::load(&compiled.module, &build(target), threads).unwrap();
     inputs.iter().enumerate().for_each(|(n, input)| executable.set_input(n, input).unwrap());
     executable.run().unwrap();
-    executable.output(0)
+    executable.output(0).unwrap()
 }
 
 /// The largest difference, as a share of the largest expected value.

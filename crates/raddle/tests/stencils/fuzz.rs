@@ -3,7 +3,8 @@
 use std::panic::catch_unwind;
 use std::path::Path;
 
-use raddle::{Array, DType, Options, Scalar};
+use crate::time_tile;
+use raddle_ir::{Array, DType, Scalar};
 use raddle_ir::{TensorId, interpreter};
 use raddle_mesh::csl::Arch;
 use raddle_mesh::{Mesh, Run};
@@ -72,16 +73,8 @@ pub fn simulated(program: &Program, arch: Arch, inputs: &[Array]) -> Run {
 }
 
 fn compiled(text: &str, inputs: &[Array]) -> Vec<Array> {
-    let folder = tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR"))).unwrap();
-    let path = folder.path().join("case.mlir");
-    std::fs::write(&path, text).unwrap();
-    let mut program = raddle::Program::compile(path, &Options::new().threads(2))
-        .unwrap_or_else(|error| panic!("{error}\n{text}"));
-    for (position, input) in inputs.iter().enumerate() {
-        program.set_input(&format!("arg{position}"), input).unwrap();
-    }
-    program.run().unwrap();
-    program.output_names().map(|name| program.output(name).unwrap()).collect()
+    let model = time_tile::compile(text, "", 2).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    time_tile::run(model, inputs)
 }
 
 fn check(seed: u64, is_compiled: bool) {

@@ -1,6 +1,6 @@
 //! The stencil rule, planned for caches so small that small grids get all that it can do.
 
-use raddle::Array;
+use raddle_ir::Array;
 use raddle_schedule::Schedule;
 use raddle_stencil::Program;
 use raddle_target::Target;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use raddle::{Array, Options};
+use raddle::{Model, Options, Tensor};
+use raddle_ir::Array;
 use raddle_ir::Graph;
 use raddle_schedule::nest::{Block, Loop, LoopKind, for_each_block, for_each_loop};
 use raddle_schedule::verify::verify;
@@ -26,20 +27,24 @@ fn example(name: &str) -> String {
     std::fs::read_to_string(format!("{folder}/{name}.mlir")).unwrap()
 }
 
-pub fn compile(text: &str, steps: &str, threads: usize) -> Result<raddle::Program, raddle::Error> {
+pub fn compile(text: &str, steps: &str, threads: usize) -> Result<Model, raddle::Error> {
     let folder = tempfile::tempdir_in(Path::new(env!("CARGO_TARGET_TMPDIR"))).unwrap();
-    let [program, schedule] = ["case.mlir", "steps.rad"].map(|name| folder.path().join(name));
+    let (program, options) = (folder.path().join("case.mlir"), Options::new().threads(threads));
     std::fs::write(&program, text).unwrap();
-    std::fs::write(&schedule, format!("schedule {{\n{steps}}}\n")).unwrap();
-    raddle::Program::compile(program, &Options::new().threads(threads).schedule(schedule))
+    Model::compile(program, &options.schedule_text(format!("schedule {{\n{steps}}}\n")))
 }
 
-pub fn run(mut program: raddle::Program, inputs: &[Array]) -> Vec<Array> {
-    for (position, input) in inputs.iter().enumerate() {
-        program.set_input(&format!("arg{position}"), input).unwrap();
-    }
-    program.run().unwrap();
-    program.output_names().map(|name| program.output(name).unwrap()).collect()
+pub fn run(model: Model, inputs: &[Array]) -> Vec<Array> {
+    let given = model.inputs().iter().zip(inputs).map(|(own, value)| {
+        (&*own.name, Tensor::from_bytes(own.dtype, value.shape(), value.bytes()).unwrap())
+    });
+    let array = |tensor: &Tensor| {
+        let dtype = raddle_ir::DType::ALL
+            .into_iter()
+            .find(|each| each.name() == tensor.dtype().to_string());
+        Array::from_bytes(dtype.unwrap(), tensor.shape().to_vec(), tensor.bytes().to_vec())
+    };
+    model.run(&Vec::from_iter(given)).unwrap().into_tensors().iter().map(array).collect()
 }
 
 /// A `time_tile`, and at times working copies or loops of the user's own.

@@ -8,9 +8,8 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use raddle_import::diagnostic::Source as Text;
 use raddle_import::rad;
-use raddle_ir::{Array, DType};
+use raddle_ir::DType;
 use raddle_target::Isa;
 use raddle_tune::records::{Record, Store, Verdict};
 use raddle_tune::workers::Timing;
@@ -19,8 +18,8 @@ use raddle_tune::{Stop, Task, Tuner, report};
 use super::console::{self, counted};
 use super::session;
 use crate::error::{Error, ErrorKind, Result};
+use crate::options::Steps;
 use crate::pipeline::Pipeline;
-use crate::random::RandomInputs;
 use crate::tuning::finals::Arena;
 use crate::tuning::worker::{self, trial_cache};
 use crate::{Options, files, peak, tuning};
@@ -49,7 +48,7 @@ pub fn tune(arguments: &Tune) -> Result<()> {
     let outputs = [&arguments.csv, &arguments.plot].into_iter().flatten();
     outputs.into_iter().try_for_each(|path| require_writable(path, &db))?;
     let (store, setting) = (Store::create(&db)?, tuning::setting(&pipeline, &options));
-    let partition = tuning::partition(&pipeline, &shared.program, &options)?;
+    let partition = tuning::partition(&pipeline, &options)?;
     let mut tasks = tasks::tasks(arguments, &aim, (&pipeline, &partition), (&store, &setting))?;
     let target = &pipeline.target;
     if (options.runner.is_none() && target.emulator().is_some()) || target.isa == Isa::CudaEmulated
@@ -59,7 +58,7 @@ pub fn tune(arguments: &Tune) -> Result<()> {
 
     let mut workers = processes.workers(options.runner.as_deref())?;
     options.cache = Some(trial_cache(processes.keep_code.as_ref(), workers.folder()));
-    let inputs = inputs(&pipeline, shared.seed)?;
+    let inputs = session::inputs(&pipeline.source, shared.seed)?;
     let arena = Arena {
         pipeline: &pipeline,
         options: &options,
@@ -105,18 +104,13 @@ pub fn tune(arguments: &Tune) -> Result<()> {
 
 /// Takes from the options what shapes the search. A file of steps stays, as the start.
 fn aim(options: &mut Options) -> Result<Aim> {
-    let text = options.schedule.as_deref().map(Text::read).transpose().map_err(Error::refused)?;
+    let text = options.schedule.as_ref().map(Steps::text).transpose()?;
     let aim =
         Aim { node: options.node.clone(), descriptor: text.filter(|text| !rad::is_schedule(text)) };
     if aim.descriptor.is_some() || options.schedule.is_none() {
         (options.schedule, options.node) = (None, None);
     }
     Ok(aim)
-}
-
-fn inputs(Pipeline { source, .. }: &Pipeline, seed: u64) -> Result<Vec<Array>> {
-    let random = RandomInputs::new(&source.graph, seed);
-    source.inputs().map(|(id, given)| given.cloned().map_or_else(|| random.value(id), Ok)).collect()
 }
 
 /// Says how many trials were wrong, and the program's estimated time after each trial.

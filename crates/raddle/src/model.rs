@@ -1,0 +1,131 @@
+//! A compiled program, as the library's users see it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::inputs::find;
+use crate::pipeline::{self, Pipeline};
+use crate::signature::Signature;
+use crate::source::Origin;
+use crate::{Declaration, Options, Tensor};
+
+/// A compiled program, which owns its weights, its memory and its threads.
+///
+/// Any number of threads may run it. As many runs go on at once as can each have
+/// [`Options::threads`] processors, and the others wait. Its threads sleep while it is idle, and a
+/// forked process starts its own.
+pub struct Model {
+    runner: raddle_runtime::Concurrent,
+    signature: Arc<Signature>,
+    notes: Vec<String>,
+}
+
+impl Model {
+    /// Compiles a `.onnx` model, a `.rad` kernel, a `.mlir` stencil or an XTC graph in a `.yaml` file.
+    pub fn compile(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
+        Model::new(Origin::File(path.as_ref()), options)
+    }
+
+    /// Compiles the bytes of an ONNX model, which must hold all its weights.
+    pub fn compile_onnx(bytes: impl Into<Vec<u8>>, options: &Options) -> Result<Model> {
+        Model::new(Origin::Onnx(bytes.into()), options)
+    }
+
+    /// Compiles text in the kernel language.
+    pub fn compile_kernel(text: &str, options: &Options) -> Result<Model> {
+        Model::new(Origin::Kernel(text), options)
+    }
+
+    fn new(origin: Origin, options: &Options) -> Result<Model> {
+        pipeline::guarded(|| {
+            let pipeline = Pipeline::open(origin, options)?;
+            let source = &pipeline.source;
+            let mut notes = source.notes.clone();
+            let module = pipeline.module(|warning| notes.push(source.steps.warning(warning)))?;
+            Ok(Model {
+                signature: Arc::new(Signature::of(source)?),
+                runner: pipeline::load_concurrent(&module, &pipeline.target, options)?,
+                notes,
+            })
+        })
+    }
+
+    /// What a run takes.
+    pub fn inputs(&self) -> &[Declaration] {
+        &self.signature.inputs
+    }
+
+    /// What a run gives.
+    pub fn outputs(&self) -> &[Declaration] {
+        &self.signature.outputs
+    }
+
+    /// What the compiler ignored, assumed or warns of, and how many tuning records it used.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// Computes the outputs. Inputs are read where they lie, and never changed. One that a shape
+    /// was computed from may be left out, since it can have only the value that it was compiled for.
+    pub fn run(&self, inputs: &[(&str, Tensor)]) -> Result<Outputs> {
+        self.run_unless(inputs, None)
+    }
+
+    /// The same, but ends with [`crate::ErrorKind::Interrupted`] once `should_stop` says so. That is
+    /// called on this thread, at most ten times a second, between and within parallel loops.
+    pub fn run_interruptible(
+        &self,
+        inputs: &[(&str, Tensor)],
+        should_stop: impl Fn() -> bool,
+    ) -> Result<Outputs> {
+        self.run_unless(inputs, Some(&should_stop))
+    }
+
+    fn run_unless(
+        &self,
+        inputs: &[(&str, Tensor)],
+        should_stop: Option<&dyn Fn() -> bool>,
+    ) -> Result<Outputs> {
+        let (sizes, inputs) = self.signature.bind(inputs)?;
+        let results = self.runner.run(&sizes, &inputs, should_stop).map_err(Error::from_runtime)?;
+        let tensors = results.into_iter().zip(self.outputs());
+        let tensors = tensors.map(|((shape, bytes), own)| Tensor::owning(own.dtype, shape, bytes));
+        Ok(Outputs { tensors: tensors.collect(), signature: self.signature.clone() })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let list =
+            |all: &[Declaration]| Vec::from_iter(all.iter().map(Declaration::to_string)).join(", ");
+        write!(f, "Model({} -> {})", list(self.inputs()), list(self.outputs()))
+    }
+}
+
+/// The results of one run. Later runs do not change them.
+pub struct Outputs {
+    tensors: Vec<Tensor<'static>>,
+    signature: Arc<Signature>,
+}
+
+impl Outputs {
+    /// The output of this name.
+    pub fn get(&self, name: &str) -> Result<&Tensor<'static>> {
+        let names = self.signature.outputs.iter().map(|output| &*output.name);
+        Ok(&self.tensors[find("output", name, names)?])
+    }
+
+    /// All of them, in the order of [`Model::outputs`].
+    pub fn into_tensors(self) -> Vec<Tensor<'static>> {
+        self.tensors
+    }
+}
+
+impl fmt::Debug for Outputs {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let names = self.signature.outputs.iter().map(|output| &output.name);
+        f.debug_map().entries(names.zip(&self.tensors)).finish()
+    }
+}
