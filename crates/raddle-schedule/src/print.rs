@@ -1,38 +1,38 @@
 //! A nest as text for people.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use raddle_ir::{Index, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
 
 use crate::gpu::Space;
-use crate::nest::{Block, Loop, LoopKind, Nest, Node, Storage, sites};
+use crate::nest::{Block, Kernel, Loop, LoopKind, Nest, Node, Storage, sites};
 
 impl fmt::Display for Nest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (position, kernel) in self.kernels.iter().enumerate() {
+        self.kernels.iter().enumerate().try_for_each(|(position, kernel)| {
+            write!(f, "{}{}", if position > 0 { "\n" } else { "" }, self.show_kernel(kernel))
+        })
+    }
+}
+
+impl Nest {
+    pub fn show_kernel(&self, kernel: &Kernel) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
             let when = if kernel.is_setup { " (once, when loading)" } else { "" };
-            let gap = if position > 0 { "\n" } else { "" };
-            writeln!(f, "{gap}kernel {}{when}:", self.graph[kernel.root].name)?;
-            let mut printer = Printer {
-                nest: self,
-                f,
-                names: FxHashMap::default(),
-                open: Vec::new(),
-                ranges: Ranges::default(),
-            };
-            let mut stored: Vec<_> =
-                sites(&kernel.body).iter().map(|site| site.block.stage).collect();
-            stored.sort();
-            stored.dedup();
+            writeln!(f, "kernel {}{when}:", self.graph[kernel.root].name)?;
+            let (names, open, ranges) = Default::default();
+            let mut printer = Printer { nest: self, f, names, open, ranges };
+            let stored =
+                BTreeSet::from_iter(sites(&kernel.body).iter().map(|site| site.block.stage));
             for (id, storage) in
                 stored.into_iter().filter_map(|id| Some((id, self.buffers.get(&id)?)))
             {
                 printer.storage("buffer", id, storage)?;
             }
-            printer.nodes(&kernel.body)?;
-        }
-        Ok(())
+            printer.nodes(&kernel.body)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tuner: cuts a program into workloads, searches their schedules, and keeps records.
 
 mod apply;
+pub mod delegate;
 pub mod records;
 pub mod report;
 pub mod search;

@@ -98,7 +98,7 @@ impl Tuner<'_> {
         };
         let mut promising = Vec::new();
         self.workers.check(&trials, Some(timing), wanted, |position, slot, outcome| {
-            match outcome.seconds.is_some_and(|first| timing.is_promising(first)) {
+            match outcome.deserves(&timing) {
                 true => promising.push((position, slot)),
                 false => finish(position, outcome)?,
             }

@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_grou
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use crate::delegate::{self, Job};
 use crate::records::{Record, Setting, Verdict};
 
 /// The interpreter's share of a trial does not depend on the schedule, and has a limit of its own.
@@ -67,11 +68,23 @@ pub struct Outcome {
     pub seconds: Option<f64>,
     /// Whether a tool or a device is missing, so that no other trial would do better.
     pub is_missing: bool,
+    /// Whether a check went on to time the trial.
+    pub is_timed: bool,
 }
 
 impl Outcome {
     pub fn new(verdict: Verdict, detail: impl ToString) -> Outcome {
-        Outcome { verdict, detail: detail.to_string(), seconds: None, is_missing: false }
+        let detail = detail.to_string();
+        Outcome { verdict, detail, seconds: None, is_missing: false, is_timed: false }
+    }
+
+    pub(crate) fn missing(detail: String) -> Outcome {
+        Outcome { is_missing: true, ..Outcome::new(Verdict::Crashed, detail) }
+    }
+
+    /// Whether the trial, which has been checked, is still to be timed.
+    pub(crate) fn deserves(&self, timing: &Timing) -> bool {
+        !self.is_timed && self.seconds.is_some_and(|first| timing.is_promising(first))
     }
 }
 
@@ -112,25 +125,26 @@ impl Worker {
 
 pub struct Workers {
     slots: Vec<Mutex<Option<Worker>>>,
-    arguments: Vec<OsString>,
+    command: Vec<OsString>,
+    /// The socket of a program that has the trials run [elsewhere](delegate).
+    pub delegate: Option<PathBuf>,
     /// For compiling and checking one trial, or for timing it.
     pub limit: Duration,
     folder: TempDir,
 }
 
 impl Workers {
-    /// Each worker is this program, which `arguments` and then a new folder in `parent` must lead
-    /// to [`serve`].
+    /// `command`, with a new folder in `parent` added to it, must lead to [`serve`].
     pub fn new(
         count: usize,
-        arguments: Vec<OsString>,
+        command: Vec<OsString>,
         parent: &Path,
         limit: Duration,
     ) -> std::io::Result<Workers> {
         std::fs::create_dir_all(parent)?;
         let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(parent)?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
-        Ok(Workers { slots, arguments, limit, folder })
+        Ok(Workers { slots, command, delegate: None, limit, folder })
     }
 
     pub fn count(&self) -> usize {
@@ -148,8 +162,8 @@ impl Workers {
     }
 
     fn start(&self) -> std::io::Result<Worker> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(&self.arguments).arg(self.folder()).env("TMPDIR", self.folder());
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).arg(self.folder()).env("TMPDIR", self.folder());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.process_group(0).spawn()?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
@@ -161,10 +175,8 @@ impl Workers {
 
     fn ask(&self, slot: usize, trial: &Trial, request: Request, limit: Duration) -> Outcome {
         let mut slot = self.slots[slot].lock().expect("no user of a worker panics");
-        let unstarted = |cause| Outcome {
-            is_missing: true,
-            ..Outcome::new(Verdict::Crashed, format!("cannot start a process for trials: {cause}"))
-        };
+        let unstarted =
+            |cause| Outcome::missing(format!("cannot start a process for trials: {cause}"));
         let mut attempt = || {
             let mut worker = slot.take().map_or_else(|| self.start(), Ok).map_err(unstarted)?;
             if worker.program != trial.program {
@@ -182,6 +194,16 @@ impl Workers {
         attempt().unwrap_or_else(|failure| failure)
     }
 
+    pub(crate) fn check_one(&self, slot: usize, trial: &Trial, timing: Option<Timing>) -> Outcome {
+        let (version, limit) = (delegate::VERSION.to_owned(), self.limit);
+        match &self.delegate {
+            Some(socket) => {
+                delegate::send(socket, &Job { version, trial: trial.clone(), timing, limit })
+            }
+            None => self.ask(slot, trial, Request::Check(trial.clone(), timing), limit),
+        }
+    }
+
     /// Compiles and checks trials in order, on all workers, while more are `wanted`. `done` is told
     /// each one's position, worker and outcome, and stops the work by failing.
     pub fn check<E>(
@@ -197,8 +219,7 @@ impl Workers {
             let (sender, outcomes) = channel();
             for (slot, sender) in std::iter::repeat_n(sender, self.count()).enumerate() {
                 let check = move |(position, trial): (usize, &Trial)| {
-                    let request = Request::Check(trial.clone(), timing);
-                    sender.send((position, slot, self.ask(slot, trial, request, self.limit))).ok()
+                    sender.send((position, slot, self.check_one(slot, trial, timing))).ok()
                 };
                 scope.spawn(move || std::iter::from_fn(next).try_for_each(check));
             }

@@ -1,8 +1,8 @@
-//! Tensors as files in a folder.
+//! The files that the command reads tensors from, and writes its results to.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,33 @@ pub fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
 pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
     let names = tensors.iter().map(|(name, _)| format!("{}.npy", file_stem(name)));
     write_together(folder, names, |position, file| npy::write(&tensors[position].1, file))
+}
+
+fn folder_and_name(path: &Path) -> Option<(&Path, String)> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    Some((folder.unwrap_or(Path::new(".")), path.file_name()?.to_str()?.to_owned()))
+}
+
+/// Refuses before a long job what would fail after it, or would replace one of the `precious`
+/// files, each of which has a description.
+pub fn require_writable(path: &Path, precious: &[(&Path, &str)]) -> Result<()> {
+    let place =
+        |path| folder_and_name(path).and_then(|(at, name)| Some((at.canonicalize().ok()?, name)));
+    let cause = match place(path) {
+        None => "its folder does not exist".to_owned(),
+        _ if path.is_dir() => "it is a folder".to_owned(),
+        own => match precious.iter().find(|(other, _)| own == place(other)) {
+            Some((_, description)) => format!("it is {description}"),
+            None => return Ok(()),
+        },
+    };
+    Err(Error::refused(format!("{}: cannot write the output: {cause}", path.display())))
+}
+
+/// `path` has passed [`require_writable`].
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let (folder, name) = folder_and_name(path).expect("it was found writable");
+    write_together(folder, [name].into_iter(), |_, mut file| file.write_all(bytes))
 }
 
 /// Writes every file under a temporary name before any takes its own, so that none is ever seen

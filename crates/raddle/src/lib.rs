@@ -47,6 +47,8 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+pub mod bindings;
 mod check;
 #[doc(hidden)]
 pub mod command;

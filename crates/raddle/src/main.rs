@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    raddle::command::main()
+    raddle::command::main(std::env::args_os()).into()
 }

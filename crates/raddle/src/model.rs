@@ -38,7 +38,7 @@ impl Model {
         Model::new(Origin::Kernel(text), options)
     }
 
-    fn new(origin: Origin, options: &Options) -> Result<Model> {
+    pub(crate) fn new(origin: Origin, options: &Options) -> Result<Model> {
         pipeline::guarded(|| {
             let pipeline = Pipeline::open(origin, options)?;
             let source = &pipeline.source;

@@ -8,7 +8,7 @@ use raddle_import::diagnostic::Source as Text;
 use raddle_import::rad::SizeRanges;
 use raddle_ir::Array;
 use raddle_runtime::{Cache, Runner};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 
 use crate::Tensor;
 use crate::error::{Error, Result};
@@ -154,6 +154,10 @@ impl Options {
             None => Runner::emulator(target),
         };
         runner.map_err(Error::from_runtime)
+    }
+
+    pub(crate) fn is_emulated(&self, target: &Target) -> bool {
+        (self.runner.is_none() && target.emulator().is_some()) || target.isa == Isa::CudaEmulated
     }
 
     pub(crate) fn chosen_threads(&self) -> usize {

@@ -17,6 +17,7 @@ use crate::steps::UserSteps;
 
 const MAX_DEFAULT_LEAST: i64 = 64;
 
+#[allow(missing_docs)]
 pub enum Origin<'a> {
     File(&'a Path),
     Onnx(Vec<u8>),

@@ -16,6 +16,9 @@ use crate::error::{Error, Result};
 use crate::options::Steps;
 
 const ENDING: &str = "\
+Example:
+  raddle run examples/convnet.onnx --check
+
 Environment:
   CC            the C compiler [default: cc]
   RADDLE_CACHE  the folder for compiled code
@@ -26,29 +29,58 @@ Exit status:
 
 /// Compiles tensor programs to fast native code
 #[derive(Parser)]
-#[command(name = "raddle", version, after_help = ENDING)]
+#[command(name = "raddle", bin_name = "raddle", version, after_help = ENDING)]
 pub enum Command {
     /// Compile a program and run it
+    #[command(after_help = "Examples:
+  raddle run examples/convnet.onnx --check
+  raddle run examples/kernels/dense.rad --dim N=126 --output results")]
     Run(Run),
     /// Time warm runs of a program
+    #[command(after_help = "Examples:
+  raddle bench examples/convnet.onnx --threads 1 --per-kernel
+  raddle bench examples/convnet.onnx --report convnet.html")]
     Bench(Bench),
     /// Print a program at one stage of its compilation
+    #[command(after_help = "Example:
+  raddle show examples/convnet.onnx --stage schedule")]
     Show(Show),
     /// Write a program as C source, with a header, its weights and a Makefile
+    #[command(after_help = "Example:
+  raddle build examples/convnet.onnx --output convnet")]
     Build(Export),
     /// Search for faster schedules, checking each, and keep records of them
+    #[command(after_help = "Example:
+  raddle tune examples/convnet.onnx --budget 5s --db raddle.db")]
     Tune(Tune),
     /// List, validate, export or import tuning records
+    #[command(after_help = "Example:
+  raddle records list --db raddle.db")]
     Records(Records),
     #[command(hide = true)]
     Trials(Trials),
+    #[command(hide = true)]
+    DelegatedTrials,
     /// Say which tools were found, and how to get the others
+    #[command(after_help = "Example:
+  raddle doctor")]
     Doctor,
     /// Say where compiled code is kept, and how much there is
+    #[command(after_help = "Example:
+  raddle cache --clear")]
     Cache {
         /// Delete it
         #[arg(long)]
         clear: bool,
+    },
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Examples:
+  raddle completions bash > ~/.local/share/bash-completion/completions/raddle
+  raddle completions fish > ~/.config/fish/completions/raddle.fish
+  raddle completions zsh > ~/.zfunc/_raddle")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
     },
 }
 
@@ -81,6 +113,9 @@ pub struct Bench {
     /// Add each kernel's time, GFLOP/s and share of the machine's peak
     #[arg(long)]
     pub per_kernel: bool,
+    /// Write a page with the time of each kernel, a roofline, and each kernel's steps and code
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -34,6 +34,15 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
+/// Prints JSON that no terminal or encoding can alter.
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    print(value.to_string().encode_utf16().map(escape).collect::<String>())
+}
+
 pub fn tell(text: impl Display) {
     io::stderr().write_all(printable(text).as_bytes()).ok();
 }

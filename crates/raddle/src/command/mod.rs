@@ -14,19 +14,34 @@ mod session;
 mod show;
 mod tune;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::sync::OnceLock;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline;
 use arguments::Command;
 
-pub fn main() -> ExitCode {
-    let command = Command::parse();
+static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Says how to start the command again, if it is not this process's own program.
+pub fn set_launcher(words: Vec<OsString>) {
+    LAUNCHER.set(words).ok();
+}
+
+fn launcher() -> Result<Vec<OsString>> {
+    let own = || Ok(vec![std::env::current_exe().map_err(Error::refused)?.into()]);
+    LAUNCHER.get().cloned().map_or_else(own, Ok)
+}
+
+/// Gives the exit status. The first argument is the program's name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Command::parse_from(arguments);
     console::start_log();
     std::panic::set_hook(Box::new(console::report_panic));
-    let Err(error) = pipeline::guarded(|| execute(command)) else { return ExitCode::SUCCESS };
+    let Err(error) = pipeline::guarded(|| execute(command)) else { return 0 };
     match error.kind() {
         ErrorKind::Internal => console::tell(format_args!(
             "error: internal fault: {error}\nThis is a bug in raddle. Please report it, with the \
@@ -35,7 +50,7 @@ pub fn main() -> ExitCode {
         _ if error.to_string().starts_with("error:") => console::tell(&error),
         _ => console::tell(format_args!("error: {error}")),
     }
-    ExitCode::from(error.kind().exit_status())
+    error.kind().exit_status()
 }
 
 fn execute(command: Command) -> Result<()> {
@@ -47,7 +62,19 @@ fn execute(command: Command) -> Result<()> {
         Command::Tune(arguments) => tune::tune(&arguments),
         Command::Records(arguments) => records::records(&arguments),
         Command::Trials(arguments) => tune::trials(arguments),
+        Command::DelegatedTrials => tune::delegated_trials(),
+        Command::Completions { shell } => completions(shell),
         Command::Doctor => doctor::doctor(),
         Command::Cache { clear } => doctor::cache(clear),
     }
+}
+
+fn completions(shell: Shell) -> Result<()> {
+    // The generator offers hidden commands too.
+    let (all, mut script) = (Command::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("raddle").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "raddle", &mut script);
+    console::print(String::from_utf8_lossy(&script))
 }

@@ -24,8 +24,7 @@ pub fn records(Records { db, action }: &Records) -> Result<()> {
         Action::Validate { from, running } => validate(db, *from, running),
         Action::Export { kept } => {
             let all = Store::open(db)?.all()?.into_iter().filter(|each| each.1.kept || !kept);
-            let json = all.map(|(_, record)| super::bench::ascii_json(&record.to_json()));
-            json.into_iter().try_for_each(console::print)
+            all.into_iter().try_for_each(|(_, record)| console::print_json(&record.to_json()))
         }
         Action::Import { file, running } => import(db, file.as_deref(), running),
     }

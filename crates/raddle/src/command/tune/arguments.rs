@@ -43,6 +43,11 @@ pub struct Tune {
     /// Draw the best time against the trials
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[arg(long, hide = true)]
+    pub delegate: Option<PathBuf>,
     #[command(flatten)]
     pub processes: Processes,
     #[command(flatten)]
@@ -73,16 +78,20 @@ pub struct Processes {
 }
 
 impl Processes {
+    /// One, with the defaults.
+    pub const SINGLE: Processes = Processes { jobs: Some(1), timeout: None, keep_code: None };
+
     pub fn workers(&self, runner: Option<&str>) -> Result<Workers> {
         let flag =
             |name: &str, value: &std::ffi::OsStr| OsString::from_iter([name.as_ref(), value]);
-        let mut arguments = vec![OsString::from("trials")];
-        arguments.extend(runner.map(|command| flag("--runner=", command.as_ref())));
-        arguments.extend(self.keep_code.iter().map(|path| flag("--keep-code=", path.as_ref())));
+        let mut command = crate::command::launcher()?;
+        command.push("trials".into());
+        command.extend(runner.map(|command| flag("--runner=", command.as_ref())));
+        command.extend(self.keep_code.iter().map(|path| flag("--keep-code=", path.as_ref())));
         let available = std::thread::available_parallelism().map_or(1, usize::from);
         let (count, cache) = (self.jobs.map_or(available, usize::from), Cache::find());
         let limit = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        Workers::new(count, arguments, cache.folder(), limit).map_err(|cause| {
+        Workers::new(count, command, cache.folder(), limit).map_err(|cause| {
             let error = raddle_runtime::Error::Cache { folder: cache.folder().into(), cause };
             Error::new(ErrorKind::Missing, error)
         })
@@ -111,8 +120,12 @@ pub struct Records {
 #[derive(Subcommand)]
 pub enum Action {
     /// Print a line for each workload
+    #[command(after_help = "Example:
+  raddle records list")]
     List,
     /// Replay, verify, run and compare every record
+    #[command(after_help = "Example:
+  raddle records validate")]
     Validate {
         /// Start at the record with this number
         #[arg(long, value_name = "N", default_value_t = 1)]
@@ -121,12 +134,16 @@ pub enum Action {
         running: Running,
     },
     /// Print the records as JSON lines
+    #[command(after_help = "Example:
+  raddle records export --kept > winners.jsonl")]
     Export {
         /// Only the winners, which are all that --db uses
         #[arg(long)]
         kept: bool,
     },
     /// Check JSON lines, and add them all or none
+    #[command(after_help = "Example:
+  raddle records import winners.jsonl --db other.db")]
     Import {
         /// [default: the standard input]
         file: Option<PathBuf>,

@@ -4,16 +4,18 @@ pub mod arguments;
 mod tasks;
 pub mod watch;
 
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::path::Path;
+
 use std::time::{Duration, Instant};
 
 use raddle_import::rad;
 use raddle_ir::DType;
-use raddle_target::Isa;
+
 use raddle_tune::records::{Record, Store, Verdict};
 use raddle_tune::workers::Timing;
-use raddle_tune::{Stop, Task, Tuner, report};
+use raddle_tune::{Stop, Task, Tuner, delegate, report};
+use serde_json::json;
 
 use super::console::{self, counted};
 use super::session;
@@ -23,7 +25,7 @@ use crate::pipeline::Pipeline;
 use crate::tuning::finals::Arena;
 use crate::tuning::worker::{self, trial_cache};
 use crate::{Options, files, peak, tuning};
-use arguments::{DEFAULT_DB, Trials, Tune, faults_folder};
+use arguments::{DEFAULT_DB, Processes, Trials, Tune, faults_folder};
 use tasks::Aim;
 use watch::Watch;
 
@@ -33,6 +35,10 @@ pub fn trials(Trials { runner, keep_code, folder }: Trials) -> Result<()> {
     let cache = Some(trial_cache(keep_code.as_ref(), &folder));
     worker::serve(folder, Options { runner, cache, ..Options::new() });
     Ok(())
+}
+
+pub fn delegated_trials() -> Result<()> {
+    delegate::serve(Processes::SINGLE.workers(None)?).map_err(Error::refused)
 }
 
 pub fn tune(arguments: &Tune) -> Result<()> {
@@ -46,17 +52,19 @@ pub fn tune(arguments: &Tune) -> Result<()> {
     session::require_all_or_none(&pipeline.source, shared)?;
     options.chosen_runner(&pipeline.target)?;
     let outputs = [&arguments.csv, &arguments.plot].into_iter().flatten();
-    outputs.into_iter().try_for_each(|path| require_writable(path, &db))?;
+    outputs.into_iter().try_for_each(|path| {
+        files::require_writable(path, &[(&db, "the database"), (&shared.program, "the program")])
+    })?;
     let (store, setting) = (Store::create(&db)?, tuning::setting(&pipeline, &options));
     let partition = tuning::partition(&pipeline, &options)?;
     let mut tasks = tasks::tasks(arguments, &aim, (&pipeline, &partition), (&store, &setting))?;
     let target = &pipeline.target;
-    if (options.runner.is_none() && target.emulator().is_some()) || target.isa == Isa::CudaEmulated
-    {
+    if options.is_emulated(target) {
         console::tell("warning: the times are the emulator's, which say nothing of real speed");
     }
 
     let mut workers = processes.workers(options.runner.as_deref())?;
+    workers.delegate = arguments.delegate.clone();
     options.cache = Some(trial_cache(processes.keep_code.as_ref(), workers.folder()));
     let inputs = session::inputs(&pipeline.source, shared.seed)?;
     let arena = Arena {
@@ -82,17 +90,28 @@ pub fn tune(arguments: &Tune) -> Result<()> {
         trials: arguments.trials,
         is_interrupted: &is_interrupted,
     };
-    let (wrong, curve) = search(&tuner, &mut tasks, before, &db)?;
+    let Searched { summary, counts, wrong, curve } = search(&tuner, &mut tasks, before, &db)?;
+    if !arguments.json {
+        console::print(summary)?;
+    }
     workers.rest();
     if let Some(path) = &arguments.plot {
-        write(path, report::plot(&curve, before).as_bytes())?;
+        files::write(path, report::plot(&curve, before).as_bytes())?;
     }
     if let Some(path) = &arguments.csv {
         let ideal = ideal_seconds(&tasks[0], &pipeline, &options)?;
-        write(path, &report::write_csv(&tasks[0].space, &tasks[0].rows, ideal))?;
+        files::write(path, &report::write_csv(&tasks[0].space, &tasks[0].rows, ideal))?;
     }
-    if !seconds.is_zero() {
-        keep_winners(&arena, &tasks, &store, &db)?;
+    let winners =
+        (!seconds.is_zero()).then(|| keep_winners(&arena, &tasks, &store, &db)).transpose()?;
+    if arguments.json {
+        let [start_ms, tuned_ms] = [0, 1].map(|n| winners.as_ref().map(|(_, times)| times[n]));
+
+        console::print_json(&json!({
+            "verdicts": counts, "start_ms": start_ms, "tuned_ms": tuned_ms
+        }))?;
+    } else if let Some((table, _)) = winners {
+        console::print(table)?;
     }
     if wrong > 0 {
         let (count, folder) = (counted(wrong, "trial"), faults_folder(&db));
@@ -113,8 +132,16 @@ fn aim(options: &mut Options) -> Result<Aim> {
     Ok(aim)
 }
 
-/// Says how many trials were wrong, and the program's estimated time after each trial.
-fn search(tuner: &Tuner, tasks: &mut [Task], before: f64, db: &Path) -> Result<(usize, Vec<f64>)> {
+struct Searched {
+    summary: String,
+    /// How many new trials had each verdict.
+    counts: BTreeMap<String, usize>,
+    wrong: usize,
+    /// The program's estimated time after each trial.
+    curve: Vec<f64>,
+}
+
+fn search(tuner: &Tuner, tasks: &mut [Task], before: f64, db: &Path) -> Result<Searched> {
     let made = |tasks: &[Task]| tasks.iter().map(|task| task.trials).sum::<usize>();
     let (earlier, first) = (made(tasks), Instant::now());
     if earlier > 0 {
@@ -148,6 +175,7 @@ fn search(tuner: &Tuner, tasks: &mut [Task], before: f64, db: &Path) -> Result<(
         );
     });
     let (tally, wrong) = (watch.tally(), watch.count(Verdict::Wrong));
+    let counts = Verdict::ALL.map(|verdict| (verdict.to_string(), watch.count(verdict))).into();
     drop(watch);
     outcome.map_err(|stop| match stop {
         Stop::Failed(error) => error.into(),
@@ -155,11 +183,17 @@ fn search(tuner: &Tuner, tasks: &mut [Task], before: f64, db: &Path) -> Result<(
     })?;
     let (new, seconds) = (made(tasks) - earlier, first.elapsed().as_secs_f64());
     let (trials, rate) = (counted(new, "trial"), new as f64 / seconds);
-    console::print(format_args!("{trials} in {seconds:.1} s, {rate:.1} a second: {tally}"))?;
-    Ok((wrong, curve))
+    let summary = format!("{trials} in {seconds:.1} s, {rate:.1} a second: {tally}");
+    Ok(Searched { summary, counts, wrong, curve })
 }
 
-fn keep_winners(arena: &Arena, tasks: &[Task], store: &Store, db: &Path) -> Result<()> {
+/// Gives a table of them, and the program's milliseconds before and after.
+fn keep_winners(
+    arena: &Arena,
+    tasks: &[Task],
+    store: &Store,
+    db: &Path,
+) -> Result<(String, [f64; 2])> {
     let (standings, [before, after]) = arena.decide(tasks)?;
     let mut rows: Vec<_> = tasks.iter().zip(standings).collect();
     rows.sort_by(|a, b| b.1.before.total_cmp(&a.1.before));
@@ -180,11 +214,12 @@ fn keep_winners(arena: &Arena, tasks: &[Task], store: &Store, db: &Path) -> Resu
         );
     }
     let (gain, before, after) = (gain(before, after), before * 1e3, after * 1e3);
-    console::print(format_args!(
-        "{table}program: {before:.4} ms at the start, {after:.4} ms tuned, a gain of {gain:.1}%; \
+    table += &format!(
+        "program: {before:.4} ms at the start, {after:.4} ms tuned, a gain of {gain:.1}%; \
          use it with --db {}",
         db.display()
-    ))
+    );
+    Ok((table, [before, after]))
 }
 
 /// The time of the task's points at the machine's peak, each as one multiply-add.
@@ -193,28 +228,5 @@ fn ideal_seconds(task: &Task, pipeline: &Pipeline, options: &Options) -> Result<
     let stages = graph.live().into_iter().map(|id| &graph[id]).filter(|own| own.stage().is_some());
     let cost =
         stages.map(|own| own.points() as f64 * if own.dtype == DType::F64 { 2.0 } else { 1.0 });
-    Ok(2.0 * cost.sum::<f64>() / 1e9 / peak::measure(&pipeline.target, options)?)
-}
-
-fn folder_and_name(path: &Path) -> Option<(&Path, String)> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    Some((folder.unwrap_or(Path::new(".")), path.file_name()?.to_str()?.to_owned()))
-}
-
-/// Refuses before the search what would fail, or do harm, after it.
-fn require_writable(path: &Path, db: &Path) -> Result<()> {
-    let place =
-        |path| folder_and_name(path).and_then(|(at, name)| Some((at.canonicalize().ok()?, name)));
-    let cause = match place(path) {
-        None => "its folder does not exist",
-        _ if path.is_dir() => "it is a folder",
-        own if own == place(db) => "it is the database",
-        _ => return Ok(()),
-    };
-    Err(Error::refused(format!("{}: cannot write the output: {cause}", path.display())))
-}
-
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let (folder, name) = folder_and_name(path).expect("it was found writable");
-    files::write_together(folder, [name].into_iter(), |_, mut file| file.write_all(bytes))
+    Ok(2.0 * cost.sum::<f64>() / 1e9 / peak::gflops(&pipeline.target, options)?)
 }

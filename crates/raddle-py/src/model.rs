@@ -1,0 +1,113 @@
+//! `raddle.Model`.
+
+use numpy::PyArrayDescr;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping, PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, pybacked::PyBackedStr};
+use raddle::{Declaration, Dim, Tensor};
+
+use crate::arrays::{self, Dense};
+use crate::errors::raise;
+use crate::signals;
+
+/// A compiled program, which `raddle.compile` makes.
+///
+/// Any number of threads may run it, and so may a forked process. It uses no CPU while it is idle.
+#[pyclass(frozen, weakref, module = "raddle")]
+pub struct Model {
+    model: raddle::Model,
+    outputs: Vec<(Py<PyString>, Py<PyArrayDescr>)>,
+}
+
+impl Model {
+    pub fn new(py: Python, model: raddle::Model) -> PyResult<Model> {
+        let output = |each: &Declaration| {
+            Ok((
+                PyString::new(py, &each.name).unbind(),
+                arrays::descriptor(py, each.dtype)?.unbind(),
+            ))
+        };
+        Ok(Model { outputs: model.outputs().iter().map(output).collect::<PyResult<_>>()?, model })
+    }
+}
+
+/// The arrays of a mapping, by name.
+pub struct Named<'py>(Vec<(PyBackedStr, Dense<'py>)>);
+
+impl<'py> Named<'py> {
+    pub fn of(inputs: &Bound<'py, PyAny>, declared: &[Declaration]) -> PyResult<Named<'py>> {
+        let refused =
+            || PyTypeError::new_err("the inputs must map names to arrays, as {\"x\": array} does");
+        // Listed first, since converting a value may change the mapping.
+        let items: Vec<_> = match inputs.cast_exact::<PyDict>() {
+            Ok(dict) => dict.iter().collect(),
+            Err(_) => inputs.cast::<PyMapping>().map_err(|_| refused())?.items()?.extract()?,
+        };
+        let entry = |(name, value): (Bound<'py, PyAny>, _)| {
+            let name: PyBackedStr = name.extract().map_err(|_| refused())?;
+            let wanted = || Some(declared.iter().find(|each| each.name == *name)?.dtype);
+            Dense::of(&name, value, wanted).map(|dense| (name, dense))
+        };
+        items.into_iter().map(entry).collect::<PyResult<_>>().map(Named)
+    }
+
+    pub fn tensors(&self, py: Python) -> PyResult<Vec<(&str, Tensor<'_>)>> {
+        let tensors = self.0.iter().map(|(name, dense)| Ok((&**name, dense.tensor()?)));
+        tensors.collect::<Result<_, _>>().map_err(|error| raise(py, error))
+    }
+}
+
+fn describe<'py>(py: Python<'py>, all: &[Declaration]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let class = py.import("raddle")?.getattr("Declaration")?;
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => size.into_py_any(py),
+        Dim::Varying(name) => name.into_py_any(py),
+    };
+    let declaration = |each: &Declaration| {
+        let shape = PyTuple::new(py, each.shape.iter().map(size).collect::<PyResult<Vec<_>>>()?)?;
+        class.call1((&each.name, arrays::descriptor(py, each.dtype)?, shape))
+    };
+    all.iter().map(declaration).collect()
+}
+
+#[pymethods]
+impl Model {
+    /// Computes the outputs, by name, from a mapping of names to arrays.
+    ///
+    /// Dense NumPy and DLPack arrays are read where they lie, and others are copied. No input is
+    /// changed, and each output is a new array. Other threads run meanwhile. Raises `InputError`
+    /// for a wrong name, type or shape, and for an index that is out of range.
+    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, named) = (inputs.py(), Named::of(inputs, self.model.inputs())?);
+        let tensors = named.tensors(py)?;
+        let outputs = signals::polling(py, |stop| self.model.run_interruptible(&tensors, stop))?;
+        let results = PyDict::new(py);
+        for (tensor, (name, descriptor)) in outputs.into_tensors().into_iter().zip(&self.outputs) {
+            results.set_item(name, arrays::into_array(tensor, descriptor.bind(py).clone())?)?;
+        }
+        Ok(results)
+    }
+
+    /// A `Declaration` for each array that a run takes.
+    #[getter]
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        describe(py, self.model.inputs())
+    }
+
+    /// A `Declaration` for each array that a run gives.
+    #[getter]
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        describe(py, self.model.outputs())
+    }
+
+    /// What the compiler ignored, assumed or warns of, and how many tuning records it used.
+    #[getter]
+    fn notes(&self) -> Vec<String> {
+        self.model.notes().to_vec()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<raddle.{:?}>", self.model)
+    }
+}

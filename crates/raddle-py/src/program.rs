@@ -1,0 +1,108 @@
+//! Reading and compiling what `raddle._program` describes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use raddle::Options;
+use raddle::bindings::{self, Declared, Origin, Size};
+
+use crate::model::{Model, Named};
+use crate::signals::in_background;
+
+/// Tried in this order, since bytes and text would also pass for paths.
+#[derive(FromPyObject)]
+pub enum Program {
+    Onnx(PyBackedBytes),
+    Kernel(String),
+    File(PathBuf),
+}
+
+impl Program {
+    fn origin(&self) -> Origin<'_> {
+        match self {
+            Program::Onnx(bytes) => Origin::Onnx(bytes.to_vec()),
+            Program::Kernel(text) => Origin::Kernel(text),
+            Program::File(path) => Origin::File(path),
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Choices<'py> {
+    dims: BTreeMap<String, (usize, usize)>,
+    inputs: Bound<'py, PyAny>,
+    schedule: Option<Steps>,
+    target: Option<String>,
+    threads: Option<usize>,
+    db: Option<PathBuf>,
+    node: Option<String>,
+    entry: Option<String>,
+    exact: bool,
+}
+
+#[derive(FromPyObject)]
+enum Steps {
+    Text(String),
+    File(PathBuf),
+}
+
+fn with<T>(options: Options, value: Option<T>, set: impl Fn(Options, T) -> Options) -> Options {
+    value.into_iter().fold(options, set)
+}
+
+impl Choices<'_> {
+    fn options(self) -> PyResult<Options> {
+        let mut options = Options::new().exact(self.exact);
+        for (name, (least, most)) in self.dims {
+            options = options.dim_range(name, least..=most);
+        }
+        for (name, value) in Named::of(&self.inputs, &[])?.tensors(self.inputs.py())? {
+            options = options.input(name, &value);
+        }
+        options = with(options, self.schedule, |options, steps| match steps {
+            Steps::Text(text) => options.schedule_text(text),
+            Steps::File(path) => options.schedule(path),
+        });
+        options = with(options, self.target, Options::target);
+        options = with(options, self.threads, Options::threads);
+        options = with(options, self.db, Options::db);
+        options = with(options, self.node, Options::node);
+        Ok(with(options, self.entry, Options::entry))
+    }
+}
+
+#[pyfunction]
+pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model> {
+    let options = choices.options()?;
+    Model::new(py, in_background(py, move || bindings::compile(program.origin(), &options))?)
+}
+
+#[pyfunction]
+pub fn shaping_inputs(py: Python, program: Program, choices: Choices) -> PyResult<Vec<String>> {
+    let options = choices.options()?;
+    in_background(py, move || bindings::shaping_inputs(program.origin(), &options))
+}
+
+/// A name, ONNX's number for a type, a shape, and whether an initializer gives a value. An open
+/// size is its name, and whether the model gave it that.
+type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool);
+
+#[pyfunction]
+pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<Port>, bool)> {
+    let ([inputs, outputs], has_external_data) =
+        in_background(py, move || bindings::onnx_interface(program.origin()))?;
+    let size = |size: Size| match size {
+        Size::Fixed(size) => size.into_py_any(py),
+        Size::Named(name) => (name, true).into_py_any(py),
+        Size::Unnamed(name) => (name, false).into_py_any(py),
+    };
+    let port = |Declared { name, element_type, shape, has_default }| {
+        let shape = shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?;
+        Ok((name, element_type, shape, has_default))
+    };
+    let ports = |all: Vec<Declared>| all.into_iter().map(port).collect::<PyResult<_>>();
+    Ok((ports(inputs)?, ports(outputs)?, has_external_data))
+}

@@ -1,0 +1,65 @@
+//! Trials that another program carries to other machines.
+//!
+//! The tuner connects to that program's socket once for each trial, writes a [`Job`] as one line,
+//! and reads an [`Outcome`] as another. The carrier hands the line to a process in [`serve`].
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::workers::{Outcome, Timing, Trial, Workers};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub version: String,
+    pub trial: Trial,
+    pub timing: Option<Timing>,
+    pub limit: Duration,
+}
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub(crate) fn send(socket: &Path, job: &Job) -> Outcome {
+    let exchange = || -> io::Result<Outcome> {
+        let (mut stream, mut reply) = (UnixStream::connect(socket)?, String::new());
+        stream.write_all((serde_json::to_string(job)? + "\n").as_bytes())?;
+        BufReader::new(stream).read_line(&mut reply)?;
+        Ok(serde_json::from_str(&reply)?)
+    };
+    exchange().unwrap_or_else(|cause| Outcome::missing(format!("the executor failed: {cause}")))
+}
+
+/// Answers each line of the standard input, until it ends.
+pub fn serve(mut workers: Workers) -> io::Result<()> {
+    let name = format!("raddle-timing-{}.lock", rustix::process::getuid().as_raw());
+    let machine =
+        File::options().create(true).append(true).open(std::env::temp_dir().join(name))?;
+    for line in io::stdin().lines() {
+        let outcome = match serde_json::from_str::<Job>(&line?) {
+            Ok(job) if job.version == VERSION => carry_out(&job, &mut workers, &machine)?,
+            _ => Outcome::missing(format!(
+                "a machine of the executor has raddle {VERSION}; install the tuner's version there"
+            )),
+        };
+        writeln!(io::stdout(), "{}", serde_json::to_string(&outcome)?)?;
+    }
+    Ok(())
+}
+
+/// A machine's processes check together, and each times alone.
+fn carry_out(job: &Job, workers: &mut Workers, machine: &File) -> io::Result<Outcome> {
+    workers.limit = job.limit;
+    machine.lock_shared()?;
+    let mut outcome = workers.check_one(0, &job.trial, job.timing);
+    machine.unlock()?;
+    if let Some(timing) = job.timing.filter(|timing| outcome.deserves(timing)) {
+        machine.lock()?;
+        outcome = Outcome { is_timed: true, ..workers.time(0, &job.trial, timing) };
+        machine.unlock()?;
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,36 @@
+"""Values that are not yet arrays that kernels can read."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raddle._errors import InputError
+
+_TYPES = "bool, integers of 8 to 64 bits, float16, float32 or float64"
+
+
+def dense(name: str, value: Any, wanted: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """Copies only where the layout calls for it. An array keeps its type, and Python's own numbers
+    take the type `wanted`."""
+    try:
+        array = _as_array(value, wanted)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as cause:
+        raise InputError(f"input `{name}` cannot be read as an array: {cause}") from cause
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        found = type(value).__name__ if array.dtype == object else array.dtype
+        raise InputError(f"input `{name}` must be an array of {wanted or _TYPES}, not of {found}")
+    return np.asarray(array, dtype=array.dtype.newbyteorder("="), order="C")
+
+
+def _as_array(value: Any, wanted: np.dtype[Any] | None) -> NDArray[Any]:
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return np.from_dlpack(value)
+    array = np.asarray(value)
+    is_untyped = isinstance(value, list | tuple | int | float) and not hasattr(value, "dtype")
+    if wanted is None or not is_untyped or array.dtype.kind not in "biuf":
+        return array
+    converted = array.astype(wanted)
+    if wanted.kind != "f" and not np.array_equal(converted, array):
+        raise ValueError(f"{wanted} cannot hold its values")
+    return converted

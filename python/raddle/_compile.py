@@ -1,0 +1,70 @@
+"""`raddle.compile`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from raddle import _native
+from raddle._errors import CompileWarning
+from raddle._program import (
+    Choices,
+    Dims,
+    PathLike,
+    ProgramLike,
+    ScheduleLike,
+    program_of,
+    ranges_of,
+    schedule_of,
+)
+
+
+class Declaration(NamedTuple):
+    """An input or an output. A size that each run chooses is the name of its dimension."""
+
+    name: str
+    dtype: Any
+    shape: tuple[int | str, ...]
+
+
+def compile(
+    program: ProgramLike,
+    *,
+    dims: Dims | None = None,
+    schedule: ScheduleLike | None = None,
+    target: str | None = None,
+    threads: int | None = None,
+    db: PathLike | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    node: str | None = None,
+    entry: str | None = None,
+    exact: bool = False,
+) -> _native.Model:
+    """Compiles a program to native code. That is cached, so only the first start is slow.
+
+    Args:
+        program: the path of a .onnx, .rad, .mlir or .yaml file; an `onnx.ModelProto` or its
+            bytes; or the text of a kernel.
+        dims: the size of each named dimension. With `(least, most)`, each run may have any size
+            from `least` to `most`.
+        schedule: a `Schedule`, an XTC descriptor as a dict, or the path or the text of either.
+        target: "native", which is the default, or another name that the command takes.
+        threads: how many each run uses. The default is one for each processor.
+        db: the records of `tune`.
+        inputs: the values of a kernel's `const` arguments, and of inputs that shapes are computed
+            from. Of other inputs only the shapes count, which bind dimensions.
+        node: the node that the schedule is for.
+        entry: the function to take from a .mlir file that has several.
+        exact: use no algorithm that loses accuracy, such as Winograd's.
+
+    Raises:
+        CompileError: the program or the schedule was refused.
+        MissingToolError: there is no C compiler. `pip install 'raddle[cc]'` brings one.
+    """
+    given = {} if inputs is None else inputs
+    steps = schedule_of(schedule)
+    choices = Choices(ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact))
+    model = _native.compile(program_of(program), choices)
+    for note in model.notes:
+        if note.startswith("warning: "):
+            warnings.warn(note.removeprefix("warning: "), CompileWarning, stacklevel=2)
+    return model
