@@ -77,7 +77,9 @@ def get_available_providers() -> list[str]:
 
 
 def _node_arg(name: str, number: int, shape: list[int | tuple[str, bool]] | None) -> NodeArg:
-    sizes = [each if isinstance(each, int) else each[0] if each[1] else None for each in shape or []]
+    sizes = [
+        each if isinstance(each, int) else each[0] if each[1] else None for each in shape or []
+    ]
     return NodeArg(name, f"tensor({_TYPES.get(number, _UNKNOWN_TYPE)[0]})", sizes)
 
 
@@ -146,7 +148,9 @@ class InferenceSession:
             return [results[name] for name in output_names]
         except KeyError as error:
             names = "`, `".join(results)
-            raise InputError(f"`{error.args[0]}` is not an output; the model gives `{names}`") from None
+            raise InputError(
+                f"`{error.args[0]}` is not an output; the model gives `{names}`"
+            ) from None
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be given."""

@@ -67,8 +67,6 @@ def carried_by(executor: Executor, socket: Path) -> Iterator[None]:
         daemon_threads = True
         request_queue_size = 1024
 
-        
-
     with Server(str(socket), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -86,12 +86,16 @@ def tune(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raddle-")))
         if (steps := schedule_of(schedule)) is not None:
             flags.append(f"--schedule={_as_file(steps, folder / 'schedule')}")
-        flags += [_input_flag(*each, folder / f"{n}.npy") for n, each in enumerate((inputs or {}).items())]
+        flags += [
+            _input_flag(*each, folder / f"{n}.npy") for n, each in enumerate((inputs or {}).items())
+        ]
         if executor is not None:
             stack.enter_context(_trials.carried_by(executor, folder / "socket"))
             flags.append(f"--delegate={folder / 'socket'}")
         given = program_of(program)
-        path = _as_file(given, folder / ("model.onnx" if isinstance(given, bytes) else "kernel.rad"))
+        path = _as_file(
+            given, folder / ("model.onnx" if isinstance(given, bytes) else "kernel.rad")
+        )
         summary = json.loads(_run_command(["tune", "--json", *flags, "--", str(path)]))
     return Tuning(db, summary["verdicts"], summary["start_ms"], summary["tuned_ms"])
 

@@ -1,0 +1,151 @@
+"""Arrays on their way in and out."""
+
+import gc
+import tracemalloc
+import types
+
+import numpy as np
+import pytest
+
+import raddle
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def double():
+    return raddle.compile("kernel f(x: f32[2, 3]) -> y { y[i, j] = x[i, j] + x[i, j] }")
+
+
+class Capsule:
+    """An array of another library, which speaks only DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def unaligned(array):
+    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asfortranarray,
+        unaligned,
+        Capsule,
+        memoryview,
+        np.ndarray.tolist,
+        lambda x: x.astype(">f4"),
+        lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+        lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+        lambda x: Capsule(np.asfortranarray(x)),
+        lambda x: x.astype(int).tolist(),
+    ],
+)
+def test_every_layout_gives_the_same_result(double, form):
+    np.testing.assert_array_equal(double.run({"x": form(X)})["y"], 2 * X)
+
+
+def test_any_mapping_holds_the_inputs(double):
+    np.testing.assert_array_equal(double.run(types.MappingProxyType({"x": X}))["y"], 2 * X)
+
+
+@pytest.mark.parametrize(
+    ("form", "is_copied"), [(np.asarray, False), (Capsule, False), (lambda x: x[::-1], True)]
+)
+def test_only_a_strided_input_is_copied(form, is_copied):
+    model = raddle.compile("kernel f(x: f32[1000000]) -> y { y[] = sum(k) x[k] }")
+    value = form(np.ones(10**6, np.float32))
+    tracemalloc.start()
+    assert model.run({"x": value})["y"] == 10**6
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (peak >= 4 * 10**6) == is_copied
+
+
+@pytest.mark.parametrize("name", "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64".split())
+def test_every_type_goes_through(name):
+    dtype = np.dtype(name if name == "bool" else f"{name[0]}{int(name[1:]) // 8}")
+    model = raddle.compile(f"kernel f(x: {name}[3]) -> y {{ y[i: 3] = x[2 - i] }}")
+    x = np.array([0, 1, 100]).astype(dtype)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], x[::-1], strict=True)
+
+
+def test_scalars_are_numbers_or_arrays():
+    model = raddle.compile("kernel f(x: i32[]) -> y { y[] = x[] + 1 }")
+    for x in 4, np.int32(4), np.array(4, np.int32):
+        np.testing.assert_array_equal(model.run({"x": x})["y"], np.array(5, np.int32), strict=True)
+    for x in 4.5, 2**31:
+        with pytest.raises(raddle.InputError, match="int32 cannot hold"):
+            model.run({"x": x})
+
+
+def test_an_output_is_the_callers_own():
+    model = raddle.compile("kernel f(x: f32[2, 3]) -> y { y[i, j] = x[i, j] }")
+    first, second = model.run({"x": X})["y"], model.run({"x": -X})["y"][1]
+    del model
+    gc.collect()
+    first += 1
+    np.testing.assert_array_equal(first, X + 1)
+    np.testing.assert_array_equal(second, -X[1])
+    assert X[0, 0] == 0
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({}, r"`x` has no value; the program takes `x: f32\[2, 3\]`"),
+        ({"z": X}, "no input named `z`.*`x`"),
+        ({"x": X.T}, r"must be f32\[2, 3\], but its value is f32\[3, 2\]"),
+        ({"x": X[:0]}, r"f32\[0, 3\]"),
+        ({"x": X.astype(np.float64)}, r"must be f32\[2, 3\], but its value is f64"),
+        ({"x": X.astype(np.complex64)}, "array of float32, not of complex64"),
+        ({"x": X.astype(np.longdouble)}, "array of float32"),
+        ({"x": X.astype(object)}, "array of float32"),
+        ({"x": None}, "not of NoneType"),
+        ({"x": "text"}, "array of float32"),
+        ({"x": [[1], [2, 3]]}, "cannot be read as an array"),
+    ],
+)
+def test_a_wrong_input_says_what_was_expected(double, inputs, message):
+    with pytest.raises(raddle.InputError, match=message):
+        double.run(inputs)
+
+
+@pytest.mark.parametrize("inputs", [X, [X], None, {0: X}])
+def test_inputs_need_names(double, inputs):
+    with pytest.raises(TypeError, match="must map names to arrays"):
+        double.run(inputs)
+
+
+def test_a_bad_index_leaves_the_model_usable():
+    model = raddle.compile("kernel f(x: f32[3], at: i64[2]) -> y { y[i] = x[at[i]] }")
+    with pytest.raises(raddle.InputError, match="1000000000"):
+        model.run({"x": X[0], "at": [0, 10**9]})
+    assert model.run({"x": X[0], "at": [2, 1]})["y"].tolist() == [2, 1]
+
+
+def test_a_conversion_may_change_the_other_inputs():
+    model = raddle.compile("kernel f(a: f32[2], b: f32[2]) -> y { y[i] = a[i] + b[i] }")
+    inputs = {"a": np.ones(2, np.float32)}
+
+    class Meddler:
+        def __array__(self, dtype=None, copy=None):
+            inputs.pop("a").resize(0, refcheck=False)
+            return np.ones(2, np.float32)
+
+    inputs["b"] = Meddler()
+    with pytest.raises(raddle.InputError, match=r"its value is f32\[0\]"):
+        model.run(inputs)
+
+
+def test_a_model_comes_only_from_compile():
+    with pytest.raises(TypeError):
+        raddle.Model()
