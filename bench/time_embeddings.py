@@ -56,7 +56,7 @@ def main() -> int:
         (ours, first), (theirs, _) = (embed_all(each, batch, texts) for each in embedders)
         error = np.abs(ours - theirs).max()
         worst = np.maximum(worst, error)
-        line = f"{len(texts)} sentences, {batch:2} at a time: error {error:.1e}, first pass {first:.2f} s"
+        line = f"{batch:2} of {len(texts)} at a time: error {error:.1e}, first pass {first:.2f} s"
         if args.rounds:
             rounds = [
                 [embed_all(each, batch, texts)[1] for each in embedders] for _ in range(args.rounds)

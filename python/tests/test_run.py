@@ -73,7 +73,7 @@ def test_only_a_strided_input_is_copied(form, is_copied):
 @pytest.mark.parametrize("name", "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 f32 f64".split())
 def test_every_type_goes_through(name):
     dtype = np.dtype(name if name == "bool" else f"{name[0]}{int(name[1:]) // 8}")
-    model = raddle.compile(f"kernel f(x: {name}[3]) -> y {{ y[i: 3] = x[2 - i] }}")
+    model = raddle.compile(f"kernel f(x: {name}[3]) -> y {{ y[i < 3] = x[2 - i] }}")
     x = np.array([0, 1, 100]).astype(dtype)
     np.testing.assert_array_equal(model.run({"x": x})["y"], x[::-1], strict=True)
 

@@ -23,7 +23,8 @@ def noise(*shape):
 
 
 ATTENTION = model(
-    """g (float[batch, length, 8] x, int64[?] unused) => (float[batch, length, 8] y, float[?, ?, ?] p) {
+    """g (float[batch, length, 8] x, int64[?] unused)
+    => (float[batch, length, 8] y, float[?, ?, ?] p) {
       t = Transpose <perm = [0, 2, 1]> (x)
       s = MatMul (x, t)
       p = Softmax (s)

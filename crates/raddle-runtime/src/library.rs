@@ -12,7 +12,7 @@ use crate::interrupt::Interrupt;
 
 /// A call with more operations than this can also be stopped within a parallel loop.
 const LONG_CALL_FLOPS: f64 = 1e10;
-const PIECES: i64 = 256;
+const PIECE_FLOPS: f64 = 1e8;
 
 #[repr(C)]
 #[derive(Default)]
@@ -44,7 +44,8 @@ struct RawCall<'a> {
     sizes: *const i64,
     pools_parallel: Parallel,
     interrupt: &'a Interrupt<'a>,
-    is_long: bool,
+    /// How many to cut a parallel loop into, or 0 to leave it whole.
+    pieces: i64,
     /// The open loop's task, and the iterations in one piece of it.
     task: Cell<Option<(Task, i64)>>,
 }
@@ -63,10 +64,10 @@ unsafe extern "C" fn unless_interrupted(
     // SAFETY: a kernel passes on the call that it was given, from the thread that made it.
     let raw = unsafe { &*call };
     if !raw.interrupt.poll() {
-        raw.task.set(Some((task, count / PIECES + 1)));
+        raw.task.set(Some((task, count / raw.pieces.max(1) + 1)));
         // SAFETY: the arguments are the kernel's own.
         unsafe {
-            (raw.pools_parallel)(call, if raw.is_long { in_pieces } else { task }, outer, count)
+            (raw.pools_parallel)(call, if raw.pieces > 0 { in_pieces } else { task }, outer, count)
         };
     }
 }
@@ -149,6 +150,7 @@ impl Pool {
         sizes: &[i64],
         interrupt: &Interrupt,
     ) -> Result<(), Error> {
+        let is_long = call.flops > LONG_CALL_FLOPS && interrupt.is_possible();
         let mut fault = Fault::default();
         let raw = RawCall {
             buffers: arguments.as_ptr(),
@@ -159,7 +161,7 @@ impl Pool {
             sizes: sizes.as_ptr(),
             pools_parallel: self.library.parallel,
             interrupt,
-            is_long: call.flops > LONG_CALL_FLOPS && interrupt.is_possible(),
+            pieces: if is_long { (call.flops / PIECE_FLOPS) as i64 } else { 0 },
             task: Cell::new(None),
         };
         // SAFETY: the caller's promise is what a kernel needs.

@@ -1,6 +1,6 @@
 //! Finds the C compiler and runs it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -111,6 +111,7 @@ impl Toolchain {
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<String, String> {
         let mut command = Command::new(&self.program);
+        let arguments = arguments.into_iter().map(|each| self.spelled(each.as_ref()));
         command.args(&self.arguments).args(arguments).stdin(Stdio::null());
         tracing::debug!(?command, "running the C compiler");
         let output = command.output().map_err(|cause| cause.to_string())?;
@@ -120,6 +121,16 @@ impl Toolchain {
         let complaint = String::from_utf8_lossy(&output.stderr);
         let lines = complaint.lines().take(REPORTED_LINES).map(|line| format!("{line:.300}\n"));
         Err(format!("{}({})", lines.collect::<String>(), output.status))
+    }
+
+    /// Zig has its own names for processors, such as `x86_64_v3`.
+    fn spelled(&self, argument: &OsStr) -> OsString {
+        match argument.to_str().and_then(|flag| flag.strip_prefix("-march=")) {
+            Some(name) if self.is_called("zig") => {
+                format!("-march={}", name.replace('-', "_")).into()
+            }
+            _ => argument.into(),
+        }
     }
 
     pub(crate) fn unusable(&self, output: String) -> Error {

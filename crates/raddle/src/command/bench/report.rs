@@ -44,8 +44,8 @@ impl Report<'_> {
                     (roofline::plot(self.profile, self.bandwidth))
                     p.note {
                         "A dot is a kernel with a reduction, and its area is its share of the time. "
-                        "Each of its tensors counts once, so it can pass the memory's limit if they "
-                        "lie in cache. Both limits were measured on this machine. With ranges of "
+                        "Each of its tensors counts once and whole, so it can pass the memory's limit "
+                        "if they lie in cache or it reads a part. Both limits were measured here. With ranges of "
                         "sizes, kernels are shown at the largest only."
                     }
                     h2 { "Time by kernel" }
