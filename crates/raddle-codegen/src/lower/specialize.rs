@@ -126,7 +126,14 @@ impl Context {
             let limits = inner.clamp(&mut range, &body);
             inner.known.extend(limits);
         }
-        Stmt::For(range, repeat, inner.body(body))
+        let body = match <[Stmt; 1]>::try_from(body) {
+            // A branch between parallel loops would leave the threads only the outer one to share.
+            Ok([next @ Stmt::For(_, Repeat::Parallel, _)]) if repeat == Repeat::Parallel => {
+                vec![inner.descend(next)]
+            }
+            other => inner.body(other.map_or_else(|body| body, Vec::from)),
+        };
+        Stmt::For(range, repeat, body)
     }
 
     /// Narrows a loop by the guards that all its stores have, and returns what then holds in it.

@@ -54,3 +54,18 @@ fn what_holds_for_only_some_sizes_is_refused() {
     model("Slice", &["x", "zero", "five"]).fails(run, 1, &["narrow the range"]);
     model("Slice", &["x", "zero", "five"]).succeeds("run model.onnx --dim n=5..9 --check");
 }
+
+#[test]
+fn threads_share_every_parallel_loop_whatever_guards_the_outer_ones_have() {
+    let kernel = "kernel f(x: f32[N, 64, 8]) -> y { y[i, j, k] = -x[i, j, k] }
+        schedule {
+          y.split(i, 2) -> io, ii  y.reorder(io, j, ii, k)  y.unroll(ii)  y.vectorize(k)
+          y.parallel(io)  y.parallel(j)
+        }";
+    let workspace = Workspace::new().file("f.rad", kernel);
+    for (sizes, count) in [("3", "0, 128);"), ("1..9", "0, (64 * ")] {
+        let source = workspace.succeeds(&format!("show f.rad --dim N={sizes} --stage source"));
+        assert!(source.contains(&format!("call->parallel(call, TASK(0), {count}")), "{source}");
+        workspace.succeeds(&format!("run f.rad --dim N={sizes} --threads 3 --check=full"));
+    }
+}
