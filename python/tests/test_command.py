@@ -124,3 +124,10 @@ def test_names_in_the_report_stay_text(browser, tmp_path):
     assert page.locator(".nodes li").all_text_contents() == [name]
     assert page.locator("h1").inner_text() == path.name
     assert page.locator("script, img").count() == 0
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_python_runs(page, root, tmp_path, printed):
+    (tmp_path / "examples").symlink_to(root / "examples")
+    blocks = re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.S)
+    assert printed("\n".join(blocks))

@@ -67,6 +67,10 @@ mod steps;
 mod tensor;
 mod tuning;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 pub use error::{Error, ErrorKind};
 pub use model::{Model, Outputs};
 pub use options::Options;
