@@ -15,6 +15,7 @@ pub mod limits;
 pub mod module;
 mod print;
 mod size;
+mod tensor;
 mod time_loop;
 mod update;
 
@@ -23,10 +24,9 @@ pub use dtype::{DType, Scalar};
 pub use expr::{BinaryOp, Expr, ExprKind, Load, Subscript, UnaryOp};
 pub use extent::Extent;
 pub use function::Function;
-pub use graph::{
-    Axis, Definition, Graph, GraphError, Output, Reducer, Stage, Tensor, TensorId, identifier,
-};
+pub use graph::{Graph, GraphError, Output, identifier};
 pub use index::{Atom, Condition, Index, Interval, Ranges, Var};
 pub use size::Size;
+pub use tensor::{Axis, Definition, Reducer, Stage, Tensor, TensorId};
 pub use time_loop::{State, TimeLoop};
 pub use update::Update;

@@ -127,23 +127,24 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
             steps.parallel(each);
         }
     }
-    // In each segment of a concatenation, the choice of source is settled.
     if let Some((axis, seams)) = seams {
-        let (mut rest, mut start) = (loops[axis].clone(), 0);
-        for (number, seam) in seams.into_iter().enumerate() {
-            [_, rest] = steps.cut(
-                &rest,
-                seam - start,
-                [&format!("part{number}"), &format!("rest{number}")],
-            );
-            start = seam;
-        }
+        cut_at_seams(&mut steps, &loops[axis], &seams);
     }
     if let Some(at) = nest.outer.last().or(region.outer.last()) {
         region
             .epilogues
             .iter()
             .for_each(|&epilogue| planner.edit(epilogue).compute_at(id, &at.name));
+    }
+}
+
+/// In each segment of a concatenation, the choice of source is settled.
+fn cut_at_seams(steps: &mut Steps, whole: &Loop, seams: &[i64]) {
+    let (mut rest, mut start) = (whole.clone(), 0);
+    for (number, &seam) in seams.iter().enumerate() {
+        [_, rest] =
+            steps.cut(&rest, seam - start, [&format!("part{number}"), &format!("rest{number}")]);
+        start = seam;
     }
 }
 

@@ -1,5 +1,6 @@
 //! The steps that change the stages themselves. They come before any loop is built.
 
+mod convolution;
 mod cook_toom;
 mod copy;
 mod inline;
@@ -10,8 +11,8 @@ mod winograd;
 use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
+pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
-pub use winograd::Convolution;
 
 use crate::{Action, Refusal, Step, did_you_mean};
 

@@ -8,7 +8,6 @@ mod strategies;
 use raddle_schedule::Schedule;
 
 use crate::Result;
-pub use strategies::STRATEGIES;
 
 /// A value for each parameter.
 pub type Sample = Vec<i64>;

@@ -47,6 +47,23 @@ impl Sets {
     }
 }
 
+/// The stage of the program that each stage comes from, once the steps have added theirs.
+fn origins(graph: &Graph, schedule: &Schedule) -> Result<FxHashMap<String, TensorId>> {
+    let mut origins: FxHashMap<_, _> = graph.ids().map(|id| (graph[id].name.clone(), id)).collect();
+    let mut rewriter = Rewriter::new(graph);
+    for step in &schedule.steps {
+        let (owner, before) = (origins.get(&step.stage).copied(), rewriter.graph().ids().len());
+        rewriter.push(step).map_err(Error::of)?;
+        let Some(owner) = owner else { continue };
+        let added = rewriter.graph().ids().skip(before);
+        origins.extend(added.map(|id| (rewriter.graph()[id].name.clone(), owner)));
+        if let Action::Pack { tensor, name, .. } = &step.action {
+            origins.entry(name.clone().unwrap_or(format!("{tensor}_packed"))).or_insert(owner);
+        }
+    }
+    Ok(origins)
+}
+
 impl Partition {
     /// A program that is one part, whose tensors are those of `workload`.
     pub fn whole(graph: &Graph, schedule: &Schedule, workload: Workload) -> Partition {
@@ -69,31 +86,15 @@ impl Partition {
     pub fn new(graph: &Graph, schedule: &Schedule) -> Result<Partition> {
         let (readers, constant) = (graph.readers(), graph.constant_tensors());
         let mut sets = Sets(Vec::from_iter(0..graph.ids().len()));
-        // The stage of the program that each stage comes from, once the steps have added theirs.
-        let mut origins: FxHashMap<_, _> =
-            graph.ids().map(|id| (graph[id].name.clone(), id)).collect();
-        let (mut rewriter, mut inlined) = (Rewriter::new(graph), FxHashSet::default());
-        let mut owners = Vec::new();
-        for step in &schedule.steps {
-            let (owner, before) = (origins.get(&step.stage).copied(), rewriter.graph().ids().len());
-            rewriter.push(step).map_err(Error::of)?;
-            owners.push(owner);
-            let Some(owner) = owner else { continue };
-            let added =
-                rewriter.graph().ids().skip(before).map(|id| rewriter.graph()[id].name.clone());
-            origins.extend(added.map(|name| (name, owner)));
-            match &step.action {
-                Action::Pack { tensor, name, .. } => {
-                    origins
-                        .entry(name.clone().unwrap_or(format!("{tensor}_packed")))
-                        .or_insert(owner);
-                }
-                Action::Inline if !graph[owner].is_reduction() => _ = inlined.insert(owner),
-                _ => {}
-            }
-        }
-        for (step, owner) in schedule.steps.iter().zip(&mut owners) {
-            *owner = origins.get(&step.stage).copied();
+        let origins = origins(graph, schedule)?;
+        let owners =
+            Vec::from_iter(schedule.steps.iter().map(|step| origins.get(&step.stage).copied()));
+        let inlines =
+            schedule.steps.iter().zip(&owners).filter(|(step, _)| step.action == Action::Inline);
+        let inlined: FxHashSet<_> = inlines
+            .filter_map(|(_, owner)| owner.filter(|&id| !graph[id].is_reduction()))
+            .collect();
+        for (step, owner) in schedule.steps.iter().zip(&owners) {
             let others = match &step.action {
                 Action::ComputeAt { host, .. } => std::slice::from_ref(host),
                 Action::Merge { others, .. } => others,

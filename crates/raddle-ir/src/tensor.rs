@@ -1,0 +1,205 @@
+//! A tensor, and the stage that computes it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Interval, Ranges, Scalar, Update,
+    Var,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TensorId(pub u32);
+
+impl TensorId {
+    pub fn position(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    /// An identifier, distinct among the stage's axes.
+    pub name: String,
+    pub extent: Extent,
+}
+
+impl Axis {
+    pub fn new(name: impl Into<String>, extent: impl Into<Extent>) -> Axis {
+        Axis { name: name.into(), extent: extent.into() }
+    }
+
+    /// Axes named `i`, `j`, `k`, ... over `shape`.
+    pub fn lettered(shape: impl IntoIterator<Item = Extent>) -> Vec<Axis> {
+        let name = |n: usize| match ('i'..='z').nth(n) {
+            Some(letter) => letter.to_string(),
+            None => format!("z{n}"),
+        };
+        shape.into_iter().enumerate().map(|(n, extent)| Axis::new(name(n), extent)).collect()
+    }
+
+    /// The most values that it has. Loops and storage are made for so many.
+    pub fn size(&self) -> i64 {
+        self.extent.get()
+    }
+
+    /// That `index` is one of its values in the present run.
+    pub fn holds(&self, index: &Index) -> [Condition; 2] {
+        [Condition(index.clone()), Condition::less(index.clone(), self.extent.index())]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reducer {
+    Sum,
+    Prod,
+    Maximum,
+    Minimum,
+}
+
+impl Reducer {
+    pub fn name(self) -> &'static str {
+        ["sum", "prod", "maximum", "minimum"][self as usize]
+    }
+
+    pub fn op(self) -> BinaryOp {
+        [BinaryOp::Add, BinaryOp::Mul, BinaryOp::Max, BinaryOp::Min][self as usize]
+    }
+
+    /// The result of reducing nothing.
+    pub fn identity(self, dtype: DType) -> Expr {
+        let value = [Scalar::Int(0), Scalar::Int(1), dtype.lowest(), dtype.highest()];
+        Expr::constant(dtype, value[self as usize])
+    }
+}
+
+/// How a tensor's elements are computed. In `body`, the tensor's axes are the first variables
+/// and `reduction`'s axes follow them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stage {
+    /// Empty for an elementwise stage, whose `reducer` means nothing.
+    pub reduction: Vec<Axis>,
+    pub reducer: Reducer,
+    pub body: Expr,
+    pub update: Option<Update>,
+}
+
+impl Stage {
+    pub fn map(body: Expr) -> Stage {
+        Stage { reduction: Vec::new(), reducer: Reducer::Sum, body, update: None }
+    }
+
+    pub fn update(base: TensorId, region: Vec<(i64, Extent)>, value: Expr) -> Stage {
+        Stage { update: Some(Update { base, region }), ..Stage::map(value) }
+    }
+
+    pub fn reduce(reducer: Reducer, reduction: Vec<Axis>, body: Expr) -> Stage {
+        if reduction.iter().any(|axis| axis.size() == 0) {
+            return Stage::map(reducer.identity(body.dtype()));
+        }
+        Stage { reduction, reducer, body, update: None }
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        !self.reduction.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Input,
+    Constant(Constant),
+    Stage(Stage),
+    /// A counter or a state of the time loop with this number.
+    Looped {
+        number: usize,
+        sources: Vec<TensorId>,
+        takes: Option<TensorId>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// An identifier, distinct in the graph. Schedules call the tensor by it.
+    pub name: String,
+    /// What the source file calls the tensor, or the node that made it. Any text.
+    pub label: String,
+    pub dtype: DType,
+    pub axes: Vec<Axis>,
+    pub definition: Definition,
+}
+
+impl Tensor {
+    pub fn rank(&self) -> usize {
+        self.axes.len()
+    }
+
+    pub fn shape(&self) -> Vec<i64> {
+        self.axes.iter().map(Axis::size).collect()
+    }
+
+    pub fn extents(&self) -> Vec<Extent> {
+        self.axes.iter().map(|axis| axis.extent.clone()).collect()
+    }
+
+    pub fn elements(&self) -> i64 {
+        self.axes.iter().map(Axis::size).product()
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        match &self.definition {
+            Definition::Stage(stage) => Some(stage),
+            _ => None,
+        }
+    }
+
+    pub fn is_reduction(&self) -> bool {
+        self.stage().is_some_and(Stage::is_reduction)
+    }
+
+    /// The spatial axes, then the reduction's.
+    pub fn all_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().chain(self.stage().into_iter().flat_map(|stage| &stage.reduction))
+    }
+
+    /// How many times the body is evaluated.
+    pub fn points(&self) -> i64 {
+        self.domain().iter().map(|(_, count)| count.get()).product()
+    }
+
+    /// The values that the body's variables take.
+    pub fn ranges(&self) -> Ranges {
+        let mut ranges = Ranges::of_axes(self.all_axes().map(Axis::size));
+        for (axis, (first, count)) in self.update().iter().flat_map(|own| &own.region).enumerate() {
+            ranges.set(Var::axis(axis), Interval::new(*first, first + count.get() - 1));
+        }
+        ranges
+    }
+
+    /// Whether an extent or a value depends on a size that is known only at run time.
+    pub fn is_open(&self) -> bool {
+        self.all_axes().any(|axis| axis.extent.is_open())
+            || self.update().is_some_and(|update| update.region.iter().any(|own| own.1.is_open()))
+            || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_open))
+    }
+
+    /// The distinct tensors that its body reads.
+    pub fn loaded(&self) -> Vec<TensorId> {
+        let mut loaded = Vec::new();
+        for load in self.stage().into_iter().flat_map(|stage| stage.body.loads()) {
+            if !loaded.contains(&load.tensor) {
+                loaded.push(load.tensor);
+            }
+        }
+        loaded
+    }
+
+    /// The distinct tensors that its value depends on directly.
+    pub fn sources(&self) -> Vec<TensorId> {
+        if let Definition::Looped { sources, .. } = &self.definition {
+            return sources.clone();
+        }
+        let mut sources = self.loaded();
+        sources.extend(self.takes().filter(|base| !sources.contains(base)));
+        sources
+    }
+}

@@ -1,0 +1,72 @@
+//! Recognises the convolutions that Winograd's algorithm can compute.
+
+use raddle_ir::{Axis, BinaryOp, ExprKind, Graph, Index, Load, Reducer, TensorId, Var};
+
+/// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
+pub struct Convolution {
+    pub image: Load,
+    pub weights: Load,
+    pub batch: Vec<usize>,
+    pub filter: usize,
+    /// Rows, then columns.
+    pub plane: [usize; 2],
+    pub channel: usize,
+    pub(super) window: [usize; 2],
+}
+
+impl Convolution {
+    pub fn of(graph: &Graph, id: TensorId) -> Option<Convolution> {
+        let tensor = &graph[id];
+        let stage = tensor.stage().filter(|stage| {
+            stage.reducer == Reducer::Sum && stage.reduction.len() == 3 && tensor.dtype.is_float()
+        })?;
+        let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
+        let (a, b) = (a.as_load()?, b.as_load()?);
+        if [id, a.tensor, b.tensor].iter().any(|&each| graph[each].is_open()) {
+            return None;
+        }
+        Convolution::with_roles(graph, id, a, b)
+            .or_else(|| Convolution::with_roles(graph, id, b, a))
+    }
+
+    fn with_roles(
+        graph: &Graph,
+        id: TensorId,
+        image: &Load,
+        weights: &Load,
+    ) -> Option<Convolution> {
+        let (rank, sizes) =
+            (graph[id].rank(), graph[id].all_axes().map(Axis::size).collect::<Vec<_>>());
+        let (at, taps) = (image.affine()?, weights.affine()?);
+        let count = |subscripts: &[Index], axis| {
+            subscripts.iter().filter(|index| index.uses(Var::axis(axis))).count()
+        };
+        let sliding = at.iter().filter_map(|index| {
+            let [position, tap] =
+                <[Var; 2]>::try_from(index.vars()).ok()?.map(|var| var.0 as usize);
+            let is_sum = index.without_offset() == Index::axis(position) + Index::axis(tap);
+            let is_alone =
+                count(&at, position) == 1 && count(&at, tap) == 1 && count(&taps, position) == 0;
+            (is_sum && is_alone && position < rank && tap >= rank && sizes[tap] == 3)
+                .then_some((position, tap))
+        });
+        let mut sliding: Vec<_> = sliding.collect();
+        sliding.sort();
+        let [(rows, r), (columns, s)] = sliding[..] else { return None };
+        let channel = (rank..rank + 3).find(|axis| ![r, s].contains(axis))?;
+        let (filters, batch): (Vec<_>, Vec<_>) = (0..rank)
+            .filter(|axis| ![rows, columns].contains(axis))
+            .partition(|&axis| count(&taps, axis) > 0);
+        let [filter] = filters[..] else { return None };
+        let (image, weights) = (image.clone(), weights.clone());
+        (count(&at, filter) == 0).then_some(Convolution {
+            image,
+            weights,
+            batch,
+            filter,
+            plane: [rows, columns],
+            channel,
+            window: [r, s],
+        })
+    }
+}
