@@ -16,7 +16,6 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use low::Function;
-pub use lower::MAX_INSTRUCTIONS;
 
 pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
     if let Some(gpu) = target.gpu() {

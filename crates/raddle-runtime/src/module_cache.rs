@@ -50,9 +50,15 @@ impl ModuleKey {
     /// that decide the code. `None` if the build cannot be told from another.
     pub fn new(graph: &Graph, settings: impl Hash) -> Option<ModuleKey> {
         // Asked once, since an upgrade may replace the file under a process that lives long.
-        static BUILD: LazyLock<Option<(u64, u64, u64, i64, i64)>> = LazyLock::new(|| {
+        static BUILD: LazyLock<Option<[u64; 5]>> = LazyLock::new(|| {
             let file = own_file()?.metadata().ok()?;
-            Some((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+            Some([
+                file.dev(),
+                file.ino(),
+                file.len(),
+                file.ctime() as u64,
+                file.ctime_nsec() as u64,
+            ])
         });
         let build = (*BUILD)?;
         let mut recorder = Recorder::default();

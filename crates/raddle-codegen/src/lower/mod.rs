@@ -27,7 +27,7 @@ use crate::low::Function;
 use crate::rvv;
 
 /// The most instructions in one kernel, which keeps the C compiler's time to seconds.
-pub const MAX_INSTRUCTIONS: usize = 40_000;
+const MAX_INSTRUCTIONS: usize = 40_000;
 
 pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, Refusal> {
     let nodes = vector_loops::normalize(&nest.graph, &kernel.body, target);

@@ -1,11 +1,10 @@
 //! Where Winograd's algorithm pays, and how its stages share a kernel.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{DType, Index, TensorId};
+use raddle_ir::{Axis, DType, Index, TensorId, Var};
 use raddle_schedule::{Action, Convolution, Digit, LayoutDimension};
 
 use super::blocking::streams;
-
 use super::inline::is_padding;
 use super::layout::CONFLICT_PADDING;
 use super::pooling::Pooling;
@@ -17,6 +16,8 @@ use crate::planner::{Loop, Planner, whole_loops};
 const MIN_BLOCK_TILES: i64 = 24;
 /// Blocks of tiles that are enough to share between threads.
 const MIN_BLOCKS: i64 = 8;
+/// How far ahead the stream of weights is fetched.
+const PREFETCH_BYTES: i64 = 8192;
 
 /// A convolution after the `winograd` step.
 pub struct Transformed {
@@ -107,9 +108,16 @@ pub fn transform(planner: &mut Planner) -> Vec<Transformed> {
     transformed
 }
 
+/// An open batch is planned for at its least, since more images only repeat the work of one.
+fn planned(planner: &Planner, axis: &Axis) -> i64 {
+    let least =
+        |var: Var| planner.graph().sizes[var.as_size().expect("an extent has only sizes")].least;
+    axis.extent.index().evaluate(&least)
+}
+
 /// The tile size that takes the least time, if any beats the direct sum.
 fn best_size(planner: &Planner, id: TensorId, convolution: &Convolution) -> Option<i64> {
-    let sizes: Vec<_> = planner.graph()[id].all_axes().map(|axis| axis.size()).collect();
+    let sizes: Vec<_> = planner.graph()[id].all_axes().map(|axis| planned(planner, axis)).collect();
     let (channels, filters, lanes) =
         (sizes[convolution.channel], sizes[convolution.filter], planner.lanes(id));
     let tiles = |size: i64| {
@@ -173,13 +181,14 @@ impl Transformed {
                 .expect("four axes")
         };
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
+        let count = planned(planner, &planner.graph()[tiles].axes[2]);
         let Blocking { tile, block, .. } =
-            blocking(planner, root, self.size, [t.extent, c.extent, f.extent]);
+            blocking(planner, root, self.size, [count, c.extent, f.extent]);
         let tile = tile.or_chosen(planner, products);
         let block =
             planner.choose(products, "block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
         let block = ceil_div(block, tile.rows) * tile.rows;
-        let is_fused = ceil_div(t.extent, block) >= MIN_BLOCKS;
+        let is_fused = ceil_div(count, block) >= MIN_BLOCKS;
         let is_fused = planner.choose_whether(products, "fuses_image", is_fused);
         let fetched = [0, 2048, 4096, 8192, 16384, 32768];
         let fetched = planner.choose(products, "bytes_ahead", PREFETCH_BYTES, &fetched);
@@ -292,6 +301,3 @@ impl Transformed {
         first_pass(planner, taps, weights, &vectors);
     }
 }
-
-/// How far ahead the stream of weights is fetched.
-const PREFETCH_BYTES: i64 = 8192;

@@ -22,11 +22,11 @@ impl Convolution {
         })?;
         let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
         let (a, b) = (a.as_load()?, b.as_load()?);
-        if [id, a.tensor, b.tensor].iter().any(|&each| graph[each].is_open()) {
-            return None;
-        }
-        Convolution::with_roles(graph, id, a, b)
-            .or_else(|| Convolution::with_roles(graph, id, b, a))
+        let conv = Convolution::with_roles(graph, id, a, b)
+            .or_else(|| Convolution::with_roles(graph, id, b, a))?;
+        // Tiles are numbered along one axis, which only its outermost digit can end early.
+        let mut open = tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_open());
+        open.all(|(position, _)| conv.batch.first() == Some(&position)).then_some(conv)
     }
 
     fn with_roles(

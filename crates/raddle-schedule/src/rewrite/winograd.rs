@@ -13,7 +13,7 @@ impl Rewriter {
     /// (the image's), `_products` (the contraction) and `_sums`; the stage itself is the last pass.
     pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
         let Some(conv) = Convolution::of(&self.graph, id) else {
-            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed sizes";
+            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed sizes but for the batch";
             return Err(Refusal::new(reason, "leave this step out"));
         };
         let Some(transforms) = Transforms::of(tile) else {
@@ -30,8 +30,15 @@ impl Rewriter {
             .map(|&axis| sizes[axis])
             .chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile)))
             .collect();
+        let batch =
+            conv.batch.first().map(|&axis| &tensor.axes[axis].extent).filter(|all| all.is_open());
+        let count = batch.map_or(Some(grid.iter().product::<i64>().into()), |batch| {
+            batch.checked_mul(&grid[1..].iter().product::<i64>().into())
+        });
+        let count =
+            count.ok_or_else(|| Refusal::new("there are too many tiles", "leave this step out"))?;
         let (t, c, f) = (
-            Axis::new("t", grid.iter().product::<i64>()),
+            Axis::new("t", count),
             Axis::new("c", sizes[conv.channel]),
             Axis::new("f", sizes[conv.filter]),
         );

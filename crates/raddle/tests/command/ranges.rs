@@ -3,7 +3,7 @@
 use raddle_ir::DType::F32;
 
 use crate::model::{Model, int, ints};
-use crate::workspace::{Workspace, floats, integers, weights};
+use crate::workspace::{Workspace, integers, weights};
 
 const RANGES: &str = "--dim batch=1..4 --dim length=1..40";
 

@@ -167,6 +167,32 @@ fn products_windows_and_written_schedules_take_any_size() {
 }
 
 #[test]
+fn winograd_takes_any_batch() {
+    // Few ragged tiles, whose image is transformed first; and many, transformed block by block.
+    for (channels, height, width) in [(32, 13, 10), (16, 70, 66)] {
+        let text = format!(
+            "kernel f(x: f32[N, {channels}, {height}, {width}], const w: f32[40, {channels}, 3, 3]) -> y {{
+              o[n, f, h < {height} - 2, v < {width} - 2] = sum(c, r, s) x[n, c, h + r, v + s] * w[f, c, r, s]
+              y[n, f, h, v] = max(o[n, f, h, v], 0.0)
+            }}"
+        );
+        let (open, target) = ([("N", 1, 5)], Target::native());
+        let Compiled { schedule, module, .. } = compile(&text, &open, &target);
+        assert!(schedule.to_string().contains("winograd"), "{text}");
+        let program =
+            Standalone::build(&[&module], &road::build(&target), Instrumentation::Optimised)
+                .unwrap();
+        for batch in [1, 2, 5] {
+            let graph = fixed(&text, &open, &[batch]);
+            let inputs = road::random_inputs(&graph, 0);
+            let found = program.run_sized(0, &[batch], &inputs, 3).unwrap();
+            let expected = interpreter::run(&graph, &inputs).unwrap();
+            assert_eq!(road::difference(&found[0], &expected[0], 2e-5), None, "{batch}\n{text}");
+        }
+    }
+}
+
+#[test]
 fn a_lookup_is_checked_against_the_size_of_the_run() {
     let text = "kernel f(table: f32[N, 9], rows: u8[4]) -> y { y[i, j] = table[rows[i], j] }";
     let (open, target) = ([("N", 1, 100)], Target::native());

@@ -1,7 +1,6 @@
 //! Random programs must give the same fields by every route.
 
 use std::panic::catch_unwind;
-use std::path::Path;
 
 use crate::time_tile;
 use raddle_ir::{Array, DType, Scalar};
