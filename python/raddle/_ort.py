@@ -108,10 +108,7 @@ class InferenceSession:
         if first not in (None, _PROVIDER):
             warnings.warn(f"{first} is not available, so the CPU is used", stacklevel=2)
         program = program_of(path_or_bytes)
-        inputs, outputs, has_external_data = _native.onnx_interface(program)
-        if isinstance(program, Path):
-            # The file may have changed or gone by the time that a new shape needs it.
-            program = program.absolute() if has_external_data else program.read_bytes()
+        inputs, outputs = _native.onnx_interface(program)
         self._inputs = [_node_arg(*port[:3]) for port in inputs if not port[3]]
         self._outputs = [_node_arg(*port[:3]) for port in outputs]
         self._dtypes = {

@@ -9,11 +9,12 @@ import threading
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from raddle import _native
 from raddle._errors import CompileError, CompileWarning, InputError
-from raddle._program import Choices, Program
+from raddle._program import Choices, PinnedFile, Program
 
 _MOST_VARIANTS = 8
 _MOST_REMEMBERED_SHAPES = 4096
@@ -46,7 +47,8 @@ class _Variant:
 
 class Variants:
     def __init__(self, program: Program, inputs: Mapping[str, Input], choices: Choices) -> None:
-        self._program, self._inputs, self._choices = program, inputs, choices
+        self._source = PinnedFile(program) if isinstance(program, Path) else program
+        self._inputs, self._choices = inputs, choices
         self._batches = {each.shape[0] for each in inputs.values() if each.shape}
         # The least recently needed comes first.
         self._variants: list[_Variant] = []
@@ -56,6 +58,10 @@ class Variants:
         self._has_warned = False
         # A forked process must not wait for a lock that its parent held.
         self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def _program(self) -> Program:
+        return self._source.program() if isinstance(self._source, PinnedFile) else self._source
 
     def compile_if_fixed(self) -> None:
         needed = {name: each.shape for name, each in self._inputs.items() if not each.is_optional}
@@ -106,7 +112,8 @@ class Variants:
             for axis, size in zip(shape, array.shape, strict=False):
                 if isinstance(axis, str):
                     sizes.setdefault(axis, (size, size))
-            expected = [sizes[axis][0] if axis in sizes else axis for axis in shape]  # type: ignore[index]
+            known: dict[int | str, int] = {axis: size for axis, (size, _) in sizes.items()}
+            expected = [known.get(axis, axis) for axis in shape]
             if expected != list(array.shape):
                 here = "" if expected == shape else f", here {expected}"
                 raise InputError(

@@ -142,6 +142,16 @@ def test_the_file_may_go(tmp_path):
     assert session.run(["y"], attention_feed(1, 5))[0].shape == (1, 5, 8)
 
 
+def test_a_file_that_was_written_to_is_not_mixed_in(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(ATTENTION)
+    session = raddle.InferenceSession(tmp_path / "m.onnx")
+    (before,) = session.run(["y"], attention_feed(1, 5))
+    (tmp_path / "m.onnx").write_bytes(CONVOLUTION)
+    np.testing.assert_array_equal(session.run(["y"], attention_feed(1, 5))[0], before)
+    with pytest.raises(raddle.CompileError, match="make a new session"):
+        session.run(["y"], attention_feed(1, 6))
+
+
 def test_callers_bring_new_shapes_at_once():
     ours, theirs = raddle.InferenceSession(ATTENTION), onnxruntime.InferenceSession(ATTENTION)
 

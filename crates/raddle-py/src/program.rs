@@ -91,9 +91,8 @@ pub fn shaping_inputs(py: Python, program: Program, choices: Choices) -> PyResul
 type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool);
 
 #[pyfunction]
-pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<Port>, bool)> {
-    let ([inputs, outputs], has_external_data) =
-        in_background(py, move || bindings::onnx_interface(program.origin()))?;
+pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<Port>)> {
+    let [inputs, outputs] = in_background(py, move || bindings::onnx_interface(program.origin()))?;
     let size = |size: Size| match size {
         Size::Fixed(size) => size.into_py_any(py),
         Size::Named(name) => (name, true).into_py_any(py),
@@ -104,5 +103,5 @@ pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<
         Ok((name, element_type, shape, has_default))
     };
     let ports = |all: Vec<Declared>| all.into_iter().map(port).collect::<PyResult<_>>();
-    Ok((ports(inputs)?, ports(outputs)?, has_external_data))
+    Ok((ports(inputs)?, ports(outputs)?))
 }

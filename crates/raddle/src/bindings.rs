@@ -19,16 +19,15 @@ pub fn shaping_inputs(origin: Origin, options: &Options) -> Result<Vec<String>> 
     })
 }
 
-/// An ONNX model's inputs and outputs, and whether some of its weights lie in other files.
-pub fn onnx_interface(origin: Origin) -> Result<([Vec<Declared>; 2], bool)> {
+/// An ONNX model's inputs, and its outputs.
+pub fn onnx_interface(origin: Origin) -> Result<[Vec<Declared>; 2]> {
     pipeline::guarded(|| {
         let model = match origin {
             Origin::File(path) => raddle_import::onnx::Model::open(path),
             Origin::Onnx(bytes) => raddle_import::onnx::Model::from_bytes(bytes),
             Origin::Kernel(_) => return Err(Error::usage("a kernel is no ONNX model")),
         };
-        let model = model.map_err(Error::refused)?;
-        Ok((model.interface(), model.has_external_data()))
+        Ok(model.map_err(Error::refused)?.interface())
     })
 }
 

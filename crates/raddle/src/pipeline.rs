@@ -1,7 +1,6 @@
 //! The phases between a file and a program that is ready to run.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use std::time::Instant;
 
 use raddle_ir::Graph;
@@ -85,6 +84,17 @@ impl Pipeline {
         let module = phase("generate", || raddle_codegen::generate(nest, &self.target));
         module.map_err(|refusal| self.source.steps.refuse(&refusal))
     }
+}
+
+/// All the phases after simplification, for a graph that no user's file stands behind.
+pub fn lower(
+    graph: &Graph,
+    own: &Schedule,
+    target: &Target,
+    exact: bool,
+) -> std::result::Result<Module, Refusal> {
+    let schedule = raddle_plan::plan(graph, own, target, exact)?;
+    raddle_codegen::generate(&raddle_schedule::apply(graph, &schedule)?, target)
 }
 
 /// Compiles the C, packs the weights and starts the threads.

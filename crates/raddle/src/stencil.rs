@@ -34,11 +34,11 @@ impl Stencil {
     }
 
     pub fn graph(&self) -> Result<Imported> {
-        self.program.graph().map_err(|error| refuse(&self.text, &error))
+        self.program.graph().map_err(|error| self.refuse(&error))
     }
 
     pub fn unrolled_graph(&self) -> Result<Imported> {
-        self.program.unrolled_graph().map_err(|error| refuse(&self.text, &error))
+        self.program.unrolled_graph().map_err(|error| self.refuse(&error))
     }
 
     pub fn sweeps(&self) -> Result<Sweeps> {
@@ -50,6 +50,6 @@ impl Stencil {
     }
 
     pub fn tensorized(&self) -> Result<Program> {
-        self.program.tensorized().map_err(|error| refuse(&self.text, &error))
+        self.program.tensorized().map_err(|error| self.refuse(&error))
     }
 }

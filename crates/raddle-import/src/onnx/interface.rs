@@ -55,9 +55,4 @@ impl Model {
         };
         [&self.graph.input, &self.graph.output].map(|values| values.iter().map(declared).collect())
     }
-
-    /// Whether an initializer lies in another file.
-    pub fn has_external_data(&self) -> bool {
-        self.graph.initializer.iter().any(|tensor| tensor.is_external)
-    }
 }

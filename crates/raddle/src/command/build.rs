@@ -11,7 +11,7 @@ use raddle_schedule::Nest;
 use raddle_target::Target;
 
 use super::arguments::Export;
-use super::{console, csl, mpi};
+use super::{console, csl, mpi, session};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::files::{self, file_stem};
@@ -53,8 +53,8 @@ pub fn build(arguments: &Export) -> Result<()> {
     }
     let (options, name) = (shared.options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
-    super::session::tell_notes(&pipeline.source);
-    nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
+    session::tell_notes(&pipeline.source);
+    nest.warnings.iter().for_each(session::warn(&pipeline));
     let interface = interface(&name, &pipeline, &module)?;
     let sources = export::sources(&interface, &module, &pipeline.target);
     sources.iter().try_for_each(|(name, _)| require_own(&folder.join(name)))?;

@@ -20,10 +20,6 @@ pub fn tensor_maps(module: &Module) -> serde_json::Value {
     launches.flat_map(|launch| &launch.maps).map(entry).collect()
 }
 
-pub fn source(module: &Module) -> String {
-    cuda::source(module)
-}
-
 pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
     cuda::nvrtc::assembly(module, gpu).map_err(Error::from_runtime)
 }

@@ -6,6 +6,7 @@ use raddle_schedule::Schedule;
 use super::arguments::Export;
 use super::{build, console, session};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline;
 use crate::source::{Origin, Source};
 use crate::stencil::Stencil;
 
@@ -27,9 +28,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     let program = Distributed::new(stencil.sweeps()?).map_err(|error| stencil.refuse(&error))?;
 
     let graph = raddle_plan::simplify(program.graph());
-    let module = raddle_plan::plan(&graph, &Schedule::default(), &target, options.exact)
-        .and_then(|schedule| raddle_schedule::apply(&graph, &schedule))
-        .and_then(|nest| raddle_codegen::generate(&nest, &target))
+    let module = pipeline::lower(&graph, &Schedule::default(), &target, options.exact)
         .map_err(|refusal| Error::new(ErrorKind::Internal, refusal.to_string()))?;
     build::write_sources(folder, &program.sources(&module, &target))?;
     console::print(format_args!(

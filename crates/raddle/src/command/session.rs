@@ -2,7 +2,7 @@
 
 use raddle_ir::Array;
 use raddle_runtime::Loaded;
-use raddle_schedule::{Nest, Schedule};
+use raddle_schedule::{Nest, Refusal, Schedule};
 
 use super::arguments::Shared;
 use super::console;
@@ -24,17 +24,20 @@ pub fn tell_notes(source: &Source) {
     source.notes.iter().for_each(|note| console::tell(format_args!("note: {note}")));
 }
 
+pub fn warn(pipeline: &Pipeline) -> impl Fn(&Refusal) {
+    |warning| console::tell(pipeline.source.steps.warning(warning))
+}
+
 /// The schedule and its nest, once the warnings about them are printed.
 pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
     let (schedule, nest) = pipeline.schedule()?;
-    nest.warnings.iter().for_each(|warning| console::tell(pipeline.source.steps.warning(warning)));
+    nest.warnings.iter().for_each(warn(pipeline));
     Ok((schedule, nest))
 }
 
 /// The loaded program.
 pub fn compile(pipeline: &Pipeline, options: &Options) -> Result<Box<dyn Loaded>> {
-    let module =
-        pipeline.module(|warning| console::tell(pipeline.source.steps.warning(warning)))?;
+    let module = pipeline.module(warn(pipeline))?;
     let mut loaded = console::with_progress(|progress: pipeline::Progress| {
         pipeline::load(&module, &pipeline.target, options, progress)
     })?;

@@ -1,7 +1,7 @@
 //! `raddle show`.
 
 use raddle_import::xtc;
-use raddle_runtime::{Build, Cache, Toolchain, c_source};
+use raddle_runtime::{Build, Cache, Toolchain, c_source, cuda};
 
 use super::arguments::{Format, Show, Stage};
 use super::{console, csl, gpu, session};
@@ -34,7 +34,9 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Loops => console::print(session::schedule(&pipeline)?.1),
         Stage::Tensorized => Err(Error::usage("only a .mlir stencil can be tensorized")),
         Stage::Tma => console::print(gpu::tensor_maps(&module()?)),
-        Stage::Source if pipeline.target.gpu().is_some() => console::print(gpu::source(&module()?)),
+        Stage::Source if pipeline.target.gpu().is_some() => {
+            console::print(cuda::source(&module()?))
+        }
         Stage::Asm if let Some(device) = pipeline.target.gpu() => {
             console::print(gpu::assembly(&module()?, device)?)
         }

@@ -15,7 +15,6 @@ use raddle_tune::workload::{Partition, Workload};
 use crate::Options;
 use crate::error::{Error, Result};
 use crate::pipeline::Pipeline;
-
 use crate::steps::UserSteps;
 
 pub fn setting(pipeline: &Pipeline, options: &Options) -> Setting {

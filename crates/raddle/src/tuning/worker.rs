@@ -104,10 +104,8 @@ impl Candidate {
         let (target, own) = (options.chosen_target()?, read_schedule(&trial.schedule)?);
         options.runner.take_if(|_| target.gpu().is_some());
         setting.admit(&own)?;
-        let module = raddle_plan::plan(graph, &own, &target, setting.exact)
-            .and_then(|schedule| raddle_schedule::apply(graph, &schedule))
-            .and_then(|nest| raddle_codegen::generate(&nest, &target))
-            .map_err(Error::refused)?;
+        let module =
+            pipeline::lower(graph, &own, &target, setting.exact).map_err(Error::refused)?;
         let mut loaded = pipeline::load(&module, &target, &options, &|_, _| {})?;
         set_inputs(&mut *loaded, &reference.inputs, false)?;
         let is_copy = |name: &String| reference.workload.is_border_copy(name);
