@@ -41,13 +41,7 @@ pub fn write(array: &Array, mut destination: impl Write) -> io::Result<()> {
 }
 
 fn type_code(dtype: DType) -> String {
-    let kind = match dtype {
-        DType::Bool => 'b',
-        _ if dtype.is_float() => 'f',
-        _ if dtype.is_signed() => 'i',
-        _ => 'u',
-    };
-    format!("{kind}{}", dtype.bytes())
+    format!("{}{}", dtype.numpy_kind(), dtype.bytes())
 }
 
 fn unreadable(cause: io::Error) -> String {

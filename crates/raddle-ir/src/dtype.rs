@@ -55,6 +55,16 @@ impl DType {
         !self.is_float() && self != DType::Bool
     }
 
+    /// The letter that NumPy has for it.
+    pub fn numpy_kind(self) -> char {
+        match self {
+            DType::Bool => 'b',
+            _ if self.is_float() => 'f',
+            _ if self.is_signed() => 'i',
+            _ => 'u',
+        }
+    }
+
     /// The nearest value of this floating-point type.
     pub fn round(self, value: f64) -> f64 {
         match self {

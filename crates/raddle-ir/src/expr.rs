@@ -296,6 +296,11 @@ impl Expr {
         found
     }
 
+    /// Whether a subscript depends on data.
+    pub fn has_lookup(&self) -> bool {
+        self.loads().iter().flat_map(|load| &load.subscripts).any(|each| each.as_affine().is_none())
+    }
+
     /// The distinct loads, in order of first appearance.
     pub fn loads(&self) -> Vec<&Load> {
         let mut loads = Vec::new();

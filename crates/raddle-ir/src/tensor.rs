@@ -145,6 +145,11 @@ impl Tensor {
         self.axes.iter().map(Axis::size).product()
     }
 
+    /// Its size when dense.
+    pub fn bytes(&self) -> i64 {
+        self.elements() * self.dtype.bytes() as i64
+    }
+
     pub fn stage(&self) -> Option<&Stage> {
         match &self.definition {
             Definition::Stage(stage) => Some(stage),

@@ -2,7 +2,7 @@
 
 use raddle_ir::TensorId;
 use raddle_ir::module::Module;
-use raddle_runtime::export::{list, npy_kind};
+use raddle_runtime::export::list;
 use raddle_stencil::sweeps::{Array, Role, Statement, Sweep, Sweeps};
 use rustc_hash::FxHashMap;
 
@@ -77,7 +77,7 @@ impl Tables<'_> {
         format!(
             "  {{.whole = {{{name}, '{}', {}, {}, {}, NULL}}, .bounds = {}, .has_axis = {}, \
              .column = {}, .is_used = {}}},\n",
-            npy_kind(array.dtype),
+            array.dtype.numpy_kind(),
             array.dtype.bytes(),
             shape.clone().count(),
             braces(shape.chain([0])),

@@ -257,17 +257,9 @@ fn narrowed(store: &Store) -> Store {
 
 /// Whether a lookup's position, or whether it counts at all, differs between lanes.
 fn has_lookup_by_lane(expr: &Expr, var: Var, is_chosen_by_lane: bool) -> bool {
-    let varies = |expr: &Expr| {
-        let found = std::cell::Cell::new(false);
-        expr.map_indices(&|index| {
-            found.set(found.get() || index.uses(var));
-            index.clone()
-        });
-        found.get()
-    };
-    let has_lookup = |expr: &Expr| expr.loads().iter().any(|load| load.subscripts.len() > 1);
+    let varies = |expr: &Expr| expr.any_index(|index| index.uses(var));
     let is_chosen_by_lane = match expr.kind() {
-        _ if !has_lookup(expr) => return false,
+        _ if !expr.has_lookup() => return false,
         ExprKind::Load(load) => {
             return is_chosen_by_lane
                 || load.subscripts.iter().any(

@@ -282,8 +282,16 @@ impl Context {
                 mentioning(std::slice::from_ref(&lone.base)),
             ));
         }
-        // Borders are few, so only the interior gets a copy of its own.
-        let mut interior: Vec<_> = open.iter().flatten().map(Factored::always).collect();
+        let bases = Vec::from_iter(open.iter().flatten().map(|each| each.base.clone()));
+        Some((self.interior_and_border(open.iter().flatten())?, mentioning(&bases)))
+    }
+
+    /// Borders are few, so only the interior gets a copy of its own.
+    fn interior_and_border<'a>(
+        &self,
+        choices: impl Iterator<Item = &'a Factored>,
+    ) -> Option<Vec<Case>> {
+        let mut interior: Vec<_> = choices.map(Factored::always).collect();
         interior.sort();
         interior.dedup_by(|later, kept| later.0.terms() == kept.0.terms());
         if Facts::new(self.plain.clone())
@@ -301,10 +309,7 @@ impl Context {
             is_ragged: false,
         };
         let border = Case { test: Vec::new(), known: Vec::new(), base: None, ..inside };
-        Some((
-            vec![inside, border],
-            mentioning(&open.into_iter().flatten().map(|each| each.base).collect::<Vec<_>>()),
-        ))
+        Some(vec![inside, border])
     }
 }
 

@@ -191,7 +191,7 @@ impl<'a> Writer<'a> {
             }
             ExprKind::Select(condition, a, b) => {
                 let test = self.value(condition, context);
-                let has_lookup = expr.loads().iter().any(|load| load.subscripts.len() > 1);
+                let has_lookup = expr.has_lookup();
                 let [a, b] = [(a, true), (b, false)].map(|(side, holds)| {
                     let chosen = if has_lookup && self.type_of(test).lanes == 1 {
                         Some(self.both(context.chosen, test, holds))

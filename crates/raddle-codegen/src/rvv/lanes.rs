@@ -137,7 +137,6 @@ fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
         expr.any_index(|index| index.uses(LANE))
             || guard == Guard::ByLane && !expr.loads().is_empty()
     };
-    let has_lookup = |expr: &Expr| expr.loads().iter().any(|load| load.subscripts.len() > 1);
     if !varies(expr) {
         return true;
     }
@@ -156,7 +155,7 @@ fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
         },
         ExprKind::Binary(BinaryOp::Div, ..) => expr.dtype().is_float(),
         ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow),
-        ExprKind::Select(condition, ..) => !(varies(condition) && has_lookup(expr)),
+        ExprKind::Select(condition, ..) => !(varies(condition) && expr.has_lookup()),
         ExprKind::If(conditions, ..) => conditions.iter().all(|each| each.0.stride(LANE).is_some()),
         ExprKind::Cast(from) => (from.dtype(), expr.dtype()) != (DType::F64, DType::F16),
         ExprKind::Constant(_) => true,

@@ -143,7 +143,7 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
             .collect()
     };
     let dimension = |operand: &Operand| match operand {
-        Name(axis) => Some(LayoutDimension { axis: axis.clone(), digits: Vec::new() }),
+        Name(axis) => Some(LayoutDimension::whole(axis)),
         Digits(dimension) => Some(dimension.clone()),
         Number(_) => None,
     };

@@ -29,7 +29,7 @@ impl<'a> Evaluator<'a> {
         let candidates = (tensor.rank()..extents.len()).chain(adjacent.filter(|_| !singly));
         let cost = |&axis: &usize| cost_per_point(&loads, Var::axis(axis), extents[axis]);
         let along = candidates.min_by_key(cost);
-        let has_lookups = loads.iter().any(|load| load.affine().is_none());
+        let has_lookups = body.has_lookup();
         Evaluator { graph, tensor, stage, body, extents, along, has_lookups }
     }
 

@@ -145,19 +145,14 @@ impl Product {
         };
         let mut order: Vec<_> = (0..subscripts.len()).collect();
         order.sort_by_key(is_spatial);
-        let whole = |axis: usize| LayoutDimension {
-            axis: graph[source].axes[axis].name.clone(),
-            digits: Vec::new(),
-        };
+        let whole = |axis: usize| LayoutDimension::whole(&graph[source].axes[axis].name);
         let actions = [
             Action::StoreIn { space: Space::Shared },
             Action::Layout { dimensions: order.into_iter().map(whole).collect() },
         ];
         let is_made_here = planner.is_movable(source)
             && planner.only_reader(source) == Some(self.id)
-            && graph[source]
-                .stage()
-                .is_some_and(|stage| !stage.is_reduction() && is_padding(&stage.body));
+            && is_padding(&graph[source]);
         if is_made_here {
             let mut steps = planner.edit(source);
             steps.compute_at(self.id, &at.name);

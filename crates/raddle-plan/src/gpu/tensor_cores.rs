@@ -92,14 +92,12 @@ fn layout(planner: &Planner, operand: &Load, side: usize, depth: usize) -> Optio
     let is_batch =
         |index: &raddle_ir::Index| !index.any_var(|var| axes.contains(&(var.0 as usize)));
     let last = source.rank() - 1;
-    let dimension = |axis: usize, digit: Option<Digit>| LayoutDimension {
-        axis: source.axes[axis].name.clone(),
-        digits: digit.into_iter().collect(),
-    };
-    let mut dimensions: Vec<_> = (0..=last).map(|axis| dimension(axis, None)).collect();
+    let mut dimensions =
+        Vec::from_iter(source.axes.iter().map(|axis| LayoutDimension::whole(&axis.name)));
+    let digit = |digit| LayoutDimension::digit(&source.axes[last].name, digit);
     if axes == [depth, side] {
-        dimensions[last] = dimension(last, Some(Digit::Mod(PANEL)));
-        dimensions.insert(last - 1, dimension(last, Some(Digit::Div(PANEL))));
+        dimensions[last] = digit(Digit::Mod(PANEL));
+        dimensions.insert(last - 1, digit(Digit::Div(PANEL)));
     }
     let is_plain = source.dtype == DType::F16
         && batch.iter().all(|index| {

@@ -245,17 +245,7 @@ impl Contraction {
         }
         let source = self.columns_operand.tensor;
         if self.makes_panels(planner, id) && planner.contiguous_axis(source) == self.panel_axis() {
-            let mut loops = whole_loops(&planner.graph()[source]);
-            for (own, subscript) in loops.iter_mut().zip(&self.columns_operand.subscripts) {
-                let axis = subscript.as_affine().and_then(Index::as_var).and_then(Var::as_axis);
-                own.extent = match axis {
-                    Some(axis) if axis == self.column => vector.extent,
-                    Some(axis) if axis >= planner.graph()[id].rank() => own.extent,
-                    _ => 1,
-                };
-            }
-            planner.edit(source).compute_at(id, &panel.name);
-            nest::schedule(planner, &Region::guest(source, loops));
+            self.compute_panels(planner, id, &panel, vector.extent);
         } else if sizes.packs {
             planner.edit(id).pack(source, &panel);
         }
@@ -281,6 +271,22 @@ impl Contraction {
         }
     }
 
+    /// Computes the columns' operand inside `panel`, so many columns at a time.
+    fn compute_panels(&self, planner: &mut Planner, id: TensorId, panel: &Loop, columns: i64) {
+        let source = self.columns_operand.tensor;
+        let mut loops = whole_loops(&planner.graph()[source]);
+        for (own, subscript) in loops.iter_mut().zip(&self.columns_operand.subscripts) {
+            let axis = subscript.as_affine().and_then(Index::as_var).and_then(Var::as_axis);
+            own.extent = match axis {
+                Some(axis) if axis == self.column => columns,
+                Some(axis) if axis >= planner.graph()[id].rank() => own.extent,
+                _ => 1,
+            };
+        }
+        planner.edit(source).compute_at(id, &panel.name);
+        nest::schedule(planner, &Region::guest(source, loops));
+    }
+
     /// Whether the rows are those of one image, read from a padded copy that nothing else needs.
     fn is_padded(&self, planner: &Planner, region: &Region) -> bool {
         let (padded, is_dense) =
@@ -288,9 +294,7 @@ impl Contraction {
         let is_own = planner.is_movable(padded)
             && planner.only_reader(padded) == Some(region.id)
             && !planner.is_constant(padded);
-        let pads = planner.graph()[padded]
-            .stage()
-            .is_some_and(|stage| !stage.is_reduction() && is_padding(&stage.body));
+        let pads = is_padding(&planner.graph()[padded]);
         region.is_whole && is_dense && self.rows.len() == 2 && is_own && pads
     }
 
@@ -320,7 +324,7 @@ impl Contraction {
 /// cached. A panel takes a little of each of their rows, which no hardware prefetcher follows.
 pub fn streams(planner: &Planner, epilogue: TensorId, result: TensorId) -> Vec<TensorId> {
     let (graph, tensor) = (planner.graph(), &planner.graph()[epilogue]);
-    let is_large = tensor.elements() * tensor.dtype.bytes() as i64 > planner.target.l2_bytes / 4;
+    let is_large = tensor.bytes() > planner.target.l2_bytes / 4;
     let is_stream =
         |id: &TensorId| is_large && *id != result && graph[*id].elements() == tensor.elements();
     tensor.sources().into_iter().chain([epilogue]).filter(is_stream).collect()

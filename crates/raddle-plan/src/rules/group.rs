@@ -119,8 +119,7 @@ fn fetch_next_row(planner: &mut Planner, id: TensorId, row: &Loop, members: &[Me
     let graph = planner.graph();
     let is_busy = graph[id].stage().is_some_and(|stage| stage.body.cost() > stage.body.size());
     let is_far = |source: &TensorId| {
-        let bytes = graph[*source].elements() * graph[*source].dtype.bytes() as i64;
-        bytes > planner.target.l2_bytes
+        graph[*source].bytes() > planner.target.l2_bytes
             && !graph[*source].is_open()
             && members.iter().all(|member| member.id != *source)
     };
@@ -143,10 +142,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     let (graph, root, lanes) = (planner.graph(), region.id, planner.lanes(region.id));
     let is_shared = |axis: &usize| members.iter().all(|member| member.axes[*axis].is_some());
     let mut shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
-    let bytes: i64 = members
-        .iter()
-        .map(|member| graph[member.id].elements() * graph[member.id].dtype.bytes() as i64)
-        .sum();
+    let bytes: i64 = members.iter().map(|member| graph[member.id].bytes()).sum();
     let rows = |shared: &[usize]| {
         shared.iter().map(|&axis| graph[root].axes[axis].size()).product::<i64>()
     };

@@ -51,11 +51,13 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     let is_read_once = old.loads().iter().filter(|load| load.tensor == id).count() == 1
         && graph[*reader].points() <= tensor.elements();
     (is_read_once && !is_chosen_by_position(old, id))
-        || (is_padding(body) && (2..=MAX_WINDOW).contains(&window))
+        || (is_padding(tensor) && (2..=MAX_WINDOW).contains(&window))
 }
 
-pub fn is_padding(body: &Expr) -> bool {
-    matches!(body.kind(), ExprKind::If(_, inside, outside) if inside.as_load().is_some() && outside.as_constant().is_some())
+pub fn is_padding(tensor: &Tensor) -> bool {
+    let body = tensor.stage().filter(|stage| !stage.is_reduction()).map(|stage| stage.body.kind());
+    let Some(ExprKind::If(_, inside, outside)) = body else { return false };
+    inside.as_load().is_some() && outside.as_constant().is_some()
 }
 
 /// A stage that is padded or concatenated does better as the epilogue of what it reads.

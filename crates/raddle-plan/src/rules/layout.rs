@@ -64,9 +64,7 @@ fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
 /// A padded copy is made in any case, so it may as well have the channels that a contraction sums
 /// over side by side.
 fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
-    let reader = planner
-        .only_reader(id)
-        .filter(|_| is_padding(&planner.graph()[id].stage().expect("it is open").body))?;
+    let reader = planner.only_reader(id).filter(|_| is_padding(&planner.graph()[id]))?;
     let subscripts = Contraction::of(planner, reader)?.rows_operand.affine()?;
     let is_channel = |(axis, index): &(usize, &Index)| {
         let is_summed =

@@ -15,7 +15,7 @@ use raddle_target::Target;
 
 pub use cpu::{kernel_parts, workspace_bytes};
 pub use interface::{Interface, Port};
-pub use text::{MARK, fill, identifier, list, npy_kind};
+pub use text::{MARK, fill, identifier, list};
 pub use weights::Weights;
 
 /// Each text file's name and contents. The weights go in `NAME.weights`.

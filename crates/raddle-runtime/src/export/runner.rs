@@ -1,6 +1,6 @@
 //! The source of `./run`, which calls an exported program on `.npy` files.
 
-use super::text::{FLOOR, element_type, extent, fill, list, npy_kind, string};
+use super::text::{FLOOR, element_type, extent, fill, list, string};
 use super::{Interface, Port};
 
 pub fn source(interface: &Interface) -> String {
@@ -8,7 +8,7 @@ pub fn source(interface: &Interface) -> String {
         format!(
             "  {{{}, '{}', {}, {}, {{0}}, NULL}},\n",
             string(&port.stem),
-            npy_kind(port.dtype),
+            port.dtype.numpy_kind(),
             port.dtype.bytes(),
             port.shape.len()
         )

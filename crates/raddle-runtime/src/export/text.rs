@@ -32,16 +32,6 @@ pub fn element_type(dtype: DType) -> String {
     }
 }
 
-/// The letter that NumPy has for the type.
-pub fn npy_kind(dtype: DType) -> char {
-    match dtype {
-        DType::Bool => 'b',
-        _ if dtype.is_float() => 'f',
-        _ if dtype.is_signed() => 'i',
-        _ => 'u',
-    }
-}
-
 /// Defines what [`extent`] uses.
 pub const FLOOR: &str = "#define FLOOR(a, b) ((a) / (b) - ((a) % (b) < 0))";
 

@@ -52,12 +52,7 @@ impl Rewriter {
                 (load.tensor == id).then(|| load.affine()).flatten().map(|at| body.at(&at))
             });
             let body = replaced.simplified(&self.graph[reader].ranges());
-            let longest = std::cell::Cell::new(0);
-            body.map_indices(&|index| {
-                longest.set(index.size().max(longest.get()));
-                index.clone()
-            });
-            if longest.get() > MAX_BINDING_SIZE {
+            if body.any_index(|index| index.size() > MAX_BINDING_SIZE) {
                 return Err(too_large());
             }
             if let Some(field) = self.overwritten_before(reader, tensor, &body) {

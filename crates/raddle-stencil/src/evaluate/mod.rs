@@ -110,7 +110,7 @@ fn zero(dtype: DType) -> Expr {
     Expr::number(dtype, 0.0)
 }
 
-fn constant(value: &Attribute) -> Option<Expr> {
+pub(crate) fn constant(value: &Attribute) -> Option<Expr> {
     match value {
         Attribute::Integer(value, own) => Some(Expr::constant(own.dtype()?, Scalar::Int(*value))),
         Attribute::Float(value, own) => Some(Expr::number(own.dtype()?, *value)),

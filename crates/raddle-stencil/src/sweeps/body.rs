@@ -1,12 +1,12 @@
 //! The operations that give numbers and columns.
 
-use raddle_ir::{Expr, Index, Scalar, Var};
+use raddle_ir::{Expr, Index, Var};
 
 use super::walk::{Held, Walker};
 use crate::Result;
+use crate::evaluate::constant;
 use crate::operators::Operator;
 use crate::syntax::{Op, Value};
-use crate::types::Attribute;
 
 /// The value that `value` has `by` further along z.
 pub fn moved_along_z(value: &Expr, by: i64) -> Expr {
@@ -24,19 +24,7 @@ impl Walker<'_> {
     pub fn number_op(&mut self, op: &Op) -> Result<Held> {
         let dtype = self.values[op.results[0]].dtype();
         Ok(Held::Number(match (&*op.name, dtype) {
-            ("arith.constant", Some(dtype)) => {
-                let mut value = op.get("value");
-                if let Some(Attribute::Splat(each, _)) = value {
-                    value = Some(each);
-                }
-                match value {
-                    Some(Attribute::Integer(value, _)) => {
-                        Expr::constant(dtype, Scalar::Int(*value))
-                    }
-                    Some(Attribute::Float(value, _)) => Expr::number(dtype, *value),
-                    _ => unreachable!("it is verified"),
-                }
-            }
+            ("arith.constant", _) => op.get("value").and_then(constant).expect("it is verified"),
             ("tensor.empty", Some(dtype)) => Expr::number(dtype, 0.0),
             ("linalg.fill" | "stencil.store_result", _)
                 if let Some(&value) = op.operands.first() =>

@@ -61,8 +61,8 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
 
 fn pays(graph: &Graph, each: &TimeLoop, field: TensorId) -> bool {
     let (shape, size) = (graph[field].shape(), graph[field].dtype.bytes() as i64);
-    let bytes = |id: TensorId| graph[id].elements() * graph[id].dtype.bytes() as i64;
-    let all: i64 = each.states.iter().map(|state| bytes(state.current)).sum();
+
+    let all: i64 = each.states.iter().map(|state| graph[state.current].bytes()).sum();
     let conflicts = shape[1..].iter().product::<i64>() * size % WAY_BYTES == 0;
     all <= MAX_COPIED_BYTES
         && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS }

@@ -1,23 +1,18 @@
-//! Where Winograd's algorithm pays, and how its stages share a kernel.
+//! Where Winograd's algorithm pays.
+
+mod loops;
 
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Axis, DType, Index, TensorId, Var};
-use raddle_schedule::{Action, Convolution, Digit, LayoutDimension};
+use raddle_schedule::{Action, Convolution};
 
-use super::blocking::streams;
 use super::inline::is_padding;
-use super::layout::CONFLICT_PADDING;
-use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
 use super::{even_block, is_repeatable};
-use crate::planner::{Loop, Planner, whole_loops};
+use crate::planner::Planner;
 
 /// Tiles over which reading the weights from memory is paid off.
 const MIN_BLOCK_TILES: i64 = 24;
-/// Blocks of tiles that are enough to share between threads.
-const MIN_BLOCKS: i64 = 8;
-/// How far ahead the stream of weights is fetched.
-const PREFETCH_BYTES: i64 = 8192;
 
 /// A convolution after the `winograd` step.
 pub struct Transformed {
@@ -151,7 +146,7 @@ impl Transformed {
         let (image, graph) = (self.convolution.image.tensor, planner.graph());
         let pads = planner.is_movable(image)
             && planner.only_reader(image).is_some()
-            && graph[image].stage().is_some_and(|stage| is_padding(&stage.body));
+            && is_padding(&graph[image]);
         if pads
             && graph[image].sources().iter().all(|&source| {
                 graph[source].stage().is_some()
@@ -171,133 +166,5 @@ impl Transformed {
         planner.store_innermost(self.root, self.convolution.filter);
         self.channel_axis()
             .map(|axis| planner.store_innermost(self.convolution.image.tensor, axis));
-    }
-
-    pub fn schedule(&self, planner: &mut Planner) {
-        let [taps, weights, rows, tiles, products, sums] = self.stages;
-        let (root, conv, lanes) = (self.root, &self.convolution, planner.lanes(self.root));
-        let loops_of = |planner: &Planner, id| {
-            <[Loop; 4]>::try_from(whole_loops(&planner.graph()[id])[..4].to_vec())
-                .expect("four axes")
-        };
-        let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
-        let count = planned(planner, &planner.graph()[tiles].axes[2]);
-        let Blocking { tile, block, .. } =
-            blocking(planner, root, self.size, [count, c.extent, f.extent]);
-        let tile = tile.or_chosen(planner, products);
-        let block =
-            planner.choose(products, "block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
-        let block = ceil_div(block, tile.rows) * tile.rows;
-        let is_fused = ceil_div(count, block) >= MIN_BLOCKS;
-        let is_fused = planner.choose_whether(products, "fuses_image", is_fused);
-        let fetched = [0, 2048, 4096, 8192, 16384, 32768];
-        let fetched = planner.choose(products, "bytes_ahead", PREFETCH_BYTES, &fetched);
-        let unrolled = planner.choose(products, "unroll", 1, &[1, 2, 4]);
-        let ahead = planner.choose(products, "tiles_ahead", 1, &[0, 1, 2]);
-        let dimension = |each: &Loop, digits: &[Digit]| LayoutDimension {
-            axis: each.name.clone(),
-            digits: digits.to_vec(),
-        };
-        let whole = |each: &Loop| dimension(each, &[]);
-
-        // The result: blocks of tiles, panels of filters, and one tile of one vector innermost.
-        let own = whole_loops(&planner.graph()[root]);
-        let streams = streams(planner, root, sums);
-        let mut steps = planner.edit(root);
-        let [[tile_row, row], [tile_column, column]] =
-            conv.plane.map(|axis| steps.split(&own[axis], self.size));
-        let [panel, within] = steps.split(&own[conv.filter], tile.columns);
-        let [vectors, vector] = steps.split(&within, lanes);
-        let grid: Vec<_> = conv
-            .batch
-            .iter()
-            .map(|&axis| own[axis].clone())
-            .chain([tile_row, tile_column])
-            .collect();
-        steps.reorder(grid.iter().chain([&panel, &vectors, &row, &column, &vector]));
-        let all = steps.fuse(&grid);
-        let [blocks, one] = steps.split(&all, block);
-        steps.reorder([&panel, &one]);
-        steps.unroll(&row);
-        steps.unroll(&column);
-        steps.vectorize(&vector);
-        steps.parallel(&blocks);
-        streams
-            .iter()
-            .filter(|_| ahead > 0)
-            .for_each(|&stream| steps.prefetch(stream, &one, ahead));
-        if !is_fused {
-            steps.parallel(&panel);
-        }
-
-        // One pass over one tile, in registers.
-        let first_pass = |planner: &mut Planner, id: TensorId, host: TensorId, at: &Loop| {
-            let [a, b, middle, vector] = loops_of(planner, id);
-            let mut steps = planner.edit(id);
-            steps.compute_at(host, &at.name);
-            steps.reorder([&middle, &b, &a, &vector]);
-            steps.unroll(&b);
-            steps.unroll(&a);
-            steps.vectorize(&vector);
-        };
-        first_pass(planner, sums, root, &vectors);
-
-        let fits_tile = |pooling: &Pooling| {
-            pooling.window.iter().enumerate().all(|(axis, &window)| {
-                window == 1 || (conv.plane.contains(&axis) && self.size % window == 0)
-            })
-        };
-        if let Some(pooling) = Pooling::after(planner, root).filter(fits_tile) {
-            pooling.schedule(planner, root, &vectors, conv.filter, true);
-        }
-
-        let mut steps = planner.edit(products);
-        steps.compute_at(root, &panel.name);
-        steps.push(Action::Layout { dimensions: [&t, &a, &b, &f].map(whole).into() });
-        let [register_tiles, register_row] =
-            steps.split(&Loop { extent: one.extent, ..t.clone() }, tile.rows);
-        steps.reorder([&a, &b, &register_tiles, &c, &register_row, &f]);
-        let point = steps.fuse(&[a.clone(), b.clone()]);
-        steps.unroll(&register_row);
-        steps.vectorize(&f);
-        if unrolled > 1 {
-            steps.push(Action::Unroll { of: c.name.clone(), factor: Some(unrolled) });
-        }
-        if fetched > 0 {
-            steps.prefetch(weights, &point, ceil_div(fetched, c.extent * tile.columns * 4));
-        }
-
-        let mut steps = planner.edit(tiles);
-        if is_fused {
-            steps.compute_at(root, &blocks.name);
-        }
-        steps.push(Action::Pad { axis: c.name.clone(), before: 0, after: CONFLICT_PADDING });
-        let [channels, channel] = steps.split(&c, lanes);
-        steps.reorder([&t, &channels, &a, &b, &channel]);
-        steps.unroll(&a);
-        steps.unroll(&b);
-        steps.vectorize(&channel);
-        if !is_fused {
-            steps.parallel(&t);
-        }
-        first_pass(planner, rows, tiles, &channels);
-
-        let mut steps = planner.edit(weights);
-        let dimensions = vec![
-            dimension(&f, &[Digit::Div(tile.columns)]),
-            whole(&a),
-            whole(&b),
-            whole(&c),
-            dimension(&f, &[Digit::Mod(tile.columns)]),
-        ];
-        steps.push(Action::Layout { dimensions });
-        let [panel, within] = steps.split(&f, tile.columns);
-        let [vectors, vector] = steps.split(&within, lanes);
-        steps.reorder([&panel, &c, &vectors, &a, &b, &vector]);
-        steps.unroll(&a);
-        steps.unroll(&b);
-        steps.vectorize(&vector);
-        steps.parallel(&panel);
-        first_pass(planner, taps, weights, &vectors);
     }
 }

@@ -1,0 +1,194 @@
+//! How the stages of a transformed convolution share a kernel.
+
+use raddle_ir::TensorId;
+use raddle_ir::index::ceil_div;
+use raddle_schedule::{Action, Digit, LayoutDimension};
+
+use super::{Blocking, Transformed, blocking, planned};
+use crate::planner::{Loop, Planner, whole_loops};
+use crate::rules::blocking::streams;
+use crate::rules::layout::CONFLICT_PADDING;
+use crate::rules::pooling::Pooling;
+use crate::rules::tile::Tile;
+
+/// Blocks of tiles that are enough to share between threads.
+const MIN_BLOCKS: i64 = 8;
+/// How far ahead the stream of weights is fetched.
+const PREFETCH_BYTES: i64 = 8192;
+
+struct Sizes {
+    lanes: i64,
+    tile: Tile,
+    /// Tiles in one block.
+    block: i64,
+    /// Whether each block transforms its own part of the image.
+    is_fused: bool,
+    bytes_ahead: i64,
+    unrolled: i64,
+    tiles_ahead: i64,
+}
+
+/// The loops of the result that other stages are placed in.
+struct Places {
+    blocks: Loop,
+    panel: Loop,
+    tiles: Loop,
+}
+
+impl Transformed {
+    pub fn schedule(&self, planner: &mut Planner) {
+        let sizes = self.sizes(planner);
+        let places = self.schedule_result(planner, &sizes);
+        self.schedule_products(planner, &sizes, &places);
+        self.schedule_image(planner, &sizes, &places);
+        self.schedule_weights(planner, &sizes);
+    }
+
+    fn sizes(&self, planner: &Planner) -> Sizes {
+        let [_, _, _, tiles, products, _] = self.stages;
+        let ([.., c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
+        let count = planned(planner, &planner.graph()[tiles].axes[2]);
+        let Blocking { tile, block, .. } =
+            blocking(planner, self.root, self.size, [count, c.extent, f.extent]);
+        let tile = tile.or_chosen(planner, products);
+        let choose = |what, own, options: &[i64]| planner.choose(products, what, own, options);
+        let block = choose("block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
+        let block = ceil_div(block, tile.rows) * tile.rows;
+        Sizes {
+            lanes: planner.lanes(self.root),
+            tile,
+            block,
+            is_fused: planner.choose_whether(
+                products,
+                "fuses_image",
+                ceil_div(count, block) >= MIN_BLOCKS,
+            ),
+            bytes_ahead: choose(
+                "bytes_ahead",
+                PREFETCH_BYTES,
+                &[0, 2048, 4096, 8192, 16384, 32768],
+            ),
+            unrolled: choose("unroll", 1, &[1, 2, 4]),
+            tiles_ahead: choose("tiles_ahead", 1, &[0, 1, 2]),
+        }
+    }
+
+    /// Blocks of tiles, panels of filters, and one tile of one vector innermost.
+    fn schedule_result(&self, planner: &mut Planner, sizes: &Sizes) -> Places {
+        let (root, conv, [.., sums]) = (self.root, &self.convolution, self.stages);
+        let own = whole_loops(&planner.graph()[root]);
+        let streams = streams(planner, root, sums);
+        let mut steps = planner.edit(root);
+        let [[tile_row, row], [tile_column, column]] =
+            conv.plane.map(|axis| steps.split(&own[axis], self.size));
+        let [panel, within] = steps.split(&own[conv.filter], sizes.tile.columns);
+        let [vectors, vector] = steps.split(&within, sizes.lanes);
+        let batch = conv.batch.iter().map(|&axis| own[axis].clone());
+        let grid: Vec<_> = batch.chain([tile_row, tile_column]).collect();
+        steps.reorder(grid.iter().chain([&panel, &vectors, &row, &column, &vector]));
+        let all = steps.fuse(&grid);
+        let [blocks, tiles] = steps.split(&all, sizes.block);
+        steps.reorder([&panel, &tiles]);
+        steps.unroll(&row);
+        steps.unroll(&column);
+        steps.vectorize(&vector);
+        steps.parallel(&blocks);
+        for &stream in streams.iter().filter(|_| sizes.tiles_ahead > 0) {
+            steps.prefetch(stream, &tiles, sizes.tiles_ahead);
+        }
+        if !sizes.is_fused {
+            steps.parallel(&panel);
+        }
+        first_pass(planner, sums, root, &vectors);
+
+        let fits_tile = |pooling: &Pooling| {
+            pooling.window.iter().enumerate().all(|(axis, &window)| {
+                window == 1 || (conv.plane.contains(&axis) && self.size % window == 0)
+            })
+        };
+        if let Some(pooling) = Pooling::after(planner, root).filter(fits_tile) {
+            pooling.schedule(planner, root, &vectors, conv.filter, true);
+        }
+        Places { blocks, panel, tiles }
+    }
+
+    fn schedule_products(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
+        let [_, weights, _, tiles, products, _] = self.stages;
+        let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
+        let mut steps = planner.edit(products);
+        steps.compute_at(self.root, &places.panel.name);
+        let dimensions = [&t, &a, &b, &f].map(|each| LayoutDimension::whole(&each.name)).into();
+        steps.push(Action::Layout { dimensions });
+        let [register_tiles, register_row] =
+            steps.split(&Loop { extent: places.tiles.extent, ..t }, sizes.tile.rows);
+        steps.reorder([&a, &b, &register_tiles, &c, &register_row, &f]);
+        let point = steps.fuse(&[a, b]);
+        steps.unroll(&register_row);
+        steps.vectorize(&f);
+        if sizes.unrolled > 1 {
+            steps.push(Action::Unroll { of: c.name.clone(), factor: Some(sizes.unrolled) });
+        }
+        if sizes.bytes_ahead > 0 {
+            let point_bytes = c.extent * sizes.tile.columns * 4;
+            steps.prefetch(weights, &point, ceil_div(sizes.bytes_ahead, point_bytes));
+        }
+    }
+
+    fn schedule_image(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
+        let [_, _, rows, tiles, ..] = self.stages;
+        let [a, b, t, c] = loops_of(planner, tiles);
+        let mut steps = planner.edit(tiles);
+        if sizes.is_fused {
+            steps.compute_at(self.root, &places.blocks.name);
+        }
+        steps.push(Action::Pad { axis: c.name.clone(), before: 0, after: CONFLICT_PADDING });
+        let [channels, channel] = steps.split(&c, sizes.lanes);
+        steps.reorder([&t, &channels, &a, &b, &channel]);
+        steps.unroll(&a);
+        steps.unroll(&b);
+        steps.vectorize(&channel);
+        if !sizes.is_fused {
+            steps.parallel(&t);
+        }
+        first_pass(planner, rows, tiles, &channels);
+    }
+
+    fn schedule_weights(&self, planner: &mut Planner, sizes: &Sizes) {
+        let [taps, weights, ..] = self.stages;
+        let ([a, b, c, f], columns) = (loops_of(planner, weights), sizes.tile.columns);
+        let mut steps = planner.edit(weights);
+        let dimensions = vec![
+            LayoutDimension::digit(&f.name, Digit::Div(columns)),
+            LayoutDimension::whole(&a.name),
+            LayoutDimension::whole(&b.name),
+            LayoutDimension::whole(&c.name),
+            LayoutDimension::digit(&f.name, Digit::Mod(columns)),
+        ];
+        steps.push(Action::Layout { dimensions });
+        let [panel, within] = steps.split(&f, columns);
+        let [vectors, vector] = steps.split(&within, sizes.lanes);
+        steps.reorder([&panel, &c, &vectors, &a, &b, &vector]);
+        steps.unroll(&a);
+        steps.unroll(&b);
+        steps.vectorize(&vector);
+        steps.parallel(&panel);
+        first_pass(planner, taps, weights, &vectors);
+    }
+}
+
+/// The spatial loops of a stage that the step added.
+fn loops_of(planner: &Planner, id: TensorId) -> [Loop; 4] {
+    let loops = whole_loops(&planner.graph()[id]);
+    std::array::from_fn(|axis| loops[axis].clone())
+}
+
+/// One pass over one tile, in registers.
+fn first_pass(planner: &mut Planner, id: TensorId, host: TensorId, at: &Loop) {
+    let [a, b, middle, vector] = loops_of(planner, id);
+    let mut steps = planner.edit(id);
+    steps.compute_at(host, &at.name);
+    steps.reorder([&middle, &b, &a, &vector]);
+    steps.unroll(&b);
+    steps.unroll(&a);
+    steps.vectorize(&vector);
+}
