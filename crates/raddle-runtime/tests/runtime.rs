@@ -283,9 +283,11 @@ fn assembly_names_each_kernel() {
 fn sanitizers_pass_the_pool_and_catch_planted_faults() {
     let rig = Rig::new();
     let sound = adder(&(0..40).map(|n| [n, n, n + 1]).collect::<Vec<_>>());
+    // Two threads meet, then write in turn: the sanitizer can miss writes made at the same instant.
     let race = "__atomic_add_fetch(&y[0], 1, __ATOMIC_RELAXED);
-                while (__atomic_load_n(&y[0], __ATOMIC_RELAXED) != 1) {}
-                y[1] = i;";
+                while (__atomic_load_n(&y[0], __ATOMIC_RELAXED) < 1 + i) {}
+                y[1] = i;
+                __atomic_add_fetch(&y[0], 1, __ATOMIC_RELAXED);";
     let planted = [
         (Instrumentation::AddressSanitizer, kernel("8", "y[i] = a[i + 1];"), "buffer-overflow"),
         (Instrumentation::ThreadSanitizer, kernel("2", race), "data race"),

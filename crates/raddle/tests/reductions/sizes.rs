@@ -187,7 +187,9 @@ fn winograd_takes_any_batch() {
             let inputs = road::random_inputs(&graph, 0);
             let found = program.run_sized(0, &[batch], &inputs, 3).unwrap();
             let expected = interpreter::run(&graph, &inputs).unwrap();
-            assert_eq!(road::difference(&found[0], &expected[0], 2e-5), None, "{batch}\n{text}");
+            // Winograd's error is bounded as a share of the layer's largest result.
+            let bound = 2e-5 * expected[0].values().map(|each| each.as_f64()).fold(0.0, f64::max);
+            assert_eq!(road::difference(&found[0], &expected[0], bound), None, "{batch}\n{text}");
         }
     }
 }
