@@ -64,7 +64,8 @@ class PinnedFile:
 def _is_text(given: str, keyword: str) -> bool:
     """Whether a string is the contents of a file, and not its name."""
     is_named = re.search(r"\.(onnx|rad|mlir|ya?ml)$", given, re.IGNORECASE)
-    return "\n" in given.strip() or (keyword in given and "{" in given and not is_named)
+    has_block = given.lstrip().startswith("{") or (keyword in given and "{" in given)
+    return len(given.strip().splitlines()) != 1 or (has_block and not is_named)
 
 
 def schedule_of(given: ScheduleLike | None) -> Path | str | None:

@@ -128,6 +128,11 @@ def test_a_descriptor_is_a_dict():
         dense(schedule={"i": None, "j": None, "k": "parallelize"})
 
 
+@pytest.mark.parametrize("text", ["i:\nj:\nk:\n", "i:\rj:\rk:\r", '{"i": {}, "j": {}, "k": {}}'])
+def test_a_descriptor_is_text(text):
+    assert_dense(dense(schedule=text))
+
+
 def test_an_illegal_step_is_shown():
     schedule = raddle.Schedule()
     schedule["y"].compute_at("c", "k")
@@ -171,7 +176,8 @@ def test_a_bad_option_is_named(options, kind, message):
     [
         ("absent.onnx", raddle.CompileError, "absent.onnx"),
         ("a\0b.onnx", raddle.CompileError, "onnx"),
-        ("", raddle.CompileError, "must end in"),
+        ("", raddle.CompileError, "expected `kernel`"),
+        ("model", raddle.CompileError, "must end in"),
         (b"", raddle.CompileError, "not an ONNX model"),
         (b"\xff" * 99, raddle.CompileError, "ONNX"),
         ("kernel f(x: f32[2]) -> y { y[i] = z[i] }", raddle.CompileError, "`z`"),
