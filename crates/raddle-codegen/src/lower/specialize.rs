@@ -13,6 +13,10 @@ use crate::low::Range;
 const MAX_VERSIONS: i64 = 64;
 /// Operations after unrolling, past which no more copies are made.
 const MAX_SIZE: i64 = 12_000;
+/// Copies past those limits for guards that would leave a vector scalar, or tests in a small tile.
+const RESERVE_VERSIONS: i64 = 4;
+/// The most operations in such a tile.
+const MAX_TILE_SIZE: i64 = 500;
 /// The most operations in a statement that counts as a copy.
 const MAX_COPY_SIZE: u32 = 3;
 /// The most tails of one condition.
@@ -29,6 +33,7 @@ pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
         unrolled: Vec::new(),
         moving: Vec::new(),
         versions,
+        reserve: RESERVE_VERSIONS,
         splits_choices: true,
     }
     .body(statements)
@@ -49,6 +54,10 @@ fn size(statements: &[Stmt]) -> i64 {
     statements.iter().map(size).fold(0, i64::saturating_add)
 }
 
+fn copies(cases: &[Case]) -> i64 {
+    cases.iter().filter(|case| case.runs).count() as i64
+}
+
 #[derive(Clone)]
 struct Context {
     plain: Ranges,
@@ -61,6 +70,8 @@ struct Context {
     moving: Vec<Var>,
     /// How many copies may still be made.
     versions: i64,
+    /// How many more, where a test costs most.
+    reserve: i64,
     /// Whether choices by position may still get a copy in which they are settled.
     splits_choices: bool,
 }
@@ -88,7 +99,7 @@ impl Context {
         let mut statements = settled(statements, &self.ranges());
         if let Some(whole) = self.whole_moving_tile(&statements) {
             let inside = self.assuming(&whole, self.versions).body(statements.clone());
-            let edge = Context { moving: Vec::new(), versions: 1, ..self.clone() };
+            let edge = Context { moving: Vec::new(), versions: 1, reserve: 1, ..self.clone() };
             return vec![Stmt::If(whole, inside, edge.body(rolled(statements)))];
         }
         let Some((cases, places)) = self.best_cases(&statements) else {
@@ -96,11 +107,14 @@ impl Context {
         };
         let after = statements.split_off(places.end);
         let affected = statements.split_off(places.start);
-        let versions = self.versions / cases.iter().filter(|case| case.runs).count().max(1) as i64;
+        let copies = copies(&cases).max(1);
+        let versions = self.versions / copies;
+        let reserve = self.reserve / if copies > self.versions { copies } else { 1 };
         let mut chain = Vec::new();
         for (position, case) in cases.iter().enumerate().rev() {
             let context = Context {
                 splits_choices: self.splits_choices && case.is_settled,
+                reserve: if case.is_ragged { 1 } else { reserve },
                 ..self.assuming(&case.known, if case.is_ragged { 1 } else { versions })
             };
             let copy = context.body(with_base(affected.clone(), case.base.as_ref()));
@@ -216,10 +230,9 @@ impl Context {
             first..stores.iter().rfind(mentions).map_or(0, |inner| inner.place) + 1
         };
         // A case that is known already, and still settles nothing, would be split for ever.
-        let affordable = |cases: &Vec<Case>| {
+        let fit = |cases: &[Case], most: i64| {
             let is_new = |case: &Case| !case.known.iter().all(|each| self.known.contains(each));
-            cases.iter().all(is_new)
-                && cases.iter().filter(|case| case.runs).count() as i64 <= self.versions.max(1)
+            cases.iter().all(is_new) && copies(cases) <= most.max(1)
         };
 
         for inner in &stores {
@@ -258,7 +271,12 @@ impl Context {
                     true => &[0],
                     false => &[MAX_TAILS],
                 };
-                let cases = |&limit| factored.cases(&ranges, skips, limit).filter(affordable);
+                let is_costly = is_guard
+                    && (!is_row && inner.store.lanes.is_some()
+                        || size(&statements[places.clone()]) <= MAX_TILE_SIZE);
+                let most = self.versions.max(if is_costly { self.reserve } else { 0 });
+                let cases =
+                    |&limit| factored.cases(&ranges, skips, limit).filter(|cases| fit(cases, most));
                 if let Some(cases) = limits.iter().find_map(cases) {
                     return Some((cases, places));
                 }
@@ -278,7 +296,7 @@ impl Context {
             && lone.rest.count() == 1
         {
             return Some((
-                lone.cases(&ranges, false, MAX_TAILS).filter(affordable)?,
+                lone.cases(&ranges, false, MAX_TAILS).filter(|cases| fit(cases, self.versions))?,
                 mentioning(std::slice::from_ref(&lone.base)),
             ));
         }
