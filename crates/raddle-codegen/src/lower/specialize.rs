@@ -34,6 +34,7 @@ pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
         moving: Vec::new(),
         versions,
         reserve: RESERVE_VERSIONS,
+        room: MAX_SIZE,
         splits_choices: true,
     }
     .body(statements)
@@ -72,6 +73,8 @@ struct Context {
     versions: i64,
     /// How many more, where a test costs most.
     reserve: i64,
+    /// The operations that copies of the current statements may have together.
+    room: i64,
     /// Whether choices by position may still get a copy in which they are settled.
     splits_choices: bool,
 }
@@ -95,11 +98,15 @@ impl Context {
         Context { known: [&self.known, conditions].concat(), versions, ..self.clone() }
     }
 
+    fn without_copies(self) -> Context {
+        Context { versions: 1, reserve: 1, room: 0, ..self }
+    }
+
     fn body(&self, statements: Vec<Stmt>) -> Vec<Stmt> {
         let mut statements = settled(statements, &self.ranges());
         if let Some(whole) = self.whole_moving_tile(&statements) {
             let inside = self.assuming(&whole, self.versions).body(statements.clone());
-            let edge = Context { moving: Vec::new(), versions: 1, reserve: 1, ..self.clone() };
+            let edge = Context { moving: Vec::new(), ..self.clone() }.without_copies();
             return vec![Stmt::If(whole, inside, edge.body(rolled(statements)))];
         }
         let Some((cases, places)) = self.best_cases(&statements) else {
@@ -114,9 +121,11 @@ impl Context {
         for (position, case) in cases.iter().enumerate().rev() {
             let context = Context {
                 splits_choices: self.splits_choices && case.is_settled,
-                reserve: if case.is_ragged { 1 } else { reserve },
-                ..self.assuming(&case.known, if case.is_ragged { 1 } else { versions })
+                reserve,
+                room: self.room / copies,
+                ..self.assuming(&case.known, versions)
             };
+            let context = if case.is_ragged { context.without_copies() } else { context };
             let copy = context.body(with_base(affected.clone(), case.base.as_ref()));
             chain = if position + 1 == cases.len() {
                 copy
@@ -214,6 +223,17 @@ impl Context {
         inner.store.guards.iter().filter(is_edge).collect()
     }
 
+    /// A large kernel has few copies to give, but must not leave its inner tiles scalar for that.
+    fn most_copies(&self, affected: &[Stmt], is_guard: bool, is_in_lanes: bool) -> i64 {
+        let size = size(affected).max(1);
+        let extra = match (is_guard, is_in_lanes) {
+            (true, _) if is_in_lanes || size <= MAX_TILE_SIZE => self.reserve,
+            (false, true) => MAX_VERSIONS.min(self.room / size),
+            _ => 0,
+        };
+        self.versions.max(extra)
+    }
+
     /// The cases to tell apart here, and the statements that differ between them.
     fn best_cases(&self, statements: &[Stmt]) -> Option<(Vec<Case>, std::ops::Range<usize>)> {
         let ranges = self.ranges();
@@ -271,10 +291,8 @@ impl Context {
                     true => &[0],
                     false => &[MAX_TAILS],
                 };
-                let is_costly = is_guard
-                    && (!is_row && inner.store.lanes.is_some()
-                        || size(&statements[places.clone()]) <= MAX_TILE_SIZE);
-                let most = self.versions.max(if is_costly { self.reserve } else { 0 });
+                let is_in_lanes = !is_row && inner.store.lanes.is_some();
+                let most = self.most_copies(&statements[places.clone()], is_guard, is_in_lanes);
                 let cases =
                     |&limit| factored.cases(&ranges, skips, limit).filter(|cases| fit(cases, most));
                 if let Some(cases) = limits.iter().find_map(cases) {

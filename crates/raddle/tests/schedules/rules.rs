@@ -98,6 +98,26 @@ fn convolutions_of_random_shapes_are_right() {
 }
 
 #[test]
+fn tails_and_borders_stay_in_vectors_beside_a_long_epilogue() {
+    let winograd = "kernel layer(x: f32[1, 34, 34, 64], const k: f32[100, 64, 3, 3]) -> y {
+      p[n, h < 36, w < 36, c] = if h >= 1 and h < 35 and w >= 1 and w < 35 then x[n, h - 1, w - 1, c] else 0.0
+      o[n, h < 34, w < 34, f] = sum(c, r, s) p[n, h + r, w + s, c] * k[f, c, r, s]
+      y[n, h, w, f] = max(o[n, h, w, f], o[n, h, w, f] * 0.1)
+    }";
+    let depthwise = "kernel layer(x: f32[160, 27, 29], const k: f32[160, 7, 7]) -> y {
+      p[c, h < 33, w < 35] = if h >= 3 and h < 30 and w >= 3 and w < 32 then x[c, h - 3, w - 3] else 0.0
+      o[c, h < 27, w < 29] = sum(r, s) p[c, h + r, w + s] * k[c, r, s]
+      y[c, h, w] = (o[c, h, w] + k[c, 0, 0]) * 0.5 * (erf((o[c, h, w] + k[c, 0, 0]) * 0.7) + 1.0)
+    }";
+    let [native, wide] = targets();
+    for (text, target) in [(winograd, &native), (winograd, &wide), (depthwise, &wide)] {
+        let sources = check(text, target, &[3]).module.sources;
+        let has = |call| sources.iter().any(|source| source.text.contains(call));
+        assert!(has("= fma_f32x") && !has("= fma_f32("), "{text}");
+    }
+}
+
+#[test]
 fn a_pooled_convolution_stores_only_what_is_pooled() {
     for (channels, uses_winograd) in [(3, false), (64, true)] {
         let compiled =
