@@ -31,6 +31,8 @@ def test_the_extra_stands_in_for_cc(root, tmp_path):
     bare = {"PATH": str(tmp_path), "HOME": str(tmp_path)}
     assert "zig" in raddle("doctor", env=bare)
     assert "passed" in raddle("run", root / "examples/convnet.onnx", "--check=full", env=bare)
+    show = ["show", root / "examples/kernels/dense.rad", "--dim", "N=6", "--stage", "asm"]
+    assert ".globl" in raddle(*show, env=bare)
 
 
 def test_every_command_has_examples_that_work(root, tmp_path):

@@ -83,8 +83,12 @@ impl<'a> Build<'a> {
         let cache = self.cache.open()?;
         let work = cache.work_folder()?;
         let source = self.write(work.path(), "kernels.c", c_source(module))?;
-        let options = ["-S", "-fno-asynchronous-unwind-tables", "-o", "-"].map(OsStr::new);
-        self.invoke(OPTIMISED, work.path(), options.into_iter().chain([source.as_os_str()]))
+        // Zig takes `-o -` for the name of a file.
+        let listing = work.path().join("kernels.s");
+        let options = ["-S", "-fno-asynchronous-unwind-tables", "-o"].map(OsStr::new);
+        let files = [listing.as_os_str(), source.as_os_str()];
+        self.invoke(OPTIMISED, work.path(), options.into_iter().chain(files))?;
+        fs::read_to_string(listing).map_err(|cause| self.cache.error(cause))
     }
 
     pub(crate) fn load(&self, module: &Module) -> Result<Library, Error> {
@@ -185,9 +189,9 @@ impl<'a> Build<'a> {
         options: &'b [&'b str],
         work: &Path,
         arguments: impl IntoIterator<Item = &'b OsStr>,
-    ) -> Result<String, Error> {
+    ) -> Result<(), Error> {
         let flags = || self.flags(options).map(OsStr::new);
-        self.toolchain.run(flags().chain(arguments)).or_else(|output| {
+        self.toolchain.run(flags().chain(arguments)).map(drop).or_else(|output| {
             let probe = "#include <pthread.h>\nint main(void) { return 0; }\n";
             let (source, program) = (self.write(work, "probe.c", probe)?, work.join("probe"));
             let arguments = [source.as_os_str(), "-o".as_ref(), program.as_os_str()];
