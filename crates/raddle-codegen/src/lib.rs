@@ -43,7 +43,7 @@ struct Printed {
 /// The module of a nest, each of whose kernels has been printed.
 fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
     let graph = &nest.graph;
-    let mut module = Module { prelude, sizes: Sizes::of(graph), ..Module::default() };
+    let mut module = Module { prelude, ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
         *buffers.entry(graph.home(id)).or_insert_with_key(|&home| {
@@ -91,6 +91,7 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
         .iter()
         .map(|output| buffer_of(output.tensor, &mut module.buffers))
         .collect();
+    module.sizes = Sizes::of(graph, &module.buffers);
     module
 }
 

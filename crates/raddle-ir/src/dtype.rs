@@ -74,6 +74,23 @@ impl DType {
         }
     }
 
+    /// For floating point: the most that one rounding changes, as a share of the value; the least
+    /// positive value; and the greatest finite one.
+    pub fn precision(self) -> [f64; 3] {
+        match self {
+            DType::F16 => [0.5f64.powi(11), 0.5f64.powi(24), f16::MAX.to_f64()],
+            DType::F32 => [f32::EPSILON / 2.0, f32::from_bits(1), f32::MAX].map(f64::from),
+            _ => [f64::EPSILON / 2.0, f64::from_bits(1), f64::MAX],
+        }
+    }
+
+    /// The signed type through which floating point is cast to this integer type, as on x86. A NaN,
+    /// and what that type cannot hold, becomes its lowest value, and the result then wraps. A `u64`
+    /// also takes the values from 2^63, and is 0 from 2^64.
+    pub fn truncation(self) -> DType {
+        if self.bytes() == 8 || self == DType::U32 { DType::I64 } else { DType::I32 }
+    }
+
     /// `value` wrapped into this integer type. A `u64` is held as its bit pattern.
     pub fn wrap(self, value: i64) -> i64 {
         let unused = 64 - 8 * self.bytes() as u32;

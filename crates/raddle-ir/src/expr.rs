@@ -125,8 +125,8 @@ pub enum ExprKind {
     Load(Load),
     Unary(UnaryOp, Expr),
     Binary(BinaryOp, Expr, Expr),
-    /// To the expression's own type. Integers wrap; floating point is truncated towards zero, and
-    /// what it gives outside the integer's range is unspecified; all but zero is true.
+    /// To the expression's own type. Integers wrap, and all but zero is true. Floating point is
+    /// truncated towards zero as [`DType::truncation`] says. See also [`Expr::rounded`].
     Cast(Expr),
     /// A choice by data. A lookup on the side not chosen cannot fail.
     Select(Expr, Expr, Expr),
@@ -216,6 +216,27 @@ impl Expr {
         if self.dtype() == dtype { self } else { Expr::new(dtype, ExprKind::Cast(self)) }
     }
 
+    /// The value, which is rounded to its type here: a cast that changes no type. No product is
+    /// fused through it.
+    pub fn rounded(self) -> Expr {
+        match self.as_rounded() {
+            Some(_) => self,
+            None => Expr::new(self.dtype(), ExprKind::Cast(self)),
+        }
+    }
+
+    /// A cast that the program itself asks for, which rounds even where `f16` is otherwise widened.
+    pub fn explicit_cast(self, dtype: DType) -> Expr {
+        let is_product = matches!(self.kind(), ExprKind::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
+        match dtype {
+            DType::F16 if self.as_constant().is_none() || self.dtype() != dtype => {
+                self.cast(dtype).rounded()
+            }
+            _ if is_product && dtype.is_float() && self.dtype() == dtype => self.rounded(),
+            _ => self.cast(dtype),
+        }
+    }
+
     pub fn select(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
         assert_eq!((condition.dtype(), then.dtype()), (DType::Bool, otherwise.dtype()));
         Expr::new(then.dtype(), ExprKind::Select(condition, then, otherwise))
@@ -247,6 +268,7 @@ impl Expr {
         use UnaryOp::*;
         let mut cost = self.size();
         self.visit(&mut |node| {
+            cost -= u32::from(node.as_rounded().is_some());
             cost += 16
                 * u32::from(matches!(
                     node.kind(),
@@ -270,6 +292,33 @@ impl Expr {
     pub fn as_load(&self) -> Option<&Load> {
         match self.kind() {
             ExprKind::Load(load) => Some(load),
+            _ => None,
+        }
+    }
+
+    /// What [`Expr::rounded`] was given.
+    pub fn as_rounded(&self) -> Option<&Expr> {
+        match self.kind() {
+            ExprKind::Cast(value) if value.dtype() == self.dtype() => Some(value),
+            _ => None,
+        }
+    }
+
+    /// `[a, b, c]`, if it is `a * b + c` with a product that may be fused. Signs go to `a` or `c`.
+    pub fn as_multiply_add(&self) -> Option<[Expr; 3]> {
+        let ExprKind::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), left, right) = self.kind()
+        else {
+            return None;
+        };
+        let signed = |x: &Expr| if *op == BinaryOp::Sub { -x.clone() } else { x.clone() };
+        match (left.kind(), right.kind()) {
+            _ if !self.dtype().is_float() => None,
+            (_, ExprKind::Binary(BinaryOp::Mul, a, b)) => {
+                Some([signed(a), b.clone(), left.clone()])
+            }
+            (ExprKind::Binary(BinaryOp::Mul, a, b), _) => {
+                Some([a.clone(), b.clone(), signed(right)])
+            }
             _ => None,
         }
     }

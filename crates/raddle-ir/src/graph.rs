@@ -56,9 +56,9 @@ pub struct Graph {
     pub name: String,
     /// The dimensions that each run gives a size, by position.
     pub sizes: Vec<Size>,
-    tensors: Vec<Tensor>,
-    inputs: Vec<TensorId>,
-    outputs: Vec<Output>,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) inputs: Vec<TensorId>,
+    pub(crate) outputs: Vec<Output>,
     by_name: FxHashMap<String, TensorId>,
     /// The last suffix given to each repeated name.
     suffixes: FxHashMap<String, u32>,
@@ -165,9 +165,17 @@ impl Graph {
         self.time_loops.retain(|each| each.counter.position() < checkpoint);
     }
 
+    pub(crate) fn replace_output(&mut self, old: TensorId, new: TensorId) {
+        self.outputs.iter_mut().filter(|own| own.tensor == old).for_each(|own| own.tensor = new);
+    }
+
     /// Changes how a tensor is computed. The caller keeps its values the same.
     pub fn redefine(&mut self, id: TensorId, definition: Definition) {
-        self.tensors[id.position()].definition = definition;
+        let tensor = &mut self.tensors[id.position()];
+        if let Definition::Stage(stage) = &definition {
+            tensor.dtype = stage.body.dtype();
+        }
+        tensor.definition = definition;
     }
 
     pub fn relabel(&mut self, id: TensorId, label: &str) {

@@ -13,6 +13,7 @@ pub mod index;
 pub mod interpreter;
 pub mod limits;
 pub mod module;
+pub mod numerics;
 mod print;
 mod size;
 mod tensor;

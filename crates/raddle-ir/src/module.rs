@@ -46,15 +46,18 @@ pub struct Sizes {
     /// The shape of each input, as functions of the sizes.
     pub inputs: Vec<Vec<Index>>,
     pub outputs: Vec<Vec<Index>>,
+    /// Of each buffer, the part that a run uses.
+    pub buffers: Vec<Vec<Index>>,
 }
 
 impl Sizes {
-    pub fn of(graph: &Graph) -> Sizes {
+    pub fn of(graph: &Graph, buffers: &[Buffer]) -> Sizes {
         let shape = |id: TensorId| graph[id].axes.iter().map(|axis| axis.extent.index()).collect();
         Sizes {
             ranges: graph.sizes.clone(),
             inputs: graph.inputs().iter().map(|&id| shape(id)).collect(),
             outputs: graph.outputs().iter().map(|output| shape(output.tensor)).collect(),
+            buffers: buffers.iter().map(|buffer| shape(buffer.tensor)).collect(),
         }
     }
 

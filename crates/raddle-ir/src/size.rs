@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{MAX_SIZE, MAX_SIZES};
-use crate::{Condition, Interval, Var};
+use crate::{Condition, Definition, Extent, Graph, Index, Interval, Var};
 
 /// A dimension that each run may give any size from `least` to `most`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,5 +50,28 @@ impl Var {
 
     pub(crate) fn size_range(self) -> Option<Interval> {
         self.size_code().map(|code| Interval::new(1, i64::from(code) / MAX_SIZES as i64))
+    }
+}
+
+impl Graph {
+    /// The same tensors, for one value of each size.
+    pub fn at_sizes(&self, sizes: &[i64]) -> Graph {
+        let closed = |index: &Index| index.substitute(&|var| Some(sizes[var.as_size()?].into()));
+        let close = |extent: &mut Extent| *extent = closed(&extent.index()).offset().into();
+        let mut graph = self.clone();
+        for tensor in graph.tensors.iter_mut().filter(|tensor| tensor.is_open()) {
+            tensor.axes.iter_mut().for_each(|axis| close(&mut axis.extent));
+            if let Definition::Stage(stage) = &mut tensor.definition {
+                stage.reduction.iter_mut().for_each(|axis| close(&mut axis.extent));
+                stage
+                    .update
+                    .iter_mut()
+                    .flat_map(|own| &mut own.region)
+                    .for_each(|own| close(&mut own.1));
+                stage.body = stage.body.map_indices(&closed);
+            }
+        }
+        graph.sizes.clear();
+        graph
     }
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::index::gcd;
 use crate::{DType, Definition, Graph, GraphError, Index, Stage, Tensor, TensorId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +87,35 @@ impl Graph {
     /// Whether it is what a time loop leaves in one of its states.
     pub fn is_last(&self, id: TensorId) -> bool {
         self.loop_of(id).is_some_and(|owner| id > owner.states[owner.states.len() - 1].current)
+    }
+
+    /// One step of a loop, with the same ids. Its inputs are the counter, each state and what all steps
+    /// read alike. Its outputs are the next values that it computes.
+    pub fn one_step(&self, each: &TimeLoop) -> Graph {
+        let (body, currents) = (each.body(self), each.states.iter().map(|state| state.current));
+        let read = each.sources(self).split_off(each.states.len());
+        let inputs: Vec<_> = [each.counter].into_iter().chain(currents).chain(read).collect();
+        let mut step = self.clone();
+        (step.outputs, step.time_loops, step.homes, step.successors) = Default::default();
+        step.inputs = inputs;
+        step.inputs.clone().into_iter().for_each(|id| step.redefine(id, Definition::Input));
+        body.iter().for_each(|&id| step.note_succession(id));
+        let nexts = each.states.iter().map(|state| state.next).filter(|id| body.contains(id));
+        nexts.for_each(|id| step.add_output(&self[id].name, id));
+        step
+    }
+
+    /// The same program with about as many steps in each loop as `most` allows it. Every field ends in
+    /// the memory that it did.
+    pub fn shortened(&self, most: impl Fn(&TimeLoop) -> i64) -> Graph {
+        let mut graph = self.clone();
+        for each in &mut graph.time_loops {
+            let rings = (0..each.states.len()).map(|state| each.ring(self, state).len() as i64);
+            let period =
+                rings.fold(1, |period, ring| (period / gcd(period, ring)).saturating_mul(ring));
+            each.steps -= (each.steps - most(each)).max(0) / period * period;
+        }
+        graph
     }
 
     /// Starts a time loop over states with these labels and first values. The stages of a step are

@@ -2,14 +2,17 @@
 
 use std::collections::hash_map::Entry;
 
+use raddle_ir::numerics::pin_roundings;
 use raddle_ir::{
-    BinaryOp, DType, Definition, Expr, ExprKind, Graph, Reducer, Scalar, Stage, TensorId, UnaryOp,
+    BinaryOp, DType, Definition, Expr, ExprKind, Graph, Index, Reducer, Scalar, Stage, Tensor,
+    TensorId, UnaryOp,
 };
 use rustc_hash::FxHashMap;
 
 /// Every tensor keeps its id, name and values. What nothing reads any more is left behind.
 pub fn simplify(graph: &Graph) -> Graph {
     let mut graph = graph.clone();
+    pin_roundings(&mut graph);
     let mut first_of = FxHashMap::default();
     let mut twins = FxHashMap::<TensorId, TensorId>::default();
     for id in graph.live() {
@@ -20,9 +23,10 @@ pub fn simplify(graph: &Graph) -> Graph {
             .and_then(|load| Some((load, twins.get(&load.tensor)?)))
         {
             Some((load, &twin)) => graph.load(twin, load.subscripts.clone()),
-            None => folded(&node).or_else(|| by_reciprocal(&graph, &node)).unwrap_or(node),
+            None => folded(&node).unwrap_or(node),
         };
-        let stage = Stage { body: stage.body.rewrite(&mut fold), ..stage.clone() };
+        let body = with_reciprocals(&graph, &stage.body.rewrite(&mut fold), false);
+        let stage = Stage { body, ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
         // What is changed in place has no twin, nor is it one.
         let is_field = tensor.takes().or(graph.successor(id)).is_some();
@@ -33,37 +37,53 @@ pub fn simplify(graph: &Graph) -> Graph {
         }
         graph.redefine(id, Definition::Stage(stage));
     }
+    // A twin has passed on its readers, and a quotient has become a product.
+    pin_roundings(&mut graph);
     graph
 }
 
-/// A quotient as a product, which differs by about one rounding. It is done only where the divisor
-/// is a constant that no exact result is expected of, a square root or a sum of exponentials: the
-/// reciprocal of those is in range, and is shared by a whole row.
-fn by_reciprocal(graph: &Graph, node: &Expr) -> Option<Expr> {
-    let ExprKind::Binary(BinaryOp::Div, dividend, divisor) = node.kind() else { return None };
-    let stage_of = |expr: &Expr| graph[expr.as_load()?.tensor].stage();
-    let is =
-        |op: UnaryOp, expr: &Expr| matches!(expr.kind(), ExprKind::Unary(own, _) if *own == op);
-    let is_stored = |op: UnaryOp, expr: &Expr| {
-        stage_of(expr).is_some_and(|stage| !stage.is_reduction() && is(op, &stage.body))
+/// Makes products of quotients. That changes nothing if the divisor is a power of two. Otherwise it
+/// costs about one rounding, and is done only for a square root or a softmax's sum: the reciprocal
+/// of those is in range, and is shared by a whole row.
+fn with_reciprocals(graph: &Graph, expr: &Expr, is_rounded: bool) -> Expr {
+    let node = expr.map_operands(|each| with_reciprocals(graph, each, expr.as_rounded().is_some()));
+    let ExprKind::Binary(BinaryOp::Div, dividend, divisor) = node.kind() else { return node };
+    let is_power_of_two = |size: f64| size.to_bits() << 12 == 0 && (1e-6..1e6).contains(&size);
+    let is_shared = |tensor: &Tensor| {
+        let is_root = |body: &Expr| matches!(body.kind(), ExprKind::Unary(UnaryOp::Sqrt, _));
+        map_body(tensor).is_some_and(is_root) || sums_shifted_powers(graph, tensor).is_some()
     };
-    let one = Expr::number(node.dtype(), 1.0);
-    if node.dtype() != DType::F32 || dividend.as_constant().is_some() {
-        return None;
+    match (divisor.as_constant().map(Scalar::as_f64), divisor.as_load()) {
+        _ if node.dtype() != DType::F32 || dividend.as_constant().is_some() => node,
+        (Some(value), _) if is_power_of_two(value.abs()) => dividend.clone() * (1.0 / value),
+        (_, Some(load)) if !is_rounded && is_shared(&graph[load.tensor]) => {
+            dividend.clone() * (Expr::number(DType::F32, 1.0) / divisor.clone())
+        }
+        _ => node,
     }
-    if let Some(value) = divisor.as_constant().map(Scalar::as_f64) {
-        let is_power_of_two = value.abs().log2().fract() == 0.0;
-        let is_irrational = (value * 1024.0).fract() != 0.0 && value.abs() > 1.0;
-        return ((is_power_of_two || is_irrational) && (1e-6..1e6).contains(&value.abs()))
-            .then(|| dividend.clone() * (1.0 / value));
-    }
-    let sums_powers = stage_of(divisor).is_some_and(|stage| {
-        stage.reducer == Reducer::Sum
-            && stage.is_reduction()
-            && is_stored(UnaryOp::Exp, &stage.body)
-    });
-    (sums_powers || is_stored(UnaryOp::Sqrt, divisor))
-        .then(|| dividend.clone() * (one / divisor.clone()))
+}
+
+fn map_body(tensor: &Tensor) -> Option<&Expr> {
+    tensor.stage().filter(|stage| !stage.is_reduction()).map(|stage| &stage.body)
+}
+
+/// Whether it sums `exp(x - m)` over the points of which `m` is the maximum, and so is at least 1.
+fn sums_shifted_powers(graph: &Graph, sum: &Tensor) -> Option<()> {
+    let inlined = |expr: &Expr| {
+        let load = expr.as_load()?;
+        Some(map_body(&graph[load.tensor])?.at(&load.affine()?))
+    };
+    let power = inlined(&sum.stage().filter(|stage| stage.reducer == Reducer::Sum)?.body)?;
+    let ExprKind::Unary(UnaryOp::Exp, exponent) = power.kind() else { return None };
+    let exponent = inlined(exponent).unwrap_or(exponent.clone());
+    let ExprKind::Binary(BinaryOp::Sub, _, largest) = exponent.kind() else { return None };
+    let id = largest.as_load()?.tensor;
+    let maximum = graph[id].stage().filter(|stage| stage.reducer == Reducer::Maximum)?;
+    let shifted = maximum.body.clone() - graph.load(id, Index::axes(graph[id].rank()));
+    let extents = |own: &Tensor| Vec::from_iter(own.all_axes().map(|axis| axis.extent.clone()));
+    let is_alike = graph[id].rank() == sum.rank() && extents(&graph[id]) == extents(sum);
+    (is_alike && exponent.simplified(&sum.ranges()) == shifted.simplified(&sum.ranges()))
+        .then_some(())
 }
 
 fn folded(node: &Expr) -> Option<Expr> {
@@ -81,6 +101,7 @@ fn folded(node: &Expr) -> Option<Expr> {
             (BinaryOp::Mul, Some(1.0), _) => Some(b.clone()),
             _ => None,
         },
+        ExprKind::Cast(a) if a.dtype() == dtype => number(a).map(|_| a.clone()),
         ExprKind::Unary(UnaryOp::Neg, a) => Some(Expr::number(dtype, -number(a)?)),
         ExprKind::Select(condition, a, b) => {
             Some(if condition.as_constant()?.as_i64() != 0 { a } else { b }.clone())

@@ -48,14 +48,15 @@ impl Arguments {
         Ok(())
     }
 
-    /// A buffer, which has the present sizes if it is an input or an output.
+    /// A buffer with the present sizes. An input or an output is dense for those.
     pub fn buffer(&self, module: &Module, position: usize) -> Buffer {
         let mut buffer = module.buffers[position].clone();
-        let inputs = module.inputs.iter().zip(&module.sizes.inputs);
-        let mut ends = inputs.chain(module.outputs.iter().zip(&module.sizes.outputs));
-        if let Some((_, shape)) = ends.find(|each| *each.0 == position && !self.sizes.is_empty()) {
-            buffer.shape = Sizes::evaluate(shape, &self.sizes);
-            buffer.address = Index::flatten(&Index::axes(shape.len()), &buffer.shape);
+        if self.sizes.is_empty() {
+            return buffer;
+        }
+        buffer.shape = Sizes::evaluate(&module.sizes.buffers[position], &self.sizes);
+        if module.inputs.contains(&position) || module.outputs.contains(&position) {
+            buffer.address = Index::flatten(&Index::axes(buffer.shape.len()), &buffer.shape);
             buffer.bytes = buffer.shape.iter().product::<i64>() as usize * buffer.dtype.bytes();
         }
         buffer

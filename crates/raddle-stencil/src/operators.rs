@@ -112,11 +112,12 @@ impl Operator {
             Operator::Compare(names, _) => compare(predicate(op, names)?, at(0), at(1)),
             Operator::Cast(..) => match at(0).as_constant().filter(|_| !at(0).dtype().is_float()) {
                 Some(value) if !result.is_float() => Expr::constant(result, value),
-                _ => at(0).cast(result),
+                _ => at(0).explicit_cast(result),
             },
             Operator::Select => Expr::select(at(0), at(1), at(2)),
             Operator::Rsqrt => Expr::number(result, 1.0) / at(0).unary(UnaryOp::Sqrt),
-            Operator::Fma => at(0) * at(1) + at(2),
+            Operator::Fma if at(2).as_constant().is_some() => at(0) * at(1) + at(2),
+            Operator::Fma => at(0) * at(1) + at(2).rounded(),
             Operator::Powi => match at(1).as_constant().map(|n| n.as_i64()) {
                 Some(n) if (0..=MAX_POWER).contains(&n) => power(at(0), n),
                 Some(n) if (-MAX_POWER..0).contains(&n) => {

@@ -6,6 +6,7 @@ use raddle_import::diagnostic::Source as Text;
 use raddle_import::onnx::{self, Bindings};
 use raddle_import::rad::{self, SizeRanges};
 use raddle_import::xtc;
+use raddle_ir::numerics::widen_halves;
 use raddle_ir::{Array, Graph, TensorId};
 
 use crate::Options;
@@ -61,7 +62,7 @@ impl Source {
         if options.entry.is_some() && extension != "mlir" {
             return Err(Error::usage("--entry names a function of a .mlir file"));
         }
-        let source = match origin {
+        let mut source = match origin {
             Origin::File(path) => read_file(path, &extension, options)?,
             Origin::Onnx(bytes) => {
                 read_onnx(onnx::Model::from_bytes(bytes).map_err(Error::refused)?, options)?
@@ -70,6 +71,8 @@ impl Source {
                 read_kernel(Text::given("kernel", text).map_err(Error::refused)?, options)?
             }
         };
+        let has_tensor_cores = options.chosen_target()?.gpu().is_some();
+        widen_halves(&mut source.graph, has_tensor_cores).map_err(Error::refused)?;
         for (id, value) in source.inputs() {
             value.map_or(Ok(()), |value| {
                 check_type(&source.graph[id], value.dtype(), value.shape())
@@ -104,15 +107,6 @@ impl Source {
             .zip(&self.graph.sizes)
             .map(|(own, size)| own.map_or(size.most, |own| own.0))
             .collect())
-    }
-
-    /// The same program, read again for its present sizes alone. The interpreter takes no open ones.
-    pub fn at_its_sizes(&self, path: &Path, options: &Options) -> Result<Source> {
-        let mut options = Options { ranges: SizeRanges::new(), ..options.clone() };
-        options
-            .dimensions
-            .extend(self.graph.sizes.iter().map(|size| size.name.clone()).zip(self.sizes()?));
-        Source::read(Origin::File(path), &options)
     }
 
     /// The names of the arguments that were given no value.

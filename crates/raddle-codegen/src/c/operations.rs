@@ -83,7 +83,9 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
     match function {
         Some(function @ ("larger" | "smaller")) => format!("{function}_{result}({a}, {b})"),
         Some(_) if own.lanes == 1 => format!("{a} {symbol} {b} ? {a} : {b}"),
-        Some(function) if own.dtype.is_float() => format!("{function}_{result}({a}, {b})"),
+        Some(function) if own.dtype.is_float() || own.dtype == DType::I32 => {
+            format!("{function}_{result}({a}, {b})")
+        }
         Some(_) => select(own, &format!("({bits})({a} {symbol} {b})"), a, b),
         None if own.dtype.is_float() => format!("{a} {symbol} {b}"),
         None => format!("({result})(({0}){a} {symbol} ({0}){b})", wrapping(own)),

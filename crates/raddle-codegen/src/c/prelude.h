@@ -154,6 +154,18 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define accumulate_f64x4(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
 #endif
 
+#if __has_builtin(__builtin_elementwise_max)
+#define greater_i32x4 __builtin_elementwise_max
+#define greater_i32x8 __builtin_elementwise_max
+#define greater_i32x16 __builtin_elementwise_max
+#elif defined __AVX2__
+#define greater_i32x4 __builtin_ia32_pmaxsd128
+#define greater_i32x8 __builtin_ia32_pmaxsd256
+#ifdef __AVX512F__
+#define greater_i32x16(a, b) __builtin_ia32_pmaxsd512_mask(a, b, a, -1)
+#endif
+#endif
+
 #ifdef __AVX2__
 #define greater_f32x4 __builtin_ia32_maxps
 #define greater_f32x8 __builtin_ia32_maxps256

@@ -12,7 +12,7 @@ pub fn prelude(target: &Target) -> String {
         include_str!("prelude.h"),
         if is_riscv { include_str!("riscv.h") } else { "" }
     );
-    for (element, bits) in [("f32", "i32"), ("f64", "i64")] {
+    for (element, bits) in [("f32", "i32"), ("f64", "i64"), ("i32", "i32")] {
         for lanes in [2, 4, 8, 16] {
             let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
             let definitions = [
@@ -39,7 +39,9 @@ pub fn prelude(target: &Target) -> String {
                     format!("RADDLE_EACH({vector}, {lanes}, (mask)[n] ? (from)[n] : 0)"),
                 ),
             ];
-            for (name, parameters, body) in definitions {
+            let is_defined =
+                |each: &(&str, _, _)| element != bits || ["greater", "lesser"].contains(&each.0);
+            for (name, parameters, body) in definitions.into_iter().filter(is_defined) {
                 _ = writeln!(
                     text,
                     "#ifndef {name}_{vector}\n#define {name}_{vector}({parameters}) {body}\n#endif"

@@ -7,6 +7,15 @@ template <class T> RADDLE_INLINE T raddle_quotient(T a, T b) {
   return b == 0 ? 0 : raddle_is_minus_one(b) ? (T)(0 - (u64)a) : (T)(a / b);
 }
 template <class T> RADDLE_INLINE T raddle_remainder(T a, T b) { return b == 0 || raddle_is_minus_one(b) ? 0 : (T)(a % b); }
+/* Casts of floating point that are defined out of range too, as they are for the processors. */
+template <class T, class F> RADDLE_INLINE T raddle_truncate(F a) {
+  const F limit = (F)(1ull << (8 * sizeof(T) - 1));
+  return (T)(a > -limit && a < limit ? a : -limit);
+}
+template <class F> RADDLE_INLINE u64 raddle_truncate_unsigned(F a) {
+  const u64 top = 1ull << 63;
+  return a >= (F)top ? (u64)raddle_truncate<i64>(a - (F)top) ^ top : (u64)raddle_truncate<i64>(a);
+}
 template <class T> RADDLE_INLINE T raddle_floor_div(T a, T b) { return a / b - (a % b < 0); }
 template <class T> RADDLE_INLINE T raddle_floor_mod(T a, T b) { return a % b + (a % b < 0 ? b : 0); }
 

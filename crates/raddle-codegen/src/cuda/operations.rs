@@ -75,22 +75,15 @@ fn math(function: &str, dtype: DType, arguments: &str) -> String {
     format!("{function}{}({arguments})", if dtype == DType::F64 { "" } else { "f" })
 }
 
-/// An operand whose exact value matters.
-fn rounded(dtype: DType, value: &str) -> String {
-    if dtype == DType::F16 { format!("raddle_widen(raddle_narrow({value}))") } else { value.into() }
-}
-
 /// `dtype` is the operands'.
 pub fn combination(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
     use BinaryOp::*;
-    let (own, exact) = (held_as(dtype), |value| rounded(dtype, value));
+    let own = held_as(dtype);
     let symbol = match op {
         Min => return format!("raddle_min(({own}){a}, ({own}){b})"),
         Max => return format!("raddle_max(({own}){a}, ({own}){b})"),
-        Pow => return math("pow", dtype, &format!("{a}, {}", exact(b))),
-        Rem if dtype.is_float() => {
-            return math("fmod", dtype, &format!("{}, {}", exact(a), exact(b)));
-        }
+        Pow => return math("pow", dtype, &format!("{a}, {b}")),
+        Rem if dtype.is_float() => return math("fmod", dtype, &format!("{a}, {b}")),
         Rem => return format!("raddle_remainder<{own}>({a}, {b})"),
         Div if !dtype.is_float() => return format!("raddle_quotient<{own}>({a}, {b})"),
         Div => "/",
@@ -105,8 +98,7 @@ pub fn combination(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Lt => "<",
         Le => "<=",
     };
-    match dtype.is_float() {
-        _ if op.is_comparison() => format!("({} {symbol} {})", exact(a), exact(b)),
+    match dtype.is_float() || op.is_comparison() {
         true => format!("({a} {symbol} {b})"),
         // Only unsigned arithmetic wraps.
         false => format!("({own})((u64){a} {symbol} (u64){b})"),
@@ -121,14 +113,14 @@ fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
         UnaryOp::Abs => format!("raddle_abs<{}>({a})", held_as(dtype)),
         UnaryOp::Not => format!("(!{a})"),
         UnaryOp::IsNan => format!("raddle_is_nan({a})"),
-        UnaryOp::Floor => math("floor", dtype, &rounded(dtype, a)),
-        UnaryOp::Ceil => math("ceil", dtype, &rounded(dtype, a)),
+        UnaryOp::Floor => math("floor", dtype, a),
+        UnaryOp::Ceil => math("ceil", dtype, a),
         UnaryOp::Sqrt => math("sqrt", dtype, a),
         UnaryOp::Exp => math("exp", dtype, a),
         UnaryOp::Log => math("log", dtype, a),
         UnaryOp::Erf => math("erf", dtype, a),
         UnaryOp::Tanh => math("tanh", dtype, a),
-        UnaryOp::Library(function) => math(function.name(), dtype, &rounded(dtype, a)),
+        UnaryOp::Library(function) => math(function.name(), dtype, a),
         UnaryOp::ToBits | UnaryOp::FromBits => {
             format!("raddle_bits<{}>(({dtype}){a})", op.result(dtype).expect("it is typed"))
         }
@@ -197,21 +189,25 @@ impl Printer<'_> {
                 DType::Bool => format!("({} != 0)", self.loaded(load)),
                 _ => self.loaded(load),
             },
+            _ if let Some(operands) = value.as_multiply_add() => {
+                math("fma", dtype, &operands.map(|operand| self.value(&operand)).join(", "))
+            }
             ExprKind::Unary(op, a) => unary(*op, a.dtype(), &self.value(a)),
             ExprKind::Binary(op, a, b) => {
                 combination(*op, a.dtype(), &self.value(a), &self.value(b))
             }
-            ExprKind::Cast(a) => {
-                let is_exact =
-                    a.as_load().is_some_and(|l| self.memory(Cell::of(l).memory).dtype == a.dtype());
-                let exact =
-                    if is_exact { self.value(a) } else { rounded(a.dtype(), &self.value(a)) };
-                match dtype {
-                    DType::Bool => format!("({exact} != 0)"),
-                    DType::F16 if a.dtype() == DType::F64 => rounded(dtype, &exact),
-                    _ => rounded(dtype, &format!("({}){exact}", held_as(dtype))),
+            ExprKind::Cast(a) => match (a.dtype(), dtype, self.value(a)) {
+                (_, DType::Bool, a) => format!("({a} != 0)"),
+                (DType::F64, DType::F16, a) => format!("raddle_widen(raddle_narrow({a}))"),
+                (_, DType::F16, a) => format!("raddle_widen(raddle_narrow((f32){a}))"),
+                (from, DType::U64, a) if from.is_float() => {
+                    format!("raddle_truncate_unsigned({a})")
                 }
-            }
+                (from, to, a) if from.is_float() && to.is_integer() => {
+                    format!("({to})raddle_truncate<{}>({a})", to.truncation())
+                }
+                (_, to, a) => format!("({}){a}", held_as(to)),
+            },
             ExprKind::Select(test, a, b) => {
                 format!("({} ? {} : {})", self.value(test), self.value(a), self.value(b))
             }

@@ -2,7 +2,7 @@
 //! buffer that `accumulate` asks for, or else in the tensor itself.
 
 use raddle_ir::index::Facts;
-use raddle_ir::{Condition, DType, Expr, Index, Interval, TensorId, Var};
+use raddle_ir::{Condition, Expr, Index, Interval, TensorId, Var};
 use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Site, Storage, sites};
 use raddle_schedule::region::storage_for;
 use raddle_schedule::spatial_skeleton;
@@ -52,12 +52,11 @@ impl Flattener<'_> {
         let slot =
             Index::flatten(&spatial.iter().map(|each| each.var.into()).collect::<Vec<_>>(), &shape);
         let slots: i64 = shape.iter().product();
-        let wide = if dtype == DType::F16 { DType::F32 } else { dtype };
-        let (results, home) = (self.allocate(wide, slots), self.home(id));
+        let (results, home) = (self.allocate(dtype, slots), self.home(id));
         let (memory, lane_slot) = match partial {
             None => (results, slot.clone()),
             Some(Lanes { var, extent, width }) => (
-                self.allocate(wide, slots * (extent + width)),
+                self.allocate(dtype, slots * (extent + width)),
                 slot.clone() * (extent + width) + var,
             ),
         };

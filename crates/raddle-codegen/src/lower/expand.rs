@@ -55,6 +55,13 @@ impl Expander<'_> {
                     self.statements(body)?;
                 }
             }
+            Stmt::For(range, Repeat::When(test, holds), body) => {
+                self.ranges.set(range.var, Interval::below(1));
+                let then = self.nested(|this| this.statements(body))?;
+                let is_true = self.writer.truth(*test, &self.ranges);
+                let condition = if *holds { is_true } else { is_true.negated() };
+                self.writer.push(Inst::If(vec![condition], then, Vec::new()));
+            }
             Stmt::For(range, Repeat::Parallel, body) if !self.in_parallel => {
                 let (mut ranges, mut body) = (vec![range.clone()], body);
                 while let [Stmt::For(range, Repeat::Parallel, inner)] = &body[..] {

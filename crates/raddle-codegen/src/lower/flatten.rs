@@ -8,12 +8,13 @@ use raddle_ir::{
 };
 use raddle_schedule::Nest;
 use raddle_schedule::nest::{
-    Block, FIRST_LOOKUP, Loop, LoopKind, Node, Site, Storage, loops, sites,
+    Block, FIRST_LOOKUP, Loop, LoopKind, Node, Site, Storage, Vars, loops, sites,
 };
 use raddle_target::Target;
 use rustc_hash::FxHashMap;
 
 use super::accumulate::Tile;
+use super::branches::Decision;
 use super::leeway;
 use super::mid::{Frame, Lanes, Lookup, Repeat, Stmt, Store};
 use super::prefetch::Pending;
@@ -45,6 +46,8 @@ pub fn flatten<'a>(
         prefetches: Vec::new(),
         outer: Vec::new(),
         scratch: 0,
+        vars: Vars::after(nodes),
+        decided: Vec::new(),
     };
     (flattener.nodes(nodes), flattener.frame)
 }
@@ -54,13 +57,13 @@ pub struct Flattener<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub frame: Frame,
-    time_loop: Option<&'a TimeLoop>,
+    pub time_loop: Option<&'a TimeLoop>,
     /// Its step, inside the current loop.
     time: Option<Index>,
     /// By the first tensor to have the memory, and the step where that matters.
     arguments: FxHashMap<(TensorId, Option<Index>), MemoryId>,
     /// Those that the kernel computes.
-    stages: Vec<TensorId>,
+    pub stages: Vec<TensorId>,
     /// Where tensors are kept inside the current loop. The last entry for a tensor counts.
     pub homes: Vec<(TensorId, Home)>,
     /// The reductions that are in registers inside the current loop.
@@ -70,6 +73,9 @@ pub struct Flattener<'a> {
     pub outer: Vec<Loop>,
     /// The bytes of scratch in use inside the current loop.
     scratch: usize,
+    pub vars: Vars,
+    /// The choices that are made inside the current branch.
+    pub decided: Vec<Decision>,
 }
 
 #[derive(Clone)]
@@ -129,9 +135,17 @@ impl Flattener<'_> {
         if let (LoopKind::Vector, [Node::Block(block)]) = (each.kind, &each.body[..]) {
             return self.block(block, Some(self.lanes(each, block.stage)));
         }
-        let before = (self.homes.len(), self.prefetches.len(), self.scratch);
         self.outer.push(each.header());
         self.time = each.time.clone().or(self.time.take());
+        let body = self.branches(each).unwrap_or_else(|| self.iteration(each));
+        self.outer.pop();
+        let range = Range { upper: self.open_ends(each), ..Range::whole(each.var, each.extent) };
+        vec![Stmt::For(range, repetition(each), body)]
+    }
+
+    /// The body of a loop, which is the last of `self.outer`.
+    pub fn iteration(&mut self, each: &Loop) -> Vec<Stmt> {
+        let before = (self.homes.len(), self.prefetches.len(), self.scratch);
         for (id, storage) in &each.locals {
             let memory = self.allocate(self.graph[*id].dtype, storage.elements());
             self.homes.push((*id, Home::new(memory, storage.clone())));
@@ -139,12 +153,10 @@ impl Flattener<'_> {
         let mut body = self.prefetches_in(each);
         body.extend(self.in_buffer(each).unwrap_or_else(|| self.nodes(&each.body)));
         body.extend(self.fence_after(each));
-        self.outer.pop();
         self.homes.truncate(before.0);
         self.prefetches.truncate(before.1);
         self.scratch = before.2;
-        let range = Range { upper: self.open_ends(each), ..Range::whole(each.var, each.extent) };
-        vec![Stmt::For(range, repetition(each), body)]
+        body
     }
 
     /// Where the sizes of a run end a loop. An iteration that stores nothing but its own locals is
@@ -271,10 +283,8 @@ impl Flattener<'_> {
     }
 
     fn block(&mut self, block: &Block, lanes: Option<Lanes>) -> Vec<Stmt> {
-        let (tensor, body) = (&self.graph[block.stage], block.body(self.graph).at(&block.bindings));
-        let value = body.rewrite(&mut |node| {
-            node.as_load().map_or(node.clone(), |load| self.load(block.stage, load))
-        });
+        let tensor = &self.graph[block.stage];
+        let value = self.flat(block.stage, &self.decided_body(block).at(&block.bindings));
         let memory = self.home(block.stage).memory;
         self.grant_leeway(block.stage, memory);
         if tensor.is_reduction() {
@@ -286,6 +296,13 @@ impl Flattener<'_> {
             block.guards.clone(),
             lanes,
         )]
+    }
+
+    /// A value of `reader`, with loads from memories.
+    pub fn flat(&mut self, reader: TensorId, value: &Expr) -> Expr {
+        value.rewrite(&mut |node| {
+            node.as_load().map_or(node.clone(), |load| self.load(reader, load))
+        })
     }
 
     fn load(&mut self, reader: TensorId, load: &Load) -> Expr {

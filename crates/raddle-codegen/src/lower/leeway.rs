@@ -15,12 +15,14 @@ pub fn of(nest: &Nest, stages: &[TensorId], id: TensorId) -> Leeway {
     }
 }
 
-/// Whether each `exp` in the stage is of `x - m`, where `m` is a maximum that has `x` among its points.
+/// Whether each `exp` in the stage is of `-abs(x)`, or of `x - m` where `m` is a maximum that has `x` among its points.
 fn has_no_positive_exponent(graph: &Graph, tensor: &Tensor) -> bool {
     let mut holds = true;
     tensor.stage().expect("only stages are stored").body.visit(&mut |node| {
         if let ExprKind::Unary(UnaryOp::Exp, exponent) = node.kind() {
-            holds &= is_less_its_maximum(graph, tensor, exponent).is_some();
+            let is_negated_size = matches!(exponent.kind(), ExprKind::Unary(UnaryOp::Neg, size)
+                if matches!(size.kind(), ExprKind::Unary(UnaryOp::Abs, _)));
+            holds &= is_negated_size || is_less_its_maximum(graph, tensor, exponent).is_some();
         }
     });
     holds

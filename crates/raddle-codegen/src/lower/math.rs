@@ -1,6 +1,6 @@
 //! `exp`, `log`, `erf` and `tanh` of `f32`, as polynomials of small relative error.
 
-use raddle_ir::DType;
+use raddle_ir::{DType, Expr, ExprKind, UnaryOp};
 
 use super::values::Writer;
 use crate::low::{Arithmetic, Comparison, Value};
@@ -31,29 +31,67 @@ const TANH: Rational = Rational {
     q: &[1.0, 0.4674657, 0.02602275, 0.00033488648, 8.145124e-7],
 };
 
+/// What `exp` must cope with. One power of two cannot span all its results, and two cost more.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exponent {
+    Any,
+    NotPositive,
+    /// The result is added to a number that hides a subnormal one.
+    Absorbed,
+}
+
+/// `[x, c]`, if the two terms are `exp(x)` and such a number.
+pub fn absorbed_exponent<'a>(a: &'a Expr, b: &'a Expr) -> Option<[&'a Expr; 2]> {
+    [[a, b], [b, a]].into_iter().find_map(|[power, number]| match power.kind() {
+        ExprKind::Unary(UnaryOp::Exp, x) if x.dtype() == DType::F32 => {
+            (number.as_constant()?.as_f64().abs() >= 1e-30).then_some([x, number])
+        }
+        _ => None,
+    })
+}
+
 impl Writer<'_> {
-    /// `2^(n - 1) * 2 exp(r)`, so that the largest `n` overflows and the smallest gives 0 unaided.
-    /// Results below `2^-125.5` are 0: subnormal numbers would slow whatever follows.
-    pub fn exp(&mut self, x: Value) -> Value {
-        // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
-        const ROUNDER: f64 = 12_582_912.0 + 126.0;
+    /// `2^(n + shift) * (exp(r) / 2^shift)`, where the power is 0 for the least `n`. So an `x` of minus
+    /// infinity meets no subnormal number, which some processors are slow with.
+    pub fn exp(&mut self, x: Value, exponent: Exponent) -> Value {
         const LN_2_HIGH: f64 = 355.0 / 512.0;
-        let lowest = self.number(x, -87.5);
+        let (shift, lowest) =
+            if exponent == Exponent::Absorbed { (-1, -87.5) } else { (25, -105.4) };
+        // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+        let rounder = 12_582_912.0 + f64::from(127 + shift);
+        // The largest power of the first factor. A second one takes the rest.
+        let middle = rounder + f64::from(127 - shift);
+        let lowest = self.number(x, lowest);
         let x = self.arithmetic(Arithmetic::Greater, lowest, x);
-        let x = if self.leeway.has_no_positive_exponent { x } else { self.at_most(x, 89.0) };
-        let [log2_e, rounder] = [std::f64::consts::LOG2_E, ROUNDER].map(|n| self.number(x, n));
+        let x = if exponent == Exponent::NotPositive { x } else { self.at_most(x, 89.0) };
+        let [log2_e, rounder] = [std::f64::consts::LOG2_E, rounder].map(|n| self.number(x, n));
         let shifted = self.fma(x, log2_e, rounder);
         let n = self.arithmetic(Arithmetic::Sub, shifted, rounder);
         let r = [LN_2_HIGH, std::f64::consts::LN_2 - LN_2_HIGH].into_iter().fold(x, |r, part| {
             let part = self.number(x, -part);
             self.fma(n, part, r)
         });
-        let doubled = self.polynomial(&EXP.map(|c| 2.0 * c), r);
+        let scaled = self.polynomial(&EXP.map(|c| c * 0.5f64.powi(shift)), r);
+        if exponent != Exponent::Any {
+            let power = self.power_of_two(shifted);
+            return self.arithmetic(Arithmetic::Mul, scaled, power);
+        }
+        let first = self.at_most(shifted, middle);
+        let rest = self.arithmetic(Arithmetic::Sub, shifted, first);
+        let bias = self.number(x, 12_582_912.0 + 127.0);
+        let second = self.arithmetic(Arithmetic::Add, rest, bias);
+        [first, second].into_iter().fold(scaled, |product, part| {
+            let power = self.power_of_two(part);
+            self.arithmetic(Arithmetic::Mul, product, power)
+        })
+    }
+
+    /// The number whose biased exponent is in the low bits of `shifted`.
+    fn power_of_two(&mut self, shifted: Value) -> Value {
         let bits = self.reinterpret(shifted, DType::I32);
         let mantissa_bits = self.number(bits, 23.0);
         let exponent = self.arithmetic(Arithmetic::ShiftLeft, bits, mantissa_bits);
-        let power = self.reinterpret(exponent, DType::F32);
-        self.arithmetic(Arithmetic::Mul, doubled, power)
+        self.reinterpret(exponent, DType::F32)
     }
 
     /// `n ln(2) + log(m)`, where `x = 2^n m` and `m` is within a factor of `sqrt(2)` of 1.

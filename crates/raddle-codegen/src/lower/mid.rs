@@ -24,6 +24,8 @@ pub enum Repeat {
     Unrolled,
     /// The steps of a time loop. Memories may depend on its variable, so it always stays a loop.
     Steps,
+    /// Once, if the frame's test with this number is true or, with `false`, if it is not.
+    When(usize, bool),
 }
 
 /// A loop around one store, run `width` iterations at a time.
@@ -57,6 +59,8 @@ pub struct Frame {
     pub open_extents: BTreeMap<usize, Index>,
     /// What each load with subscripts that depend on data needs beside its address.
     pub lookups: Vec<Lookup>,
+    /// The truths that branches depend on.
+    pub tests: Vec<Expr>,
 }
 
 pub struct Lookup {

@@ -1,6 +1,7 @@
 //! Lowers one kernel, pass by pass.
 
 mod accumulate;
+mod branches;
 mod cases;
 mod expand;
 mod flatten;

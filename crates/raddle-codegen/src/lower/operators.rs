@@ -2,6 +2,7 @@
 
 use raddle_ir::{BinaryOp, DType, Function, Index, Scalar, UnaryOp};
 
+use super::math::Exponent;
 use super::values::Writer;
 use crate::low::{Arithmetic, Comparison, Mask, Op, Type, Value};
 
@@ -172,12 +173,6 @@ impl Writer<'_> {
         self.select(is_inside, subscript, zero)
     }
 
-    /// An operand whose exact value matters, which an `f16` held as `f32` may not yet have.
-    fn rounded(&mut self, dtype: DType, value: Value) -> Value {
-        let narrow = if dtype == DType::F16 { self.convert(value, dtype) } else { value };
-        self.convert(narrow, held_as(dtype))
-    }
-
     fn by_lane(&mut self, function: &str, operands: &[Value]) -> Value {
         let scalar = Type { lanes: 1, ..self.type_of(operands[0]) };
         let name = match scalar.dtype {
@@ -216,11 +211,12 @@ impl Writer<'_> {
                 self.arithmetic(Arithmetic::Greater, a, negated)
             }
             UnaryOp::Abs => a,
-            UnaryOp::Floor | UnaryOp::Ceil => {
-                let exact = self.rounded(dtype, a);
-                self.by_lane(if op == UnaryOp::Floor { "floor" } else { "ceil" }, &[exact])
-            }
-            UnaryOp::Exp if own.dtype == DType::F32 => self.exp(a),
+            UnaryOp::Floor => self.by_lane("floor", &[a]),
+            UnaryOp::Ceil => self.by_lane("ceil", &[a]),
+            UnaryOp::Exp if own.dtype == DType::F32 => match self.leeway.has_no_positive_exponent {
+                true => self.exp(a, Exponent::NotPositive),
+                false => self.exp(a, Exponent::Any),
+            },
             UnaryOp::Erf if own.dtype == DType::F32 => self.erf(a),
             UnaryOp::Tanh if own.dtype == DType::F32 => self.tanh(a),
             UnaryOp::Log if own.dtype == DType::F32 => self.log(a),
@@ -229,10 +225,7 @@ impl Writer<'_> {
             UnaryOp::Erf => self.by_lane("erf", &[a]),
             UnaryOp::Tanh => self.by_lane("tanh", &[a]),
             UnaryOp::Log => self.by_lane("log", &[a]),
-            UnaryOp::Library(function) => {
-                let exact = self.rounded(dtype, a);
-                self.by_lane(function.name(), &[exact])
-            }
+            UnaryOp::Library(function) => self.by_lane(function.name(), &[a]),
             UnaryOp::ToBits | UnaryOp::FromBits => {
                 self.reinterpret(a, op.result(dtype).expect("it is typed"))
             }
@@ -241,9 +234,6 @@ impl Writer<'_> {
 
     /// `dtype` is the operands'.
     pub fn binary(&mut self, op: BinaryOp, dtype: DType, a: Value, b: Value) -> Value {
-        let is_exact = op.is_comparison() || op == BinaryOp::Rem;
-        let a = if is_exact { self.rounded(dtype, a) } else { a };
-        let b = if is_exact || op == BinaryOp::Pow { self.rounded(dtype, b) } else { b };
         match op {
             BinaryOp::Add => self.arithmetic(Arithmetic::Add, a, b),
             BinaryOp::Sub => self.arithmetic(Arithmetic::Sub, a, b),
@@ -294,8 +284,7 @@ impl Writer<'_> {
         self.reinterpret(either, own.dtype)
     }
 
-    pub fn cast(&mut self, from: DType, to: DType, value: Value) -> Value {
-        let mut value = self.rounded(from, value);
+    pub fn cast(&mut self, from: DType, to: DType, mut value: Value) -> Value {
         if from == DType::Bool {
             value = self.emit(self.type_of(value), Op::Negate(value));
         }
@@ -303,7 +292,33 @@ impl Writer<'_> {
             let zero = self.number(value, 0.0);
             return self.test(Comparison::Ne, value, zero);
         }
+        if from.is_float() && to.is_integer() {
+            value = self.truncated(value, to);
+        }
         let converted = self.convert(value, to);
         self.convert(converted, held_as(to))
+    }
+
+    /// As [`DType::truncation`] says. C leaves it open, and machines and compilers differ.
+    fn truncated(&mut self, x: Value, to: DType) -> Value {
+        let (dtype, signed) = (self.type_of(x).dtype, to.truncation());
+        let [lowest, limit] =
+            [1.0, -1.0].map(|sign| self.number(x, sign * signed.lowest().as_f64()));
+        let convert = |this: &mut Self, x| {
+            let size = this.unary(UnaryOp::Abs, dtype, x);
+            let fits = this.test(Comparison::Lt, size, limit);
+            let safe = this.select(fits, x, lowest);
+            this.convert(safe, signed)
+        };
+        let low = convert(self, x);
+        if to != DType::U64 {
+            return low;
+        }
+        let excess = self.arithmetic(Arithmetic::Sub, x, limit);
+        let (excess, top) =
+            (convert(self, excess), self.constant(self.type_of(low), signed.lowest()));
+        let high = self.arithmetic(Arithmetic::Xor, excess, top);
+        let is_high = self.test(Comparison::Le, limit, x);
+        self.select(is_high, high, low)
     }
 }

@@ -21,7 +21,7 @@ pub fn settled(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
                 {
                     Vec::new()
                 }
-                1 if repeat != Repeat::Steps => body,
+                1 if !matches!(repeat, Repeat::Steps | Repeat::When(..)) => body,
                 _ => vec![Stmt::For(range, repeat, body)],
             }
         }

@@ -6,6 +6,7 @@ use raddle_ir::{
 };
 use rustc_hash::FxHashMap;
 
+use super::math::{Exponent, absorbed_exponent};
 use super::mid::Frame;
 use super::operators::held_as;
 use crate::low::{Arithmetic, Cells, Inst, Leeway, Mask, MemoryId, Op, Type, Value};
@@ -162,11 +163,20 @@ impl<'a> Writer<'a> {
             }
             ExprKind::Index(index) => self.index(index, context),
             ExprKind::Load(load) => self.load(load, context),
+            _ if let Some(operands) = expr.as_multiply_add() => {
+                let [a, b, c] = operands.map(|operand| self.value(&operand, context));
+                self.fma(a, b, c)
+            }
+            ExprKind::Binary(BinaryOp::Add, a, b) if let Some(x) = absorbed_exponent(a, b) => {
+                let [x, addend] = x.map(|operand| self.value(operand, context));
+                let power = self.exp(x, Exponent::Absorbed);
+                self.arithmetic(Arithmetic::Add, power, addend)
+            }
             ExprKind::Unary(op, a) => {
                 let operand = self.value(a, context);
                 self.unary(*op, a.dtype(), operand)
             }
-            ExprKind::Binary(op, a, b) => self.multiply_add(expr, context).unwrap_or_else(|| {
+            ExprKind::Binary(op, a, b) => {
                 let (left, right) = (self.value(a, context), self.value(b, context));
                 // A bound that is no NaN lets one instruction both clamp and propagate.
                 let is_bound = |side: &Expr| {
@@ -184,7 +194,7 @@ impl<'a> Writer<'a> {
                     }
                     _ => self.binary(*op, a.dtype(), left, right),
                 }
-            }),
+            }
             ExprKind::Cast(a) => {
                 let operand = self.value(a, context);
                 self.cast(a.dtype(), dtype, operand)
@@ -206,26 +216,12 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn multiply_add(&mut self, expr: &Expr, context: Context) -> Option<Value> {
-        let ExprKind::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), left, right) = expr.kind()
-        else {
-            return None;
-        };
-        let factors = |side: &Expr| match side.kind() {
-            ExprKind::Binary(BinaryOp::Mul, a, b) if side.dtype().is_float() => {
-                Some([a.clone(), b.clone()])
-            }
-            _ => None,
-        };
-        let ([a, b], addend, is_right) = factors(right)
-            .map(|f| (f, left, true))
-            .or_else(|| Some((factors(left)?, right, false)))?;
-        let [mut a, b, mut c] = [&a, &b, addend].map(|operand| self.value(operand, context));
-        if *op == BinaryOp::Sub {
-            let negated = if is_right { &mut a } else { &mut c };
-            *negated = self.emit(self.type_of(*negated), Op::Negate(*negated));
-        }
-        Some(self.fma(a, b, c))
+    /// That one of the frame's tests is true.
+    pub fn truth(&mut self, test: usize, ranges: &Ranges) -> Condition {
+        let piece = Piece { var: None, start: 0, lanes: 1, mask: Mask::first(1) };
+        let context = Context { piece, ranges, in_bounds: None, chosen: None, live: None };
+        self.leeway = Leeway::default();
+        Condition::less(self.value(&self.frame.tests[test].simplified(ranges), context).as_var(), 0)
     }
 
     /// `known`, and that `test` is `holds`.

@@ -84,7 +84,10 @@ impl Builder {
         let id = self.graph.add_stage(label, axes, stage)?;
         let tensor = &self.graph[id];
         let most = if tensor.dtype.is_float() { 1 } else { FOLDED_POINTS };
-        if tensor.points() <= most && !tensor.is_open() {
+        // An `f16` between nodes is to be widened, not rounded.
+        let is_rounded = tensor.stage().is_some_and(|stage| stage.body.as_rounded().is_some());
+        let is_final = tensor.dtype != DType::F16 || is_rounded;
+        if tensor.points() <= most && !tensor.is_open() && is_final {
             self.fold(id)?;
         }
         Ok(self.value(id))

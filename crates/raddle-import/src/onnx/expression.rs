@@ -87,13 +87,22 @@ pub trait Formula {
         let divisor = divisor.beside(&self.own());
         let rest = self.rem(&divisor);
         let is_short = rest.differs(0.0).and(rest.below(0.0).differs(divisor.below(0.0)));
-        is_short.pick(rest.clone() + divisor, rest)
+        let result = is_short.pick(rest.clone() + divisor.clone(), &rest);
+        match rest.dtype().is_float() {
+            true => rest.equals(0.0).pick(divisor.below(0.0).pick(rest.like(-0.0), 0.0), result),
+            false => result,
+        }
     }
 
     /// `f16` as `f32`, and any other type as it is.
     fn widened(&self) -> Expr {
         let own = self.own();
         if own.dtype() == DType::F16 { own.cast(DType::F32) } else { own }
+    }
+
+    /// It times `weight`, or 0 if that is 0, even where it is not finite itself.
+    fn weighted(&self, weight: Expr) -> Expr {
+        weight.differs(0.0).pick(self.own() * weight, 0.0)
     }
 
     /// The nearest value of `dtype`, for a floating-point one.

@@ -91,12 +91,15 @@ impl Model {
         let mut graph = model.graph.ok_or_else(|| incomplete("graph"))?;
         functions::inline(&mut graph, &model.functions)?;
         operators::check_all_supported(&graph.node)?;
-        let mut sets = model
-            .opset_import
-            .iter()
-            .chain(model.functions.iter().flat_map(|each| &each.opset_import));
-        let standard = sets.find(|set| proto::is_standard_domain(&set.domain));
-        let opset = standard.ok_or_else(|| incomplete("opset"))?.version;
+        let highest = |sets: &[proto::OperatorSet]| {
+            let standard = sets.iter().filter(|set| proto::is_standard_domain(&set.domain));
+            standard.map(|set| set.version).max()
+        };
+        let of_functions =
+            || model.functions.iter().filter_map(|own| highest(&own.opset_import)).max();
+        let opset = highest(&model.opset_import)
+            .or_else(of_functions)
+            .ok_or_else(|| incomplete("opset"))?;
         ensure!(
             OPSETS.contains(&opset),
             "opset {opset} is not supported; export or convert the model to one from {} to {}",
@@ -156,7 +159,7 @@ impl Model {
         let mut scope = Scope { builder, storage, opset, initializers, defined, nodes };
         scope.add_nodes(&self.graph.node)?;
         for output in &self.graph.output {
-            let id = scope.resolve(&output.name).map_err(|problem| problem.at("an output"))?;
+            let id = scope.output(output).map_err(|problem| problem.at("an output"))?;
             scope.builder.graph.add_output(&output.name, id);
         }
         let fixed_inputs = scope.builder.fixed_inputs();

@@ -1,13 +1,13 @@
 //! Converts the nodes of a graph, and of the branches that it takes.
 
-use raddle_ir::{DType, TensorId};
+use raddle_ir::{DType, Index, Stage, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builder::Builder;
 use super::node::{Node, required};
 use super::problem::{Problem, Result, ensure, problem};
 use super::proto::{self, AttributeKind};
-use super::storage::Storage;
+use super::storage::{self, Storage};
 use super::{operators, order};
 
 /// The most refusals in one message.
@@ -37,6 +37,18 @@ impl<'a> Scope<'a> {
         let id = self.builder.constant(name, data)?.id;
         self.defined.insert(name, id);
         Ok(id)
+    }
+
+    /// An operator leaves it to the model whether a state that starts from nothing is `f16` or `f32`.
+    pub fn output(&mut self, declared: &'a proto::ValueInfo) -> Result<TensorId> {
+        let (id, graph) = (self.resolve(&declared.name)?, &self.builder.graph);
+        let wanted =
+            declared.tensor_type().and_then(|own| storage::dtype(own.elem_type.into()).ok());
+        if (graph[id].dtype, wanted) != (DType::F16, Some(DType::F32)) {
+            return Ok(id);
+        }
+        let wide = Stage::map(graph.load(id, Index::axes(graph[id].rank())).cast(DType::F32));
+        Ok(self.builder.stage(&declared.name, graph[id].axes.clone(), wide)?.id)
     }
 
     /// After a refusal it goes on with the nodes that do not depend on it, to report theirs too.

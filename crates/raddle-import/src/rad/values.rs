@@ -251,7 +251,7 @@ impl Scope<'_, '_> {
                     Typing::Fraction => Some(if to.is_float() { to } else { DType::F64 }),
                     typing => typing.dtype(),
                 };
-                Some(self.value_as(term, from)?.cast(to))
+                Some(self.value_as(term, from)?.explicit_cast(to))
             }
             (_, Some(op), _, [term]) => {
                 let operand = match op {

@@ -1,23 +1,92 @@
 //! The reference interpreter: what a graph means.
 //!
 //! It evaluates the unscheduled graph, and uses neither the index simplifier nor anything from
-//! lowering. Floating point is computed in `f64`, and rounded to its own type where it is stored,
-//! cast, compared or otherwise made discrete.
+//! lowering. It gives either the plain value of each element, or a [`Bound`] that holds all the
+//! values that the numerics contract allows. In the plain value each operation is rounded to its
+//! type, but a reduction runs in `f64` and is rounded once.
 
 mod arithmetic;
+mod bounds;
 mod row;
 mod sampling;
 mod stage;
 mod time_loop;
 
+use std::marker::PhantomData;
+
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Array, Definition, Graph, Tensor, TensorId};
+use crate::{Array, BinaryOp, DType, Definition, Graph, Tensor, TensorId, UnaryOp};
 use arithmetic::Lane;
+pub use bounds::Bound;
 use row::Storage;
 pub use sampling::sample;
 use stage::Evaluator;
+
+/// By stage, the roundings that its algorithm may add to each term of its sum.
+pub type Slack = FxHashMap<TensorId, f64>;
+
+/// What expressions are evaluated in. `dtype` is always the operands' type.
+trait Number: Copy + Send + Sync {
+    /// How many lanes it takes to hold one.
+    const ENDS: usize;
+
+    fn between(low: Lane, high: Lane) -> Self;
+    fn ends(self) -> [Lane; 2];
+    fn unary(op: UnaryOp, dtype: DType, lanes: &mut [Self]);
+    /// Leaves the result in `left`. Unless it `is_rounded`, a product may be fused into its reader.
+    fn binary(op: BinaryOp, dtype: DType, left: &mut [Self], right: &[Self], is_rounded: bool);
+    fn cast(from: DType, to: DType, lanes: &mut [Self]);
+    /// A step of a reduction, which is not rounded.
+    fn combine(op: BinaryOp, dtype: DType, left: &mut [Self], right: &[Self]);
+    /// Allows for the roundings that each of so many terms meets, in any order.
+    fn as_terms(_op: BinaryOp, _dtype: DType, _lanes: &mut [Self], _count: f64, _slack: f64) {}
+
+    fn exact(lane: Lane) -> Self {
+        Self::between(lane, lane)
+    }
+
+    fn certain(self) -> Option<Lane> {
+        let [low, high] = self.ends();
+        (low == high).then_some(low)
+    }
+
+    fn anything(dtype: DType) -> Self {
+        let [low, high] = Bound::anything(dtype).ends();
+        Self::between(low, high)
+    }
+
+    fn either(self, other: Self, dtype: DType) -> Self {
+        let [low, high] = Bound::around(dtype, [self.ends(), other.ends()].as_flattened()).ends();
+        Self::between(low, high)
+    }
+}
+
+/// The elements of a tensor.
+#[derive(Clone, Debug)]
+pub enum Held {
+    Exact(Array),
+    /// The two ends of each one's bound, along a further axis.
+    Bounded(Array),
+}
+
+impl Held {
+    /// At a row-major position.
+    pub fn get(&self, position: usize) -> Bound {
+        match self {
+            Held::Exact(array) => Bound::exact(array.get(position).into()),
+            Held::Bounded(ends) => {
+                Bound::between(ends.get(2 * position).into(), ends.get(2 * position + 1).into())
+            }
+        }
+    }
+
+    pub fn array(&self) -> &Array {
+        let (Held::Exact(array) | Held::Bounded(array)) = self;
+        array
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -60,9 +129,30 @@ pub fn run(graph: &Graph, inputs: &[Array]) -> Result<Vec<Array>, Error> {
 pub fn evaluate(
     graph: &Graph,
     wanted: &[TensorId],
-    known: impl FnMut(TensorId) -> Option<Array>,
+    mut known: impl FnMut(TensorId) -> Option<Array>,
 ) -> Result<Vec<Array>, Error> {
-    let (mut arrays, unknown) = survey(graph, wanted, known)?;
+    let all = whole::<Lane>(graph, wanted, |id| known(id).map(Held::Exact), &Slack::default())?;
+    Ok(all.iter().map(|held| held.array().clone()).collect())
+}
+
+/// The same, with a bound for each element. [`crate::numerics::pin_roundings`] says of the graph's
+/// products which ones have no choice.
+pub fn bound(
+    graph: &Graph,
+    wanted: &[TensorId],
+    mut known: impl FnMut(TensorId) -> Option<Array>,
+    slack: &Slack,
+) -> Result<Vec<Held>, Error> {
+    whole::<Bound>(graph, wanted, |id| known(id).map(Held::Exact), slack)
+}
+
+fn whole<N: Number>(
+    graph: &Graph,
+    wanted: &[TensorId],
+    known: impl FnMut(TensorId) -> Option<Held>,
+    slack: &Slack,
+) -> Result<Vec<Held>, Error> {
+    let (mut values, unknown) = survey::<N>(graph, wanted, known)?;
     let mut last_reader = FxHashMap::default();
     for &id in &unknown {
         last_reader.extend(needs(graph, id).into_iter().map(|source| (source, id)));
@@ -72,24 +162,36 @@ pub fn evaluate(
     }
     for &id in &unknown {
         match graph.loop_of(id).filter(|_| graph.is_last(id)) {
-            Some(_) if arrays.contains_key(&id) => {}
-            Some(owner) => arrays.extend(time_loop::run(graph, owner, arrays.clone())?),
-            None => _ = arrays.insert(id, compute(graph, id, &arrays)?),
+            Some(_) if values.held.contains_key(&id) => {}
+            Some(owner) => values.held.extend(time_loop::run(graph, owner, values.clone(), slack)?),
+            None => _ = values.held.insert(id, compute(graph, id, &values, slack)?),
         }
         for source in needs(graph, id) {
             if last_reader.get(&source) == Some(&id) {
-                arrays.remove(&source);
+                values.held.remove(&source);
             }
         }
     }
-    Ok(wanted.iter().map(|id| arrays[id].clone()).collect())
+    Ok(wanted.iter().map(|id| values.held[id].clone()).collect())
 }
 
-type Arrays = FxHashMap<TensorId, Array>;
+#[derive(Clone)]
+struct Values<N> {
+    held: FxHashMap<TensorId, Held>,
+    read_as: PhantomData<N>,
+}
 
-impl Storage for Arrays {
-    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Lane>, Error> {
-        Ok(arithmetic::gather(&self[&id], at))
+impl<N: Number> Storage for Values<N> {
+    type Number = N;
+
+    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<N>, Error> {
+        Ok(match &self.held[&id] {
+            Held::Exact(array) => arithmetic::gather(array, at),
+            Held::Bounded(ends) => {
+                let ends: Vec<Lane> = arithmetic::gather(ends, at.flat_map(|n| [2 * n, 2 * n + 1]));
+                ends.as_chunks().0.iter().map(|&[low, high]| N::between(low, high)).collect()
+            }
+        })
     }
 }
 
@@ -102,12 +204,12 @@ fn needs(graph: &Graph, id: TensorId) -> Vec<TensorId> {
 }
 
 /// The known tensors that `roots` need, and the unknown ones, each after its sources.
-fn survey(
+fn survey<N>(
     graph: &Graph,
     roots: &[TensorId],
-    mut known: impl FnMut(TensorId) -> Option<Array>,
-) -> Result<(Arrays, Vec<TensorId>), Error> {
-    let (mut arrays, mut unknown) = (Arrays::default(), Vec::new());
+    mut known: impl FnMut(TensorId) -> Option<Held>,
+) -> Result<(Values<N>, Vec<TensorId>), Error> {
+    let (mut held, mut unknown) = (FxHashMap::default(), Vec::new());
     let mut visited = FxHashSet::default();
     let mut stack: Vec<_> = roots.iter().rev().map(|&id| (id, false)).collect();
     while let Some((id, sources_done)) = stack.pop() {
@@ -115,15 +217,17 @@ fn survey(
             unknown.push(id);
         } else if !visited.insert(id) {
             continue;
-        } else if let Some(array) = known(id) {
-            check_type(&graph[id], &array)?;
-            arrays.insert(id, array);
+        } else if let Some(given) = known(id) {
+            if let Held::Exact(array) = &given {
+                check_type(&graph[id], array)?;
+            }
+            held.insert(id, given);
         } else {
             stack.push((id, true));
             stack.extend(needs(graph, id).into_iter().rev().map(|source| (source, false)));
         }
     }
-    Ok((arrays, unknown))
+    Ok((Values { held, read_as: PhantomData }, unknown))
 }
 
 fn shape_of(tensor: &Tensor) -> Vec<usize> {
@@ -142,29 +246,43 @@ fn check_type(tensor: &Tensor, array: &Array) -> Result<(), Error> {
     })
 }
 
-/// A whole tensor, whose sources are all in `arrays`.
-fn compute(graph: &Graph, id: TensorId, arrays: &Arrays) -> Result<Array, Error> {
+/// A whole tensor, whose sources are all in `values`.
+fn compute<N: Number>(
+    graph: &Graph,
+    id: TensorId,
+    values: &Values<N>,
+    slack: &Slack,
+) -> Result<Held, Error> {
     let tensor = &graph[id];
     let label = || tensor.label.clone();
-    let stage = match &tensor.definition {
+    match &tensor.definition {
         Definition::Input | Definition::Looped { .. } => return Err(Error::MissingInput(label())),
         Definition::Constant(data) => {
-            return data.load().map_err(|cause| Error::Unreadable { tensor: label(), cause });
+            let unreadable = |cause| Error::Unreadable { tensor: label(), cause };
+            return data.load().map(Held::Exact).map_err(unreadable);
         }
-        Definition::Stage(stage) => stage,
-    };
-    let size = tensor.dtype.bytes();
+        Definition::Stage(_) => {}
+    }
+    let size = N::ENDS * tensor.dtype.bytes();
     let length = tensor.elements() as usize * size;
     let mut bytes = Vec::new();
     if bytes.try_reserve_exact(length).is_err() {
         return Err(Error::OutOfMemory { tensor: label(), bytes: length });
     }
     bytes.resize(length, 0);
-    let evaluator = Evaluator::new(graph, tensor, stage, false);
+    let evaluator = Evaluator::new(graph, id, slack, false);
     let batch = evaluator.batch();
-    let failure = bytes.par_chunks_mut(batch * size).enumerate().find_map_first(|(n, part)| {
-        let lanes = evaluator.elements(arrays, n * batch, part.len() / size);
-        lanes.map(|lanes| arithmetic::store(tensor.dtype, &lanes, part)).err()
-    });
-    failure.map_or_else(|| Ok(Array::from_bytes(tensor.dtype, shape_of(tensor), bytes)), Err)
+    let fill = |(n, part): (usize, &mut [u8])| {
+        let numbers = evaluator.elements(values, n * batch, part.len() / size)?;
+        let lanes = numbers.into_iter().flat_map(|each| each.ends().into_iter().take(N::ENDS));
+        arithmetic::store(tensor.dtype, lanes, part);
+        Ok(())
+    };
+    let parts = bytes.par_chunks_mut(batch * size).enumerate();
+    parts.find_map_first(|part| fill(part).err()).map_or(Ok(()), Err)?;
+    let array = |shape| Array::from_bytes(tensor.dtype, shape, bytes);
+    Ok(match N::ENDS {
+        1 => Held::Exact(array(shape_of(tensor))),
+        ends => Held::Bounded(array([shape_of(tensor), vec![ends]].concat())),
+    })
 }

@@ -1,13 +1,19 @@
 //! Evaluates an expression at consecutive points along one axis.
 
-use super::Error;
-use super::arithmetic::{self, Lane};
-use crate::{Expr, ExprKind, Graph, Index, Load, Subscript, Tensor, TensorId, Var};
+use super::arithmetic::Lane;
+use super::{Error, Number};
+use crate::{DType, Expr, ExprKind, Graph, Index, Load, Subscript, Tensor, TensorId, Var};
 
 /// Where loads find their values.
 pub trait Storage {
+    type Number: Number;
+
     /// The elements at these row-major positions.
-    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Lane>, Error>;
+    fn read(
+        &self,
+        id: TensorId,
+        at: impl Iterator<Item = usize>,
+    ) -> Result<Vec<Self::Number>, Error>;
 }
 
 /// The points that differ from `point` only by 0 to `length - 1` steps along `along`, after a first
@@ -24,25 +30,29 @@ pub struct Row<'a, S> {
     pub length: usize,
 }
 
-impl<S: Storage> Row<'_, S> {
-    pub fn evaluate(&self, expr: &Expr) -> Result<Vec<Lane>, Error> {
+impl<N: Number, S: Storage<Number = N>> Row<'_, S> {
+    pub fn evaluate(&self, expr: &Expr) -> Result<Vec<N>, Error> {
+        self.evaluate_as(expr, false)
+    }
+
+    fn evaluate_as(&self, expr: &Expr, is_rounded: bool) -> Result<Vec<N>, Error> {
         Ok(match expr.kind() {
-            ExprKind::Constant(value) => vec![(*value).into(); self.length],
-            ExprKind::Index(index) => self.indices(index),
-            ExprKind::Load(load) => self.load(load)?,
+            ExprKind::Constant(value) => vec![N::exact((*value).into()); self.length],
+            ExprKind::Index(index) => self.indices(index).into_iter().map(N::exact).collect(),
+            ExprKind::Load(load) => self.load(load, expr.dtype())?,
             ExprKind::Unary(op, operand) => {
                 let mut lanes = self.evaluate(operand)?;
-                arithmetic::unary(*op, operand.dtype(), &mut lanes);
+                N::unary(*op, operand.dtype(), &mut lanes);
                 lanes
             }
             ExprKind::Binary(op, left, right) => {
                 let mut lanes = self.evaluate(left)?;
-                arithmetic::binary(*op, left.dtype(), &mut lanes, &self.evaluate(right)?);
+                N::binary(*op, left.dtype(), &mut lanes, &self.evaluate(right)?, is_rounded);
                 lanes
             }
             ExprKind::Cast(operand) => {
-                let mut lanes = self.evaluate(operand)?;
-                arithmetic::cast(operand.dtype(), expr.dtype(), &mut lanes);
+                let mut lanes = self.evaluate_as(operand, expr.as_rounded().is_some())?;
+                N::cast(operand.dtype(), expr.dtype(), &mut lanes);
                 lanes
             }
             ExprKind::Select(condition, then, otherwise) if self.has_lookups => {
@@ -51,13 +61,18 @@ impl<S: Storage> Row<'_, S> {
             ExprKind::Select(condition, then, otherwise) => {
                 let sides = self.evaluate(then)?.into_iter().zip(self.evaluate(otherwise)?);
                 let chosen = self.evaluate(condition)?.into_iter().zip(sides);
-                chosen.map(|(holds, (a, b))| if holds.0 != 0 { a } else { b }).collect()
+                let choose = |(holds, (a, b)): (N, (N, N))| match holds.certain() {
+                    Some(Lane(0)) => b,
+                    Some(_) => a,
+                    None => a.either(b, expr.dtype()),
+                };
+                chosen.map(choose).collect()
             }
             ExprKind::If(conditions, then, otherwise) => {
-                let mut holds = vec![Lane(1); self.length];
+                let mut holds = vec![N::exact(Lane(1)); self.length];
                 for condition in conditions {
                     let values = holds.iter_mut().zip(self.indices(&condition.0));
-                    values.for_each(|(holds, value)| holds.0 &= i64::from(value.0 >= 0));
+                    values.filter(|each| each.1.0 < 0).for_each(|each| *each.0 = N::exact(Lane(0)));
                 }
                 self.choose(&holds, then, otherwise)?
             }
@@ -65,12 +80,16 @@ impl<S: Storage> Row<'_, S> {
     }
 
     /// Evaluates each side only on the runs of points where it is chosen.
-    fn choose(&self, holds: &[Lane], then: &Expr, otherwise: &Expr) -> Result<Vec<Lane>, Error> {
+    fn choose(&self, holds: &[N], then: &Expr, otherwise: &Expr) -> Result<Vec<N>, Error> {
         let mut lanes = Vec::with_capacity(self.length);
-        for run in holds.chunk_by(|a, b| a.0 == b.0) {
+        for run in holds.chunk_by(|a, b| a.certain() == b.certain()) {
             let part =
                 Row { skipped: self.skipped + lanes.len() as i64, length: run.len(), ..*self };
-            lanes.extend(part.evaluate(if run[0].0 != 0 { then } else { otherwise })?);
+            lanes.extend(match run[0].certain() {
+                Some(Lane(0)) => part.evaluate(otherwise)?,
+                Some(_) => part.evaluate(then)?,
+                None => vec![N::anything(then.dtype()); run.len()],
+            });
         }
         Ok(lanes)
     }
@@ -91,14 +110,17 @@ impl<S: Storage> Row<'_, S> {
         }
     }
 
-    fn load(&self, load: &Load) -> Result<Vec<Lane>, Error> {
-        match self.evenly_spaced(load) {
-            Some((first, stride)) => {
-                let positions = (0..self.length as i64).map(|n| (first + n * stride) as usize);
-                self.storage.read(load.tensor, positions)
-            }
-            None => self.storage.read(load.tensor, self.positions(load)?.into_iter()),
+    fn load(&self, load: &Load, dtype: DType) -> Result<Vec<N>, Error> {
+        if let Some((first, stride)) = self.evenly_spaced(load) {
+            let positions = (0..self.length as i64).map(|n| (first + n * stride) as usize);
+            return self.storage.read(load.tensor, positions);
         }
+        let positions = self.positions(load)?;
+        let mut found = self.storage.read(load.tensor, positions.iter().flatten().copied())?;
+        for (lane, _) in positions.iter().enumerate().filter(|each| each.1.is_none()) {
+            found.insert(lane, N::anything(dtype));
+        }
+        Ok(found)
     }
 
     /// The first position and the distance to the next, if that is the same all along the row.
@@ -118,17 +140,22 @@ impl<S: Storage> Row<'_, S> {
         Some((first, stride))
     }
 
-    /// Checks every subscript, so that the interpreter does not rest on the proof of bounds.
-    fn positions(&self, load: &Load) -> Result<Vec<usize>, Error> {
+    /// Checks every subscript, so that the interpreter does not rest on the proof of bounds. `None`
+    /// where rounding decides a position.
+    fn positions(&self, load: &Load) -> Result<Vec<Option<usize>>, Error> {
         let source = &self.graph[load.tensor];
-        let mut positions = vec![0; self.length];
+        let mut positions = vec![Some(0); self.length];
         for (dimension, (subscript, axis)) in load.subscripts.iter().zip(&source.axes).enumerate() {
             let (indices, wraps) = match subscript {
-                Subscript::Affine(index) => (self.indices(index), false),
+                Subscript::Affine(index) => (self.evaluate(&Expr::index(index.clone()))?, false),
                 Subscript::Lookup { position, wraps } => (self.evaluate(position)?, *wraps),
             };
             let extent = axis.size();
-            for (position, Lane(index)) in positions.iter_mut().zip(indices) {
+            for (position, index) in positions.iter_mut().zip(indices) {
+                let Some(Lane(index)) = index.certain() else {
+                    *position = None;
+                    continue;
+                };
                 let wrapped = if wraps && index < 0 { index + extent } else { index };
                 if !(0..extent).contains(&wrapped) {
                     let (reader, tensor) = (self.reader.label.clone(), source.label.clone());
@@ -141,7 +168,7 @@ impl<S: Storage> Row<'_, S> {
                         wraps,
                     });
                 }
-                *position = *position * extent as usize + wrapped as usize;
+                *position = position.map(|outer| outer * extent as usize + wrapped as usize);
             }
         }
         Ok(positions)

@@ -4,18 +4,17 @@ use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 
-use super::arithmetic::Lane;
 use super::row::Storage;
 use super::stage::Evaluator;
-use super::{Arrays, Error, evaluate, survey};
-use crate::{Array, Graph, Scalar, TensorId};
+use super::{Bound, Error, Held, Slack, Values, survey, whole};
+use crate::{Array, Graph, TensorId};
 
 /// Elements of a cheap stage that are computed together, since a row costs little more than one.
 const BLOCK: usize = 64;
 /// Levels of expression that may be in evaluation at once. It bounds the recursion.
 const MAX_NESTING: u32 = 400;
 
-/// The elements of `tensor` at row-major `positions`. `known` is asked once for each other tensor
+/// The bounds of the elements of `tensor` at row-major `positions`. `known` is asked once for each other tensor
 /// that they need, and must give the inputs. What it gives is not computed.
 ///
 /// # Panics
@@ -25,22 +24,23 @@ pub fn sample(
     tensor: TensorId,
     positions: &[usize],
     mut known: impl FnMut(TensorId) -> Option<Array>,
-) -> Result<Vec<Scalar>, Error> {
+    slack: &Slack,
+) -> Result<Vec<Bound>, Error> {
     assert!(positions.iter().all(|&position| (position as i64) < graph[tensor].elements()));
     let is_stage = graph[tensor].stage().is_some();
-    let others = |id| if id == tensor && is_stage { None } else { known(id) };
-    let (arrays, unknown) = survey(graph, &[tensor], others)?;
-    let mut sampler = Sampler { arrays, memos: FxHashMap::default() };
+    let others = |id| if id == tensor && is_stage { None } else { known(id).map(Held::Exact) };
+    let (values, unknown) = survey(graph, &[tensor], others)?;
+    let mut sampler = Sampler { values, memos: FxHashMap::default(), slack };
     for id in unknown {
         sampler.add(graph, id)?;
     }
-    let lanes = sampler.read(tensor, positions.iter().copied())?;
-    Ok(lanes.into_iter().map(|lane| lane.scalar(graph[tensor].dtype)).collect())
+    sampler.read(tensor, positions.iter().copied())
 }
 
 struct Sampler<'a> {
-    arrays: Arrays,
+    values: Values<Bound>,
     memos: FxHashMap<TensorId, Memo<'a>>,
+    slack: &'a Slack,
 }
 
 /// An unknown stage, and the part of it computed so far.
@@ -52,7 +52,7 @@ struct Memo<'a> {
     nesting: u32,
     /// Where each finished block starts in `lanes`.
     starts: RefCell<FxHashMap<usize, usize>>,
-    lanes: RefCell<Vec<Lane>>,
+    lanes: RefCell<Vec<Bound>>,
 }
 
 impl<'a> Sampler<'a> {
@@ -67,7 +67,7 @@ impl<'a> Sampler<'a> {
         }
         let is_costly = stage.is_reduction() || below().any(|memo| memo.block == 1);
         let memo = Memo {
-            evaluator: Evaluator::new(graph, tensor, stage, is_costly),
+            evaluator: Evaluator::new(graph, id, self.slack, is_costly),
             elements: tensor.elements() as usize,
             block: if is_costly { 1 } else { BLOCK },
             nesting,
@@ -79,12 +79,13 @@ impl<'a> Sampler<'a> {
     }
 
     fn add_whole(&mut self, graph: &Graph, id: TensorId) -> Result<(), Error> {
-        let whole = evaluate(graph, &[id], |each| self.arrays.get(&each).cloned())?;
-        self.arrays.extend(whole.into_iter().map(|array| (id, array)));
+        let known = |each| self.values.held.get(&each).cloned();
+        let held = whole::<Bound>(graph, &[id], known, self.slack)?.remove(0);
+        self.values.held.insert(id, held);
         Ok(())
     }
 
-    fn element(&self, memo: &Memo, position: usize) -> Result<Lane, Error> {
+    fn element(&self, memo: &Memo, position: usize) -> Result<Bound, Error> {
         let first = position - position % memo.block;
         let finished = memo.starts.borrow().get(&first).copied();
         let start = match finished {
@@ -103,10 +104,12 @@ impl<'a> Sampler<'a> {
 }
 
 impl Storage for Sampler<'_> {
-    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Lane>, Error> {
+    type Number = Bound;
+
+    fn read(&self, id: TensorId, at: impl Iterator<Item = usize>) -> Result<Vec<Bound>, Error> {
         match self.memos.get(&id) {
             Some(memo) => at.map(|position| self.element(memo, position)).collect(),
-            None => self.arrays.read(id, at),
+            None => self.values.read(id, at),
         }
     }
 }

@@ -1,9 +1,8 @@
 //! Walks a stage's points in rows, and reduces them.
 
-use super::Error;
-use super::arithmetic::{self, Lane};
 use super::row::{Row, Storage};
-use crate::{Expr, Graph, Load, Stage, Tensor, Var};
+use super::{Error, Number, Slack};
+use crate::{DType, Expr, Graph, Load, Stage, Tensor, TensorId, Var};
 
 /// Longer rows would fall out of the first-level cache.
 const MAX_ROW: usize = 512;
@@ -17,11 +16,15 @@ pub struct Evaluator<'a> {
     /// The axis that rows run along: a reduction's, or the one along which elements are adjacent.
     along: Option<usize>,
     has_lookups: bool,
+    /// The roundings that an algorithm adds to those of its reduction.
+    slack: f64,
 }
 
 impl<'a> Evaluator<'a> {
     /// With `singly`, elements will be asked for one at a time.
-    pub fn new(graph: &'a Graph, tensor: &'a Tensor, stage: &'a Stage, singly: bool) -> Self {
+    pub fn new(graph: &'a Graph, id: TensorId, slack: &Slack, singly: bool) -> Self {
+        let (tensor, slack) = (&graph[id], slack.get(&id).copied().unwrap_or(0.0));
+        let stage = tensor.stage().expect("it is a stage");
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
         let body = tensor.whole_body().expect("it is a stage");
         let loads = body.loads();
@@ -30,23 +33,26 @@ impl<'a> Evaluator<'a> {
         let cost = |&axis: &usize| cost_per_point(&loads, Var::axis(axis), extents[axis]);
         let along = candidates.min_by_key(cost);
         let has_lookups = body.has_lookup();
-        Evaluator { graph, tensor, stage, body, extents, along, has_lookups }
+        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack }
+    }
+
+    fn terms(&self) -> i64 {
+        self.extents[self.tensor.rank()..].iter().product()
     }
 
     /// How many elements are worth a task of their own.
     pub fn batch(&self) -> usize {
-        let terms: i64 = self.extents[self.tensor.rank()..].iter().product();
         let least = if self.along < Some(self.tensor.rank()) { MAX_ROW } else { 1 };
-        least.max((1 << 14) / terms.max(1) as usize)
+        least.max((1 << 14) / self.terms().max(1) as usize)
     }
 
     /// `count` elements from the row-major position `first` on, rounded to the tensor's type.
-    pub fn elements(
+    pub fn elements<N: Number>(
         &self,
-        storage: &impl Storage,
+        storage: &impl Storage<Number = N>,
         first: usize,
         count: usize,
-    ) -> Result<Vec<Lane>, Error> {
+    ) -> Result<Vec<N>, Error> {
         let rank = self.tensor.rank();
         let mut lanes = Vec::with_capacity(count);
         let mut point = vec![0; self.extents.len()];
@@ -61,7 +67,9 @@ impl<'a> Evaluator<'a> {
             };
             lanes.extend(self.reduce(storage, &mut point, width)?);
         }
-        arithmetic::round(self.tensor.dtype, &mut lanes);
+        if self.stage.is_reduction() && self.tensor.dtype.is_float() {
+            N::cast(DType::F64, self.tensor.dtype, &mut lanes);
+        }
         Ok(lanes)
     }
 
@@ -70,12 +78,12 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The `width` elements from `point`, whose reduction axes are zero before and after.
-    fn reduce(
+    fn reduce<N: Number>(
         &self,
-        storage: &impl Storage,
+        storage: &impl Storage<Number = N>,
         point: &mut [i64],
         width: usize,
-    ) -> Result<Vec<Lane>, Error> {
+    ) -> Result<Vec<N>, Error> {
         let (op, dtype) = (self.stage.reducer.op(), self.tensor.dtype);
         let reduced = self.along.filter(|&axis| axis >= self.tensor.rank());
         let mut total = Vec::new();
@@ -90,18 +98,30 @@ impl<'a> Evaluator<'a> {
                 skipped: 0,
                 length: reduced.map_or(width, |axis| self.room(point, axis)),
             };
-            let terms = row.evaluate(&self.body)?;
+            let mut terms = row.evaluate(&self.body)?;
+            if self.stage.is_reduction() {
+                N::as_terms(op, dtype, &mut terms, self.terms() as f64, self.slack);
+            }
             // The first row is the longest, so later ones fit in it.
             if total.is_empty() {
                 total = terms;
             } else {
-                arithmetic::binary(op, dtype, &mut total, &terms);
+                N::combine(op, dtype, &mut total, &terms);
             }
             if !self.advance(point) {
                 break;
             }
         }
-        Ok(if reduced.is_some() { vec![arithmetic::reduce(op, dtype, &mut total)] } else { total })
+        while reduced.is_some() && total.len() > 1 {
+            let folded = total.split_off(total.len().div_ceil(2));
+            N::combine(op, dtype, &mut total, &folded);
+        }
+        if self.stage.is_reduction() {
+            // A sum of negative zeros starts from a positive one.
+            let start = self.stage.reducer.identity(dtype).as_constant().expect("it is a number");
+            N::combine(op, dtype, &mut total, &vec![N::exact(start.into()); width]);
+        }
+        Ok(total)
     }
 
     /// Moves to the reduction's next row, if there is one.

@@ -86,7 +86,7 @@ fn cast(from: DType, to: DType, a: &str) -> String {
         // Both sides of a choice are computed, and one may be out of range.
         ("f32", _) => {
             format!(
-                "if ({a} >= -2147483648.0 and {a} < 2147483648.0) @as(i32, {a}) else @as(i32, 0)"
+                "if ({a} >= -2147483648.0 and {a} < 2147483648.0) @as(i32, {a}) else @as(i32, -2147483648)"
             )
         }
         (_, "f32") => format!("@as(f32, {a})"),

@@ -50,6 +50,10 @@ pub fn select(sweep: &Sweep, windows: &[Window]) -> (Vec<Instruction>, usize) {
 
 /// Does the arithmetic of constants, and multiplies in place of dividing where that is exact.
 fn fold(value: Expr) -> Expr {
+    // Even `@fmacs` rounds its product.
+    if let Some(rounded) = value.as_rounded() {
+        return rounded.clone();
+    }
     let (ExprKind::Binary(op, a, b), DType::F32) = (value.kind(), value.dtype()) else {
         return value;
     };

@@ -36,7 +36,7 @@ impl Product {
             layout(planner, &self.operands[0], row, rank)?,
             layout(planner, &self.operands[1], column, rank)?,
         ];
-        let is_fit = matches!(tensor.dtype, DType::F16 | DType::F32)
+        let is_fit = tensor.dtype == DType::F32
             && depth.extent >= PANEL
             && self.operands[0].tensor != self.operands[1].tensor;
         let mut tiles = TILES

@@ -116,6 +116,13 @@ impl<'a> Planner<'a> {
                 .all(|load| load.affine().map(normal) == Some(normal(Index::axes(tensor.rank()))))
     }
 
+    /// The stage's `compute_at` steps so far, the user's or a rule's.
+    pub fn placements(&self, id: TensorId) -> Vec<Action> {
+        let given = self.rewriter.steps(id).iter().map(|step| &step.action);
+        let all = given.chain(self.steps.get(&id).into_iter().flatten());
+        all.filter(|action| matches!(action, Action::ComputeAt { .. })).cloned().collect()
+    }
+
     pub fn is_constant(&self, id: TensorId) -> bool {
         self.constant.contains(&id)
     }

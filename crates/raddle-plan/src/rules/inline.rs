@@ -3,9 +3,9 @@
 use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 
-use super::MAX_REPEATED_COST;
 use super::contraction::Contraction;
 use super::pooling::Pooling;
+use super::{MAX_REPEATED_COST, winograd};
 use crate::planner::Planner;
 
 /// The most points in a window whose padding is cheaper to test for than to store.
@@ -14,7 +14,8 @@ const MAX_WINDOW: i64 = 49;
 /// From the outputs back, so that each stage sees its readers as they will be.
 pub fn inline_cheap_stages(planner: &mut Planner) {
     for id in planner.graph().live().into_iter().rev() {
-        if planner.is_movable(id) && !planner.graph()[id].is_reduction() && pays(planner, id) {
+        let is_free = planner.is_movable(id) && !winograd::is_part(planner, id);
+        if is_free && !planner.graph()[id].is_reduction() && pays(planner, id) {
             planner.rewrite(id, Action::Inline);
         }
     }

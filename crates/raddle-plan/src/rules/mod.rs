@@ -16,7 +16,7 @@ mod walk;
 mod winograd;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{DType, Reducer, Stage, Tensor, TensorId};
+use raddle_ir::{Tensor, TensorId};
 use raddle_schedule::{Refusal, Schedule};
 
 use crate::planner::{Loop, Planner};
@@ -29,10 +29,11 @@ pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
     inline::inline_cheap_stages(&mut planner);
     stencil::schedule(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
-    let transformed = if exact { Vec::new() } else { winograd::transform(&mut planner) };
+    let transformed = winograd::transform(&mut planner, exact);
     let merged = merge::merge_siblings(&mut planner);
     layout::choose_layouts(&mut planner, &transformed);
     transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
+    winograd::place_direct_sums(&mut planner);
     merged
         .into_iter()
         .for_each(|(id, epilogues)| group::schedule_kernel(&mut planner, id, epilogues));
@@ -86,12 +87,9 @@ fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
     planner.graph()[id].stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST)
 }
 
-/// Whether a reduction may be taken in parts. One of `f16` would lose the `f32` that it runs in, and
-/// one of open length may turn out short.
+/// Whether a reduction may be taken in parts. One of open length may turn out short.
 fn can_pause(tensor: &Tensor) -> bool {
-    let rounds = |stage: &Stage| matches!(stage.reducer, Reducer::Sum | Reducer::Prod);
-    let is_open = tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_open());
-    !(is_open || tensor.dtype == DType::F16 && tensor.stage().is_some_and(rounds))
+    !tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_open())
 }
 
 /// Whether vectors do better to run across rows of this length than along them.

@@ -72,7 +72,8 @@ fn compile(
     let failed = |output: String| Error::CompilerFailed { compiler: "NVRTC".into(), output };
     let text = CString::new(text).expect("generated text has no NUL");
     let program = result::create_program(&text, None).map_err(|cause| failed(cause.to_string()))?;
-    let options = [format!("--gpu-architecture={}", gpu.architecture), "--std=c++17".into()];
+    let architecture = format!("--gpu-architecture={}", gpu.architecture);
+    let options = [architecture, "--std=c++17".into(), "--fmad=false".into()];
     // SAFETY: the program lives until the last line, and the buffer has the size that NVRTC gave.
     unsafe {
         let compiled = result::compile_program(program, &options).and_then(|()| {

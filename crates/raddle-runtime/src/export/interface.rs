@@ -28,7 +28,7 @@ pub struct Port {
 impl Interface {
     /// `stems` are those of the module's inputs, and then of its outputs.
     pub fn new(name: &str, module: &Module, stems: impl IntoIterator<Item = String>) -> Interface {
-        let Sizes { ranges, inputs, outputs } = module.sizes.clone();
+        let Sizes { ranges, inputs, outputs, .. } = module.sizes.clone();
         let buffers = module.inputs.iter().chain(&module.outputs);
         let port = |((&buffer, shape), stem): ((&usize, _), _)| Port {
             stem,

@@ -3,6 +3,7 @@
 use raddle_ir::{Axis, BinaryOp, ExprKind, Graph, Index, Load, Reducer, TensorId, Var};
 
 /// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
+#[derive(Clone)]
 pub struct Convolution {
     pub image: Load,
     pub weights: Load,

@@ -9,6 +9,8 @@ pub struct Transforms {
     pub image: Matrix,
     pub weights: Matrix,
     pub result: Matrix,
+    /// The roundings that it adds to each term of the sum, where all pixels are alike in size.
+    pub roundings: f64,
 }
 
 /// The coefficients, lowest first, of the product of `x - root` over `roots`.
@@ -25,11 +27,11 @@ fn with_roots(roots: impl Iterator<Item = f64>, length: usize) -> Vec<f64> {
 impl Transforms {
     /// The points are 0, pairs of opposite sign, and infinity. All their powers are exact in `f32`.
     pub fn of(tile: i64) -> Option<Transforms> {
-        let magnitudes: &[f64] = match tile {
-            2 => &[1.0],
+        let (magnitudes, roundings): (&[f64], _) = match tile {
+            2 => (&[1.0], 8.0),
             // Half the rounding error of the usual 1 and 2.
-            4 => &[0.75, 1.5],
-            6 => &[1.0, 2.0, 0.5],
+            4 => (&[0.75, 1.5], 32.0),
+            6 => (&[1.0, 2.0, 0.5], 128.0),
             _ => return None,
         };
         let points: Vec<_> =
@@ -52,6 +54,7 @@ impl Transforms {
             image: image.collect(),
             weights: points.iter().map(scaled).chain([vec![0.0, 0.0, 1.0]]).collect(),
             result: (0..tile).map(powers).collect(),
+            roundings,
         })
     }
 }

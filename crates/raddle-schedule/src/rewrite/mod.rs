@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
+pub use winograd::Winograd;
 
 use crate::{Action, Refusal, Step, did_you_mean};
 
@@ -24,6 +25,7 @@ pub struct Rewriter {
     steps: FxHashMap<String, Vec<Step>>,
     /// Stages that `rfactor` made, each with the stage that it came from.
     partials: Vec<(TensorId, TensorId)>,
+    winograds: Vec<Winograd>,
 }
 
 impl Rewriter {
@@ -33,11 +35,17 @@ impl Rewriter {
             readers: graph.readers(),
             steps: FxHashMap::default(),
             partials: Vec::new(),
+            winograds: Vec::new(),
         }
     }
 
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// The convolutions that `winograd` has rewritten.
+    pub fn winograds(&self) -> &[Winograd] {
+        &self.winograds
     }
 
     /// The live stages that read `id`.

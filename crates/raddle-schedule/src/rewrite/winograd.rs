@@ -1,16 +1,55 @@
 //! `winograd(m)`: a 3x3 convolution as F(m x m, 3x3), which needs fewer multiplications.
+//!
+//! The transforms mix all the pixels of a tile, so a loud pixel's rounding reaches results that do not
+//! depend on it. The step therefore watches the image, and takes such a tile from the direct sum.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, Condition, Expr, Index, Load, Reducer, Stage, TensorId};
+use raddle_ir::{
+    Axis, BinaryOp, Condition, DType, Expr, Index, Load, Reducer, Stage, Tensor, TensorId, UnaryOp,
+};
 
 use super::Rewriter;
 use super::convolution::Convolution;
 use super::cook_toom::{Transforms, product};
 use crate::Refusal;
 
+/// How many times as large a tile's loudest pixel may be as the quietest that a result is centred on.
+const MAX_CONTRAST: f64 = 16.0;
+/// Beyond this share of the largest number, a transform could overflow.
+const MAX_LOUDNESS: f64 = 1.0 / (1 << 28) as f64;
+/// A filter with fewer weights that are not zero sees too few channels for loudness to speak for it.
+const MIN_WEIGHTS: i64 = 16;
+
+/// A convolution after the step. Its own stage is the last pass.
+#[derive(Clone)]
+pub struct Winograd {
+    pub convolution: Convolution,
+    pub result: TensorId,
+    pub tile: i64,
+    /// `_taps` and `_weights` (the weights' two passes), `_rows` and `_tiles` (the image's),
+    /// `_products` (the contraction) and `_sums`.
+    pub passes: [TensorId; 6],
+    /// `_patch` and `_direct`, which only a tile that would leak needs.
+    pub direct: [TensorId; 2],
+    /// `_peaks`, which measures each pixel.
+    pub peaks: TensorId,
+    /// The roundings that it may add to each term of the sum, at the greatest contrast.
+    pub roundings: f64,
+}
+
+struct Builder<'a> {
+    rewriter: &'a mut Rewriter,
+    tensor: Tensor,
+    conv: &'a Convolution,
+    tile: i64,
+    /// Of the stage's axes, the reduction's included.
+    sizes: Vec<i64>,
+    /// The tiles along each axis of the batch and of the plane.
+    grid: Vec<i64>,
+    tiles: Axis,
+}
+
 impl Rewriter {
-    /// Adds, in this order, `_taps` and `_weights` (the weights' two passes), `_rows` and `_tiles`
-    /// (the image's), `_products` (the contraction) and `_sums`; the stage itself is the last pass.
     pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
         let Some(conv) = Convolution::of(&self.graph, id) else {
             let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed sizes but for the batch";
@@ -24,12 +63,9 @@ impl Rewriter {
         };
         let tensor = self.graph[id].clone();
         let sizes: Vec<_> = tensor.all_axes().map(Axis::size).collect();
-        let grid: Vec<_> = conv
-            .batch
-            .iter()
-            .map(|&axis| sizes[axis])
-            .chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile)))
-            .collect();
+        let batch = conv.batch.iter().map(|&axis| sizes[axis]);
+        let grid: Vec<_> =
+            batch.chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile))).collect();
         let batch =
             conv.batch.first().map(|&axis| &tensor.axes[axis].extent).filter(|all| all.is_open());
         let count = batch.map_or(Some(grid.iter().product::<i64>().into()), |batch| {
@@ -37,115 +73,214 @@ impl Rewriter {
         });
         let count =
             count.ok_or_else(|| Refusal::new("there are too many tiles", "leave this step out"))?;
-        let (t, c, f) = (
-            Axis::new("t", count),
-            Axis::new("c", sizes[conv.channel]),
-            Axis::new("f", sizes[conv.filter]),
-        );
-        let [a, b] = ["a", "b"].map(|name| Axis::new(name, tile + 2));
-        let mut add = |suffix: &str, axes: [&Axis; 4], stage| {
-            self.add(
-                &format!("{}_{suffix}", tensor.name),
-                &tensor.label,
-                axes.map(Axis::clone).into(),
-                stage,
-            )
-        };
-        let (dtype, axis) = (tensor.dtype, Index::axis);
-        let original = |load: &Load, values: Vec<(usize, Index)>| {
-            let mut point = vec![Index::default(); sizes.len()];
-            values.into_iter().for_each(|(axis, value)| point[axis] = value);
-            Expr::load(load.tensor, dtype, load.subscripts.clone()).at(&point)
-        };
+        let tiles = Axis::new("t", count);
+        let mut builder = Builder { rewriter: self, tensor, conv: &conv, tile, sizes, grid, tiles };
+        let (passes, direct) = (builder.passes(&transforms)?, builder.direct()?);
+        let peaks = builder.peaks()?;
+        let is_even = builder.is_even(peaks)?;
+        let body = builder.result(&transforms, passes[5], direct[1], is_even);
+        self.redefine(id, Stage::map(body));
+        let roundings = transforms.roundings * MAX_CONTRAST;
+        self.winograds.push(Winograd {
+            convolution: conv,
+            result: id,
+            tile,
+            passes,
+            direct,
+            peaks,
+            roundings,
+        });
+        Ok(())
+    }
+}
+
+fn axis(position: usize) -> Index {
+    Index::axis(position)
+}
+
+impl Builder<'_> {
+    fn add(&mut self, suffix: &str, axes: &[&Axis], stage: Stage) -> Result<TensorId, Refusal> {
+        let (name, axes) =
+            (format!("{}_{suffix}", self.tensor.name), axes.iter().copied().cloned());
+        self.rewriter.add(&name, &self.tensor.label, axes.collect(), stage)
+    }
+
+    fn load(&self, id: TensorId, at: impl IntoIterator<Item = Index>) -> Expr {
+        self.rewriter.graph.load(id, at)
+    }
+
+    fn number(&self, value: f64) -> Expr {
+        Expr::number(self.tensor.dtype, value)
+    }
+
+    fn channels_and_filters(&self) -> [Axis; 2] {
+        [("c", self.conv.channel), ("f", self.conv.filter)]
+            .map(|(name, axis)| Axis::new(name, self.sizes[axis]))
+    }
+
+    /// One of the convolution's own loads, with these values for some of its axes and 0 for the others.
+    fn original(&self, load: &Load, values: impl Iterator<Item = (usize, Index)>) -> Expr {
+        let mut point = vec![Index::default(); self.sizes.len()];
+        values.for_each(|(axis, value)| point[axis] = value);
+        Expr::load(load.tensor, self.tensor.dtype, load.subscripts.clone()).at(&point)
+    }
+
+    /// By row, column, channel and filter.
+    fn weight(&self, at: [Index; 4]) -> Expr {
+        let Convolution { window, channel, filter, .. } = *self.conv;
+        self.original(
+            &self.conv.weights,
+            [window[0], window[1], channel, filter].into_iter().zip(at),
+        )
+    }
+
+    /// `place` has the indices of the batch, and then of the plane.
+    fn pixel(&self, place: Vec<Index>, channel: Index) -> Expr {
+        let axes = self.conv.batch.iter().copied().chain(self.conv.plane);
+        self.original(&self.conv.image, axes.zip(place).chain([(self.conv.channel, channel)]))
+    }
+
+    /// What `read` finds at an offset from the corner of a tile. The plane is `margin` longer than
+    /// the result's, and a tile that reaches past it finds `outside`.
+    fn in_tile(
+        &self,
+        (tile, offsets): (Index, [Index; 2]),
+        (margin, outside): (i64, Expr),
+        read: impl FnOnce(Vec<Index>) -> Expr,
+    ) -> Expr {
+        let (mut place, mut inside) = (tile.unflatten(&self.grid), Vec::new());
+        let plane = place[self.conv.batch.len()..].iter_mut().zip(self.conv.plane);
+        for ((index, axis), offset) in plane.zip(offsets) {
+            let size = self.sizes[axis];
+            *index = index.clone() * self.tile + offset;
+            inside.extend(
+                (size % self.tile != 0).then(|| Condition::less(index.clone(), size + margin)),
+            );
+        }
+        Expr::when(inside, read(place), outside)
+    }
+
+    /// For a stage with the axes `a, b, t, c`.
+    fn tile_pixel(&self, row: Index) -> Expr {
+        let padding = (2, self.number(0.0));
+        self.in_tile((axis(2), [row, axis(1)]), padding, |place| self.pixel(place, axis(3)))
+    }
+
+    fn passes(&mut self, transforms: &Transforms) -> Result<[TensorId; 6], Refusal> {
+        let ([c, f], t, dtype) =
+            (self.channels_and_filters(), self.tiles.clone(), self.tensor.dtype);
+        let [a, b] = ["a", "b"].map(|name| Axis::new(name, self.tile + 2));
         // One pass along `along`, of a tensor with the same four axes.
         let pass = |matrix: &[Vec<f64>], source: TensorId, along: usize| {
             let element = |n: i64| {
-                Expr::load(
-                    source,
-                    dtype,
-                    (0..4).map(|each| if each == along { n.into() } else { axis(each) }),
-                )
+                let at = (0..4).map(|each| if each == along { n.into() } else { axis(each) });
+                Expr::load(source, dtype, at)
             };
             Stage::map(product(matrix, &axis(along), element))
         };
+        let tap = |r: i64| self.weight([r.into(), axis(1), axis(2), axis(3)]);
+        let taps = Stage::map(product(&transforms.weights, &axis(0), tap));
+        let taps = self.add("taps", &[&a, &Axis::new("b", 3), &c, &f], taps)?;
+        let weights = self.add("weights", &[&a, &b, &c, &f], pass(&transforms.weights, taps, 1))?;
 
-        let tap = |r: i64| {
-            original(
-                &conv.weights,
-                vec![
-                    (conv.window[0], r.into()),
-                    (conv.window[1], axis(1)),
-                    (conv.channel, axis(2)),
-                    (conv.filter, axis(3)),
-                ],
-            )
-        };
-        let taps = add(
-            "taps",
-            [&a, &Axis::new("b", 3), &c, &f],
-            Stage::map(product(&transforms.weights, &axis(0), tap)),
+        let rows = product(&transforms.image, &axis(0), |row| self.tile_pixel(row.into()));
+        let rows = self.add("rows", &[&a, &b, &t, &c], Stage::map(rows))?;
+        let tiles = self.add("tiles", &[&a, &b, &t, &c], pass(&transforms.image, rows, 1))?;
+
+        let term =
+            self.load(tiles, [0, 1, 2, 4].map(axis)) * self.load(weights, [0, 1, 4, 3].map(axis));
+        let products = Stage::reduce(Reducer::Sum, vec![c], term);
+        let products = self.add("products", &[&a, &b, &t, &f], products)?;
+        let axes = [&Axis::new("a", self.tile), &b, &t, &f];
+        let sums = self.add("sums", &axes, pass(&transforms.result, products, 0))?;
+        Ok([taps, weights, rows, tiles, products, sums])
+    }
+
+    fn direct(&mut self) -> Result<[TensorId; 2], Refusal> {
+        let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
+        let [a, b] = ["a", "b"].map(|name| Axis::new(name, self.tile + 2));
+        let patch = self.add("patch", &[&a, &b, &t, &c], Stage::map(self.tile_pixel(axis(0))))?;
+        let term = self.load(patch, [axis(0) + axis(4), axis(1) + axis(5), axis(2), axis(6)])
+            * self.weight([4, 5, 6, 3].map(axis));
+        let sum = Stage::reduce(Reducer::Sum, vec![Axis::new("r", 3), Axis::new("s", 3), c], term);
+        let [a, b] = ["a", "b"].map(|name| Axis::new(name, self.tile));
+        Ok([patch, self.add("direct", &[&a, &b, &t, &f], sum)?])
+    }
+
+    /// The largest weight of each channel. All are NaN if a filter is too sparse.
+    fn scales(&mut self) -> Result<TensorId, Refusal> {
+        let ([c, f], [r, s]) =
+            (self.channels_and_filters(), ["r", "s"].map(|name| Axis::new(name, 3)));
+        let is_used = self.weight([2, 3, 1, 0].map(axis)).binary(BinaryOp::Ne, self.number(0.0));
+        let window = vec![c.clone(), r.clone(), s.clone()];
+        let counts = self.add(
+            "counts",
+            &[&f],
+            Stage::reduce(Reducer::Sum, window, is_used.cast(DType::I32)),
         )?;
-        let weights = add("weights", [&a, &b, &c, &f], pass(&transforms.weights, taps, 1))?;
+        let fewest = Expr::number(DType::I32, MIN_WEIGHTS.min(9 * c.size()) as f64);
+        let (count, none) = (self.load(counts, [axis(0)]), Expr::number(DType::I32, 0.0));
+        let is_sparse = none
+            .binary(BinaryOp::Lt, count.clone())
+            .binary(BinaryOp::And, count.binary(BinaryOp::Lt, fewest));
+        let sparse =
+            self.add("sparse", &[], Stage::reduce(Reducer::Maximum, vec![f.clone()], is_sparse))?;
+        // Even a channel that no filter uses is transformed, and so must be watched for overflow.
+        let least = self.number(1.0 / (MAX_LOUDNESS * self.tensor.dtype.precision()[2]));
+        let size =
+            self.weight([2, 3, 0, 1].map(axis)).unary(UnaryOp::Abs).binary(BinaryOp::Max, least);
+        let size = Expr::select(self.load(sparse, []), self.number(f64::NAN), size);
+        self.add("scales", &[&c], Stage::reduce(Reducer::Maximum, vec![f, r, s], size))
+    }
 
-        let corner = axis(2).unflatten(&grid);
-        let pixel = |row: i64| {
-            let place = [
-                corner[grid.len() - 2].clone() * tile + row,
-                corner[grid.len() - 1].clone() * tile + axis(1),
-            ];
-            let ragged = (0..2).filter(|&n| sizes[conv.plane[n]] % tile != 0);
-            let inside = ragged
-                .map(|n| Condition::less(place[n].clone(), sizes[conv.plane[n]] + 2))
-                .collect();
-            let values = conv
-                .batch
-                .iter()
-                .copied()
-                .zip(corner.clone())
-                .chain(conv.plane.into_iter().zip(place));
-            Expr::when(
-                inside,
-                original(&conv.image, values.chain([(conv.channel, axis(3))]).collect()),
-                Expr::number(dtype, 0.0),
-            )
+    /// The largest share that any channel of a pixel has in a result. Sizes are compared as their bits,
+    /// which is cheap, and makes a NaN the largest.
+    fn peaks(&mut self) -> Result<TensorId, Refusal> {
+        let (scales, [c, _]) = (self.scales()?, self.channels_and_filters());
+        let batch = self.conv.batch.iter().map(|&axis| self.tensor.axes[axis].extent.clone());
+        let axes =
+            Axis::lettered(batch.chain(self.conv.plane.map(|axis| (self.sizes[axis] + 2).into())));
+        let rank = axes.len();
+        let scaled = self.pixel(Index::axes(rank), axis(rank)) * self.load(scales, [axis(rank)]);
+        let bits = scaled.unary(UnaryOp::Abs).unary(UnaryOp::ToBits);
+        self.add("peaks", &Vec::from_iter(&axes), Stage::reduce(Reducer::Maximum, vec![c], bits))
+    }
+
+    /// Whether tile `axis(0)` is even enough for the transforms.
+    fn is_even(&mut self, peaks: TensorId) -> Result<Expr, Refusal> {
+        let (dtype, t) = (self.rewriter.graph[peaks].dtype, self.tiles.clone());
+        let mut extreme = |suffix, reducer: Reducer, border: i64| {
+            let offsets = [1, 2].map(|n| axis(n) + border);
+            let outside = (2 - border, reducer.identity(dtype));
+            let peak = self.in_tile((axis(0), offsets), outside, |place| self.load(peaks, place));
+            let window = ["a", "b"].map(|name| Axis::new(name, self.tile + 2 - 2 * border));
+            let id = self.add(suffix, &[&t], Stage::reduce(reducer, window.into(), peak))?;
+            Ok(self.load(id, [axis(0)]).unary(UnaryOp::FromBits))
         };
-        let rows =
-            add("rows", [&a, &b, &t, &c], Stage::map(product(&transforms.image, &axis(0), pixel)))?;
-        let tiles = add("tiles", [&a, &b, &t, &c], pass(&transforms.image, rows, 1))?;
+        let (loud, quiet) =
+            (extreme("loud", Reducer::Maximum, 0)?, extreme("quiet", Reducer::Minimum, 1)?);
+        let most = self.number(MAX_LOUDNESS * self.tensor.dtype.precision()[2]);
+        Ok(loud.binary(BinaryOp::Le, (quiet * MAX_CONTRAST).binary(BinaryOp::Min, most)))
+    }
 
-        let term = Expr::load(tiles, dtype, [0, 1, 2, 4].map(axis))
-            * Expr::load(weights, dtype, [0, 1, 4, 3].map(axis));
-        let products =
-            add("products", [&a, &b, &t, &f], Stage::reduce(Reducer::Sum, vec![c.clone()], term))?;
-        let sums = add(
-            "sums",
-            [&Axis::new("a", tile), &b, &t, &f],
-            pass(&transforms.result, products, 0),
-        )?;
-
-        let place: Vec<_> = conv
-            .batch
-            .iter()
-            .copied()
-            .map(axis)
-            .chain(conv.plane.map(|each| axis(each) / tile))
-            .collect();
-        let sum = |b: i64| {
-            Expr::load(
-                sums,
-                dtype,
-                [
-                    axis(conv.plane[0]) % tile,
-                    b.into(),
-                    Index::flatten(&place, &grid),
-                    axis(conv.filter),
-                ],
-            )
-        };
-        self.redefine(
-            id,
-            Stage::map(product(&transforms.result, &(axis(conv.plane[1]) % tile), sum)),
-        );
-        Ok(())
+    fn result(
+        &self,
+        transforms: &Transforms,
+        sums: TensorId,
+        direct: TensorId,
+        is_even: Expr,
+    ) -> Expr {
+        let (conv, tile) = (self.conv, self.tile);
+        let batch = conv.batch.iter().copied().map(axis);
+        let place: Vec<_> = batch.chain(conv.plane.map(|each| axis(each) / tile)).collect();
+        let (number, [row, column]) =
+            (Index::flatten(&place, &self.grid), conv.plane.map(|each| axis(each) % tile));
+        let at = |b: Index| [row.clone(), b, number.clone(), axis(conv.filter)];
+        let transformed = product(&transforms.result, &column, |b| self.load(sums, at(b.into())));
+        Expr::select(
+            is_even.at(std::slice::from_ref(&number)),
+            transformed,
+            self.load(direct, at(column)),
+        )
     }
 }

@@ -12,7 +12,11 @@ use std::fmt::Write;
 use raddle_import::diagnostic::Source;
 use raddle_import::onnx::Bindings;
 use raddle_import::rad;
-use raddle_ir::{Array, Axis, Constant, Definition, Graph, Index, Stage, TensorId};
+use raddle_ir::numerics::{pin_roundings, widen_halves};
+use raddle_ir::{
+    Array, Axis, BinaryOp, Constant, DType, Definition, ExprKind, Graph, Index, Scalar, Stage,
+    TensorId,
+};
 use raddle_schedule::{Action, Schedule, Step};
 
 use crate::{Error, Result};
@@ -60,6 +64,9 @@ impl Workload {
         let mut workload =
             Workload { text: text.to_owned(), hash: String::new(), graph, constants, borders };
         workload.hash = digest(&workload.canonical_text()?);
+        // The operands of its products are narrow only if the program's were.
+        widen_halves(&mut workload.graph, true).map_err(Error::of)?;
+        pin_roundings(&mut workload.graph);
         Ok(workload)
     }
 
@@ -74,7 +81,7 @@ impl Workload {
                 None => plain.add_input(&name, tensor.dtype, tensor.extents()),
                 Some(stage) => {
                     let reduction = axes.split_off(tensor.rank());
-                    plain.add_stage(&name, axes, Stage { reduction, ..stage.clone() })
+                    plain.add_stage(&name, axes, Stage { reduction, ..canonical(stage) })
                 }
             }
             .map_err(Error::of)?;
@@ -184,6 +191,24 @@ impl Workload {
             format!("{} {:?}", main.name, Vec::from_iter(main.all_axes().map(Axis::size)))
         })
     }
+}
+
+/// The stage as its hash sees it. A schedule suits it however it is rounded, so the marks of roundings
+/// go, and most quotients by a constant count as products.
+fn canonical(stage: &Stage) -> Stage {
+    let body = stage.body.rewrite(&mut |node| match node.kind() {
+        _ if let Some(value) = node.as_rounded() => value.clone(),
+        ExprKind::Binary(BinaryOp::Div, a, b)
+            if node.dtype() == DType::F32 && a.as_constant().is_none() =>
+        {
+            let is_product =
+                |n: &f64| (n * 1024.0).fract() != 0.0 && n.abs() > 1.0 && n.abs() < 1e6;
+            let divisor = b.as_constant().map(Scalar::as_f64).filter(is_product);
+            divisor.map_or(node.clone(), |divisor| a.clone() * (1.0 / divisor))
+        }
+        _ => node,
+    });
+    Stage { body, ..stage.clone() }
 }
 
 /// Records are found by the hash of this text, so its form must never change.

@@ -1,9 +1,10 @@
 //! A stencil program is one workload, whole: its stores and its time loop cannot be cut apart.
 
 use raddle_import::diagnostic::Source;
+use raddle_ir::Definition;
 use raddle_schedule::Schedule;
 
-use super::{Workload, digest};
+use super::{Workload, canonical, digest};
 use crate::{Error, Result};
 
 /// The first line of such a workload. A JSON pair follows: the function's name or null, and whether
@@ -38,7 +39,11 @@ pub(super) fn read(text: &str) -> Option<Result<Workload>> {
     Some(imported.map(|imported| {
         let mut graph = raddle_plan::simplify(&imported.graph);
         graph.name = "workload".into();
-        let (shown, ends) = (graph.to_string(), |c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let mut plain = graph.clone();
+        for (id, stage) in graph.ids().filter_map(|id| Some((id, graph[id].stage()?))) {
+            plain.redefine(id, Definition::Stage(canonical(stage)));
+        }
+        let (shown, ends) = (plain.to_string(), |c: char| !c.is_ascii_alphanumeric() && c != '_');
         let numbered = |piece: &str| {
             let word = piece.trim_end_matches(ends);
             let number = |id: raddle_ir::TensorId| format!("%{}{}", id.0, &piece[word.len()..]);

@@ -1,122 +1,181 @@
-//! Compares a compiled program with the interpreter.
+//! Holds a compiled program against the interpreter, which gives each element a bound of its own.
 
-mod difference;
 mod positions;
+mod report;
+mod time_loop;
 
-use std::fmt;
-
-use raddle_ir::{Array, Graph, Index, Scalar, TensorId, interpreter};
+use raddle_ir::interpreter::{self, Held, Slack};
+use raddle_ir::numerics::pin_roundings;
+use raddle_ir::{Array, Definition, Graph, Stage, TensorId};
 use raddle_runtime::Loaded;
+use raddle_schedule::{Rewriter, Schedule};
+use raddle_target::Target;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::error::{Error, ErrorKind, Result};
-use difference::{Difference, tolerance};
+use crate::Options;
+use crate::error::{Error, Result};
+pub use report::Report;
 
 /// A tensor that costs no more points than this to compute is checked whole.
 const WHOLE_POINTS: i64 = 1 << 20;
+const INTERPRETER: &str = "the interpreter";
 
 type Known = FxHashMap<TensorId, Array>;
 
-#[derive(Default)]
-pub struct Report {
-    elements: usize,
-    /// For each tensor that was compared.
-    findings: Vec<Finding>,
+/// What the schedule's algorithms add to the error of sums.
+pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
+    let mut rewriter = Rewriter::new(graph);
+    schedule.steps.iter().for_each(|step| _ = rewriter.push(step));
+    rewriter.winograds().iter().map(|step| (step.result, step.roundings)).collect()
 }
 
-struct Finding {
-    /// The tensor and the element.
-    place: String,
-    difference: Difference,
-    tolerance: f64,
+/// The bounds of a program's outputs, from its inputs alone. They widen with each sum on the way.
+pub fn bounds(graph: &Graph, inputs: &[Array], slack: &Slack) -> Result<Vec<Held>> {
+    let (mut graph, given) = (graph.clone(), given(graph, inputs));
+    pin_roundings(&mut graph);
+    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.tensor));
+    interpreter::bound(&graph, &outputs, |id| given.get(&id).cloned(), slack)
+        .map_err(Error::from_interpreter)
 }
 
-impl Finding {
-    /// More than 1 is a failure.
-    fn severity(&self) -> f64 {
-        if self.difference.error == 0.0 { 0.0 } else { self.difference.error / self.tolerance }
+/// Compares all the elements of all the outputs.
+pub fn compare(graph: &Graph, found: &[Array], bounds: &[Held]) -> Report {
+    let mut report = Report::default();
+    for ((output, found), bounds) in graph.outputs().iter().zip(found).zip(bounds) {
+        report.add(
+            (&output.name, found),
+            INTERPRETER,
+            (0..found.len()).map(|n| (n, bounds.get(n))),
+        );
+        report.note_output(&output.name, found);
     }
+    report
 }
 
-impl Report {
-    /// An error about the first tensor that is wrong, which is the nearest to the cause.
-    pub fn verdict(&self) -> Result<()> {
-        let Some(wrong) = self.findings.iter().find(|finding| finding.severity() > 1.0) else {
-            return Ok(());
+/// For a machine that rounds every operation as it is written.
+pub fn outputs(graph: &Graph, inputs: &[Array], found: &[Array]) -> Result<Report> {
+    let mut graph = graph.clone();
+    for id in graph.ids() {
+        let Some(stage) = graph[id].stage() else { continue };
+        let body = stage.body.rewrite(&mut |node| node.clone().explicit_cast(node.dtype()));
+        graph.redefine(id, Definition::Stage(Stage { body, ..stage.clone() }));
+    }
+    Ok(compare(&graph, found, &bounds(&graph, inputs, &Slack::default())?))
+}
+
+fn given(graph: &Graph, inputs: &[Array]) -> Known {
+    graph.inputs().iter().copied().zip(inputs.iter().cloned()).collect()
+}
+
+/// Runs a program call by call, and judges each result by the results before it.
+///
+/// The definitions are those of `imported` where it has them, and weights are always read from
+/// their source, so simplification, packing and rewritten algorithms are checked as well.
+pub struct Check<'a> {
+    pub imported: &'a Graph,
+    /// The graph that the buffers refer to.
+    pub scheduled: &'a Graph,
+    pub slack: Slack,
+    pub sizes: &'a [i64],
+    /// Whether every element of a large tensor is compared, or a sample.
+    pub is_whole: bool,
+    pub target: &'a Target,
+    pub options: &'a Options,
+}
+
+struct Walk<'a> {
+    check: &'a Check<'a>,
+    imported: &'a Graph,
+    scheduled: &'a Graph,
+    known: Known,
+    generator: ChaCha8Rng,
+    report: Report,
+}
+
+impl Check<'_> {
+    pub fn run(&self, inputs: &[Array], loaded: &mut dyn Loaded) -> Result<Report> {
+        let [mut imported, scheduled] =
+            [self.imported, self.scheduled].map(|graph| graph.at_sizes(self.sizes));
+        pin_roundings(&mut imported);
+        let mut walk = Walk {
+            check: self,
+            imported: &imported,
+            scheduled: &scheduled,
+            known: given(&imported, inputs),
+            generator: ChaCha8Rng::seed_from_u64(self.options.seed.unwrap_or(0)),
+            report: Report::default(),
         };
-        let show = |value| match value {
-            Scalar::Float(value) => format!("{value:.7e}"),
-            Scalar::Int(value) => value.to_string(),
-        };
-        let (found, expected) = (show(wrong.difference.found), show(wrong.difference.expected));
-        let message = format!("{} is {found}, but the interpreter gives {expected}", wrong.place);
-        Err(Error::new(ErrorKind::Differs, format!("results differ: {message}")))
-    }
-
-    fn add(
-        &mut self,
-        name: &str,
-        found: &Array,
-        position: impl Fn(usize) -> usize,
-        expected: impl ExactSizeIterator<Item = Scalar> + Clone,
-        tolerance: f64,
-    ) {
-        self.elements += expected.len();
-        let pairs = expected.enumerate().map(|(n, expected)| (found.get(position(n)), expected));
-        let Some(difference) = Difference::largest(pairs) else { return };
-        let shape: Vec<_> = found.shape().iter().map(|&size| size as i64).collect();
-        let point = Index::from(position(difference.position) as i64).unflatten(&shape);
-        let point: Vec<_> = point.iter().map(Index::offset).collect();
-        self.findings.push(Finding { place: format!("`{name}`{point:?}"), difference, tolerance });
-    }
-
-    fn add_whole(&mut self, name: &str, found: &Array, expected: &Array, tolerance: f64) {
-        assert_eq!((found.dtype(), found.shape()), (expected.dtype(), expected.shape()), "{name}");
-        self.add(name, found, |n| n, (0..expected.len()).map(|n| expected.get(n)), tolerance);
-    }
-
-    fn add_sample(
-        &mut self,
-        name: &str,
-        found: &Array,
-        reference: &Reference,
-        known: &Known,
-        generator: &mut ChaCha8Rng,
-    ) -> Result<()> {
-        let Reference { graph, tensor, .. } = *reference;
-        let known = |id| known.get(&id).filter(|_| id != tensor || reference.is_input()).cloned();
-        if found.is_empty() || reference.points() <= WHOLE_POINTS {
-            let expected = interpreter::evaluate(graph, &[tensor], known);
-            let expected = expected.map_err(Error::from_interpreter)?;
-            self.add_whole(name, found, &expected[0], reference.tolerance());
-        } else {
-            let chosen = positions::choose(found.shape(), generator);
-            let expected = interpreter::sample(graph, tensor, &chosen, known);
-            let expected = expected.map_err(Error::from_interpreter)?.into_iter();
-            self.add(name, found, |n| chosen[n], expected, reference.tolerance());
+        (0..loaded.module().calls.len()).try_for_each(|position| walk.call(position, loaded))?;
+        // No call writes a constant output, and a faulty one may overwrite an output that was right.
+        for (position, output) in imported.outputs().iter().enumerate() {
+            let found = loaded.output(position).map_err(Error::from_runtime)?;
+            match walk.known.get(&output.tensor) {
+                Some(written) if *written == found => {}
+                Some(written) => {
+                    walk.report.add_equal((&output.name, &found), "its kernel", written)
+                }
+                None => walk.compare(output.tensor, &found, &walk.known.clone())?,
+            }
+            walk.report.note_output(&output.name, &found);
         }
+        Ok(walk.report)
+    }
+}
+
+impl Walk<'_> {
+    fn call(&mut self, position: usize, loaded: &mut dyn Loaded) -> Result<()> {
+        loaded.run_call(position).map_err(Error::from_runtime)?;
+        let (results, scheduled) =
+            (loaded.module().calls[position].results.clone(), self.scheduled);
+        let time_loop = results.iter().find_map(|result| scheduled.loop_of(result.1));
+        let lasts = time_loop.map(|each| self.step_through(each)).transpose()?.unwrap_or_default();
+        let mut known = std::mem::take(&mut self.known);
+        for (buffer, tensor) in results {
+            let found = loaded.read_buffer(buffer).map_err(Error::from_runtime)?;
+            let found = found.expect("a run's buffers are kept");
+            match lasts.get(&tensor) {
+                Some(last) => {
+                    let name = &*scheduled[tensor].name;
+                    self.report.add_equal((name, &found), "a step at a time", last)
+                }
+                None => self.compare(tensor, &found, &known)?,
+            }
+            known.insert(tensor, found);
+        }
+        self.known = known;
         Ok(())
     }
-}
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let rank = |finding: &Finding| (finding.severity(), finding.tolerance);
-        let worst = self.findings.iter().reduce(|a, b| if rank(b) > rank(a) { b } else { a });
-        let (error, tolerance) = worst.map_or((0.0, 0.0), |w| (w.difference.error, w.tolerance));
-        let outcome = if self.verdict().is_ok() { "passed" } else { "failed" };
-        let count = self.elements;
-        write!(f, "check {outcome}: largest error {error:.1e}, tolerance {tolerance:.0e}")?;
-        write!(f, " (relative to a tensor's largest value; {count} compared)")
+    /// The values of tensors that a kernel has left, or that depend on no input.
+    fn plain_values(&self, wanted: &[TensorId]) -> Result<Vec<Array>> {
+        interpreter::evaluate(self.scheduled, wanted, |id| self.known.get(&id).cloned())
+            .map_err(Error::from_interpreter)
+    }
+
+    fn compare(&mut self, tensor: TensorId, found: &Array, known: &Known) -> Result<()> {
+        let reference = choose_reference(self.imported, self.scheduled, tensor, known);
+        let (graph, slack) = (reference.graph, &self.check.slack);
+        let (named, known) = ((&*self.scheduled[tensor].name, found), |id| known.get(&id).cloned());
+        if found.is_empty() || self.check.is_whole || reference.points() <= WHOLE_POINTS {
+            let bounds = interpreter::bound(graph, &[tensor], known, slack);
+            let bounds = bounds.map_err(Error::from_interpreter)?.remove(0);
+            self.report.add(named, INTERPRETER, (0..found.len()).map(|n| (n, bounds.get(n))));
+        } else {
+            let mut chosen = positions::choose(found.shape(), &mut self.generator);
+            chosen.extend(positions::remarkable(found));
+            let bounds = interpreter::sample(graph, tensor, &chosen, known, slack);
+            let bounds = bounds.map_err(Error::from_interpreter)?;
+            self.report.add(named, INTERPRETER, chosen.into_iter().zip(bounds));
+        }
+        Ok(())
     }
 }
 
 /// The stages that the interpreter computes to get one tensor from known ones.
 struct Reference<'a> {
     graph: &'a Graph,
-    tensor: TensorId,
     stages: Vec<TensorId>,
 }
 
@@ -129,11 +188,7 @@ impl<'a> Reference<'a> {
             let sources = graph[id].sources().into_iter();
             open.extend(sources.filter(|each| !known.contains_key(each) && seen.insert(*each)));
         }
-        Reference { graph, tensor, stages }
-    }
-
-    fn is_input(&self) -> bool {
-        self.graph.inputs().contains(&self.tensor)
+        Reference { graph, stages }
     }
 
     fn points(&self) -> i64 {
@@ -143,96 +198,6 @@ impl<'a> Reference<'a> {
     fn reductions(&self) -> usize {
         self.stages.iter().filter(|&&id| self.graph[id].is_reduction()).count()
     }
-
-    /// That of the least precise type on the way.
-    fn tolerance(&self) -> f64 {
-        let mut most = 0.0;
-        for stage in self.stages.iter().filter_map(|&id| self.graph[id].stage()) {
-            let mut widen = |node: &raddle_ir::Expr| most = tolerance(node.dtype()).max(most);
-            stage.body.visit(&mut widen);
-        }
-        most
-    }
-}
-
-/// Runs the program, and compares all its outputs with the interpreter's, end to end.
-pub fn full(imported: &Graph, inputs: &[Array], executable: &mut dyn Loaded) -> Result<Report> {
-    executable.run().map_err(Error::from_runtime)?;
-    outputs(imported, inputs, |position| executable.output(position).map_err(Error::from_runtime))
-}
-
-/// Compares the outputs that `found` gives by position with the interpreter's.
-pub fn outputs(
-    imported: &Graph,
-    inputs: &[Array],
-    found: impl Fn(usize) -> Result<Array>,
-) -> Result<Report> {
-    let expected = interpreter::run(imported, inputs).map_err(Error::from_interpreter)?;
-    let found = (0..expected.len()).map(found);
-    Ok(compare(imported, &found.collect::<Result<Vec<_>>>()?, &expected))
-}
-
-/// Compares all the elements of all the outputs.
-pub fn compare(graph: &Graph, found: &[Array], expected: &[Array]) -> Report {
-    let mut report = Report::default();
-    for (position, output) in graph.outputs().iter().enumerate() {
-        let tolerance = Reference::new(graph, output.tensor, &Known::default()).tolerance();
-        report.add_whole(&output.name, &found[position], &expected[position], tolerance);
-    }
-    report
-}
-
-/// Runs the program call by call, and compares a sample of each result with what the interpreter
-/// makes of the earlier results. `scheduled` is the graph that the buffers refer to.
-///
-/// The definitions are those of `imported` where it has them, and weights are always read from
-/// their source, so simplification, packing and rewritten algorithms are checked as well.
-pub fn sampled(
-    imported: &Graph,
-    scheduled: &Graph,
-    inputs: &[Array],
-    executable: &mut dyn Loaded,
-    seed: u64,
-) -> Result<Report> {
-    let module = executable.module().clone();
-    let mut known: Known = imported.inputs().iter().copied().zip(inputs.iter().cloned()).collect();
-    let mut generator = ChaCha8Rng::seed_from_u64(seed);
-    let mut report = Report::default();
-    for (position, call) in module.calls.iter().enumerate() {
-        executable.run_call(position).map_err(Error::from_runtime)?;
-        // No sample of a time loop costs much less than all of it.
-        let lasts = call.results.iter().map(|result| result.1).filter(|&id| scheduled.is_last(id));
-        let lasts: Vec<_> = lasts.collect();
-        let has_copies = lasts.iter().any(|id| id.position() >= imported.ids().len());
-        let graph = if has_copies { scheduled } else { imported };
-        let expected = interpreter::evaluate(graph, &lasts, |id| known.get(&id).cloned());
-        let expected: Known =
-            lasts.into_iter().zip(expected.map_err(Error::from_interpreter)?).collect();
-        for &(buffer, tensor) in &call.results {
-            let found = executable.read_buffer(buffer).map_err(Error::from_runtime)?;
-            let found = found.expect("a run's buffers are kept");
-            let reference = choose_reference(imported, scheduled, tensor, &known);
-            let name = &scheduled[tensor].name;
-            match expected.get(&tensor) {
-                Some(whole) => report.add_whole(name, &found, whole, reference.tolerance()),
-                None => report.add_sample(name, &found, &reference, &known, &mut generator)?,
-            }
-            known.insert(tensor, found);
-        }
-    }
-    // No call writes a constant output, and a faulty one may overwrite an output that was right.
-    for (position, output) in imported.outputs().iter().enumerate() {
-        let found = executable.output(position).map_err(Error::from_runtime)?;
-        if let Some(written) = known.get(&output.tensor) {
-            if *written != found {
-                report.add_whole(&output.name, &found, written, 0.0);
-            }
-        } else {
-            let reference = Reference::new(imported, output.tensor, &known);
-            report.add_sample(&output.name, &found, &reference, &known, &mut generator)?;
-        }
-    }
-    Ok(report)
 }
 
 fn choose_reference<'a>(

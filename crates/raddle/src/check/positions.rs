@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use raddle_ir::Array;
 use rand::{Rng, RngExt};
 
 /// At the start of an axis: more than any usual padding.
@@ -26,6 +27,19 @@ pub fn choose(shape: &[usize], generator: &mut impl Rng) -> Vec<usize> {
         }
     }
     chosen.into_iter().collect()
+}
+
+/// Positions that chance would miss: the largest finite value, and the first and the last of the others.
+pub fn remarkable(found: &Array) -> impl Iterator<Item = usize> {
+    let (mut largest, mut special) = ((0, 0.0), None::<[usize; 2]>);
+    for (position, size) in found.values().map(|value| value.as_f64().abs()).enumerate() {
+        match size.is_finite() {
+            true if size > largest.1 => largest = (position, size),
+            true => {}
+            false => special = Some([special.map_or(position, |[first, _]| first), position]),
+        }
+    }
+    special.into_iter().flatten().chain([largest.0])
 }
 
 #[cfg(test)]

@@ -101,7 +101,7 @@ pub struct Run {
 pub enum Check {
     /// Some elements of each kernel's results, borders and tails included
     Sampled,
-    /// All outputs, end to end
+    /// Every element of each kernel's results
     Full,
 }
 

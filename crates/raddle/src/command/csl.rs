@@ -67,8 +67,8 @@ pub fn run(arguments: &Run, arch: Arch) -> Result<()> {
     let simulation = phase("simulate", || mesh.simulate(&inputs)).map_err(failed)?;
     console::print(&simulation)?;
     // What the simulator can run, the interpreter can run whole.
-    let found = |position: usize| Ok(simulation.outputs[position].clone());
-    let report = arguments.check.map(|_| check::outputs(&source.graph, &inputs, found));
+    let report =
+        arguments.check.map(|_| check::outputs(&source.graph, &inputs, &simulation.outputs));
     let names = source.graph.outputs().iter().map(|output| output.name.as_str());
     let outputs: Vec<_> = names.zip(simulation.outputs).collect();
     run::present(&outputs, report.transpose()?, folder.as_deref())

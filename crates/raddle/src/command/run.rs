@@ -17,7 +17,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     if let Some(arch) = csl::chosen(shared) {
         return csl::run(arguments, arch);
     }
-    let options = shared.options()?;
+    let mut options = shared.options()?;
     let mut pipeline = session::open(shared, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;
     let outputs = pipeline.source.graph.outputs().to_vec();
@@ -27,10 +27,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     }
 
     let mut executable = session::compile(&pipeline, &options)?;
-    let is_open = arguments.check.is_some() && !pipeline.source.graph.sizes.is_empty();
-    let closed =
-        is_open.then(|| pipeline.source.at_its_sizes(&shared.program, &options)).transpose()?;
-    drop(options);
+    options.inputs.clear();
     let notice = session::random_notice(&pipeline.source, shared.seed);
     let inputs = match arguments.check {
         Some(_) => session::set_inputs(&pipeline.source, &mut *executable, shared.seed)?,
@@ -40,17 +37,21 @@ pub fn run(arguments: &Run) -> Result<()> {
         }
     };
     notice.map_or(Ok(()), console::print)?;
-    let graph = &pipeline.source.graph;
-    let report = phase("run", || match arguments.check {
-        None => executable.run().map(|()| None).map_err(Error::from_runtime),
-        Some(_) if let Some(closed) = &closed => {
-            check::full(&closed.graph, &inputs, &mut *executable).map(Some)
-        }
-        Some(Check::Full) => check::full(graph, &inputs, &mut *executable).map(Some),
-        Some(Check::Sampled) => {
-            let scheduled = pipeline.schedule()?.1.graph;
-            check::sampled(graph, &scheduled, &inputs, &mut *executable, shared.seed).map(Some)
-        }
+    let report = phase("run", || {
+        let Some(how) = arguments.check else {
+            return executable.run().map(|()| None).map_err(Error::from_runtime);
+        };
+        let (schedule, nest) = pipeline.schedule()?;
+        let check = check::Check {
+            imported: &pipeline.source.graph,
+            scheduled: &nest.graph,
+            slack: check::slack(&pipeline.simplify(), &schedule),
+            sizes: &pipeline.source.sizes()?,
+            is_whole: matches!(how, Check::Full),
+            target: &pipeline.target,
+            options: &options,
+        };
+        check.run(&inputs, &mut *executable).map(Some)
     })?;
     let values = executable.into_outputs().map_err(Error::from_runtime)?;
     present(&Vec::from_iter(names().zip(values)), report, folder.as_deref())

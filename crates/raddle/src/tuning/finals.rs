@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use raddle_ir::Array;
-use raddle_runtime::Loaded;
-use raddle_schedule::{Nest, Schedule};
+use raddle_schedule::Schedule;
 use raddle_tune::Task;
 use raddle_tune::records::Record;
 use raddle_tune::workload::{Partition, read_schedule};
 
-use super::{set_inputs, time_calls};
-use crate::error::{Error, Result};
-use crate::pipeline::{self, Pipeline};
-use crate::{Options, check};
+use super::trial::Compiled;
+use crate::Options;
+use crate::error::Result;
+use crate::pipeline::Pipeline;
 
 /// How many trials of each task are timed in the program.
 const FINALISTS: usize = 3;
@@ -33,7 +32,7 @@ pub struct Arena<'a> {
 
 /// The program under one schedule, and each call's least time.
 pub struct Contender {
-    loaded: Box<dyn Loaded>,
+    compiled: Compiled,
     least: Vec<f64>,
 }
 
@@ -43,7 +42,7 @@ impl Contender {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.loaded.memory_bytes()
+        self.compiled.loaded.memory_bytes()
     }
 }
 
@@ -55,18 +54,15 @@ pub struct Standing<'a> {
 }
 
 impl Arena<'_> {
-    fn load(&self, schedule: &Schedule) -> Result<(Contender, Nest)> {
-        let nest =
-            raddle_schedule::apply(&self.partition.graph, schedule).map_err(Error::refused)?;
-        let (module, target) = (self.pipeline.generate(&nest)?, &self.pipeline.target);
-        let mut loaded = pipeline::load(&module, target, self.options, &|_, _| {})?;
-        set_inputs(&mut *loaded, &self.inputs, false)?;
-        Ok((Contender { loaded, least: Vec::new() }, nest))
+    fn load(&self, schedule: &Schedule) -> Result<Contender> {
+        let (program, target) = ((&self.partition.graph, schedule), &self.pipeline.target);
+        let compiled = Compiled::new(program, &self.inputs, target, self.options)?;
+        Ok(Contender { compiled, least: Vec::new() })
     }
 
     /// The program as it starts, briefly timed.
     pub fn start(&self) -> Result<Contender> {
-        let mut start = self.load(&self.partition.schedule)?.0;
+        let mut start = self.load(&self.partition.schedule)?;
         self.race(&mut [&mut start], 2, self.seconds * 4)?;
         Ok(start)
     }
@@ -77,10 +73,10 @@ impl Arena<'_> {
         let (first, mut made) = (Instant::now(), 0);
         contenders.iter_mut().for_each(|each| each.least.clear());
         while made < runs || first.elapsed() < time {
-            for Contender { loaded, least } in contenders.iter_mut().map(|each| &mut **each) {
+            for Contender { compiled, least } in contenders.iter_mut().map(|each| &mut **each) {
                 let turn = Instant::now();
                 for run in 0.. {
-                    let times = time_calls(&mut **loaded, &self.inputs)?;
+                    let times = compiled.time_calls(&self.inputs)?;
                     least.resize(times.len(), f64::INFINITY);
                     least.iter_mut().zip(times).for_each(|(least, time)| *least = least.min(time));
                     if run > 0 && turn.elapsed() >= self.seconds {
@@ -96,14 +92,14 @@ impl Arena<'_> {
     /// The time of each task's parts.
     pub fn shares(&self, contender: &Contender, tasks: &[Task]) -> Vec<f64> {
         let mut parts = vec![0.0; self.partition.parts.len()];
-        for (call, time) in contender.loaded.module().calls.iter().zip(&contender.least) {
+        for (call, time) in contender.compiled.loaded.module().calls.iter().zip(&contender.least) {
             self.partition.owner(&call.stages).inspect(|&part| parts[part] += time);
         }
         tasks.iter().map(|task| task.parts.iter().map(|&part| parts[part]).sum()).collect()
     }
 
     /// The program with a record for some tasks. One that does not fit into it is struck out.
-    fn lineup(&self, tasks: &[Task], records: &mut [Option<&Record>]) -> Result<(Contender, Nest)> {
+    fn lineup(&self, tasks: &[Task], records: &mut [Option<&Record>]) -> Result<Contender> {
         let schedule = |records: &[Option<&Record>]| {
             let mut replacements = Vec::new();
             for (task, record) in tasks.iter().zip(records) {
@@ -135,7 +131,7 @@ impl Arena<'_> {
         let (mut winners, mut ratios) = (vec![None; tasks.len()], vec![MARGIN; tasks.len()]);
         for rank in 0..finalists.iter().map(Vec::len).max().unwrap_or(0) {
             let mut records: Vec<_> = finalists.iter().map(|all| all.get(rank).copied()).collect();
-            let mut other = self.lineup(tasks, &mut records)?.0;
+            let mut other = self.lineup(tasks, &mut records)?;
             self.race(&mut [&mut start, &mut other], LEAST_RUNS, length)?;
             let (before, after) = (self.shares(&start, tasks), self.shares(&other, tasks));
             for (n, record) in records.into_iter().enumerate().filter(|each| each.1.is_some()) {
@@ -148,10 +144,9 @@ impl Arena<'_> {
         // The best of several is flattered by chance, so the winners meet the start once more.
         let mut tuned = None;
         if winners.iter().any(Option::is_some) {
-            let (mut other, nest) = self.lineup(tasks, &mut winners)?;
+            let mut other = self.lineup(tasks, &mut winners)?;
             if self.partition.parts.iter().any(|part| !part.workload.is_stencil()) {
-                let (imported, loaded) = (&self.pipeline.source.graph, &mut *other.loaded);
-                check::sampled(imported, &nest.graph, &self.inputs, loaded, 0)?.verdict()?;
+                other.compiled.check(&self.pipeline.source.graph, &self.inputs, false)?;
             }
             self.race(&mut [&mut start, &mut other], LEAST_RUNS, length)?;
             tuned = Some(other).filter(|other| other.total() < start.total());

@@ -2,18 +2,17 @@
 
 pub mod finals;
 mod reference;
+mod trial;
 pub mod worker;
 
 use std::path::Path;
 
-use raddle_ir::Array;
-use raddle_runtime::Loaded;
 use raddle_tune::Applied;
 use raddle_tune::records::{Setting, Store};
 use raddle_tune::workload::{Partition, Workload};
 
 use crate::Options;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pipeline::Pipeline;
 use crate::steps::UserSteps;
 
@@ -49,22 +48,4 @@ pub fn apply(pipeline: &mut Pipeline, db: &Path, options: &Options) -> Result<()
         pipeline.source.steps = UserSteps { schedule, text: None };
     }
     Ok(())
-}
-
-/// Sets all the inputs or, `again`, those that a run has changed.
-fn set_inputs(loaded: &mut dyn Loaded, inputs: &[Array], again: bool) -> Result<()> {
-    let all = || (0..inputs.len()).collect();
-    let positions = if again { loaded.module().overwritten_inputs() } else { all() };
-    positions
-        .into_iter()
-        .try_for_each(|n| loaded.set_input(n, &inputs[n]))
-        .map_err(Error::from_runtime)
-}
-
-/// The time of each call of one run.
-fn time_calls(loaded: &mut dyn Loaded, inputs: &[Array]) -> Result<Vec<f64>> {
-    set_inputs(loaded, inputs, true)?;
-    let times = (0..loaded.module().calls.len()).map(|call| loaded.time(Some(call)));
-    let seconds = times.map(|time| time.map(|time| time.as_secs_f64()));
-    seconds.collect::<std::result::Result<_, _>>().map_err(Error::from_runtime)
 }

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use raddle_ir::Array;
-use raddle_runtime::{Cache, Loaded};
+use raddle_runtime::Cache;
 use raddle_tune::records::Verdict;
 use raddle_tune::workers::{self, Outcome, Request, Timing, Trial};
 use raddle_tune::workload::read_schedule;
 use rustc_hash::FxHashMap;
 
 use super::reference::Reference;
-use super::{set_inputs, time_calls};
+use super::trial::Compiled;
+use crate::Options;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::{self, phase};
-use crate::{Options, check};
 
 /// References are kept for the next round while they take less than this.
 const REMEMBERED_BYTES: usize = 256 << 20;
@@ -65,7 +65,7 @@ impl Worker {
                 Ok(None)
             }
             Request::Check(trial, timing) => {
-                let reference = &self.references[&trial.program];
+                let reference = self.references.get_mut(&trial.program).expect("it was opened");
                 let mut candidate = Candidate::compile(&trial, reference, &self.options)?;
                 let mut seconds = candidate.run_checked(reference)?;
                 // Fresh memory holds zeros, which would hide a sum that is never started.
@@ -78,7 +78,7 @@ impl Worker {
                 Ok(Some(seconds))
             }
             Request::Time(trial, timing) => {
-                let reference = &self.references[&trial.program];
+                let reference = self.references.get_mut(&trial.program).expect("it was opened");
                 let mut candidate = match self.waiting.iter().position(|each| each.0 == trial) {
                     Some(position) => self.waiting.swap_remove(position).1,
                     None => Candidate::compile(&trial, reference, &self.options)?,
@@ -90,11 +90,10 @@ impl Worker {
 }
 
 struct Candidate {
-    loaded: Box<dyn Loaded>,
+    compiled: Compiled,
     /// For each call, whether its time counts.
     is_timed: Vec<bool>,
-    /// Results that have passed.
-    passed: Vec<Array>,
+    has_passed: bool,
 }
 
 impl Candidate {
@@ -104,50 +103,66 @@ impl Candidate {
         let (target, own) = (options.chosen_target()?, read_schedule(&trial.schedule)?);
         options.runner.take_if(|_| target.gpu().is_some());
         setting.admit(&own)?;
-        let module =
-            pipeline::lower(graph, &own, &target, setting.exact).map_err(Error::refused)?;
-        let mut loaded = pipeline::load(&module, &target, &options, &|_, _| {})?;
-        set_inputs(&mut *loaded, &reference.inputs, false)?;
+        options.exact = setting.exact;
+        let compiled = Compiled::new((graph, &own), &reference.inputs, &target, &options)?;
         let is_copy = |name: &String| reference.workload.is_border_copy(name);
-        let is_timed = module.calls.iter().map(|call| !call.stages.iter().all(is_copy)).collect();
-        Ok(Candidate { loaded, is_timed, passed: Vec::new() })
+        let calls = compiled.loaded.module().calls.iter();
+        let is_timed = calls.map(|call| !call.stages.iter().all(is_copy)).collect();
+        Ok(Candidate { compiled, is_timed, has_passed: false })
     }
 
     fn run(&mut self, reference: &Reference) -> Result<f64> {
         // The interpreter met no bad index on these inputs.
         let times =
-            time_calls(&mut *self.loaded, &reference.inputs).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Input => Error::new(ErrorKind::Differs, error),
-                    _ => error,
-                }
+            self.compiled.time_calls(&reference.inputs).map_err(|error| match error.kind() {
+                ErrorKind::Input => Error::new(ErrorKind::Differs, error),
+                _ => error,
             })?;
         Ok(times.iter().zip(&self.is_timed).filter(|each| *each.1).map(|each| each.0).sum())
     }
 
-    fn run_checked(&mut self, reference: &Reference) -> Result<f64> {
+    fn run_checked(&mut self, reference: &mut Reference) -> Result<f64> {
         let seconds = self.run(reference)?;
         self.check(reference).map(|()| seconds)
     }
 
-    fn check(&mut self, Reference { graph, expected, .. }: &Reference) -> Result<()> {
-        let found = (0..expected.len()).map(|n| self.loaded.output(n).map_err(Error::from_runtime));
-        let found = found.collect::<Result<Vec<_>>>()?;
-        if found != self.passed {
-            check::compare(graph, &found, expected).verdict()?;
-            self.passed = found;
+    fn outputs(&self) -> Result<Vec<Array>> {
+        let loaded = &self.compiled.loaded;
+        let all = (0..loaded.module().outputs.len()).map(|n| loaded.output(n));
+        all.collect::<std::result::Result<_, _>>().map_err(Error::from_runtime)
+    }
+
+    /// A stencil's grid is too large to interpret. Its first trial is sampled, and another that gives
+    /// other bits is checked whole.
+    fn check(&mut self, reference: &mut Reference) -> Result<()> {
+        let found = self.outputs()?;
+        if found != reference.passed && reference.workload.is_stencil() {
+            self.compiled.check(
+                &reference.graph,
+                &reference.inputs,
+                !reference.passed.is_empty(),
+            )?;
+            if found != self.outputs()? {
+                return Err(Error::new(
+                    ErrorKind::Differs,
+                    "results differ from one run to the next",
+                ));
+            }
+        } else if found != reference.passed {
+            reference.judge(&found, &self.compiled.slack)?;
         }
+        (reference.passed, self.has_passed) = (found, true);
         Ok(())
     }
 
-    fn time(&mut self, reference: &Reference, timing: Timing) -> Result<f64> {
-        if self.passed.is_empty() {
+    fn time(&mut self, reference: &mut Reference, timing: Timing) -> Result<f64> {
+        if !self.has_passed {
             self.run_checked(reference)?;
         }
         let (first, mut least) = (Instant::now(), f64::INFINITY);
         for runs in 1.. {
             if timing.is_cold {
-                self.loaded.evict_weights();
+                self.compiled.loaded.evict_weights();
             }
             least = least.min(self.run(reference)?);
             let is_hopeless = timing.rival.is_some_and(|rival| least > HOPELESS * rival);

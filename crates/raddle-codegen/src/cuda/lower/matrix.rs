@@ -89,7 +89,7 @@ impl<'a> Lowerer<'a> {
         };
         let body = block.body(self.graph).at(&block.bindings);
         let is_sum = self.graph[block.stage].stage().is_some_and(|s| s.reducer == Reducer::Sum)
-            && matches!(body.dtype(), DType::F16 | DType::F32);
+            && body.dtype() == DType::F32;
         match body.kind() {
             ExprKind::Binary(BinaryOp::Mul, a, b) if is_sum => factor(a).zip(factor(b)),
             _ => None,

@@ -59,14 +59,10 @@ impl<'a> Lowerer<'a> {
             let (digits, shape): (Vec<_>, Vec<_>) =
                 spatial.iter().map(|l| (l.var.into(), l.extent)).unzip();
             let (slots, (reducer, dtype)) = (shape.iter().product(), self.reducer(&site));
-            if slots > MAX_SLOTS
-                && dtype != DType::F16
-                && !reducing.iter().any(|l| self.is_threaded(l))
-            {
+            if slots > MAX_SLOTS && !reducing.iter().any(|l| self.is_threaded(l)) {
                 continue;
             }
-            let memory =
-                self.output.registers(if dtype == DType::F16 { DType::F32 } else { dtype }, slots);
+            let memory = self.output.registers(dtype, slots);
             let slot = Cell::new(memory, Index::flatten(&digits, &shape));
             let tile = Tile { site, origin: Origin(position), spatial, slot, reducing };
             statements.extend(over_slots(&tile, vec![set(&tile, reducer.identity(dtype))]));
@@ -214,12 +210,6 @@ impl<'a> Lowerer<'a> {
             );
             let is_bind = |action: &Action| matches!(action, Action::Bind { .. });
             return Err(self.nest.gpu.blame(Refusal::new(reason, help), id, is_bind));
-        }
-        if dtype == DType::F16 && self.graph[id].points() > self.graph[id].elements() {
-            return Err(Refusal::new(
-                format!("`{name}` would be rounded to f16 at every step"),
-                help,
-            ));
         }
         let bindings = site.block.reduction(self.graph).iter();
         let is_first = bindings.map(|binding| Condition::less(binding.clone(), 1)).collect();

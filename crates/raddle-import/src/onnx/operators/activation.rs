@@ -48,11 +48,13 @@ pub fn shrink(node: &mut Node) -> Result<Value> {
 
 pub fn clip(node: &mut Node) -> Result<Value> {
     let x = node.number_input(0)?;
-    let bound = |position, name| -> Result<_> {
-        let attribute = node.float(name)?.map(|value| Expr::number(x.dtype, value));
-        Ok(node.optional_scalar(position, x.dtype)?.or(attribute))
+    // Before opset 11 the bounds are attributes, whose defaults are those of `f32`.
+    let finite = if node.opset < 11 { x.dtype.min(DType::F32) } else { x.dtype }.precision()[2];
+    let bound = |position, name, default: f64| -> Result<_> {
+        let stated = node.float(name)?.or(x.dtype.is_float().then_some(default));
+        Ok(node.optional_scalar(position, x.dtype)?.or(stated.map(|n| Expr::number(x.dtype, n))))
     };
-    let (least, most) = (bound(1, "min")?, bound(2, "max")?);
+    let (least, most) = (bound(1, "min", -finite)?, bound(2, "max", finite)?);
     node.then("", &x, |x, _| {
         let raised = least.iter().fold(x, |x, least| x.max(least));
         most.iter().fold(raised, |x, most| x.min(most))

@@ -1,7 +1,7 @@
 //! Convolutions, and their transposes.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, Condition, Expr, Extent, Index, Reducer, Stage};
+use raddle_ir::{Array, Axis, Condition, Expr, Extent, Index, Reducer, Stage};
 
 use super::rearrange::join;
 use super::window::{
@@ -84,8 +84,6 @@ pub fn add_bias(node: &mut Node, sum: Value, position: usize) -> Result<Value> {
     node.then("bias", &sum, |sum, at| sum + bias.at(&at[1..2]))
 }
 
-/// The elements of the result that lie a stride apart are an ordinary convolution, with every
-/// stride-th weight. So each filter becomes one for each such phase.
 pub fn transposed(node: &mut Node) -> Result<Value> {
     let x = node.float_input(0)?;
     let (weights, groups, rank) =
@@ -96,55 +94,124 @@ pub fn transposed(node: &mut Node) -> Result<Value> {
         (settings(node, "strides", rank, 1)?, settings(node, "dilations", rank, 1)?);
     let spans = Vec::from_iter((0..rank).map(|n| (kernel[n] - 1) * dilations[n] + 1));
     let crops = crops(node, &x, &strides, &spans)?;
-    let taps = Vec::from_iter((0..rank).map(|n| ceil_div(spans[n], strides[n])));
     let (own_filters, channels) = (weights.size(1), x.size(1) / groups);
     check_shape(&extents(&[&[groups, own_filters], &strides[..]].concat()))?;
-    let (filters, phases) = (groups * own_filters, strides.iter().product::<i64>());
-    let zero = Expr::number(x.dtype, 0.0);
-    let phased =
-        node.map("phases", &extents(&[&[phases * filters, channels], &taps[..]].concat()), |at| {
-            // Filters stay innermost, so that a result's channels are neighbours.
-            let parts = at[0].unflatten(&[&[groups], &strides[..], &[own_filters]].concat());
-            let (mut source, mut exists) = (
-                vec![parts[0].clone() * channels + at[1].clone(), parts[rank + 1].clone()],
-                Vec::new(),
-            );
-            for n in 0..rank {
-                let offset =
-                    (-at[2 + n].clone() + (taps[n] - 1)) * strides[n] + parts[1 + n].clone();
-                exists.extend([
-                    Condition::less(offset.clone(), spans[n]),
-                    Condition::less(offset.clone() % dilations[n], 1),
-                ]);
-                source.push(offset / dilations[n]);
-            }
-            Expr::when(exists, weights.at(&source), zero.clone())
-        })?;
-    let slides =
-        Vec::from_iter((0..rank).map(|n| Slide::plain(x.size(2 + n), taps[n], 1, taps[n] - 1)));
-    let sums = products(node, &x, &phased, groups, &slides)?;
-    let shape = [
-        vec![x.shape[0].clone(), filters.into()],
-        crops.iter().map(|crop| crop.1.into()).collect(),
-    ]
-    .concat();
-    let result = node.map("interleaved", &shape, |at| {
-        let place = |n: usize| at[2 + n].clone() + crops[n].0;
-        let phase =
-            Index::flatten(&Vec::from_iter((0..rank).map(|n| place(n) % strides[n])), &strides);
-        let [group, filter] =
-            at[1].unflatten(&[groups, own_filters]).try_into().expect("there are two");
-        let leading = vec![at[0].clone(), (group * phases + phase) * own_filters + filter];
-        let inside = (0..rank)
-            .flat_map(|n| Condition::within(&place(n), sums.size(2 + n) * strides[n]))
-            .collect();
-        Expr::when(
-            inside,
-            sums.at(&[leading, (0..rank).map(|n| place(n) / strides[n]).collect()].concat()),
-            zero,
-        )
-    })?;
+    let sizes = crops.iter().map(|crop| crop.1.into());
+    let shape =
+        [x.shape[0].clone(), (groups * own_filters).into()].into_iter().chain(sizes).collect();
+    let starts = crops.iter().map(|crop| crop.0).collect();
+    let spread =
+        Spread { groups, own_filters, channels, kernel, strides, dilations, starts, shape };
+    // Zeros that fill out the phases or pad the image must not meet a NaN or an infinity.
+    let is_even =
+        (0..rank).all(|n| spans[n] == spread.kernel[n] && spans[n] % spread.strides[n] == 0);
+    let is_finite = |array: Array| array.values().all(|value| value.as_f64().is_finite());
+    let result = match is_even && node.builder.try_force(&weights)?.is_some_and(is_finite) {
+        true => spread.in_phases(node, &x, &weights),
+        false => spread.in_columns(node, &x, &weights),
+    }?;
     add_bias(node, result, 2)
+}
+
+/// How a transposed convolution spreads each pixel over its result.
+struct Spread {
+    groups: i64,
+    /// Of one group.
+    own_filters: i64,
+    channels: i64,
+    kernel: Vec<i64>,
+    strides: Vec<i64>,
+    dilations: Vec<i64>,
+    /// Where the result starts in the full one.
+    starts: Vec<i64>,
+    shape: Vec<Extent>,
+}
+
+impl Spread {
+    /// The elements of the result that lie a stride apart are an ordinary convolution, with every
+    /// stride-th weight. So each filter becomes one for each such phase.
+    fn in_phases(&self, node: &mut Node, x: &Value, weights: &Value) -> Result<Value> {
+        let Spread { groups, own_filters, channels, ref kernel, ref strides, .. } = *self;
+        let (rank, phases) = (kernel.len(), strides.iter().product::<i64>());
+        let taps = Vec::from_iter((0..rank).map(|n| kernel[n] / strides[n]));
+        let phased = node.map(
+            "phases",
+            &extents(&[&[phases * groups * own_filters, channels], &taps[..]].concat()),
+            |at| {
+                // Filters stay innermost, so that a result's channels are neighbours.
+                let parts = at[0].unflatten(&[&[groups], &strides[..], &[own_filters]].concat());
+                let leading =
+                    [parts[0].clone() * channels + at[1].clone(), parts[rank + 1].clone()];
+                let tap = |n: usize| {
+                    (-at[2 + n].clone() + (taps[n] - 1)) * strides[n] + parts[1 + n].clone()
+                };
+                weights.at(&Vec::from_iter(leading.into_iter().chain((0..rank).map(tap))))
+            },
+        )?;
+        let slides =
+            Vec::from_iter((0..rank).map(|n| Slide::plain(x.size(2 + n), taps[n], 1, taps[n] - 1)));
+        let sums = products(node, x, &phased, groups, &slides)?;
+        node.map("interleaved", &self.shape, |at| {
+            let place = |n: usize| at[2 + n].clone() + self.starts[n];
+            let phase =
+                Index::flatten(&Vec::from_iter((0..rank).map(|n| place(n) % strides[n])), strides);
+            let [group, filter] =
+                at[1].unflatten(&[groups, own_filters]).try_into().expect("there are two");
+            let leading = vec![at[0].clone(), (group * phases + phase) * own_filters + filter];
+            let inside = (0..rank)
+                .flat_map(|n| Condition::within(&place(n), sums.size(2 + n) * strides[n]))
+                .collect();
+            Expr::when(
+                inside,
+                sums.at(&[leading, (0..rank).map(|n| place(n) / strides[n]).collect()].concat()),
+                Expr::number(x.dtype, 0.0),
+            )
+        })
+    }
+
+    /// Multiplies each pixel by each tap, and then adds up the products that fall on one element.
+    fn in_columns(&self, node: &mut Node, x: &Value, weights: &Value) -> Result<Value> {
+        let Spread {
+            groups, own_filters, channels, ref kernel, ref strides, ref dilations, ..
+        } = *self;
+        let (rank, digits) = (kernel.len(), [&[groups], &kernel[..], &[own_filters]].concat());
+        check_shape(&extents(&digits))?;
+        let count: i64 = digits.iter().product();
+        let by_tap =
+            node.map("taps", &extents(&[&[count, channels], &vec![1; rank][..]].concat()), |at| {
+                let parts = at[0].unflatten(&digits);
+                let leading =
+                    [parts[0].clone() * channels + at[1].clone(), parts[rank + 1].clone()];
+                weights.at(&[&leading, &parts[1..=rank]].concat())
+            })?;
+        let slides = Vec::from_iter((0..rank).map(|n| Slide::plain(x.size(2 + n), 1, 1, 0)));
+        let columns = products(node, x, &by_tap, groups, &slides)?;
+        // Without a dilation, only every stride-th tap can fall on an element.
+        let step = |n: usize| if dilations[n] == 1 { strides[n] } else { 1 };
+        let taps = Vec::from_iter((0..rank).map(|n| ceil_div(kernel[n], step(n))));
+        node.sum("gathered", &self.shape, &extents(&taps), |at, r| {
+            let (mut parts, mut pixel, mut exists) =
+                (at[1].unflatten(&[groups, own_filters]), Vec::new(), Vec::new());
+            for n in 0..rank {
+                let place = at[2 + n].clone() + self.starts[n];
+                let tap = place.clone() % step(n) + r[n].clone() * step(n);
+                let source = place.clone() - tap.clone() * dilations[n];
+                exists.push(Condition::less(tap.clone(), kernel[n]));
+                exists.extend(
+                    (dilations[n] > 1).then(|| Condition::less(source.clone() % strides[n], 1)),
+                );
+                pixel.push(if dilations[n] > 1 {
+                    source / strides[n]
+                } else {
+                    place / strides[n] - r[n].clone()
+                });
+                exists.extend(Condition::within(&pixel[n], x.size(2 + n)));
+                parts.insert(1 + n, tap);
+            }
+            let source = [vec![at[0].clone(), Index::flatten(&parts, &digits)], pixel].concat();
+            Expr::when(exists, columns.at(&source), Expr::number(x.dtype, 0.0))
+        })
+    }
 }
 
 /// For each axis of a transposed convolution, where its result starts in the full one, and its size.

@@ -125,7 +125,11 @@ pub fn cast_like(node: &mut Node) -> Result<Value> {
 
 fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
     node.ignore(&["saturate", "round_mode"]);
-    node.cast("", node.input(0)?, dtype)
+    let x = node.input(0)?;
+    match x.dtype == dtype && dtype != DType::F16 {
+        true => Ok(x),
+        false => node.then("", &x, |x, _| x.explicit_cast(dtype)),
+    }
 }
 
 pub fn pow(node: &mut Node) -> Result<Value> {
@@ -133,6 +137,9 @@ pub fn pow(node: &mut Node) -> Result<Value> {
     let dtype = base.dtype;
     let small = |n: &f64| n.fract() == 0.0 && n.abs() <= MAX_EXPANDED_POWER;
     let whole = exponent.scalar.map(Scalar::as_f64).filter(small);
+    if whole.is_none_or(|n| n < 0.0) && dtype.is_integer() && exponent.dtype.is_integer() {
+        return whole_power(node, base, exponent);
+    }
     let working = if dtype.is_float() { dtype.max(DType::F32) } else { DType::F64 };
     apply(node, [base, exponent], |[x, y]| match whole {
         Some(n) if n >= 0.0 => repeated_product(x, n as usize),
@@ -144,4 +151,21 @@ pub fn pow(node: &mut Node) -> Result<Value> {
 fn repeated_product(x: Expr, count: usize) -> Expr {
     let one = x.like(1.0);
     std::iter::repeat_n(x, count).reduce(|product, x| product * x).unwrap_or(one)
+}
+
+/// By squaring, since `f64` lacks the digits of a large result. Higher bits of the exponent would
+/// overflow any base but 0, 1 and -1, and a negative one rounds any other to 0.
+fn whole_power(node: &mut Node, base: Value, exponent: Value) -> Result<Value> {
+    const BITS: u32 = 6;
+    let factors = |x: Expr, y: &Expr| {
+        let factor = |bit: u32| {
+            let square = (0..bit).fold(x.clone(), |power, _| power.squared());
+            y.bit_and(f64::from(1 << bit)).differs(0.0).pick(square, 1.0)
+        };
+        (1..BITS).fold(factor(0), |product, bit| product * factor(bit))
+    };
+    apply(node, [base, exponent], |[x, y]| {
+        let is_zero = x.equals(0.0).and(y.differs(0.0)).or(y.below(0.0).and(x.abs().above(1.0)));
+        is_zero.pick(x.like(0.0), factors(x, &y))
+    })
 }

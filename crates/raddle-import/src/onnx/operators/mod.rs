@@ -59,8 +59,10 @@ struct Operator {
     name: &'static str,
     max_inputs: usize,
     conversion: Conversion,
-    /// Whether f16 is computed in f32, as a long sum must be.
+    /// Whether its conversion sees `f32` for `f16`, so that its own numbers keep their precision.
     widens: bool,
+    /// For each output of such an operator, the input whose type it has. The default is the first.
+    typed_by: &'static [usize],
     open: Open,
     /// For the manual.
     limit: &'static str,
@@ -76,11 +78,23 @@ const fn several(name: &'static str, max_inputs: usize, convert: Several) -> Ope
 
 impl Operator {
     const fn new(name: &'static str, max_inputs: usize, conversion: Conversion) -> Operator {
-        Operator { name, max_inputs, conversion, widens: false, open: Open::None, limit: "" }
+        Operator {
+            name,
+            max_inputs,
+            conversion,
+            widens: false,
+            typed_by: &[],
+            open: Open::None,
+            limit: "",
+        }
     }
 
     const fn wide(self) -> Operator {
         Operator { widens: true, ..self }
+    }
+
+    const fn typed_by(self, inputs: &'static [usize]) -> Operator {
+        Operator { typed_by: inputs, ..self.wide() }
     }
 
     const fn open(self) -> Operator {
@@ -138,7 +152,7 @@ pub fn convert(op_type: &str, node: &mut Node) -> Result<Vec<Value>> {
     let (found, most) = (node.inputs.len(), operator.max_inputs);
     ensure!(found <= most, "it has {found} inputs, but takes at most {most}");
     node.takes_open_shapes = operator.open != Open::None;
-    let widened = operator.widens && node.input(0)?.dtype == DType::F16;
+    let given = Vec::from_iter(node.inputs.iter().map(|input| Some(input.as_ref()?.dtype)));
     for position in 0..found {
         let Some(x) = node.optional(position) else { continue };
         let free = match operator.open {
@@ -146,7 +160,7 @@ pub fn convert(op_type: &str, node: &mut Node) -> Result<Vec<Value>> {
             open => usize::from(open == Open::Batch && position == 0),
         };
         x.shape.iter().skip(free).try_for_each(|extent| fixed(extent).map(drop))?;
-        if widened && x.dtype == DType::F16 {
+        if operator.widens && x.dtype == DType::F16 {
             node.inputs[position] = Some(node.cast("wide", x, DType::F32)?);
         }
     }
@@ -154,8 +168,11 @@ pub fn convert(op_type: &str, node: &mut Node) -> Result<Vec<Value>> {
         Conversion::Several(convert) => convert(node)?,
         Conversion::One(convert) => vec![convert(node)?],
     };
-    for result in results.iter_mut().filter(|result| widened && result.dtype == DType::F32) {
-        *result = node.cast("narrow", result.clone(), DType::F16)?;
+    for (position, result) in results.iter_mut().enumerate().filter(|_| operator.widens) {
+        let like = operator.typed_by.get(position).and_then(|&input| *given.get(input)?);
+        if result.dtype == DType::F32 && like.or(given[0]) == Some(DType::F16) {
+            *result = node.cast("narrow", result.clone(), DType::F16)?;
+        }
     }
     node.check_all_consulted()?;
     Ok(results)

@@ -157,8 +157,9 @@ pub fn batch(node: &mut Node) -> Result<Value> {
     let (gain, bias) = (per_channel(1)?, per_channel(2)?);
     let (mean, variance) = (per_channel(3)?, per_channel(4)? + epsilon(node)?);
     let scale = node.map("scale", channels, |_| gain / variance.sqrt())?;
-    let shift = node.map("shift", channels, |at| bias - mean * scale.at(at))?;
-    node.then("", &x, |x, at| x * scale.at(&at[1..2]) + shift.at(&at[1..2]))
+    let shift = node.map("shift", channels, |_| bias)?;
+    // Folded into the shift, a large mean would cancel the digits of the result.
+    node.then("", &x, |x, at| (x - mean.at(&at[1..2])) * scale.at(&at[1..2]) + shift.at(&at[1..2]))
 }
 
 /// The input in at least f32, and its rows: `axis` and all later axes.

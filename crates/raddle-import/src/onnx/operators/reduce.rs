@@ -63,10 +63,11 @@ impl Reduction {
         })
     }
 
-    /// Each row's `p`-norm.
+    /// Each row's `p`-norm. The squares of integers would wrap long before their norm does.
     pub fn norm(&self, node: &mut Node, x: &Value, p: i64) -> Result<Value> {
-        let sum = self.stage(node, "", Reducer::Sum, |at| magnitude(x.at(at), p))?;
-        node.then("norm", &sum, |sum, _| root(sum, p))
+        let element = |at: &[Index]| if p == 1 { x.at(at) } else { as_float(x.at(at)) };
+        let sum = self.stage(node, "", Reducer::Sum, |at| magnitude(element(at), p))?;
+        node.then("norm", &sum, |sum, _| root(sum, p).cast(x.dtype))
     }
 
     /// The indices of the result that the element at `indices` goes into.
@@ -102,11 +103,28 @@ impl Reduction {
         })
     }
 
-    /// Adds a sum called `role`, and the stage that divides it. A sum of `f16` is `f32`, since it
-    /// overflows long before its mean does.
+    /// Adds a sum called `role`, and the stage that divides it. The sum has 64 bits, so that it does
+    /// not overflow before the mean would, and so that the mean of equal values is that value.
     pub fn mean(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
-        let sum = self.stage(node, role, Reducer::Sum, |at| x.at(at).widened())?;
-        node.then("mean", &sum, |sum, _| (sum.clone() / self.count(sum.dtype())).cast(x.dtype))
+        let wide = if x.dtype.is_float() { DType::F64 } else { DType::I64 };
+        if x.dtype.is_integer() && x.dtype.bytes() == wide.bytes() {
+            return self.mean_in_parts(node, role, x);
+        }
+        let sum = self.stage(node, role, Reducer::Sum, |at| x.at(at).cast(wide))?;
+        node.then("mean", &sum, |sum, _| (sum / self.count(wide)).cast(x.dtype))
+    }
+
+    /// For integers that have no wider type: their quotients and remainders are summed apart.
+    fn mean_in_parts(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
+        let count = self.count(x.dtype);
+        let wholes = self.stage(node, role, Reducer::Sum, |at| x.at(at) / count.clone())?;
+        let rests = self.stage(node, "rests", Reducer::Sum, |at| x.at(at).rem(&count))?;
+        node.then("mean", &wholes, |wholes, at| {
+            let (mean, rest) = (wholes + rests.at(at) / count.clone(), rests.at(at).rem(&count));
+            let is_under = mean.below(0.0).and(rest.above(0.0)).cast(x.dtype);
+            let is_over = mean.above(0.0).and(rest.below(0.0)).cast(x.dtype);
+            mean + is_under - is_over
+        })
     }
 }
 
@@ -145,14 +163,13 @@ pub fn magnitude(x: Expr, p: i64) -> Expr {
 pub fn root(x: Expr, p: i64) -> Expr {
     match p {
         1 => x,
-        2 => as_float(x, |x| x.sqrt()),
+        2 => x.sqrt(),
         _ => x.pow(1.0 / p as f64),
     }
 }
 
-fn as_float(x: Expr, function: impl FnOnce(Expr) -> Expr) -> Expr {
-    let dtype = x.dtype();
-    function(if dtype.is_float() { x } else { x.cast(DType::F64) }).cast(dtype)
+fn as_float(x: Expr) -> Expr {
+    if x.dtype().is_float() { x } else { x.cast(DType::F64) }
 }
 
 pub fn norm(node: &mut Node, p: i64) -> Result<Value> {
@@ -166,8 +183,9 @@ pub fn sum_of_squares(node: &mut Node) -> Result<Value> {
 }
 
 pub fn log_sum(node: &mut Node) -> Result<Value> {
-    let sum = total(node, Reducer::Sum)?;
-    node.then("log", &sum, |sum, _| as_float(sum, |sum| sum.log()))
+    let x = node.number_input(0)?;
+    let sum = described(node, &x)?.stage(node, "", Reducer::Sum, |at| as_float(x.at(at)))?;
+    node.then("log", &sum, |sum, _| sum.log().cast(x.dtype))
 }
 
 pub fn log_sum_exp(node: &mut Node) -> Result<Value> {

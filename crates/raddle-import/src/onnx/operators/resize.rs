@@ -233,10 +233,15 @@ impl Method {
         let places =
             node.table("places", DType::I64, &[to, count], taps.iter().map(|tap| tap.0))?;
         let weights = node.table("weights", x.dtype, &[to, count], taps.iter().map(|tap| tap.1))?;
+        let has_idle_taps = taps.iter().any(|tap| tap.1 == 0.0);
         let term = |at: &[Index], tap: Index| {
             let entry = [at[axis].clone(), tap];
             let value = x.lookup(replaced(&subscripts(at), axis, places.at(&entry).looked_up()));
-            if count == 1 { value } else { value * weights.at(&entry) }
+            match count {
+                1 => value,
+                _ if has_idle_taps => value.weighted(weights.at(&entry)),
+                _ => value * weights.at(&entry),
+            }
         };
         let resized = match count {
             _ if repeats => {

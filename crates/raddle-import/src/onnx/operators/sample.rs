@@ -9,7 +9,7 @@ use crate::onnx::node::{Node, required};
 use crate::onnx::problem::{Result, ensure};
 use crate::onnx::value::{Value, check_shape, extents, sizes};
 
-/// Keeps a coordinate within what a cast to an integer defines.
+/// Keeps a coordinate within the range of integers.
 const FAR: f64 = (1 << 30) as f64;
 
 #[derive(Clone, Copy)]
@@ -45,30 +45,36 @@ impl Taps {
         ensure!(size > 0, "the image is empty");
         let (rank, last) = (coordinates.rank(), (size - 1) as f64);
         let shape = [&coordinates.shape[..], &[count.into()]].concat();
-        let coordinate = |at: &[Index]| coordinates.at(&at[..rank]).clamp(-FAR, FAR);
-        let index = |at: &[Index]| match count {
-            1 => coordinate(at).call(Function::Rint),
-            _ => {
-                coordinate(at).floor()
-                    + position(&(at[rank].clone() + 1 - count / 2)).cast(coordinates.dtype)
-            }
+        let period = match outside {
+            Outside::Mirror(is_aligned) => (2.0 * last + f64::from(!is_aligned) * 2.0).max(1.0),
+            _ => f64::INFINITY,
         };
+        let coordinate = |at: &[Index]| match outside {
+            Outside::Mirror(_) => coordinates.at(&at[..rank]).rem(period),
+            _ => coordinates.at(&at[..rank]).clamp(-FAR, FAR),
+        };
+        // Far out, floating point cannot tell neighbours apart, so the taps are counted from here.
+        let base = |at: &[Index]| match count {
+            1 => coordinate(at).call(Function::Rint),
+            _ => coordinate(at).floor(),
+        };
+        let offset = |at: &[Index]| position(&(at[rank].clone() - (count - 1) / 2));
+        let index = |at: &[Index]| base(at).cast(DType::I64) + offset(at);
         let places = node.map("places", &shape, |at| {
-            let index = index(at).cast(DType::I64);
-            let Outside::Mirror(is_aligned) = outside else { return index.clamp(0.0, last) };
-            let period = if is_aligned { 2.0 * last } else { 2.0 * last + 2.0 };
-            let turn = index.modulo(period.max(1.0));
+            let Outside::Mirror(is_aligned) = outside else { return index(at).clamp(0.0, last) };
+            let turn = index(at).modulo(period);
             turn.min(turn.like(period - f64::from(!is_aligned)) - turn.clone())
         })?;
         let weights = node.map("weights", &shape, |at| {
-            let (index, distance) = (index(at), index(at) - coordinate(at));
+            let distance = offset(at).cast(coordinates.dtype) - (coordinate(at) - base(at));
             let weight = match count {
-                1 => index.like(1.0),
-                2 => index.like(1.0) - distance.abs(),
+                1 => distance.like(1.0),
+                2 => distance.like(1.0) - distance.abs(),
                 _ => cubic(distance),
             };
+            let is_outside = index(at).below(0.0).or(index(at).above(last));
             match outside {
-                Outside::Zeros => index.below(0.0).or(index.above(last)).not().pick(weight, 0.0),
+                Outside::Zeros => is_outside.and(weight.nan().not()).not().pick(weight, 0.0),
                 _ => weight,
             }
         })?;
@@ -84,9 +90,8 @@ fn term(
     entry: impl Fn(usize) -> Vec<Index>,
 ) -> Expr {
     leading.extend(taps.iter().enumerate().map(|(n, each)| each.places.at(&entry(n)).looked_up()));
-    taps.iter()
-        .enumerate()
-        .fold(x.lookup(leading), |value, (n, each)| value * each.weights.at(&entry(n)))
+    let weights = taps.iter().enumerate().map(|(n, each)| each.weights.at(&entry(n)));
+    x.lookup(leading).weighted(weights.reduce(|a, b| a * b).expect("an image has axes"))
 }
 
 pub fn grid_sample(node: &mut Node) -> Result<Value> {

@@ -25,7 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Asinh", 1, |node| library(node, Function::Asinh)).open(),
     one("Atan", 1, |node| library(node, Function::Atan)).open(),
     one("Atanh", 1, |node| library(node, Function::Atanh)).open(),
-    several("Attention", 7, attention::attention).wide().open(),
+    several("Attention", 7, attention::attention).typed_by(&[0, 1, 2]).open(),
     one("AveragePool", 1, pool::average_pool)
         .wide()
         .open_batch()
@@ -52,10 +52,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ConstantOfShape", 1, generate::constant_of_shape).open(),
     one("Conv", 3, convolution::conv).wide().open_batch(),
     one("ConvInteger", 4, quantize::conv_integer).open_batch(),
-    one("ConvTranspose", 3, convolution::transposed)
-        .wide()
-        .open_batch()
-        .but("an infinity or a NaN may spread to its neighbours"),
+    one("ConvTranspose", 3, convolution::transposed).wide().open_batch(),
     one("Cos", 1, |node| library(node, Function::Cos)).open(),
     one("Cosh", 1, |node| library(node, Function::Cosh)).open(),
     one("CumProd", 2, |node| scan::cumulative(node, Reducer::Prod)).wide().open(),
@@ -106,11 +103,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LRN", 1, normalize::local_response).wide().open(),
     several("LSTM", 8, |node| recurrent::layer(node, Cell::Lstm)).wide().but(RECURRENT),
     several("LayerNormalization", 3, normalize::layer).open(),
-    one("LeakyRelu", 1, activation::leaky_relu).open(),
+    one("LeakyRelu", 1, activation::leaky_relu).wide().open(),
     one("Less", 2, |node| of_numbers(node, BinaryOp::Lt)).open(),
     one("LessOrEqual", 2, |node| of_numbers(node, BinaryOp::Le)).open(),
     several("LinearAttention", 6, attention::linear_attention)
-        .wide()
+        .typed_by(&[0, 3])
         .but("up to 2,048 steps; no `v_num_heads`"),
     one("Log", 1, |node| float_function(node, UnaryOp::Log)).open(),
     one("Log1p", 1, |node| library(node, Function::Log1p)).open(),
@@ -193,7 +190,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Tan", 1, |node| library(node, Function::Tan)).open(),
     one("Tanh", 1, |node| float_function(node, UnaryOp::Tanh)).open(),
     one("TensorScatter", 3, scatter::into_cache),
-    one("ThresholdedRelu", 1, activation::thresholded_relu).open(),
+    one("ThresholdedRelu", 1, activation::thresholded_relu).wide().open(),
     one("Tile", 2, rearrange::tile).open(),
     several("TopK", 2, scan::top_k).but("its time grows with k times the length"),
     one("Transpose", 1, reshape::transpose).open(),

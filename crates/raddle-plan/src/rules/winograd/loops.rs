@@ -2,7 +2,7 @@
 
 use raddle_ir::TensorId;
 use raddle_ir::index::ceil_div;
-use raddle_schedule::{Action, Digit, LayoutDimension};
+use raddle_schedule::{Action, Digit, LayoutDimension, Winograd};
 
 use super::{Blocking, Transformed, blocking, planned};
 use crate::planner::{Loop, Planner, whole_loops};
@@ -45,11 +45,11 @@ impl Transformed {
     }
 
     fn sizes(&self, planner: &Planner) -> Sizes {
-        let [_, _, _, tiles, products, _] = self.stages;
+        let [_, _, _, tiles, products, _] = self.step.passes;
         let ([.., c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
         let count = planned(planner, &planner.graph()[tiles].axes[2]);
         let Blocking { tile, block, .. } =
-            blocking(planner, self.root, self.size, [count, c.extent, f.extent]);
+            blocking(planner, self.root, self.step.tile, [count, c.extent, f.extent]);
         let tile = tile.or_chosen(planner, products);
         let choose = |what, own, options: &[i64]| planner.choose(products, what, own, options);
         let block = choose("block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
@@ -75,12 +75,13 @@ impl Transformed {
 
     /// Blocks of tiles, panels of filters, and one tile of one vector innermost.
     fn schedule_result(&self, planner: &mut Planner, sizes: &Sizes) -> Places {
-        let (root, conv, [.., sums]) = (self.root, &self.convolution, self.stages);
+        let (root, conv, [.., sums]) = (self.root, &self.step.convolution, self.step.passes);
         let own = whole_loops(&planner.graph()[root]);
-        let streams = streams(planner, root, sums);
+        let mut streams = streams(planner, root, sums);
+        streams.retain(|stream| !self.step.direct.contains(stream));
         let mut steps = planner.edit(root);
         let [[tile_row, row], [tile_column, column]] =
-            conv.plane.map(|axis| steps.split(&own[axis], self.size));
+            conv.plane.map(|axis| steps.split(&own[axis], self.step.tile));
         let [panel, within] = steps.split(&own[conv.filter], sizes.tile.columns);
         let [vectors, vector] = steps.split(&within, sizes.lanes);
         let batch = conv.batch.iter().map(|&axis| own[axis].clone());
@@ -103,7 +104,7 @@ impl Transformed {
 
         let fits_tile = |pooling: &Pooling| {
             pooling.window.iter().enumerate().all(|(axis, &window)| {
-                window == 1 || (conv.plane.contains(&axis) && self.size % window == 0)
+                window == 1 || (conv.plane.contains(&axis) && self.step.tile % window == 0)
             })
         };
         if let Some(pooling) = Pooling::after(planner, root).filter(fits_tile) {
@@ -113,7 +114,7 @@ impl Transformed {
     }
 
     fn schedule_products(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
-        let [_, weights, _, tiles, products, _] = self.stages;
+        let [_, weights, _, tiles, products, _] = self.step.passes;
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
         let mut steps = planner.edit(products);
         steps.compute_at(self.root, &places.panel.name);
@@ -135,7 +136,7 @@ impl Transformed {
     }
 
     fn schedule_image(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
-        let [_, _, rows, tiles, ..] = self.stages;
+        let [_, _, rows, tiles, ..] = self.step.passes;
         let [a, b, t, c] = loops_of(planner, tiles);
         let mut steps = planner.edit(tiles);
         if sizes.is_fused {
@@ -154,7 +155,7 @@ impl Transformed {
     }
 
     fn schedule_weights(&self, planner: &mut Planner, sizes: &Sizes) {
-        let [taps, weights, ..] = self.stages;
+        let [taps, weights, ..] = self.step.passes;
         let ([a, b, c, f], columns) = (loops_of(planner, weights), sizes.tile.columns);
         let mut steps = planner.edit(weights);
         let dimensions = vec![
@@ -173,6 +174,32 @@ impl Transformed {
         steps.vectorize(&vector);
         steps.parallel(&panel);
         first_pass(planner, taps, weights, &vectors);
+    }
+}
+
+/// Puts each direct sum where the transform of its tile ends. Lowering skips it there for all the
+/// tiles that do not need it.
+pub fn place_direct_sums(planner: &mut Planner) {
+    for Winograd { convolution, passes, direct: [patch, direct], .. } in
+        planner.rewriter().winograds().to_vec()
+    {
+        let places = planner.placements(passes[5]);
+        if places.is_empty() || !planner.is_open(patch) || !planner.is_open(direct) {
+            continue;
+        }
+        let (lanes, weights) = (planner.lanes(direct), convolution.weights.tensor);
+        let (has_weights, mut loops) =
+            (planner.is_constant(weights), whole_loops(&planner.graph()[direct]));
+        let (summed, [a, b, t, f]) = (loops.split_off(4), loops_of(planner, direct));
+        let mut steps = planner.edit(direct);
+        places.iter().for_each(|place| steps.push(place.clone()));
+        let ([vectors, vector], [pairs, row]) = (steps.split(&f, lanes), steps.split(&a, 2));
+        steps.reorder([&t, &vectors, &pairs].into_iter().chain(&summed).chain([&row, &b, &vector]));
+        steps.unroll(&row);
+        steps.unroll(&b);
+        steps.vectorize(&vector);
+        has_weights.then(|| steps.pack(weights, &vectors));
+        places.into_iter().for_each(|place| planner.edit(patch).push(place));
     }
 }
 

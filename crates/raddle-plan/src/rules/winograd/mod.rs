@@ -4,24 +4,22 @@ mod loops;
 
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Axis, DType, Index, TensorId, Var};
-use raddle_schedule::{Action, Convolution};
+use raddle_schedule::{Action, Convolution, Winograd};
 
 use super::inline::is_padding;
 use super::tile::{Tile, best_tile};
 use super::{even_block, is_repeatable};
 use crate::planner::Planner;
+pub use loops::place_direct_sums;
 
 /// Tiles over which reading the weights from memory is paid off.
 const MIN_BLOCK_TILES: i64 = 24;
 
-/// A convolution after the `winograd` step.
+/// A convolution after the `winograd` step, whose loops are left to the rules.
 pub struct Transformed {
-    convolution: Convolution,
-    size: i64,
+    step: Winograd,
     /// The stage that stores the result: the convolution, or what it was inlined into.
     root: TensorId,
-    /// The stages that the step added, in its order.
-    stages: [TensorId; 6],
 }
 
 /// How the tiles of one convolution are worked through.
@@ -69,20 +67,34 @@ fn overlapped(arithmetic: f64, weight_vectors: i64) -> f64 {
     arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
 }
 
-/// Applies the step to each convolution that gains by it.
-pub fn transform(planner: &mut Planner) -> Vec<Transformed> {
+/// Whether the stage is one of those that a `winograd` step made of a convolution.
+pub fn is_part(planner: &Planner, id: TensorId) -> bool {
+    planner.rewriter().winograds().iter().any(|step| parts(step).contains(&id))
+}
+
+fn parts(step: &Winograd) -> Vec<TensorId> {
+    [&step.passes[..], &step.direct, &[step.result]].concat()
+}
+
+/// Applies the step to each convolution that gains by it, unless that is to be `exact`. Gives those,
+/// and the user's own that have no other steps.
+pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
     let mut transformed: Vec<Transformed> = Vec::new();
     for id in planner.graph().live() {
-        let Some(convolution) = Convolution::of(planner.graph(), id) else { continue };
-        let is_free = planner.is_movable(id)
-            && planner.graph()[id].dtype == DType::F32
-            && !planner.is_constant(id);
-        let size = (is_free && planner.is_constant(convolution.weights.tensor))
-            .then(|| best_size(planner, id, &convolution))
-            .flatten();
-        let Some((size, added)) =
-            size.and_then(|tile| Some((tile, planner.rewrite(id, Action::Winograd { tile })?)))
-        else {
+        let is_free = |convolution: &Convolution| {
+            planner.is_movable(id)
+                && planner.graph()[id].dtype == DType::F32
+                && !planner.is_constant(id)
+                && planner.is_constant(convolution.weights.tensor)
+        };
+        let convolution = Convolution::of(planner.graph(), id).filter(|own| !exact && is_free(own));
+        if let Some(tile) = convolution.and_then(|own| best_size(planner, id, &own)) {
+            planner.rewrite(id, Action::Winograd { tile });
+        }
+        let is_left = |step: &&Winograd| {
+            step.result == id && parts(step).iter().all(|&part| planner.is_movable(part))
+        };
+        let Some(step) = planner.rewriter().winograds().iter().find(is_left).cloned() else {
             continue;
         };
         let is_epilogue = |&reader: &TensorId| {
@@ -95,8 +107,7 @@ pub fn transform(planner: &mut Planner) -> Vec<Transformed> {
             .filter(is_epilogue)
             .filter(|_| planner.rewrite(id, Action::Inline).is_some())
             .unwrap_or(id);
-        let stages = added.try_into().expect("the step adds six stages");
-        let found = Transformed { convolution, size, root, stages };
+        let found = Transformed { step, root };
         found.absorb_padding(planner);
         transformed.push(found);
     }
@@ -138,14 +149,15 @@ fn best_size(planner: &Planner, id: TensorId, convolution: &Convolution) -> Opti
 
 impl Transformed {
     pub fn owns(&self, id: TensorId) -> bool {
-        id == self.root || self.stages.contains(&id)
+        id == self.root || parts(&self.step).contains(&id)
     }
 
     /// The padding becomes part of the first pass, unless it also has to bring channels innermost.
     fn absorb_padding(&self, planner: &mut Planner) {
-        let (image, graph) = (self.convolution.image.tensor, planner.graph());
+        let (image, graph) = (self.step.convolution.image.tensor, planner.graph());
+        let is_own = |reader: &TensorId| self.owns(*reader) || *reader == self.step.peaks;
         let pads = planner.is_movable(image)
-            && planner.only_reader(image).is_some()
+            && planner.readers(image).iter().all(is_own)
             && is_padding(&graph[image]);
         if pads
             && graph[image].sources().iter().all(|&source| {
@@ -158,13 +170,18 @@ impl Transformed {
     }
 
     fn channel_axis(&self) -> Option<usize> {
-        let channel = Index::axis(self.convolution.channel);
-        self.convolution.image.subscripts.iter().position(|each| each.as_affine() == Some(&channel))
+        let channel = Index::axis(self.step.convolution.channel);
+        self.step
+            .convolution
+            .image
+            .subscripts
+            .iter()
+            .position(|each| each.as_affine() == Some(&channel))
     }
 
     pub fn choose_layouts(&self, planner: &mut Planner) {
-        planner.store_innermost(self.root, self.convolution.filter);
+        planner.store_innermost(self.root, self.step.convolution.filter);
         self.channel_axis()
-            .map(|axis| planner.store_innermost(self.convolution.image.tensor, axis));
+            .map(|axis| planner.store_innermost(self.step.convolution.image.tensor, axis));
     }
 }

@@ -11,6 +11,7 @@ RADDLE_MATH(sinh) RADDLE_MATH(cosh) RADDLE_MATH(asinh) RADDLE_MATH(acosh) RADDLE
 RADDLE_MATH(expm1) RADDLE_MATH(log1p) RADDLE_MATH(rint)
 #define RADDLE_MATH2(name) extern "C" f32 name##f(f32, f32) noexcept; extern "C" f64 name(f64, f64) noexcept;
 RADDLE_MATH2(pow) RADDLE_MATH2(fmod)
+extern "C" f32 fmaf(f32, f32, f32) noexcept; extern "C" f64 fma(f64, f64, f64) noexcept;
 
 RADDLE_INLINE f32 raddle_widen(f16 x) { return (f32)raddle_bits<_Float16>(x); }
 RADDLE_INLINE f16 raddle_narrow(f32 x) { return raddle_bits<f16>((_Float16)x); }

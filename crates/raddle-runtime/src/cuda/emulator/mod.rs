@@ -25,7 +25,8 @@ const ENGINE: [&str; 4] = [
 ];
 const INTERFACE: &str = include_str!("engine.h");
 const HEADER: &str = include_str!("kernel.h");
-const FLAGS: [&str; 4] = ["-std=c++17", "-fno-fast-math", "-fno-strict-aliasing", "-w"];
+const FLAGS: [&str; 5] =
+    ["-std=c++17", "-fno-fast-math", "-ffp-contract=off", "-fno-strict-aliasing", "-w"];
 /// Of what a failed run printed, an error repeats this many lines.
 const REPORTED_LINES: usize = 40;
 

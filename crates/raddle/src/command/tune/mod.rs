@@ -95,6 +95,11 @@ pub fn tune(arguments: &Tune) -> Result<()> {
         console::print(summary)?;
     }
     workers.rest();
+    if tasks.iter().all(|task| task.trials == 0) && arguments.trials != Some(0) {
+        return Err(Error::refused(
+            "no trial was made, so nothing is tuned; give a longer --budget or --timeout",
+        ));
+    }
     if let Some(path) = &arguments.plot {
         files::write(path, report::plot(&curve, before).as_bytes())?;
     }

@@ -1,0 +1,104 @@
+//! `f16` is a storage type of inputs, outputs, constants and explicit casts. What lies between is `f32`.
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    BinaryOp, DType, Definition, Expr, ExprKind, Graph, GraphError, Index, Reducer, Stage,
+    TensorId, UnaryOp,
+};
+
+/// Leaves no arithmetic in `f16`. A cast to it rounds only if a front end has marked it with
+/// [`Expr::rounded`]. A stage that only moves such values stays narrow, and with `has_tensor_cores`
+/// so do the operands of products.
+pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), GraphError> {
+    let (live, readers) = (graph.live(), graph.readers());
+    let operands: FxHashSet<_> = (live.iter().filter(|_| has_tensor_cores))
+        .flat_map(|&id| product_operands(graph, id))
+        .collect();
+    for id in live {
+        let Some(stage) = graph[id].stage().filter(|stage| has_halves(&stage.body)).cloned() else {
+            continue;
+        };
+        let mut body = widened(graph, &stage.body);
+        let is_field = graph[id].takes().or(graph.successor(id)).is_some();
+        let is_final = graph.is_output(id) && readers[id.position()].is_empty();
+        if graph[id].dtype == DType::F16 && !stage.is_reduction() {
+            let is_stored_narrow = is_field || is_final || operands.contains(&id);
+            let rounded = is_stored_narrow.then(|| body.clone().cast(DType::F16));
+            body = exactly_narrowed(&body).or(rounded).unwrap_or(body);
+        }
+        let is_retyped = body.dtype() != graph[id].dtype;
+        graph.redefine(id, Definition::Stage(Stage { body, ..stage }));
+        if is_retyped && graph.is_output(id) {
+            let (tensor, label) = (&graph[id], format!("{}/narrow", graph[id].label));
+            let value = graph.load(id, Index::axes(tensor.rank())).cast(DType::F16);
+            let narrow = graph.add_stage(&label, tensor.axes.clone(), Stage::map(value))?;
+            graph.replace_output(id, narrow);
+        }
+    }
+    Ok(())
+}
+
+fn has_halves(expr: &Expr) -> bool {
+    let mut found = false;
+    expr.visit(&mut |node| found |= node.dtype() == DType::F16);
+    found
+}
+
+fn product_operands(graph: &Graph, id: TensorId) -> Vec<TensorId> {
+    let is_product = |stage: &&Stage| {
+        stage.is_reduction()
+            && stage.reducer == Reducer::Sum
+            && matches!(stage.body.kind(), ExprKind::Binary(BinaryOp::Mul, ..))
+    };
+    graph[id].stage().filter(is_product).map_or(Vec::new(), |_| graph[id].loaded())
+}
+
+/// The same value, with `f32` for `f16`. The tensors that it reads have their final types.
+fn widened(graph: &Graph, expr: &Expr) -> Expr {
+    let dtype = if expr.dtype() == DType::F16 { DType::F32 } else { expr.dtype() };
+    let wide = |operand: &Expr| widened(graph, operand);
+    match expr.kind() {
+        ExprKind::Constant(value) => Expr::constant(dtype, *value),
+        ExprKind::Load(_) => {
+            let looked_up = expr.map_operands(wide);
+            let load = looked_up.as_load().expect("it is still a load");
+            graph.load(load.tensor, load.subscripts.clone()).cast(dtype)
+        }
+        _ if let Some(value) = expr.as_rounded().filter(|own| own.dtype() == DType::F16) => {
+            // Through `f32`, an `f64` would be rounded twice.
+            let value = match value.kind() {
+                ExprKind::Cast(from) if from.dtype() != DType::F16 => wide(from),
+                _ => wide(value),
+            };
+            exactly_narrowed(&value).unwrap_or_else(|| value.cast(DType::F16)).cast(dtype)
+        }
+        _ if let Some(value) = expr.as_rounded() => wide(value).rounded(),
+        ExprKind::Cast(operand) => wide(operand).cast(dtype),
+        ExprKind::Unary(op, a) => wide(a).unary(*op),
+        ExprKind::Binary(op, a, b) => wide(a).binary(*op, wide(b)),
+        ExprKind::Select(test, a, b) => Expr::select(wide(test), wide(a), wide(b)),
+        ExprKind::If(conditions, a, b) => Expr::when(conditions.clone(), wide(a), wide(b)),
+        ExprKind::Index(_) => expr.clone(),
+    }
+}
+
+/// A widened value as an `f16`, if that is sure to hold it.
+fn exactly_narrowed(expr: &Expr) -> Option<Expr> {
+    let narrow = exactly_narrowed;
+    match expr.kind() {
+        _ if expr.dtype() != DType::F32 => None,
+        ExprKind::Cast(operand) if operand.dtype() == DType::F16 => Some(operand.clone()),
+        ExprKind::Constant(value) => {
+            (value.fitted(DType::F16) == *value).then(|| Expr::constant(DType::F16, *value))
+        }
+        ExprKind::Select(test, a, b) => Some(Expr::select(test.clone(), narrow(a)?, narrow(b)?)),
+        ExprKind::If(tests, a, b) => Some(Expr::when(tests.clone(), narrow(a)?, narrow(b)?)),
+        ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs, _)
+        | ExprKind::Binary(BinaryOp::Min | BinaryOp::Max, ..) => {
+            let are_exact = expr.kind().operands().into_iter().all(|each| narrow(each).is_some());
+            are_exact.then(|| expr.clone().cast(DType::F16))
+        }
+        _ => None,
+    }
+}
