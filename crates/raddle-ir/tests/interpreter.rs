@@ -1,6 +1,6 @@
 //! The interpreter against results worked out with plain loops.
 
-use raddle_ir::interpreter::{Error, evaluate, run, sample};
+use raddle_ir::interpreter::{Error, evaluate, run};
 use raddle_ir::{
     Array, Axis, BinaryOp, Condition, DType, Expr, Graph, Index, Reducer, Scalar, Stage, Subscript,
     TensorId, UnaryOp,
@@ -44,6 +44,24 @@ fn convolution(channels: i64, width: i64) -> (Graph, TensorId, TensorId) {
     let y = graph.add_stage("y", axes(&[2, (width + 1) / 2]), sum).unwrap();
     graph.add_output("y", y);
     (graph, padded, y)
+}
+
+/// The middles of the bounds.
+fn sample(
+    graph: &Graph,
+    id: TensorId,
+    at: &[usize],
+    known: impl FnMut(TensorId) -> Option<Array>,
+) -> Result<Vec<Scalar>, Error> {
+    let (bounds, dtype) = (
+        raddle_ir::interpreter::sample(graph, id, at, known, &Default::default())?,
+        graph[id].dtype,
+    );
+    let middle = |[low, high]: [Scalar; 2]| match low {
+        Scalar::Float(low) => Scalar::Float((low.midpoint(high.as_f64()) * 256.0).round() / 256.0),
+        _ => Some(low).filter(|&low| low == high).unwrap(),
+    };
+    Ok(bounds.into_iter().map(|bound| middle(bound.limits(dtype))).collect())
 }
 
 #[test]
@@ -141,14 +159,30 @@ fn integers_wrap_and_divide_without_trapping() {
 }
 
 #[test]
-fn floats_keep_their_precision_until_stored_or_made_discrete() {
+fn each_operation_is_rounded_to_its_type() {
     let single = |value| Expr::number(DType::F32, value);
     let tiny = 2f64.powi(-30);
-    assert_eq!(value_of(single(1.0) + tiny - 1.0), Scalar::Float(tiny));
+    assert_eq!(value_of(single(1.0) + tiny - 1.0), Scalar::Float(0.0));
     assert_eq!(value_of(single(1.0) + tiny), Scalar::Float(1.0));
     assert_eq!(value_of((single(1.0) - tiny).unary(UnaryOp::Floor)), Scalar::Float(1.0));
     assert_eq!(value_of((single(1.0) + tiny).binary(BinaryOp::Eq, single(1.0))), Scalar::Int(1));
     assert_eq!(value_of(single(-2.7).cast(DType::I32)), Scalar::Int(-2));
     assert_eq!(value_of(single(2049.0).cast(DType::F16).cast(DType::F32)), Scalar::Float(2048.0));
     assert!(value_of(single(0.0).binary(BinaryOp::Max, single(f64::NAN))).as_f64().is_nan());
+}
+
+#[test]
+fn a_cast_out_of_range_is_that_of_x86() {
+    let cases = [
+        (f64::NEG_INFINITY, DType::I32, i32::MIN.into()),
+        (3e9, DType::I32, i32::MIN.into()),
+        (f64::NAN, DType::I64, i64::MIN),
+        (300.0, DType::U8, 44),
+        (-1.0, DType::U32, u32::MAX.into()),
+        (2f64.powi(63) * 1.5, DType::U64, i64::MIN >> 1),
+        (f64::INFINITY, DType::U64, 0),
+    ];
+    for (value, dtype, expected) in cases {
+        assert_eq!(value_of(Expr::number(DType::F32, value).cast(dtype)), Scalar::Int(expected));
+    }
 }

@@ -61,7 +61,9 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
             if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
                 buffers.insert(id, program.buffer(id)?);
             }
-            warnings.extend(repeated_work(&program, kernel, id));
+            // Hardly any tile needs the direct sum.
+            let is_rare = rewriter.winograds().iter().any(|step| step.direct.contains(&id));
+            warnings.extend(repeated_work(&program, kernel, id).filter(|_| !is_rare));
         }
     }
     for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {

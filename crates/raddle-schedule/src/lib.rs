@@ -24,5 +24,5 @@ pub use nest::Nest;
 pub use order::Uses;
 pub use place::spatial_skeleton;
 pub use refusal::{Refusal, did_you_mean};
-pub use rewrite::{Convolution, Rewriter, Winograd};
+pub use rewrite::{Convolution, Rewriter, Winograd, slack};
 pub use step::{Action, Digit, LayoutDimension, Schedule, Step};

@@ -5,4 +5,4 @@ mod halves;
 mod roundings;
 
 pub use halves::widen_halves;
-pub use roundings::pin_roundings;
+pub use roundings::{exact_tensors, pin_roundings};

@@ -11,6 +11,18 @@ use crate::{
 /// - is added to something, and has another reader too;
 /// - could cancel exactly against what it is added to.
 pub fn pin_roundings(graph: &mut Graph) {
+    for (id, stage) in survey(graph).1 {
+        graph.redefine(id, Definition::Stage(stage));
+    }
+}
+
+/// For each tensor, by position, whether it feeds a discontinuity in that way.
+pub fn exact_tensors(graph: &Graph) -> Vec<bool> {
+    survey(graph).0.iter().map(|need| need.is_exact).collect()
+}
+
+/// What is needed of each tensor, and the stages with their marks.
+fn survey(graph: &Graph) -> (Vec<Need>, Vec<(TensorId, Stage)>) {
     let (live, count) = (graph.live(), graph.ids().len());
     let mut pins = Pins {
         uses: vec![0; count],
@@ -27,14 +39,13 @@ pub fn pin_roundings(graph: &mut Graph) {
         }
     }
     // What a step of a time loop needs of its states, the step before must give.
-    let stages = loop {
+    loop {
         let before = pins.needs.clone();
         let stages = Vec::from_iter(live.iter().rev().filter_map(|&id| pins.stage(graph, id)));
         if graph.time_loops().is_empty() || before == pins.needs {
-            break stages;
+            return (pins.needs, stages);
         }
-    };
-    stages.into_iter().for_each(|(id, stage)| graph.redefine(id, Definition::Stage(stage)));
+    }
 }
 
 /// What a value is, whichever stages it is spread over.
@@ -162,6 +173,11 @@ impl Pins {
             ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sqrt, _) => with(inherited),
             ExprKind::Unary(..) => with(Need::default()),
             _ if let Some(value) = expr.as_rounded() => self.pinned(value, inherited).rounded(),
+            ExprKind::Select(test, a, b) if is_kink(test, a, b) => {
+                let role = if need.role == Role::Addend { Role::Rounded } else { need.role };
+                let [a, b] = [a, b].map(|side| self.pinned(side, Need { role, ..need }));
+                Expr::select(test.map_operands(|each| self.pinned(each, inherited)), a, b)
+            }
             // Lowering settles a choice in some copies of a statement and not in others.
             ExprKind::If(..) | ExprKind::Select(..) if need.role == Role::Addend => {
                 with(Need { role: Role::Rounded, ..need })
@@ -174,4 +190,27 @@ impl Pins {
 
 fn is_stepped(op: UnaryOp) -> bool {
     matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Library(Function::Rint))
+}
+
+/// Whether a choice by the sign of `x` is continuous, as a leaky ReLU is: both sides vanish with `x`.
+fn is_kink(test: &Expr, a: &Expr, b: &Expr) -> bool {
+    fn vanishes(side: &Expr, x: &Expr) -> bool {
+        match side.kind() {
+            _ if side == x => true,
+            ExprKind::Binary(BinaryOp::Mul, a, b) => vanishes(a, x) || vanishes(b, x),
+            ExprKind::Binary(BinaryOp::Div, a, _) => vanishes(a, x),
+            ExprKind::Binary(BinaryOp::Sub, power, one) if *one == Expr::number(x.dtype(), 1.0) => {
+                matches!(power.kind(), ExprKind::Unary(UnaryOp::Exp, own) if vanishes(own, x))
+            }
+            _ => is_zero(side) || side.as_rounded().is_some_and(|own| vanishes(own, x)),
+        }
+    }
+    fn is_zero(expr: &Expr) -> bool {
+        expr.as_constant().is_some_and(|value| value.as_f64() == 0.0)
+    }
+    let ExprKind::Binary(BinaryOp::Lt | BinaryOp::Le, left, right) = test.kind() else {
+        return false;
+    };
+    let is_sign = |[x, zero]: [&Expr; 2]| is_zero(zero) && vanishes(a, x) && vanishes(b, x);
+    [[left, right], [right, left]].into_iter().any(is_sign)
 }

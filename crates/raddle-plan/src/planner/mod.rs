@@ -2,6 +2,7 @@
 
 mod steps;
 
+use raddle_ir::numerics::exact_tensors;
 use raddle_ir::{Axis, Extent, Graph, Index, Load, Tensor, TensorId, Var};
 use raddle_schedule::{Action, LayoutDimension, Refusal, Rewriter, Schedule, Step};
 use raddle_target::Target;
@@ -24,12 +25,14 @@ pub struct Planner<'a> {
     pub innermost: FxHashMap<TensorId, usize>,
     pub row_padding: FxHashMap<TensorId, i64>,
     constant: FxHashSet<TensorId>,
+    /// By position, whether a tensor of the program feeds a discontinuity.
+    exact: Vec<bool>,
     pub choices: Option<&'a crate::Choices>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(graph: &Graph, user: &Schedule, target: &'a Target) -> Result<Planner<'a>, Refusal> {
-        let mut rewriter = Rewriter::new(graph);
+        let (mut rewriter, exact) = (Rewriter::new(graph), exact_tensors(graph));
         user.steps.iter().try_for_each(|step| rewriter.push(step))?;
         rewriter.place_partials();
         let graph = rewriter.graph();
@@ -65,6 +68,7 @@ impl<'a> Planner<'a> {
             innermost,
             row_padding,
             constant,
+            exact,
             choices: None,
         })
     }
@@ -125,6 +129,11 @@ impl<'a> Planner<'a> {
 
     pub fn is_constant(&self, id: TensorId) -> bool {
         self.constant.contains(&id)
+    }
+
+    /// Whether it must be computed as it is written, but for the order of its sum.
+    pub fn is_exact(&self, id: TensorId) -> bool {
+        self.exact.get(id.position()) == Some(&true)
     }
 
     /// Whether it is a stage that still needs loops.

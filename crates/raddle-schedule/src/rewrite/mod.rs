@@ -8,6 +8,7 @@ mod merge;
 mod rfactor;
 mod winograd;
 
+use raddle_ir::interpreter::Slack;
 use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,7 @@ pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
 pub use winograd::Winograd;
 
-use crate::{Action, Refusal, Step, did_you_mean};
+use crate::{Action, Refusal, Schedule, Step, did_you_mean};
 
 /// Takes a schedule's steps in order, applies those that change stages, and sorts the others by
 /// the name of their stage.
@@ -146,6 +147,13 @@ impl Rewriter {
             }
         }
     }
+}
+
+/// What the algorithms of an accepted schedule add to the error of sums.
+pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
+    let mut rewriter = Rewriter::new(graph);
+    schedule.steps.iter().for_each(|step| _ = rewriter.push(step));
+    rewriter.winograds.iter().map(|step| (step.result, step.roundings)).collect()
 }
 
 fn too_large(error: GraphError) -> Refusal {

@@ -8,7 +8,6 @@ use raddle_ir::interpreter::{self, Held, Slack};
 use raddle_ir::numerics::pin_roundings;
 use raddle_ir::{Array, Definition, Graph, Stage, TensorId};
 use raddle_runtime::Loaded;
-use raddle_schedule::{Rewriter, Schedule};
 use raddle_target::Target;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -23,13 +22,6 @@ const WHOLE_POINTS: i64 = 1 << 20;
 const INTERPRETER: &str = "the interpreter";
 
 type Known = FxHashMap<TensorId, Array>;
-
-/// What the schedule's algorithms add to the error of sums.
-pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
-    let mut rewriter = Rewriter::new(graph);
-    schedule.steps.iter().for_each(|step| _ = rewriter.push(step));
-    rewriter.winograds().iter().map(|step| (step.result, step.roundings)).collect()
-}
 
 /// The bounds of a program's outputs, from its inputs alone. They widen with each sum on the way.
 pub fn bounds(graph: &Graph, inputs: &[Array], slack: &Slack) -> Result<Vec<Held>> {

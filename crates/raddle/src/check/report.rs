@@ -12,8 +12,8 @@ pub struct Report {
     compared: usize,
     /// Those of them that rounding may give any value.
     undecided: usize,
-    /// The error and the tolerance of the element that is nearest to its limit.
-    nearest: Option<[f64; 2]>,
+    /// The largest distance from the middle of a bound, and half the width of that bound.
+    largest: [f64; 2],
     /// About the first wrong element, which is the nearest to the cause.
     failure: Option<String>,
     notes: Vec<String>,
@@ -42,9 +42,8 @@ impl Report {
             }
             let [low, high] = limits.map(Scalar::as_f64);
             let own = [(value.as_f64() - low.midpoint(high)).abs(), (high - low) / 2.0];
-            let is_nearer = |[error, tolerance]: [f64; 2]| own[0] * tolerance > error * own[1];
-            if own[1] > 0.0 && own[1].is_finite() && self.nearest.is_none_or(is_nearer) {
-                self.nearest = Some(own);
+            if own.iter().all(|size| size.is_finite()) && own > self.largest {
+                self.largest = own;
             }
             if self.failure.is_none() && !bound.holds(dtype, value) {
                 let shape = Vec::from_iter(found.shape().iter().map(|&size| size as i64));
@@ -95,10 +94,10 @@ fn shown(value: Scalar, dtype: DType) -> String {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Report { compared, undecided, .. } = self;
-        let [error, tolerance] = self.nearest.unwrap_or_default();
+        let [error, tolerance] = self.largest;
         let outcome = if self.failure.is_none() { "passed" } else { "failed" };
-        write!(f, "check {outcome}: largest error {error:.1e}, tolerance {tolerance:.1e}")?;
-        write!(f, " (of the element nearest to its own limit; {compared} compared)")?;
+        write!(f, "check {outcome}: largest error {error:.1e}, in an element with a tolerance")?;
+        write!(f, " of {tolerance:.1e} ({compared} compared)")?;
         if *undecided > 0 {
             write!(f, "\nnote: rounding may give {undecided} of them any value")?;
         }

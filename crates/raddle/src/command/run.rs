@@ -45,7 +45,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         let check = check::Check {
             imported: &pipeline.source.graph,
             scheduled: &nest.graph,
-            slack: check::slack(&pipeline.simplify(), &schedule),
+            slack: raddle_schedule::slack(&pipeline.simplify(), &schedule),
             sizes: &pipeline.source.sizes()?,
             is_whole: matches!(how, Check::Full),
             target: &pipeline.target,

@@ -6,7 +6,7 @@ use raddle_runtime::Loaded;
 use raddle_schedule::Schedule;
 use raddle_target::Target;
 
-use crate::check::{self, Check};
+use crate::check::Check;
 use crate::error::{Error, Result};
 use crate::{Options, pipeline};
 
@@ -57,7 +57,7 @@ impl Compiled {
         let calls = nest.kernels.iter().filter(|kernel| !kernel.is_setup);
         Ok(Compiled {
             loaded,
-            slack: check::slack(graph, &schedule),
+            slack: raddle_schedule::slack(graph, &schedule),
             factors: calls.map(|kernel| kernel.time_loop.as_ref().map_or(1.0, factor)).collect(),
             scheduled: nest.graph,
             target: target.clone(),

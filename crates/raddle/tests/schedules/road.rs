@@ -7,7 +7,9 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use raddle_import::diagnostic::{Error, Source};
 use raddle_import::onnx::Bindings;
 use raddle_import::rad::{self, Kernel, SizeRanges};
+use raddle_ir::interpreter::{self, Slack};
 use raddle_ir::module::Module;
+use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_runtime::{Build, Cache, Executable, Loaded, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
@@ -69,7 +71,9 @@ pub fn read_open_kernel(
         let value = random_value(&open.graph[open.graph.find(&name).unwrap()], seed);
         bindings.inputs.insert(name, value);
     }
-    rad::read_open_kernel(source, &bindings, ranges)
+    let mut kernel = rad::read_open_kernel(source, &bindings, ranges)?;
+    widen_halves(&mut kernel.graph, true).unwrap();
+    Ok(kernel)
 }
 
 pub struct Compiled {
@@ -77,6 +81,7 @@ pub struct Compiled {
     pub schedule: Schedule,
     pub nest: Nest,
     pub module: Module,
+    pub slack: Slack,
 }
 
 pub fn compile(graph: &Graph, steps: &Schedule, target: &Target) -> Result<Compiled, Refusal> {
@@ -111,7 +116,7 @@ pub fn compile_with(
     let schedule = raddle_plan::plan(&graph, steps, target, exact)?;
     let nest = raddle_schedule::apply(&graph, &schedule)?;
     let module = raddle_codegen::generate(&nest, target)?;
-    Ok(Compiled { schedule, nest, module })
+    Ok(Compiled { slack: raddle_schedule::slack(&graph, &schedule), schedule, nest, module })
 }
 
 /// The first element that is further than `tolerance` from the expected one, described.
@@ -130,4 +135,32 @@ pub fn difference(found: &Array, expected: &Array, tolerance: f64) -> Option<Str
     let (position, (value, right)) = wrong.next()?;
     let (count, all) = (1 + wrong.count(), found.len());
     Some(format!("{count} of {all} elements differ; number {position} is {value:?}, not {right:?}"))
+}
+
+/// Describes the first element that is outside its own bound. If there is none, gives the share of the
+/// elements that rounding may give any value.
+pub fn within_bounds(
+    graph: &Graph,
+    inputs: &[Array],
+    found: &[Array],
+    slack: &Slack,
+) -> Result<f64, String> {
+    let (mut graph, mut counts) = (graph.clone(), [0.0, 0.0]);
+    pin_roundings(&mut graph);
+    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.tensor));
+    let given = |id| Some(inputs[graph.inputs().iter().position(|&own| own == id)?].clone());
+    let bounds = interpreter::bound(&graph, &outputs, given, slack).unwrap();
+    for ((output, found), bounds) in graph.outputs().iter().zip(found).zip(bounds) {
+        for (position, value) in found.values().enumerate() {
+            let (bound, dtype) = (bounds.get(position), found.dtype());
+            if !bound.holds(dtype, value) {
+                let (name, limits) = (&output.name, bound.limits(dtype));
+                return Err(format!(
+                    "number {position} of `{name}` is {value:?}, outside {limits:?}"
+                ));
+            }
+            counts[usize::from(bound.is_anything(dtype))] += 1.0;
+        }
+    }
+    Ok(counts[1] / f64::max(counts[0] + counts[1], 1.0))
 }

@@ -85,6 +85,7 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
             planner.is_movable(id)
                 && planner.graph()[id].dtype == DType::F32
                 && !planner.is_constant(id)
+                && !planner.is_exact(id)
                 && planner.is_constant(convolution.weights.tensor)
         };
         let convolution = Convolution::of(planner.graph(), id).filter(|own| !exact && is_free(own));

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use raddle_import::diagnostic::Source;
 use raddle_import::rad::SizeRanges;
-use raddle_ir::{Array, Graph, Scalar};
+use raddle_ir::{Array, Graph};
 use raddle_schedule::Schedule;
 
 use super::range::Range;
+use super::values::Values;
 use crate::road;
 
 #[derive(Clone)]
@@ -23,8 +24,7 @@ pub struct Case {
     /// Stages whose readers' ranges rest on more than their own: a softmax's maximum, say.
     pub pinned: Vec<String>,
     pub schedule: Schedule,
-    /// Whether one element of the first floating-point input is NaN.
-    pub has_nan: bool,
+    pub values: Values,
 }
 
 #[derive(Clone)]
@@ -120,13 +120,7 @@ impl Case {
     }
 
     pub fn inputs(&self, graph: &Graph) -> Vec<Array> {
-        let mut inputs = road::random_inputs(graph, self.seed);
-        let is_chosen = |input: &&mut Array| self.has_nan && input.dtype().is_float();
-        if let Some(input) = inputs.iter_mut().find(is_chosen) {
-            let mut values: Vec<_> = input.values().collect();
-            values[self.seed as usize % input.len().max(1)] = Scalar::Float(f64::NAN);
-            *input = Array::from_values(input.dtype(), input.shape().to_vec(), values);
-        }
-        inputs
+        let inputs = road::random_inputs(graph, self.seed).into_iter().enumerate();
+        inputs.map(|(position, whole)| self.values.of(whole, self.seed, position)).collect()
     }
 }

@@ -11,6 +11,7 @@ mod shrink;
 mod steps;
 mod tiles;
 mod trial;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -79,7 +80,10 @@ fn run_batch(
         }
     }
     let batch: Vec<_> = accepted.iter().map(|(case, compiled)| (case, compiled)).collect();
-    for ((case, _), failure) in batch.iter().zip(trial::run(&batch, setting)) {
+    for ((case, _), outcome) in batch.iter().zip(trial::run(&batch, setting)) {
+        let is_telling =
+            if outcome.as_ref().is_ok_and(|&share| share > 0.5) { "say little" } else { "tell" };
+        count(&mut counts, format!("cases whose bounds {is_telling}"));
         let kind = if case.schedule.steps.is_empty() { "no steps" } else { "steps" };
         count(&mut counts, format!("cases with {} open sizes", case.open.len()));
         count(&mut counts, format!("cases with {kind}, {:?}", setting.instrumentation));
@@ -87,7 +91,7 @@ fn run_batch(
             let text = step.action.to_string();
             count(&mut counts, format!("kept: {}", text.split('(').next().unwrap()));
         }
-        failures.extend(failure.map(|failure| ((*case).clone(), failure)));
+        failures.extend(outcome.err().map(|failure| ((*case).clone(), failure)));
     }
     (counts, failures)
 }
@@ -152,14 +156,15 @@ fn fuzz(
 /// Shrinks a failure, and saves it as a `.rad` file.
 fn report(setting: &Setting, case: Case, failure: Failure) -> String {
     let (case, failure) = shrink::shrink(case, failure, |case| shrink::failure_of(case, setting));
-    let nan = if case.has_nan { ", with a NaN in the first float input" } else { "" };
     let (seed, target) = (case.seed, setting.target.name());
     let target = format!(
         "{target}, vectors of {}, an L2 of {}",
         setting.target.vector_bytes, setting.target.l2_bytes
     );
-    let heading =
-        format!("{}: seed {seed}, {target}, {:?}{nan}", failure.kind, setting.instrumentation);
+    let heading = format!(
+        "{}: seed {seed}, {target}, {:?}, {:?}",
+        failure.kind, setting.instrumentation, case.values
+    );
     let lines = [heading.as_str()].into_iter().chain(failure.detail.lines().take(12));
     let text = lines.map(|line| format!("# {line:.200}\n")).collect::<String>() + &case.text();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fuzz");
@@ -171,18 +176,18 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
 #[test]
 fn random_schedules_are_right() {
     use Instrumentation::{Optimised, Unoptimised};
-    let counts = fuzz(
-        300,
-        0,
-        &[Optimised, Unoptimised, Unoptimised, Unoptimised, Unoptimised],
-        &road::targets(),
-    );
+    let counts =
+        fuzz(300, 0, &[Optimised, Optimised, Unoptimised, Optimised, Optimised], &road::targets());
     // A fuzzer whose steps were all refused would pass too.
     let kept = counts.keys().filter(|key| key.starts_with("kept: ")).count();
     assert!(
-        kept == 15 || number_from("RADDLE_FUZZ_CASES", 300) < 300,
+        kept == 17 || number_from("RADDLE_FUZZ_CASES", 300) < 300,
         "only {kept} kinds of step were kept"
     );
+    // And so would one whose bounds held anything.
+    let [telling, vague] = ["tell", "say little"]
+        .map(|kind| counts.get(&format!("cases whose bounds {kind}")).copied().unwrap_or(0));
+    assert!(20 * vague <= telling + 20, "the bounds of {vague} cases say little");
 }
 
 #[test]
@@ -195,7 +200,7 @@ fn random_schedules_pass_the_sanitizers() {
 fn fuzz_emulated(names: &[&str], default_cases: u64, first_seed: u64) {
     use Instrumentation::{Optimised, Unoptimised};
     let targets: Vec<_> = names.iter().map(|name| Target::named(name).unwrap()).collect();
-    fuzz(default_cases, first_seed, &[Optimised, Unoptimised], &targets);
+    fuzz(default_cases, first_seed, &[Optimised, Optimised, Unoptimised, Optimised], &targets);
 }
 
 #[test]

@@ -3,13 +3,17 @@
 use raddle_ir::DType;
 use rand::RngExt;
 
-use super::case::{Size, Tensor};
+use super::case::{Origin, Size, Tensor};
 use super::programs::{Builder, Value, elements, indices};
 use super::range::Range;
+use super::values::{STEP, Values};
 
 type Operator = fn(&mut Builder, &Tensor) -> Option<Tensor>;
 
-const OPERATORS: [(u32, Operator); 12] = [
+const OPERATORS: [(u32, Operator); 15] = [
+    (4, Builder::delicate),
+    (12, Builder::convolve),
+    (2, Builder::siblings),
     (5, Builder::unary),
     (5, Builder::binary),
     (2, Builder::cast),
@@ -41,7 +45,10 @@ impl Builder {
     fn unary(&mut self, x: &Tensor) -> Option<Tensor> {
         let ((a, range), dtype) = (x.here(), x.range.dtype);
         let number = |largest| Range::exact(dtype, largest);
-        let (is_real, is_exact) = (matches!(dtype, DType::F32 | DType::F64), range.is_exact());
+        let (is_real, is_exact) = (
+            matches!(dtype, DType::F32 | DType::F64),
+            range.is_exact() || self.case.values != Values::Whole,
+        );
         let value = match self.random.random_range(0..16) {
             _ if dtype == DType::Bool => (format!("not {a}"), range),
             0..4 => (format!("max({a}, 0)"), range),
@@ -101,10 +108,61 @@ impl Builder {
 
     fn cast(&mut self, x: &Tensor) -> Option<Tensor> {
         let to = if self.chance(0.4) { DType::F32 } else { self.pick(&DType::ALL) };
-        if self.case.has_nan && to.is_integer() {
-            return None;
+        let any = (self.case.values != Values::Whole).then_some(Range::exact(to, 1.0));
+        self.map(x.shape.clone(), (format!("{to}({})", x.here().0), x.range.cast(to).or(any)?))
+    }
+
+    /// What a fused product or a reciprocal would change by far more than a rounding.
+    fn delicate(&mut self, x: &Tensor) -> Option<Tensor> {
+        (x.range.dtype.is_float() && self.case.values != Values::Whole).then_some(())?;
+        let ((a, range), b) = (x.here(), self.operand(x.range.dtype, x.shape.clone()).here().0);
+        let bodies = [
+            vec![format!("floor({a} / {STEP})")],
+            vec![format!("floor({a} / {STEP})"), format!("@ * {STEP}"), format!("{a} - @")],
+            vec![format!("{a} * {b}"), "@ - @".into()],
+            vec![format!("{a} * {b}"), format!("(@ + {a}) - max(@, {b})")],
+            vec![format!("{a} * {a}"), format!("sqrt(@ - {b} * {b})")],
+            vec![format!("{a} * 0.1"), format!("rint(@ + {b})")],
+            vec![format!("exp({a} - 98)"), "log(@)".into()],
+        ];
+        let mut last = x.clone();
+        for body in self.pick(&bodies) {
+            last = self.map(x.shape.clone(), (body.replace('@', &last.here().0), range))?;
         }
-        self.map(x.shape.clone(), (format!("{to}({})", x.here().0), x.range.cast(to)?))
+        Some(last)
+    }
+
+    /// A dense 3x3 convolution of a batch of images.
+    fn convolve(&mut self, x: &Tensor) -> Option<Tensor> {
+        (x.shape.len() == 4 && x.range.dtype.is_float()).then_some(())?;
+        let x = if self.chance(0.7) { self.pad_axes(x, 2..4)? } else { x.clone() };
+        let (filters, three) = (self.size_among(&[1, 5, 8, 16, 19]), Size::fixed(3));
+        let over = [x.shape[1].clone(), three.clone(), three];
+        let weights = self.operand(x.range.dtype, [&[filters.clone()], &over[..]].concat());
+        let plane = x.shape[2..].iter().map(|size| size.with('-', &Size::fixed(2)));
+        let shape = [x.shape[0].clone(), filters].into_iter().chain(plane).collect();
+        let body = format!("{}[i, r, k + s, l + u] * {}[j, r, s, u]", x.name, weights.name);
+        self.reduce(shape, "sum", &over, (body, x.range.times(weights.range)))
+    }
+
+    /// The sum of two products that share an operand.
+    fn siblings(&mut self, x: &Tensor) -> Option<Tensor> {
+        let last = x.shape.len().checked_sub(1).filter(|_| x.range.dtype != DType::Bool)?;
+        let (mut shape, mut row) = (x.shape.clone(), indices(x.shape.len()));
+        let (depth, column) = (std::mem::replace(&mut shape[last], self.size()), row[last].clone());
+        row[last] = "r".into();
+        let mut product = || {
+            let weights = self.argument(
+                x.range.dtype,
+                vec![depth.clone(), shape[last].clone()],
+                Origin::Constant,
+            );
+            let body = format!("{} * {}[r, {column}]", x.at(&row).0, weights.name);
+            let range = x.range.times(weights.range);
+            self.reduce(shape.clone(), "sum", std::slice::from_ref(&depth), (body, range))
+        };
+        let ((a, left), (b, right)) = (product()?.here(), product()?.here());
+        self.map(shape, (format!("{a} + {b}"), left.plus(right)))
     }
 
     /// A matrix product over one axis, perhaps batched over the first.

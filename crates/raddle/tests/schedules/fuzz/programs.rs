@@ -7,6 +7,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::case::{Case, Origin, Size, Tensor};
 use super::range::Range;
+use super::values::Values;
 
 const SIZES: [i64; 20] = [1, 1, 2, 2, 3, 3, 4, 5, 5, 6, 7, 7, 8, 9, 11, 13, 16, 17, 24, 35];
 const MAX_ELEMENTS: i64 = 2500;
@@ -26,7 +27,7 @@ pub type Value = (String, Range);
 /// A program with no tensor yet.
 pub fn start(seed: u64) -> Builder {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
-    let has_nan = random.random_bool(0.1);
+    let values = Values::draw(&mut random);
     let case = Case {
         seed,
         sizes: vec![],
@@ -35,7 +36,7 @@ pub fn start(seed: u64) -> Builder {
         outputs: vec![],
         pinned: vec![],
         schedule: Default::default(),
-        has_nan,
+        values,
     };
     let scale = if random.random_bool(0.08) { 12 } else { 1 };
     Builder { case, random, scale }
@@ -47,6 +48,12 @@ pub fn draw(seed: u64) -> Builder {
     let mut shape = vec![];
     while shape.is_empty() || elements(&shape) > builder.scale * MAX_ELEMENTS / 2 {
         shape = (0..builder.pick(&[1, 2, 2, 2, 3, 3, 4])).map(|_| builder.size()).collect();
+    }
+    if dtype == DType::F32 && builder.chance(0.06) {
+        builder.scale = 12;
+        shape = [&[1, 2][..], &[3, 8, 9, 16], &[5, 8, 11, 14], &[6, 9, 13, 18]]
+            .map(|sizes| builder.size_among(sizes))
+            .into();
     }
     let mut results = vec![builder.argument(dtype, shape, Origin::Input)];
     let wanted = builder.random.random_range(2..=6);
@@ -131,11 +138,12 @@ impl Builder {
     }
 
     pub fn size(&mut self) -> Size {
-        let value = if self.chance(0.03 * self.scale as f64) {
-            self.pick(&[32, 48, 64, 67, 130])
-        } else {
-            self.pick(&SIZES)
-        };
+        let is_large = self.chance(0.03 * self.scale as f64);
+        self.size_among(if is_large { &[32, 48, 64, 67, 130] } else { &SIZES })
+    }
+
+    pub fn size_among(&mut self, sizes: &[i64]) -> Size {
+        let value = self.pick(sizes);
         self.case.sizes.push(value);
         Size { text: format!("${}$", self.case.sizes.len() - 1), value }
     }
@@ -191,6 +199,6 @@ impl Builder {
             Origin::Stage(format!("{name}[{}] = {reduction}{body}", bounded(&INDICES, &shape)));
         let tensor = Tensor { name, shape, range, origin };
         self.case.tensors.push(tensor.clone());
-        (is_modest && range.is_usable()).then_some(tensor)
+        (is_modest && (range.is_usable() || self.case.values != Values::Whole)).then_some(tensor)
     }
 }

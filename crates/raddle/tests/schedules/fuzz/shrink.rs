@@ -14,7 +14,7 @@ const MAX_TRIALS: usize = 400;
 pub fn failure_of(case: &Case, setting: &Setting) -> Option<Failure> {
     let graph = case.graph().ok().filter(|graph| graph.ids().all(|id| graph[id].elements() > 0))?;
     match trial::compile(case, graph, &setting.target) {
-        Ok(accepted) => trial::run(&[(case, &accepted.ok()?)], setting).pop()?,
+        Ok(accepted) => trial::run(&[(case, &accepted.ok()?)], setting).pop()?.err(),
         Err(failure) => Some(failure),
     }
 }

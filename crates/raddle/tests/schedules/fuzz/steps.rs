@@ -1,8 +1,8 @@
 //! Draws steps. They name real loops, but nothing here asks whether they are legal.
 
-use raddle_ir::{Definition, Graph, Tensor};
+use raddle_ir::{Definition, Graph, Tensor, TensorId};
 use raddle_schedule::gpu::{GpuIndex, Space};
-use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step};
+use raddle_schedule::{Action, Digit, LayoutDimension, Rewriter, Schedule, Step};
 use rand::RngExt;
 
 use super::programs::Builder;
@@ -42,7 +42,16 @@ struct Drawer<'a> {
 pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
     let mut drawer =
         Drawer { dice, steps: vec![], places: vec![], stage: String::new(), names: 0, is_gpu };
+    let rewriter = drawer.algorithms(graph);
+    let graph = rewriter.graph();
     let mut stages = graph.live();
+    // The rules schedule what a step added, unless other steps name it.
+    let added = rewriter
+        .winograds()
+        .iter()
+        .flat_map(|step| [&step.passes[..], &step.direct, &[step.result]].concat());
+    let left: Vec<_> = added.take(if drawer.dice.chance(0.6) { usize::MAX } else { 0 }).collect();
+    stages.retain(|id| !left.contains(id));
     stages.retain(|&id| graph[id].stage().is_some());
     let inlined: Vec<_> = (stages.iter().copied())
         .filter(|&id| !graph[id].is_reduction() && !graph.is_output(id) && drawer.dice.chance(0.15))
@@ -88,6 +97,26 @@ pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
 impl Drawer<'_> {
     fn push(&mut self, action: Action) {
         self.steps.push(Step::new(&self.stage, action));
+    }
+
+    /// Tries `winograd` on each stage, and `merge` on each pair.
+    fn algorithms(&mut self, graph: &Graph) -> Rewriter {
+        let mut rewriter = Rewriter::new(graph);
+        let sums = Vec::from_iter(graph.live().into_iter().filter(|&id| graph[id].is_reduction()));
+        for (position, &id) in sums.iter().enumerate() {
+            let merge = |&other: &TensorId| Action::Merge {
+                others: vec![graph[other].name.clone()],
+                name: None,
+            };
+            let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
+            for action in sums[position + 1..].iter().map(merge).chain([winograd]) {
+                let step = Step::new(&graph[id].name, action);
+                self.steps.extend(
+                    (self.dice.chance(0.6) && rewriter.push(&step).is_ok()).then_some(step),
+                );
+            }
+        }
+        rewriter
     }
 
     /// A new name, in the segment of `near`.

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use raddle_ir::interpreter::Slack;
 use raddle_ir::module::Module;
 use raddle_ir::{Array, Graph, interpreter};
 use raddle_runtime::cuda::{self, Emulator};
@@ -10,6 +11,7 @@ use raddle_schedule::Refusal;
 use raddle_target::{Isa, Target};
 
 use super::case::Case;
+use super::values::Values;
 use crate::road;
 
 #[derive(Clone)]
@@ -27,6 +29,7 @@ pub struct Failure {
 pub struct Accepted {
     pub graph: Graph,
     pub module: Module,
+    pub slack: Slack,
 }
 
 /// `text` without the names and numbers that differ from case to case.
@@ -42,8 +45,12 @@ pub fn compile(
     graph: Graph,
     target: &Target,
 ) -> Result<Result<Accepted, Refusal>, Failure> {
-    match catch_unwind(AssertUnwindSafe(|| road::compile(&graph, &case.schedule, target))) {
-        Ok(Ok(compiled)) => Ok(Ok(Accepted { graph, module: compiled.module })),
+    match catch_unwind(AssertUnwindSafe(|| {
+        road::compile_with(&graph, &case.schedule, target, false)
+    })) {
+        Ok(Ok(compiled)) => {
+            Ok(Ok(Accepted { graph, module: compiled.module, slack: compiled.slack }))
+        }
         Ok(Err(refusal)) if case.schedule.steps.is_empty() => {
             let kind = format!("the rules are refused: {}", gist(&refusal.reason));
             Err(Failure { kind, detail: refusal.to_string() })
@@ -108,18 +115,19 @@ impl<'a> Program<'a> {
     }
 }
 
-/// Builds the cases as one program, and returns what is wrong with each.
-pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Option<Failure>> {
+/// Builds the cases as one program, and returns for each what is wrong, or else the share of its
+/// elements that rounding may give any value.
+pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Result<f64, Failure>> {
     let modules: Vec<_> = batch.iter().map(|each| &each.1.module).collect();
     match Program::build(&modules, setting) {
-        Ok(program) => (0..batch.len()).map(|n| compare(&program, n, batch[n]).err()).collect(),
+        Ok(program) => (0..batch.len()).map(|n| compare(&program, n, batch[n])).collect(),
         Err(_) if batch.len() > 1 => {
             batch.chunks(batch.len().div_ceil(2)).flat_map(|half| run(half, setting)).collect()
         }
         Err(error) => {
             let detail = error.to_string();
             let complaint = detail.split_once("error: ").map_or("", |parts| parts.1);
-            vec![Some(Failure { kind: format!("bad C: {:.30}", gist(complaint)), detail })]
+            vec![Err(Failure { kind: format!("bad C: {:.30}", gist(complaint)), detail })]
         }
     }
 }
@@ -128,23 +136,33 @@ fn compare(
     program: &Program,
     position: usize,
     (case, accepted): (&Case, &Accepted),
-) -> Result<(), Failure> {
+) -> Result<f64, Failure> {
     let fail = |kind: &str, detail| Failure { kind: kind.to_owned(), detail };
     let fixed = case.fixed_graph().map_err(|e| fail("interpreter", e))?;
     let sizes: Vec<_> = accepted.graph.sizes.iter().map(|size| case.size_of(&size.name)).collect();
     let inputs = case.inputs(&fixed);
-    let expected =
-        interpreter::run(&fixed, &inputs).map_err(|e| fail("interpreter", e.to_string()))?;
+    let expected = match interpreter::run(&fixed, &inputs) {
+        // A position was made of a NaN, or of a huge number.
+        Err(interpreter::Error::IndexOutOfRange { .. }) if case.values != Values::Whole => {
+            return Ok(1.0);
+        }
+        other => other.map_err(|e| fail("interpreter", e.to_string()))?,
+    };
     let threads = 1 + case.seed as usize % 4;
     let found = program
         .run(position, (&accepted.module, &sizes), &inputs, threads)
         .map_err(|e| fail("crash", e.to_string()))?;
-    for ((name, found), expected) in case.outputs.iter().zip(&found).zip(&expected) {
+    let wrong = |text| fail("wrong result", format!("on {threads} threads: {text}"));
+    let undecided = road::within_bounds(&fixed, &inputs, &found, &accepted.slack).map_err(wrong)?;
+    // Bounds know nothing of sums that are exact in any order.
+    let is_exact = case.values == Values::Whole && accepted.slack.is_empty();
+    for ((name, found), expected) in
+        case.outputs.iter().zip(&found).zip(&expected).filter(|_| is_exact)
+    {
         // The interpreter rounds too.
         let tolerance = 2.0 * case.tensor(name).range.error;
-        if let Some(wrong) = road::difference(found, expected, tolerance) {
-            return Err(fail("wrong result", format!("`{name}`, on {threads} threads: {wrong}")));
-        }
+        road::difference(found, expected, tolerance)
+            .map_or(Ok(()), |text| Err(wrong(format!("`{name}`: {text}"))))?;
     }
-    Ok(())
+    Ok(undecided)
 }
