@@ -14,6 +14,15 @@ pub struct Gpu {
     pub shared_bytes: i64,
     /// For one thread, in registers or behind them.
     pub local_bytes: i64,
+    /// For one block.
+    pub registers: i64,
+}
+
+impl Gpu {
+    /// They are given out in eights.
+    pub fn registers_for_each_of(&self, threads: i64) -> i64 {
+        (self.registers / threads / 8 * 8).min(255)
+    }
 }
 
 /// An H100. The count of multiprocessors only guides the rules.
@@ -27,4 +36,5 @@ pub const HOPPER: Gpu = Gpu {
     grid: [(1 << 31) - 1, 65535, 65535],
     shared_bytes: 227 << 10,
     local_bytes: 64 << 10,
+    registers: 64 << 10,
 };

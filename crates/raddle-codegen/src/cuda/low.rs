@@ -100,7 +100,7 @@ pub enum Stmt {
         lanes: i64,
     },
     Barrier,
-    /// Shows the thread's writes to the copy engine and the tensor cores.
+    /// Puts the thread's reads and writes before those of the copy engine and the tensor cores.
     ProxyFence,
     InitBarrier(Cell),
     /// Arrives at a barrier, which then also waits for this many bytes.

@@ -131,3 +131,22 @@ fn the_rules_give_an_f16_product_to_the_tensor_cores() {
     assert_eq!(call.launch.as_ref().unwrap().maps.len(), 2);
     assert!(module.sources[0].text.contains("raddle_wgmma"));
 }
+
+#[test]
+fn threads_fence_their_reads_before_the_copy_engine_refills_a_tile() {
+    let module = Case::read(&folder("tests/gpu/cases/row_pipeline.rad")).module;
+    let trip = module.sources[0].text.split_once("raddle_wait(").unwrap().1;
+    let before_refill = trip.split_once("raddle_load_tile(").unwrap().0;
+    let before_barrier = before_refill.rsplit_once("raddle_barrier();").unwrap().0;
+    assert!(before_barrier.trim_end().ends_with("raddle_proxy_fence();"), "{trip}");
+}
+
+#[test]
+fn a_tile_of_results_must_fit_the_registers() {
+    let text = std::fs::read_to_string(folder("../../examples/gpu/matmul_wgmma.rad")).unwrap();
+    let text =
+        text.replace("[M,", "[512,").replace("(i, 128)", "(i, 256)").replace("(ko, 4)", "(ko, 2)");
+    let Err(refusal) = Case::compile("wide", &text) else { panic!("it is accepted") };
+    assert!(refusal.reason.contains("154 registers, and each of 512 threads has 128"), "{refusal}");
+    assert!(Case::compile("narrower", &text.replace("(j, 256)", "(j, 192)")).is_ok());
+}

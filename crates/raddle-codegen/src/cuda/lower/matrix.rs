@@ -13,6 +13,9 @@ use crate::cuda::low::{Cell, MemoryId, Operand, Place, Stmt};
 const LAYOUT_HELP: &str = "store it in shared memory, with `swizzle(128)` and rows of 64 elements, \
                            as in `layout(i, k)` or `layout(j / 64, k, j % 64)`";
 
+/// What ptxas needs for an instruction besides its results. Neither can lie in local memory.
+const SPARE_REGISTERS: i64 = 26;
+
 /// The variables that number an operand's rows or columns, with their extents, outermost first.
 type Digits = [(Var, i64); 3];
 
@@ -48,6 +51,19 @@ impl<'a> Lowerer<'a> {
             let help = "leave the reduction uncut and unbound, and bind other loops to `thread.y`";
             return Err(Refusal::new(reason, help));
         };
+        let (block_threads, needed) =
+            (self.geometry.block.iter().product(), 4 * group.extent + SPARE_REGISTERS);
+        let most = self.gpu.registers_for_each_of(block_threads);
+        if needed > most {
+            let reason = format!(
+                "it needs {needed} registers, and each of {block_threads} threads has {most}"
+            );
+            let widest = (most - SPARE_REGISTERS) / 4 * 8;
+            return Err(Refusal::new(
+                reason,
+                format!("use at most {widest} columns, or fewer warpgroups"),
+            ));
+        }
         let in_tile = |var| [group, half, pair].iter().any(|each| each.var == var);
         let results = Cell::new(tile.slot.memory, tile.slot.address.partition(in_tile).1);
         let reducing = block.guards.iter().filter(|guard| tile.is_reducing(guard)).cloned();

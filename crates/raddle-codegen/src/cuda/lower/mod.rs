@@ -39,6 +39,7 @@ pub fn lower(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<Function> {
     }
     let mut lowerer = Lowerer {
         nest,
+        gpu,
         graph,
         sites: sites(&kernel.body),
         written: Uses::of(graph, kernel).written,
@@ -78,6 +79,7 @@ pub fn lower(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<Function> {
 
 struct Lowerer<'a> {
     nest: &'a Nest,
+    gpu: &'a Gpu,
     graph: &'a Graph,
     sites: Vec<Site<'a>>,
     written: Vec<TensorId>,

@@ -94,13 +94,16 @@ impl<'a> Lowerer<'a> {
         if memories.is_empty() {
             return work;
         }
+        let is_for_matrices = matrix::reads_only(&work, &memories);
         // Matrix instructions may run on into the next trip, which then refills their buffer.
-        let overlaps = buffers > 1 && plain.is_empty() && matrix::reads_only(&work, &memories);
+        let overlaps = buffers > 1 && plain.is_empty() && is_for_matrices;
         let ahead = buffers - i64::from(overlaps);
         if overlaps {
             work = matrix::in_groups(work, 1);
         }
         let (trip, trips) = self.trip();
+        // The copy engine is not ordered after the threads' own reads without a fence.
+        let needs_fence = barrier.is_some() && !is_for_matrices;
         if let Some(barrier) = barrier {
             let buffer = self.fresh(buffers);
             let each = vec![Stmt::InitBarrier(Cell::new(barrier.memory, buffer))];
@@ -123,6 +126,7 @@ impl<'a> Lowerer<'a> {
         if trips > ahead {
             let exists =
                 vec![Condition::less(trip.clone() + ahead, trips).simplified(&self.ranges)];
+            work.extend(needs_fence.then_some(Stmt::ProxyFence));
             work.push(Stmt::Barrier);
             work.extend(Stmt::when(exists, self.at_trip(&fill, trip + ahead)));
         }
