@@ -2,11 +2,13 @@
 
     python bench/gpu.py --raddle BINARY [--fuzzer BINARY] [--models DIR] [check] [time]
 
-`check` compares every GPU case and example with the interpreter. `time` needs PyTorch.
+`check` compares every GPU case and example with the interpreter. `time` times the models, and then
+kernels beside PyTorch. A failure is reported and sets the exit status, and the rest goes on.
 """
 
 import argparse
 import json
+import math
 import os
 import shutil
 import statistics
@@ -31,6 +33,29 @@ def dimensions(**sizes: int) -> list[str]:
     return [f"--dim={name}={size}" for name, size in sizes.items()]
 
 
+def model_paths(models: Path | None) -> list[Path]:
+    return sorted(models.glob("*/model.onnx")) if models else []
+
+
+def on_gpu(raddle: str, *arguments: str) -> tuple[bool, str]:
+    """Whether a command succeeded, and its last line or its complaint."""
+    command = [raddle, *arguments, "--target=cuda"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    except subprocess.TimeoutExpired as error:
+        return False, str(error)
+    return (False, done.stderr) if done.returncode else (True, done.stdout.splitlines()[-1])
+
+
+def median_ms(raddle: str, program: Path, inputs: Path, seconds: float) -> float:
+    """NaN, once a failure is reported."""
+    flags = ["--json", f"--inputs={inputs}", f"--seconds={seconds}"]
+    has_run, said = on_gpu(raddle, "bench", str(program), *flags)
+    if not has_run:
+        print(said, flush=True)
+    return float(json.loads(said)["median_ms"]) if has_run else math.nan
+
+
 def programs(models: Path | None) -> Iterator[list[str]]:
     """The arguments of each check."""
     fixed = [EXAMPLES / "avgpool_cross_thread.rad", EXAMPLES / "tma_2x256.rad"]
@@ -43,7 +68,7 @@ def programs(models: Path | None) -> Iterator[list[str]]:
     matmul = str(EXAMPLES / "matmul_wgmma.rad")
     yield [matmul, "--check=full", *dimensions(M=300, N=520, K=344)]
     yield [matmul, "--check", *dimensions(M=4096, N=4096, K=4096)]
-    for path in sorted(models.glob("*/model.onnx")) if models else []:
+    for path in model_paths(models):
         for depth in ["--check", "--check=full"]:
             yield [str(path), depth, f"--inputs={path.parent / 'inputs'}"]
 
@@ -79,14 +104,13 @@ def export_is_right(
 
 def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
     def passes(arguments: list[str]) -> bool:
-        command = [raddle, "run", "--target=cuda", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-        said = done.stdout.splitlines()[-1].split(" (")[0] if done.returncode == 0 else done.stderr
+        has_passed, said = on_gpu(raddle, "run", *arguments)
+        said = said.split(" (")[0] if has_passed else said
         name = "/".join(Path(arguments[0]).parts[-2:])
         print(
             name, *(each for each in arguments if each.startswith("--dim")), "-", said, flush=True
         )
-        return done.returncode == 0
+        return has_passed
 
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(passes, programs(models)))
@@ -153,29 +177,36 @@ def time_peer(torch: Any, job: Job, seconds: float) -> float:
     return statistics.median(times)
 
 
-def time_all(raddle: str, only: str, rounds: int, seconds: float) -> None:
+def time_models(raddle: str, models: Path | None, only: str, rounds: int, seconds: float) -> bool:
+    times = []
+    for path in (each for each in model_paths(models) if only in each.parent.name):
+        own = [median_ms(raddle, path, path.parent / "inputs", seconds) for _ in range(rounds)]
+        print(f"{path.parent.name:24} {statistics.median(own):9.3f} ms", flush=True)
+        times += own
+    return all(map(math.isfinite, times))
+
+
+def time_kernels(raddle: str, only: str, rounds: int, seconds: float) -> bool:
     import numpy
     import torch
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median microseconds")
     print(f"{'':24} {'raddle':>9} {'PyTorch':>9} {'speed':>6}")
+    have_run = True
     for job in (each for each in jobs(torch) if only in each.name):
         with tempfile.TemporaryDirectory() as folder:
             program = Path(folder) / "program.rad"
             program.write_text(job.text)
             for name, value in job.inputs.items():
                 numpy.save(Path(folder) / name, value.cpu().numpy())
-            command = [raddle, "bench", str(program), "--target=cuda", "--json"]
-            command += [f"--inputs={folder}", f"--seconds={seconds}"]
             pairs = [
-                (
-                    json.loads(subprocess.check_output(command))["median_ms"],
-                    time_peer(torch, job, seconds),
-                )
+                (median_ms(raddle, program, Path(folder), seconds), time_peer(torch, job, seconds))
                 for _ in range(rounds)
             ]
+        have_run &= all(math.isfinite(own) for own, _ in pairs)
         own, peer = (1e3 * statistics.median(each) for each in zip(*pairs, strict=True))
         print(f"{job.name:24} {own:9.1f} {peer:9.1f} {peer / own:6.2f}", flush=True)
+    return have_run
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -194,11 +225,12 @@ def main(arguments: Sequence[str]) -> int:
     raddle = os.path.abspath(shutil.which(options.raddle) or options.raddle)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("RADDLE_CACHE", cache)
-        if "check" in parts and not check(raddle, options.fuzzer, options.models):
-            return 1
+        results = [check(raddle, options.fuzzer, options.models)] if "check" in parts else []
         if "time" in parts:
-            time_all(raddle, options.only, options.rounds, options.seconds)
-    return 0
+            timing = options.only, options.rounds, options.seconds
+            results.append(time_models(raddle, options.models, *timing))
+            results.append(time_kernels(raddle, *timing))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -133,3 +133,14 @@ def test_the_manuals_python_runs(page, root, tmp_path, printed):
     (tmp_path / "examples").symlink_to(root / "examples")
     blocks = re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.S)
     assert printed("\n".join(blocks))
+
+
+def test_the_gpu_script_times_the_models_after_a_failed_check(root, tmp_path):
+    (tmp_path / "net").mkdir()
+    (tmp_path / "net/model.onnx").touch()
+    stand_in = tmp_path / "raddle"
+    stand_in.write_text("""#!/bin/sh\ntest $1 = bench && echo '{"median_ms": 1.5}'""")
+    stand_in.chmod(0o755)
+    command = [sys.executable, root / "bench/gpu.py", "--raddle", stand_in, "--models", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and re.search(r"(?ms)^0 of .*^net +1.500 ms", done.stdout)
