@@ -41,6 +41,10 @@ pub fn extract(part: Type, value: Value, first: u32) -> String {
 pub fn literal(dtype: DType, value: Scalar) -> String {
     let suffix = if dtype == DType::F64 { "" } else { "f" };
     match value {
+        _ if dtype == DType::F16 => {
+            let single = Type { dtype: DType::F32, lanes: 1 };
+            conversion(single, single.of(dtype), &literal(DType::F32, value))
+        }
         Scalar::Float(value) if value.is_nan() => format!("__builtin_nan{suffix}(\"\")"),
         Scalar::Float(value) if value.is_infinite() => {
             format!("{}__builtin_inf{suffix}()", if value < 0.0 { "-" } else { "" })
@@ -62,6 +66,23 @@ fn wrapping(own: Type) -> String {
 /// Whether a conversion truncates, or must not round twice.
 fn has_own_rounding(from: DType, to: DType) -> bool {
     from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
+}
+
+fn conversion(from: Type, to: Type, a: &str) -> String {
+    let (result, lanes) = (type_name(to), to.lanes);
+    let usual = match (from.dtype, to.dtype) {
+        _ if lanes == 1 => format!("({result}){a}"),
+        (DType::F16, DType::F32) => return format!("from_half_{result}({a})"),
+        (DType::F32, DType::F16) => return format!("to_half_{}({a})", type_name(from)),
+        (from, to) if has_own_rounding(from, to) => format!("RADDLE_ROUND({result}, {lanes}, {a})"),
+        _ => format!("__builtin_convertvector({a}, {result})"),
+    };
+    let how = if to.dtype == DType::F16 { "narrow" } else { "widen" };
+    match lanes {
+        _ if ![from.dtype, to.dtype].contains(&DType::F16) => usual,
+        1 => format!("RADDLE_HALF({how}, {a}, {usual})"),
+        _ => format!("RADDLE_HALVES({how}, {result}, {lanes}, {a}, {usual})"),
+    }
 }
 
 fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
@@ -147,17 +168,7 @@ impl Printer<'_> {
                 format!("fma_{result}({}, {}, {})", name(*a), name(*b), name(*c))
             }
             Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
-            Op::Convert(a) if is_scalar => format!("({result}){}", name(*a)),
-            Op::Convert(a) if has_own_rounding(self.type_of(*a).dtype, own.dtype) => {
-                format!("RADDLE_ROUND({result}, {}, {})", own.lanes, name(*a))
-            }
-            Op::Convert(a) if (self.type_of(*a).dtype, own.dtype) == (DType::F16, DType::F32) => {
-                format!("from_half_{result}({})", name(*a))
-            }
-            Op::Convert(a) if (self.type_of(*a).dtype, own.dtype) == (DType::F32, DType::F16) => {
-                format!("to_half_{}({})", type_name(self.type_of(*a)), name(*a))
-            }
-            Op::Convert(a) => format!("__builtin_convertvector({}, {result})", name(*a)),
+            Op::Convert(a) => conversion(self.type_of(*a), own, &name(*a)),
             Op::Reinterpret(a) if is_scalar => {
                 format!("RADDLE_BITS({result}, {}, {})", type_name(self.type_of(*a)), name(*a))
             }

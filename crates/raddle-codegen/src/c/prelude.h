@@ -14,6 +14,8 @@ RADDLE_TYPE(__INT64_TYPE__, i64) RADDLE_TYPE(__UINT64_TYPE__, u64)
 RADDLE_TYPE(float, f32) RADDLE_TYPE(double, f64)
 #ifdef __FLT16_MANT_DIG__
 RADDLE_TYPE(_Float16, f16)
+#else
+RADDLE_TYPE(__UINT16_TYPE__, f16)
 #endif
 
 #pragma GCC diagnostic ignored "-Wpsabi"

@@ -8,13 +8,17 @@ use raddle_target::{Isa, Target};
 pub fn prelude(target: &Target) -> String {
     let is_riscv = matches!(target.isa, Isa::Riscv | Isa::Rvv(_));
     let mut text = format!(
-        "{ABI}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        "{ABI}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
         include_str!("prelude.h"),
+        include_str!("half.h"),
         if is_riscv { include_str!("riscv.h") } else { "" }
     );
     for (element, bits) in [("f32", "i32"), ("f64", "i64"), ("i32", "i32")] {
         for lanes in [2, 4, 8, 16] {
             let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
+            let half = |how: &str, to: &str| {
+                format!("RADDLE_HALVES({how}, {to}, {lanes}, a, __builtin_convertvector(a, {to}))")
+            };
             let definitions = [
                 ("fma", "a, b, c", "((a) * (b) + (c))".to_owned()),
                 ("accumulate", "sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
@@ -29,8 +33,8 @@ pub fn prelude(target: &Target) -> String {
                     "a, b",
                     format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
                 ),
-                ("from_half", "a", format!("__builtin_convertvector(a, {vector})")),
-                ("to_half", "a", format!("__builtin_convertvector(a, f16x{lanes})")),
+                ("from_half", "a", half("widen", &vector)),
+                ("to_half", "a", half("narrow", &format!("f16x{lanes}"))),
                 ("larger", "a, b", format!("greater_{vector}(a, b)")),
                 ("smaller", "a, b", format!("lesser_{vector}(a, b)")),
                 (

@@ -19,22 +19,8 @@
 
 /* What the compiler calls to convert `f16` without Zfhmin. Older run-time libraries lack them. */
 #if defined __FLT16_MANT_DIG__ && !defined __riscv_zfhmin
-__attribute__((weak)) f32 __extendhfsf2(f16 half) {
-  u32 bits = RADDLE_BITS(u16, f16, half), magnitude = (bits & 0x7fff) << 13;
-  f32 scaled = RADDLE_BITS(f32, u32, magnitude) * 0x1p112f;
-  magnitude = magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : RADDLE_BITS(u32, f32, scaled);
-  return RADDLE_BITS(f32, u32, magnitude | (bits & 0x8000) << 16);
-}
-
-/* The sum with a power of two, whose last place is that of the result, does the rounding. */
-__attribute__((weak)) f16 __truncdfhf2(f64 value) {
-  u64 bits = RADDLE_BITS(u64, f64, value), exponent = raddle_max(bits >> 52 & 0x7ff, 1023 - 14);
-  f64 size = __builtin_fabs(value), sum = size + RADDLE_BITS(f64, u64, (exponent + 42) << 52);
-  u16 half = ((exponent - (1023 - 14)) << 10) + (RADDLE_BITS(u64, f64, sum) & 0xfff);
-  if (!(size < 65520)) half = size == size ? 0x7c00 : 0x7e00;
-  return RADDLE_BITS(f16, u16, half | (bits >> 48 & 0x8000));
-}
-
+__attribute__((weak)) f32 __extendhfsf2(f16 half) { return raddle_widen(RADDLE_BITS(u16, f16, half)); }
+__attribute__((weak)) f16 __truncdfhf2(f64 value) { return RADDLE_BITS(f16, u16, raddle_narrow(value)); }
 __attribute__((weak)) f16 __truncsfhf2(f32 value) {
   volatile f64 wide = value; /* or the compiler would call this very function */
   return __truncdfhf2(wide);
