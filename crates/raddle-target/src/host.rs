@@ -6,8 +6,44 @@ use crate::Isa;
 pub const DEFAULT_CACHES: [i64; 3] = [32 << 10, 512 << 10, 4 << 20];
 pub const DEFAULT_CORES: i64 = 4;
 
-#[cfg(target_arch = "x86_64")]
+/// What the processor has, or the lesser set that `RADDLE_CPU` names.
 pub fn isa() -> Isa {
+    match (detected(), cap().unwrap_or_default()) {
+        (_, Some(Isa::Baseline)) => Isa::Baseline,
+        (Isa::Avx512, Some(Isa::Avx2)) => Isa::Avx2,
+        (own, _) => own,
+    }
+}
+
+/// The error is a value with no meaning.
+pub fn cap() -> Result<Option<Isa>, String> {
+    match &*std::env::var_os("RADDLE_CPU").unwrap_or_default().to_string_lossy() {
+        "" => Ok(None),
+        "baseline" => Ok(Some(Isa::Baseline)),
+        "x86-64-v3" => Ok(Some(Isa::Avx2)),
+        other => Err(other.to_owned()),
+    }
+}
+
+/// Text that differs between processors whose instructions differ.
+#[cfg(target_arch = "x86_64")]
+pub fn features() -> String {
+    use raw_cpuid::cpuid;
+    let (first, extended) = (cpuid!(1), cpuid!(0x8000_0001_u32));
+    let later = [cpuid!(7, 0), cpuid!(7, 1)].map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
+    // The rest of those two leaves numbers the core, or is no feature.
+    format!("{:x?} {later:x?}", [first.ecx, first.edx, extended.ecx, extended.edx])
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn features() -> String {
+    let table = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let is_listing = |line: &&str| line.starts_with("Features") || line.starts_with("isa");
+    table.lines().find(is_listing).unwrap_or_default().to_owned()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detected() -> Isa {
     macro_rules! has {
         ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
     }
@@ -36,7 +72,7 @@ pub fn caches() -> [i64; 3] {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub fn isa() -> Isa {
+fn detected() -> Isa {
     match std::env::consts::ARCH {
         "aarch64" => Isa::Neon,
         "riscv64" => Isa::Riscv,

@@ -7,6 +7,7 @@ mod host;
 
 pub use architecture::Architecture;
 pub use gpu::Gpu;
+pub use host::features as host_features;
 
 /// The instruction set that code is generated for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,8 +52,12 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown target `{0}`; the targets are {names}", names = Target::names().collect::<Vec<_>>().join(", "))]
-pub struct UnknownTarget(pub String);
+pub enum UnknownTarget {
+    #[error("unknown target `{0}`; the targets are {names}", names = Target::names().collect::<Vec<_>>().join(", "))]
+    Named(String),
+    #[error("RADDLE_CPU is `{0}`; set it to `x86-64-v3` or `baseline`, or unset it")]
+    Cap(String),
+}
 
 const NAMED: [(&str, Isa); 9] = [
     ("x86-64-v3", Isa::Avx2),
@@ -82,6 +87,17 @@ impl Target {
 
     /// An instruction set, with the caches of this machine if it is of the same family.
     pub fn new(isa: Isa) -> Target {
+        let mut target = Target::typical(isa);
+        if target.foreign_architecture().is_none() {
+            [target.l1_bytes, target.l2_bytes, target.l3_bytes] = host::caches();
+            target.cores =
+                std::thread::available_parallelism().map_or(target.cores, |n| n.get() as i64);
+        }
+        target
+    }
+
+    /// An instruction set with the same caches and cores on every machine.
+    pub fn typical(isa: Isa) -> Target {
         let (vector_bytes, vector_registers) = match isa {
             Isa::Avx2 => (32, 16),
             Isa::Avx512 => (64, 32),
@@ -94,19 +110,14 @@ impl Target {
         };
         let [l1_bytes, l2_bytes, l3_bytes] = host::DEFAULT_CACHES;
         let cores = host::DEFAULT_CORES;
-        let mut target =
-            Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores };
-        if target.foreign_architecture().is_none() {
-            [target.l1_bytes, target.l2_bytes, target.l3_bytes] = host::caches();
-            target.cores = std::thread::available_parallelism().map_or(cores, |n| n.get() as i64);
-        }
-        target
+        Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores }
     }
 
     pub fn named(name: &str) -> Result<Target, UnknownTarget> {
+        host::cap().map_err(UnknownTarget::Cap)?;
         let mut known = [("native", host::isa())].into_iter().chain(NAMED);
         let found = known.find(|each| each.0.eq_ignore_ascii_case(name));
-        found.map(|each| Target::new(each.1)).ok_or_else(|| UnknownTarget(name.to_owned()))
+        found.map(|each| Target::new(each.1)).ok_or_else(|| UnknownTarget::Named(name.to_owned()))
     }
 
     pub fn name(&self) -> &'static str {

@@ -123,7 +123,8 @@ fn threads_that_share_a_model_get_their_own_results() {
 #[test]
 fn a_long_run_can_be_stopped() {
     let text = "kernel k(x: f32[N]) -> y { y[i] = sum(j, k) x[i] * x[j] * x[k] }";
-    let model = Model::compile_kernel(text, &Options::new().dim_range("N", 1..=4096)).unwrap();
+    let model =
+        Model::compile_kernel(text, &Options::new().dim_range("N", 1..=4096).threads(1)).unwrap();
     let asked = Cell::new(0);
     let error = model.run_interruptible(&[("x", vector(&[1.0_f32; 4096]))], || {
         asked.replace(asked.get() + 1) == 0

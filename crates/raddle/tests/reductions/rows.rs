@@ -5,7 +5,7 @@ use raddle_import::onnx::Bindings;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor, interpreter};
 use raddle_runtime::{Instrumentation, Standalone};
 use raddle_schedule::nest::{LoopKind, sites};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -249,7 +249,9 @@ fn no_point_is_computed_twice_and_every_pass_is_in_vectors() {
 #[test]
 fn a_few_very_long_rows_are_shared_between_threads() {
     let nest =
-        compile(&Function::Softmax.text(DType::F32, &[2, 1 << 20], 1), &Target::native()).1.nest;
+        compile(&Function::Softmax.text(DType::F32, &[2, 1 << 20], 1), &Target::typical(Isa::Avx2))
+            .1
+            .nest;
     let all = nest.kernels.iter().flat_map(|kernel| sites(&kernel.body));
     for site in all.filter(|site| nest.graph[site.block.stage].points() >= 1 << 20) {
         let threaded = site.loops.iter().filter(|each| each.kind == LoopKind::Parallel);

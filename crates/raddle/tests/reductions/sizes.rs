@@ -7,7 +7,7 @@ use raddle_ir::{DType, Graph, interpreter};
 use raddle_runtime::{Executable, Instrumentation, Loaded, Standalone};
 use raddle_schedule::nest::for_each_block;
 use raddle_schedule::verify::verify;
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 
 use crate::road::{self, Compiled};
 use crate::rows::{self, Data, FUNCTIONS, Function};
@@ -176,7 +176,7 @@ fn winograd_takes_any_batch() {
               y[n, f, h, v] = max(o[n, f, h, v], 0.0)
             }}"
         );
-        let (open, target) = ([("N", 1, 5)], Target::native());
+        let (open, target) = ([("N", 1, 5)], road::planned_for(Isa::Avx512));
         let Compiled { schedule, module, .. } = compile(&text, &open, &target);
         assert!(schedule.to_string().contains("winograd"), "{text}");
         let program =
@@ -220,7 +220,7 @@ fn a_lookup_is_checked_against_the_size_of_the_run() {
 #[test]
 fn the_verifier_needs_each_guard_of_a_size() {
     let text = Function::Softmax.text(DType::F32, &["R", "C"], 1);
-    let nest = compile(&text, &[("R", 1, 64), ("C", 1, 64)], &Target::native()).nest;
+    let nest = compile(&text, &[("R", 1, 64), ("C", 1, 64)], &Target::typical(Isa::Avx2)).nest;
     for stage in ["m", "e", "s", "y"].map(|name| nest.graph.find(name).unwrap()) {
         for size in &nest.graph.sizes {
             // One iteration too many, and one too few.

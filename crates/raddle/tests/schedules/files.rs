@@ -54,7 +54,8 @@ fn outcome(source: &Source, root: &Path) -> Result<String, String> {
     let (graph, schedule) = read(source, root)?;
     let refuse = |refusal| source.refusal(&refusal).to_string();
     let nest = raddle_schedule::apply(&graph, &schedule).map_err(refuse)?;
-    road::compile(&graph, &schedule, &raddle_target::Target::native()).map_err(refuse)?;
+    road::compile(&graph, &schedule, &road::planned_for(raddle_target::Isa::Avx2))
+        .map_err(refuse)?;
     let warnings = nest.warnings.iter().map(|warning| source.warning(warning) + "\n");
     Ok(warnings.chain([nest.to_string()]).collect())
 }

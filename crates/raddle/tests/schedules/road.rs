@@ -13,7 +13,7 @@ use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_runtime::{Build, Cache, Executable, Loaded, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -34,6 +34,11 @@ pub fn targets() -> Vec<Target> {
     let narrow = Target::named("x86-64-v3").ok().filter(|target| target.runs_here());
     let native = Target::native();
     narrow.filter(|narrow| narrow.isa != native.isa).into_iter().chain([native]).collect()
+}
+
+/// For a test that asserts a choice: it is planned alike on every machine, and runs on this one.
+pub fn planned_for(isa: Isa) -> Target {
+    Target { isa: Target::native().isa, ..Target::typical(isa) }
 }
 
 /// Values depend only on the seed and the tensor's name and size.

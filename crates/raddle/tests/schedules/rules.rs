@@ -5,25 +5,17 @@ use raddle_import::onnx::Bindings;
 use raddle_import::rad;
 use raddle_ir::interpreter;
 use raddle_schedule::Schedule;
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 use crate::road::{self, Compiled};
 
-/// This machine, and its instructions planned as for one with wide vectors and small caches.
+/// Narrow vectors, and wide ones with small caches.
 fn targets() -> [Target; 2] {
-    [
-        Target::native(),
-        Target {
-            vector_bytes: 64,
-            vector_registers: 32,
-            l1_bytes: 16 << 10,
-            l2_bytes: 128 << 10,
-            ..Target::native()
-        },
-    ]
+    let wide = road::planned_for(Isa::Avx512);
+    [road::planned_for(Isa::Avx2), Target { l1_bytes: 16 << 10, l2_bytes: 128 << 10, ..wide }]
 }
 
 /// Compiles `text` by the rules, checks its result, and that its printed schedule replays.
@@ -109,8 +101,8 @@ fn tails_and_borders_stay_in_vectors_beside_a_long_epilogue() {
       o[c, h < 27, w < 29] = sum(r, s) p[c, h + r, w + s] * k[c, r, s]
       y[c, h, w] = (o[c, h, w] + k[c, 0, 0]) * 0.5 * (erf((o[c, h, w] + k[c, 0, 0]) * 0.7) + 1.0)
     }";
-    let [native, wide] = targets();
-    for (text, target) in [(winograd, &native), (winograd, &wide), (depthwise, &wide)] {
+    let [narrow, wide] = targets();
+    for (text, target) in [(winograd, &narrow), (winograd, &wide), (depthwise, &wide)] {
         let sources = check(text, target, &[3]).module.sources;
         let has = |call| sources.iter().any(|source| source.text.contains(call));
         assert!(has("= fma_f32x") && !has("= fma_f32("), "{text}");
@@ -121,7 +113,7 @@ fn tails_and_borders_stay_in_vectors_beside_a_long_epilogue() {
 fn a_pooled_convolution_stores_only_what_is_pooled() {
     for (channels, uses_winograd) in [(3, false), (64, true)] {
         let compiled =
-            check(&convolution([1, channels, 64, 48, 48], 3, 1, 2), &Target::native(), &[3, 8, 64]);
+            check(&convolution([1, channels, 64, 48, 48], 3, 1, 2), &targets()[0], &[3, 8, 64]);
         assert_eq!(compiled.schedule.to_string().contains("winograd"), uses_winograd);
         assert!(
             is_stored(&compiled, "m") && !is_stored(&compiled, "a") && !is_stored(&compiled, "o")
@@ -160,7 +152,7 @@ fn a_large_image_is_padded_a_block_at_a_time() {
     for (channels, stride, pool) in [(3, 1, 2), (3, 2, 1), (16, 2, 1)] {
         let compiled = check(
             &convolution([1, channels, 20, 180, 100], 3, stride, pool),
-            &Target::native(),
+            &targets()[0],
             &[3, 64],
         );
         assert!(!is_stored(&compiled, "p"), "{}", compiled.schedule);

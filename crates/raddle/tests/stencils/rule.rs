@@ -3,14 +3,14 @@
 use raddle_ir::Array;
 use raddle_schedule::Schedule;
 use raddle_stencil::Program;
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 
 use crate::fuzz::{exact_case, interpreted, rounding_inputs, seeds, values};
 use crate::programs::Limits;
 use crate::time_tile::{compile, graph_of, run};
 
 fn planned(text: &str, l2_bytes: i64, cores: i64) -> String {
-    let target = Target { l2_bytes, l3_bytes: 8 * l2_bytes, cores, ..Target::native() };
+    let target = Target { l2_bytes, l3_bytes: 8 * l2_bytes, cores, ..Target::typical(Isa::Avx2) };
     let schedule = raddle_plan::plan(&graph_of(text), &Schedule::default(), &target, false);
     let steps = schedule.unwrap_or_else(|error| panic!("{error}\n{text}")).steps;
     steps.iter().map(|step| format!("{step}\n")).collect()

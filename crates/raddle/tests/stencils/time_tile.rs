@@ -8,7 +8,7 @@ use raddle_ir::Graph;
 use raddle_schedule::nest::{Block, Loop, LoopKind, for_each_block, for_each_loop};
 use raddle_schedule::verify::verify;
 use raddle_schedule::{Action, Nest, Schedule, Step};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -105,7 +105,8 @@ fn assert_caught(reason: &str, fault: impl FnOnce(&mut Nest)) {
     let stage = &graph[*graph.time_loops()[0].body(&graph).last().unwrap()].name;
     let step = Step::new(stage, Action::TimeTile { depth: 3, front: 1, tiles: vec![100, 1] });
     let schedule = Schedule { steps: vec![step] };
-    let schedule = raddle_plan::plan(&graph, &schedule, &Target::native(), false).unwrap();
+    let schedule =
+        raddle_plan::plan(&graph, &schedule, &Target::typical(Isa::Avx2), false).unwrap();
     let mut nest = raddle_schedule::apply(&graph, &schedule).unwrap();
     fault(&mut nest);
     let found = verify(&nest).expect_err("the fault goes unnoticed").reason;
