@@ -56,3 +56,4 @@ __all__ = [
 ]
 
 _tools.offer_ziglang()
+_tools.offer_nvrtc()

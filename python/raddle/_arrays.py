@@ -25,7 +25,8 @@ def dense(name: str, value: Any, wanted: np.dtype[Any] | None = None) -> NDArray
 
 def _as_array(value: Any, wanted: np.dtype[Any] | None) -> NDArray[Any]:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        return np.from_dlpack(value)
+        # PyTorch may only note a negation, which DLPack has no way to say.
+        return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
     array = np.asarray(value)
     is_untyped = isinstance(value, list | tuple | int | float) and not hasattr(value, "dtype")
     if wanted is None or not is_untyped or array.dtype.kind not in "biuf":

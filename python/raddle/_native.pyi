@@ -4,16 +4,19 @@ from typing import Any, TypeAlias, final
 from numpy.typing import NDArray
 
 from raddle._compile import Declaration
-from raddle._program import Choices, Program
+from raddle._program import Choices, PathLike, Program
 
 __all__ = [
     "VERSION",
     "Model",
+    "Snapshot",
     "compile",
     "main",
     "onnx_interface",
+    "set_nvidia_folders",
     "set_spare_compiler",
     "shaping_inputs",
+    "snapshot",
 ]
 
 VERSION: str
@@ -34,8 +37,14 @@ class Model:
     @property
     def notes(self) -> list[str]: ...
 
-def compile(program: Program, choices: Choices) -> Model: ...
-def shaping_inputs(program: Program, choices: Choices) -> list[str]: ...
+@final
+class Snapshot:
+    """An ONNX model and its tuning records, which no later change to their files can reach."""
+
+def snapshot(program: Program, db: PathLike | None) -> Snapshot: ...
+def compile(program: Program | Snapshot, choices: Choices) -> Model: ...
+def shaping_inputs(program: Program | Snapshot, choices: Choices) -> list[str]: ...
 def onnx_interface(program: Program) -> tuple[list[_Port], list[_Port]]: ...
 def main(launcher: list[str], arguments: list[str]) -> int: ...
+def set_nvidia_folders(folders: list[str]) -> None: ...
 def set_spare_compiler(words: list[str]) -> None: ...

@@ -125,7 +125,6 @@ class InferenceSession:
         threads = None if sess_options is None else sess_options.intra_op_num_threads or None
         choices = Choices(threads=threads, db=None if db is None else Path(db).absolute())
         self._variants = Variants(program, declared, choices)
-        self._variants.compile_if_fixed()
 
     def run(
         self,

@@ -4,13 +4,12 @@ import json
 import operator
 import os
 import re
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from raddle._errors import CompileError, UsageError
+from raddle._errors import UsageError
 from raddle._schedule import Schedule
 
 
@@ -41,24 +40,6 @@ def program_of(given: ProgramLike) -> Program:
         "a program is a path, an onnx.ModelProto, the bytes of one, or the text of a kernel, "
         f"not {type(given).__name__}"
     )
-
-
-class PinnedFile:
-    """A model's file as it was when opened, for compiling again later."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self._first = os.fstat(self._descriptor)
-
-    def program(self) -> Program:
-        now = os.fstat(self._descriptor)
-        if (now.st_size, now.st_mtime_ns) != (self._first.st_size, self._first.st_mtime_ns):
-            raise CompileError(f"{self._path} has been written to; make a new session for it")
-        if self._path.exists() and os.path.samestat(self._path.stat(), now):
-            return self._path
-        return os.pread(self._descriptor, now.st_size, 0)
 
 
 def _is_text(given: str, keyword: str) -> bool:

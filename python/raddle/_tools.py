@@ -1,6 +1,7 @@
 """The programs that the package starts."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,10 @@ def offer_ziglang() -> None:
     spec = importlib.util.find_spec("ziglang")
     if spec is not None and spec.origin is not None:
         _native.set_spare_compiler([str(Path(spec.origin).with_name("zig")), "cc"])
+
+
+def offer_nvrtc() -> None:
+    """Says where pip puts NVIDIA's libraries, which the system's loader does not know."""
+    _native.set_nvidia_folders(
+        [str(Path(each, "nvidia")) for each in sys.path if os.path.isabs(each)]
+    )

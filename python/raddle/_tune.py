@@ -96,7 +96,9 @@ def tune(
         path = _as_file(
             given, folder / ("model.onnx" if isinstance(given, bytes) else "kernel.rad")
         )
-        summary = json.loads(_run_command(["tune", "--json", *flags, "--", str(path)]))
+        summary = json.loads(
+            _run_command(["tune", "--json", "--end-with-caller", *flags, "--", str(path)])
+        )
     return Tuning(db, summary["verdicts"], summary["start_ms"], summary["tuned_ms"])
 
 
@@ -123,7 +125,7 @@ def _run_command(arguments: list[str]) -> str:
     errors: list[str] = []
     with subprocess.Popen(
         [*_tools.command(), *arguments],
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
@@ -139,12 +141,13 @@ def _run_command(arguments: list[str]) -> str:
                         print(line, end="", file=sys.stderr)
             except KeyboardInterrupt:
                 process.send_signal(signal.SIGINT)
-                process.communicate()
+                process.stderr.read()
+                process.stdout.read()
                 raise
             result: str = process.stdout.read()
             status = process.wait()
         finally:
-            process.kill()
+            process.terminate()
     if status != 0:
         message = "".join(errors).split("\nFor more information")[0].strip()
         kind = _FAILURES.get(status, "InternalError")

@@ -9,12 +9,11 @@ import threading
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from raddle import _native
 from raddle._errors import CompileError, CompileWarning, InputError
-from raddle._program import Choices, PinnedFile, Program
+from raddle._program import Choices, Program
 
 _MOST_VARIANTS = 8
 _MOST_REMEMBERED_SHAPES = 4096
@@ -47,7 +46,6 @@ class _Variant:
 
 class Variants:
     def __init__(self, program: Program, inputs: Mapping[str, Input], choices: Choices) -> None:
-        self._source = PinnedFile(program) if isinstance(program, Path) else program
         self._inputs, self._choices = inputs, choices
         self._batches = {each.shape[0] for each in inputs.values() if each.shape}
         # The least recently needed comes first.
@@ -58,23 +56,24 @@ class Variants:
         self._has_warned = False
         # A forked process must not wait for a lock that its parent held.
         self._locks: dict[int, threading.RLock] = {}
+        is_fixed = self._compile_if_fixed(program)
+        if not is_fixed or any(each.is_optional for each in inputs.values()):
+            # Only then can a run call for a compile.
+            self._program = _native.snapshot(program, choices.db)
 
-    @property
-    def _program(self) -> Program:
-        return self._source.program() if isinstance(self._source, PinnedFile) else self._source
-
-    def compile_if_fixed(self) -> None:
+    def _compile_if_fixed(self, program: Program) -> bool:
         needed = {name: each.shape for name, each in self._inputs.items() if not each.is_optional}
         if any(shape is None or str in map(type, shape) for shape in needed.values()):
-            return
+            return False
         try:
-            model = _native.compile(self._program, self._choices)
+            model = _native.compile(program, self._choices)
         except CompileError as error:
             # Then a shape depends on the values of an input, which the first run will bring.
             if "inputs={" not in str(error):
                 raise
-        else:
-            self._variants.append(_Variant({}, frozenset((name, None) for name in needed), model))
+            return False
+        self._variants.append(_Variant({}, frozenset((name, None) for name in needed), model))
+        return True
 
     def model_for(self, arrays: Mapping[str, Any]) -> _native.Model:
         shapes = (*arrays, *[each.shape for each in arrays.values()])

@@ -30,6 +30,16 @@ class Capsule:
         return self.array.__dlpack_device__()
 
 
+class Negated(Capsule):
+    """Like PyTorch's `z.conj().imag`, it exports the values without their sign."""
+
+    def __init__(self, array):
+        super().__init__(-array)
+
+    def resolve_neg(self):
+        return Capsule(-self.array)
+
+
 def unaligned(array):
     return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
 
@@ -40,6 +50,7 @@ def unaligned(array):
         np.asfortranarray,
         unaligned,
         Capsule,
+        Negated,
         memoryview,
         np.ndarray.tolist,
         lambda x: x.astype(">f4"),

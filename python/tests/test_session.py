@@ -1,5 +1,10 @@
 """`InferenceSession`, held against ONNX Runtime's."""
 
+import multiprocessing
+import os
+import pickle
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -135,21 +140,64 @@ def test_an_initializer_may_be_overridden():
     assert_agree(scale, [x, {**x, "by": np.ones(2, np.float32)}, x])
 
 
-def test_the_file_may_go(tmp_path):
-    (tmp_path / "m.onnx").write_bytes(ATTENTION)
-    session = raddle.InferenceSession(tmp_path / "m.onnx")
-    (tmp_path / "m.onnx").unlink()
-    assert session.run(["y"], attention_feed(1, 5))[0].shape == (1, 5, 8)
+def save_product(folder, weight, shape, is_external):
+    """Writes into the files that are there, and leaves them their times."""
+    text = f"g (float[{shape}] x) => (float[{shape}] y) {{ y = MatMul (x, w) }}"
+    proto = onnx.load_from_string(model(text, w=np.eye(64, dtype=np.float32) * weight))
+    files = {}
+    if is_external:
+        files["w.bin"] = proto.graph.initializer[0].raw_data
+        onnx.external_data_helper.set_external_data(proto.graph.initializer[0], "w.bin")
+        proto.graph.initializer[0].ClearField("raw_data")
+    for name, data in {**files, "m.onnx": proto.SerializeToString()}.items():
+        (folder / name).write_bytes(data)
+        os.utime(folder / name, (1, 1))
 
 
-def test_a_file_that_was_written_to_is_not_mixed_in(tmp_path):
-    (tmp_path / "m.onnx").write_bytes(ATTENTION)
+@pytest.mark.parametrize("is_external", [False, True])
+@pytest.mark.parametrize("shape", ["n, 64", "1, 64"])
+@pytest.mark.parametrize("change", ["overwrite", "replace", "delete"])
+def test_a_loaded_model_never_changes(tmp_path, change, shape, is_external):
+    save_product(tmp_path, 1, shape, is_external)
     session = raddle.InferenceSession(tmp_path / "m.onnx")
-    (before,) = session.run(["y"], attention_feed(1, 5))
-    (tmp_path / "m.onnx").write_bytes(CONVOLUTION)
-    np.testing.assert_array_equal(session.run(["y"], attention_feed(1, 5))[0], before)
-    with pytest.raises(raddle.CompileError, match="make a new session"):
-        session.run(["y"], attention_feed(1, 6))
+    if change != "overwrite":
+        for path in list(tmp_path.iterdir()):
+            path.unlink()
+    if change != "delete":
+        save_product(tmp_path, 2, shape, is_external)
+
+    def is_right(rows):
+        x = noise(rows if "n" in shape else 1, 64)
+        return np.array_equal(session.run(None, {"x": x})[0], x)
+
+    with pytest.raises(TypeError, match="pickle"):
+        pickle.dumps(session)
+    assert is_right(1) and is_right(2)
+    forked = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not is_right(40)))
+    forked.start()
+    forked.join()
+    assert forked.exitcode == 0 and is_right(200)
+
+
+def test_a_session_keeps_its_records(tmp_path):
+    save_product(tmp_path, 1, "n, 64", is_external=False)
+    db = raddle.tune(tmp_path / "m.onnx", dims={"n": 4}, trials=1, db=tmp_path / "a.db").db
+    session = raddle.InferenceSession(tmp_path / "m.onnx", db=db)
+    db.unlink()
+    assert "matched 1 of 1" in session._variants.model_for({"x": noise(4, 64)}).notes[0]
+
+
+def test_a_new_session_sees_an_edit_through_a_memory_map(tmp_path):
+    text = "g (float[2, 600] x) => (float[2, 600] y) { y = MatMul (x, w) }"
+    proto = onnx.load_from_string(model(text, w=np.zeros((600, 600), np.float32)))
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    weights, x = np.memmap(tmp_path / "w.bin", np.float32, "r+"), np.ones((2, 600), np.float32)
+    for value in 1, 2:
+        # Only the first write to a page changes the file's times, which then grow old.
+        weights[:] = value
+        time.sleep(2.1)
+        (y,) = raddle.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})
+        assert (y == 600 * value).all()
 
 
 def test_callers_bring_new_shapes_at_once():

@@ -1,7 +1,7 @@
 /* @mark@. Each rank reads and writes its own part of the .npy files. */
 
-/* Set while there are unfinished outputs. */
-static const char *output_folder;
+/* For each array that is an output. */
+static output *planned[ARRAYS];
 
 static int is_output(const array *a) { return a->whole.name && a->whole.rank > 0; }
 
@@ -53,51 +53,39 @@ static void read_input(const char *folder, array *a) {
   fclose(npy.file);
 }
 
-static void remove_unfinished_outputs(void) {
-  for (const array *a = arrays; a < arrays + ARRAYS && output_folder; a++)
-    if (is_output(a)) remove(path_in(output_folder, a->whole.name, ".part"));
-}
-
-static void require_written(int is_written) {
-  if (!is_written) fail(1, "%s: cannot write the outputs: %s", output_folder, strerror(errno));
-}
-
 /* Before the steps, so that no run is lost for want of a place to write. */
 static void start_outputs(char *folder) {
-  make_folders(folder);
-  output_folder = folder;
-  for (const array *a = arrays; a < arrays + ARRAYS; a++) {
-    if (!is_output(a)) continue;
-    char header[MOST_HEADER_BYTES];
-    size_t bytes = npy_header(&a->whole, header);
-    FILE *file = fopen(path_in(folder, a->whole.name, ".part"), "wb");
-    require_written(file && fwrite(header, 1, bytes, file) == bytes && !fclose(file));
+  int64_t owner = new_owner();
+  MPI_Bcast(&owner, 1, MPI_INT64_T, 0, MPI_COMM_WORLD);
+  if (rank == 0) make_folders(folder);
+  for (int n = 0; n < ARRAYS; n++) {
+    if (!is_output(&arrays[n])) continue;
+    planned[n] = plan_output(folder, arrays[n].whole.name, owner);
+    if (rank == 0) require_written(!fclose(start_output(planned[n], &arrays[n].whole)), planned[n]->path);
   }
 }
 
-static void write_output(const array *a) {
+static void write_output(const array *a, const output *o) {
   char header[MOST_HEADER_BYTES];
   off_t start = (off_t)npy_header(&a->whole, header);
-  FILE *file = fopen(path_in(output_folder, a->whole.name, ".part"), "r+b");
-  require_written(file && !setvbuf(file, NULL, _IONBF, 0));
+  FILE *file = fopen(o->part, "r+b");
+  require_written(file && !setvbuf(file, NULL, _IONBF, 0), o->path);
   box part = common(own, a->bounds);
   int64_t y = part.along[1].first;
   size_t bytes = length_of(part.along[1]) * column_bytes(a);
   for (int64_t x = part.along[0].first; x < part.along[0].end && bytes; x++)
     require_written(!fseeko(file, start + place_in_file(a, x, y), SEEK_SET) &&
-                    fwrite(a->data + offset_of(a, x, y), 1, bytes, file) == bytes);
-  require_written(!fclose(file));
+                    fwrite(a->data + offset_of(a, x, y), 1, bytes, file) == bytes, o->path);
+  require_written(!fclose(file), o->path);
 }
 
-/* The files take their names only once all are complete. */
-static void write_outputs(const char *folder) {
-  output_folder = folder;
-  for (const array *a = arrays; a < arrays + ARRAYS; a++)
-    if (is_output(a)) write_output(a);
+/* In turns, since NFS may lose what two machines write to one page of a file at once. */
+static void write_outputs(void) {
+  for (int turn = 0; turn < ranks; turn++) {
+    for (int n = 0; n < ARRAYS && rank == turn; n++)
+      if (planned[n]) write_output(&arrays[n], planned[n]);
+    agree(0, "");
+  }
+  if (rank == 0) finish_outputs();
   agree(0, "");
-  for (const array *a = arrays; a < arrays + ARRAYS && rank == 0; a++)
-    if (is_output(a))
-      require_written(!rename(path_in(folder, a->whole.name, ".part"), path_in(folder, a->whole.name, ".npy")));
-  agree(0, "");
-  output_folder = NULL;
 }

@@ -8,17 +8,20 @@ CFLAGS ?= @optimised@
 # The instruction set, and the arithmetic as it was generated.
 KERNEL_FLAGS = @flags@
 
-run: run.o kernels.o
-	$(MPICC) $(CFLAGS) $(LDFLAGS) -o $@@ run.o kernels.o -lm
+@guard@
+run: raddle-run.o raddle-kernels.o
+	@@$(call GUARD,$@@,$(RUN_TEXT))
+	$(MPICC) $(CFLAGS) $(LDFLAGS) -o $@@ $^ -lm
 
-run.o: run.c program.h parts.h files.h sweep.h
-	$(MPICC) $(CFLAGS) -c run.c
+raddle-run.o: run.c program.h parts.h files.h sweep.h
+	$(MPICC) $(CFLAGS) -c $< -o $@@
 
-kernels.o: kernels.c
-	$(MPICC) $(CFLAGS) $(KERNEL_FLAGS) -c kernels.c
+raddle-kernels.o: kernels.c
+	$(MPICC) $(CFLAGS) $(KERNEL_FLAGS) -c $< -o $@@
 
 clean:
-	$(RM) *.o run
+	$(RM) raddle-run.o raddle-kernels.o
+	@@! $(call IS_OURS,run,$(RUN_TEXT)) || $(RM) run
 
 .PHONY: clean
 .DELETE_ON_ERROR:

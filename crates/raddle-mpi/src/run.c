@@ -8,6 +8,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <mpi.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -15,6 +16,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
 
 static const char usage[] =
     "usage: mpirun -n RANKS run IN_DIR OUT_DIR [--grid XxY] [--seconds S]\n"
@@ -50,7 +53,7 @@ static void agree(int status, const char *error) {
   MPI_Allreduce(&mine, &worst, 1, MPI_2INT, MPI_MAXLOC, MPI_COMM_WORLD);
   if (!worst.status) return;
   if (worst.rank == rank) fprintf(stderr, "error: %s\n", error);
-  if (rank == 0) remove_unfinished_outputs();
+  if (rank == 0) remove_parts();
   free_messages();
   MPI_Finalize();
   exit(worst.status);
@@ -114,9 +117,9 @@ int main(int count, char **words) {
     if (a->whole.name) read_input(folders[0], a);
   plan_sweeps();
   agree(0, "");
-  if (rank == 0) start_outputs(folders[1]);
+  start_outputs(folders[1]);
   double taken = timed_steps(), most_bytes = greatest((double)bytes);
-  write_outputs(folders[1]);
+  write_outputs();
   if (rank == 0)
     printf("%d x %d ranks, each with at most %.0f bytes of arrays: %.3f ms\n", grid[0], grid[1], most_bytes, 1e3 * taken);
   if (seconds >= 0) time_runs(seconds);

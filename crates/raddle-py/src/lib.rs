@@ -20,7 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::program::{compile, onnx_interface, shaping_inputs};
+    use crate::program::{Snapshot, compile, onnx_interface, shaping_inputs, snapshot};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -29,6 +29,11 @@ mod _native {
     fn main(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
         raddle::command::set_launcher(launcher);
         py.detach(|| raddle::command::main(arguments))
+    }
+
+    #[pyfunction]
+    fn set_nvidia_folders(folders: Vec<std::path::PathBuf>) {
+        raddle::bindings::set_nvidia_folders(folders);
     }
 
     #[pyfunction]

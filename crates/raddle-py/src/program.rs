@@ -12,9 +12,20 @@ use raddle::bindings::{self, Declared, Origin, Size};
 use crate::model::{Model, Named};
 use crate::signals::in_background;
 
+/// An ONNX model and its tuning records, which no later change to their files can reach.
+#[pyclass(frozen, module = "raddle._native")]
+pub struct Snapshot(bindings::Snapshot);
+
+#[pyfunction]
+pub fn snapshot(py: Python, program: Program, db: Option<PathBuf>) -> PyResult<Snapshot> {
+    in_background(py, move || bindings::Snapshot::take(program.origin(), db.as_deref()))
+        .map(Snapshot)
+}
+
 /// Tried in this order, since bytes and text would also pass for paths.
 #[derive(FromPyObject)]
 pub enum Program {
+    Snapshot(Py<Snapshot>),
     Onnx(PyBackedBytes),
     Kernel(String),
     File(PathBuf),
@@ -23,6 +34,7 @@ pub enum Program {
 impl Program {
     fn origin(&self) -> Origin<'_> {
         match self {
+            Program::Snapshot(taken) => taken.get().0.origin(),
             Program::Onnx(bytes) => Origin::Onnx(bytes.to_vec()),
             Program::Kernel(text) => Origin::Kernel(text),
             Program::File(path) => Origin::File(path),
@@ -76,7 +88,10 @@ impl Choices<'_> {
 
 #[pyfunction]
 pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model> {
-    let options = choices.options()?;
+    let options = match &program {
+        Program::Snapshot(taken) => taken.get().0.with_winners(choices.options()?),
+        _ => choices.options()?,
+    };
     Model::new(py, in_background(py, move || bindings::compile(program.origin(), &options))?)
 }
 

@@ -2,17 +2,18 @@
 //!
 //! An entry is built in a private folder and renamed into place. It ends with a checksum, which
 //! linkers and loaders ignore, so a damaged one is simply built again. Processes hold a shared lock
-//! while they use entries, and files are deleted only under the exclusive lock.
+//! while they use entries, and files are deleted only under the exclusive lock. What lies here gets
+//! executed, so nothing is used that another user could have written.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tempfile::TempDir;
+use nix::unistd::{Group, User, geteuid};
 
-use crate::Error;
+use crate::{Error, transient};
 
 const DEFAULT_LIMIT: u64 = 4 << 30;
 const WORK_PREFIX: &str = "raddle-work-";
@@ -21,7 +22,6 @@ const WORK_PREFIX: &str = "raddle-work-";
 pub struct Cache {
     folder: PathBuf,
     limit: u64,
-    pub(crate) is_for_code: bool,
 }
 
 /// The name of an entry that is made from `parts`.
@@ -33,27 +33,39 @@ pub(crate) fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     hasher.finalize().to_hex().to_string()
 }
 
+/// The bits of a mode that let the group write, and the others.
+const GROUP_WRITES: u32 = 0o020;
+const OTHERS_WRITE: u32 = 0o002;
+
+/// Whether it is this user's or root's, and has none of the `barred` bits in its mode.
+fn is_trusted(about: &Metadata, barred: u32) -> bool {
+    [0, geteuid().as_raw()].contains(&about.uid()) && about.mode() & barred == 0
+}
+
+/// Many systems give each user a group of one, and a umask that lets it write.
+fn is_in_private_group(about: &Metadata) -> bool {
+    let (user, group) = (User::from_uid(geteuid()), Group::from_gid(about.gid().into()));
+    let (Ok(Some(user)), Ok(Some(group))) = (user, group) else { return false };
+    about.gid() != 0 && group.name == user.name && group.mem.iter().all(|name| *name == user.name)
+}
+
 impl Cache {
     /// The folder that `RADDLE_CACHE` names, or else `raddle` in the user's cache folder.
-    pub fn find() -> Cache {
+    pub fn find() -> Result<Cache, Error> {
         let named = std::env::var_os("RADDLE_CACHE").filter(|name| !name.is_empty());
-        let usual = || dirs::cache_dir().map_or(".raddle-cache".into(), |all| all.join("raddle"));
-        Cache::at(named.map_or_else(usual, PathBuf::from))
+        let usual = || Some(dirs::cache_dir().filter(|all| all.is_absolute())?.join("raddle"));
+        named.map(PathBuf::from).or_else(usual).map(Cache::at).ok_or(Error::NoCache)
     }
 
     /// The folder is made when it is first needed.
     pub fn at(folder: impl Into<PathBuf>) -> Cache {
         let folder = folder.into();
-        Cache {
-            folder: std::path::absolute(&folder).unwrap_or(folder),
-            limit: DEFAULT_LIMIT,
-            is_for_code: false,
-        }
+        Cache { folder: std::path::absolute(&folder).unwrap_or(folder), limit: DEFAULT_LIMIT }
     }
 
-    /// One that keeps no weights and deletes nothing, for many programs that each run once.
+    /// One that deletes nothing, for many programs that each run once.
     pub fn for_code(folder: impl Into<PathBuf>) -> Cache {
-        Cache { is_for_code: true, ..Cache::at(folder) }
+        Cache::at(folder).with_limit(u64::MAX)
     }
 
     /// Past `bytes`, the entries that were used longest ago are deleted.
@@ -82,7 +94,7 @@ impl Cache {
 
     /// Enforces the limit, unless another process is using the cache: the last to finish does it.
     pub(crate) fn trim(&self) {
-        if self.is_for_code {
+        if self.limit == u64::MAX {
             return;
         }
         let lock = self.lock_file().ok().filter(|lock| lock.try_lock().is_ok());
@@ -108,13 +120,27 @@ impl Cache {
         self.folder.join("compiled")
     }
 
+    /// Makes the folders, or refuses them if another user could put code there.
+    pub fn prepare(&self) -> Result<(), Error> {
+        for folder in [self.folder.clone(), self.store()] {
+            let make = || DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+            let about = transient::uninterrupted(make).and_then(|()| folder.metadata());
+            let about = about.map_err(|cause| self.error(cause))?;
+            let is_open_to_group = about.mode() & GROUP_WRITES != 0
+                && (folder != self.folder || !is_in_private_group(&about));
+            if !is_trusted(&about, OTHERS_WRITE) || is_open_to_group {
+                return Err(Error::SharedCache(folder));
+            }
+        }
+        Ok(())
+    }
+
     fn lock_file(&self) -> Result<File, Error> {
-        // Private, since what lies in it gets executed.
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(self.store());
+        self.prepare()?;
         let path = self.store().join("lock");
-        let opened = || File::options().read(true).append(true).create(true).open(&path);
+        let opened = File::options().read(true).append(true).create(true).open(&path);
         let read_only = |cause| File::open(&path).map_err(|_| cause);
-        made.and_then(|()| opened().or_else(read_only)).map_err(|cause| self.error(cause))
+        opened.or_else(read_only).map_err(|cause| self.error(cause))
     }
 
     fn files_named(&self, test: impl Fn(&str) -> bool) -> impl Iterator<Item = fs::DirEntry> {
@@ -168,16 +194,18 @@ impl OpenCache<'_> {
 
     /// The entry, if it is there and whole. Counts as a use.
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
-        let mut content = fs::read(self.path(name)).ok()?;
+        let (mut file, mut content) = (File::open(self.path(name)).ok()?, Vec::new());
+        // The folder may have been open to others once.
+        file.metadata().ok().filter(|about| is_trusted(about, GROUP_WRITES | OTHERS_WRITE))?;
+        file.read_to_end(&mut content).ok()?;
         let checksum = content.split_off(content.len().checked_sub(blake3::OUT_LEN)?);
         // A read-only cache still serves what it has.
-        File::open(self.path(name)).and_then(|file| file.set_modified(SystemTime::now())).ok();
+        file.set_modified(SystemTime::now()).ok();
         (blake3::hash(&content) == checksum[..]).then_some(content)
     }
 
-    pub fn work_folder(&self) -> Result<TempDir, Error> {
-        let folder = tempfile::Builder::new().prefix(WORK_PREFIX).tempdir_in(self.cache.store());
-        folder.map_err(|cause| self.cache.error(cause))
+    pub fn work_folder(&self) -> Result<transient::Folder, Error> {
+        transient::folder(&self.cache.store(), WORK_PREFIX).map_err(|cause| self.cache.error(cause))
     }
 
     /// Moves `built`, which lies in a work folder, into the cache.
@@ -185,6 +213,7 @@ impl OpenCache<'_> {
         let insert = || {
             let checksum = blake3::hash(&fs::read(built)?);
             File::options().append(true).open(built)?.write_all(checksum.as_bytes())?;
+            fs::set_permissions(built, Permissions::from_mode(0o755))?;
             fs::rename(built, self.path(name))
         };
         insert().map_err(|cause| self.cache.error(cause))

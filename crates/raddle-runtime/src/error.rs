@@ -56,6 +56,14 @@ pub enum Error {
         folder.display()
     )]
     Cache { folder: PathBuf, cause: io::Error },
+    #[error("there is no home folder to keep the cache in; set RADDLE_CACHE to a writable folder")]
+    NoCache,
+    #[error(
+        "{}: another user owns this folder or can write to it, so no code is loaded from there; \
+         make it yours alone (`chmod go-w`), or set RADDLE_CACHE to a folder that is",
+        .0.display()
+    )]
+    SharedCache(PathBuf),
     #[error(
         "cannot load the compiled program: {0}; RADDLE_CACHE must be on a file system that allows \
          execution"

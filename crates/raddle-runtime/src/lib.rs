@@ -25,7 +25,7 @@ mod remote;
 mod resident;
 mod standalone;
 mod toolchain;
-mod weight_cache;
+pub mod transient;
 
 pub use build::{Build, c_source};
 pub use bytes::AlignedBytes;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::path::Path;
 
 use memmap2::{MmapMut, MmapRaw, UncheckedAdvice};
 
@@ -21,18 +22,31 @@ pub struct Region {
 }
 
 impl Region {
+    /// For memory that will all be used.
     pub fn new(bytes: usize) -> Result<Region, Error> {
+        Region::sparse(bytes).inspect(|region| region.advise(true))
+    }
+
+    /// For memory that may be touched only here and there, which huge pages would take whole.
+    pub fn sparse(bytes: usize) -> Result<Region, Error> {
         let page = if bytes >= LEAST_FOR_HUGE_PAGES { HUGE_PAGE } else { 1 };
         let mapped = bytes.checked_next_multiple_of(page).and_then(|n| n.checked_add(page));
         let map = mapped.and_then(|length| MmapMut::map_anon(length).ok());
         let map = MmapRaw::from(map.ok_or(Error::OutOfMemory(bytes))?);
         let skipped = map.as_ptr().align_offset(page);
+        Ok(Region { map, skipped, bytes }).inspect(|region| region.advise(false))
+    }
+
+    /// Only a hint: a system without transparent huge pages refuses it.
+    pub fn advise(&self, is_dense: bool) {
         #[cfg(target_os = "linux")]
-        if page == HUGE_PAGE {
-            // Only a hint: a system without transparent huge pages refuses it.
-            map.advise_range(memmap2::Advice::HugePage, skipped, bytes.next_multiple_of(page)).ok();
+        if self.bytes >= LEAST_FOR_HUGE_PAGES {
+            use memmap2::Advice::{HugePage, NoHugePage};
+            let advice = if is_dense { HugePage } else { NoHugePage };
+            self.map
+                .advise_range(advice, self.skipped, self.bytes.next_multiple_of(HUGE_PAGE))
+                .ok();
         }
-        Ok(Region { map, skipped, bytes })
     }
 
     pub fn pointer(&self, offset: usize) -> *mut u8 {
@@ -87,7 +101,49 @@ fn available() -> Option<usize> {
         let line = table.lines().find_map(|line| line.strip_prefix(name))?;
         Some(line.trim().strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
     };
-    let container = fs::read_to_string("/sys/fs/cgroup/memory.max").ok();
-    let limit = container.and_then(|text| text.trim().parse().ok()).unwrap_or(usize::MAX);
+    let limit = group_limit(Path::new("/")).unwrap_or(usize::MAX);
     Some(field("MemAvailable:")?.min(limit) + field("SwapFree:")?)
+}
+
+/// The least limit of this process's control group, of either version, and of those around it. A
+/// container has its own group mounted as the outermost.
+fn group_limit(root: &Path) -> Option<usize> {
+    let least = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let file = match controllers {
+            "" => "memory.max",
+            _ if controllers.split(',').any(|each| each == "memory") => "memory.limit_in_bytes",
+            _ => return None,
+        };
+        let mount = root.join("sys/fs/cgroup").join(controllers);
+        let limit =
+            |group| fs::read_to_string(mount.join(group).join(file)).ok()?.trim().parse().ok();
+        Path::new(group).ancestors().filter_map(limit).min()
+    };
+    fs::read_to_string(root.join("proc/self/cgroup")).ok()?.lines().filter_map(least).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_of_a_control_group_is_found_in_either_version() {
+        for (groups, files) in [
+            ("4:memory:/a/b\n1:cpu:/\n0::/", &[("memory/a/b/memory.limit_in_bytes", "7\n")][..]),
+            ("4:memory:/docker/unmounted", &[("memory/memory.limit_in_bytes", "7\n")]),
+            (
+                "0::/a/b",
+                &[("a/b/memory.max", "max\n"), ("a/memory.max", "7\n"), ("memory.max", "9")],
+            ),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let files = files.iter().map(|(name, text)| (format!("sys/fs/cgroup/{name}"), *text));
+            for (name, text) in files.chain([("proc/self/cgroup".into(), groups)]) {
+                fs::create_dir_all(root.path().join(&name).parent().unwrap()).unwrap();
+                fs::write(root.path().join(name), text).unwrap();
+            }
+            assert_eq!(group_limit(root.path()), Some(7), "{groups}");
+        }
+    }
 }

@@ -1,8 +1,6 @@
 //! Generated modules in the cache, so that a second start plans and lowers nothing.
 
-use std::ffi::{CStr, OsStr};
 use std::hash::{Hash, Hasher};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -29,20 +27,14 @@ impl Hasher for Recorder {
     }
 }
 
-/// The file that holds this code: the program, or a library such as Python's extension.
+/// The file that holds this code: the program, or a library such as Python's extension. Once an
+/// upgrade has replaced it, the name ends in ` (deleted)`, and so is not that of the new file.
 fn own_file() -> Option<PathBuf> {
-    // SAFETY: `dladdr` fills the structure, with a name that lasts while this code is loaded.
-    let name = unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        let is_found = libc::dladdr(own_file as *const _, &raw mut found) != 0;
-        (is_found && !found.dli_fname.is_null()).then(|| CStr::from_ptr(found.dli_fname))?
-    };
-    // For the program itself the name is its first argument, which need not be a path.
-    let path = PathBuf::from(OsStr::from_bytes(name.to_bytes()));
-    match std::env::args_os().next().is_some_and(|first| first == path) {
-        true => std::env::current_exe().ok(),
-        false => Some(path),
-    }
+    let (maps, code) = (std::fs::read("/proc/self/maps").ok()?, own_file as *const () as usize);
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let mut ends = line.split(['-', ' ']).map(|text| usize::from_str_radix(text, 16).ok());
+        (ends.next()??..ends.next()??).contains(&code).then_some(line[line.find('/')?..].into())
+    })
 }
 
 impl ModuleKey {

@@ -11,6 +11,7 @@ use raddle_target::Target;
 
 use crate::Error;
 use crate::library::Fault;
+use crate::transient::{self, Transient};
 
 const GREETING: [u8; 8] = *b"raddle!\n";
 const ILLEGAL_INSTRUCTION: i32 = 4;
@@ -74,7 +75,7 @@ pub(crate) struct Outcome {
 }
 
 pub(crate) struct Process {
-    child: Child,
+    child: Transient<Child>,
     /// Closing it ends the process.
     requests: Option<BufWriter<ChildStdin>>,
     answers: ChildStdout,
@@ -94,7 +95,9 @@ impl Process {
         tracing::debug!(?command, "starting the program");
         let mut spawn = || {
             let complaints = tempfile::tempfile_in(program.parent().unwrap_or(program))?;
-            io::Result::Ok((command.stderr(complaints.try_clone()?).spawn()?, complaints))
+            // A runner such as `ssh` may ask for a password.
+            let child = transient::spawn(command.stderr(complaints.try_clone()?), false)?;
+            io::Result::Ok((child, complaints))
         };
         let (mut child, complaints) = spawn().map_err(|cause| runner.failure(cause))?;
         let mut process = Process {

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use raddle_ir::Array;
 use raddle_ir::module::{Call, Module};
-use tempfile::TempDir;
 
 use crate::arguments::Arguments;
 use crate::build::{LIBRARIES, OPTIMISED, kernel_units, pool_source, with_pool_header};
@@ -17,7 +16,7 @@ use crate::executable::row_major;
 use crate::placement::place;
 use crate::process::{Address, Process, Runner};
 use crate::resident::scratch_bytes;
-use crate::{Build, Error, Loaded, MAX_THREADS, memory};
+use crate::{Build, Error, Loaded, MAX_THREADS, memory, transient};
 
 pub struct Remote {
     process: RefCell<Process>,
@@ -28,7 +27,7 @@ pub struct Remote {
     memory_bytes: usize,
     given: Arguments,
     /// Holds the program, unless someone else does.
-    _folder: Option<TempDir>,
+    _folder: Option<transient::Folder>,
 }
 
 /// Where a module's buffers lie.
@@ -82,7 +81,8 @@ impl Remote {
         if runner.is_local {
             memory::require(place(module).bytes)?;
         }
-        let folder = tempfile::tempdir().map_err(|cause| build.cache.error(cause))?;
+        let folder = transient::folder(&std::env::temp_dir(), "raddle-")
+            .map_err(|cause| build.cache.error(cause))?;
         let (symbols, units) = kernel_units(module);
         let program = link(build, OPTIMISED, folder.path(), units, &[kernel_table(&symbols)])?;
         build.cache.trim();

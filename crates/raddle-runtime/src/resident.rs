@@ -12,10 +12,12 @@ use crate::interrupt::Interrupt;
 use crate::library::{Library, Pool};
 use crate::memory::{self, Region};
 use crate::placement::{Placement, padded};
-use crate::weight_cache::WeightEntry;
 use crate::{Build, Error};
 
 pub const MAX_THREADS: usize = 1024;
+/// An arena is laid out for the largest sizes, and smaller ones leave gaps all over it. It gets huge
+/// pages once the product of a run's sizes is this share of the largest.
+pub const DENSE_SHARE: f64 = 0.5;
 
 pub struct Resident {
     /// Without its constants, which are in `weights` now.
@@ -44,16 +46,7 @@ impl Resident {
         let (weights, library) = (Region::new(placement.weight_bytes)?, build.load(module)?.into());
         let mut resident =
             Resident { module: module.clone(), placement, threads, scratch, library, weights };
-        let (start, bytes) = (resident.weights.pointer(0), resident.placement.weight_bytes);
-        let entry = WeightEntry::of(module, build, &resident.placement);
-        // SAFETY: the weights fill the region, and no kernel is running.
-        if !entry.as_ref().is_some_and(|entry| {
-            entry.read_into(unsafe { slice::from_raw_parts_mut(start, bytes) })
-        }) {
-            resident.set_up()?;
-            // SAFETY: as above.
-            entry.inspect(|entry| entry.write(unsafe { slice::from_raw_parts(start, bytes) }));
-        }
+        resident.set_up()?;
         resident.module.buffers.iter_mut().for_each(|buffer| buffer.constant = None);
         Ok(Arc::new(resident))
     }
@@ -128,6 +121,7 @@ pub struct Workspace {
     /// Declared first, so that its threads stop before their memory goes.
     pool: Pool,
     arena: Region,
+    is_dense: bool,
     /// For each of the module's calls. A buffer that has no place is null.
     pub arguments: Vec<Vec<*mut u8>>,
     pub resident: Arc<Resident>,
@@ -140,9 +134,10 @@ impl Workspace {
     pub fn new(resident: Arc<Resident>) -> Result<Workspace, Error> {
         let bytes = resident.memory_bytes() - resident.placement.weight_bytes;
         memory::require(bytes)?;
-        let arena = Region::new(bytes)?;
+        let is_dense = resident.module.sizes.ranges.is_empty();
+        let arena = if is_dense { Region::new(bytes) } else { Region::sparse(bytes) }?;
         let pool = resident.start_pool(&arena, resident.arena_bytes())?;
-        let mut workspace = Workspace { pool, arena, arguments: Vec::new(), resident };
+        let mut workspace = Workspace { pool, arena, is_dense, arguments: Vec::new(), resident };
         let pointer = |&buffer: &usize| workspace.pointer(buffer).unwrap_or_default();
         let calls = workspace.resident.module.calls.iter();
         workspace.arguments =
@@ -172,6 +167,12 @@ impl Workspace {
         sizes: &[i64],
         interrupt: &Interrupt,
     ) -> Result<(), Error> {
+        let shares = self.resident.module.sizes.ranges.iter().zip(sizes);
+        let shares = shares.map(|(range, &size)| size as f64 / range.most as f64);
+        if !self.is_dense && shares.product::<f64>() >= DENSE_SHARE {
+            self.is_dense = true;
+            self.arena.advise(true);
+        }
         let (call, arguments) = (&self.resident.module.calls[position], &self.arguments[position]);
         // SAFETY: the placement keeps one call's arguments apart, and the scratch suits every call.
         unsafe { self.pool.call(call, arguments, sizes, interrupt) }

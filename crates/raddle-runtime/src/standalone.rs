@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use raddle_ir::Array;
 use raddle_ir::module::Module;
-use tempfile::TempDir;
 
 use crate::build::named_kernel;
 use crate::process::{Process, Runner};
 use crate::remote::{Layout, Remote, kernel_table, link};
-use crate::{Build, Error, Loaded};
+use crate::{Build, Error, Loaded, transient};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -43,7 +42,7 @@ pub struct Standalone<'a> {
     program: PathBuf,
     runner: Runner,
     target: &'static str,
-    _folder: TempDir,
+    _folder: transient::Folder,
 }
 
 impl<'a> Standalone<'a> {
@@ -57,7 +56,8 @@ impl<'a> Standalone<'a> {
         let direct = build.target.runs_here().then(Runner::default);
         let runner =
             Runner::emulator(build.target)?.or(direct).ok_or(Error::WrongProcessor(target))?;
-        let folder = tempfile::tempdir().map_err(|cause| build.cache.error(cause))?;
+        let folder = transient::folder(&std::env::temp_dir(), "raddle-")
+            .map_err(|cause| build.cache.error(cause))?;
         let program =
             link(build, instrumentation.options(), folder.path(), Vec::new(), &units(modules))?;
         Ok(Standalone { modules: modules.to_vec(), program, runner, target, _folder: folder })

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use raddle_target::{Architecture, Target};
 
-use crate::Error;
+use crate::{Error, transient};
 
 /// Lines of the compiler's output that an error repeats.
 const REPORTED_LINES: usize = 30;
@@ -85,7 +85,9 @@ impl Toolchain {
     fn of_words(words: &[impl AsRef<str>]) -> Option<Toolchain> {
         let words = || words.iter().map(AsRef::as_ref);
         let program = which::which(words().next()?).ok()?;
-        let identity = words().map(|word| format!("{word:?} {:?}", fingerprint(word))).collect();
+        // Zig compiles for this very processor unless told otherwise, as `-march=native` does.
+        let identity = words().map(|word| format!("{word:?} {:?}", fingerprint(word)));
+        let identity = identity.chain([raddle_target::host_features()]).collect();
         let arguments = words().skip(1).map(str::to_owned).collect();
         Some(Toolchain { program, arguments, identity, foreign: None })
     }
@@ -100,7 +102,7 @@ impl Toolchain {
         Ok(text.lines().next().unwrap_or_default().to_owned())
     }
 
-    /// Text that changes when the compiler is replaced or upgraded.
+    /// Text that changes when the compiler is replaced or upgraded, or runs on another processor.
     pub(crate) fn identity(&self) -> &str {
         &self.identity
     }
@@ -114,7 +116,7 @@ impl Toolchain {
         let arguments = arguments.into_iter().map(|each| self.spelled(each.as_ref()));
         command.args(&self.arguments).args(arguments).stdin(Stdio::null());
         tracing::debug!(?command, "running the C compiler");
-        let output = command.output().map_err(|cause| cause.to_string())?;
+        let output = transient::output(&mut command).map_err(|cause| cause.to_string())?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }

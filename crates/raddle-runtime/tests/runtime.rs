@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use raddle_ir::module::{ABI, Buffer, Call, IndexCheck, Module, Source};
-use raddle_ir::{Array, Constant, DType, Index, Scalar, TensorId};
+use raddle_ir::module::{ABI, Buffer, Call, IndexCheck, Module, Sizes, Source};
+use raddle_ir::{Array, Constant, DType, Index, Scalar, Size, TensorId};
 use raddle_runtime::{
     Build, Cache, Error, Executable, Instrumentation, Loaded, Standalone, Toolchain,
 };
@@ -172,6 +172,29 @@ fn what_only_the_setup_reads_is_released() {
     assert_eq!([1, 2].map(|buffer| executable.read_buffer(buffer).unwrap()), [None, None]);
     assert_eq!(executable.read_buffer(3).unwrap(), Some(integers(&RAMP.map(|n| 14 - n))));
     assert_eq!(rig.run(&packed, &RAMP, 2).unwrap(), integers(&[14; 8]));
+}
+
+#[test]
+fn an_arena_gets_huge_pages_once_a_run_fills_it() {
+    let is_supported = Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+    let fixed = module(kernel("1", "y[0] = (raddle_int)y;"), 1 << 16, &[[0, 0, 1]]);
+    let (mut open, shape) = (fixed.clone(), vec![vec![Index::from(1 << 16)]]);
+    let size = Size::new(0, "N", 1, 100).unwrap();
+    let (inputs, buffers) = (shape.clone(), [&shape[..]; 2].concat());
+    open.sizes = Sizes { ranges: vec![size], inputs, outputs: shape, buffers };
+    let is_huge = |module: &Module, sizes: &[i64]| {
+        let mut executable = Executable::load(module, &Rig::new().build(), 1).unwrap();
+        executable.set_sizes(sizes).unwrap();
+        executable.set_input(0, &integers(&[0; 1 << 16])).unwrap();
+        executable.run().unwrap();
+        let address = executable.output(0).unwrap().get(0).as_i64();
+        let end = |line: &str| i64::from_str_radix(line.split([' ', '-']).nth(1)?, 16).ok();
+        let table = fs::read_to_string("/proc/self/smaps").unwrap();
+        let mut rest = table.lines().skip_while(|line| end(line).is_none_or(|end| end <= address));
+        rest.find(|line| line.starts_with("VmFlags")).unwrap().contains(" hg")
+    };
+    let found = [is_huge(&fixed, &[]), is_huge(&open, &[9]), is_huge(&open, &[90])];
+    assert_eq!(found, [is_supported, false, is_supported]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub(crate) fn send(socket: &Path, job: &Job) -> Outcome {
 
 /// Answers each line of the standard input, until it ends.
 pub fn serve(mut workers: Workers) -> io::Result<()> {
-    let name = format!("raddle-timing-{}.lock", rustix::process::getuid().as_raw());
+    let name = format!("raddle-timing-{}.lock", nix::unistd::getuid());
     let machine =
         File::options().create(true).append(true).open(std::env::temp_dir().join(name))?;
     for line in io::stdin().lines() {

@@ -4,16 +4,16 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, getpgrp};
+use raddle_runtime::transient::{self, Transient};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use crate::delegate::{self, Job};
 use crate::records::{Record, Setting, Verdict};
@@ -89,20 +89,24 @@ impl Outcome {
 }
 
 struct Worker {
-    child: Child,
+    child: Transient<Child>,
     replies: Receiver<String>,
     program: String,
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // Its group holds the compiler too.
-        kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
-        self.child.wait().ok();
+        self.end().ok();
     }
 }
 
 impl Worker {
+    /// Its group holds the compiler too. It is reaped last, so that the group's number stays its own.
+    fn end(&mut self) -> std::io::Result<ExitStatus> {
+        killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL).ok();
+        self.child.wait()
+    }
+
     fn ask(&mut self, request: &Request, limit: Duration) -> Result<Outcome, Outcome> {
         let line = serde_json::to_string(request).expect("a request is plain data") + "\n";
         self.child.stdin.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
@@ -114,9 +118,7 @@ impl Worker {
                 Err(Outcome::new(Verdict::TimedOut, format!("it took over {limit:.1?}")))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                // Not reaped before its group is killed, so that the group's number stays its own.
-                kill_process_group(Pid::from_child(&self.child), Signal::KILL).ok();
-                let status = self.child.wait().map_or_else(|e| e.to_string(), |s| s.to_string());
+                let status = self.end().map_or_else(|e| e.to_string(), |s| s.to_string());
                 Err(Outcome::new(Verdict::Crashed, format!("its process ended with {status}")))
             }
         }
@@ -130,7 +132,7 @@ pub struct Workers {
     pub delegate: Option<PathBuf>,
     /// For compiling and checking one trial, or for timing it.
     pub limit: Duration,
-    folder: TempDir,
+    folder: transient::Folder,
 }
 
 impl Workers {
@@ -141,8 +143,7 @@ impl Workers {
         parent: &Path,
         limit: Duration,
     ) -> std::io::Result<Workers> {
-        std::fs::create_dir_all(parent)?;
-        let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir_in(parent)?;
+        let folder = transient::folder(parent, FOLDER_PREFIX)?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
         Ok(Workers { slots, command, delegate: None, limit, folder })
     }
@@ -165,7 +166,7 @@ impl Workers {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).arg(self.folder()).env("TMPDIR", self.folder());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.process_group(0).spawn()?;
+        let mut child = transient::spawn(&mut command, true)?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
         std::thread::spawn(move || {
             BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
@@ -242,7 +243,7 @@ pub fn serve(folder: PathBuf, mut answer: impl FnMut(Request) -> Outcome) {
         if folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FOLDER_PREFIX))
         {
             std::fs::remove_dir_all(folder).ok();
-            kill_current_process_group(Signal::KILL).ok();
+            killpg(getpgrp(), Signal::SIGKILL).ok();
         }
     });
     for request in requests.iter().map_while(|line| serde_json::from_str(&line).ok()) {

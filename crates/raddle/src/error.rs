@@ -78,7 +78,7 @@ impl Error {
             NoCompiler(_) | UnusableCompiler { .. } | WrongProcessor(_) => ErrorKind::Missing,
             NoCrossCompiler { .. } | UnusableCrossCompiler { .. } => ErrorKind::Missing,
             NoEmulator(_) | Runner { .. } | IllegalInstruction { .. } => ErrorKind::Missing,
-            Cache { .. } | Load(_) | NoGpu(_) => ErrorKind::Missing,
+            Cache { .. } | NoCache | SharedCache(_) | Load(_) | NoGpu(_) => ErrorKind::Missing,
             Threads(_) | Forked => ErrorKind::Usage,
             WrongInput { .. } | WrongSize { .. } | MissingInput(_) | IndexOutOfRange { .. } => {
                 ErrorKind::Input

@@ -1,34 +1,46 @@
 //! The files that the command reads tensors from, and writes its results to.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use raddle_import::npy;
 use raddle_ir::Array;
+use raddle_runtime::transient;
 
 use crate::error::{Error, Result};
 
-/// A tensor's name as a file's, without the extension.
-pub fn file_stem(name: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
-    name.chars().map(|c| if is_plain(c) { c } else { '_' }).collect()
+/// Files that a command must not replace, each with what it is.
+pub type Precious = Vec<(PathBuf, &'static str)>;
+
+/// The tensors' names as those of files, without the extension. Characters outside ASCII are kept
+/// only where they tell two tensors apart.
+pub fn stems(names: &[&str]) -> Vec<String> {
+    let spell = |name: &str, keeps_others: bool| -> String {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+        let is_kept = |c: char| is_plain(c) || (keeps_others && !c.is_ascii() && !c.is_control());
+        name.chars().map(|c| if is_kept(c) { c } else { '_' }).collect()
+    };
+    let owners = BTreeMap::from_iter(names.iter().map(|name| (spell(name, false), name)));
+    let shared = names.iter().map(|name| (spell(name, false), name));
+    let shared = BTreeMap::from_iter(shared.filter(|(stem, name)| owners[stem] != *name));
+    names.iter().map(|name| spell(name, shared.contains_key(&spell(name, false)))).collect()
 }
 
-/// Refuses two tensors that would share a file.
-pub fn check_distinct<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let mut owners = BTreeMap::new();
-    for name in names {
-        let stem = file_stem(name);
-        if let Some(other) = owners.insert(stem.clone(), name).filter(|&other| other != name) {
+/// The same, refusing two tensors that would share a file.
+pub fn distinct_stems(names: &[&str]) -> Result<Vec<String>> {
+    let (stems, mut owners) = (stems(names), BTreeMap::new());
+    for (stem, name) in stems.iter().zip(names) {
+        if let Some(other) = owners.insert(stem, name).filter(|&other| other != name) {
             return Err(Error::refused(format!(
                 "`{other}` and `{name}` would share the file {stem}.npy; rename one of them"
             )));
         }
     }
-    Ok(())
+    Ok(stems)
 }
 
 /// The folder's `.npy` files, by stem.
@@ -47,68 +59,99 @@ pub fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
     Ok(paths.into_iter().filter_map(entry).collect())
 }
 
+fn npy_names(tensors: &[&str]) -> Result<impl Iterator<Item = String> + use<>> {
+    Ok(distinct_stems(tensors)?.into_iter().map(|stem| stem + ".npy"))
+}
+
+/// Refuses before a run what would keep [`write_all`] from writing, or what it must not replace.
+pub fn require_room(folder: &Path, tensors: &[&str], precious: &Precious) -> Result<()> {
+    npy_names(tensors)?.try_for_each(|name| require_other(&folder.join(name), precious))
+}
+
 pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
-    let names = tensors.iter().map(|(name, _)| format!("{}.npy", file_stem(name)));
+    let names = npy_names(&Vec::from_iter(tensors.iter().map(|each| each.0)))?;
     write_together(folder, names, |position, file| npy::write(&tensors[position].1, file))
 }
 
-fn folder_and_name(path: &Path) -> Option<(&Path, String)> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    Some((folder.unwrap_or(Path::new(".")), path.file_name()?.to_str()?.to_owned()))
+fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::refused(format!("{}: cannot write the output: {cause}", path.display()))
 }
 
-/// Refuses before a long job what would fail after it, or would replace one of the `precious`
-/// files, each of which has a description.
-pub fn require_writable(path: &Path, precious: &[(&Path, &str)]) -> Result<()> {
-    let place =
-        |path| folder_and_name(path).and_then(|(at, name)| Some((at.canonicalize().ok()?, name)));
-    let cause = match place(path) {
-        None => "its folder does not exist".to_owned(),
-        _ if path.is_dir() => "it is a folder".to_owned(),
-        own => match precious.iter().find(|(other, _)| own == place(other)) {
-            Some((_, description)) => format!("it is {description}"),
-            None => return Ok(()),
-        },
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// What is equal for all the names of a regular file, or of one that is yet to be made.
+fn identity(path: &Path) -> Option<(u64, u64, Option<&OsStr>)> {
+    let (about, name) = match path.metadata() {
+        Ok(about) => (about.is_file().then_some(about)?, None),
+        Err(_) => (folder_of(path).metadata().ok()?, path.file_name()),
     };
-    Err(Error::refused(format!("{}: cannot write the output: {cause}", path.display())))
+    Some((about.dev(), about.ino(), name))
 }
 
-/// `path` has passed [`require_writable`].
+pub fn require_other(path: &Path, precious: &Precious) -> Result<()> {
+    let own = identity(path);
+    match precious.iter().find(|(other, _)| own.is_some() && own == identity(other)) {
+        Some((_, what)) => Err(unwritable(path, format!("it is {what}; choose another place"))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses before a long job what would keep [`write`] from writing, or what it must not replace.
+pub fn require_writable(path: &Path, precious: &Precious) -> Result<()> {
+    match path {
+        _ if !folder_of(path).is_dir() => Err(unwritable(path, "its folder does not exist")),
+        _ if path.is_dir() => Err(unwritable(path, "it is a folder")),
+        _ => require_other(path, precious),
+    }
+}
+
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let (folder, name) = folder_and_name(path).expect("it was found writable");
-    write_together(folder, [name].into_iter(), |_, mut file| file.write_all(bytes))
+    write_each(&[path.to_owned()], |_, mut file| file.write_all(bytes))
 }
 
-/// Writes every file under a temporary name before any takes its own, so that none is ever seen
-/// half written and a full disk leaves the folder as it was.
 pub fn write_together(
     folder: &Path,
     names: impl Iterator<Item = String>,
     write: impl Fn(usize, &File) -> io::Result<()>,
 ) -> Result<()> {
-    let failed = |path: &Path, cause: io::Error| {
-        Error::refused(format!("{}: cannot write the output: {cause}", path.display()))
-    };
-    fs::create_dir_all(folder).map_err(|cause| failed(folder, cause))?;
+    let made = transient::uninterrupted(|| fs::create_dir_all(folder));
+    made.map_err(|cause| unwritable(folder, cause))?;
+    write_each(&Vec::from_iter(names.map(|name| folder.join(name))), write)
+}
+
+/// Writes every file under a temporary name before any takes its own, so that none is ever seen
+/// half written and a full disk leaves them as they were. Links are followed, modes are kept, and
+/// pipes and devices are written as they are.
+fn write_each(paths: &[PathBuf], write: impl Fn(usize, &File) -> io::Result<()>) -> Result<()> {
     let mut staged = Vec::new();
-    for (position, name) in names.enumerate() {
-        let path = folder.join(name);
-        let stage = || {
-            match path.symlink_metadata() {
-                Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
-                Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-                _ => {}
+    for (position, path) in paths.iter().enumerate() {
+        let mut stage = || {
+            let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+            let earlier = match real.symlink_metadata() {
+                Ok(about) if about.is_file() => Some(about),
+                Ok(_) => return write(position, &File::create(path)?),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+                Err(cause) => return Err(cause),
+            };
+            let file =
+                transient::file(folder_of(&real), earlier.as_ref().map_or(0o666, |_| 0o600))?;
+            if let Some(about) = earlier {
+                // A rename alone would ignore that the file is read-only.
+                File::options().append(true).open(&real)?;
+                fchown(file.as_file(), Some(about.uid()), Some(about.gid())).ok();
+                file.as_file().set_permissions(about.permissions())?;
             }
-            let mut builder = tempfile::Builder::new();
-            builder.prefix(".raddle-").permissions(Permissions::from_mode(0o666));
-            let file = builder.tempfile_in(folder)?;
             write(position, file.as_file())?;
-            Ok(file.into_temp_path())
+            staged.push((file, real));
+            Ok(())
         };
-        staged.push((stage().map_err(|cause| failed(&path, cause))?, path));
+        stage().map_err(|cause| unwritable(path, cause))?;
     }
-    let publish = |(file, path): (tempfile::TempPath, PathBuf)| {
-        file.persist(&path).map_err(|refusal| failed(&path, refusal.error))
-    };
-    staged.into_iter().try_for_each(publish)
+    transient::uninterrupted(|| {
+        staged.iter().try_for_each(|(file, real)| {
+            fs::rename(file.path(), real).map_err(|cause| unwritable(real, cause))
+        })
+    })
 }

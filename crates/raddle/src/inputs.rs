@@ -8,7 +8,7 @@ use raddle_schedule::did_you_mean;
 
 use crate::Options;
 use crate::error::{Error, Result};
-use crate::files::{self, file_stem};
+use crate::files::{self, Precious};
 
 #[derive(Default)]
 pub struct Given {
@@ -16,33 +16,44 @@ pub struct Given {
     pub values: BTreeMap<String, Array>,
     /// The stems of the files in the folder of inputs that belong to none.
     pub strays: Vec<String>,
+    /// For each input that has no value, the stem of the file that would give it.
+    pub absent: BTreeMap<String, String>,
+    /// Those that were read from that folder.
+    pub files: Precious,
 }
 
 impl Given {
     /// `names` are all that the program takes. A value given by name wins over the folder's.
     pub fn gather(options: &Options, names: &[String]) -> Result<Given> {
-        let mut given = Given::default();
+        let (mut given, names) =
+            (Given::default(), Vec::from_iter(names.iter().map(String::as_str)));
         for (name, value) in &options.inputs {
-            let position = find("input", name, names.iter().map(String::as_str))?;
-            if given.values.insert(names[position].clone(), value.clone()).is_some() {
-                return Err(Error::usage(format!("input `{}` is given twice", names[position])));
+            let name = names[find("input", name, names.iter().copied())?];
+            if given.values.insert(name.to_owned(), value.clone()).is_some() {
+                return Err(Error::usage(format!("input `{name}` is given twice")));
             }
         }
-        let Some(folder) = &options.inputs_folder else { return Ok(given) };
-        let mut paths = files::list(folder)?;
-        let open = |name: &&String| !given.values.contains_key(*name);
-        let wanted: Vec<_> = names.iter().filter(open).map(String::as_str).collect();
-        files::check_distinct(
-            wanted.iter().copied().filter(|n| paths.contains_key(&file_stem(n))),
-        )?;
-        for name in wanted {
-            if let Some(path) = paths.get(&file_stem(name)) {
-                given.values.insert(name.to_owned(), npy::read(path).map_err(Error::refused)?);
+        let mut paths =
+            options.inputs_folder.as_deref().map_or(Ok(BTreeMap::new()), files::list)?;
+        let stems = files::stems(&names);
+        let is_open = |(name, _): &(&str, _)| !given.values.contains_key(*name);
+        let (wanted, spelled): (Vec<_>, Vec<_>) =
+            names.iter().copied().zip(&stems).filter(is_open).unzip();
+        let mut read = BTreeMap::new();
+        // A name need only be told from those that the folder is to give.
+        for ((&name, short), stem) in wanted.iter().zip(files::stems(&wanted)).zip(spelled) {
+            let Some((stem, path)) = paths.get_key_value(&short).or(paths.get_key_value(stem))
+            else {
+                given.absent.insert(name.to_owned(), stem.clone());
+                continue;
+            };
+            if let Some(other) = read.insert(stem.clone(), name) {
+                files::distinct_stems(&[other, name])?;
             }
+            given.values.insert(name.to_owned(), npy::read(path).map_err(Error::refused)?);
+            given.files.push((path.clone(), "an input"));
         }
-        for name in names {
-            paths.remove(&file_stem(name));
-        }
+        paths.retain(|stem, _| !read.contains_key(stem) && !stems.contains(stem));
         given.strays = paths.into_keys().collect();
         Ok(given)
     }
@@ -54,10 +65,12 @@ pub fn find<'a>(
     name: &str,
     names: impl Iterator<Item = &'a str> + Clone,
 ) -> Result<usize> {
-    let mut as_files = names.clone().enumerate().filter(|(_, each)| file_stem(each) == name);
-    let exact = names.clone().position(|each| each == name);
-    let only_file = || as_files.next().filter(|_| as_files.next().is_none()).map(|(n, _)| n);
-    exact.or_else(only_file).ok_or_else(|| {
+    let as_file = || {
+        let stems = files::stems(&Vec::from_iter(names.clone()));
+        let mut alike = (0..stems.len()).filter(|&n| stems[n] == name);
+        alike.next().filter(|_| alike.next().is_none())
+    };
+    names.clone().position(|each| each == name).or_else(as_file).ok_or_else(|| {
         let hint = did_you_mean(name, names.clone());
         Error::input(format!("the program has no {kind} named `{name}`; {hint}"))
     })

@@ -34,6 +34,8 @@ pub struct Options {
     pub(crate) exact: bool,
     /// The tuning records to apply.
     pub(crate) db: Option<PathBuf>,
+    /// Those of `db`, if they were read earlier.
+    pub(crate) winners: Option<Vec<raddle_tune::records::Record>>,
     /// Where to compile, if not in the usual cache.
     pub(crate) cache: Option<Cache>,
     /// Makes the `const` arguments that were given no value. Without it they are refused.

@@ -63,7 +63,7 @@ impl Pipeline {
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
     pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
-        let (cache, graph) = (Cache::find(), &self.source.graph);
+        let (cache, graph) = (Cache::find().map_err(Error::from_runtime)?, &self.source.graph);
         let key = ModuleKey::new(
             graph,
             (self.source.steps.schedule.to_string(), &self.target, self.exact),
@@ -125,8 +125,8 @@ fn load_as<T>(
     elsewhere: impl FnOnce(Box<dyn Loaded>) -> T,
 ) -> Result<T> {
     let (runner, threads) = (options.chosen_runner(target)?, options.chosen_threads());
-    let cache = options.cache.clone().unwrap_or_else(Cache::find);
     let load = || {
+        let cache = options.cache.clone().map_or_else(Cache::find, Ok)?;
         if target.gpu().is_some() {
             return raddle_runtime::cuda::load(module, target, &cache).map(elsewhere);
         }

@@ -1,6 +1,6 @@
 //! A program as its file and the given inputs define it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use raddle_import::diagnostic::Source as Text;
 use raddle_import::onnx::{self, Bindings};
@@ -22,6 +22,7 @@ const MAX_DEFAULT_LEAST: i64 = 64;
 pub enum Origin<'a> {
     File(&'a Path),
     Onnx(Vec<u8>),
+    Decoded(&'a onnx::Model),
     Kernel(&'a str),
 }
 
@@ -33,6 +34,8 @@ pub struct Source {
     /// The schedule in the program's own file.
     pub steps: UserSteps,
     pub given: Given,
+    /// The files of a model's external data.
+    pub weights: Vec<PathBuf>,
     /// The inputs whose given values were built into the graph.
     pub fixed_inputs: Vec<TensorId>,
     /// The `const` arguments that were given no value. They are random, or inputs if exported.
@@ -49,7 +52,7 @@ impl Source {
             Origin::File(path) => {
                 path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
             }
-            Origin::Onnx(_) => "onnx".into(),
+            Origin::Onnx(_) | Origin::Decoded(_) => "onnx".into(),
             Origin::Kernel(_) => "rad".into(),
         };
         if let Some(name) = options.ranges.keys().next()
@@ -67,6 +70,7 @@ impl Source {
             Origin::Onnx(bytes) => {
                 read_onnx(onnx::Model::from_bytes(bytes).map_err(Error::refused)?, options)?
             }
+            Origin::Decoded(model) => read_onnx(model.clone(), options)?,
             Origin::Kernel(text) => {
                 read_kernel(Text::given("kernel", text).map_err(Error::refused)?, options)?
             }
@@ -153,10 +157,10 @@ fn bindings(options: &Options, given: &Given) -> Bindings {
 }
 
 fn read_onnx(model: onnx::Model, options: &Options) -> Result<Source> {
-    let given = Given::gather(options, &model.input_names())?;
+    let (given, weights) = (Given::gather(options, &model.input_names())?, model.weight_files());
     let onnx::Imported { graph, nodes, fixed_inputs } =
         model.import_open(&bindings(options, &given), &options.ranges).map_err(Error::refused)?;
-    Ok(Source { graph, nodes, given, fixed_inputs, ..Source::default() })
+    Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })
 }
 
 fn read_kernel(text: Text, options: &Options) -> Result<Source> {

@@ -62,6 +62,7 @@ pub struct Imported {
 }
 
 /// A decoded model whose shapes are still open.
+#[derive(Clone)]
 pub struct Model {
     path: PathBuf,
     storage: Storage,

@@ -1,5 +1,7 @@
 //! The fields of `onnx.proto` that the importer reads. The decoder skips the others.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashSet;
@@ -59,6 +61,21 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// The files that hold the data of its tensors, and of its subgraphs'.
+    pub fn locations(&self) -> BTreeSet<&String> {
+        let attributes = || self.node.iter().flat_map(|node| &node.attribute);
+        let tensors =
+            self.initializer.iter().chain(attributes().flat_map(|own| own.tensor.as_deref()));
+        let entries =
+            tensors.filter(|tensor| tensor.is_external).flat_map(|own| &own.external_data);
+        let inner = attributes().flat_map(|own| own.graph.as_deref()).flat_map(Graph::locations);
+        entries
+            .filter(|entry| entry.key == "location")
+            .map(|entry| &entry.value)
+            .chain(inner)
+            .collect()
+    }
+
     /// Those of its nodes' outputs and of its initializers.
     pub fn own_names(&self) -> impl Iterator<Item = &String> {
         let computed = self.node.iter().flat_map(|node| &node.output);

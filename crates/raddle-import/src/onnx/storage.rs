@@ -1,6 +1,7 @@
 //! The model's file, and the places where a tensor's data may lie.
 
 use std::fs::File;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,9 +10,9 @@ use prost::Message;
 use raddle_ir::{Array, Constant, DType, Extent, Scalar};
 use rustc_hash::FxHashMap;
 
-use super::problem::{Result, ensure, problem};
-use super::proto;
+use super::problem::{Problem, Result, ensure, problem};
 use super::value::check_shape;
+use super::{Error, Model, proto};
 
 /// The limit of the protobuf format. Larger models keep their weights in other files.
 const MAX_MODEL_BYTES: u64 = 1 << 31;
@@ -21,6 +22,7 @@ const LARGE_BYTES: usize = 4096;
 /// The code of a type that is held, and computed, as `f32`.
 pub const BFLOAT16: i64 = 16;
 
+#[derive(Clone)]
 pub struct Storage {
     /// `None` for a model in memory.
     file: Option<(PathBuf, Arc<File>)>,
@@ -48,9 +50,12 @@ pub fn dtype(code: i64) -> Result<DType> {
     ))
 }
 
+fn unreadable(error: io::Error) -> Problem {
+    problem!("cannot read the file: {error}")
+}
+
 impl Storage {
     pub fn open(path: &Path) -> Result<Storage> {
-        let unreadable = |error| problem!("cannot read the file: {error}");
         // Asked before opening, which would wait for ever on a pipe.
         let metadata = path.metadata().map_err(unreadable)?;
         ensure!(metadata.is_file(), "this is not a regular file");
@@ -59,13 +64,34 @@ impl Storage {
             metadata.len() <= MAX_MODEL_BYTES,
             "an ONNX file cannot be larger than 2 GiB; export the weights as external data"
         );
-        let file = File::open(path).map_err(unreadable)?;
+        Storage::of(path, File::open(path).map_err(unreadable)?)
+    }
+
+    fn of(path: &Path, file: File) -> Result<Storage> {
         // SAFETY: the map is only read, and only during the import. Like any reader of a mapped
         // file, this relies on no other process rewriting the file in that time.
         #[allow(unsafe_code)]
         let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
         let (mapped, external) = (Bytes::from_owner(map), FxHashMap::default());
         Ok(Storage { file: Some((path.to_owned(), Arc::new(file))), mapped, external })
+    }
+
+    /// Storage with the same contents, external data included, in files that `new_file` makes.
+    fn copied(&self, graph: &proto::Graph, new_file: NewFile) -> Result<Storage> {
+        let Some((path, file)) = &self.file else { return Ok(self.clone()) };
+        let copy = |mut file: &File| {
+            let made = new_file().and_then(|mut new| io::copy(&mut file, &mut new).map(|_| new));
+            made.map_err(|error| {
+                problem!(
+                    "cannot keep a copy: {error}; set RADDLE_CACHE to a folder with room for it"
+                )
+            })
+        };
+        let mut storage = Storage::of(path, copy(file)?)?;
+        for location in graph.locations() {
+            storage.external.insert(location.clone(), copy(&self.open_external(location)?)?.into());
+        }
+        Ok(storage)
     }
 
     pub fn in_memory(bytes: Vec<u8>) -> Result<Storage> {
@@ -171,6 +197,20 @@ impl Storage {
         }
         ensure!(real.is_file(), "the weights file `{location}` is not a regular file");
         File::open(real).map_err(unreadable)
+    }
+}
+
+type NewFile<'a> = &'a dyn Fn() -> io::Result<File>;
+
+impl Model {
+    /// The files that hold its external data.
+    pub fn weight_files(&self) -> Vec<PathBuf> {
+        self.graph.locations().into_iter().map(|name| self.path.with_file_name(name)).collect()
+    }
+
+    /// A model that no change to this one's files can reach. `new_file` makes a file with no name.
+    pub fn detached(self, new_file: NewFile) -> std::result::Result<Model, Error> {
+        Model::named(&self.path, self.storage.copied(&self.graph, new_file))
     }
 }
 

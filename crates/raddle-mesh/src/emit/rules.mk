@@ -7,4 +7,6 @@ CSLC ?= cslc
 FABRIC ?= $fabric$
 
 out: layout.csl element.csl link.csl vectors.csl
+	@test ! -e out || test -e out/out.json \
+	|| { echo "error: out was not made by cslc, and so is kept; move it away" >&2; false; }
 	$$(CSLC) --arch=$arch$ layout.csl --fabric-dims=$$(FABRIC) --fabric-offsets=4,1 --memcpy --channels=1 -o out

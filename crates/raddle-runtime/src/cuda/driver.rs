@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
@@ -28,7 +28,12 @@ pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String), Error> {
     let unusable = |cause: DriverError| {
         Error::NoGpu(format!("no GPU can be used: {cause:?}; check `nvidia-smi`. {WITHOUT_A_GPU}"))
     };
-    let context = CudaContext::new(0).map_err(unusable)?;
+    // One for good. Otherwise cudarc synchronises the whole context as streams come and go, which
+    // breaks the capture of a graph on another thread.
+    static CONTEXT: OnceLock<Result<Arc<CudaContext>, DriverError>> = OnceLock::new();
+    // SAFETY: no memory is used on two streams.
+    let open = || CudaContext::new(0).inspect(|new| unsafe { new.disable_event_tracking() });
+    let context = CONTEXT.get_or_init(open).clone().map_err(unusable)?;
     let name = context.name().map_err(unusable)?;
     check_capability(&name, context.compute_capability().map_err(unusable)?, gpu)?;
     Ok((context, name))
@@ -171,8 +176,22 @@ impl Hardware {
         before.record(&self.stream)?;
         self.start(graph)?;
         after.record(&self.stream)?;
-        Ok(Duration::from_secs_f64(f64::from(before.elapsed_ms(after)?) / 1e3))
+        after.synchronize()?;
+        elapsed(before, after)
     }
+}
+
+/// cudarc would call `cuEventElapsedTime_v2`, which drivers before 570 lack.
+fn elapsed(before: &CudaEvent, after: &CudaEvent) -> Result<Duration, DriverError> {
+    type Call = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+    let mut milliseconds = 0.0;
+    // SAFETY: that is the function's type, and both events are alive.
+    unsafe {
+        let call = sys::culib().get::<Call>(b"cuEventElapsedTime");
+        let call = call.map_err(|_| DriverError(CUresult::CUDA_ERROR_NOT_FOUND))?;
+        call(&raw mut milliseconds, before.cu_event(), after.cu_event()).result()?;
+    }
+    Ok(Duration::from_secs_f64(f64::from(milliseconds) / 1e3))
 }
 
 fn encode(map: &TensorMap, buffer: u64) -> Result<sys::CUtensorMap, DriverError> {

@@ -1,6 +1,7 @@
 //! Compiles CUDA with NVRTC, which is loaded when it is first needed and needs no GPU.
 
 use std::ffi::{CString, c_char};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use cudarc::nvrtc::{result, sys};
@@ -13,8 +14,44 @@ use crate::{Cache, Error};
 
 /// The first to know Hopper's own instructions.
 const OLDEST: (i32, i32) = (12, 0);
-const ADVICE: &str = "install the CUDA toolkit, or `pip install nvidia-cuda-nvrtc` and add its \
-                      `lib` folder to LD_LIBRARY_PATH; `--target cuda-emulated` needs neither";
+const ADVICE: &str = "install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, or add the folder \
+                      of libnvrtc to LD_LIBRARY_PATH; `--target cuda-emulated` needs neither";
+
+/// Where a variable says that something is installed, and the libraries' folders below that.
+const INSTALLATIONS: [(&str, &str); 4] = [
+    ("VIRTUAL_ENV", "lib/python*/site-packages/nvidia/*/lib"),
+    ("CONDA_PREFIX", "lib/python*/site-packages/nvidia/*/lib"),
+    ("CUDA_HOME", "lib64"),
+    ("CUDA_PATH", "lib64"),
+];
+
+static PACKAGE_FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Names the `nvidia` folders of the running Python.
+pub fn set_package_folders(folders: Vec<PathBuf>) {
+    PACKAGE_FOLDERS.set(folders).ok();
+}
+
+/// Loads NVRTC for good from a folder that the system's loader does not search. From then on the
+/// loader finds it, and the library that it needs, by their names.
+fn load_from_elsewhere() -> Option<()> {
+    let packages = PACKAGE_FOLDERS.get().into_iter().flatten().map(|own| (own.clone(), "*/lib"));
+    let named = INSTALLATIONS
+        .iter()
+        .filter_map(|&(name, below)| Some((std::env::var_os(name)?.into(), below)));
+    let roots = packages.chain(named).chain([("/usr/local/cuda".into(), "lib64")]);
+    let files = |root: &std::path::Path, pattern: &str| {
+        let pattern = format!("{}/{pattern}", glob::Pattern::escape(&root.to_string_lossy()));
+        glob::glob(&pattern).into_iter().flatten().flatten()
+    };
+    let found = roots.filter(|(root, _)| root.is_absolute());
+    let library = found
+        .flat_map(|(root, below)| files(&root, &format!("{below}/libnvrtc.so.1[23]")))
+        .next()?;
+    let mut both = files(library.parent()?, "libnvrtc-builtins.so.*").chain([library]);
+    // SAFETY: the libraries are NVIDIA's.
+    both.try_for_each(|path| unsafe { libloading::Library::new(path) }.map(std::mem::forget).ok())
+}
 
 pub fn version() -> Result<(i32, i32), Error> {
     static FOUND: OnceLock<Option<(i32, i32)>> = OnceLock::new();
@@ -22,7 +59,9 @@ pub fn version() -> Result<(i32, i32), Error> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the library is NVIDIA's, and the call only writes the two numbers.
         unsafe {
-            sys::is_culib_present().then(|| sys::nvrtcVersion(&raw mut major, &raw mut minor))
+            let is_present = || sys::is_culib_present();
+            (is_present() || (load_from_elsewhere().is_some() && is_present()))
+                .then(|| sys::nvrtcVersion(&raw mut major, &raw mut minor))
         }?;
         Some((major, minor))
     };

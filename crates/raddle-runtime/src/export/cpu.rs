@@ -5,7 +5,7 @@ use raddle_ir::module::{ABI, ALIGNMENT, Module};
 use raddle_target::{Isa, Target};
 
 use super::text::{FLOOR, extent, fill, list, string};
-use super::{Interface, MARK, runner, weights};
+use super::{Interface, MARK, runner, shared_parts, weights};
 use crate::build::{FLAGS, OPTIMISED, named_kernel};
 use crate::error::index_fault;
 use crate::placement::{Placement, padded, place_without};
@@ -39,6 +39,7 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         ("optimised", OPTIMISED.join(" ")),
         ("flags", kernel_flags(target)),
     ];
+    let makefile = [&makefile[..], &shared_parts()].concat();
     let files = [
         (format!("{name}.h"), fill(include_str!("model.h"), name, &header)),
         ("interface.c".to_owned(), module.entry(interface, target)),
@@ -55,15 +56,15 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
 pub fn kernel_parts(name: &str, module: &Module, target: &Target) -> Vec<(&'static str, String)> {
     let export = Export::new(module);
     assert!(module.setup.is_empty() && export.sources.len() == module.sources.len());
-    vec![
+    let parts = [
         ("kernels", export.kernels(name)),
         ("abi", ABI.to_owned()),
-        ("npy", include_str!("npy.c").to_owned()),
         ("processor", export.processor_check(target)),
         ("target", target.name().to_owned()),
         ("optimised", OPTIMISED.join(" ")),
         ("flags", kernel_flags(target)),
-    ]
+    ];
+    [&parts[..], &shared_parts()].concat()
 }
 
 fn kernel_flags(target: &Target) -> String {

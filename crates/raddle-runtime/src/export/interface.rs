@@ -17,7 +17,7 @@ pub struct Interface {
 
 /// An input or an output.
 pub struct Port {
-    /// Its file's name without `.npy`, of the characters `A-Za-z0-9_.-`.
+    /// Its file's name without `.npy`.
     pub stem: String,
     pub dtype: DType,
     pub shape: Vec<Index>,
@@ -61,7 +61,9 @@ impl Interface {
         let outputs = self.outputs.iter().map(|port| pointer(port, "", "output"));
         let mut taken = BTreeSet::new();
         let distinct = |(declared, wish): (String, String)| {
-            let wish = identifier(&wish);
+            // It must not hide one of the program's own names, such as `input_run`.
+            let hides = identifier(&wish).starts_with(&format!("{}_", self.name));
+            let wish = identifier(&if hides { format!("the {wish}") } else { wish });
             let mut names = [wish.clone()].into_iter().chain((2..).map(|n| format!("{wish}_{n}")));
             (declared, names.find(|name| taken.insert(name.clone())).expect("names never run out"))
         };
@@ -76,21 +78,24 @@ impl Interface {
             .collect()
     }
 
-    /// A line of a C comment for each parameter.
+    /// A line of a C comment for each parameter. A size whose name is no identifier goes by its
+    /// parameter's.
     pub fn description(&self) -> String {
-        let name =
-            |var: raddle_ir::Var| self.sizes[var.as_size().expect("it is a size")].name.clone();
-        let sizes = self
-            .sizes
-            .iter()
-            .map(|size| format!("{}, from {} to {}", size.name, size.least, size.most));
+        let names: Vec<_> = self.parameters().into_iter().map(|each| each.1).collect();
+        let name = |var: raddle_ir::Var| {
+            let position = var.as_size().expect("it is a size");
+            let own = &self.sizes[position].name;
+            String::clone(if *own == identifier(own) { own } else { &names[position] })
+        };
+        let range =
+            |size: &Size| format!("{}, from {} to {}", name(size.var), size.least, size.most);
+        let sizes = self.sizes.iter().map(range);
         let ports = self.ports().map(|port| {
             let shape: Vec<_> = port.shape.iter().map(|extent| extent.show(&name)).collect();
             let note =
                 if port.fixed.is_some() { ", with the value that it was built for" } else { "" };
             format!("{}[{}]{note}", port.dtype, shape.join(", "))
         });
-        let names: Vec<_> = self.parameters().into_iter().map(|each| each.1).collect();
         let width = names.iter().map(String::len).max().unwrap_or(0);
         names
             .iter()

@@ -10,6 +10,8 @@ mod runner;
 mod text;
 mod weights;
 
+use std::io::Read;
+
 use raddle_ir::module::Module;
 use raddle_target::Target;
 
@@ -18,12 +20,27 @@ pub use interface::{Interface, Port};
 pub use text::{MARK, fill, identifier, list};
 pub use weights::Weights;
 
+/// The parts of templates that every exported command and its Makefile share.
+fn shared_parts() -> [(&'static str, String); 2] {
+    let files = [include_str!("npy.c"), include_str!("outputs.c")].join("\n");
+    [("npy", files), ("guard", include_str!("guard.mk").to_owned())]
+}
+
 /// Each text file's name and contents. The weights go in `NAME.weights`.
 pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(String, String)> {
     match target.gpu() {
         Some(_) => gpu::sources(interface, module),
         None => cpu::sources(interface, module, target),
     }
+}
+
+/// Whether a file starts as those of an export do.
+pub fn is_own(file: impl Read) -> bool {
+    let mut start = Vec::new();
+    file.take(256).read_to_end(&mut start).ok();
+    let is_marked = |line: &str| line.contains(MARK);
+    start.starts_with(weights::SIGNATURE)
+        || String::from_utf8_lossy(&start).lines().next().is_some_and(is_marked)
 }
 
 /// Which of the caller's inputs and outputs a kernel uses for `buffer`. A field is changed in the

@@ -18,15 +18,31 @@ typedef struct {
   tensor found;
 } npy_file;
 
-/* Huge pages spare a large program the misses of the address cache. */
-static void *allocate(size_t bytes) {
+/* Huge pages spare a large program the misses of the address cache, but take whole what is only
+   touched here and there. */
+static void *allocate_for(size_t bytes, int is_dense) {
   size_t page = bytes < (256 << 10) ? 64 : 2 << 20, whole = (bytes / page + 1) * page;
   void *memory;
   if (posix_memalign(&memory, page, whole)) fail(1, "%zu bytes do not fit in memory", bytes);
 #ifdef MADV_HUGEPAGE
-  if (page > 64) madvise(memory, whole, MADV_HUGEPAGE);
+  if (page > 64) madvise(memory, whole, is_dense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
   return memory;
+}
+
+static void *allocate(size_t bytes) { return allocate_for(bytes, 1); }
+
+/* No output may replace these. */
+typedef struct input_file {
+  struct stat about;
+  struct input_file *next;
+} input_file;
+static input_file *input_files;
+
+static FILE *open_input(const char *path) {
+  input_file *noted = allocate(sizeof *noted);
+  if (!stat(path, &noted->about)) noted->next = input_files, input_files = noted;
+  return fopen(path, "rb");
 }
 
 static char *path_in(const char *folder, const char *name, const char *ending) {
@@ -61,7 +77,7 @@ static char *field(const npy_file *npy, char *header, const char *key) {
 
 /* Reads as far as the data. */
 static npy_file npy_open(const char *path) {
-  npy_file npy = {path, fopen(path, "rb"), 0, 0, {0}};
+  npy_file npy = {path, open_input(path), 0, 0, {0}};
   if (!npy.file) fail(1, "%s: cannot read the input: %s", path, strerror(errno));
   unsigned char start[12] = {0};
   char header[MOST_HEADER_BYTES + 1] = {0};

@@ -15,30 +15,35 @@ THREADS ?= 1
 # The instruction set, and the arithmetic as it was generated.
 KERNEL_FLAGS = @flags@
 
-OBJECTS = interface.o kernels.o
+OBJECTS = raddle-interface.o raddle-kernels.o
 LDLIBS += -lm
 ifneq ($(THREADS),0)
-OBJECTS += threads.o
+OBJECTS += raddle-threads.o
 LDLIBS += -pthread
 endif
 
+@guard@
 all: lib@name@.a run
 
 lib@name@.a: $(OBJECTS)
+	@@$(call GUARD,$@@,model_kernels)
 	$(RM) $@@
 	$(AR) rcs $@@ $(OBJECTS)
 
-run: run.o lib@name@.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@@ run.o lib@name@.a $(LDLIBS)
+run: raddle-run.o lib@name@.a
+	@@$(call GUARD,$@@,$(RUN_TEXT))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@@ raddle-run.o lib@name@.a $(LDLIBS)
 
-kernels.o: kernels.c
-	$(CC) $(CFLAGS) $(KERNEL_FLAGS) -x c -c kernels.c
+raddle-kernels.o: kernels.c
+	$(CC) $(CFLAGS) $(KERNEL_FLAGS) -x c -c $< -o $@@
 
-%.o: %.c @name@.h
-	$(CC) $(CFLAGS) -fPIC -DTHREADS=$(THREADS) -x c -c $<
+raddle-%.o: %.c @name@.h
+	$(CC) $(CFLAGS) -fPIC -DTHREADS=$(THREADS) -x c -c $< -o $@@
 
 clean:
-	$(RM) *.o lib@name@.a run
+	$(RM) $(patsubst %,raddle-%.o,interface kernels threads run)
+	@@! $(call IS_OURS,lib@name@.a,model_kernels) || $(RM) lib@name@.a
+	@@! $(call IS_OURS,run,$(RUN_TEXT)) || $(RM) run
 
 .PHONY: all clean
 .DELETE_ON_ERROR:

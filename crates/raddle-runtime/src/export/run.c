@@ -1,10 +1,12 @@
 /* @mark@. Runs the program on .npy files. */
 
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
 
 #include <ctype.h>
 #include <errno.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,16 +25,19 @@
 static const char usage[] =
     "usage: run IN_DIR OUT_DIR [--threads N] [--seconds S] [--weights FILE] [--dim NAME=N]\n"
     "  Reads NAME.npy for each input, and writes NAME.npy for each output.\n"
-    "  --threads  the default is one for each processor\n"
+    "  --threads  the default is one for each processor that it may use\n"
     "  --seconds  also times warm runs for this long\n"
     "  --weights  the default is @name@.weights, beside this program\n"
     "  --dim      gives a size that no input's shape gives";
+
+static void remove_parts(void);
 
 __attribute__((noreturn, format(printf, 2, 3))) static void fail(int status, const char *form, ...) {
   va_list arguments;
   va_start(arguments, form);
   fputs("error: ", stderr), vfprintf(stderr, form, arguments), fputc('\n', stderr);
   va_end(arguments);
+  remove_parts();
   exit(status);
 }
 
@@ -55,16 +60,6 @@ static void npy_read(npy_file *npy, tensor *t) {
       t->data[element * size + n] = stored[source * size + (npy->is_swapped ? size - 1 - n : n)];
   }
   free(stored);
-}
-
-/* Returns 0 on failure. */
-static int npy_write(const char *path, const tensor *t) {
-  char header[MOST_HEADER_BYTES];
-  FILE *file = fopen(path, "wb");
-  if (!file) return 0;
-  fwrite(header, 1, npy_header(t, header), file);
-  fwrite(t->data, 1, bytes_of(t), file);
-  return !ferror(file) & !fclose(file);
 }
 
 /* The program. Each table ends with an unused entry. */
@@ -128,7 +123,7 @@ static void read_inputs(const char *folder) {
 }
 
 static void *read_weights(const char *path) {
-  FILE *file = fopen(path, "rb");
+  FILE *file = open_input(path);
   if (!file) fail(1, "%s: cannot read the weights: %s; name them with --weights", path, strerror(errno));
   void *weights = allocate(MODEL_WEIGHTS_BYTES);
   if (fread(weights, 1, MODEL_WEIGHTS_BYTES, file) != MODEL_WEIGHTS_BYTES || fgetc(file) != EOF)
@@ -137,23 +132,30 @@ static void *read_weights(const char *path) {
   return weights;
 }
 
-/* The files take their names only once all are complete. */
-static void write_outputs(char *folder) {
+/* The workspace is laid out for the largest sizes, and smaller ones leave gaps all over it. */
+static void *make_workspace(void) {
+  double share = 1;
+  for (int n = 0; dimensions[n].name; n++) share *= (double)sizes[n] / (double)dimensions[n].most;
+  return allocate_for(MODEL_WORKSPACE_BYTES, share >= @dense_share@);
+}
+
+static void write_outputs(char *folder, output *const *planned) {
   make_folders(folder);
   for (int n = INPUTS; n < TENSORS; n++) {
-    if (npy_write(path_in(folder, tensors[n].name, ".part"), &tensors[n])) continue;
-    const char *cause = strerror(errno);
-    for (; n >= INPUTS; n--) remove(path_in(folder, tensors[n].name, ".part"));
-    fail(1, "%s: cannot write the outputs: %s", folder, cause);
+    FILE *file = start_output(planned[n], &tensors[n]);
+    size_t bytes = bytes_of(&tensors[n]);
+    require_written(fwrite(tensors[n].data, 1, bytes, file) == bytes && !fclose(file), planned[n]->path);
   }
-  const char *cause = NULL;
-  for (int n = INPUTS; n < TENSORS; n++) {
-    const char *part = path_in(folder, tensors[n].name, ".part");
-    /* Two outputs of one name are one tensor, so its file may have been moved already. */
-    if (rename(part, path_in(folder, tensors[n].name, ".npy")) && errno != ENOENT)
-      cause = strerror(errno), remove(part);
-  }
-  if (cause) fail(1, "%s: cannot write the outputs: %s", folder, cause);
+  finish_outputs();
+}
+
+/* Those that this process may use. */
+static long count_processors(void) {
+#ifdef CPU_COUNT
+  cpu_set_t allowed;
+  if (!sched_getaffinity(0, sizeof allowed, &allowed)) return CPU_COUNT(&allowed);
+#endif
+  return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static double milliseconds(void) {
@@ -178,7 +180,7 @@ int main(int count, char **words) {
   char *folders[2], *own_folder = strdup(words[0]), *slash = strrchr(own_folder, '/');
   if (slash) *slash = 0;
   const char *weights = path_in(slash ? own_folder : ".", "@name@", ".weights");
-  long processors = THREADS ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+  long processors = THREADS ? count_processors() : 1;
   int given = 0, threads = processors < 1 ? 1 : processors > 1024 ? 1024 : (int)processors;
   double seconds = -1;
   for (int n = 1; n < count; n++) {
@@ -195,7 +197,9 @@ int main(int count, char **words) {
   if (given < 2) fail(2, "name two folders\n%s", usage);
 
   read_inputs(folders[0]);
-  model_context context = {read_weights(weights), allocate(MODEL_WORKSPACE_BYTES), NULL, NULL, 0};
+  model_context context = {read_weights(weights), make_workspace(), NULL, NULL, 0};
+  static output *planned[TENSORS];
+  for (int n = INPUTS; n < TENSORS; n++) planned[n] = plan_output(folders[1], tensors[n].name, new_owner());
 #if THREADS
   if (threads > 1 && !(context.pool = model_pool_start(threads)))
     fail(2, "cannot start %d threads; use fewer", threads);
@@ -206,6 +210,6 @@ int main(int count, char **words) {
   model_pool_stop(context.pool);
 #endif
   (void)threads;
-  write_outputs(folders[1]);
+  write_outputs(folders[1], planned);
   return 0;
 }

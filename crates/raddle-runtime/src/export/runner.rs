@@ -1,7 +1,8 @@
 //! The source of `./run`, which calls an exported program on `.npy` files.
 
 use super::text::{FLOOR, element_type, extent, fill, list, string};
-use super::{Interface, Port};
+use super::{Interface, Port, shared_parts};
+use crate::resident::DENSE_SHARE;
 
 pub fn source(interface: &Interface) -> String {
     let tensor = |port: &Port| {
@@ -35,7 +36,7 @@ pub fn source(interface: &Interface) -> String {
         .enumerate()
         .map(|(n, port)| format!(", ({} *)tensors[{n}].data", element_type(port.dtype)));
     let parts = [
-        ("npy", include_str!("npy.c").to_owned()),
+        ("dense_share", DENSE_SHARE.to_string()),
         ("floor", FLOOR.to_owned()),
         ("input_count", interface.inputs.len().to_string()),
         ("tensor_count", interface.ports().count().to_string()),
@@ -45,5 +46,5 @@ pub fn source(interface: &Interface) -> String {
         ("shapes", shapes.collect()),
         ("arguments", sizes.chain(pointers).collect()),
     ];
-    fill(include_str!("run.c"), &interface.name, &parts)
+    fill(include_str!("run.c"), &interface.name, &[&parts[..], &shared_parts()].concat())
 }

@@ -7,7 +7,7 @@ use raddle_ir::module::{ALIGNMENT, Module};
 use crate::placement::{padded, place};
 use crate::{Build, Error, Executable, Loaded};
 
-const SIGNATURE: &[u8] = b"raddle weights\n\0";
+pub(super) const SIGNATURE: &[u8] = b"raddle weights\n\0";
 
 pub struct Weights<'a> {
     module: &'a Module,

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 pub use store::Store;
 
-use crate::workload::{Workload, read_schedule};
+use crate::workload::{Workload, digest, read_schedule};
 use crate::{Error, Result};
 
-/// The version of the database's tables and of the JSON lines.
+/// The version of the JSON lines.
 pub const FORMAT: i64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -97,8 +97,19 @@ impl Record {
         times.copied().fold(f64::INFINITY, f64::min)
     }
 
+    /// Stored checksums rely on the order and the spelling of these fields.
+    fn checksum(&self) -> String {
+        let Record { workload, setting, verdict, seconds, kept, detail, space, sample, .. } = self;
+        let times = Vec::from_iter(seconds.iter().map(|time| time.to_bits()));
+        let what = (workload, &self.program, &self.schedule, space, sample);
+        let how = (&setting.target, setting.threads, setting.exact, verdict, times, kept, detail);
+        digest(&serde_json::json!([what, how]).to_string())
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
-        serde_json::to_value(self).expect("a record is plain data")
+        let mut value = serde_json::to_value(self).expect("a record is plain data");
+        value["checksum"] = self.checksum().into();
+        value
     }
 
     /// Reads a record that anyone may have written. A schedule that claims to have passed must
@@ -111,7 +122,12 @@ impl Record {
                 "its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"
             )));
         }
-        let record: Record = serde_json::from_value(value).map_err(malformed)?;
+        let record = Record::deserialize(&value).map_err(malformed)?;
+        if value.get("checksum").is_some_and(|stated| *stated != record.checksum()) {
+            let cause = "the record is damaged; export it again, or if it was changed on purpose, \
+                         remove its `checksum`";
+            return Err(Error(cause.into()));
+        }
         let workload = Workload::read(&record.program)?;
         if workload.hash != record.workload {
             return Err(Error("`workload` is not the hash of `program`".into()));

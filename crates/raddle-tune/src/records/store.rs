@@ -11,6 +11,8 @@ use crate::{Error, Result};
 
 /// "RADL".
 const APPLICATION: i64 = 0x5241_444c;
+/// Version 1 lacks the checksums. It is read as it is, and gets them with its first change.
+const VERSION: i64 = 2;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 const TABLES: &str = "
@@ -21,11 +23,11 @@ CREATE TABLE records (
   target TEXT NOT NULL, threads INTEGER NOT NULL, exact INTEGER NOT NULL,
   schedule TEXT NOT NULL, digest BLOB NOT NULL,
   verdict TEXT NOT NULL, seconds TEXT NOT NULL, kept INTEGER NOT NULL, detail TEXT NOT NULL,
-  space TEXT NOT NULL, sample TEXT NOT NULL,
+  space TEXT NOT NULL, sample TEXT NOT NULL, checksum TEXT,
   UNIQUE (program, target, threads, exact, digest));";
 
-const SELECT: &str = "SELECT records.id, workload, target, threads, exact, verdict, seconds, kept,
-  detail, space, sample, schedule, text FROM records JOIN programs ON programs.id = program";
+const SELECT: &str =
+    "SELECT records.*, workload, text FROM records LEFT JOIN programs ON programs.id = program";
 const OF_SETTING: &str = "target = ?2 AND threads = ?3 AND exact = ?4";
 
 pub struct Store {
@@ -36,8 +38,13 @@ pub struct Store {
 impl Store {
     /// Opens a file that must exist.
     pub fn open(path: &Path) -> Result<Store> {
+        Store::open_damaged(path)?.sound()
+    }
+
+    /// The same, whatever its records are like.
+    pub fn open_damaged(path: &Path) -> Result<Store> {
         match path.exists() {
-            true => Store::create(path),
+            true => Store::connect(path),
             false => Err(Error(format!(
                 "{}: there is no such file; `raddle tune` makes one",
                 path.display()
@@ -47,6 +54,22 @@ impl Store {
 
     /// Opens a file, or makes it. One that holds anything else is not changed.
     pub fn create(path: &Path) -> Result<Store> {
+        Store::connect(path)?.sound()
+    }
+
+    pub fn in_memory(records: &[Record]) -> Result<Store> {
+        let path = PathBuf::from("memory");
+        let made = Connection::open_in_memory().and_then(|new| set_up(&new).map(|()| new));
+        let store = Store { connection: made.map_err(|e| explain(&path, e))?, path };
+        store.add(records).map(|_| store)
+    }
+
+    /// Damage may hide a record from any query, so all are read.
+    pub fn sound(self) -> Result<Store> {
+        self.all().map(|_| self)
+    }
+
+    fn connect(path: &Path) -> Result<Store> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         // SQLite gives some relative names a meaning of their own.
         let opened = Connection::open_with_flags(Path::new(".").join(path), flags);
@@ -65,23 +88,22 @@ impl Store {
                 return refuse(NO_DATABASE.into());
             }
             store.change(|connection| match header(connection)? {
-                (0, 0, 0) => connection.execute_batch(&format!(
-                    "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; {TABLES}"
-                )),
+                (0, 0, 0) => set_up(connection),
                 _ => Ok(()),
             })?;
         }
         match header(&store.connection).map_err(|e| store.error(e))? {
-            (APPLICATION, FORMAT, _) => {}
+            (APPLICATION, 1..=VERSION, _) => {}
             (APPLICATION, format, _) => {
                 return refuse(format!(
-                    "its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"
+                    "its format is {format}, and this raddle reads {VERSION}; use a newer raddle"
                 ));
             }
             _ => return refuse(NO_DATABASE.into()),
         }
-        let health =
-            store.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        let health = store
+            .connection
+            .query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0));
         if health.map_err(|e| store.error(e))? != "ok" {
             return refuse(CORRUPT.into());
         }
@@ -96,6 +118,7 @@ impl Store {
         let attempt = || {
             let transaction =
                 Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            upgrade(&transaction)?;
             let result = work(&transaction)?;
             transaction.commit().map(|()| result)
         };
@@ -114,14 +137,21 @@ impl Store {
     }
 
     fn select(&self, condition: &str, values: impl Params) -> Result<Vec<(i64, Record)>> {
-        let all = || {
-            let mut query =
-                self.connection.prepare(&format!("{SELECT} {condition} ORDER BY records.id"))?;
-            query
-                .query_map(values, |row| Ok((row.get(0)?, read(row)?)))?
-                .collect::<rusqlite::Result<_>>()
+        let rows = rows(&self.connection, condition, values).map_err(|e| self.error(e))?;
+        let damaged = |number| {
+            Error(format!(
+                "{}: record {number} is damaged, and the database was left as it is; restore it, or \
+                 save the sound records with `raddle records export`, and import them into a new one",
+                self.path.display()
+            ))
         };
-        all().map_err(|e| self.error(e))
+        rows.into_iter().map(|(n, record)| Ok((n, record.ok_or_else(|| damaged(n))?))).collect()
+    }
+
+    /// The records that are not damaged, oldest first.
+    pub fn salvage(&self) -> Result<Vec<Record>> {
+        let rows = rows(&self.connection, "", []).map_err(|e| self.error(e))?;
+        Ok(rows.into_iter().filter_map(|each| each.1).collect())
     }
 
     /// Every record with its number, oldest first.
@@ -159,6 +189,56 @@ fn explain(path: &Path, cause: rusqlite::Error) -> Error {
     Error(format!("{}: {cause}", path.display()))
 }
 
+fn set_up(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch(&format!(
+        "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}; {TABLES}"
+    ))
+}
+
+fn upgrade(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? != 1 {
+        return Ok(());
+    }
+    let sound = rows(connection, "", [])?.into_iter().filter_map(|(n, record)| Some((n, record?)));
+    connection.execute_batch(&format!(
+        "ALTER TABLE records ADD COLUMN checksum TEXT; PRAGMA user_version = {VERSION}"
+    ))?;
+    sound.into_iter().try_for_each(|(number, record)| seal(connection, number, &record))
+}
+
+fn seal(connection: &Connection, number: i64, record: &Record) -> rusqlite::Result<()> {
+    let values = params![record.checksum(), number];
+    connection.execute("UPDATE records SET checksum = ?1 WHERE id = ?2", values).map(drop)
+}
+
+/// Runs a statement, renews the checksums of the records that it changes, and counts those.
+fn alter(connection: &Connection, statement: &str, values: impl Params) -> rusqlite::Result<usize> {
+    let mut statement = connection.prepare(&format!("{statement} RETURNING id"))?;
+    let numbers =
+        statement.query_map(values, |row| row.get(0))?.collect::<rusqlite::Result<Vec<i64>>>()?;
+    for &number in &numbers {
+        let query = format!("{SELECT} WHERE records.id = ?1");
+        seal(connection, number, &connection.query_row(&query, [number], read)?)?;
+    }
+    Ok(numbers.len())
+}
+
+/// Each one's number, and the record unless it is damaged.
+fn rows(
+    connection: &Connection,
+    condition: &str,
+    values: impl Params,
+) -> rusqlite::Result<Vec<(i64, Option<Record>)>> {
+    let mut query = connection.prepare(&format!("{SELECT} {condition} ORDER BY records.id"))?;
+    let has_checksums = query.column_index("checksum").is_ok();
+    let is_sound = |row: &Row, record: &Record| {
+        row.get("digest") == Ok(*blake3::hash(record.schedule.as_bytes()).as_bytes())
+            && (!has_checksums || row.get("checksum") == Ok(record.checksum()))
+    };
+    let checked = |row: &Row| Ok((row.get("id")?, read(row).ok().filter(|own| is_sound(row, own))));
+    query.query_map(values, checked)?.collect()
+}
+
 fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite::Result<usize> {
     let Record { workload, program, setting: Setting { target, threads, exact }, .. } = record;
     connection.execute(
@@ -170,8 +250,7 @@ fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite:
         let others =
             "program IN (SELECT id FROM programs WHERE workload = ?1) AND kept AND digest != ?5";
         let unkeep = format!("UPDATE records SET kept = 0 WHERE {others} AND {OF_SETTING}");
-        connection
-            .execute(&unkeep, params![workload, target, threads, exact, digest.as_bytes()])?;
+        alter(connection, &unkeep, params![workload, target, threads, exact, digest.as_bytes()])?;
     }
     let conflict = match replaces {
         true => "UPDATE SET verdict = ?7, seconds = ?8, kept = ?9, detail = ?10",
@@ -184,7 +263,8 @@ fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite:
          ON CONFLICT DO {conflict}"
     );
     let (seconds, sample) = (serde_json::json!(record.seconds), serde_json::json!(record.sample));
-    connection.execute(
+    alter(
+        connection,
         &insert,
         params![
             program,
@@ -210,15 +290,19 @@ fn read(row: &Row) -> rusqlite::Result<Record> {
     }
     Ok(Record {
         format: FORMAT,
-        workload: row.get(1)?,
-        setting: Setting { target: row.get(2)?, threads: row.get(3)?, exact: row.get(4)? },
-        verdict: json(format!("{:?}", row.get::<_, String>(5)?))?,
-        seconds: json(row.get(6)?)?,
-        kept: row.get(7)?,
-        detail: row.get(8)?,
-        space: row.get(9)?,
-        sample: json(row.get(10)?)?,
-        schedule: row.get(11)?,
-        program: row.get(12)?,
+        workload: row.get("workload")?,
+        setting: Setting {
+            target: row.get("target")?,
+            threads: row.get("threads")?,
+            exact: row.get("exact")?,
+        },
+        verdict: json(format!("{:?}", row.get::<_, String>("verdict")?))?,
+        seconds: json(row.get("seconds")?)?,
+        kept: row.get("kept")?,
+        detail: row.get("detail")?,
+        space: row.get("space")?,
+        sample: json(row.get("sample")?)?,
+        schedule: row.get("schedule")?,
+        program: row.get("text")?,
     })
 }

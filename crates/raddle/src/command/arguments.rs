@@ -13,7 +13,9 @@ use raddle_target::Target;
 use super::tune::arguments::{Records, Trials, Tune};
 use crate::Options;
 use crate::error::{Error, Result};
+use crate::files::Precious;
 use crate::options::Steps;
+use crate::source::Source;
 
 const ENDING: &str = "\
 Example:
@@ -221,6 +223,16 @@ pub struct Shared {
 impl Shared {
     pub fn gives_inputs(&self) -> bool {
         self.inputs.is_some() || !self.input.is_empty()
+    }
+
+    /// All the files that a command reads to make `source` of these flags.
+    pub fn precious(&self, source: &Source) -> Precious {
+        let mut all = vec![(self.program.clone(), "the program")];
+        all.extend(self.schedule.clone().map(|path| (path, "the schedule")));
+        all.extend(self.db.clone().map(|path| (path, "the database")));
+        all.extend(self.input.iter().map(|(_, path)| (path.clone(), "an input")));
+        all.extend(source.weights.iter().map(|path| (path.clone(), "the model's weights")));
+        [all, source.given.files.clone()].concat()
     }
 
     pub fn options(&self) -> Result<Options> {

@@ -1,11 +1,11 @@
 //! `raddle build`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::Path;
 
 use raddle_ir::module::Module;
-use raddle_runtime::export::{self, Interface, MARK, Weights};
+use raddle_runtime::export::{self, Interface, Weights};
 use raddle_runtime::{Build, Cache, Toolchain};
 use raddle_schedule::Nest;
 use raddle_target::Target;
@@ -14,7 +14,7 @@ use super::arguments::Export;
 use super::{console, csl, mpi, session};
 use crate::Options;
 use crate::error::{Error, Result};
-use crate::files::{self, file_stem};
+use crate::files;
 use crate::pipeline::{Pipeline, Progress};
 use crate::source::Origin;
 
@@ -57,11 +57,14 @@ pub fn build(arguments: &Export) -> Result<()> {
     nest.warnings.iter().for_each(session::warn(&pipeline));
     let interface = interface(&name, &pipeline, &module)?;
     let sources = export::sources(&interface, &module, &pipeline.target);
-    sources.iter().try_for_each(|(name, _)| require_own(&folder.join(name)))?;
+    let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);
+    let precious = shared.precious(&pipeline.source);
+    for path in names.clone().map(|name| folder.join(name)) {
+        files::require_other(&path, &precious).and_then(|()| require_own(&path))?;
+    }
     let weights =
         console::with_progress(|progress| pack(&pipeline, nest, &module, &options, progress))?;
 
-    let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);
     files::write_together(folder, names, |position, mut file: &File| {
         match sources.get(position) {
             Some((_, text)) => file.write_all(text.as_bytes()),
@@ -143,11 +146,10 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
 
 fn interface(name: &str, pipeline: &Pipeline, module: &Module) -> Result<Interface> {
     let (source, graph) = (&pipeline.source, &pipeline.source.graph);
-    let inputs = || graph.inputs().iter().map(|&id| graph[id].label.as_str());
-    let outputs = || graph.outputs().iter().map(|output| output.name.as_str());
-    files::check_distinct(inputs())?;
-    files::check_distinct(outputs())?;
-    let mut interface = Interface::new(name, module, inputs().chain(outputs()).map(file_stem));
+    let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| graph[id].label.as_str()));
+    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
+    let stems = [files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat();
+    let mut interface = Interface::new(name, module, stems);
     for (port, (id, value)) in interface.inputs.iter_mut().zip(source.inputs()) {
         port.fixed = value.filter(|_| source.fixed_inputs.contains(&id)).cloned();
     }
@@ -156,16 +158,13 @@ fn interface(name: &str, pipeline: &Pipeline, module: &Module) -> Result<Interfa
 
 /// Refuses to replace a file that someone else wrote, such as a project's own Makefile.
 fn require_own(path: &Path) -> Result<()> {
-    let first_line = File::open(path).map(|file| BufReader::new(file).split(b'\n').next());
-    match first_line {
-        Ok(Some(Ok(line))) if !String::from_utf8_lossy(&line).contains(MARK) => {
-            Err(Error::refused(format!(
-                "{}: raddle did not write this file, and so keeps it; choose another --output",
-                path.display()
-            )))
-        }
-        _ => Ok(()),
+    if !path.exists() || (path.is_file() && File::open(path).is_ok_and(export::is_own)) {
+        return Ok(());
     }
+    Err(Error::refused(format!(
+        "{}: raddle did not write this file, and so keeps it; choose another --output",
+        path.display()
+    )))
 }
 
 fn pack<'a>(
@@ -183,7 +182,8 @@ fn pack<'a>(
     nest.kernels.retain(|kernel| kernel.is_setup);
     let setup = raddle_codegen::generate(&nest, &target)
         .map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
-    let (toolchain, cache) = (Toolchain::find().map_err(Error::from_runtime)?, Cache::find());
+    let toolchain = Toolchain::find().map_err(Error::from_runtime)?;
+    let cache = Cache::find().map_err(Error::from_runtime)?;
     let build = Build { progress, ..Build::new(&toolchain, &cache, &target) };
     Weights::pack(module, setup, &build, options.chosen_threads()).map_err(Error::from_runtime)
 }

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::phase;
 use crate::source::{Origin, Source};
 use crate::stencil::Stencil;
-use crate::{Options, check};
+use crate::{Options, check, files};
 
 pub fn chosen(shared: &Shared) -> Option<Arch> {
     Arch::of_target(shared.target.as_deref()?)
@@ -59,6 +59,10 @@ pub fn run(arguments: &Run, arch: Arch) -> Result<()> {
         return Err(Error::refused(format!("{path}: {excess}; `build` still writes its CSL")));
     }
     session::require_all_or_none(&source, shared)?;
+    let names = Vec::from_iter(source.graph.outputs().iter().map(|output| output.name.as_str()));
+    if let Some(folder) = folder {
+        files::require_room(folder, &names, &shared.precious(&source))?;
+    }
     let inputs = session::inputs(&source, shared.seed)?;
     session::random_notice(&source, shared.seed).map_or(Ok(()), console::print)?;
     console::print(mesh.summary())?;
@@ -69,7 +73,6 @@ pub fn run(arguments: &Run, arch: Arch) -> Result<()> {
     // What the simulator can run, the interpreter can run whole.
     let report =
         arguments.check.map(|_| check::outputs(&source.graph, &inputs, &simulation.outputs));
-    let names = source.graph.outputs().iter().map(|output| output.name.as_str());
-    let outputs: Vec<_> = names.zip(simulation.outputs).collect();
+    let outputs: Vec<_> = names.into_iter().zip(simulation.outputs).collect();
     run::present(&outputs, report.transpose()?, folder.as_deref())
 }

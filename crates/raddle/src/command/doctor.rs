@@ -1,7 +1,7 @@
 //! `raddle doctor` and `raddle cache`.
 
 use raddle_ir::module::{ABI, Module};
-use raddle_runtime::{Build, Cache, Executable, Remote, Runner, Toolchain};
+use raddle_runtime::{Build, Cache, Error as Failure, Executable, Remote, Runner, Toolchain};
 use raddle_target::Target;
 
 use super::console::{counted, print};
@@ -9,7 +9,8 @@ use crate::Options;
 use crate::error::{Error, Result};
 
 pub fn doctor() -> Result<()> {
-    let (native, cache) = (Target::native(), Cache::find());
+    let (native, cache) =
+        (Options::new().chosen_target()?, Cache::find().map_err(Error::from_runtime)?);
     print(format_args!(
         "raddle       {}\nprocessor    {}, {}, {} KiB L1 and {} KiB L2 cache\ncache        {}",
         env!("CARGO_PKG_VERSION"),
@@ -52,13 +53,15 @@ fn state(target: &Target, cache: &Cache, empty: &Module) -> Result<String> {
     };
     match attempt() {
         Ok(state) => Ok(state.to_owned()),
-        Err(error @ raddle_runtime::Error::Cache { .. }) => Err(Error::from_runtime(error)),
+        Err(error @ (Failure::Cache { .. } | Failure::SharedCache(_))) => {
+            Err(Error::from_runtime(error))
+        }
         Err(error) => Ok(error.to_string().lines().next().unwrap_or_default().to_owned()),
     }
 }
 
 pub fn cache(clear: bool) -> Result<()> {
-    let cache = Cache::find();
+    let cache = Cache::find().map_err(Error::from_runtime)?;
     if clear {
         cache.clear().map_err(Error::from_runtime)?;
     }

@@ -12,6 +12,7 @@ mod records;
 mod run;
 mod session;
 mod show;
+mod signals;
 mod tune;
 
 use std::ffi::OsString;
@@ -41,7 +42,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let command = Command::parse_from(arguments);
     console::start_log();
     std::panic::set_hook(Box::new(console::report_panic));
-    let Err(error) = pipeline::guarded(|| execute(command)) else { return 0 };
+    // A worker's compilers must stay in its group, which the tuner ends.
+    let is_worker = matches!(command, Command::Trials(_));
+    let work = || pipeline::guarded(|| execute(command));
+    let Err(error) = (if is_worker { work() } else { signals::tidily(work) }) else { return 0 };
     match error.kind() {
         ErrorKind::Internal => console::tell(format_args!(
             "error: internal fault: {error}\nThis is a bug in raddle. Please report it, with the \
@@ -59,7 +63,10 @@ fn execute(command: Command) -> Result<()> {
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Show(arguments) => show::show(&arguments),
         Command::Build(arguments) => build::build(&arguments),
-        Command::Tune(arguments) => tune::tune(&arguments),
+        Command::Tune(arguments) => {
+            arguments.end_with_caller.then(signals::end_with_caller);
+            tune::tune(&arguments)
+        }
         Command::Records(arguments) => records::records(&arguments),
         Command::Trials(arguments) => tune::trials(arguments),
         Command::DelegatedTrials => tune::delegated_trials(),

@@ -13,7 +13,7 @@ use raddle_tune::workload::Workload;
 
 use super::console::{self, counted};
 use super::tune::arguments::{Action, Records, Running};
-use super::tune::watch::{self, Watch};
+use super::tune::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
@@ -23,8 +23,10 @@ pub fn records(Records { db, action }: &Records) -> Result<()> {
         Action::List => list(&Store::open(db)?),
         Action::Validate { from, running } => validate(db, *from, running),
         Action::Export { kept } => {
-            let all = Store::open(db)?.all()?.into_iter().filter(|each| each.1.kept || !kept);
-            all.into_iter().try_for_each(|(_, record)| console::print_json(&record.to_json()))
+            let store = Store::open_damaged(db)?;
+            let mut wanted = store.salvage()?.into_iter().filter(|each| each.kept || !kept);
+            wanted.try_for_each(|record| console::print_json(&record.to_json()))?;
+            Ok(store.sound().map(drop)?)
         }
         Action::Import { file, running } => import(db, file.as_deref(), running),
     }
@@ -71,7 +73,7 @@ fn validate(db: &Path, from: i64, Running { runner, processes }: &Running) -> Re
         Vec::from_iter(all.iter().map(|each| trial(&each.1))),
         processes.workers(runner.as_deref())?,
     );
-    let (mut watch, is_interrupted) = (Watch::new(db), watch::interruption());
+    let (mut watch, is_interrupted) = (Watch::new(db), super::signals::interruption());
     let (mut is_done, mut next, mut mismatches) = (vec![false; all.len()], 0, 0);
     let (mut hashes, mut missing) = (BTreeMap::new(), Vec::new());
     let wanted = || !is_interrupted.load(Ordering::Relaxed);

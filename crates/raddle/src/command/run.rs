@@ -22,8 +22,8 @@ pub fn run(arguments: &Run) -> Result<()> {
     session::require_all_or_none(&pipeline.source, shared)?;
     let outputs = pipeline.source.graph.outputs().to_vec();
     let names = || outputs.iter().map(|output| output.name.as_str());
-    if folder.is_some() {
-        files::check_distinct(names())?;
+    if let Some(folder) = folder {
+        files::require_room(folder, &Vec::from_iter(names()), &shared.precious(&pipeline.source))?;
     }
 
     let mut executable = session::compile(&pipeline, &options)?;

@@ -8,7 +8,6 @@ use super::arguments::Shared;
 use super::console;
 use crate::Options;
 use crate::error::{Error, Result};
-use crate::files::file_stem;
 use crate::pipeline::{self, Pipeline};
 use crate::random::RandomInputs;
 use crate::source::{Origin, Source};
@@ -55,7 +54,7 @@ pub fn require_all_or_none(source: &Source, shared: &Shared) -> Result<()> {
         }
         return Ok(());
     };
-    let stem = file_stem(name);
+    let stem = source.given.absent.get(*name).map_or(*name, String::as_str);
     let mut message = format!(
         "no value was given for `{}`; put {stem}.npy in the --inputs folder, or add --input \
          {stem}=FILE",

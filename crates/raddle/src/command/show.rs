@@ -44,7 +44,7 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Asm => {
             let (toolchain, cache) = (
                 Toolchain::for_target(&pipeline.target).map_err(Error::from_runtime)?,
-                Cache::find(),
+                Cache::find().map_err(Error::from_runtime)?,
             );
             let assembly = Build::new(&toolchain, &cache, &pipeline.target).assembly(&module()?);
             console::print(assembly.map_err(Error::from_runtime)?)

@@ -35,7 +35,8 @@ pub fn partition(pipeline: &Pipeline, options: &Options) -> Result<Partition> {
 
 /// Gives the program the schedules that the database has kept, and notes how many there were.
 pub fn apply(pipeline: &mut Pipeline, db: &Path, options: &Options) -> Result<()> {
-    let (store, setting) = (Store::open(db)?, setting(pipeline, options));
+    let store = options.winners.as_deref().map_or_else(|| Store::open(db), Store::in_memory)?;
+    let setting = setting(pipeline, options);
     let partition = partition(pipeline, options)?;
     let Applied { schedule, matched, refused } =
         raddle_tune::apply_records(&partition, &pipeline.source.steps.schedule, &store, &setting)?;

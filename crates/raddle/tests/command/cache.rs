@@ -1,7 +1,6 @@
 //! What a second start takes from the cache must be what the first would have made.
 
 use std::fs;
-use std::time::Duration;
 
 use raddle_ir::{Array, DType, Scalar};
 
@@ -15,19 +14,17 @@ fn filled(shape: &[usize], value: f64) -> Array {
     Array::from_values(DType::F32, shape.to_vec(), values)
 }
 
-/// A file is trusted to be unchanged only once it is older than any clock's tick.
-fn write_settled(workspace: &Workspace, weight: f64) {
+fn write_model(workspace: &Workspace, weight: f64) {
     let model = Model::new(17)
         .input("x", DType::F32, "2, 600")
         .constant("w", &filled(&[SIZE, SIZE], weight))
         .node("MatMul", &["x", "w"], "y", &[])
         .output("y");
     fs::write(workspace.path("model.onnx"), model.bytes()).unwrap();
-    std::thread::sleep(Duration::from_millis(2100));
 }
 
 #[test]
-fn cached_weights_follow_the_file_and_survive_damage() {
+fn a_cached_module_takes_the_files_weights_and_survives_damage() {
     let workspace = Workspace::new().array("x.npy", &filled(&[2, SIZE], 1.0));
     let cache = workspace.path("own cache");
     let workspace = workspace.variable("RADDLE_CACHE", &cache);
@@ -40,19 +37,67 @@ fn cached_weights_follow_the_file_and_survive_damage() {
         files.filter(|path| path.extension().is_some_and(|each| each == kind)).collect()
     };
 
-    write_settled(&workspace, 2.0);
+    write_model(&workspace, 2.0);
     assert_gives(2.0);
-    assert_eq!((entries("weights").len(), entries("module").len()), (1, 1));
+    assert_eq!(entries("module").len(), 1);
     assert_gives(2.0);
 
-    for path in [entries("weights"), entries("module")].concat() {
+    for path in entries("module") {
         let mut bytes = fs::read(&path).unwrap();
         bytes[1003] ^= 1;
         fs::write(&path, bytes).unwrap();
     }
     assert_gives(2.0);
 
-    write_settled(&workspace, 3.0);
+    write_model(&workspace, 3.0);
     assert_gives(3.0);
-    assert_eq!((entries("weights").len(), entries("module").len()), (2, 1));
+    assert_eq!(entries("module").len(), 1);
+}
+
+const TINY: &str = "run xtc:relu:8";
+
+#[test]
+fn the_cache_is_private_and_never_in_the_working_folder() {
+    let workspace = Workspace::new().variable("RADDLE_CACHE", "new/cache");
+    workspace.shell("umask 0 && \"$RADDLE\" tune xtc:matmul:4x4x4 --trials 1 --keep-code code");
+    assert_eq!(workspace.shell("find new code -type d ! -perm 700"), "");
+    for (folder, mode) in [("new/cache", "1777"), ("new/cache/compiled", "770")] {
+        workspace.shell(&format!("chmod {mode} {folder}"));
+        for line in [TINY, "tune xtc:relu:8", "doctor"] {
+            workspace.fails(line, 4, &[&format!("{folder}: another user"), "RADDLE_CACHE"]);
+        }
+        workspace.shell(&format!("chmod 755 {folder}"));
+    }
+    // Only root can give a folder away.
+    if workspace.shell("chown 12345 new/cache && echo given || true") == "given\n" {
+        workspace.fails(TINY, 4, &["another user"]);
+    }
+    let homeless = format!("env -u RADDLE_CACHE -u XDG_CACHE_HOME HOME=. \"$RADDLE\" {TINY}");
+    workspace.shell_fails(&homeless, 4, &["no home folder"]);
+}
+
+/// One whose compiler adds a line to `log` each time.
+fn logged() -> Workspace {
+    let workspace = Workspace::new().file("cc", "echo >> log; exec cc \"$@\"");
+    workspace.variable("CC", "sh cc").variable("RADDLE_CACHE", "cache")
+}
+
+#[test]
+fn an_entry_that_others_could_have_written_is_built_again() {
+    let workspace = logged();
+    workspace.shell(&format!("umask 0; \"$RADDLE\" {TINY} && rm log && \"$RADDLE\" {TINY}"));
+    assert!(!workspace.path("log").exists());
+    workspace.shell(&format!("chmod o+w cache/compiled/*.so && \"$RADDLE\" {TINY} && test -e log"));
+}
+
+#[test]
+#[ignore = "needs qemu-user"]
+#[cfg(target_arch = "x86_64")]
+fn another_processor_gets_code_of_its_own() {
+    let workspace = logged();
+    let compiles = |cpu: &str| {
+        workspace.shell(&format!("rm -f log; qemu-x86_64 -cpu {cpu} \"$RADDLE\" {TINY}"));
+        workspace.path("log").exists()
+    };
+    assert_eq!(["Nehalem", "Nehalem", "Westmere"].map(compiles), [true, false, true]);
 }

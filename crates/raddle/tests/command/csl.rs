@@ -153,5 +153,6 @@ fn the_host_script_gives_each_element_its_column() {
         let marked = field(&|n| n + n / 12 * per_x + n / 3 % 4 * per_y + n % 3);
         assert!(workspace.read("out/arg1.npy") == marked);
         workspace.shell_fails("python3 run.py . out", 1, &["arg0.npy"]);
+        workspace.shell_fails("python3 run.py in in", 1, &["it is an input"]);
     }
 }

@@ -147,20 +147,43 @@ fn rvv_converts_between_all_types() {
     gives_the_native_bits(&Workspace::new().file("k.rad", kernel), "", &RVV[..1]);
 }
 
-#[test]
-#[ignore = "needs clang, the cross libraries and qemu-user"]
-fn every_half_is_widened_and_rounded_alike() {
+fn every_half() -> Workspace {
     // The first factor makes ties, and the second only just misses them.
-    let kernel = "kernel k(x: f16[N]) -> wide, tied, above {
+    let kernel = "kernel k(x: f16[N]) -> wide, tied, above, whole {
       wide[i] = f32(x[i])
       tied[i] = f16(f32(x[i]) * 1.5)
       above[i] = f16(f64(x[i]) * 1.500000000001)
+      whole[i < N] = f16(i32(i) - 30000)
     }";
     let numbers = (0..=u16::MAX).filter(|bits| bits & 0x7fff <= 0x7c00);
     let bytes: Vec<_> = numbers.flat_map(u16::to_le_bytes).collect();
     let halves = Array::from_bytes(DType::F16, vec![bytes.len() / 2], bytes);
-    let workspace = Workspace::new().file("k.rad", kernel).array("x.npy", &halves);
-    gives_the_native_bits(&workspace, " --input x=x.npy", &["riscv64", RVV[0], "aarch64"]);
+    Workspace::new().file("k.rad", kernel).array("x.npy", &halves)
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn every_half_is_widened_and_rounded_alike() {
+    gives_the_native_bits(&every_half(), " --input x=x.npy", &["riscv64", RVV[0], "aarch64"]);
+}
+
+#[test]
+fn a_compiler_without_halves_gives_the_same_bits() {
+    let workspace = every_half();
+    workspace.succeeds("run k.rad --input x=x.npy --output usual --check=full");
+    // gcc 11 and clang 14 lack the type on x86.
+    let workspace = workspace.variable("CC", "cc -U__FLT16_MANT_DIG__");
+    for cpu in ["", "baseline"] {
+        let run = "\"$RADDLE\" run k.rad --input x=x.npy --output bare";
+        workspace.shell(&format!("RADDLE_CPU={cpu} {run} && diff -r usual bare"));
+    }
+}
+
+#[test]
+fn the_processor_can_be_taken_for_a_lesser_one() {
+    let workspace = softmax().variable("RADDLE_CPU", "baseline");
+    assert!(workspace.succeeds("bench k.rad --seconds 0").contains("baseline"));
+    workspace.variable("RADDLE_CPU", "z80").fails("run k.rad", 2, &["RADDLE_CPU is `z80`"]);
 }
 
 #[test]

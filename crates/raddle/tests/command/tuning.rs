@@ -11,6 +11,10 @@ const RADDLE: &str = env!("CARGO_BIN_EXE_raddle");
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 const MATMUL: &str = "tune xtc:matmul:16x32x8 --strategy tile_prp --threads 1 --seconds 1ms";
 
+/// The same four records, from before there were checksums.
+const OLD_DATABASE: &[u8] = include_bytes!("format1/records.sqlite");
+const OLD_LINES: &str = include_str!("format1/records.jsonl");
+
 /// Two equal layers under other names.
 const LAYERS: &str = "
 kernel layers(x: f32[12, 32], const v: f32[32, 32], const w: f32[32, 32], z: f32[12, 32]) -> y, u {
@@ -64,8 +68,8 @@ fn with_compiler(workspace: Workspace, condition: &str, action: &str) -> Workspa
 
 /// Holds for the first kernel that a worker compiles.
 const ONCE: &str = "echo \"$TMPDIR\" | grep -q raddle-trials && mkdir planted 2>/dev/null";
-/// Negates a factor of the first multiply-add.
-const MISCOMPILE: &str = "sed -i '0,/= \\(fma[a-z0-9_]*\\)(x/s//= \\1(-x/' \"$file\"";
+/// Changes an element of an operand.
+const MISCOMPILE: &str = "sed -i '/^void KERNEL/s/{/{ *(float *)call->buffers[1] += 1;/' \"$file\"";
 
 #[test]
 fn a_search_resumes_and_its_reports_replay() {
@@ -94,7 +98,14 @@ fn a_search_resumes_and_its_reports_replay() {
     assert_eq!((samples("again.csv").len(), samples("again.csv")), (7, samples("all.csv")));
     let workspace = workspace.file("bad.csv", "X\n[3; 4]\n");
     workspace.fails(&format!("{MATMUL} --replay bad.csv"), 1, &["bad.csv: line 2", "cannot be 3"]);
-    workspace.fails(&format!("{MATMUL} --csv raddle.db"), 1, &["it is the database"]);
+    for (flags, phrase) in [
+        ("--csv raddle.db", "it is the database"),
+        ("--db new.db --plot ./new.db", "it is the database"),
+        ("--replay all.csv --csv all.csv", "it is the file of --replay"),
+        ("--csv new --plot new", "it is the file of --csv"),
+    ] {
+        workspace.fails(&format!("{MATMUL} {flags}"), 1, &[phrase]);
+    }
 }
 
 #[test]
@@ -179,11 +190,11 @@ fn a_planted_miscompile_is_caught_and_reproduced() {
 
     let workspace = with_compiler(workspace, "true", MISCOMPILE);
     workspace.fails(&format!("run raddle.db.faults/{reproducer} --check=full"), 3, &["differ"]);
-    workspace.fails(
-        "records validate --from 3",
-        3,
-        &["WRONG RESULT in record 4", "2 records failed"],
-    );
+    let edited = format!("raddle.db.faults/{reproducer}");
+    let workspace = workspace.file(&edited, "made smaller");
+    workspace.fails("records validate", 3, &["WRONG RESULT in record 4", "4 records failed"]);
+    assert_eq!(fs::read(workspace.path(&edited)).unwrap(), b"made smaller");
+    workspace.fails("records validate --from 3", 3, &["2 records failed"]);
     let exported = workspace.succeeds("records export --kept");
     workspace.file("kept.jsonl", exported).fails(
         "records import kept.jsonl --db new.db",
@@ -245,7 +256,7 @@ fn a_bad_database_is_named_and_left_untouched() {
         (b"some notes\n".repeat(20), "no database of raddle's"),
         (b"x".to_vec(), "no database of raddle's"),
         (changed(68..72, 1), "no database of raddle's"),
-        (changed(63..64, 2), "use a newer raddle"),
+        (changed(63..64, 3), "use a newer raddle"),
         (changed(4096..good.len(), 0xff), "corrupt"),
         (good[..good.len() / 2].to_vec(), "corrupt"),
     ];
@@ -259,6 +270,57 @@ fn a_bad_database_is_named_and_left_untouched() {
         }
     }
     workspace.fails("run xtc:relu:8 --db none.db", 1, &["none.db: there is no such file"]);
+}
+
+/// `bytes`, with a bit changed in the last byte of the last `part`.
+fn damaged(bytes: &[u8], part: &str) -> Vec<u8> {
+    let start = bytes.windows(part.len()).rposition(|own| own == part.as_bytes()).unwrap();
+    let mut bytes = bytes.to_vec();
+    bytes[start + part.len() - 1] ^= 2;
+    bytes
+}
+
+#[test]
+fn a_damaged_record_is_noticed_and_the_others_can_be_saved() {
+    let workspace = Workspace::new();
+    let all = Vec::from_iter(OLD_LINES.lines().map(|line| Record::from_json(line).unwrap()));
+    Store::create(&workspace.path("raddle.db")).unwrap().add(&all).unwrap();
+    let (good, lines) =
+        (fs::read(workspace.path("raddle.db")).unwrap(), workspace.succeeds("records export"));
+    // In a schedule, a time and a sample.
+    for part in ["split(j, 32", "[2.3", "[4,32"] {
+        fs::write(workspace.path("bad.db"), damaged(&good, part)).unwrap();
+        for command in ["tune xtc:relu:8", "run xtc:relu:8", "records list", "records export"] {
+            workspace.fails(&format!("{command} --db bad.db"), 1, &["bad.db: record 4 is damaged"]);
+        }
+        let saved = workspace.raddle("records export --db bad.db").stdout;
+        assert!(saved.lines().eq(lines.lines().take(3)), "{saved}");
+        fs::write(workspace.path("bad.jsonl"), damaged(lines.as_bytes(), part)).unwrap();
+        workspace.fails("records import bad.jsonl", 1, &["line 4: the record is damaged"]);
+    }
+}
+
+#[test]
+fn records_without_checksums_open_whole_and_get_them_with_a_change() {
+    let workspace = Workspace::new()
+        .file("raddle.db", OLD_DATABASE)
+        .file("bad.db", damaged(OLD_DATABASE, "split(j, 32"));
+    let all = Vec::from_iter(OLD_LINES.lines().map(|line| Record::from_json(line).unwrap()));
+    let show =
+        "show xtc:matmul:16x32x8 --stage schedule --target x86-64-v3 --threads 1 --db raddle.db";
+    workspace.fails(show, 0, &["matched 1 of 1"]);
+    assert_eq!((records(&workspace), all.len()), (all.clone(), 4));
+    assert_eq!(fs::read(workspace.path("raddle.db")).unwrap(), OLD_DATABASE);
+    workspace.fails("records list --db bad.db", 1, &["record 4 is damaged"]);
+
+    workspace.succeeds("tune xtc:matmul:4x4x4 --trials 1 --seconds 0");
+    assert!(records(&workspace).starts_with(&all) && records(&workspace).len() > all.len());
+    let mut copies = fs::read(workspace.path("raddle.db")).unwrap();
+    // SQLite may leave a row's old bytes in free space.
+    while copies.windows(4).any(|own| own == b"[2.3") {
+        copies = damaged(&copies, "[2.3");
+    }
+    workspace.file("bad.db", copies).fails("records list --db bad.db", 1, &["record 4 is damaged"]);
 }
 
 #[test]
@@ -316,6 +378,7 @@ fn a_gpus_records_are_validated_under_emulation() {
     let workspace = Workspace::new();
     workspace.succeeds("tune xtc:matmul:32x32x32 --target cuda-emulated --trials 2 --seconds 0");
     let exported = workspace.succeeds("records export").replace("cuda-emulated", "cuda");
+    let exported = exported.replace("checksum", "unused");
     says(&exported, "bind(");
     let workspace = workspace.file("gpu.jsonl", exported);
     workspace.succeeds("records import gpu.jsonl --db gpu.db");

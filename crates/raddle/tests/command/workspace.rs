@@ -42,7 +42,10 @@ pub struct Outcome {
 impl Workspace {
     pub fn new() -> Workspace {
         let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-        let environment = vec![("RADDLE_CACHE", scratch.join("cache"))];
+        let environment = vec![
+            ("RADDLE_CACHE", scratch.join("cache")),
+            ("RADDLE", env!("CARGO_BIN_EXE_raddle").into()),
+        ];
         Workspace { folder: TempDir::new_in(scratch).unwrap(), environment }
     }
 
@@ -99,6 +102,11 @@ impl Workspace {
     pub fn start(&self, line: &str) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_raddle"));
         self.inside(command.args(line.split(' '))).stdout(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// As [`Workspace::shell`], without waiting for it. `$RADDLE` is the command.
+    pub fn start_shell(&self, line: &str) -> Child {
+        self.inside(Command::new("sh").args(["-c", line])).stdin(Stdio::piped()).spawn().unwrap()
     }
 
     fn inside<'a>(&self, command: &'a mut Command) -> &'a mut Command {

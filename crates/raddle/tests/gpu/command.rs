@@ -1,5 +1,6 @@
 //! The command with GPU targets, on a machine with no GPU.
 
+use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -80,6 +81,29 @@ fn an_index_out_of_range_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs NVRTC"]
+fn the_oldest_driver_serves_and_nvrtc_is_found_where_it_is_installed() {
+    raddle_runtime::cuda::nvrtc::version().unwrap();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let loaded = maps.lines().find(|line| line.contains("/libnvrtc.so")).unwrap();
+    let libraries = Path::new(&loaded[loaded.find('/').unwrap()..]).parent().unwrap();
+    for (variable, below) in
+        [("VIRTUAL_ENV", "lib/python3.12/site-packages/nvidia/cu13/lib"), ("CUDA_HOME", "lib64")]
+    {
+        let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (link, home) = (root.path().join(below), root.path().to_str().unwrap());
+        std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(libraries, link).unwrap();
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", "-o", "libcuda.so"]).arg(folder("tests/gpu/driver.c"));
+        says(compile.current_dir(home).output().unwrap(), 0, "");
+        let environment = [(variable, home), ("LD_LIBRARY_PATH", home), ("RADDLE_CACHE", home)];
+        let line = format!("bench {TWO_ROWS} --target cuda --seconds 0");
+        says(raddle(&line, &environment), 0, "min 1.500 ms");
+    }
+}
+
+#[test]
 #[ignore = "needs nvcc and make"]
 fn exported_programs_compile() {
     let programs = ["../../examples/convnet.onnx", "tests/gpu/cases/default_rules.rad"];
@@ -92,7 +116,8 @@ fn exported_programs_compile() {
         says(raddle(&line, &[]), 0, "wrote");
         // Linking `run` would need the driver's library.
         let mut make = Command::new("make");
-        make.args([&format!("libnet{n}.a"), "staged.o", "run.o"]).current_dir(&folder);
+        make.args([&format!("libnet{n}.a"), "raddle-staged.o", "raddle-run.o"])
+            .current_dir(&folder);
         says(make.output().unwrap(), 0, "sm_90a");
     }
 }

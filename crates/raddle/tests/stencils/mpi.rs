@@ -177,8 +177,9 @@ fn a_failure_is_told_once_and_leaves_nothing() {
     };
     fails("in out --grid 2x2", 2, "such as 2x1");
     fails("nowhere out", 1, "nowhere/arg0.npy: cannot read the input");
-    fs::create_dir_all(case.path("taken/arg1.part/more")).unwrap();
-    fails("in taken", 1, "taken: cannot write the outputs");
+    fs::create_dir_all(case.path("taken/arg1.npy/more")).unwrap();
+    fails("in in", 1, "it is an input");
+    fails("in taken", 1, "taken/arg1.npy: cannot write the output");
     assert_eq!(fs::read_dir(case.path("taken")).unwrap().count(), 1);
     case.shell("truncate -s -4 in/arg1.npy", 0);
     fails("in out", 1, "not as long as the header says");

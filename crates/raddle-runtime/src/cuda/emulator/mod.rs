@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use raddle_ir::module::Module;
 use rayon::prelude::*;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use super::program::{Device, Plan, Program};
 use crate::cache::key;
-use crate::{Cache, Error, Instrumentation, Loaded, Toolchain};
+use crate::{Cache, Error, Instrumentation, Loaded, Toolchain, transient};
 
 const ENGINE: [&str; 4] = [
     INTERFACE,
@@ -33,7 +33,7 @@ const REPORTED_LINES: usize = 40;
 /// One program that holds the kernels of several modules, so that they share a compiler run.
 pub struct Emulator {
     modules: Vec<Module>,
-    folder: Arc<TempDir>,
+    folder: Arc<transient::Folder>,
 }
 
 /// The compiler that `CXX` names, or else `c++`.
@@ -55,7 +55,8 @@ impl Emulator {
         instrumentation: Instrumentation,
     ) -> Result<Emulator, Error> {
         let (compiler, open) = (compiler()?, cache.open()?);
-        let folder = tempfile::tempdir().map_err(|cause| cache.error(cause))?;
+        let folder = transient::folder(&std::env::temp_dir(), "raddle-")
+            .map_err(|cause| cache.error(cause))?;
         let (kernel_flags, engine_flags): (&[&str], &[&str]) = match instrumentation {
             Instrumentation::Unoptimised => (&["-O0"], &["-O2"]),
             Instrumentation::ThreadSanitizer => {
@@ -181,7 +182,7 @@ fn requests(plan: &Plan, first_kernel: usize) -> Vec<Vec<u8>> {
 struct Emulated {
     requests: Vec<Vec<u8>>,
     memory: NamedTempFile,
-    folder: Arc<TempDir>,
+    folder: Arc<transient::Folder>,
 }
 
 impl Device for Emulated {
@@ -207,7 +208,7 @@ impl Device for Emulated {
             .stdin(input)
             .env("TSAN_OPTIONS", "halt_on_error=1 atexit_sleep_ms=0");
         let start = Instant::now();
-        let output = command.output().map_err(crashed)?;
+        let output = transient::output(&mut command).map_err(crashed)?;
         let said = String::from_utf8_lossy(&output.stderr);
         match output.status.success() {
             true => Ok(start.elapsed()),

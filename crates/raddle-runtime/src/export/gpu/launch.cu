@@ -61,7 +61,8 @@ model_status model_run(model_context *context@parameters@) {
   [[maybe_unused]] cudaStream_t stream = (cudaStream_t)context->stream;
   [[maybe_unused]] void *record = workspace + @arena_bytes@;
   [[maybe_unused]] raddle_fault fault;
-  [[maybe_unused]] CUtensorMap maps[@most_maps@];
+  /* CUDA 12's type asks for only 64. */
+  [[maybe_unused]] alignas(128) CUtensorMap maps[@most_maps@];
 
 @calls@  return refuse(context, MODEL_OK, NULL, 0);
 }

@@ -37,6 +37,7 @@ pub fn sources(interface: &Interface, module: &Module) -> Vec<(String, String)> 
         ("tensor_count", export.ports.len().to_string()),
         ("arguments", interface.ports().enumerate().map(on_device).collect()),
     ];
+    let parts = [&parts[..], &super::shared_parts()].concat();
     let filled = |template| fill(template, name, &parts);
     let kernels = crate::cuda::named_source(module, &format!("{name}_kernel"));
     vec![

@@ -7,25 +7,30 @@ CFLAGS ?= -O2
 # Plain sm_90 lacks the matrix instructions.
 KERNEL_FLAGS = -std=c++17 -O2 --fmad=false -gencode=arch=compute_90a,code=sm_90a -Xcompiler -fPIC -diag-suppress 177,186,550
 
+@guard@
 all: lib@name@.a run
 
-lib@name@.a: launch.o
+lib@name@.a: raddle-launch.o
+	@@$(call GUARD,$@@,model_upload)
 	$(RM) $@@
-	$(AR) rcs $@@ launch.o
+	$(AR) rcs $@@ $<
 
-run: run.o staged.o lib@name@.a
-	$(NVCC) $(KERNEL_FLAGS) $(LDFLAGS) -o $@@ run.o staged.o lib@name@.a -lcuda -lm
+run: raddle-run.o raddle-staged.o lib@name@.a
+	@@$(call GUARD,$@@,$(RUN_TEXT))
+	$(NVCC) $(KERNEL_FLAGS) $(LDFLAGS) -o $@@ $^ -lcuda -lm
 
-launch.o: kernels.cu
+raddle-launch.o: kernels.cu
 
-%.o: %.cu @name@.h
-	$(NVCC) $(KERNEL_FLAGS) -c $<
+raddle-%.o: %.cu @name@.h
+	$(NVCC) $(KERNEL_FLAGS) -c $< -o $@@
 
-run.o: run.c @name@.h
-	$(CC) $(CFLAGS) -DTHREADS=0 -Dmodel_run=model_run_staged -c run.c
+raddle-run.o: run.c @name@.h
+	$(CC) $(CFLAGS) -DTHREADS=0 -Dmodel_run=model_run_staged -c $< -o $@@
 
 clean:
-	$(RM) *.o lib@name@.a run
+	$(RM) $(patsubst %,raddle-%.o,launch staged run)
+	@@! $(call IS_OURS,lib@name@.a,model_upload) || $(RM) lib@name@.a
+	@@! $(call IS_OURS,run,$(RUN_TEXT)) || $(RM) run
 
 .PHONY: all clean
 .DELETE_ON_ERROR:

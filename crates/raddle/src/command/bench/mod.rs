@@ -28,13 +28,9 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let Bench { shared, seconds, report, .. } = arguments;
     let start = Instant::now();
     let options = shared.options()?;
-    if let Some(path) = report {
-        let mut precious = vec![(&*shared.program, "the program")];
-        precious.extend(options.db.as_deref().map(|db| (db, "the database")));
-        files::require_writable(path, &precious)?;
-    }
     let pipeline = session::open(shared, &options)?;
     let Pipeline { source, target, .. } = &pipeline;
+    report.iter().try_for_each(|path| files::require_writable(path, &shared.precious(source)))?;
     session::require_all_or_none(source, shared)?;
     let mut executable = session::compile(&pipeline, &options)?;
     let compile_s = start.elapsed().as_secs_f64();

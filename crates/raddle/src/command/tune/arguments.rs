@@ -10,6 +10,8 @@ use raddle_tune::workers::Workers;
 
 use crate::command::arguments::Shared;
 use crate::error::{Error, ErrorKind, Result};
+use crate::files;
+use crate::source::Source;
 
 pub const DEFAULT_DB: &str = "raddle.db";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -48,10 +50,26 @@ pub struct Tune {
     pub json: bool,
     #[arg(long, hide = true)]
     pub delegate: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub end_with_caller: bool,
     #[command(flatten)]
     pub processes: Processes,
     #[command(flatten)]
     pub shared: Shared,
+}
+
+impl Tune {
+    /// Refuses the reports that would fail after the search, or replace another of its files.
+    pub fn require_writable(&self, db: &Path, source: &Source) -> Result<()> {
+        let mut precious = self.shared.precious(source);
+        precious.push((db.to_owned(), "the database"));
+        precious.extend(self.replay.clone().map(|path| (path, "the file of --replay")));
+        for path in [&self.csv, &self.plot].into_iter().flatten() {
+            files::require_writable(path, &precious)?;
+            precious.push((path.clone(), "the file of --csv"));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -89,7 +107,10 @@ impl Processes {
         command.extend(runner.map(|command| flag("--runner=", command.as_ref())));
         command.extend(self.keep_code.iter().map(|path| flag("--keep-code=", path.as_ref())));
         let available = std::thread::available_parallelism().map_or(1, usize::from);
-        let (count, cache) = (self.jobs.map_or(available, usize::from), Cache::find());
+        let count = self.jobs.map_or(available, usize::from);
+        let cache = Cache::find().map_err(Error::from_runtime)?;
+        let kept = self.keep_code.as_ref().map(Cache::at);
+        kept.iter().chain([&cache]).try_for_each(Cache::prepare).map_err(Error::from_runtime)?;
         let limit = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         Workers::new(count, command, cache.folder(), limit).map_err(|cause| {
             let error = raddle_runtime::Error::Cache { folder: cache.folder().into(), cause };

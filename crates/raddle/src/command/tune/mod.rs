@@ -51,10 +51,7 @@ pub fn tune(arguments: &Tune) -> Result<()> {
     let pipeline = session::open(shared, &options)?;
     session::require_all_or_none(&pipeline.source, shared)?;
     options.chosen_runner(&pipeline.target)?;
-    let outputs = [&arguments.csv, &arguments.plot].into_iter().flatten();
-    outputs.into_iter().try_for_each(|path| {
-        files::require_writable(path, &[(&db, "the database"), (&shared.program, "the program")])
-    })?;
+    arguments.require_writable(&db, &pipeline.source)?;
     let (store, setting) = (Store::create(&db)?, tuning::setting(&pipeline, &options));
     let partition = tuning::partition(&pipeline, &options)?;
     let mut tasks = tasks::tasks(arguments, &aim, (&pipeline, &partition), (&store, &setting))?;
@@ -81,14 +78,13 @@ pub fn tune(arguments: &Tune) -> Result<()> {
     let before = { start }.total();
     workers.limit = processes.timeout.unwrap_or(Duration::from_secs_f64(10.0 + 20.0 * before));
 
-    let is_interrupted = watch::interruption();
     let tuner = Tuner {
         store: &store,
         workers: &workers,
         timing: Timing { seconds: seconds.as_secs_f64(), rival: None, is_cold },
         budget: arguments.budget.or(arguments.trials.is_none().then_some(DEFAULT_BUDGET)),
         trials: arguments.trials,
-        is_interrupted: &is_interrupted,
+        is_interrupted: super::signals::interruption(),
     };
     let Searched { summary, counts, wrong, curve } = search(&tuner, &mut tasks, before, &db)?;
     if !arguments.json {

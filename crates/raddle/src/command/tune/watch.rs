@@ -1,16 +1,13 @@
-//! What the user sees while trials run: progress, faults, and the effect of Ctrl-C.
+//! What the user sees while trials run: progress and faults.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use raddle_tune::records::{Record, Verdict};
 use raddle_tune::workload::{Workload, digest};
-use signal_hook::consts::SIGINT;
 
 use super::arguments::faults_folder;
 use crate::command::console;
@@ -19,14 +16,6 @@ use crate::files;
 
 /// Between lines of progress, where stderr is no terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
-
-/// A flag that the first Ctrl-C sets. The second ends the process.
-pub fn interruption() -> Arc<AtomicBool> {
-    let flag = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(SIGINT, flag.clone()).ok();
-    signal_hook::flag::register(SIGINT, flag.clone()).ok();
-    flag
-}
 
 pub struct Watch {
     bar: ProgressBar,
@@ -84,9 +73,14 @@ impl Watch {
         let (workload, stem) = (Workload::read(program)?, digest(&format!("{program}{schedule}")));
         let files = workload.reproducer(schedule);
         let names: Vec<_> = files.iter().map(|file| format!("{stem:.12}.{}", file.0)).collect();
-        files::write_together(&self.faults, names.iter().cloned(), |n, mut file| {
-            file.write_all(files[n].1.as_bytes())
-        })?;
+        // One that is there has this text, or is what its reader has made of it.
+        let mut new = Vec::from_iter(names.iter().zip(&files));
+        new.retain(|each| self.faults.join(each.0).symlink_metadata().is_err());
+        files::write_together(
+            &self.faults,
+            new.iter().map(|each| each.0.clone()),
+            |n, mut file| file.write_all(new[n].1.1.as_bytes()),
+        )?;
         let path = |name: &String| self.faults.join(name).display().to_string();
         let mut words = vec!["raddle".into(), "run".into(), path(&names[0])];
         words.extend(names[1..].iter().flat_map(|name| ["--schedule".into(), path(name)]));

@@ -92,6 +92,31 @@ fn outputs_that_no_kernel_writes_and_hostile_names() {
 }
 
 #[test]
+fn no_name_of_a_dimension_reaches_the_source() {
+    let name = "e*/EVIL/*";
+    let model = Model::new(17).input("run", F32, name).node("Neg", &["run"], "y", &[]);
+    let workspace = Workspace::of(model.output("y")).array("in/run.npy", &weights(&[3]));
+    workspace.succeeds(&format!("build model.onnx --dim {name}=1..9 --name input --output c"));
+    assert_eq!(workspace.shell("grep -rl '/EVIL' c || true"), "");
+    workspace.shell(COMPILE);
+    agrees(&workspace, &format!("c/run in found --dim '{name}=3'"), "model.onnx");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_runner_keeps_to_its_affinity_and_spares_a_sparse_workspace_huge_pages() {
+    let kernel = "kernel k(x: f32[N]) -> y { t[i, j] = x[i] * x[j]\n y[i] = sum(j) t[i, j] * t[j, i] } schedule { t.parallel(i) }";
+    let mut workspace =
+        Workspace::new().file("k.rad", kernel).file("c/spy.c", include_str!("spy.c"));
+    workspace.succeeds("build k.rad --dim N=1..1000 --output c");
+    workspace.shell(&format!("{COMPILE} spy.c -Wl,--wrap=pthread_create,--wrap=madvise"));
+    for (size, printed) in [(9, "small pages\n"), (1000, "huge pages\n")] {
+        workspace = workspace.array("in/x.npy", &weights(&[size]));
+        assert_eq!(workspace.shell("c/run in out"), printed);
+    }
+}
+
+#[test]
 fn the_runner_refuses_bad_input_and_writes_nothing() {
     let good = || {
         let model = Model::new(17)
