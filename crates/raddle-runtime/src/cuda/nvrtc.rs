@@ -79,7 +79,7 @@ pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>,
     let (version, open) = (format!("{:?}", version()?), cache.open()?);
     let cubin = |source: &raddle_ir::module::Source| {
         let text = format!("{}\n#define KERNEL kernel\n{}", module.prelude, source.text);
-        let name = format!("{}.cubin", key([&*version, gpu.architecture, &text]));
+        let name = format!("{}.cubin", key([&*version, &options(gpu).join(" "), &text]));
         if let Some(cached) = open.read(&name) {
             return Ok(cached);
         }
@@ -102,6 +102,11 @@ pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned())
 }
 
+fn options(gpu: &Gpu) -> [String; 3] {
+    let architecture = format!("--gpu-architecture={}", gpu.architecture);
+    [architecture, "--std=c++17".into(), "--fmad=false".into()]
+}
+
 fn compile(
     text: &str,
     gpu: &Gpu,
@@ -111,11 +116,9 @@ fn compile(
     let failed = |output: String| Error::CompilerFailed { compiler: "NVRTC".into(), output };
     let text = CString::new(text).expect("generated text has no NUL");
     let program = result::create_program(&text, None).map_err(|cause| failed(cause.to_string()))?;
-    let architecture = format!("--gpu-architecture={}", gpu.architecture);
-    let options = [architecture, "--std=c++17".into(), "--fmad=false".into()];
     // SAFETY: the program lives until the last line, and the buffer has the size that NVRTC gave.
     unsafe {
-        let compiled = result::compile_program(program, &options).and_then(|()| {
+        let compiled = result::compile_program(program, &options(gpu)).and_then(|()| {
             let mut size = 0;
             size_of(program, &raw mut size).result()?;
             let mut bytes = vec![0u8; size];
