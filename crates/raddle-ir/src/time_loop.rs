@@ -97,8 +97,9 @@ impl Graph {
         let inputs: Vec<_> = [each.counter].into_iter().chain(currents).chain(read).collect();
         let mut step = self.clone();
         (step.outputs, step.time_loops, step.homes, step.successors) = Default::default();
+        let looped = self.ids().filter(|&id| self.loop_of(id).is_some());
+        looped.chain(inputs.clone()).for_each(|id| step.redefine(id, Definition::Input));
         step.inputs = inputs;
-        step.inputs.clone().into_iter().for_each(|id| step.redefine(id, Definition::Input));
         body.iter().for_each(|&id| step.note_succession(id));
         let nexts = each.states.iter().map(|state| state.next).filter(|id| body.contains(id));
         nexts.for_each(|id| step.add_output(&self[id].name, id));

@@ -37,6 +37,14 @@ pub struct Winograd {
     pub roundings: f64,
 }
 
+impl Winograd {
+    /// The stages that the step adds are named after the convolution, with these.
+    pub const SUFFIXES: [&str; 14] = [
+        "taps", "weights", "rows", "tiles", "products", "sums", "patch", "direct", "counts",
+        "sparse", "scales", "peaks", "loud", "quiet",
+    ];
+}
+
 struct Builder<'a> {
     rewriter: &'a mut Rewriter,
     tensor: Tensor,
@@ -100,6 +108,7 @@ fn axis(position: usize) -> Index {
 
 impl Builder<'_> {
     fn add(&mut self, suffix: &str, axes: &[&Axis], stage: Stage) -> Result<TensorId, Refusal> {
+        debug_assert!(Winograd::SUFFIXES.contains(&suffix));
         let (name, axes) =
             (format!("{}_{suffix}", self.tensor.name), axes.iter().copied().cloned());
         self.rewriter.add(&name, &self.tensor.label, axes.collect(), stage)

@@ -1,12 +1,10 @@
 //! Carries a schedule over to tensors that have other names, and other names for their axes.
 
 use raddle_ir::Tensor;
-use raddle_schedule::{Action, Schedule, Step};
+use raddle_schedule::{Action, Schedule, Step, Winograd};
 use rustc_hash::FxHashMap;
 
 use crate::{Error, Result};
-
-const WINOGRAD_STAGES: [&str; 6] = ["taps", "weights", "rows", "tiles", "products", "sums"];
 
 #[derive(Clone, Default)]
 struct Names {
@@ -69,7 +67,7 @@ impl Table {
                 self.add(&merged, None, "operand", stage)?;
             }
             Action::Winograd { .. } => {
-                for suffix in WINOGRAD_STAGES {
+                for suffix in Winograd::SUFFIXES {
                     let added = self.add(stage, None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
                 }

@@ -42,7 +42,7 @@ impl Report {
             }
             let [low, high] = limits.map(Scalar::as_f64);
             let own = [(value.as_f64() - low.midpoint(high)).abs(), (high - low) / 2.0];
-            if own.iter().all(|size| size.is_finite()) && own > self.largest {
+            if dtype.is_float() && own.iter().all(|size| size.is_finite()) && own > self.largest {
                 self.largest = own;
             }
             if self.failure.is_none() && !bound.holds(dtype, value) {

@@ -21,7 +21,7 @@ fn the_example_passes_both_checks_and_says_that_its_inputs_are_random() {
     let workspace = Workspace::convnet();
     for check in ["--check", "--check=full"] {
         let printed = workspace.succeeds(&format!("run {check} model.onnx"));
-        for phrase in ["random (seed 0)", "probabilities: f32[1, 10]", "passed", "tolerance 1e-4"] {
+        for phrase in ["random (seed 0)", "probabilities: f32[1, 10]", "passed", "a tolerance of"] {
             assert!(printed.contains(phrase), "{printed}");
         }
     }

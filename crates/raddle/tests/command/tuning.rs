@@ -131,8 +131,10 @@ fn a_kept_record_serves_every_kernel_of_its_structure() {
 fn hundreds_of_records_of_a_resnet_block_are_made_and_validated() {
     let workspace = Workspace::new().file("block.rad", BOTTLENECK);
     let flags = "--keep-code code --timeout 5m";
-    let tune = "tune block.rad --trials 200 --search random --seconds 0 --threads 1";
-    workspace.succeeds(&format!("{tune} {flags}"));
+    let tune = "tune block.rad --search random --seconds 0 --threads 1";
+    // Times decide how trials are shared, so the convolution gets its own first.
+    workspace.succeeds(&format!("{tune} {flags} --node d --trials 50"));
+    workspace.succeeds(&format!("{tune} {flags} --trials 200"));
     assert_eq!(count(&workspace, Verdict::Passed), 200);
     assert!(records(&workspace).iter().any(|each| each.schedule.contains("winograd")));
     let report = workspace.succeeds(&format!("records validate {flags}"));
