@@ -126,6 +126,8 @@ impl Bound {
         let next_turn = |first: f64| first + ((low - first) / PI).ceil() * PI;
         let mut values = [self.low, self.high, self.low];
         match op {
+            // Machines differ in which NaN an operation gives.
+            UnaryOp::ToBits if low.is_nan() => return Bound::anything(result),
             _ if self.certain().is_some() => {}
             _ if self.is_anything(dtype) => return Bound::anything(result),
             UnaryOp::ToBits | UnaryOp::FromBits if self.straddles(dtype, 0.0) => {

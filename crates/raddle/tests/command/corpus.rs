@@ -1,8 +1,10 @@
 //! Compiled models against ONNX Runtime's outputs, in the folders that `bench/` writes.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use serde_json::Value;
 
 use crate::workspace::Workspace;
 
@@ -60,4 +62,34 @@ fn operator_cases() {
     let target = std::env::var("RADDLE_CORPUS_TARGET").unwrap_or("native".to_owned());
     let faults: Vec<_> = cases.par_iter().filter_map(|case| fault(case, &target)).collect();
     assert!(!cases.is_empty() && faults.is_empty(), "{}", faults.concat());
+}
+
+/// Holds each element of the cases of one kind to the tolerance that the case states.
+fn faults(kind: &str) {
+    let fault = |case: &PathBuf| {
+        let facts: Value =
+            serde_json::from_slice(&fs::read(case.join("case.json")).unwrap()).unwrap();
+        (facts["kind"] == kind).then(|| {
+            let workspace = Workspace::new();
+            std::os::unix::fs::symlink(case, workspace.path("case")).unwrap();
+            let flags = facts["flags"].as_array().unwrap().iter();
+            let flags: String = flags.map(|word| format!(" {}", word.as_str().unwrap())).collect();
+            let line = "run case/model.onnx --inputs case/inputs --output out --check=full";
+            let outcome = workspace.raddle(&format!("{line}{flags}"));
+            let [relative, absolute] = ["rtol", "atol"].map(|key| facts[key].as_f64().unwrap());
+            let is_right = workspace
+                .has_files_within("out", "case/expected", |_, own| absolute + relative * own.abs());
+            (!is_right).then(|| format!("{}: {}\n", case.display(), outcome.stderr))
+        })
+    };
+    let cases = Vec::from_iter(corpus("faults").read_dir().unwrap().map(|own| own.unwrap().path()));
+    let outcomes: Vec<_> = cases.par_iter().filter_map(fault).collect();
+    let said: String = outcomes.iter().flatten().cloned().collect();
+    assert!(!outcomes.is_empty() && said.is_empty(), "{said}");
+}
+
+#[test]
+#[ignore = "needs `python bench/export_faults.py target/corpus/faults`"]
+fn values_that_are_easy_to_get_wrong() {
+    faults("wrong");
 }

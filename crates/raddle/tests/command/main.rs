@@ -8,6 +8,7 @@ mod export;
 mod files;
 mod library;
 mod model;
+mod numerics;
 mod operators;
 mod ranges;
 mod replay;

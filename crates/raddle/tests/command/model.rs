@@ -69,7 +69,9 @@ pub fn int_from(name: &str, outer: &str) -> Message {
 fn type_code(dtype: DType) -> i64 {
     match dtype {
         DType::F32 => 1,
+        DType::I32 => 6,
         DType::I64 => 7,
+        DType::F16 => 10,
         _ => unreachable!("the tests use no other type"),
     }
 }

@@ -17,7 +17,7 @@ fn agrees(model: Model, flags: &str) {
 }
 
 /// The result of one node, whose first operand is an input and whose others are constants.
-fn computed(opset: i64, op: &str, operands: &[Array], attributes: &[Message]) -> Array {
+pub fn computed(opset: i64, op: &str, operands: &[Array], attributes: &[Message]) -> Array {
     let names = &["x", "a", "b", "c", "d"][..operands.len()];
     let shape: String = operands[0].shape().iter().map(|size| format!("{size} ")).collect();
     let model = Model::new(opset).input("x", operands[0].dtype(), &shape);

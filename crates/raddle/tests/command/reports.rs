@@ -6,16 +6,6 @@ use crate::workspace::{Workspace, floats};
 
 const SCALE: &str = "kernel scale(x: f32[N], const by: f32[N]) -> y { y[i] = x[i] * by[i] }";
 
-/// Makes `CC` a script that does `action` to each kernel's `$file`, and then runs `cc`.
-fn with_faulty_compiler(workspace: Workspace, action: &str) -> Workspace {
-    let script = format!(
-        "for file; do case $file in *.c) grep -q 'define KERNEL' \"$file\" && {action};; esac; done\n\
-         exec cc \"$@\"\n"
-    );
-    let workspace = workspace.file("faulty-cc", script);
-    workspace.variable("CC", "sh faulty-cc").variable("RADDLE_CACHE", "cache")
-}
-
 #[test]
 fn the_example_passes_both_checks_and_says_that_its_inputs_are_random() {
     let workspace = Workspace::convnet();
@@ -57,7 +47,7 @@ fn a_wrong_result_fails_both_checks_and_is_not_written() {
     let program = "kernel ratio(a: f32[N], b: f32[N]) -> y { y[i] = a[i] / b[i] }";
     let workspace = Workspace::new().file("ratio.rad", program);
     let workspace =
-        with_faulty_compiler(workspace, "sed -i '/define KERNEL/,$s| / | - |' \"$file\"");
+        workspace.with_faulty_compiler("sed -i '/define KERNEL/,$s| / | - |' \"$file\"");
     for flags in ["--check --dim N=5", "--check --dim N=2000000", "--check=full --dim N=5"] {
         let line = format!("run ratio.rad --output out {flags}");
         workspace.fails(&line, 3, &["results differ", "`y`[", "the interpreter gives"]);
@@ -67,7 +57,7 @@ fn a_wrong_result_fails_both_checks_and_is_not_written() {
 
 #[test]
 fn generated_code_that_is_rejected_is_an_internal_fault() {
-    let workspace = with_faulty_compiler(Workspace::new().file("scale.rad", SCALE), "exit 1");
+    let workspace = Workspace::new().file("scale.rad", SCALE).with_faulty_compiler("exit 1");
     workspace.fails("run scale.rad --dim N=2", 5, &["internal fault", "report it"]);
 }
 

@@ -79,6 +79,17 @@ impl Workspace {
         self
     }
 
+    /// Makes `CC` a script that does `action` to each kernel's `$file`, and then runs `cc`.
+    pub fn with_faulty_compiler(self, action: &str) -> Workspace {
+        let script = format!(
+            "for file; do case $file in *.c) grep -q 'define KERNEL' \"$file\" && {action};; esac; done\n\
+             exec cc \"$@\"\n"
+        );
+        self.file("faulty-cc", script)
+            .variable("CC", "sh faulty-cc")
+            .variable("RADDLE_CACHE", "cache")
+    }
+
     pub fn read(&self, name: &str) -> Array {
         npy::read(&self.path(name)).unwrap()
     }
@@ -149,12 +160,24 @@ impl Workspace {
         self.outcome(Command::new("sh").args(["-c", line])).expect(line, expected, phrases);
     }
 
-    /// Whether two folders hold the same tensors, to within rounding.
+    /// Whether two folders hold the same tensors, to within rounding. A sum that cancels has the
+    /// error of its neighbours, so each element may also differ by a share of the typical size.
     pub fn has_close_files(&self, found: &str, expected: &str) -> bool {
+        self.has_files_within(found, expected, |typical, own| TOLERANCE * (typical + own.abs()))
+    }
+
+    /// `allowed` gives an element's error from its tensor's median size and its own value.
+    pub fn has_files_within(
+        &self,
+        found: &str,
+        expected: &str,
+        allowed: impl Fn(f64, f64) -> f64,
+    ) -> bool {
         let (names, read) =
             (self.list(expected), |folder, name| self.read(&format!("{folder}/{name}")));
-        let is_right =
-            |name: &String| is_close(&read(found, name.clone()), &read(expected, name.clone()));
+        let is_right = |name: &String| {
+            is_close(&read(found, name.clone()), &read(expected, name.clone()), &allowed)
+        };
         !names.is_empty() && names == self.list(found) && names.iter().all(is_right)
     }
 }
@@ -169,12 +192,15 @@ impl Outcome {
     }
 }
 
-fn is_close(found: &Array, expected: &Array) -> bool {
+pub fn is_close(found: &Array, expected: &Array, allowed: impl Fn(f64, f64) -> f64) -> bool {
     let sizes = expected.values().map(|value| value.as_f64().abs());
-    let allowed = TOLERANCE * sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
+    let mut sizes = Vec::from_iter(sizes.filter(|size| size.is_normal()));
+    sizes.sort_by(f64::total_cmp);
+    let typical = sizes.get(sizes.len() / 2).copied().unwrap_or_default();
     let close = |pair| match pair {
         (Scalar::Float(a), Scalar::Float(b)) => {
-            a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan())
+            let is_near = b.is_finite() && (a - b).abs() <= allowed(typical, b);
+            a == b || is_near || (a.is_nan() && b.is_nan())
         }
         (a, b) => a == b,
     };

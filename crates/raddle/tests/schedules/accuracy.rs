@@ -43,7 +43,8 @@ fn polynomials_keep_to_their_stated_error_over_all_floats() {
             [("exp", 2.5e-7), ("erf", 4.5e-7), ("tanh", 4.5e-7), ("log", 3e-7), ("log1p", 3e-7)]
         {
             for (x, found, expected) in apply(function, &values, &target) {
-                let is_near = (found - expected).abs() <= bound * expected.abs() + 2e-38;
+                let least = f64::from(f32::from_bits(1));
+                let is_near = (found - expected).abs() <= bound * expected.abs() + least;
                 let is_same = found == expected || (found.is_nan() && expected.is_nan());
                 assert!(
                     is_same || (is_near && expected.is_finite()),

@@ -83,6 +83,7 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
     for id in planner.graph().live() {
         let is_free = |convolution: &Convolution| {
             planner.is_movable(id)
+                && !is_part(planner, id)
                 && planner.graph()[id].dtype == DType::F32
                 && !planner.is_constant(id)
                 && !planner.is_exact(id)
