@@ -2,14 +2,16 @@
 
     python bench/fuzz_graphs.py --raddle BINARY [--seed 0] [--cases 100]
 
-The graphs share values, broadcast, have odd sizes and give intermediate results as outputs. Every
-third is compiled for ranges of its two dimensions, and may then be refused. The folder of a case
-that fails is kept, and the exit status is 1.
+The graphs share values, broadcast, have odd sizes and give intermediate results as outputs. Their
+inputs have outliers, NaN, infinities, flat rows, exact multiples and equal operands. Each element
+has a tolerance of its own, and must pass `--check=full` too. Every third graph is compiled for
+ranges of its two dimensions. The folder of a case that fails is kept, and the exit status is 1.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import random
 import shutil
@@ -22,9 +24,35 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from random_graphs import Graph
+from random_graphs import Graph, Value, evaluate
 
-TOLERANCE = 1e-4
+# Why ranges of sizes may be refused for a model that ONNX Runtime runs at all of those sizes.
+REFUSALS = ["cannot have a range here", "for some of the sizes"]
+
+
+def is_right(found: np.ndarray, expected: Value) -> np.ndarray:
+    value, tolerance = expected.array, expected.tolerance()
+    is_same = (found == value) | ((found != found) & (value != value))
+    with np.errstate(invalid="ignore"):
+        is_near = ~(np.abs(found.astype(np.float64) - value) > tolerance) & np.isfinite(found)
+    return np.asarray(is_same | (is_near & np.isfinite(value) & (not expected.is_exact)))
+
+
+def run(command: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    (folder / "command").write_text(" ".join(command) + "\n")
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def runs_at_all(graph: Graph, model: onnx.ModelProto, ranges: dict[str, tuple[int, int]]) -> bool:
+    """Whether ONNX Runtime runs the model at the ends of the ranges, and next to them."""
+    for sizes in itertools.product(*([low, low + 1, high] for low, high in ranges.values())):
+        named = dict(zip(ranges, sizes, strict=True))
+        zeros = np.zeros([named.get(each, each) for each in graph.input_shape], np.float32)
+        try:
+            evaluate(model, model.graph.output[-1].name, [{"x": zeros, "y": zeros}])
+        except Exception:
+            return False
+    return True
 
 
 def verdict(seed: int, folder: Path, options: argparse.Namespace) -> str:
@@ -34,23 +62,26 @@ def verdict(seed: int, folder: Path, options: argparse.Namespace) -> str:
     (folder / "in").mkdir()
     for name, value in inputs.items():
         np.save(folder / "in" / f"{name}.npy", value)
-    command = [options.raddle, "run", "model.onnx", "--inputs=in", "--output=out"]
+    command = [options.raddle, "run", "model.onnx", "--inputs=in", "--output=out", "--check=full"]
     command += [f"--threads={1 + seed % 2}", f"--target={options.target}"]
-    is_open, draw = seed % 3 == 2, random.Random(seed).randint
-    if is_open:
-        command += [f"--dim={n}={draw(1, s)}..{s + draw(1, 30)}" for n, s in graph.named.items()]
-    (folder / "command").write_text(" ".join(command) + "\n")
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    draw = random.Random(seed).randint
+    ranges = {n: (draw(1, s), s + draw(1, 30)) for n, s in graph.named.items() if seed % 3 == 2}
+    done = run(command + [f"--dim={n}={low}..{high}" for n, (low, high) in ranges.items()], folder)
+    passed = "passed with ranges" if ranges else "passed"
+    if ranges and done.returncode == 1:
+        if any(why in done.stderr for why in REFUSALS) or not runs_at_all(graph, model, ranges):
+            done, passed = run(command, folder), "passed once its ranges were refused"
     if done.returncode != 0:
-        return "refused" if is_open and done.returncode == 1 else f"failed: {done.stderr[:300]}"
-    allowed = TOLERANCE * graph.largest()
-    for name, value in expected.items():
+        return f"failed: {done.stderr[:300]}"
+    for output in expected:
+        name, value = output.name, output.array
         found = np.load(folder / "out" / f"{name}.npy")
         if (found.dtype, found.shape) != (value.dtype, value.shape):
             return f"`{name}` is {found.dtype}{found.shape}, not {value.dtype}{value.shape}"
-        if not np.allclose(found, value, 0, allowed if value.dtype.kind == "f" else 0):
-            return f"`{name}` differs"
-    return "passed with ranges" if is_open else "passed"
+        if len(places := np.argwhere(~is_right(found, output))):
+            at = tuple(places[0].tolist())
+            return f"`{name}`{at} is {found[at]}, not {value[at]} within {output.tolerance()[at]}"
+    return passed
 
 
 def check(seed: int, options: argparse.Namespace) -> str:
@@ -58,7 +89,7 @@ def check(seed: int, options: argparse.Namespace) -> str:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     outcome = verdict(seed, folder, options)
-    if outcome.startswith(("passed", "refused")):
+    if outcome.startswith("passed"):
         shutil.rmtree(folder)
         return outcome
     print(f"{folder}: {outcome}", flush=True)

@@ -1,11 +1,15 @@
-"""Random valid ONNX graphs. ONNX Runtime evaluates each node as it is added."""
+"""Random valid ONNX graphs. ONNX Runtime evaluates each node as it is added.
+
+It also evaluates the node on shadows, which are copies of the operands with noise in their last
+digits. How far an element's shadows stray says how much rounding may change that element.
+"""
 
 from __future__ import annotations
 
 import os
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,11 +21,27 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 OPSET = 21
 SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33]
 MAX_ELEMENTS = 60_000
-MAX_MAGNITUDE = 100
+MAX_MAGNITUDE = 1e15
+STEP = 3.7
+SHADOWS, NOISE = 6, 2e-6
+# An element may differ by this many times the distance of its farthest shadow.
+MARGIN = 50
 # What these make of exact values is exact too, and so is safe to compare, sort or round.
 EXACT = set(
     "Abs Neg Relu Max Min Transpose Reshape Slice Split Concat Pad Gather Tile Expand Where "
-    "MaxPool ReduceMax ReduceMin TopK Trilu DepthToSpace SpaceToDepth Unsqueeze".split()
+    "MaxPool ReduceMax ReduceMin TopK Trilu DepthToSpace SpaceToDepth Unsqueeze "
+    "Less GreaterOrEqual Equal ArgMax Hardmax Shape".split()
+)
+# For other operators the standard leaves NaN and infinities open, or ONNX Runtime clamps them.
+TAKES_ANY_NUMBER = set(
+    "Abs Neg Transpose Reshape Slice Split Concat Pad Gather Tile Expand Where Shape Less Equal "
+    "GreaterOrEqual Add Sub Mul Div Mean Sqrt Floor Round MatMul Einsum Conv ConvTranspose CumSum "
+    "AveragePool ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare BatchNormalization".split()
+)
+# ONNX Runtime's error in these is a share of 1, or of the operand, however small the result is.
+COARSE = set(
+    "Sigmoid Erf Gelu Elu Selu Softplus Mish HardSwish HardSigmoid Sin Cos Log LogSoftmax "
+    "ReduceLogSumExp".split()
 )
 Tensors = dict[str, np.ndarray]
 
@@ -35,6 +55,15 @@ class Value:
     name: str
     array: np.ndarray
     is_exact: bool = True
+    shadows: list[np.ndarray] = field(default_factory=list)
+
+    def tolerance(self) -> np.ndarray:
+        """Of each element. It is not finite where rounding may give any value."""
+        if self.is_exact:
+            return np.zeros(self.shape)
+        with np.errstate(invalid="ignore"):
+            distances = np.abs(np.array(self.shadows, np.float64) - self.array)
+        return np.asarray(MARGIN * distances.max(axis=0) + 1e-30)
 
     @property
     def shape(self) -> list[int]:
@@ -45,13 +74,14 @@ class Value:
         return self.array.ndim
 
 
-def evaluate(model: onnx.ModelProto, inputs: Tensors) -> list[np.ndarray]:
+def evaluate(model: onnx.ModelProto, output: str, runs: list[Tensors]) -> list[np.ndarray]:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return list(ort.InferenceSession(model.SerializeToString(), options).run(None, inputs))
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    return [session.run([output], inputs)[0] for inputs in runs]
 
 
 def declared(value: Value, shape: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:
@@ -72,7 +102,13 @@ class Graph:
         self.results: list[Value] = []
         shape: list[Any] = self.random.choices(SIZES, k=self.random.randint(2, 4))
         shape[0] = self.random.randint(1, 3) if len(shape) > 2 else shape[0]
-        self.inputs = [Value(name, self.uniform(shape)) for name in "xy"]
+        self.recipes = RECIPES
+        if self.random.random() < 0.15:
+            shape = [self.random.randint(1, 2), *self.random.choices([13, 16, 24, 33], k=3)]
+            self.recipes = RECIPES + [dense_window, siblings] * 8
+        x = self.delicate(self.uniform(shape))
+        y = x.copy() if self.random.random() < 0.15 else self.delicate(self.uniform(shape))
+        self.inputs = [self.value("x", x), self.value("y", y)]
         other = self.random.randrange(1, len(shape))
         self.named = {"batch": shape[0], "length": shape[other]}
         shape[0], shape[other] = self.named
@@ -86,12 +122,12 @@ class Graph:
             floats = [v for v in graph.inputs + graph.results if v.array.dtype == np.float32]
             x = floats[-1] if graph.random.random() < 0.7 else graph.random.choice(floats)
             try:
-                graph.results.append(graph.random.choice(RECIPES)(graph, x))
+                graph.results.append(graph.random.choice(graph.recipes)(graph, x))
             except Unfit:
                 pass
         return graph
 
-    def finish(self) -> tuple[onnx.ModelProto, Tensors, Tensors]:
+    def finish(self) -> tuple[onnx.ModelProto, Tensors, list[Value]]:
         """The model, its inputs and its outputs."""
         outputs = [v for v in self.results[:-1] if self.random.random() < 0.3] + self.results[-1:]
         model = model_of(
@@ -100,17 +136,36 @@ class Graph:
             [declared(each) for each in outputs],
             [numpy_helper.from_array(each.array, each.name) for each in self.constants],
         )
-        return model, {v.name: v.array for v in self.inputs}, {v.name: v.array for v in outputs}
+        return model, {v.name: v.array for v in self.inputs}, outputs
 
-    def largest(self) -> float:
-        floats = [each.array for each in self.results if each.array.dtype == np.float32]
-        return max([1.0, *(float(np.abs(each).max()) for each in floats)])
+    def value(self, name: str, array: np.ndarray) -> Value:
+        return Value(name, array, shadows=[self.noisy(array) for _ in range(SHADOWS)])
+
+    def noisy(self, array: np.ndarray, least: Any = 0) -> np.ndarray:
+        if array.dtype.kind != "f":
+            return array
+        size = np.where(np.isfinite(array), np.abs(array) + least, 0)
+        return np.asarray(array + NOISE * size * self.uniform(array.shape), array.dtype)
+
+    def delicate(self, array: np.ndarray) -> np.ndarray:
+        """Often gives it values that a careless rewrite gets wrong."""
+        kind = self.random.randrange(14)
+        places = self.numbers.integers(array.size, size=self.random.randint(1, 3))
+        if kind < 4:
+            array.flat[places] = [np.nan, self.random.choice([-np.inf, np.inf]), 1e6, -9999][kind]
+        elif kind == 4:
+            array[...] = array[..., :1] * self.random.choice([1, 100])
+        elif kind == 5:
+            array[...] = np.round(array * 40) * np.float32(STEP)
+        elif kind == 6:
+            array[..., self.random.randrange(array.shape[-1]) :] = 0
+        return array
 
     def uniform(self, shape: Sequence[int], scale: float = 1) -> np.ndarray:
         return np.asarray(self.numbers.uniform(-scale, scale, shape), np.float32)
 
     def constant(self, value: Any, dtype: Any = np.int64) -> Value:
-        self.constants.append(Value(f"c{len(self.constants)}", np.asarray(value, dtype)))
+        self.constants.append(self.value(f"c{len(self.constants)}", np.asarray(value, dtype)))
         return self.constants[-1]
 
     def weights(self, shape: Sequence[int], terms: int = 1) -> Value:
@@ -137,22 +192,34 @@ class Graph:
     def small(self, count: int, least: int, most: int) -> list[int]:
         return [self.random.randint(least, most) for _ in range(count)]
 
-    def add(self, op: str, *inputs: Value | None, outputs: int = 1, **attributes: Any) -> Value:
-        """One of the node's outputs."""
+    def add(
+        self, op: str, *inputs: Value | None, outputs: int = 1, exact: bool = False, **settings: Any
+    ) -> Value:
+        """One of the node's outputs. It is `exact` if it must be rounded just as it is written."""
         names = [f"v{len(self.nodes)}_{n}" for n in range(outputs)]
-        node = helper.make_node(op, [v.name if v else "" for v in inputs], names, **attributes)
+        node = helper.make_node(op, [v.name if v else "" for v in inputs], names, **settings)
         given = {each.name: each for each in inputs if each}
         ends = [helper.make_empty_tensor_value_info(name) for name in names]
         model = model_of([node], [declared(each) for each in given.values()], ends)
-        chosen = self.random.randrange(outputs)
+        is_finite = all(np.isfinite(each.array).all() for each in given.values())
+        require(is_finite or op in TAKES_ANY_NUMBER)
+        is_exact = (exact or op in EXACT) and all(each.is_exact for each in given.values())
+        runs = [{name: each.array for name, each in given.items()}]
+        for n in range(0 if is_exact else SHADOWS):
+            runs.append({name: each.shadows[n] for name, each in given.items()})
+        name = self.random.choice(names)
         try:
-            array = evaluate(model, {name: each.array for name, each in given.items()})[chosen]
+            array, *shadows = evaluate(model, name, runs)
         except Exception as error:
             raise Unfit from error
         require(0 < array.size <= MAX_ELEMENTS and array.ndim <= 5)
-        require(array.dtype.kind != "f" or bool(np.abs(array).max() <= MAX_MAGNITUDE))
+        is_float = array.dtype.kind == "f"
+        sizes = np.abs(array[np.isfinite(array) | is_finite]) if is_float else np.zeros(0)
+        require(bool((sizes <= MAX_MAGNITUDE).all()))
         self.nodes.append(node)
-        return Value(names[chosen], array, op in EXACT and all(v.is_exact for v in given.values()))
+        if is_exact or not is_float:
+            return self.value(name, array)
+        return Value(name, array, False, [self.noisy(own, op in COARSE) for own in shadows])
 
 
 def require(condition: bool) -> None:
@@ -187,6 +254,22 @@ def choice(g: Graph, x: Value) -> Value:
     return g.add("Where", test, g.partner(x), x)
 
 
+def stepped(g: Graph, x: Value) -> Value:
+    require(x.is_exact)
+    step = g.constant(STEP, np.float32)
+    whole = g.add(g.random.choice(["Floor", "Round"]), g.add("Div", x, step, exact=True), exact=True)
+    return whole if g.random.random() < 0.5 else g.add("Sub", x, g.add("Mul", whole, step))
+
+
+def cancelling(g: Graph, x: Value) -> Value:
+    other = g.partner(x)
+    if g.random.random() < 0.5:
+        both = g.add("Mul", x, other)
+        return g.add("Sub", both, both)
+    squares = [g.add("Mul", each, each, exact=True) for each in (x, other)]
+    return g.add("Sqrt", g.add("Abs", g.add("Sub", *squares, exact=True)))
+
+
 def reduction(g: Graph, x: Value) -> Value:
     op = "Reduce" + g.random.choice("Sum Mean Max Min L1 L2 SumSquare LogSumExp".split())
     axes = sorted({g.axis(x) % x.rank for _ in range(g.random.randint(1, 2))})
@@ -217,6 +300,21 @@ def product(g: Graph, x: Value) -> Value:
         return g.add("Einsum", x, other, equation="...ik,...jk->...ij")
     order = [*range(other.rank - 2), other.rank - 1, other.rank - 2]
     return g.add("MatMul", x, g.add("Transpose", other, perm=order))
+
+
+def siblings(g: Graph, x: Value) -> Value:
+    """Products of one operand, which the rules may merge."""
+    require(x.rank >= 2)
+    shape = [x.shape[-1], g.random.choice([16, 32, 48])]
+    first, second, third = (g.add("MatMul", x, g.weights(shape, shape[0])) for _ in range(3))
+    return g.add("Add", g.add("Mul", first, second), third)
+
+
+def dense_window(g: Graph, x: Value) -> Value:
+    """A convolution that the rules may give to Winograd's algorithm."""
+    require(x.rank == 4)
+    weights = g.weights([g.random.choice([16, 24, 33]), x.shape[1], 3, 3], 9 * x.shape[1])
+    return g.add("Conv", x, weights, pads=[g.random.randint(0, 1)] * 4)
 
 
 def window(g: Graph, x: Value) -> Value:
@@ -322,5 +420,5 @@ def index(g: Graph, x: Value) -> Value:
 RECIPES: list[Callable[[Graph, Value], Value]] = [
     *[unary, binary, window, product] * 3,
     *[reduction, along_axis, transpose, reshape, grow] * 2,
-    *[of_positive, choice, by_channel, resize, cut, index],
+    *[of_positive, choice, by_channel, resize, cut, index, stepped, cancelling],
 ]

@@ -91,7 +91,7 @@ fn a_check_says_when_it_proves_little() {
 const IMAGES: [fn([usize; 3], f64) -> f64; 6] = [
     |at, own| if at == [5, 7, 9] { f64::NAN } else { own },
     |at, own| if at == [5, 7, 9] { -INFINITY } else { own },
-    |at, own| if at == [31, 0, 17] { 1e9 } else { own },
+    |at, own| if at == [31, 6, 9] { 1e9 } else { own },
     |at, own| if at[2] == 6 { -9999.0 } else { own / 1000.0 },
     |at, own| if at[2] > 6 { 0.0 } else { own },
     |_, own| own * 2e37,
