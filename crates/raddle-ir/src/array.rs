@@ -35,7 +35,9 @@ impl Array {
         let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * dtype.bytes());
         for value in values {
             match dtype {
-                DType::F16 => bytes.extend(f16::from_f64(value.as_f64()).to_le_bytes()),
+                DType::F16 => {
+                    bytes.extend(f16::from_f64(dtype.round(value.as_f64())).to_le_bytes())
+                }
                 DType::F32 => bytes.extend((value.as_f64() as f32).to_le_bytes()),
                 DType::F64 => bytes.extend(value.as_f64().to_le_bytes()),
                 _ => bytes.extend(&dtype.wrap(value.as_i64()).to_le_bytes()[..dtype.bytes()]),

@@ -68,7 +68,12 @@ impl DType {
     /// The nearest value of this floating-point type.
     pub fn round(self, value: f64) -> f64 {
         match self {
-            DType::F16 => f16::from_f64(value).to_f64(),
+            DType::F16 => {
+                // `from_f64` alone rounds twice, and not alike on every processor.
+                let power = f64::from_bits(value.to_bits() & f64::INFINITY.to_bits());
+                let unit = power.clamp(f16::MIN_POSITIVE.to_f64(), 32768.0) / 1024.0;
+                f16::from_f64((value / unit).round_ties_even() * unit).to_f64()
+            }
             DType::F32 => f64::from(value as f32),
             _ => value,
         }

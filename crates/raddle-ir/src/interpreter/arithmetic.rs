@@ -75,7 +75,9 @@ pub fn gather<N: Number>(array: &Array, positions: impl Iterator<Item = usize>) 
 pub fn store(dtype: DType, lanes: impl Iterator<Item = Lane>, bytes: &mut [u8]) {
     for (lane, cell) in lanes.zip(bytes.chunks_exact_mut(dtype.bytes())) {
         match dtype {
-            DType::F16 => cell.copy_from_slice(&f16::from_f64(lane.float()).to_le_bytes()),
+            DType::F16 => {
+                cell.copy_from_slice(&f16::from_f64(DType::F16.round(lane.float())).to_le_bytes())
+            }
             DType::F32 => cell.copy_from_slice(&(lane.float() as f32).to_le_bytes()),
             _ => cell.copy_from_slice(&lane.0.to_le_bytes()[..dtype.bytes()]),
         }
