@@ -115,7 +115,8 @@ impl Target {
 
     pub fn named(name: &str) -> Result<Target, UnknownTarget> {
         host::cap().map_err(UnknownTarget::Cap)?;
-        let mut known = [("native", host::isa())].into_iter().chain(NAMED);
+        let mut known =
+            [("native", host::isa()), ("baseline", Isa::Baseline)].into_iter().chain(NAMED);
         let found = known.find(|each| each.0.eq_ignore_ascii_case(name));
         found.map(|each| Target::new(each.1)).ok_or_else(|| UnknownTarget::Named(name.to_owned()))
     }

@@ -183,6 +183,7 @@ fn a_compiler_without_halves_gives_the_same_bits() {
 fn the_processor_can_be_taken_for_a_lesser_one() {
     let workspace = softmax().variable("RADDLE_CPU", "baseline");
     assert!(workspace.succeeds("bench k.rad --seconds 0").contains("baseline"));
+    workspace.succeeds("tune xtc:matmul:4x4x4 --trials 1 --seconds 0");
     workspace.variable("RADDLE_CPU", "z80").fails("run k.rad", 2, &["RADDLE_CPU is `z80`"]);
 }
 
