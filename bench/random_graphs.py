@@ -41,7 +41,7 @@ TAKES_ANY_NUMBER = set(
 # ONNX Runtime's error in these is a share of 1, or of the operand, however small the result is.
 COARSE = set(
     "Sigmoid Erf Gelu Elu Selu Softplus Mish HardSwish HardSigmoid Sin Cos Log LogSoftmax "
-    "ReduceLogSumExp".split()
+    "ReduceLogSumExp InstanceNormalization GroupNormalization BatchNormalization".split()
 )
 Tensors = dict[str, np.ndarray]
 

@@ -62,6 +62,7 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
         let results = if lasts.is_empty() { &written } else { &lasts };
         let results = Vec::from_iter(results.iter().filter(is_result).copied());
         let steps = kernel.time_loop.as_ref().map_or(1, |each| each.steps);
+        let usual = written.iter().filter(|id| !nest.rare.contains(id));
         let call = Call {
             source: *sources.entry(source).or_insert_with_key(|source: &Source| {
                 module.sources.push(source.clone());
@@ -81,7 +82,7 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
             checks: function.checks,
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
-            flops: written.iter().map(|&id| flops(&graph[id])).sum::<f64>() * steps as f64,
+            flops: usual.map(|&id| flops(&graph[id])).sum::<f64>() * steps as f64,
             launch: function.launch,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }

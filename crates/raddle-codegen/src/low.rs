@@ -276,7 +276,8 @@ pub enum Inst {
     /// No load is shared across it, or moved past it.
     Fence,
     For(Range, Vec<Inst>),
-    /// Nested loops whose iterations the threads share.
+    /// Nested loops whose iterations the threads share. With none, a function of its own that the
+    /// running thread calls.
     Parallel(Vec<Range>, Vec<Inst>),
     If(Vec<Condition>, Vec<Inst>, Vec<Inst>),
 }

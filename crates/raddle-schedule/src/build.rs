@@ -51,6 +51,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let roots: FxHashSet<_> = families.iter().map(|family| family.0).collect();
     let uses: Vec<_> = kernels.iter().map(|kernel| Uses::of(&program.graph, kernel)).collect();
     let shared: FxHashSet<_> = uses.iter().flat_map(|uses| &uses.taken).collect();
+    let rare = Vec::from_iter(rewriter.winograds().iter().flat_map(|step| step.direct));
     let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
     for (kernel, uses) in kernels.iter_mut().zip(&uses) {
         // The parts of a time step pass their results on in buffers.
@@ -61,9 +62,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
             if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
                 buffers.insert(id, program.buffer(id)?);
             }
-            // Hardly any tile needs the direct sum.
-            let is_rare = rewriter.winograds().iter().any(|step| step.direct.contains(&id));
-            warnings.extend(repeated_work(&program, kernel, id).filter(|_| !is_rare));
+            warnings.extend(repeated_work(&program, kernel, id).filter(|_| !rare.contains(&id)));
         }
     }
     for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {
@@ -78,7 +77,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         Some((id, steps.cloned().collect::<Vec<_>>())).filter(|own| !own.1.is_empty())
     };
     let gpu = GpuSteps(program.graph.ids().filter_map(for_gpus).collect());
-    Ok(Nest { graph: program.graph, kernels, buffers, warnings, gpu })
+    Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu })
 }
 
 /// Each stage that has no `compute_at`, with the stages that end up inside it.

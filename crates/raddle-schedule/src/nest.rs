@@ -14,6 +14,8 @@ pub struct Nest {
     pub kernels: Vec<Kernel>,
     /// The storage of the tensors that no loop holds.
     pub buffers: FxHashMap<TensorId, Storage>,
+    /// The stages that hardly any iteration needs.
+    pub rare: Vec<TensorId>,
     pub warnings: Vec<Refusal>,
     pub gpu: GpuSteps,
 }

@@ -7,6 +7,7 @@ mod prelude;
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
 use raddle_ir::{DType, Interval, Ranges, Var};
 use rustc_hash::FxHashMap;
 
@@ -17,18 +18,18 @@ use addresses::Hoisted;
 use operations::{name, type_name};
 
 pub fn print(function: &Function) -> String {
-    let mut tasks = Vec::new();
+    let mut tasks = IndexSet::new();
     let mut printer = Printer::new(function, &mut tasks, "call->scratch");
     printer.instructions(&function.body);
     let kernel = printer.finish("void KERNEL(const raddle_call *call)");
-    tasks.push(kernel);
-    tasks.join("\n")
+    let named = |(n, text)| format!("static __attribute__((noinline)) void TASK({n}){text}\n");
+    tasks.iter().enumerate().map(named).chain([kernel]).collect()
 }
 
 /// Prints one C function.
 struct Printer<'a> {
     function: &'a Function,
-    tasks: &'a mut Vec<String>,
+    tasks: &'a mut IndexSet<String>,
     /// The running thread's scratch.
     scratch: &'static str,
     /// The function's body, then each open loop and branch.
@@ -53,7 +54,7 @@ struct Scope {
 impl<'a> Printer<'a> {
     fn new(
         function: &'a Function,
-        tasks: &'a mut Vec<String>,
+        tasks: &'a mut IndexSet<String>,
         scratch: &'static str,
     ) -> Printer<'a> {
         let (ranges, loop_names, registers) = Default::default();
@@ -234,16 +235,18 @@ impl<'a> Printer<'a> {
         task.instructions(body);
         task.close().into_iter().for_each(|line| task.line(line));
         task.line("}".to_owned());
-        let number = task.tasks.len();
-        let text = task.finish(&format!("static void TASK({number})(const raddle_call *call, const i64 *outer, char *scratch, i64 begin, i64 end)"));
-        self.tasks.push(text);
+        let text = task.finish("(const raddle_call *call, const i64 *outer, char *scratch, i64 begin, i64 end)");
+        let number = self.tasks.insert_full(text).0;
         let values = if names.is_empty() {
             "0".to_owned()
         } else {
             format!("(const i64[]){{{}}}", names.join(", "))
         };
-        let count = self.count(ranges);
-        self.line(format!("call->parallel(call, TASK({number}), {values}, {count});"));
+        let (count, scratch) = (self.count(ranges), self.scratch);
+        self.line(match ranges {
+            [] => format!("TASK({number})(call, {values}, {scratch}, 0, 1);"),
+            _ => format!("call->parallel(call, TASK({number}), {values}, {count});"),
+        });
     }
 
     /// A load of the lanes that are true in `live`.

@@ -57,7 +57,12 @@ impl Expander<'_> {
             }
             Stmt::For(range, Repeat::When(test, holds), body) => {
                 self.ranges.set(range.var, Interval::below(1));
+                let was_parallel = self.in_parallel;
+                self.in_parallel |= !holds;
                 let then = self.nested(|this| this.statements(body))?;
+                self.in_parallel = was_parallel;
+                // In one function, the loops of one side would cost the other its registers.
+                let then = if *holds { then } else { vec![Inst::Parallel(Vec::new(), then)] };
                 let is_true = self.writer.truth(*test, &self.ranges);
                 let condition = if *holds { is_true } else { is_true.negated() };
                 self.writer.push(Inst::If(vec![condition], then, Vec::new()));
