@@ -73,6 +73,7 @@ fn conversion(from: Type, to: Type, a: &str) -> String {
     let usual = match (from.dtype, to.dtype) {
         _ if lanes == 1 => format!("({result}){a}"),
         (DType::F16, DType::F32) => return format!("from_half_{result}({a})"),
+        (DType::F32, DType::F64) => format!("from_single_{result}({a})"),
         (DType::F32, DType::F16) => return format!("to_half_{}({a})", type_name(from)),
         (from, to) if has_own_rounding(from, to) => format!("RADDLE_ROUND({result}, {lanes}, {a})"),
         _ => format!("__builtin_convertvector({a}, {result})"),

@@ -134,7 +134,13 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define sqrt_f32x8 __builtin_ia32_sqrtps256
 #endif
 
-/* GCC would convert `f16` lane by lane. */
+/* GCC would widen `f32` in two halves, and convert `f16` lane by lane. */
+#if defined __AVX__ && !defined __clang__
+#define from_single_f64x4 __builtin_ia32_cvtps2pd256
+#ifdef __AVX512F__
+#define from_single_f64x8(a) __builtin_ia32_cvtps2pd512_mask(a, (f64x8){0}, -1, 4)
+#endif
+#endif
 #if defined __F16C__ && !defined __clang__
 #define from_half_f32x4(a) __builtin_ia32_vcvtph2ps((i16x8)(i64x2){(i64)(a)})
 #define from_half_f32x8(a) __builtin_ia32_vcvtph2ps256((i16x8)(a))

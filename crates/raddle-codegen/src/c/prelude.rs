@@ -33,6 +33,7 @@ pub fn prelude(target: &Target) -> String {
                     "a, b",
                     format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
                 ),
+                ("from_single", "a", format!("__builtin_convertvector(a, {vector})")),
                 ("from_half", "a", half("widen", &vector)),
                 ("to_half", "a", half("narrow", &format!("f16x{lanes}"))),
                 ("larger", "a, b", format!("greater_{vector}(a, b)")),

@@ -54,9 +54,12 @@ impl<'a> Scope<'a> {
     /// After a refusal it goes on with the nodes that do not depend on it, to report theirs too.
     pub fn add_nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
         let (mut problems, mut lost) = (Vec::new(), FxHashSet::default());
+        let differences = nodes.iter().filter(|node| node.op_type == "Sub");
+        let differences = FxHashSet::from_iter(differences.map(|own| (own.input.first(), own.input.get(1))));
         for node in order::sorted(nodes)? {
+            let is_centre = differences.contains(&(node.input.first(), node.output.first()));
             if lost.is_empty() || node.reads().iter().all(|name| !lost.contains(name)) {
-                let Err(problem) = self.add_node(node) else { continue };
+                let Err(problem) = self.add_node(node, is_centre) else { continue };
                 problems
                     .push(problem.at(format_args!("node `{}` ({})", node.label(), node.op_type)).0);
             }
@@ -68,7 +71,7 @@ impl<'a> Scope<'a> {
         if problems.is_empty() { Ok(()) } else { Err(Problem(problems.join("\n  "))) }
     }
 
-    fn add_node(&mut self, proto: &'a proto::Node) -> Result<()> {
+    fn add_node(&mut self, proto: &'a proto::Node, is_centre: bool) -> Result<()> {
         let mut inputs = Vec::new();
         for name in &proto.input {
             let id = (!name.is_empty()).then(|| self.resolve(name)).transpose()?;
@@ -76,6 +79,7 @@ impl<'a> Scope<'a> {
         }
         let first_new = self.builder.graph.ids().len() as u32;
         let mut node = Node::new(&mut self.builder, self.storage, proto, self.opset, inputs);
+        node.is_centre = is_centre;
         let results = if proto.op_type == operators::IF {
             let branch = chosen_branch(&mut node)?;
             self.add_branch(branch)?

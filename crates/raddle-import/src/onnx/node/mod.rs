@@ -24,6 +24,8 @@ pub struct Node<'a, 'p> {
     proto: &'p proto::Node,
     /// Whether the conversion copes with shapes that are known only at run time.
     pub takes_open_shapes: bool,
+    /// Whether another node subtracts its result from its first input.
+    pub is_centre: bool,
     /// For each attribute, whether the conversion asked for it.
     consulted: Vec<Cell<bool>>,
 }
@@ -37,7 +39,8 @@ impl<'a, 'p> Node<'a, 'p> {
         inputs: Vec<Option<Value>>,
     ) -> Self {
         let consulted = vec![Cell::new(false); proto.attribute.len()];
-        Node { builder, opset, inputs, storage, proto, consulted, takes_open_shapes: false }
+        let (takes_open_shapes, is_centre) = (false, false);
+        Node { builder, opset, inputs, storage, proto, consulted, takes_open_shapes, is_centre }
     }
 
     pub fn output_count(&self) -> usize {

@@ -91,7 +91,7 @@ fn in_groups(node: &mut Node, x: &Value, groups: i64, is_by_group: bool) -> Resu
         x.at(&[&at[..1], &[at[1].clone() * size + at[2].clone()], &at[3..]].concat())
     })?;
     let rows = Reduction::over(&grouped, 2..shape.len());
-    let mean = rows.mean(node, "sum", &grouped)?;
+    let mean = rows.centre(node, "sum", &grouped)?;
     let scale = inverse_magnitude(node, &rows, |at| grouped.at(at) - mean.at(&at[..2]))?;
     // What is the same for a whole channel is worked out once, and then suits vectors along them.
     let group = |at: &[Index]| [at[0].clone(), at[1].clone() / size.max(1)];
@@ -106,7 +106,7 @@ pub fn mean_variance(node: &mut Node) -> Result<Value> {
     let (x, epsilon) = (node.float_input(0)?, node.float_or("epsilon", 1e-9)?);
     let axes = resolve_axes(&node.ints("axes")?.unwrap_or(vec![0, 2, 3]), x.rank())?;
     let rows = Reduction::over(&x, if axes.is_empty() { (0..x.rank()).collect() } else { axes });
-    let mean = rows.mean(node, "sum", &x)?;
+    let mean = rows.centre(node, "sum", &x)?;
     let centred = |at: &[Index]| x.at(at) - mean.at(&rows.row(at));
     let squares = rows.stage(node, "squares", Reducer::Sum, |at| centred(at).squared())?;
     node.map("", &x.shape, |at| {
@@ -190,7 +190,7 @@ pub fn layer(node: &mut Node) -> Result<Vec<Value>> {
     let (x, rows) = trailing_rows(node)?;
     let gain = node.input_of(1, dtype)?.fitting(&x.shape)?;
     let bias = node.optional_of(2, dtype)?.map(|bias| bias.fitting(&x.shape)).transpose()?;
-    let mean = rows.mean(node, "sum", &x)?;
+    let mean = rows.centre(node, "sum", &x)?;
     let centred = |at: &[Index]| x.at(at) - mean.at(&rows.row(at));
     let scale = inverse_magnitude(node, &rows, centred)?;
     let mut results = vec![node.map("", &x.shape, |at| {

@@ -5,9 +5,10 @@ use raddle_ir::{DType, Expr, Extent, Index, Reducer};
 use crate::onnx::expression::{Formula, position};
 use crate::onnx::node::Node;
 use crate::onnx::problem::{Result, ensure};
-use crate::onnx::value::{Value, resolve_axes, sizes};
+use crate::onnx::value::{Value, replaced, resolve_axes, sizes};
 
 /// A shape, and the axes of it that are reduced.
+#[derive(Clone)]
 pub struct Reduction {
     shape: Vec<Extent>,
     reduced: Vec<usize>,
@@ -103,21 +104,41 @@ impl Reduction {
         })
     }
 
-    /// Adds a sum called `role`, and the stage that divides it. The sum has 64 bits, so that it does
-    /// not overflow before the mean would, and so that the mean of equal values is that value.
-    pub fn mean(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
-        let wide = if x.dtype.is_float() { DType::F64 } else { DType::I64 };
-        if x.dtype.is_integer() && x.dtype.bytes() == wide.bytes() {
-            return self.mean_in_parts(node, role, x);
-        }
-        let sum = self.stage(node, role, Reducer::Sum, |at| x.at(at).cast(wide))?;
+    /// Integers are summed in 64 bits, so that they do not overflow before the mean would.
+    pub fn mean(&self, node: &mut Node, x: &Value) -> Result<Value> {
+        let wide = match x.dtype {
+            DType::I64 | DType::U64 => return self.mean_in_parts(node, x),
+            own if own.is_integer() => DType::I64,
+            _ if node.is_centre => return self.centre(node, "", x),
+            own => own,
+        };
+        let sum = self.stage(node, "", Reducer::Sum, |at| x.at(at).cast(wide))?;
         node.then("mean", &sum, |sum, _| (sum / self.count(wide)).cast(x.dtype))
     }
 
+    /// A mean that gives equal values back exactly, so that a flat row less its mean is 0. The sum,
+    /// which is called `role`, is an `f64`. Pairs of equal values need no such width.
+    pub fn centre(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
+        let last = self.reduced.last().map(|&axis| (axis, self.shape[axis].clone()));
+        let last = last.filter(|(_, extent)| !extent.is_open() && extent.get() % 128 == 0);
+        let sum = match last.map(|(axis, extent)| (axis, extent.get() / 4)) {
+            None => self.stage(node, role, Reducer::Sum, |at| x.at(at).cast(DType::F64))?,
+            Some((axis, quarter)) => {
+                let mut rows = self.clone();
+                rows.shape[axis] = quarter.into();
+                rows.stage(node, role, Reducer::Sum, |at| {
+                    let part = |n: i64| x.at(&replaced(at, axis, at[axis].clone() + n * quarter));
+                    ((part(0) + part(1)) + (part(2) + part(3))).cast(DType::F64)
+                })?
+            }
+        };
+        node.then("mean", &sum, |sum, _| (sum / self.count(DType::F64)).cast(x.dtype))
+    }
+
     /// For integers that have no wider type: their quotients and remainders are summed apart.
-    fn mean_in_parts(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
+    fn mean_in_parts(&self, node: &mut Node, x: &Value) -> Result<Value> {
         let count = self.count(x.dtype);
-        let wholes = self.stage(node, role, Reducer::Sum, |at| x.at(at) / count.clone())?;
+        let wholes = self.stage(node, "", Reducer::Sum, |at| x.at(at) / count.clone())?;
         let rests = self.stage(node, "rests", Reducer::Sum, |at| x.at(at).rem(&count))?;
         node.then("mean", &wholes, |wholes, at| {
             let (mean, rest) = (wholes + rests.at(at) / count.clone(), rests.at(at).rem(&count));
@@ -149,7 +170,7 @@ pub fn extreme(node: &mut Node, reducer: Reducer) -> Result<Value> {
 
 pub fn mean(node: &mut Node) -> Result<Value> {
     let x = node.number_input(0)?;
-    described(node, &x)?.mean(node, "", &x)
+    described(node, &x)?.mean(node, &x)
 }
 
 pub fn magnitude(x: Expr, p: i64) -> Expr {
@@ -218,7 +239,7 @@ pub fn over_image(node: &Node) -> Result<(Reduction, Value)> {
 
 pub fn global_average_pool(node: &mut Node) -> Result<Value> {
     let (image, x) = over_image(node)?;
-    image.mean(node, "", &x)
+    image.mean(node, &x)
 }
 
 pub fn global_max_pool(node: &mut Node) -> Result<Value> {
