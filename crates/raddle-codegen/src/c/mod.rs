@@ -235,7 +235,9 @@ impl<'a> Printer<'a> {
         task.instructions(body);
         task.close().into_iter().for_each(|line| task.line(line));
         task.line("}".to_owned());
-        let text = task.finish("(const raddle_call *call, const i64 *outer, char *scratch, i64 begin, i64 end)");
+        let text = task.finish(
+            "(const raddle_call *call, const i64 *outer, char *scratch, i64 begin, i64 end)",
+        );
         let number = self.tasks.insert_full(text).0;
         let values = if names.is_empty() {
             "0".to_owned()

@@ -55,7 +55,8 @@ impl<'a> Scope<'a> {
     pub fn add_nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
         let (mut problems, mut lost) = (Vec::new(), FxHashSet::default());
         let differences = nodes.iter().filter(|node| node.op_type == "Sub");
-        let differences = FxHashSet::from_iter(differences.map(|own| (own.input.first(), own.input.get(1))));
+        let differences =
+            FxHashSet::from_iter(differences.map(|own| (own.input.first(), own.input.get(1))));
         for node in order::sorted(nodes)? {
             let is_centre = differences.contains(&(node.input.first(), node.output.first()));
             if lost.is_empty() || node.reads().iter().all(|name| !lost.contains(name)) {

@@ -3,7 +3,7 @@
 mod loops;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, DType, Index, TensorId, Var};
+use raddle_ir::{Axis, DType, Graph, Index, TensorId, Var};
 use raddle_schedule::{Action, Convolution, Winograd};
 
 use super::inline::is_padding;
@@ -14,6 +14,9 @@ pub use loops::place_direct_sums;
 
 /// Tiles over which reading the weights from memory is paid off.
 const MIN_BLOCK_TILES: i64 = 24;
+
+/// Each later layer may magnify an error, so deep networks do without the tile that has the largest.
+const MAX_LAYERS_AFTER_LARGEST_TILE: usize = 16;
 
 /// A convolution after the `winograd` step, whose loops are left to the rules.
 pub struct Transformed {
@@ -80,6 +83,7 @@ fn parts(step: &Winograd) -> Vec<TensorId> {
 /// and the user's own that have no other steps.
 pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
     let mut transformed: Vec<Transformed> = Vec::new();
+    let layers = layers_after(planner.graph());
     for id in planner.graph().live() {
         let is_free = |convolution: &Convolution| {
             planner.is_movable(id)
@@ -90,7 +94,9 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
                 && planner.is_constant(convolution.weights.tensor)
         };
         let convolution = Convolution::of(planner.graph(), id).filter(|own| !exact && is_free(own));
-        if let Some(tile) = convolution.and_then(|own| best_size(planner, id, &own)) {
+        let is_shallow = layers[id.position()] <= MAX_LAYERS_AFTER_LARGEST_TILE;
+        let sizes: &[i64] = if is_shallow { &[2, 4, 6] } else { &[2, 4] };
+        if let Some(tile) = convolution.and_then(|own| best_size(planner, id, &own, sizes)) {
             planner.rewrite(id, Action::Winograd { tile });
         }
         let is_left = |step: &&Winograd| {
@@ -116,6 +122,18 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
     transformed
 }
 
+/// For each tensor, the most sums of products on a path from it to an output.
+fn layers_after(graph: &Graph) -> Vec<usize> {
+    let mut layers = vec![0; graph.ids().len()];
+    for id in graph.live().into_iter().rev() {
+        let sources = graph[id].sources();
+        let own =
+            layers[id.position()] + usize::from(graph[id].is_reduction() && sources.len() > 1);
+        sources.iter().for_each(|each| layers[each.position()] = layers[each.position()].max(own));
+    }
+    layers
+}
+
 /// An open batch is planned for at its least, since more images only repeat the work of one.
 fn planned(planner: &Planner, axis: &Axis) -> i64 {
     let least =
@@ -124,7 +142,12 @@ fn planned(planner: &Planner, axis: &Axis) -> i64 {
 }
 
 /// The tile size that takes the least time, if any beats the direct sum.
-fn best_size(planner: &Planner, id: TensorId, convolution: &Convolution) -> Option<i64> {
+fn best_size(
+    planner: &Planner,
+    id: TensorId,
+    convolution: &Convolution,
+    allowed: &[i64],
+) -> Option<i64> {
     let sizes: Vec<_> = planner.graph()[id].all_axes().map(|axis| planned(planner, axis)).collect();
     let (channels, filters, lanes) =
         (sizes[convolution.channel], sizes[convolution.filter], planner.lanes(id));
@@ -139,12 +162,17 @@ fn best_size(planner: &Planner, id: TensorId, convolution: &Convolution) -> Opti
     let direct = best_tile(planner.target, lanes, tiles(1), filters).cost
         * (9.0 * channels as f64 + TILE_OVERHEAD);
     let direct = overlapped(direct, 9 * channels * filters / lanes);
-    let costs = [2, 4, 6]
-        .map(|size| (size, blocking(planner, id, size, [tiles(size), channels, filters]).cost));
+    let costs = allowed
+        .iter()
+        .map(|&size| (size, blocking(planner, id, size, [tiles(size), channels, filters]).cost));
     // A larger tile also costs memory and accuracy, so it must win clearly.
-    let best = costs.into_iter().fold((None, direct), |best, (size, cost)| {
-        if cost < 0.88 * best.1 { (Some(size), cost) } else { best }
-    });
+    let best =
+        costs.fold(
+            (None, direct),
+            |best, (size, cost)| {
+                if cost < 0.88 * best.1 { (Some(size), cost) } else { best }
+            },
+        );
     let own = best.0.filter(|_| channels >= lanes).unwrap_or(0);
     Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
 }
