@@ -257,7 +257,9 @@ def choice(g: Graph, x: Value) -> Value:
 def stepped(g: Graph, x: Value) -> Value:
     require(x.is_exact)
     step = g.constant(STEP, np.float32)
-    whole = g.add(g.random.choice(["Floor", "Round"]), g.add("Div", x, step, exact=True), exact=True)
+    whole = g.add(
+        g.random.choice(["Floor", "Round"]), g.add("Div", x, step, exact=True), exact=True
+    )
     return whole if g.random.random() < 0.5 else g.add("Sub", x, g.add("Mul", whole, step))
 
 

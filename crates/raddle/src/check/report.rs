@@ -42,7 +42,9 @@ impl Report {
             }
             let [low, high] = limits.map(Scalar::as_f64);
             let own = [(value.as_f64() - low.midpoint(high)).abs(), (high - low) / 2.0];
-            if dtype.is_float() && own.iter().all(|size| size.is_finite()) && own > self.largest {
+            // At an end, as after a ReLU, the middle says nothing about the true value.
+            let is_inside = low < value.as_f64() && value.as_f64() < high;
+            if dtype.is_float() && is_inside && own[1].is_finite() && own > self.largest {
                 self.largest = own;
             }
             if self.failure.is_none() && !bound.holds(dtype, value) {

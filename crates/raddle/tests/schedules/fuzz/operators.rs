@@ -138,7 +138,7 @@ impl Builder {
         let x = if self.chance(0.7) { self.pad_axes(x, 2..4)? } else { x.clone() };
         let (filters, three) = (self.size_among(&[1, 5, 8, 16, 19]), Size::fixed(3));
         let over = [x.shape[1].clone(), three.clone(), three];
-        let weights = self.operand(x.range.dtype, [&[filters.clone()], &over[..]].concat());
+        let weights = self.operand(x.range.dtype, [std::slice::from_ref(&filters), &over].concat());
         let plane = x.shape[2..].iter().map(|size| size.with('-', &Size::fixed(2)));
         let shape = [x.shape[0].clone(), filters].into_iter().chain(plane).collect();
         let body = format!("{}[i, r, k + s, l + u] * {}[j, r, s, u]", x.name, weights.name);
