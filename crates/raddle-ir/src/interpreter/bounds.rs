@@ -277,7 +277,7 @@ impl Number for Bound {
         for (a, &b) in left.iter_mut().zip(right) {
             let ([a_low, a_high], [b_low, b_high]) = (a.floats(), b.floats());
             let sum = [a_low + b_low, a_high + b_high];
-            *a = match op == BinaryOp::Add && dtype.is_float() && sum[0] <= sum[1] {
+            *a = match op == BinaryOp::Add && dtype.is_float() && (sum[1] - sum[0]).is_finite() {
                 true => Bound::of_floats(sum),
                 false => a.combined(b, (op, dtype), |a, b| Lane::combine(op, dtype, a, b)),
             };

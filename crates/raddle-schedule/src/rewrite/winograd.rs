@@ -19,6 +19,8 @@ const MAX_CONTRAST: f64 = 16.0;
 const MAX_LOUDNESS: f64 = 1.0 / (1 << 28) as f64;
 /// A filter with fewer weights that are not zero sees too few channels for loudness to speak for it.
 const MIN_WEIGHTS: i64 = 16;
+/// Nor does the pixel that a result is centred on, if the other taps weigh this many times as much.
+const MAX_OFF_CENTRE: f64 = 256.0;
 
 /// A convolution after the step. Its own stage is the last pass.
 #[derive(Clone)]
@@ -39,9 +41,9 @@ pub struct Winograd {
 
 impl Winograd {
     /// The stages that the step adds are named after the convolution, with these.
-    pub const SUFFIXES: [&str; 14] = [
+    pub const SUFFIXES: [&str; 15] = [
         "taps", "weights", "rows", "tiles", "products", "sums", "patch", "direct", "counts",
-        "sparse", "scales", "peaks", "loud", "quiet",
+        "balances", "sparse", "scales", "peaks", "loud", "quiet",
     ];
 }
 
@@ -216,7 +218,7 @@ impl Builder<'_> {
         Ok([patch, self.add("direct", &[&a, &b, &t, &f], sum)?])
     }
 
-    /// The largest weight of each channel. All are NaN if a filter is too sparse.
+    /// The largest weight of each channel. All are NaN if a filter is too sparse or too hollow.
     fn scales(&mut self) -> Result<TensorId, Refusal> {
         let ([c, f], [r, s]) =
             (self.channels_and_filters(), ["r", "s"].map(|name| Axis::new(name, 3)));
@@ -225,13 +227,19 @@ impl Builder<'_> {
         let counts = self.add(
             "counts",
             &[&f],
-            Stage::reduce(Reducer::Sum, window, is_used.cast(DType::I32)),
+            Stage::reduce(Reducer::Sum, window.clone(), is_used.cast(DType::I32)),
         )?;
+        let size = self.weight([2, 3, 1, 0].map(axis)).unary(UnaryOp::Abs);
+        let is_centre = [2, 3].map(|n| Condition::within(&(axis(n) - 1), 1)).concat();
+        let share = size * Expr::when(is_centre, self.number(MAX_OFF_CENTRE), self.number(-1.0));
+        let balances = self.add("balances", &[&f], Stage::reduce(Reducer::Sum, window, share))?;
+        let is_hollow = self.load(balances, [axis(0)]).binary(BinaryOp::Lt, self.number(0.0));
         let fewest = Expr::number(DType::I32, MIN_WEIGHTS.min(9 * c.size()) as f64);
         let (count, none) = (self.load(counts, [axis(0)]), Expr::number(DType::I32, 0.0));
         let is_sparse = none
             .binary(BinaryOp::Lt, count.clone())
-            .binary(BinaryOp::And, count.binary(BinaryOp::Lt, fewest));
+            .binary(BinaryOp::And, count.binary(BinaryOp::Lt, fewest))
+            .binary(BinaryOp::Or, is_hollow);
         let sparse =
             self.add("sparse", &[], Stage::reduce(Reducer::Maximum, vec![f.clone()], is_sparse))?;
         // Even a channel that no filter uses is transformed, and so must be watched for overflow.
