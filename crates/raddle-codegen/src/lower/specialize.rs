@@ -43,6 +43,7 @@ pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
 fn size(statements: &[Stmt]) -> i64 {
     let size = |statement: &Stmt| match statement {
         Stmt::For(range, Repeat::Unrolled, body) => size(body).saturating_mul(range.extent),
+        Stmt::For(_, Repeat::When(_, false), _) => 0,
         Stmt::For(_, _, body) => size(body),
         Stmt::If(_, then, otherwise) => size(then).saturating_add(size(otherwise)),
         // Loads and constants are mostly shared between the copies of a statement.
@@ -148,6 +149,13 @@ impl Context {
         if matches!(repeat, Repeat::Serial | Repeat::Steps) {
             let limits = inner.clamp(&mut range, &body);
             inner.known.extend(limits);
+        }
+        if let Repeat::When(_, false) = repeat {
+            // This side is rare, so only the tiles inside its loops are worth their size.
+            let is_tile = |each: &Stmt| matches!(each, Stmt::For(_, Repeat::Unrolled, _));
+            let small = |each| if is_tile(&each) { rolled(vec![each]) } else { vec![each] };
+            let body = body.into_iter().flat_map(small).collect();
+            return Stmt::For(range, repeat, inner.without_copies().body(body));
         }
         let body = match <[Stmt; 1]>::try_from(body) {
             // A branch between parallel loops would leave the threads only the outer one to share.
