@@ -6,9 +6,9 @@ mod low;
 mod lower;
 mod rvv;
 
-use raddle_ir::gpu::Launch;
-use raddle_ir::module::{Buffer, Call, IndexCheck, Module, Sizes, Source};
 use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
+use raddle_module::gpu::Launch;
+use raddle_module::{Buffer, Call, IndexCheck, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
 use raddle_target::Target;

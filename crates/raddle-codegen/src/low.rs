@@ -1,7 +1,7 @@
 //! A kernel with every decision made: flat buffers, vectors of fixed width, and registers.
 
-use raddle_ir::module::IndexCheck;
 use raddle_ir::{Condition, DType, Index, Reducer, Scalar, TensorId, Var};
+use raddle_module::IndexCheck;
 
 pub struct Function {
     /// The tensors that the caller passes.
@@ -86,15 +86,13 @@ impl Type {
 pub struct Value(pub u32);
 
 impl Value {
-    const FIRST_VAR: u32 = 1 << 31;
-
     /// The variable by which an index refers to this integer.
     pub fn as_var(self) -> Var {
-        Var(Value::FIRST_VAR + self.0)
+        Var::Value(self.0)
     }
 
     pub fn of_var(var: Var) -> Option<Value> {
-        var.0.checked_sub(Value::FIRST_VAR).map(Value)
+        if let Var::Value(number) = var { Some(Value(number)) } else { None }
     }
 }
 

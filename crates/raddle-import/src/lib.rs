@@ -1,7 +1,4 @@
-//! Readers for the programs and schedules that raddle compiles.
+//! Readers for other projects' formats: ONNX models, and XTC's graphs and descriptors.
 
-pub mod diagnostic;
-pub mod npy;
 pub mod onnx;
-pub mod rad;
 pub mod xtc;

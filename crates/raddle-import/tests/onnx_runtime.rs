@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use raddle_import::{npy, onnx};
+use raddle_import::onnx;
 use raddle_ir::{Array, interpreter};
+use raddle_runtime::npy;
 
 /// The largest difference, as a share of the largest finite expected value.
 fn error(found: &Array, expected: &Array) -> f64 {
@@ -25,7 +26,7 @@ fn largest_error(case: &Path) -> f64 {
     let model = onnx::Model::open(&case.join("model.onnx")).unwrap();
     let inputs =
         model.input_names().into_iter().map(|name| (name.clone(), tensor("inputs", &name)));
-    let bindings = onnx::Bindings { inputs: inputs.collect(), ..Default::default() };
+    let bindings = raddle_ir::Bindings { inputs: inputs.collect(), ..Default::default() };
     let graph = model.import(&bindings).unwrap().graph;
     let inputs: Vec<_> =
         graph.inputs().iter().map(|&id| tensor("inputs", &graph[id].label)).collect();

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use raddle_import::diagnostic::Source;
-use raddle_import::{rad, xtc};
+use raddle_import::xtc;
 use raddle_ir::{Array, Graph, Scalar, interpreter};
+use raddle_lang::diagnostic::Source;
 
 fn read(text: &str) -> Result<Graph, String> {
     xtc::read_graph(&Source::new("g.yaml", text)).map_err(|error| error.to_string())
@@ -99,7 +99,8 @@ fn the_examples_round_trip_with_their_names_and_axes() {
 #[test]
 fn a_kernel_is_written_if_its_stages_are_operators() {
     let write = |text| {
-        let kernel = rad::read_kernel(&Source::new("k.rad", text), &Default::default()).unwrap();
+        let kernel =
+            raddle_lang::read_kernel(&Source::new("k.rad", text), &Default::default()).unwrap();
         xtc::write_graph(&kernel.graph).map_err(|error| error.to_string())
     };
     let written = write(include_str!("../../../examples/kernels/conv_relu.rad")).unwrap();

@@ -12,7 +12,7 @@ impl Graph {
     /// What holds at each point of a stage.
     pub fn facts_inside(&self, tensor: &Tensor) -> Facts {
         let mut inside = tensor.evaluates(&Index::axes(tensor.all_axes().count()));
-        inside.retain(|condition| condition.0.is_open());
+        inside.retain(|condition| condition.0.is_dynamic());
         Facts::new(tensor.ranges()).assuming(self.size_conditions().iter().chain(&inside))
     }
 
@@ -22,7 +22,7 @@ impl Graph {
             let facts = Facts::default().assuming(&self.size_conditions());
             facts.proves(&Condition::at_least(axis.extent.index(), 1))
         };
-        match tensor.all_axes().find(|axis| axis.extent.is_open() && !is_filled(axis)) {
+        match tensor.all_axes().find(|axis| axis.extent.is_dynamic() && !is_filled(axis)) {
             Some(axis) => Err(GraphError::MaybeEmpty {
                 tensor: tensor.label.clone(),
                 extent: axis.extent.to_string(),

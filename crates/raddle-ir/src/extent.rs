@@ -44,7 +44,7 @@ impl Extent {
     }
 
     /// Whether it depends on a size that is known only at run time.
-    pub fn is_open(&self) -> bool {
+    pub fn is_dynamic(&self) -> bool {
         self.open.is_some()
     }
 
@@ -55,7 +55,7 @@ impl Extent {
 
     /// Whether the two have the same value in every run.
     pub fn equals(&self, other: &Extent) -> bool {
-        match (self.is_open(), other.is_open()) {
+        match (self.is_dynamic(), other.is_dynamic()) {
             (true, true) => self.terms == other.terms || self.open == other.open,
             (a, b) => a == b && self.value == other.value,
         }
@@ -63,7 +63,7 @@ impl Extent {
 
     /// Its value or, if it is open, its expression.
     pub fn show_value(&self) -> String {
-        if self.is_open() { self.to_string() } else { self.value.to_string() }
+        if self.is_dynamic() { self.to_string() } else { self.value.to_string() }
     }
 
     /// Makes it the `result` of `operands`, where one of those is open.
@@ -73,7 +73,7 @@ impl Extent {
         result: impl Fn(Index, Index) -> Index,
     ) -> Option<Self> {
         const MAX_TERMS: usize = 16;
-        if !operands.iter().any(|each| each.is_open()) {
+        if !operands.iter().any(|each| each.is_dynamic()) {
             return Some(self);
         }
         let [a, b] = operands.map(Extent::index);
@@ -87,7 +87,7 @@ impl Extent {
         let index = result(a, b);
         let value = index.bounds(&Ranges::default()).max;
         let is_small = index.size() <= MAX_TERMS && index.checked_scale(1).is_some();
-        is_small.then(|| Extent { value, open: index.is_open().then_some(index), ..self })
+        is_small.then(|| Extent { value, open: index.is_dynamic().then_some(index), ..self })
     }
 
     /// Whether it depends on no named dimension.
@@ -119,9 +119,9 @@ impl Extent {
 
     /// Floor division by a positive `divisor` that is not open.
     pub fn checked_div(&self, divisor: &Extent) -> Option<Extent> {
-        let value = (divisor.value > 0 && !divisor.is_open())
+        let value = (divisor.value > 0 && !divisor.is_dynamic())
             .then(|| self.value.div_euclid(divisor.value))?;
-        if self.is_fixed() && divisor.is_fixed() && !self.is_open() {
+        if self.is_fixed() && divisor.is_fixed() && !self.is_dynamic() {
             return Some(value.into());
         }
         let quotient = self.exact_quotient(divisor, value).or_else(|| {

@@ -259,7 +259,7 @@ impl Graph {
             constant[id.position()] =
                 !matches!(self[id].definition, Definition::Input | Definition::Looped { .. })
                     && self.successor(id).is_none()
-                    && (self.sizes.is_empty() || !self[id].is_open())
+                    && (self.sizes.is_empty() || !self[id].is_dynamic())
                     && self[id].sources().iter().all(|source| constant[source.position()]);
         }
         constant

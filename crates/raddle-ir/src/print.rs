@@ -12,7 +12,7 @@ use crate::{
 impl Tensor {
     pub fn axis_name(&self, var: Var) -> String {
         let axis = var.as_axis().and_then(|position| self.all_axes().nth(position));
-        axis.map_or_else(|| format!("v{}", var.0), |axis| axis.name.clone())
+        axis.map_or_else(|| var.to_string(), |axis| axis.name.clone())
     }
 
     /// Such as `f32[batch, 384]`.

@@ -181,10 +181,12 @@ impl Tensor {
     }
 
     /// Whether an extent or a value depends on a size that is known only at run time.
-    pub fn is_open(&self) -> bool {
-        self.all_axes().any(|axis| axis.extent.is_open())
-            || self.update().is_some_and(|update| update.region.iter().any(|own| own.1.is_open()))
-            || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_open))
+    pub fn is_dynamic(&self) -> bool {
+        self.all_axes().any(|axis| axis.extent.is_dynamic())
+            || self
+                .update()
+                .is_some_and(|update| update.region.iter().any(|own| own.1.is_dynamic()))
+            || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_dynamic))
     }
 
     /// The distinct tensors that its body reads.

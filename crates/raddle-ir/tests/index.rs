@@ -31,7 +31,7 @@ struct Space {
 }
 
 fn value(index: &Index, point: &[i64]) -> i64 {
-    index.evaluate(&|var: Var| point[var.0 as usize])
+    index.evaluate(&|var: Var| point[var.expect_axis()])
 }
 
 fn random_space(random: &mut ChaCha8Rng) -> Space {

@@ -8,7 +8,7 @@ mod storage;
 mod tables;
 
 use raddle_ir::Graph;
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_runtime::export::{self, fill};
 use raddle_stencil::Error;
 use raddle_stencil::sweeps::Sweeps;

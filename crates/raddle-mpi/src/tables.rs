@@ -1,7 +1,7 @@
 //! The parts of `program.h`, whose types say what each number means.
 
 use raddle_ir::TensorId;
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_runtime::export::list;
 use raddle_stencil::sweeps::{Array, Role, Statement, Sweep, Sweeps};
 use rustc_hash::FxHashMap;

@@ -1,7 +1,7 @@
 //! What the caller has given a loaded module so far: sizes and inputs.
 
-use raddle_ir::module::{Buffer, Module, Sizes};
 use raddle_ir::{Array, Index};
+use raddle_module::{Buffer, Module, Sizes};
 
 use crate::Error;
 use crate::error::check_input;

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use raddle_ir::module::{ABI, Module};
+use raddle_module::{ABI, Module};
 use raddle_target::Target;
 use rayon::prelude::*;
 

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::slice;
 
-use raddle_ir::module::ALIGNMENT;
+use raddle_module::ALIGNMENT;
 
 use crate::{Error, memory};
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use raddle_ir::Array;
-use raddle_ir::module::{Buffer, IndexCheck};
+use raddle_module::{Buffer, IndexCheck};
 use raddle_target::Architecture;
 
 use crate::MAX_THREADS;

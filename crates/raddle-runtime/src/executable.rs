@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::slice;
 
-use raddle_ir::module::{Buffer, Module};
 use raddle_ir::{Array, Index, Var};
+use raddle_module::{Buffer, Module};
 
 use crate::arguments::Arguments;
 use crate::error::shape_of;
@@ -121,7 +121,7 @@ pub(crate) fn row_major(buffer: &Buffer, stored: &[u8]) -> Array {
     let (shape, size) = (shape_of(buffer), buffer.dtype.bytes());
     let length = shape.iter().product::<usize>() * size;
     let dense = Index::flatten(&Index::axes(shape.len()), &buffer.shape);
-    let is_unit = |var: Var| buffer.shape[var.0 as usize] == 1;
+    let is_unit = |var: Var| buffer.shape[var.expect_axis()] == 1;
     let difference = (dense - buffer.address.clone()).substitute(&|v| is_unit(v).then(|| 0.into()));
     if length == 0 || difference.as_constant() == Some(0) {
         return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
@@ -129,7 +129,7 @@ pub(crate) fn row_major(buffer: &Buffer, stored: &[u8]) -> Array {
     let mut bytes = Vec::with_capacity(length);
     let mut point = vec![0; shape.len()];
     while bytes.len() < length {
-        let address = buffer.address.evaluate(&|var| point[var.0 as usize]) as usize;
+        let address = buffer.address.evaluate(&|var| point[var.expect_axis()]) as usize;
         bytes.extend_from_slice(&stored[address * size..][..size]);
         for (coordinate, &extent) in point.iter_mut().zip(&buffer.shape).rev() {
             *coordinate += 1;

@@ -1,4 +1,4 @@
-//! Compiles a [`raddle_ir::module::Module`] with the system's C compiler, loads it and runs it.
+//! Compiles a [`raddle_module::Module`] with the system's C compiler, loads it and runs it.
 //!
 //! A module is trusted: its C runs in this process, on buffers of the sizes that it states.
 
@@ -19,6 +19,7 @@ mod library;
 mod loaded;
 mod memory;
 mod module_cache;
+pub mod npy;
 mod placement;
 mod process;
 mod remote;

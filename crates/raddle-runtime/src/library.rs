@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::path::Path;
 use std::sync::Arc;
 
-use raddle_ir::module::Call;
+use raddle_module::Call;
 
 use crate::Error;
 use crate::interrupt::Interrupt;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use raddle_ir::Array;
-use raddle_ir::module::Module;
+use raddle_module::Module;
 
 use crate::Error;
 

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use raddle_ir::module::Module;
 use raddle_ir::{Definition, Graph};
+use raddle_module::Module;
 
 use crate::Cache;
 

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
 
-use raddle_ir::module::{ALIGNMENT, Module};
+use raddle_module::{ALIGNMENT, Module};
 
 pub struct Placement {
     /// `None` for a buffer that no run uses.

@@ -8,7 +8,7 @@ use std::slice;
 use std::time::Duration;
 
 use raddle_ir::Array;
-use raddle_ir::module::{Call, Module};
+use raddle_module::{Call, Module};
 
 use crate::arguments::Arguments;
 use crate::build::{LIBRARIES, OPTIMISED, kernel_units, pool_source, with_pool_header};

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::slice;
 use std::sync::Arc;
 
-use raddle_ir::module::{Buffer, Call, Module};
+use raddle_module::{Buffer, Call, Module};
 
 use crate::arguments::largest_sizes;
 use crate::interrupt::Interrupt;

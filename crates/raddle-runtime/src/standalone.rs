@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use raddle_ir::Array;
-use raddle_ir::module::Module;
+use raddle_module::Module;
 
 use crate::build::named_kernel;
 use crate::process::{Process, Runner};

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use raddle_ir::module::{ABI, Buffer, Call, IndexCheck, Module, Sizes, Source};
 use raddle_ir::{Array, Constant, DType, Index, Scalar, Size, TensorId};
+use raddle_module::{ABI, Buffer, Call, IndexCheck, Module, Sizes, Source};
 use raddle_runtime::{
     Build, Cache, Error, Executable, Instrumentation, Loaded, Standalone, Toolchain,
 };

@@ -38,8 +38,8 @@ struct Digit {
 impl Solver<'_> {
     /// Reads the terms of `index` as the digits of a mixed-radix number, largest first.
     fn equate(&mut self, index: &Index, value: Index) {
-        let is_open = |var| self.unknowns.contains(&var) && !self.values.contains_key(&var);
-        let (open, given) = index.partition(is_open);
+        let is_unsolved = |var| self.unknowns.contains(&var) && !self.values.contains_key(&var);
+        let (open, given) = index.partition(is_unsolved);
         let mut rest = value - given.substitute(&|var| self.values.get(&var).cloned());
         let mut terms = Vec::new();
         for (atom, coefficient) in open.terms() {

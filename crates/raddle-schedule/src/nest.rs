@@ -213,9 +213,6 @@ pub struct Access {
     pub ranges: Ranges,
 }
 
-/// The variables from here on stand for subscripts that depend on data.
-pub const FIRST_LOOKUP: u32 = 1 << 30;
-
 impl Site<'_> {
     pub fn ranges(&self) -> Ranges {
         self.loops.iter().map(|each| (each.var, each.extent)).collect()
@@ -250,7 +247,7 @@ impl Site<'_> {
             let subscript = |(axis, subscript): (usize, &Subscript)| match subscript.as_affine() {
                 Some(index) => index.at(bindings),
                 None => {
-                    let any = Var(FIRST_LOOKUP + axis as u32);
+                    let any = Var::Lookup(axis as u32);
                     ranges.set(any, raddle_ir::Interval::below(graph[tensor].axes[axis].size()));
                     any.into()
                 }
@@ -259,7 +256,7 @@ impl Site<'_> {
             let known = known.iter().map(|condition| condition.map(|index| index.at(bindings)));
             // The check at run time keeps a lookup within an open axis.
             let looked_up = (graph[tensor].axes.iter().zip(&load.subscripts).zip(&subscripts))
-                .filter(|((axis, own), _)| axis.extent.is_open() && own.as_affine().is_none())
+                .filter(|((axis, own), _)| axis.extent.is_dynamic() && own.as_affine().is_none())
                 .flat_map(|((axis, _), index)| axis.holds(index));
             let conditions: Vec<_> =
                 self.block.guards.iter().cloned().chain(known).chain(looked_up).collect();
@@ -340,26 +337,19 @@ pub fn loop_mut(nodes: &mut Vec<Node>, var: Var) -> &mut Loop {
 }
 
 /// Hands out the loop variables of one kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Vars(u32);
-
-impl Default for Vars {
-    fn default() -> Vars {
-        Vars(Var::FIRST_LOOP.0)
-    }
-}
 
 impl Vars {
     pub fn after(nodes: &[Node]) -> Vars {
-        loops(nodes)
-            .iter()
-            .map(|each| Vars(each.var.0 + 1))
-            .max_by_key(|vars| vars.0)
-            .unwrap_or_default()
+        match loops(nodes).iter().map(|each| each.var).max() {
+            Some(Var::Loop(last)) => Vars(last + 1),
+            _ => Vars::default(),
+        }
     }
 
     pub fn fresh(&mut self) -> Var {
         self.0 += 1;
-        Var(self.0 - 1)
+        Var::Loop(self.0 - 1)
     }
 }

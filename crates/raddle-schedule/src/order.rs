@@ -102,7 +102,7 @@ pub fn in_running_order(program: &Program, kernels: Vec<Kernel>) -> Result<Vec<K
             matches!(graph[id].definition, Definition::Input | Definition::Looped { .. })
         };
         let varies = taken.iter().any(|&id| is_given(id) || varying.contains(&id))
-            || written.iter().any(|&id| graph[id].is_open() || graph.successor(id).is_some());
+            || written.iter().any(|&id| graph[id].is_dynamic() || graph.successor(id).is_some());
         varying.extend(written.iter().copied().filter(|_| varies));
         order.extend(kernels[n].take().map(|kernel| Kernel { is_setup: !varies, ..kernel }));
     }

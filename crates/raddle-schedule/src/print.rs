@@ -52,7 +52,7 @@ impl Printer<'_, '_> {
 
     fn name(&self, var: Var) -> String {
         let size = var.as_size().map(|n| &self.nest.graph.sizes[n].name);
-        size.or(self.names.get(&var)).cloned().unwrap_or_else(|| format!("v{}", var.0))
+        size.or(self.names.get(&var)).cloned().unwrap_or_else(|| var.to_string())
     }
 
     fn storage(&mut self, kind: &str, id: TensorId, storage: &Storage) -> fmt::Result {

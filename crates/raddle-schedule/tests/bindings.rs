@@ -19,8 +19,12 @@ struct Case {
     guards: Vec<Condition>,
 }
 
+fn number(of: Var) -> usize {
+    (0..).find(|&n| var(n) == of).unwrap()
+}
+
 fn var(n: usize) -> Var {
-    Var(Var::FIRST_LOOP.0 + n as u32)
+    Var::Loop(n as u32)
 }
 
 impl Case {
@@ -28,7 +32,7 @@ impl Case {
     fn points(&self) -> Vec<Vec<i64>> {
         let point = |count: i64| {
             let values = Index::from(count).unflatten(&self.extents);
-            let value = |of: Var| values[(of.0 - var(0).0) as usize].offset();
+            let value = |of: Var| values[number(of)].offset();
             let runs = self.guards.iter().all(|guard| guard.0.evaluate(&value) >= 0);
             runs.then(|| self.bindings.iter().map(|binding| binding.evaluate(&value)).collect())
         };
@@ -87,7 +91,7 @@ impl Case {
     }
 
     fn without_unit_loops(&self, in_bindings: bool, in_guards: bool) -> Case {
-        let is_unit = |of: Var| self.extents[(of.0 - var(0).0) as usize] == 1;
+        let is_unit = |of: Var| self.extents[number(of)] == 1;
         let change = |index: &Index, is_changed: bool| {
             index.substitute(&|of| (is_changed && is_unit(of)).then(Index::default))
         };

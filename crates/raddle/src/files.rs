@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use raddle_import::npy;
 use raddle_ir::Array;
+use raddle_runtime::npy;
 use raddle_runtime::transient;
 
 use crate::error::{Error, Result};

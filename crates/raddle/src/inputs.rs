@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use raddle_import::npy;
 use raddle_ir::{Array, Axis, DType, Tensor};
+use raddle_runtime::npy;
 use raddle_schedule::did_you_mean;
 
 use crate::Options;
@@ -36,9 +36,9 @@ impl Given {
         let mut paths =
             options.inputs_folder.as_deref().map_or(Ok(BTreeMap::new()), files::list)?;
         let stems = files::stems(&names);
-        let is_open = |(name, _): &(&str, _)| !given.values.contains_key(*name);
+        let is_missing = |(name, _): &(&str, _)| !given.values.contains_key(*name);
         let (wanted, spelled): (Vec<_>, Vec<_>) =
-            names.iter().copied().zip(&stems).filter(is_open).unzip();
+            names.iter().copied().zip(&stems).filter(is_missing).unzip();
         let mut read = BTreeMap::new();
         // A name need only be told from those that the folder is to give.
         for ((&name, short), stem) in wanted.iter().zip(files::stems(&wanted)).zip(spelled) {
@@ -86,7 +86,8 @@ pub fn sizes_in(input: &Tensor, value: &Array) -> impl Iterator<Item = (usize, i
 
 /// Open axes are left to the loaded program.
 pub fn check_type(input: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
-    let fits = |(axis, &size): (&Axis, &usize)| axis.extent.is_open() || axis.size() == size as i64;
+    let fits =
+        |(axis, &size): (&Axis, &usize)| axis.extent.is_dynamic() || axis.size() == size as i64;
     let has_shape = input.rank() == shape.len() && input.axes.iter().zip(shape).all(fits);
     let advice = match (dtype == input.dtype, has_shape) {
         (true, true) => return Ok(()),

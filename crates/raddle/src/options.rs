@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use raddle_import::diagnostic::Source as Text;
-use raddle_import::rad::SizeRanges;
 use raddle_ir::Array;
+use raddle_lang::diagnostic::Source as Text;
 use raddle_runtime::{Cache, Runner};
 use raddle_target::{Isa, Target};
 
@@ -21,7 +20,7 @@ pub struct Options {
     pub(crate) inputs_folder: Option<PathBuf>,
     pub(crate) dimensions: BTreeMap<String, i64>,
     /// The dimensions whose sizes each run chooses.
-    pub(crate) ranges: SizeRanges,
+    pub(crate) ranges: BTreeMap<String, RangeInclusive<i64>>,
     /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
     /// and its unbound `const` arguments are inputs.
     pub(crate) default_most: Option<i64>,

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use raddle_ir::Graph;
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_runtime::{Build, Cache, Concurrent, Executable, Loaded, ModuleKey, Remote, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;

@@ -47,7 +47,7 @@ impl fmt::Display for Declaration {
 }
 
 fn declare(name: &str, tensor: &raddle_ir::Tensor) -> Declaration {
-    let dim = |axis: &raddle_ir::Axis| match axis.extent.is_open() {
+    let dim = |axis: &raddle_ir::Axis| match axis.extent.is_dynamic() {
         true => Dim::Varying(axis.extent.show_value()),
         false => Dim::Fixed(axis.size() as usize),
     };
@@ -78,7 +78,7 @@ impl Signature {
         let graph = &source.graph;
         let rule = |(id, value): (_, Option<&Array>)| {
             let tensor: &raddle_ir::Tensor = &graph[id];
-            let axes = tensor.axes.iter().enumerate().filter(|(_, axis)| axis.extent.is_open());
+            let axes = tensor.axes.iter().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
             let open = axes.map(|(position, axis)| {
                 let size = axis.extent.index();
                 let dimension = size.as_var().and_then(raddle_ir::Var::as_size);

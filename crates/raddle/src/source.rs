@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use raddle_import::diagnostic::Source as Text;
-use raddle_import::onnx::{self, Bindings};
-use raddle_import::rad::{self, SizeRanges};
+use raddle_import::onnx;
 use raddle_import::xtc;
+use raddle_ir::Bindings;
 use raddle_ir::numerics::widen_halves;
 use raddle_ir::{Array, Graph, TensorId};
+use raddle_lang::diagnostic::Source as Text;
 
 use crate::Options;
 use crate::error::{Error, Result};
@@ -153,26 +153,27 @@ fn read_stencil(path: &Path, options: &Options) -> Result<Source> {
 }
 
 fn bindings(options: &Options, given: &Given) -> Bindings {
-    Bindings { dimensions: options.dimensions.clone(), inputs: given.values.clone() }
+    let (dimensions, ranges) = (options.dimensions.clone(), options.ranges.clone());
+    Bindings { dimensions, ranges, inputs: given.values.clone() }
 }
 
 fn read_onnx(model: onnx::Model, options: &Options) -> Result<Source> {
     let (given, weights) = (Given::gather(options, &model.input_names())?, model.weight_files());
     let onnx::Imported { graph, nodes, fixed_inputs } =
-        model.import_open(&bindings(options, &given), &options.ranges).map_err(Error::refused)?;
+        model.import(&bindings(options, &given)).map_err(Error::refused)?;
     Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })
 }
 
 fn read_kernel(text: Text, options: &Options) -> Result<Source> {
-    let given = Given::gather(options, &rad::argument_names(&text).map_err(Error::refused)?)?;
+    let given =
+        Given::gather(options, &raddle_lang::argument_names(&text).map_err(Error::refused)?)?;
     let mut bindings = bindings(options, &given);
     // A GPU's kernels have fixed sizes.
     let is_for_processor = options.chosen_target()?.gpu().is_none();
-    let ranges = match options.default_most.filter(|_| is_for_processor) {
-        Some(most) => with_default_ranges(&text, &bindings, options.ranges.clone(), most),
-        None => options.ranges.clone(),
-    };
-    let mut kernel = rad::read_open_kernel(&text, &bindings, &ranges).map_err(Error::refused)?;
+    if let Some(most) = options.default_most.filter(|_| is_for_processor) {
+        add_default_ranges(&text, &mut bindings, most);
+    }
+    let mut kernel = raddle_lang::read_kernel(&text, &bindings).map_err(Error::refused)?;
     let unbound_constants = std::mem::take(&mut kernel.unbound_constants);
     if let Some(first) = unbound_constants.first().filter(|_| options.default_most.is_none()) {
         let unbound = || Error::refused(format!("`{first}` is const, so give it when compiling"));
@@ -182,36 +183,29 @@ fn read_kernel(text: Text, options: &Options) -> Result<Source> {
                 bindings.inputs.insert(kernel.graph[id].label.clone(), random.value(id)?);
             }
         }
-        kernel = rad::read_open_kernel(&text, &bindings, &ranges).map_err(Error::refused)?;
+        kernel = raddle_lang::read_kernel(&text, &bindings).map_err(Error::refused)?;
     }
-    let rad::Kernel { graph, schedule, .. } = kernel;
+    let raddle_lang::Kernel { graph, schedule, .. } = kernel;
     let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });
     Ok(Source { graph, nodes, steps, given, unbound_constants, ..Source::default() })
 }
 
 /// Gives each unbound dimension that has no range one up to `most`, from the least size that the
 /// kernel allows: a window of three needs three elements.
-fn with_default_ranges(
-    text: &Text,
-    bindings: &Bindings,
-    mut ranges: SizeRanges,
-    most: i64,
-) -> SizeRanges {
-    let mut names = rad::unbound_dimensions(text, bindings);
-    names.retain(|name| !ranges.contains_key(name));
-    let is_valid = |ranges: &SizeRanges| rad::read_open_kernel(text, bindings, ranges).is_ok();
+fn add_default_ranges(text: &Text, bindings: &mut Bindings, most: i64) {
+    let mut names = raddle_lang::unbound_dimensions(text, bindings);
+    names.retain(|name| !bindings.ranges.contains_key(name));
     let leasts = Vec::from_iter(1..=MAX_DEFAULT_LEAST.min(most - 1));
-    ranges.extend(names.iter().map(|name| (name.clone(), leasts.len() as i64..=most)));
-    let can_search = !names.is_empty() && is_valid(&ranges);
+    bindings.ranges.extend(names.iter().map(|name| (name.clone(), leasts.len() as i64..=most)));
+    let can_search = !names.is_empty() && raddle_lang::read_kernel(text, bindings).is_ok();
     for name in names {
         let mut is_too_small = |&least: &i64| {
-            ranges.insert(name.clone(), least..=most);
-            !is_valid(&ranges)
+            bindings.ranges.insert(name.clone(), least..=most);
+            raddle_lang::read_kernel(text, bindings).is_err()
         };
         let skipped = if can_search { leasts.partition_point(&mut is_too_small) } else { 0 };
-        ranges.insert(name, leasts[skipped]..=most);
+        bindings.ranges.insert(name, leasts[skipped]..=most);
     }
-    ranges
 }
 
 fn of_fixed_sizes(graph: Graph, path: &Path, options: &Options) -> Result<Source> {

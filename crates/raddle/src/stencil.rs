@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use raddle_import::diagnostic::Source as Text;
+use raddle_lang::diagnostic::Source as Text;
 use raddle_stencil::sweeps::Sweeps;
 use raddle_stencil::{Imported, Program};
 

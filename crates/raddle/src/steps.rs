@@ -1,8 +1,8 @@
 //! The steps that the user wrote, and messages that point at them.
 
-use raddle_import::diagnostic::Source as Text;
-use raddle_import::{rad, xtc};
+use raddle_import::xtc;
 use raddle_ir::{Graph, TensorId};
+use raddle_lang::diagnostic::Source as Text;
 use raddle_schedule::{Action, Refusal, Schedule, Step, did_you_mean};
 
 use crate::error::{Error, Result};
@@ -19,12 +19,12 @@ impl UserSteps {
     /// Reads a file of steps or an XTC descriptor.
     pub fn read(text: Text, node: Option<&str>, source: &Source) -> Result<UserSteps> {
         let (graph, stages) = (&source.graph, node.and_then(|name| find_node(source, name)));
-        if !rad::is_schedule(&text) {
+        if !raddle_lang::is_schedule(&text) {
             let stage = stages.map(|stages| main_stage(graph, stages)).or(node);
             let schedule = xtc::read_descriptor(&text, graph, stage).map_err(Error::refused)?;
             return Ok(UserSteps { schedule, text: Some(text) });
         }
-        let mut schedule = rad::read_schedule(&text).map_err(Error::refused)?;
+        let mut schedule = raddle_lang::read_schedule(&text).map_err(Error::refused)?;
         if let Some(node) = node {
             let stages = stages.ok_or_else(|| no_node(source, node))?;
             aim(&mut schedule, graph, node, stages)?;

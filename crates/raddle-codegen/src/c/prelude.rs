@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use raddle_ir::module::ABI;
+use raddle_module::ABI;
 use raddle_target::{Isa, Target};
 
 pub fn prelude(target: &Target) -> String {

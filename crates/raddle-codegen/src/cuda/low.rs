@@ -1,8 +1,8 @@
 //! What one thread of a GPU kernel does, with explicit memories, barriers and copies.
 
-use raddle_ir::gpu::Launch;
-use raddle_ir::module::IndexCheck;
 use raddle_ir::{Condition, DType, Expr, Index, Ranges, Reducer, TensorId, Var};
+use raddle_module::IndexCheck;
+use raddle_module::gpu::Launch;
 use raddle_schedule::gpu::GpuIndex;
 
 pub struct Function {

@@ -7,7 +7,7 @@ mod prelude;
 mod print;
 mod tensor_map;
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal};
 use raddle_target::Gpu;

@@ -22,7 +22,7 @@ pub fn print(function: &Function) -> String {
 }
 
 pub fn name(var: Var) -> String {
-    format!("v{}", var.0)
+    var.to_string()
 }
 
 impl Printer<'_> {

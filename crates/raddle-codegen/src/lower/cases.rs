@@ -38,7 +38,7 @@ impl Factored {
             (threshold(self.rest.min), threshold(self.rest.max), base.bounds(ranges));
         let tails = Interval::new(some, full - 1).intersect(values);
         let has_many_tails = tails.count() > most_tails;
-        if has_many_tails && !base.is_open() {
+        if has_many_tails && !base.is_dynamic() {
             return None;
         }
         let case = |known: Vec<Condition>, base, runs| Case {

@@ -102,7 +102,7 @@ impl Expander<'_> {
                     }
                 }
             }
-            Stmt::For(range, _, body) if let Some(both) = split_at_open_end(range, body) => {
+            Stmt::For(range, _, body) if let Some(both) = split_at_dynamic_end(range, body) => {
                 self.statements(&both)?
             }
             Stmt::For(range, _, body) => {
@@ -172,7 +172,7 @@ impl Expander<'_> {
         };
         let (ends, fixed): (Vec<_>, Vec<_>) = in_lanes.into_iter().partition(varies_at_run_time);
         let is_maskable =
-            |end: &Condition| self.has_masks && end.0.is_open() && end.end_of(var).is_some();
+            |end: &Condition| self.has_masks && end.0.is_dynamic() && end.end_of(var).is_some();
         let by_lane = !ends.iter().all(is_maskable)
             || store.choices().into_iter().flatten().any(varies_at_run_time)
             || has_lookup_by_lane(&store.value, var, false);
@@ -245,10 +245,10 @@ fn strip_and_tail<'a>(range: &Range, body: &'a [Stmt]) -> Option<(&'a Store, &'a
 }
 
 /// A loop over strips that ends at a run-time size, as one over the full strips and one over the rest.
-fn split_at_open_end(range: &Range, body: &[Stmt]) -> Option<[Stmt; 2]> {
+fn split_at_dynamic_end(range: &Range, body: &[Stmt]) -> Option<[Stmt; 2]> {
     let [Stmt::If(test, full, tail)] = body else { return None };
     let ([test], [Stmt::Store(_)]) = (&test[..], &full[..]) else { return None };
-    let end = test.end_of(range.var).filter(Index::is_open)?;
+    let end = test.end_of(range.var).filter(Index::is_dynamic)?;
     let (mut early, mut late) = (range.clone(), range.clone());
     early.upper.push(end.clone());
     late.lower.push(end);

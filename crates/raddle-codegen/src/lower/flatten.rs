@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use raddle_ir::module::{ALIGNMENT, IndexCheck};
 use raddle_ir::{
     Condition, DType, Expr, Graph, Index, Load, Ranges, Subscript, TensorId, TimeLoop, Var,
 };
+use raddle_module::{ALIGNMENT, IndexCheck};
 use raddle_schedule::Nest;
-use raddle_schedule::nest::{
-    Block, FIRST_LOOKUP, Loop, LoopKind, Node, Site, Storage, Vars, loops, sites,
-};
+use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Site, Storage, Vars, loops, sites};
 use raddle_target::Target;
 use rustc_hash::FxHashMap;
 
@@ -139,7 +137,7 @@ impl Flattener<'_> {
         self.time = each.time.clone().or(self.time.take());
         let body = self.branches(each).unwrap_or_else(|| self.iteration(each));
         self.outer.pop();
-        let range = Range { upper: self.open_ends(each), ..Range::whole(each.var, each.extent) };
+        let range = Range { upper: self.dynamic_ends(each), ..Range::whole(each.var, each.extent) };
         vec![Stmt::For(range, repetition(each), body)]
     }
 
@@ -161,7 +159,7 @@ impl Flattener<'_> {
 
     /// Where the sizes of a run end a loop. An iteration that stores nothing but its own locals is
     /// of no use. `specialize` does the same for a lone block, and for what guards alone settle.
-    fn open_ends(&self, each: &Loop) -> Vec<Index> {
+    fn dynamic_ends(&self, each: &Loop) -> Vec<Index> {
         let is_parallel = each.kind == LoopKind::Parallel;
         if self.graph.sizes.is_empty() {
             return Vec::new();
@@ -181,7 +179,7 @@ impl Flattener<'_> {
                 .collect();
             // The threads' share is counted before any of their loops starts.
             let is_free = |var| var != each.var && (is_parallel || site.is_inside(var));
-            let open = site.block.guards.iter().filter(|guard| guard.0.is_open());
+            let open = site.block.guards.iter().filter(|guard| guard.0.is_dynamic());
             Vec::from_iter(open.filter_map(|guard| {
                 guard.simplified(&ranges).relaxed(&ranges, is_free).end_of(each.var)
             }))
@@ -246,7 +244,7 @@ impl Flattener<'_> {
         }
         let memory = self.argument(id);
         let (graph, axes) = (self.graph, &self.graph[id].axes);
-        let is_dense = axes.iter().any(|axis| axis.extent.is_open())
+        let is_dense = axes.iter().any(|axis| axis.extent.is_dynamic())
             && (graph[id].stage().is_none() || graph.is_kept(id));
         Home {
             memory,
@@ -319,11 +317,11 @@ impl Flattener<'_> {
                 Subscript::Affine(index) => index.clone(),
                 Subscript::Lookup { wraps, .. } => {
                     let (var, own) =
-                        (Var(FIRST_LOOKUP + dimension as u32), &tensor.axes[dimension].extent);
-                    let extent = if own.is_open() { 0 } else { own.get() };
+                        (Var::Lookup(dimension as u32), &tensor.axes[dimension].extent);
+                    let extent = if own.is_dynamic() { 0 } else { own.get() };
                     self.frame
                         .open_extents
-                        .extend(own.is_open().then(|| (self.frame.checks.len(), own.index())));
+                        .extend(own.is_dynamic().then(|| (self.frame.checks.len(), own.index())));
                     let (reader, tensor) = (self.graph[reader].label.clone(), tensor.label.clone());
                     positions.push((var, self.frame.checks.len()));
                     self.frame.checks.push(IndexCheck {

@@ -17,7 +17,7 @@ fn rewrite(instructions: &mut Vec<Inst>, types: &[Type], memories: &[Memory]) {
         // worth a test only where it ends at a run-time size.
         if let Inst::For(range, body) = &mut instruction
             && range.lower.is_empty()
-            && range.upper.iter().all(Index::is_open)
+            && range.upper.iter().all(Index::is_dynamic)
         {
             let (mut written, mut is_innermost) = (FxHashSet::default(), true);
             Inst::visit(body, &mut |inner| {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use raddle_ir::module::IndexCheck;
 use raddle_ir::{Condition, DType, Expr, ExprKind, Index, Load, Reducer, TensorId, Var};
+use raddle_module::IndexCheck;
 
 use crate::low::{Memory, MemoryId, Range};
 

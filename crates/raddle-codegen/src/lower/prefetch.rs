@@ -3,7 +3,7 @@
 use raddle_ir::index::ceil_div;
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{Index, Interval, TensorId, Var};
-use raddle_schedule::nest::{FIRST_LOOKUP, Loop, LoopKind, Site, sites};
+use raddle_schedule::nest::{Loop, LoopKind, Site, sites};
 use raddle_schedule::region::span;
 
 use super::flatten::Flattener;
@@ -56,7 +56,7 @@ impl Flattener<'_> {
     fn fetches(&mut self, pending: Pending, site: &Site) -> Vec<Stmt> {
         let reads = site.accesses(self.graph, pending.tensor);
         let Some(mut read) = reads.into_iter().find(|read| {
-            !read.subscripts.iter().any(|index| index.any_var(|var| var.0 >= FIRST_LOOKUP))
+            !read.subscripts.iter().any(|index| index.any_var(|var| matches!(var, Var::Lookup(_))))
         }) else {
             return Vec::new();
         };

@@ -49,11 +49,11 @@ pub fn settled_store(store: &Store, ranges: &Ranges) -> Option<Store> {
         }
     }
     // The largest size has a guard of its own, which that of the present size implies.
-    let open: Vec<_> = guards.iter().filter(|guard| guard.0.is_open()).cloned().collect();
+    let open: Vec<_> = guards.iter().filter(|guard| guard.0.is_dynamic()).cloned().collect();
     let implies = |known: &Condition, guard: &Condition| {
         Condition::at_least(guard.0.clone(), known.0.clone()).decide(ranges) == Some(true)
     };
-    guards.retain(|guard| guard.0.is_open() || !open.iter().any(|known| implies(known, guard)));
+    guards.retain(|guard| guard.0.is_dynamic() || !open.iter().any(|known| implies(known, guard)));
     let guarded = ranges.assuming(&guards);
     Some(Store {
         guards,

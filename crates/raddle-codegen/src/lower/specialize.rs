@@ -22,7 +22,7 @@ const MAX_COPY_SIZE: u32 = 3;
 /// The most tails of one condition.
 const MAX_TAILS: i64 = 4;
 /// The same for the rows that a run-time size leaves of a tile, any of which may be the usual one.
-const MAX_OPEN_TAILS: i64 = 8;
+const MAX_DYNAMIC_TAILS: i64 = 8;
 
 pub fn specialize(statements: Vec<Stmt>) -> Vec<Stmt> {
     let versions = MAX_VERSIONS.min(MAX_SIZE / size(&statements).max(1));
@@ -294,8 +294,8 @@ impl Context {
                 };
                 let skips = is_guard && stores.iter().all(is_shared);
                 let is_row = inner.store.lanes.is_some_and(|lanes| !condition.0.uses(lanes.var));
-                let limits = match factored.base.is_open() {
-                    true if is_row => &[MAX_OPEN_TAILS, 0][..],
+                let limits = match factored.base.is_dynamic() {
+                    true if is_row => &[MAX_DYNAMIC_TAILS, 0][..],
                     true => &[0],
                     false => &[MAX_TAILS],
                 };

@@ -15,14 +15,12 @@ use raddle_ir::Var;
 pub use strips::make_strips;
 
 use crate::low::{Function, Range, Type};
+use raddle_ir::index::StripVar;
 
-/// The first lane of a strip. Strips never nest, so one variable serves all their loops.
-const STRIP: Var = Var(1 << 28);
-/// The variable of a loop that runs once, on all the lanes that the machine has.
-const WHOLE: Var = Var(STRIP.0 + 1);
-const LANE: Var = Var(STRIP.0 + 2);
-/// The lane again, under a name that the shared passes take for uniform. See `masks`.
-pub const POSITION: Var = Var(STRIP.0 + 3);
+const STRIP: Var = Var::Strip(StripVar::Start);
+const WHOLE: Var = Var::Strip(StripVar::Whole);
+const LANE: Var = Var::Strip(StripVar::Lane);
+pub const POSITION: Var = Var::Strip(StripVar::Position);
 
 /// The lanes that stand for a strip's in the shared passes. No fixed vector has a multiple of
 /// three, and three are enough to show a stride. `choose_groups` multiplies it by the group.

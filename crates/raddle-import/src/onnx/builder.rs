@@ -60,7 +60,7 @@ impl Builder {
         shape: Vec<usize>,
         elements: Vec<Extent>,
     ) -> Result<Value> {
-        let id = if elements.iter().any(Extent::is_open) {
+        let id = if elements.iter().any(Extent::is_dynamic) {
             let at = if shape.is_empty() { 0.into() } else { Index::axis(0) };
             let body = one_of(&at, elements.iter().map(|each| Expr::index(each.index())));
             let axes = Axis::lettered(shape.iter().map(|&size| (size as i64).into()));
@@ -75,7 +75,7 @@ impl Builder {
     }
 
     fn name_elements(&mut self, id: TensorId, elements: Vec<Extent>) {
-        if !elements.iter().all(|each| each.is_fixed() && !each.is_open()) {
+        if !elements.iter().all(|each| each.is_fixed() && !each.is_dynamic()) {
             self.symbolic.insert(id, elements);
         }
     }
@@ -87,7 +87,7 @@ impl Builder {
         // An `f16` between nodes is to be widened, not rounded.
         let is_rounded = tensor.stage().is_some_and(|stage| stage.body.as_rounded().is_some());
         let is_final = tensor.dtype != DType::F16 || is_rounded;
-        if tensor.points() <= most && !tensor.is_open() && is_final {
+        if tensor.points() <= most && !tensor.is_dynamic() && is_final {
             self.fold(id)?;
         }
         Ok(self.value(id))
@@ -113,7 +113,7 @@ impl Builder {
         {
             let shape = tensor.shape().into_iter().map(|size| size as usize).collect();
             let values = elements.iter().map(|each| Scalar::Int(each.get()));
-            let is_closed = !elements.iter().any(Extent::is_open);
+            let is_closed = !elements.iter().any(Extent::is_dynamic);
             (is_closed.then(|| Array::from_values(tensor.dtype, shape, values)), elements)
         } else {
             return Ok(());
@@ -131,7 +131,7 @@ impl Builder {
         let can_evaluate = |id: TensorId| {
             let tensor = &self.graph[id];
             !matches!(tensor.definition, Definition::Input)
-                && !tensor.is_open()
+                && !tensor.is_dynamic()
                 && tensor.points() <= MAX_EVALUATED_POINTS
         };
         let is_known = self.graph.needed_by([value.id]).into_iter().all(can_evaluate);
@@ -154,7 +154,7 @@ impl Builder {
             }
             let (tensor, wanted) = (&self.graph[id], &self.graph[value.id].label);
             ensure!(
-                !tensor.is_open(),
+                !tensor.is_dynamic(),
                 "the values of `{wanted}` must be known when compiling, but they depend on a dimension that has a range"
             );
             ensure!(

@@ -11,23 +11,22 @@ use super::interface::{Size, declared_shape};
 use super::problem::{Result, ensure, list, problem};
 use super::value::check_shape;
 use super::{Bindings, proto, storage};
-use crate::rad::SizeRanges;
 
 /// Adds `inputs` to the graph, and returns the values that were given for them.
 pub fn add_inputs(
     graph: &mut Graph,
     inputs: &[&proto::ValueInfo],
     bindings: &Bindings,
-    ranges: &SizeRanges,
 ) -> Result<FxHashMap<TensorId, Array>> {
     // Beside open sizes the others are plain numbers, so that equal products look equal.
     let fixed = |(name, size): (String, i64)| {
-        let extent = if ranges.is_empty() { Extent::named(&name, size) } else { size.into() };
+        let extent =
+            if bindings.ranges.is_empty() { Extent::named(&name, size) } else { size.into() };
         (name, extent)
     };
     let mut dimensions: BTreeMap<_, _> =
-        bind_dimensions(inputs, bindings, ranges)?.into_iter().map(fixed).collect();
-    for (name, range) in ranges {
+        bind_dimensions(inputs, bindings)?.into_iter().map(fixed).collect();
+    for (name, range) in &bindings.ranges {
         let size = raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end()).ok_or_else(|| {
             problem!("`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}")
         })?;
@@ -70,7 +69,6 @@ fn add_input(
 fn bind_dimensions(
     inputs: &[&proto::ValueInfo],
     bindings: &Bindings,
-    ranges: &SizeRanges,
 ) -> Result<BTreeMap<String, i64>> {
     let mut names = indexmap::IndexSet::new();
     let mut bound: BTreeMap<_, _> = (bindings.dimensions.iter())
@@ -104,12 +102,13 @@ fn bind_dimensions(
             );
         }
     }
-    for name in bindings.dimensions.keys().chain(ranges.keys()) {
+    for name in bindings.dimensions.keys().chain(bindings.ranges.keys()) {
         let hint = || did_you_mean(name, names.iter().map(String::as_str));
         ensure!(names.contains(name), "no input has a dimension named `{name}`; {}", hint());
     }
-    let unbound =
-        names.iter().filter(|name| !bound.contains_key(*name) && !ranges.contains_key(*name));
+    let unbound = names
+        .iter()
+        .filter(|name| !bound.contains_key(*name) && !bindings.ranges.contains_key(*name));
     let flags: Vec<_> = unbound.map(|name| format!("--dim {name}=N")).collect();
     ensure!(
         flags.is_empty(),

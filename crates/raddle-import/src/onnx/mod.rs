@@ -15,14 +15,12 @@ mod storage;
 mod symbolic;
 mod value;
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use raddle_ir::{Array, Graph, TensorId};
+use raddle_ir::{Bindings, Graph, TensorId};
 use rustc_hash::FxHashMap;
 
-use crate::rad::SizeRanges;
 use builder::Builder;
 pub use interface::{Declared, Size};
 pub use operators::operator_table;
@@ -41,15 +39,6 @@ const CHANGED_AT_7: [&str; 7] =
 pub struct Error {
     pub path: PathBuf,
     pub message: String,
-}
-
-/// What fixes a model's shapes.
-#[derive(Clone, Debug, Default)]
-pub struct Bindings {
-    pub dimensions: BTreeMap<String, i64>,
-    /// Inputs by name. Their shapes bind dimensions, and if a shape in the model depends on their
-    /// values, the graph is right for those values only.
-    pub inputs: BTreeMap<String, Array>,
 }
 
 #[derive(Clone, Debug)]
@@ -125,21 +114,11 @@ impl Model {
         self.graph.input.iter().map(|input| input.name.clone()).collect()
     }
 
-    pub fn import(self, bindings: &Bindings) -> std::result::Result<Imported, Error> {
-        self.import_open(bindings, &SizeRanges::new())
+    pub fn import(mut self, bindings: &Bindings) -> std::result::Result<Imported, Error> {
+        self.convert(bindings).map_err(|Problem(message)| Error { path: self.path, message })
     }
 
-    /// The same, leaving the dimensions in `ranges` open until run time.
-    pub fn import_open(
-        mut self,
-        bindings: &Bindings,
-        ranges: &SizeRanges,
-    ) -> std::result::Result<Imported, Error> {
-        self.convert(bindings, ranges)
-            .map_err(|Problem(message)| Error { path: self.path, message })
-    }
-
-    fn convert(&mut self, bindings: &Bindings, ranges: &SizeRanges) -> Result<Imported> {
+    fn convert(&mut self, bindings: &Bindings) -> Result<Imported> {
         let initializers: FxHashMap<_, _> =
             self.graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
         let is_variable = |input: &&proto::ValueInfo| {
@@ -148,7 +127,7 @@ impl Model {
         let variables: Vec<_> = self.graph.input.iter().filter(is_variable).collect();
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let mut graph = Graph::new(raddle_ir::identifier(&stem));
-        let given = inputs::add_inputs(&mut graph, &variables, bindings, ranges)?;
+        let given = inputs::add_inputs(&mut graph, &variables, bindings)?;
         let mut defined = FxHashMap::default();
         for (input, &id) in variables.iter().zip(graph.inputs()) {
             let name = input.name.as_str();

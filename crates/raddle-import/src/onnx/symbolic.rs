@@ -9,10 +9,10 @@ use super::problem::{Result, problem};
 
 /// Whether `a <= b`, if that is the same in every run.
 fn compare(graph: &Graph, a: &Extent, b: &Extent) -> Option<bool> {
-    if !a.is_open() && !b.is_open() {
+    if !a.is_dynamic() && !b.is_dynamic() {
         return Some(a.get() <= b.get());
     }
-    let index = |extent: &Extent| match extent.is_open() {
+    let index = |extent: &Extent| match extent.is_dynamic() {
         true => extent.index(),
         false => extent.get().clamp(-2 * MAX_ELEMENTS, 2 * MAX_ELEMENTS).into(),
     };
@@ -35,7 +35,7 @@ pub fn ordered(graph: &Graph, a: &Extent, b: &Extent) -> Result<[Extent; 2]> {
 
 /// The quotient, rounded down.
 pub fn quotient(graph: &Graph, a: &Extent, b: &Extent) -> Option<Extent> {
-    if b.is_open() { a.without_factor(b, &graph.sizes) } else { a.checked_div(b) }
+    if b.is_dynamic() { a.without_factor(b, &graph.sizes) } else { a.checked_div(b) }
 }
 
 /// Evaluates a stage of integers at one point.
@@ -49,7 +49,7 @@ pub struct Follower<'a> {
 impl Follower<'_> {
     /// `None` where it cannot tell, as when an integer may wrap.
     pub fn value(&self, expr: &Expr) -> Option<Extent> {
-        let at = |index: &Index| index.evaluate(&|var: Var| self.point[var.0 as usize].offset());
+        let at = |index: &Index| index.evaluate(&|var: Var| self.point[var.expect_axis()].offset());
         let truth = |holds: bool| Extent::from(i64::from(holds));
         let value = match expr.kind() {
             _ if expr.dtype().is_float() || expr.dtype() == DType::U64 => return None,

@@ -89,7 +89,7 @@ pub fn extents(sizes: &[i64]) -> Vec<Extent> {
 }
 
 pub fn fixed(extent: &Extent) -> Result<i64> {
-    ensure!(!extent.is_open(), "`{extent}` cannot have a range here; give it one size");
+    ensure!(!extent.is_dynamic(), "`{extent}` cannot have a range here; give it one size");
     Ok(extent.get())
 }
 

@@ -3,7 +3,7 @@
 use raddle_schedule::did_you_mean;
 
 use super::yaml::{Node, Read, Value, is_null};
-use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
+use raddle_lang::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 const WORDS: [&str; 10] = [
     "unroll",

@@ -2,7 +2,7 @@
 
 use super::annotations::{self, Annotation, Annotations, MATRICES, number};
 use super::yaml::{Node, Read, Value};
-use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
+use raddle_lang::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// Keys in a descriptor, those in segments included.
 const MAX_KEYS: usize = 4096;

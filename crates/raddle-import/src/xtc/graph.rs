@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::attributes::{self, Attributes};
 use super::operators::{NAMES, dtype_name};
 use super::yaml::{Node, Read};
-use crate::diagnostic::{Diagnostics, quoted};
+use raddle_lang::diagnostic::{Diagnostics, quoted};
 
 struct Reader<'a> {
     graph: Graph,

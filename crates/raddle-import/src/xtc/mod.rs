@@ -15,7 +15,7 @@ mod yaml;
 use raddle_ir::{Graph, TensorId};
 use raddle_schedule::Schedule;
 
-use crate::diagnostic::{Diagnostic, Diagnostics, Error, Source, quoted};
+use raddle_lang::diagnostic::{Diagnostic, Diagnostics, Error, Source, quoted};
 
 pub use problems::{named_problems, problem};
 pub use relation::Relation;

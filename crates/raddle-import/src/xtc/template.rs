@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::annotations::words;
 use super::relation::Relation;
 use super::yaml::{self, Node, Read, Value, is_null};
-use crate::diagnostic::{Diagnostics, Error, Source};
+use raddle_lang::diagnostic::{Diagnostics, Error, Source};
 
 const MAX_PARAMETERS: usize = 64;
 const MAX_RELATIONS: usize = 1024;

@@ -9,7 +9,7 @@ use raddle_schedule::{Action, Step, did_you_mean};
 use super::annotations::{Annotation, Annotations};
 use super::descriptor::{End, Key, Level, Segment};
 use super::operators::batch_axis;
-use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
+use raddle_lang::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 #[derive(Clone)]
 struct AxisState {

@@ -4,7 +4,7 @@ use raddle_ir::{DType, Expr, ExprKind, Graph, Index, Scalar, Tensor, TensorId, V
 use rustc_hash::FxHashMap;
 
 use super::operators::{Borders, IMAGE_AXES, NAMES, Operator, dtype_name};
-use crate::diagnostic::{Error, quoted};
+use raddle_lang::diagnostic::{Error, quoted};
 
 /// Identifies XTC 0.3.2's set of operators.
 const OPS_VERSION: &str = "b1d3d482365150a5";

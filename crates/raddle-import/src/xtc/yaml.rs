@@ -7,7 +7,7 @@ use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_schedule::did_you_mean;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::diagnostic::{Diagnostic, Span, quoted};
+use raddle_lang::diagnostic::{Diagnostic, Span, quoted};
 
 const MAX_NESTING: usize = 64;
 /// Nodes in a document, counting those under an alias at each use, and a long text as several.

@@ -83,6 +83,6 @@ impl Condition {
 
 impl fmt::Debug for Condition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.show(&|var| format!("v{}", var.0)))
+        f.write_str(&self.show(&|var| var.to_string()))
     }
 }

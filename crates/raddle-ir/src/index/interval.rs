@@ -62,7 +62,10 @@ impl Ranges {
     }
 
     pub fn get(&self, var: Var) -> Interval {
-        self.vars.get(&var).copied().or_else(|| var.size_range()).unwrap_or(Interval::ANY)
+        self.vars.get(&var).copied().unwrap_or(match var {
+            Var::Size { most, .. } => Interval::new(1, most.into()),
+            _ => Interval::ANY,
+        })
     }
 
     pub fn set(&mut self, var: Var, range: Interval) {

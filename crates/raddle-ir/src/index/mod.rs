@@ -8,6 +8,7 @@ mod interval;
 mod normal_form;
 mod omega;
 mod prover;
+mod var;
 
 use std::fmt;
 use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
@@ -18,26 +19,9 @@ use serde::{Deserialize, Serialize};
 pub use condition::Condition;
 pub use interval::{Interval, Ranges};
 pub use prover::Facts;
+pub use var::{StripVar, Var};
 
-use crate::limits::{MAX_AXES, MAX_COEFFICIENT};
-
-/// An integer variable. Inside a stage, variable `n` is its axis `n`; loops come after those.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Var(pub u32);
-
-impl Var {
-    /// The first variable that is never an axis.
-    pub const FIRST_LOOP: Var = Var(MAX_AXES as u32);
-
-    pub fn axis(position: usize) -> Var {
-        Var(position as u32)
-    }
-
-    /// The position of the axis that this variable is, if it is one.
-    pub fn as_axis(self) -> Option<usize> {
-        (self < Var::FIRST_LOOP).then_some(self.0 as usize)
-    }
-}
+use crate::limits::MAX_COEFFICIENT;
 
 /// One term of a sum, without its coefficient. Divisors are positive and division rounds down.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -223,7 +207,7 @@ impl Index {
     }
 
     /// Whether it depends on a size that is known only at run time.
-    pub fn is_open(&self) -> bool {
+    pub fn is_dynamic(&self) -> bool {
         self.any_var(Var::is_size)
     }
 
@@ -294,7 +278,7 @@ impl Index {
 
 impl fmt::Debug for Index {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.show(&|var| format!("v{}", var.0)))
+        f.write_str(&self.show(&|var| var.to_string()))
     }
 }
 

@@ -96,7 +96,7 @@ impl<N: Number, S: Storage<Number = N>> Row<'_, S> {
 
     fn index_at(&self, index: &Index, lane: i64) -> i64 {
         let moved = |var| if var == self.along { self.skipped + lane } else { 0 };
-        index.evaluate(&|var| self.point[var.0 as usize] + moved(var))
+        index.evaluate(&|var| self.point[var.expect_axis()] + moved(var))
     }
 
     fn indices(&self, index: &Index) -> Vec<Lane> {

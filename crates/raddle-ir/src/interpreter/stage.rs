@@ -94,7 +94,7 @@ impl<'a> Evaluator<'a> {
                 storage,
                 has_lookups: self.has_lookups,
                 point,
-                along: self.along.map_or(Var::FIRST_LOOP, Var::axis),
+                along: self.along.map_or(Var::Loop(0), Var::axis),
                 skipped: 0,
                 length: reduced.map_or(width, |axis| self.room(point, axis)),
             };

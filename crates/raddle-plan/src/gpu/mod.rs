@@ -22,7 +22,7 @@ pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
     // The planner does not know the tiles that `pack` will make.
     let mut tile_steps = Vec::new();
     for id in planner.graph().live().into_iter().rev() {
-        if !planner.is_open(id) {
+        if !planner.is_unscheduled(id) {
             continue;
         }
         let finished = finished_by(&planner, id).and_then(|source| Product::of(&planner, source));

@@ -141,7 +141,7 @@ impl Product {
         let (graph, source) = (planner.graph(), operand.tensor);
         let subscripts = operand.affine().expect("operands are affine");
         let is_spatial = |axis: &usize| {
-            subscripts[*axis].any_var(|var| (var.0 as usize) < graph[self.id].rank())
+            subscripts[*axis].any_var(|var| var.expect_axis() < graph[self.id].rank())
         };
         let mut order: Vec<_> = (0..subscripts.len()).collect();
         order.sort_by_key(is_spatial);
@@ -189,7 +189,7 @@ impl Product {
 fn tile_bytes(planner: &Planner, operand: &Load, loops: &[Loop], sizes: &[i64]) -> i64 {
     let (mut ranges, mut outer, mut point) = (Ranges::default(), Vec::new(), Vec::new());
     for (position, (each, &size)) in loops.iter().zip(sizes).enumerate() {
-        let [tile, within] = [0, 1].map(|n| Var(Var::FIRST_LOOP.0 + 2 * position as u32 + n));
+        let [tile, within] = [0, 1].map(|n| Var::Loop(2 * position as u32 + n));
         ranges.set(tile, Interval::below(ceil_div(each.extent, size)));
         ranges.set(within, Interval::below(size));
         outer.push(tile);

@@ -89,8 +89,9 @@ fn layout(planner: &Planner, operand: &Load, side: usize, depth: usize) -> Optio
     let (source, subscripts) = (&planner.graph()[operand.tensor], operand.affine()?);
     let (batch, [outer, inner]) = subscripts.split_last_chunk()?;
     let axes = [outer.as_var()?.as_axis()?, inner.as_var()?.as_axis()?];
-    let is_batch =
-        |index: &raddle_ir::Index| !index.any_var(|var| axes.contains(&(var.0 as usize)));
+    let is_batch = |index: &raddle_ir::Index| {
+        !index.any_var(|var| var.as_axis().is_some_and(|axis| axes.contains(&axis)))
+    };
     let last = source.rank() - 1;
     let mut dimensions =
         Vec::from_iter(source.axes.iter().map(|axis| LayoutDimension::whole(&axis.name)));

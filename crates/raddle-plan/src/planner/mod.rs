@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether it is a stage that still needs loops.
-    pub fn is_open(&self, id: TensorId) -> bool {
+    pub fn is_unscheduled(&self, id: TensorId) -> bool {
         let tensor = &self.graph()[id];
         tensor.stage().is_some()
             && tensor.elements() > 0
@@ -147,7 +147,7 @@ impl<'a> Planner<'a> {
 
     /// Whether the rules may also inline it, place it in another's loops, or choose its layout.
     pub fn is_movable(&self, id: TensorId) -> bool {
-        self.is_open(id) && !self.pinned.contains(&id)
+        self.is_unscheduled(id) && !self.pinned.contains(&id)
     }
 
     /// Applies a step that changes the graph, and returns the stages that it adds.
@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
         let added: Vec<_> = self.graph().ids().skip(before).collect();
         for &new in &added {
             let tensor = &self.graph()[new];
-            if !tensor.is_open()
+            if !tensor.is_dynamic()
                 && tensor.sources().iter().all(|source| self.constant.contains(source))
             {
                 self.constant.insert(new);
@@ -257,7 +257,7 @@ pub struct Loop {
     pub name: String,
     pub extent: i64,
     /// Whether a run may end it early, even after one iteration.
-    pub is_open: bool,
+    pub is_dynamic: bool,
 }
 
 /// The loops that a stage starts with, over all of each axis.
@@ -265,7 +265,7 @@ pub fn whole_loops(tensor: &Tensor) -> Vec<Loop> {
     let whole = |(axis, (_, count)): (&Axis, (i64, &Extent))| Loop {
         name: axis.name.clone(),
         extent: count.get(),
-        is_open: count.is_open(),
+        is_dynamic: count.is_dynamic(),
     };
     tensor.all_axes().zip(tensor.domain()).map(whole).collect()
 }
@@ -277,7 +277,7 @@ pub fn count(loops: &[Loop]) -> i64 {
 
 /// Those that every run has.
 pub fn sure_count(loops: &[Loop]) -> i64 {
-    loops.iter().filter(|each| !each.is_open).map(|each| each.extent).product()
+    loops.iter().filter(|each| !each.is_dynamic).map(|each| each.extent).product()
 }
 
 pub fn uses_axis(load: &Load, axis: usize) -> bool {

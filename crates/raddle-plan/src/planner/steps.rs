@@ -47,7 +47,7 @@ impl Steps<'_> {
         });
         [
             Loop { name: outer, extent: (of.extent - 1) / factor + 1, ..*of },
-            Loop { name: inner, extent: factor, is_open: of.is_open && factor == of.extent },
+            Loop { name: inner, extent: factor, is_dynamic: of.is_dynamic && factor == of.extent },
         ]
     }
 
@@ -71,7 +71,7 @@ impl Steps<'_> {
         }
         let name = self.unused(names(loops).concat());
         self.push(Action::Fuse { loops: names(loops), name: Some(name.clone()) });
-        Loop { name, extent: count(loops), is_open: loops.iter().any(|each| each.is_open) }
+        Loop { name, extent: count(loops), is_dynamic: loops.iter().any(|each| each.is_dynamic) }
     }
 
     pub fn reorder<'a>(&mut self, loops: impl IntoIterator<Item = &'a Loop>) {

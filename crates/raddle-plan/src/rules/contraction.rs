@@ -107,7 +107,7 @@ impl Contraction {
             long_axes().filter(|&axis| !uses_axis(columns_operand, axis)).collect();
         // Rows become one loop, which only its outermost axis can end early.
         rows.drain(
-            ..rows.iter().rposition(|&axis| tensor.axes[axis].extent.is_open()).unwrap_or(0),
+            ..rows.iter().rposition(|&axis| tensor.axes[axis].extent.is_dynamic()).unwrap_or(0),
         );
         // A matrix that is read once, along its rows, is better summed in vectors than transposed.
         let is_along_rows =
@@ -115,7 +115,8 @@ impl Contraction {
         let is_transposed = is_along_rows && !planner.is_constant(columns_operand.tensor);
         // A window that one filter slides along the columns is a stencil.
         let slides = columns_operand.affine()?.iter().any(|index| {
-            index.uses(Var::axis(column)) && index.any_var(|var| var.0 as usize >= tensor.rank())
+            index.uses(Var::axis(column))
+                && index.any_var(|var| var.as_axis() >= Some(tensor.rank()))
         });
         if rows.is_empty() && (is_transposed || slides) {
             return None;

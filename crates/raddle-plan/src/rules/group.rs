@@ -71,7 +71,7 @@ fn schedule_group(
         .collect();
     let regroups = light.len() < members.len();
     for guest in &members[1..] {
-        if !planner.is_open(guest.id) {
+        if !planner.is_unscheduled(guest.id) {
             continue;
         }
         let mut loops = whole_loops(&planner.graph()[guest.id]);
@@ -120,7 +120,7 @@ fn fetch_next_row(planner: &mut Planner, id: TensorId, row: &Loop, members: &[Me
     let is_busy = graph[id].stage().is_some_and(|stage| stage.body.cost() > stage.body.size());
     let is_far = |source: &TensorId| {
         graph[*source].bytes() > planner.target.l2_bytes
-            && !graph[*source].is_open()
+            && !graph[*source].is_dynamic()
             && members.iter().all(|member| member.id != *source)
     };
     if let Some(source) = graph[id].sources().into_iter().find(is_far).filter(|_| is_busy) {

@@ -68,7 +68,7 @@ fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
     let subscripts = Contraction::of(planner, reader)?.rows_operand.affine()?;
     let is_channel = |(axis, index): &(usize, &Index)| {
         let is_summed =
-            index.vars().iter().any(|var| var.0 as usize >= planner.graph()[reader].rank());
+            index.vars().iter().any(|var| var.as_axis() >= Some(planner.graph()[reader].rank()));
         is_summed
             && index.as_var().is_some()
             && planner.graph()[id].axes[*axis].size() >= planner.lanes(id)

@@ -41,14 +41,16 @@ pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
         // The contraction goes first, so that it can take the pooling in.
         let pooled = pooling::pooled_by(&planner, id)
             .and_then(|pooled| Some((pooled, contraction::finished_by(&planner, pooled)?)));
-        if let Some((pooled, source)) = pooled.filter(|(pooled, _)| planner.is_open(*pooled)) {
+        if let Some((pooled, source)) = pooled.filter(|(pooled, _)| planner.is_unscheduled(*pooled))
+        {
             group::schedule_kernel(&mut planner, source, vec![pooled]);
         }
-        if let Some(source) = contraction::finished_by(&planner, id).filter(|_| planner.is_open(id))
+        if let Some(source) =
+            contraction::finished_by(&planner, id).filter(|_| planner.is_unscheduled(id))
         {
             group::schedule_kernel(&mut planner, source, vec![id]);
         }
-        if planner.is_open(id) {
+        if planner.is_unscheduled(id) {
             group::schedule_kernel(&mut planner, id, Vec::new());
         }
     }
@@ -89,7 +91,7 @@ fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
 
 /// Whether a reduction may be taken in parts. One of open length may turn out short.
 fn can_pause(tensor: &Tensor) -> bool {
-    !tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_open())
+    !tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_dynamic())
 }
 
 /// Whether vectors do better to run across rows of this length than along them.

@@ -57,7 +57,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     // The axes that lie end to end in memory become one vector loop.
     let joins = |outer: usize, inner: usize| {
         walk.continues(outer, inner, whole[inner])
-            && !loops[inner].is_open
+            && !loops[inner].is_dynamic
             && loops[inner].extent == whole[inner]
             && whole[outer] % loops[outer].extent == 0
     };
@@ -244,8 +244,11 @@ impl Loops {
         let (extent, least) = (self.vector.extent, MIN_STRIP_VECTORS * self.lanes);
         if count(&self.outer) < tasks && extent >= 2 * least {
             let most = ceil_div(extent, ceil_div(tasks, count(&self.outer))).max(least);
-            let most =
-                if self.vector.is_open { most.min(OPEN_STRIP_VECTORS * self.lanes) } else { most };
+            let most = if self.vector.is_dynamic {
+                most.min(OPEN_STRIP_VECTORS * self.lanes)
+            } else {
+                most
+            };
             let [strips, within] =
                 steps.split(&self.vector, even_block(extent, most, 8 * self.lanes));
             self.outer.push(strips);

@@ -31,7 +31,7 @@ impl Pooling {
             let window = sizes[axis] / tensor.axes.get(axis)?.size();
             let tap = (index.clone() - Index::axis(axis) * window).simplified(&tensor.ranges());
             let is_tiling = match tap.as_atom() {
-                Some(Atom::Var(Var(tap))) => {
+                Some(Atom::Var(Var::Axis(tap))) => {
                     *tap as usize >= tensor.rank() && extents[*tap as usize] == window
                 }
                 _ => tap == Index::default() && window == 1,
@@ -42,7 +42,7 @@ impl Pooling {
             subscripts.iter().enumerate().map(window_along).collect::<Option<_>>()?;
         let is_whole =
             window.len() == tensor.rank() && tensor.points() == planner.graph()[source].elements();
-        (is_whole && !tensor.is_open() && (2..=MAX_WINDOW).contains(&window.iter().product()))
+        (is_whole && !tensor.is_dynamic() && (2..=MAX_WINDOW).contains(&window.iter().product()))
             .then_some(Pooling { id, window })
     }
 

@@ -21,11 +21,11 @@ pub fn seams(tensor: &Tensor) -> Option<(usize, Vec<i64>)> {
     tensor.stage()?.body.visit(&mut |node| {
         if let ExprKind::If(conditions, _, otherwise) = node.kind()
             && let [Condition(index)] = &conditions[..]
-            && let [(Atom::Var(var), sign @ (1 | -1))] = index.terms()
+            && let [(Atom::Var(Var::Axis(axis)), sign @ (1 | -1))] = index.terms()
             && !otherwise.loads().is_empty()
         {
             seams.push((
-                var.0 as usize,
+                *axis as usize,
                 if *sign < 0 { index.offset() + 1 } else { -index.offset() },
             ));
         }

@@ -6,7 +6,7 @@ mod turns;
 use std::sync::{Arc, Mutex};
 
 use raddle_ir::Array;
-use raddle_ir::module::{Module, Sizes};
+use raddle_module::{Module, Sizes};
 
 use crate::arguments::check_sizes;
 use crate::fork::PerProcess;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, result};
-use raddle_ir::gpu::{Launch, TensorMap};
+use raddle_module::gpu::{Launch, TensorMap};
 use raddle_target::Gpu;
 
 use super::program::{Device, Plan};

@@ -5,7 +5,7 @@ mod emulator;
 pub mod nvrtc;
 mod program;
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_target::{Gpu, Isa, Target};
 
 pub use emulator::{Emulator, compiler as emulator_compiler};

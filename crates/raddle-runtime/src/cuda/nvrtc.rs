@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use cudarc::nvrtc::{result, sys};
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_target::Gpu;
 use rayon::prelude::*;
 
@@ -77,7 +77,7 @@ pub fn version() -> Result<(i32, i32), Error> {
 /// Machine code for each of the module's sources, whose kernel is called `kernel`.
 pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>, Error> {
     let (version, open) = (format!("{:?}", version()?), cache.open()?);
-    let cubin = |source: &raddle_ir::module::Source| {
+    let cubin = |source: &raddle_module::Source| {
         let text = format!("{}\n#define KERNEL kernel\n{}", module.prelude, source.text);
         let name = format!("{}.cubin", key([&*version, &options(gpu).join(" "), &text]));
         if let Some(cached) = open.read(&name) {

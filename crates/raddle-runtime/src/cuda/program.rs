@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use raddle_ir::Array;
 use raddle_ir::TensorId;
-use raddle_ir::gpu::Launch;
-use raddle_ir::module::{Call, Module};
+use raddle_module::gpu::Launch;
+use raddle_module::{Call, Module};
 
 use crate::arguments::Arguments;
 use crate::executable::row_major;

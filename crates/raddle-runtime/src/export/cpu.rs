@@ -1,7 +1,7 @@
 //! The files of a program that is exported for a processor.
 
 use raddle_ir::DType;
-use raddle_ir::module::{ABI, ALIGNMENT, Module};
+use raddle_module::{ABI, ALIGNMENT, Module};
 use raddle_target::{Isa, Target};
 
 use super::text::{FLOOR, extent, fill, list, string};

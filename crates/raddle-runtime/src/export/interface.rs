@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use raddle_ir::module::{Module, Sizes};
 use raddle_ir::{Array, DType, Index, Size};
+use raddle_module::{Module, Sizes};
 
 use super::text::{element_type, identifier};
 

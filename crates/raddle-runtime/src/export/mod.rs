@@ -12,7 +12,7 @@ mod weights;
 
 use std::io::Read;
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_target::Target;
 
 pub use cpu::{kernel_parts, workspace_bytes};
@@ -45,7 +45,7 @@ pub fn is_own(file: impl Read) -> bool {
 
 /// Which of the caller's inputs and outputs a kernel uses for `buffer`. A field is changed in the
 /// output, so that no input is ever written.
-fn port(module: &raddle_ir::module::Module, buffer: usize) -> Option<usize> {
+fn port(module: &raddle_module::Module, buffer: usize) -> Option<usize> {
     let is_field = module.overwritten_inputs().iter().any(|&input| module.inputs[input] == buffer);
     let ports = module.inputs.iter().chain(&module.outputs).enumerate();
     let mut ports = ports.skip(if is_field { module.inputs.len() } else { 0 });

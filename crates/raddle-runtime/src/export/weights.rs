@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use raddle_ir::module::{ALIGNMENT, Module};
+use raddle_module::{ALIGNMENT, Module};
 
 use crate::placement::{padded, place};
 use crate::{Build, Error, Executable, Loaded};

@@ -90,14 +90,14 @@ impl Builder<'_> {
                 .zip(axes)
                 .all(|(binding, axis)| binding.bounds(&site.ranges()).max >= axis.size() - 1)
         };
-        let is_open = |each: &&Loop| {
+        let is_unfinished = |each: &&Loop| {
             let repeats = each.extent > 1
                 && writers
                     .iter()
                     .any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)));
             repeats || !writers.iter().filter(|site| site.is_inside(each.var)).any(reaches_end)
         };
-        let Some(open) = path.iter().position(is_open) else { return Ok(()) };
+        let Some(open) = path.iter().position(is_unfinished) else { return Ok(()) };
         let reason = format!(
             "inside `{}` the results of `{}` are not finished",
             path[open].name, graph[anchor].name

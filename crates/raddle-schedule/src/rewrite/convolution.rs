@@ -26,7 +26,7 @@ impl Convolution {
         let conv = Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))?;
         // Tiles are numbered along one axis, which only its outermost digit can end early.
-        let mut open = tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_open());
+        let mut open = tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
         open.all(|(position, _)| conv.batch.first() == Some(&position)).then_some(conv)
     }
 
@@ -43,8 +43,10 @@ impl Convolution {
             subscripts.iter().filter(|index| index.uses(Var::axis(axis))).count()
         };
         let sliding = at.iter().filter_map(|index| {
-            let [position, tap] =
-                <[Var; 2]>::try_from(index.vars()).ok()?.map(|var| var.0 as usize);
+            let [position, tap] = <[Var; 2]>::try_from(index.vars())
+                .ok()
+                .filter(|_| !index.is_dynamic())?
+                .map(Var::expect_axis);
             let is_sum = index.without_offset() == Index::axis(position) + Index::axis(tap);
             let is_alone =
                 count(&at, position) == 1 && count(&at, tap) == 1 && count(&taps, position) == 0;

@@ -116,7 +116,7 @@ impl Rewriter {
         ids.iter()
             .all(|id| {
                 signature(id) == signature(&ids[0])
-                    && !graph[*id].axes[axis].extent.is_open()
+                    && !graph[*id].axes[axis].extent.is_dynamic()
                     && !needed.contains(id)
             })
             .then(|| (shared.clone(), own, axis))

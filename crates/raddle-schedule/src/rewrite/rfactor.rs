@@ -109,7 +109,7 @@ impl Rewriter {
 /// The iterations of a loop that start inside an axis whose extent is open.
 fn reach(tensor: &Tensor, site: &Site, each: &Loop) -> Option<Extent> {
     tensor.all_axes().zip(&site.block.bindings).find_map(|(axis, binding)| {
-        let step = binding.stride(each.var).filter(|&step| step > 0 && axis.extent.is_open())?;
+        let step = binding.stride(each.var).filter(|&step| step > 0 && axis.extent.is_dynamic())?;
         let rest = binding.replace(each.var, &Index::default()).bounds(&site.ranges());
         let steps = axis.extent.checked_add(&(step - 1).into())?.checked_div(&step.into())?;
         (rest.min >= 0 && steps.get() == each.extent).then_some(steps)

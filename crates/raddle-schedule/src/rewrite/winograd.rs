@@ -76,8 +76,11 @@ impl Rewriter {
         let batch = conv.batch.iter().map(|&axis| sizes[axis]);
         let grid: Vec<_> =
             batch.chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile))).collect();
-        let batch =
-            conv.batch.first().map(|&axis| &tensor.axes[axis].extent).filter(|all| all.is_open());
+        let batch = conv
+            .batch
+            .first()
+            .map(|&axis| &tensor.axes[axis].extent)
+            .filter(|all| all.is_dynamic());
         let count = batch.map_or(Some(grid.iter().product::<i64>().into()), |batch| {
             batch.checked_mul(&grid[1..].iter().product::<i64>().into())
         });

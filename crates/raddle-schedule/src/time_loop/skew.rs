@@ -45,7 +45,8 @@ impl Skew {
         let stages: Vec<_> = order.into_iter().map(|n| body[n]).collect();
         let refuse = |reason: String| Err(Refusal::new(reason, "remove this step"));
         let rank = graph[body[0]].rank();
-        if let Some(&id) = body.iter().find(|&&id| graph[id].rank() != rank || graph[id].is_open())
+        if let Some(&id) =
+            body.iter().find(|&&id| graph[id].rank() != rank || graph[id].is_dynamic())
         {
             let (own, first) = (&graph[id].name, &graph[body[0]].name);
             return refuse(format!("`{own}` and `{first}` do not have the same fixed axes"));

@@ -81,7 +81,7 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
         taken.iter().try_for_each(|&id| {
             require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id))
         })?;
-        if let Some(&id) = written.iter().find(|&&id| kernel.is_setup && graph[id].is_open()) {
+        if let Some(&id) = written.iter().find(|&&id| kernel.is_setup && graph[id].is_dynamic()) {
             require(false, &[id], || {
                 format!("`{}` is computed before its size is known", graph[id].name)
             })?;
@@ -121,7 +121,7 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     let mut vars = FxHashSet::default();
     let well_formed = loops(&kernel.body)
         .iter()
-        .all(|each| each.extent > 0 && each.var >= Var::FIRST_LOOP && vars.insert(each.var));
+        .all(|each| each.extent > 0 && matches!(each.var, Var::Loop(_)) && vars.insert(each.var));
     require(well_formed, &[kernel.root], || {
         "two loops share a variable, or one is empty".to_owned()
     })?;

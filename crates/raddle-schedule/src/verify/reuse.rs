@@ -10,13 +10,8 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Fault, in_any_run, require, shared_depth};
-use crate::nest::{Access, FIRST_LOOKUP, Kernel, LoopKind, Nest, Site};
+use crate::nest::{Access, Kernel, LoopKind, Nest, Site};
 use crate::time_loop::ring_of;
-
-/// The first variable that stands for a sum of loops.
-const FIRST_SUM: u32 = 1 << 23;
-/// Added to a variable, it gives the one for the second access of a pair.
-const SECOND: u32 = 1 << 24;
 
 /// Some accesses of one block to one tensor.
 #[derive(Clone)]
@@ -45,7 +40,7 @@ impl Touch<'_> {
             };
             let sum = inner * sign;
             let known = sums.iter().position(|known| *known == sum);
-            let var = Var(FIRST_SUM + known.unwrap_or(sums.len()) as u32);
+            let var = Var::Sum(known.unwrap_or(sums.len()) as u32);
             ranges.set(var, sum.bounds(&self.ranges));
             sums.extend(known.is_none().then_some(sum));
             outer + Index::from(var) * sign
@@ -144,7 +139,7 @@ fn check_steps(nest: &Nest, each: &TimeLoop, sites: &[Site]) -> Result<(), Fault
 /// for each constant.
 fn boxed(site: &Site, accesses: Vec<Access>) -> Vec<(Vec<Index>, Ranges)> {
     let mut boxes: Vec<(Vec<Index>, Ranges)> = Vec::new();
-    let offset = |axis: usize| Var(FIRST_LOOKUP + axis as u32);
+    let offset = |axis: usize| Var::Lookup(axis as u32);
     for Access { subscripts, ranges, .. } in accesses {
         let (mut moving, mut own) = (Vec::new(), site.ranges());
         for (axis, subscript) in subscripts.iter().enumerate() {
@@ -183,7 +178,12 @@ fn least_delay(
 }
 
 fn twin(var: Var) -> Var {
-    Var(var.0 + SECOND)
+    match var {
+        Var::Loop(n) => Var::OtherLoop(n),
+        Var::Sum(n) => Var::OtherSum(n),
+        Var::Lookup(n) => Var::OtherLookup(n),
+        _ => unreachable!("both accesses have the same sizes"),
+    }
 }
 
 /// That both touch one cell, `late` at least `delay` steps after `early`.

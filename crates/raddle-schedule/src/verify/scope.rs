@@ -36,7 +36,7 @@ impl<'a> Scope<'a> {
         let (mut point, mut conditions) = (element.to_vec(), conditions.to_vec());
         let (tensor, domain) = (&self.graph[self.id], self.graph[self.id].ranges());
         let mut inside = tensor.evaluates(&Index::axes(tensor.all_axes().count()));
-        conditions.extend(inside.drain(2 * element.len()..).filter(|each| each.0.is_open()));
+        conditions.extend(inside.drain(2 * element.len()..).filter(|each| each.0.is_dynamic()));
         for var in (element.len()..tensor.all_axes().count()).map(Var::axis) {
             ranges.set(var, domain.get(var));
             point.push(var.into());

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use raddle_import::diagnostic::Source;
 use raddle_import::xtc::{Domain, Template};
+use raddle_lang::diagnostic::Source;
 use raddle_target::Target;
 
 use super::{Constraint, Parameter, Space, divisors, rules};

@@ -9,14 +9,13 @@ mod stencil;
 
 use std::fmt::Write;
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_import::rad;
+use raddle_ir::Bindings;
 use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{
     Array, Axis, BinaryOp, Constant, DType, Definition, ExprKind, Graph, Index, Scalar, Stage,
     TensorId,
 };
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Schedule, Step};
 
 use crate::{Error, Result};
@@ -46,7 +45,8 @@ pub fn digest(text: &str) -> String {
 }
 
 pub fn read_schedule(text: &str) -> Result<Schedule> {
-    let mut schedule = rad::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
+    let mut schedule =
+        raddle_lang::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
     schedule.steps.iter_mut().for_each(|step| step.span = None);
     Ok(schedule)
 }
@@ -56,8 +56,8 @@ impl Workload {
         if let Some(stencil) = stencil::read(text) {
             return stencil;
         }
-        let kernel = rad::read_kernel(&Source::new("workload", text), &Bindings::default());
-        let rad::Kernel { graph, schedule: mut borders, unbound_constants } =
+        let kernel = raddle_lang::read_kernel(&Source::new("workload", text), &Bindings::default());
+        let raddle_lang::Kernel { graph, schedule: mut borders, unbound_constants } =
             kernel.map_err(Error::of)?;
         borders.steps.iter_mut().for_each(|step| step.span = None);
         let constants = unbound_constants.iter().filter_map(|name| graph.find(name)).collect();

@@ -1,7 +1,7 @@
 //! A stencil program is one workload, whole: its stores and its time loop cannot be cut apart.
 
-use raddle_import::diagnostic::Source;
 use raddle_ir::Definition;
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::Schedule;
 
 use super::{Workload, canonical, digest};

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum, value_parser};
-use raddle_import::npy;
 use raddle_ir::limits::MAX_SIZE;
 use raddle_runtime::MAX_THREADS;
+use raddle_runtime::npy;
 use raddle_target::Target;
 
 use super::tune::arguments::{Records, Trials, Tune};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_runtime::export::{self, Interface, Weights};
 use raddle_runtime::{Build, Cache, Toolchain};
 use raddle_schedule::Nest;

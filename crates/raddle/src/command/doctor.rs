@@ -1,6 +1,6 @@
 //! `raddle doctor` and `raddle cache`.
 
-use raddle_ir::module::{ABI, Module};
+use raddle_module::{ABI, Module};
 use raddle_runtime::{Build, Cache, Error as Failure, Executable, Remote, Runner, Toolchain};
 use raddle_target::Target;
 

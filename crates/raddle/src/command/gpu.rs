@@ -1,6 +1,6 @@
 //! What the commands say about GPUs.
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_runtime::cuda;
 use raddle_target::{Gpu, Isa, Target};
 use serde_json::json;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 /// The module's tensor maps, as JSON.
 pub fn tensor_maps(module: &Module) -> serde_json::Value {
     let launches = module.setup.iter().chain(&module.calls).filter_map(|call| call.launch.as_ref());
-    let entry = |(_, map): &(usize, raddle_ir::gpu::TensorMap)| {
+    let entry = |(_, map): &(usize, raddle_module::gpu::TensorMap)| {
         json!({
             "dims": map.dims, "strides": map.strides, "box": map.box_dims,
             "element_strides": map.element_strides, "swizzle": map.swizzle,

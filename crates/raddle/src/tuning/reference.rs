@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use raddle_import::npy;
 use raddle_ir::interpreter::{Held, Slack};
 use raddle_ir::{Array, Graph};
+use raddle_runtime::npy;
 use raddle_tune::workload::{Workload, digest};
 
 use crate::error::{Error, ErrorKind, Result};

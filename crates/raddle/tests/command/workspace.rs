@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use raddle_import::npy;
 use raddle_ir::{Array, DType, Scalar};
+use raddle_runtime::npy;
 use tempfile::TempDir;
 
 use crate::model::Model;

@@ -10,10 +10,10 @@ mod road;
 
 use std::path::{Path, PathBuf};
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_ir::module::Module;
+use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Graph, interpreter};
+use raddle_lang::diagnostic::Source;
+use raddle_module::Module;
 use raddle_runtime::cuda::{Emulator, nvrtc};
 use raddle_runtime::{Instrumentation, Loaded};
 use raddle_schedule::Refusal;

@@ -1,8 +1,8 @@
 //! Softmax, log-softmax and the normalisations under the default rules.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
+use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor, interpreter};
+use raddle_lang::diagnostic::Source;
 use raddle_runtime::{Instrumentation, Standalone};
 use raddle_schedule::nest::{LoopKind, sites};
 use raddle_target::{Isa, Target};

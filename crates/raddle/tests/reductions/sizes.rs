@@ -1,9 +1,8 @@
 //! Kernels compiled once for ranges of sizes. The interpreter reads each again with the sizes fixed.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_import::rad::{self, SizeRanges};
+use raddle_ir::Bindings;
 use raddle_ir::{DType, Graph, interpreter};
+use raddle_lang::diagnostic::Source;
 use raddle_runtime::{Executable, Instrumentation, Loaded, Standalone};
 use raddle_schedule::nest::for_each_block;
 use raddle_schedule::verify::verify;
@@ -15,11 +14,10 @@ use crate::rows::{self, Data, FUNCTIONS, Function};
 /// A dimension's name, and its least and largest sizes.
 type Open = (&'static str, i64, i64);
 
-fn read(text: &str, open: &[Open]) -> Result<rad::Kernel, String> {
+fn read(text: &str, open: &[Open]) -> Result<raddle_lang::Kernel, String> {
     let source = Source::new("open.rad", text);
-    let ranges: SizeRanges =
-        open.iter().map(|&(name, least, most)| (name.into(), least..=most)).collect();
-    road::read_open_kernel(&source, Bindings::default(), &ranges, 0)
+    let ranges = open.iter().map(|&(name, least, most)| (name.into(), least..=most)).collect();
+    road::read_kernel(&source, Bindings { ranges, ..Bindings::default() }, 0)
         .map_err(|error| error.to_string())
 }
 

@@ -1,8 +1,8 @@
 //! The error of what the compiler approximates: the polynomials, and Winograd's algorithm.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
+use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Scalar, interpreter};
+use raddle_lang::diagnostic::Source;
 use raddle_target::Target;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_import::{rad, xtc};
+use raddle_import::xtc;
+use raddle_ir::Bindings;
 use raddle_ir::{Array, Graph, interpreter};
+use raddle_lang::diagnostic::Source;
 use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::Schedule;
 use rayon::prelude::*;
@@ -82,8 +82,8 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
         let compiled = road::compile(&graph, &schedule, &target);
         let compiled = compiled.map_err(|refusal| source.refusal(&refusal).to_string())?;
         let printed = compiled.schedule.to_string();
-        let reread =
-            rad::read_schedule(&Source::new("printed", &printed)).map_err(|e| e.to_string())?;
+        let reread = raddle_lang::read_schedule(&Source::new("printed", &printed))
+            .map_err(|e| e.to_string())?;
         let replayed = road::compile(&graph, &reread, &target).map_err(|e| e.to_string())?;
         if replayed.module.sources != compiled.module.sources {
             return Err(format!("its printed schedule replays to other code:\n{printed}"));

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use raddle_import::diagnostic::{Error, Source};
-use raddle_import::onnx::Bindings;
-use raddle_import::rad::{self, Kernel, SizeRanges};
+use raddle_ir::Bindings;
 use raddle_ir::interpreter::{self, Slack};
-use raddle_ir::module::Module;
 use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
+use raddle_lang::Kernel;
+use raddle_lang::diagnostic::{Error, Source};
+use raddle_module::Module;
 use raddle_runtime::{Build, Cache, Executable, Loaded, Toolchain};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::{Isa, Target};
@@ -60,23 +60,13 @@ pub fn random_inputs(graph: &Graph, seed: u64) -> Vec<Array> {
 }
 
 /// Reads a kernel, with random values for its constants.
-pub fn read_kernel(source: &Source, bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
-    read_open_kernel(source, bindings, &SizeRanges::new(), seed)
-}
-
-/// The same, with the dimensions in `ranges` left to run time.
-pub fn read_open_kernel(
-    source: &Source,
-    mut bindings: Bindings,
-    ranges: &SizeRanges,
-    seed: u64,
-) -> Result<Kernel, Error> {
-    let open = rad::read_open_kernel(source, &bindings, ranges)?;
+pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
+    let open = raddle_lang::read_kernel(source, &bindings)?;
     for name in open.unbound_constants {
         let value = random_value(&open.graph[open.graph.find(&name).unwrap()], seed);
         bindings.inputs.insert(name, value);
     }
-    let mut kernel = rad::read_open_kernel(source, &bindings, ranges)?;
+    let mut kernel = raddle_lang::read_kernel(source, &bindings)?;
     widen_halves(&mut kernel.graph, true).unwrap();
     Ok(kernel)
 }

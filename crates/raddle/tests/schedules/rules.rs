@@ -1,9 +1,8 @@
 //! The default rules on layers of real size, where they block, fuse and change the algorithm.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_import::rad;
+use raddle_ir::Bindings;
 use raddle_ir::interpreter;
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::Schedule;
 use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
@@ -37,7 +36,8 @@ fn check(text: &str, target: &Target, thread_counts: &[usize]) -> Compiled {
         );
     }
     let printed =
-        rad::read_schedule(&Source::new("printed", &compiled.schedule.to_string())).unwrap();
+        raddle_lang::read_schedule(&Source::new("printed", &compiled.schedule.to_string()))
+            .unwrap();
     assert!(
         compile(&printed).module.sources == compiled.module.sources,
         "the schedule replays to other code:\n{text}"

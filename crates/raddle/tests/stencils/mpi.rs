@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use raddle_import::npy;
 use raddle_ir::{Array, DType, Scalar};
+use raddle_runtime::npy;
 use raddle_stencil::Program;
 use tempfile::TempDir;
 

@@ -10,12 +10,10 @@ mod pipeline;
 mod reduce;
 mod vectors;
 
-use raddle_ir::gpu::{Launch, TensorMap};
-use raddle_ir::module::IndexCheck;
 use raddle_ir::{Condition, Expr, Graph, Index, Interval, Ranges, Subscript, TensorId, Var};
-use raddle_schedule::nest::{
-    Block, FIRST_LOOKUP, Kernel, Loop, LoopKind, Node, Site, Vars, loops, sites,
-};
+use raddle_module::IndexCheck;
+use raddle_module::gpu::{Launch, TensorMap};
+use raddle_schedule::nest::{Block, Kernel, Loop, LoopKind, Node, Site, Vars, loops, sites};
 use raddle_schedule::{Nest, Refusal, Uses};
 use raddle_target::Gpu;
 use rustc_hash::FxHashMap;
@@ -232,8 +230,7 @@ impl<'a> Lowerer<'a> {
                     subscripts.extend(subscript.as_affine().cloned());
                     continue;
                 };
-                let (var, source) =
-                    (Var(FIRST_LOOKUP + dimension as u32), &self.graph[load.tensor]);
+                let (var, source) = (Var::Lookup(dimension as u32), &self.graph[load.tensor]);
                 self.output.checks.push(IndexCheck {
                     reader: self.graph[block.stage].label.clone(),
                     tensor: source.label.clone(),

@@ -5,9 +5,9 @@
 #[cfg(test)]
 mod tests;
 
-use raddle_ir::gpu::{MAX_BOX, TensorMap};
 use raddle_ir::index::Facts;
 use raddle_ir::{Atom, Condition, DType, Index, Ranges, Var};
+use raddle_module::gpu::{MAX_BOX, TensorMap};
 use tracing::info;
 
 /// A copy between a view of a tensor and a dense tile. Lists run from the outermost axis.

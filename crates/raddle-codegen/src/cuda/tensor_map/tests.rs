@@ -54,7 +54,7 @@ impl Scheduled {
 
     fn fresh(&mut self, extent: i64) -> Var {
         self.vars += 1;
-        let var = Var(Var::FIRST_LOOP.0 + self.vars);
+        let var = Var::Loop(self.vars);
         self.copy.ranges.set(var, Interval::below(extent));
         var
     }

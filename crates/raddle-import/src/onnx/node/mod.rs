@@ -23,7 +23,7 @@ pub struct Node<'a, 'p> {
     storage: &'a mut Storage,
     proto: &'p proto::Node,
     /// Whether the conversion copes with shapes that are known only at run time.
-    pub takes_open_shapes: bool,
+    pub takes_dynamic_shapes: bool,
     /// Whether another node subtracts its result from its first input.
     pub is_centre: bool,
     /// For each attribute, whether the conversion asked for it.
@@ -39,8 +39,8 @@ impl<'a, 'p> Node<'a, 'p> {
         inputs: Vec<Option<Value>>,
     ) -> Self {
         let consulted = vec![Cell::new(false); proto.attribute.len()];
-        let (takes_open_shapes, is_centre) = (false, false);
-        Node { builder, opset, inputs, storage, proto, consulted, takes_open_shapes, is_centre }
+        let (takes_dynamic_shapes, is_centre) = (false, false);
+        Node { builder, opset, inputs, storage, proto, consulted, takes_dynamic_shapes, is_centre }
     }
 
     pub fn output_count(&self) -> usize {
@@ -120,7 +120,7 @@ impl<'a, 'p> Node<'a, 'p> {
         let extents = self.builder.force_extents(&value)?;
         extents
             .iter()
-            .filter(|_| !self.takes_open_shapes)
+            .filter(|_| !self.takes_dynamic_shapes)
             .try_for_each(|each| fixed(each).map(drop))?;
         Ok(extents)
     }

@@ -120,7 +120,7 @@ fn subscript(
 ) -> Result<Subscript> {
     let rank = positions.rank() - usize::from(component.is_some());
     let mut at: Vec<_> = (first_axis..first_axis + rank).map(Index::axis).collect();
-    if let Some(array) = node.builder.peek(positions)?.filter(|_| !size.is_open()) {
+    if let Some(array) = node.builder.peek(positions)?.filter(|_| !size.is_dynamic()) {
         let values = known_positions(&array, component, size.get())?;
         if let Some(index) = affine_fit(&values, &positions.sizes()[..rank], &at) {
             return Ok(index.into());

@@ -151,7 +151,7 @@ pub fn convert(op_type: &str, node: &mut Node) -> Result<Vec<Value>> {
     let operator = find(op_type).expect("operators are checked when the model is opened");
     let (found, most) = (node.inputs.len(), operator.max_inputs);
     ensure!(found <= most, "it has {found} inputs, but takes at most {most}");
-    node.takes_open_shapes = operator.open != Open::None;
+    node.takes_dynamic_shapes = operator.open != Open::None;
     let given = Vec::from_iter(node.inputs.iter().map(|input| Some(input.as_ref()?.dtype)));
     for position in 0..found {
         let Some(x) = node.optional(position) else { continue };

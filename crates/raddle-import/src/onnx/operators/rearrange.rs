@@ -68,7 +68,7 @@ fn slice_bound(
     most: &Extent,
 ) -> Result<Extent> {
     // Bounds are often the extremes of `i64`, which no open size can be added to.
-    let bound = match bound.is_open() || bound.get() >= -size.get() {
+    let bound = match bound.is_dynamic() || bound.get() >= -size.get() {
         true if is_at_most(graph, bound, &(-1).into())? => checked(bound.checked_add(size))?,
         true => bound.clone(),
         false => (-1).into(),
@@ -84,7 +84,7 @@ pub fn split(node: &mut Node) -> Result<Vec<Value>> {
     let (total, count) = (&x.shape[axis], node.output_count() as i64);
     let stated = x.fixed(axis).and(node.int("num_outputs"))?;
     ensure!(count > 0 && stated.is_none_or(|n| n == count), "num_outputs does not fit its outputs");
-    node.takes_open_shapes = false;
+    node.takes_dynamic_shapes = false;
     let parts = match node.operand_extents(1, "split")? {
         Some(parts) => parts,
         None => {

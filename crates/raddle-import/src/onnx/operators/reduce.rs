@@ -31,7 +31,7 @@ impl Reduction {
     /// How many elements go into each result.
     pub fn count(&self, dtype: DType) -> Expr {
         let extents = self.reduced.iter().map(|&axis| &self.shape[axis]);
-        let (open, fixed): (Vec<_>, Vec<_>) = extents.partition(|extent| extent.is_open());
+        let (open, fixed): (Vec<_>, Vec<_>) = extents.partition(|extent| extent.is_dynamic());
         let fixed = Expr::number(dtype, fixed.iter().map(|extent| extent.get() as f64).product());
         open.iter().fold(fixed, |count, extent| count * position(&extent.index()).cast(dtype))
     }
@@ -120,7 +120,7 @@ impl Reduction {
     /// which is called `role`, is an `f64`. Pairs of equal values need no such width.
     pub fn centre(&self, node: &mut Node, role: &str, x: &Value) -> Result<Value> {
         let last = self.reduced.last().map(|&axis| (axis, self.shape[axis].clone()));
-        let last = last.filter(|(_, extent)| !extent.is_open() && extent.get() % 128 == 0);
+        let last = last.filter(|(_, extent)| !extent.is_dynamic() && extent.get() % 128 == 0);
         let sum = match last.map(|(axis, extent)| (axis, extent.get() / 4)) {
             None => self.stage(node, role, Reducer::Sum, |at| x.at(at).cast(DType::F64))?,
             Some((axis, quarter)) => {

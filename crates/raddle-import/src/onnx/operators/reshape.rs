@@ -28,7 +28,7 @@ pub fn reshaped(node: &mut Node, role: &str, x: &Value, shape: &[Extent]) -> Res
 
 fn group_ends(old: &[Extent], new: &[Extent]) -> Result<Vec<(usize, usize)>> {
     let mut ends = Vec::new();
-    for end in (1..old.len()).filter(|_| old.iter().any(Extent::is_open)) {
+    for end in (1..old.len()).filter(|_| old.iter().any(Extent::is_dynamic)) {
         let count = product(&old[..end])?;
         let matches = |&other: &usize| product(&new[..other]).is_ok_and(|own| own.equals(&count));
         ends.extend((0..=new.len()).find(matches).map(|other| (end, other)));
@@ -40,7 +40,7 @@ fn group_ends(old: &[Extent], new: &[Extent]) -> Result<Vec<(usize, usize)>> {
 /// Where in `old` the element at `at` of `new` lies.
 fn regrouped(old: &[Extent], new: &[Extent], at: &[Index], ranges: &Ranges) -> Vec<Subscript> {
     let has_fixed_strides = |shape: &[Extent]| {
-        !shape.iter().skip_while(|own| own.get() == 1).skip(1).any(Extent::is_open)
+        !shape.iter().skip_while(|own| own.get() == 1).skip(1).any(Extent::is_dynamic)
     };
     if has_fixed_strides(old) && has_fixed_strides(new) {
         let indices = Index::flatten(at, &sizes(new)).unflatten(&sizes(old));
@@ -112,7 +112,7 @@ pub fn reshape(node: &mut Node) -> Result<Value> {
     let x = node.input(0)?;
     let mut shape = node.extents(1)?;
     let asked =
-        Vec::from_iter(shape.iter().map(|extent| (!extent.is_open()).then(|| extent.get())));
+        Vec::from_iter(shape.iter().map(|extent| (!extent.is_dynamic()).then(|| extent.get())));
     let wanted = shown(&shape);
     let mismatch = || problem!("shape {} cannot be reshaped to {wanted}", shown(&x.shape));
     let zero_copies = !node.flag("allowzero", false)?;

@@ -22,7 +22,7 @@ pub fn schedule(planner: &mut Planner) {
     time_tiles::schedule(planner);
     let loop_of = chain::loop_numbers(planner.graph());
     for id in stages {
-        if planner.is_open(id) {
+        if planner.is_unscheduled(id) {
             let guests = chain::guests_of(planner, id, &loop_of);
             Sweep::of(planner, id).schedule_whole(planner, &guests);
         }

@@ -30,7 +30,7 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
     let mut copies = Vec::new();
     for each in planner.graph().time_loops().to_vec() {
         let (graph, body) = (planner.graph(), each.body(planner.graph()));
-        if !body.iter().all(|&id| planner.is_open(id)) {
+        if !body.iter().all(|&id| planner.is_unscheduled(id)) {
             continue;
         }
         let mut rings = BTreeMap::new();

@@ -184,7 +184,7 @@ pub fn place_direct_sums(planner: &mut Planner) {
         planner.rewriter().winograds().to_vec()
     {
         let places = planner.placements(passes[5]);
-        if places.is_empty() || !planner.is_open(patch) || !planner.is_open(direct) {
+        if places.is_empty() || !planner.is_unscheduled(patch) || !planner.is_unscheduled(direct) {
             continue;
         }
         let (lanes, weights) = (planner.lanes(direct), convolution.weights.tensor);

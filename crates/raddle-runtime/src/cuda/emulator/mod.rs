@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use rayon::prelude::*;
 use tempfile::NamedTempFile;
 

@@ -1,7 +1,7 @@
 //! The files of a program that is exported for a GPU.
 
-use raddle_ir::gpu::TensorMap;
-use raddle_ir::module::{ALIGNMENT, Call, Module};
+use raddle_module::gpu::TensorMap;
+use raddle_module::{ALIGNMENT, Call, Module};
 
 use super::text::{element_type, fill, list, string};
 use super::{Interface, MARK, runner, weights};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use raddle_ir::TensorId;
-use raddle_ir::module::Call;
+use raddle_module::Call;
 use raddle_schedule::{Action, Schedule};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use raddle_ir::module::Call;
+use raddle_module::Call;
 use raddle_runtime::Loaded;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! A profile as one HTML page, which has no script and loads nothing.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use raddle_ir::module::Module;
+use raddle_module::Module;
 use raddle_schedule::{Nest, Schedule};
 
 use super::origins::{self, Origin};

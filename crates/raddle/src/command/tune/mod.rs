@@ -9,7 +9,6 @@ use std::path::Path;
 
 use std::time::{Duration, Instant};
 
-use raddle_import::rad;
 use raddle_ir::DType;
 
 use raddle_tune::records::{Record, Store, Verdict};
@@ -125,8 +124,10 @@ pub fn tune(arguments: &Tune) -> Result<()> {
 /// Takes from the options what shapes the search. A file of steps stays, as the start.
 fn aim(options: &mut Options) -> Result<Aim> {
     let text = options.schedule.as_ref().map(Steps::text).transpose()?;
-    let aim =
-        Aim { node: options.node.clone(), descriptor: text.filter(|text| !rad::is_schedule(text)) };
+    let aim = Aim {
+        node: options.node.clone(),
+        descriptor: text.filter(|text| !raddle_lang::is_schedule(text)),
+    };
     if aim.descriptor.is_some() || options.schedule.is_none() {
         (options.schedule, options.node) = (None, None);
     }

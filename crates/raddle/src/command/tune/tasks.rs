@@ -1,6 +1,6 @@
 //! Turns the flags into a task for each distinct kernel that is to be tuned.
 
-use raddle_import::diagnostic::Source as Text;
+use raddle_lang::diagnostic::Source as Text;
 use raddle_tune::records::{Setting, Store};
 use raddle_tune::search::Method;
 use raddle_tune::space::Space;

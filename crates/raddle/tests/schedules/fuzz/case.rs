@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use raddle_import::diagnostic::Source;
-use raddle_import::rad::SizeRanges;
+use raddle_ir::Bindings;
 use raddle_ir::{Array, Graph};
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::Schedule;
 
 use super::range::Range;
@@ -89,10 +89,10 @@ impl Case {
 
     /// A `.rad` file.
     pub fn text(&self) -> String {
-        let open = self
-            .ranges()
-            .into_iter()
-            .map(|(name, range)| format!("# {name} is {}, of {range:?}\n", self.size_of(&name)));
+        let open =
+            self.bindings().ranges.into_iter().map(|(name, range)| {
+                format!("# {name} is {}, of {range:?}\n", self.size_of(&name))
+            });
         format!("{}{}\n{}", open.collect::<String>(), self.kernel(), self.schedule)
     }
 
@@ -100,17 +100,17 @@ impl Case {
         self.sizes[name[1..].parse::<usize>().unwrap()]
     }
 
-    fn ranges(&self) -> SizeRanges {
+    fn bindings(&self) -> Bindings {
         let range = |(&n, &(from_one, more)): (&usize, &(bool, i64))| {
             (format!("N{n}"), if from_one { 1 } else { self.sizes[n] }..=self.sizes[n] + more)
         };
-        self.open.iter().map(range).collect()
+        Bindings { ranges: self.open.iter().map(range).collect(), ..Bindings::default() }
     }
 
     /// The graph to compile.
     pub fn graph(&self) -> Result<Graph, String> {
         let source = Source::new("fuzz.rad", &self.kernel());
-        let kernel = road::read_open_kernel(&source, Default::default(), &self.ranges(), self.seed);
+        let kernel = road::read_kernel(&source, self.bindings(), self.seed);
         kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
     }
 

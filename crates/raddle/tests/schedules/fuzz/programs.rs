@@ -73,7 +73,7 @@ pub fn draw(seed: u64) -> Builder {
         }
     }
     if builder.chance(0.25) {
-        builder.open_sizes();
+        builder.dynamic_sizes();
     }
     builder
 }
@@ -123,7 +123,7 @@ impl Builder {
     }
 
     /// Leaves some sizes to run time, of those that the program allows to vary.
-    fn open_sizes(&mut self) {
+    fn dynamic_sizes(&mut self) {
         for n in 0..self.case.sizes.len() {
             let more = self.pick(&[1, 1, 3, 8, 40, 300]);
             for from_one in [true, false].into_iter().take(if self.chance(0.7) { 2 } else { 0 }) {

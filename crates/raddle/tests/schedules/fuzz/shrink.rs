@@ -1,7 +1,6 @@
 //! Makes a failing case smaller, for as long as it fails in the same way.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::rad;
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Schedule};
 
 use super::case::{Case, Origin};
@@ -117,5 +116,5 @@ fn unsplit(schedule: &mut Schedule, position: usize, of: &str, kept: &str, lost:
         false => piece.to_owned(),
     };
     let text: String = schedule.to_string().split_inclusive(is_gap).map(rename).collect();
-    *schedule = rad::read_schedule(&Source::new("steps", &text)).unwrap();
+    *schedule = raddle_lang::read_schedule(&Source::new("steps", &text)).unwrap();
 }

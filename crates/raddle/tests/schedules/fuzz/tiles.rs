@@ -1,8 +1,7 @@
 //! Draws programs for a GPU's copy engine and tensor cores, with steps that mostly suit them.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::rad;
 use raddle_ir::DType;
+use raddle_lang::diagnostic::Source;
 
 use super::case::{Origin, Size};
 use super::programs::{self, Builder, indices};
@@ -12,7 +11,7 @@ pub fn draw(seed: u64) -> Builder {
     let mut dice = Builder { scale: 100, ..programs::start(seed) };
     let steps = if dice.chance(0.5) { product(&mut dice) } else { copy(&mut dice) };
     let text = format!("schedule {{\n{}\n}}", steps.join("\n"));
-    dice.case.schedule = rad::read_schedule(&Source::new("steps", &text)).unwrap();
+    dice.case.schedule = raddle_lang::read_schedule(&Source::new("steps", &text)).unwrap();
     dice.case.outputs = vec![dice.case.tensors.last().unwrap().name.clone()];
     dice
 }

@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use raddle_ir::interpreter::Slack;
-use raddle_ir::module::Module;
 use raddle_ir::{Array, Graph, interpreter};
+use raddle_module::Module;
 use raddle_runtime::cuda::{self, Emulator};
 use raddle_runtime::{Error, Instrumentation, Standalone};
 use raddle_schedule::Refusal;

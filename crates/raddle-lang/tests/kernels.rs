@@ -1,15 +1,16 @@
 //! The kernel language: what programs mean, what is refused, and that printed text reads back.
 
-use raddle_import::diagnostic::Source;
-use raddle_import::onnx::Bindings;
-use raddle_import::rad::{self, Kernel};
+use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Scalar, interpreter};
+use raddle_lang::Kernel;
+use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step};
 
 const X: [f64; 4] = [-3.0, 1.0, 4.0, -2.0];
 
 fn read_with(text: &str, bindings: &Bindings) -> Result<Kernel, String> {
-    rad::read_kernel(&Source::new("k.rad", text), bindings).map_err(|error| error.to_string())
+    raddle_lang::read_kernel(&Source::new("k.rad", text), bindings)
+        .map_err(|error| error.to_string())
 }
 
 fn read(text: &str) -> Result<Kernel, String> {
@@ -202,7 +203,7 @@ fn files_from_windows_read_the_same() {
     let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("windows.rad");
     for bytes in encodings {
         std::fs::write(&path, bytes).unwrap();
-        let kernel = rad::read_kernel(&Source::read(&path).unwrap(), &Bindings::default());
+        let kernel = raddle_lang::read_kernel(&Source::read(&path).unwrap(), &Bindings::default());
         assert_eq!(show(kernel.unwrap()), show(read(text).unwrap()));
     }
 }
@@ -241,8 +242,11 @@ fn every_printed_step_reads_back_whatever_its_names() {
     }
     let schedule = Schedule { steps: steps.iter().cycle().take(50_000).cloned().collect() };
     let source = Source::new("s.rad", &schedule.to_string());
-    assert!(rad::is_schedule(&source) && !rad::is_schedule(&Source::new("d.yaml", "i:\nj:\n")));
-    let read = rad::read_schedule(&source).unwrap();
+    assert!(
+        raddle_lang::is_schedule(&source)
+            && !raddle_lang::is_schedule(&Source::new("d.yaml", "i:\nj:\n"))
+    );
+    let read = raddle_lang::read_schedule(&source).unwrap();
     assert_eq!(read.steps.len(), schedule.steps.len());
     for (read, step) in read.steps.into_iter().zip(schedule.steps) {
         assert_eq!(source.text()[read.span.clone().unwrap()], step.to_string());

@@ -183,7 +183,7 @@ impl Scope<'_, '_> {
         if let Some(extent) = self.dimensions.get(name) {
             let extent = extent?.clone();
             let largest = self.whole_number(extent.get().into(), dtype, span)?;
-            return Some(if extent.is_open() {
+            return Some(if extent.is_dynamic() {
                 Expr::index(extent.index()).cast(dtype)
             } else {
                 largest

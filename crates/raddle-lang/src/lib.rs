@@ -2,6 +2,7 @@
 
 mod arguments;
 mod conditions;
+pub mod diagnostic;
 mod indices;
 mod parser;
 mod stages;
@@ -10,14 +11,11 @@ mod syntax;
 mod tokens;
 mod values;
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-
 use raddle_ir::Graph;
 use raddle_schedule::Schedule;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Error, Source};
-use crate::onnx::Bindings;
+use raddle_ir::Bindings;
 use tokens::Cursor;
 
 #[derive(Clone, Debug)]
@@ -29,30 +27,18 @@ pub struct Kernel {
     pub unbound_constants: Vec<String>,
 }
 
-/// The sizes that each run may give to the named dimensions.
-pub type SizeRanges = BTreeMap<String, RangeInclusive<i64>>;
-
-/// Reads a kernel and the schedule that may follow it.
-pub fn read_kernel(source: &Source, bindings: &Bindings) -> Result<Kernel, Error> {
-    read_open_kernel(source, bindings, &SizeRanges::new())
-}
-
 /// The dimensions in a kernel's signature to which `bindings` give no value, in order of appearance.
 pub fn unbound_dimensions(source: &Source, bindings: &Bindings) -> Vec<String> {
     let kernel = parse(source, &mut Diagnostics::default()).0;
     kernel.map_or(Vec::new(), |kernel| arguments::unbound(&kernel, bindings))
 }
 
-/// Reads a kernel whose dimensions in `ranges` get their sizes at run time.
-pub fn read_open_kernel(
-    source: &Source,
-    bindings: &Bindings,
-    ranges: &SizeRanges,
-) -> Result<Kernel, Error> {
+/// Reads a kernel and the schedule that may follow it.
+pub fn read_kernel(source: &Source, bindings: &Bindings) -> Result<Kernel, Error> {
     let mut errors = Diagnostics::default();
     let (kernel, schedule) = parse(source, &mut errors);
     let kernel = kernel.map(|kernel| {
-        let (graph, unbound_constants) = stages::build(&kernel, bindings, ranges, &mut errors);
+        let (graph, unbound_constants) = stages::build(&kernel, bindings, &mut errors);
         Kernel { graph, schedule, unbound_constants }
     });
     errors.finish(source, kernel)

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::DType;
+use raddle_ir::DType;
 
 /// A kernel's parameters are its tensor maps, then its buffers, then the address of a fault record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! A program after code generation: what the back end hands to the runtime.
 
+pub mod gpu;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Constant, DType, Graph, Index, Size, TensorId};
+use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
 pub const ABI: &str = include_str!("abi.h");
@@ -63,7 +65,8 @@ impl Sizes {
 
     /// What one of its shapes is in a run with these sizes.
     pub fn evaluate(shape: &[Index], sizes: &[i64]) -> Vec<i64> {
-        let size = |var: crate::Var| sizes[var.as_size().expect("a shape depends only on sizes")];
+        let size =
+            |var: raddle_ir::Var| sizes[var.as_size().expect("a shape depends only on sizes")];
         shape.iter().map(|extent| extent.evaluate(&size)).collect()
     }
 }
@@ -113,7 +116,7 @@ pub struct Call {
     /// Floating-point operations in its reductions, two for a multiply-add.
     pub flops: f64,
     /// Only for a GPU.
-    pub launch: Option<crate::gpu::Launch>,
+    pub launch: Option<gpu::Launch>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

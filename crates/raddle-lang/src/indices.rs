@@ -41,7 +41,7 @@ impl Scope<'_, '_> {
             Form::Infix(symbol, operands) => {
                 let [a, b] = operands.each_ref().map(|operand| self.index(operand));
                 let (a, b) = (a?, b?);
-                let as_data = match a.is_open() || b.is_open() {
+                let as_data = match a.is_dynamic() || b.is_dynamic() {
                     true => "a dimension is a constant once `--dim` gives it one size",
                     false => "`i64(i)` turns an index into a value, which has no such limit",
                 };
@@ -84,7 +84,7 @@ impl Scope<'_, '_> {
             let index = self.index(term)?;
             let shown = index.show(&|var: Var| match var.as_size() {
                 Some(size) => self.graph.sizes[size].name.clone(),
-                None => self.indices[var.0 as usize].to_owned(),
+                None => self.indices[var.expect_axis()].to_owned(),
             });
             self.subscripts.push((tensor, at, shown, term.span.clone()));
             return Some(index.into());

@@ -29,7 +29,7 @@ pub struct Source {
 pub struct Error(String);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Diagnostic {
+pub struct Diagnostic {
     message: String,
     span: Option<Span>,
     label: Option<String>,
@@ -53,7 +53,7 @@ impl Diagnostic {
 
 /// The errors found so far in one file.
 #[derive(Default)]
-pub(crate) struct Diagnostics(Vec<Diagnostic>);
+pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
     pub fn push(&mut self, diagnostic: Diagnostic) {
@@ -89,7 +89,7 @@ impl Diagnostics {
 }
 
 impl Error {
-    pub(crate) fn plain(message: &str, help: &str) -> Error {
+    pub fn plain(message: &str, help: &str) -> Error {
         let group = Group::with_title(Level::ERROR.primary_title(message));
         Error(Renderer::plain().render(&[group.element(Level::HELP.message(help))]))
     }
@@ -162,7 +162,7 @@ impl Source {
         self.error(&Diagnostic::at(span, message).help(help))
     }
 
-    pub(crate) fn error(&self, diagnostic: &Diagnostic) -> Error {
+    pub fn error(&self, diagnostic: &Diagnostic) -> Error {
         Error(self.render(Level::ERROR, diagnostic))
     }
 
@@ -193,7 +193,7 @@ impl Source {
 }
 
 /// A piece of a user's text for a message: short, on one line and between backquotes.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const SHOWN: usize = 100;
     let shown = text.chars().take(SHOWN).map(|c| if c.is_control() { ' ' } else { c });
     let more = if text.chars().nth(SHOWN).is_some() { "..." } else { "" };

@@ -6,11 +6,10 @@ use raddle_ir::{Axis, DType, Extent, Graph, GraphError, Reducer, Stage, TensorId
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
-use super::SizeRanges;
 use super::arguments::{Dimensions, add_argument, explain_size};
 use super::syntax::{Binder, Definition, Form, Kernel, Name};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
-use crate::onnx::Bindings;
+use raddle_ir::Bindings;
 
 /// What names mean inside a definition.
 pub struct Scope<'a, 'k> {
@@ -30,11 +29,10 @@ pub struct Scope<'a, 'k> {
 pub fn build<'a>(
     kernel: &Kernel<'a>,
     bindings: &'a Bindings,
-    ranges: &'a SizeRanges,
     errors: &mut Diagnostics,
 ) -> (Graph, Vec<String>) {
     let mut graph = Graph::new(kernel.name.text);
-    let dimensions = Dimensions::bind(kernel, bindings, ranges, &mut graph.sizes, errors);
+    let dimensions = Dimensions::bind(kernel, bindings, &mut graph.sizes, errors);
     let mut scope = Scope {
         graph,
         dimensions,

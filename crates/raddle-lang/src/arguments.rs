@@ -7,10 +7,9 @@ use raddle_ir::{Constant, Extent, Graph, GraphError, Size, TensorId};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
-use super::SizeRanges;
 use super::syntax::{Argument, Form, Kernel, Term};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
-use crate::onnx::Bindings;
+use raddle_ir::Bindings;
 
 /// Each named dimension's value, or `None` once its lack of one has been reported.
 pub struct Dimensions<'a>(BTreeMap<&'a str, Option<Extent>>);
@@ -59,11 +58,10 @@ fn given_values<'a>(
 }
 
 impl<'a> Dimensions<'a> {
-    /// Those with `ranges` are added to `sizes`, the signature's first.
+    /// Those with ranges are added to `sizes`, the signature's first.
     pub fn bind(
         kernel: &Kernel<'a>,
         bindings: &'a Bindings,
-        ranges: &'a SizeRanges,
         sizes: &mut Vec<Size>,
         errors: &mut Diagnostics,
     ) -> Self {
@@ -71,7 +69,7 @@ impl<'a> Dimensions<'a> {
         let mut values: BTreeMap<_, _> =
             given.map(|(name, n)| (name, Some(Extent::named(name, n)))).collect();
         let signature = in_signature(kernel);
-        let mut open: Vec<_> = ranges.iter().collect();
+        let mut open: Vec<_> = bindings.ranges.iter().collect();
         open.sort_by_key(|(name, _)| {
             signature.iter().position(|each| each.0 == *name).unwrap_or(usize::MAX)
         });
@@ -93,7 +91,11 @@ impl<'a> Dimensions<'a> {
             });
         }
         let dimensions = Dimensions(values);
-        dimensions.check_all_used(kernel, bindings.dimensions.keys().chain(ranges.keys()), errors);
+        dimensions.check_all_used(
+            kernel,
+            bindings.dimensions.keys().chain(bindings.ranges.keys()),
+            errors,
+        );
         dimensions
     }
 
@@ -178,14 +180,14 @@ pub fn add_argument(
     let (shape, dtype): (Vec<_>, _) = (shape.into_iter().collect::<Option<_>>()?, argument.dtype?);
     let (name, span) = (argument.name.text, &argument.name.span);
     let value = bindings.inputs.get(name);
-    if let Some(open) = shape.iter().find(|extent| argument.is_constant && extent.is_open()) {
+    if let Some(open) = shape.iter().find(|extent| argument.is_constant && extent.is_dynamic()) {
         let message = format!("`{name}` is const, so its extent `{open}` cannot wait for run time");
         errors.push(Diagnostic::at(span, message).help("give its value, or `--dim NAME=SIZE`"));
         return None;
     }
     if let Some(array) = value {
         let size = |(axis, extent): (usize, &Extent)| match array.shape().get(axis) {
-            Some(&size) if extent.is_open() => size as i64,
+            Some(&size) if extent.is_dynamic() => size as i64,
             _ => extent.get(),
         };
         let expected = format!("{dtype}{:?}", Vec::from_iter(shape.iter().enumerate().map(size)));
