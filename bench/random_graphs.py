@@ -38,6 +38,8 @@ TAKES_ANY_NUMBER = set(
     "GreaterOrEqual Add Sub Mul Div Mean Sqrt Floor Round MatMul Einsum Conv ConvTranspose CumSum "
     "AveragePool ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare BatchNormalization".split()
 )
+# ONNX Runtime spells these with terms that cancel, so its error is a share of the largest operand.
+CANCELLING = {"Resize", "InstanceNormalization", "GroupNormalization", "BatchNormalization"}
 # ONNX Runtime's error in these is a share of 1, or of the operand, however small the result is.
 COARSE = set(
     "Sigmoid Erf Gelu Elu Selu Softplus Mish HardSwish HardSigmoid Sin Cos Log LogSoftmax "
@@ -219,7 +221,10 @@ class Graph:
         self.nodes.append(node)
         if is_exact or not is_float:
             return self.value(name, array)
-        return Value(name, array, False, [self.noisy(own, op in COARSE) for own in shadows])
+        least = float(op in COARSE)
+        if op in CANCELLING and inputs[0]:
+            least = max(least, float(np.abs(inputs[0].array).max()))
+        return Value(name, array, False, [self.noisy(own, least) for own in shadows])
 
 
 def require(condition: bool) -> None:

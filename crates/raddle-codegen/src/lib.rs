@@ -1,14 +1,15 @@
-//! From a verified nest to C: `lower` makes every decision, and `c` prints the result.
+//! From a verified nest to source: lowering makes every decision, and an emitter spells the result.
 
-mod c;
-mod cuda;
+mod emit;
+mod gpu;
 mod low;
 mod lower;
-mod rvv;
+mod mid;
+
+use std::fmt::Write;
 
 use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
-use raddle_module::gpu::Launch;
-use raddle_module::{Buffer, Call, IndexCheck, Module, Sizes, Source};
+use raddle_module::{Buffer, Call, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
 use raddle_target::Target;
@@ -16,32 +17,49 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use low::Function;
+use lower::Trace;
 
 pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
-    if let Some(gpu) = target.gpu() {
-        return cuda::generate(nest, gpu);
-    }
-    let lower_and_print = |kernel: &Kernel| {
-        let function = lower::lower(nest, kernel, target)?;
-        let text = c::print(&function);
-        let Function { arguments, scratch, checks, .. } = function;
-        Ok(Printed { text, arguments, scratch, checks, launch: None })
+    let emitted = |kernel: &Kernel| {
+        let function = lower(nest, kernel, target, &mut |_, _| {})?;
+        Ok((emit::kernel(&function), function))
     };
-    let printed: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(lower_and_print).collect();
-    Ok(assemble(nest, c::prelude(target), printed.into_iter().collect::<Result<_, _>>()?))
+    // Collected whole, so that the first refusal is the same on every run.
+    let all: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(emitted).collect();
+    let (texts, functions): (_, Vec<_>) = all.into_iter().collect::<Result<_, _>>()?;
+    Ok(assemble(nest, emit::prelude(target, &functions), texts, functions))
 }
 
-/// A kernel's text, and what a call of it needs.
-struct Printed {
-    text: String,
-    arguments: Vec<TensorId>,
-    scratch: usize,
-    checks: Vec<IndexCheck>,
-    launch: Option<Launch>,
+/// Each kernel in Low, or as the pass named `after` leaves it.
+pub fn show(nest: &Nest, target: &Target, after: Option<&str>) -> Result<String, Refusal> {
+    let mut text = String::new();
+    for kernel in &nest.kernels {
+        let mut shown = String::new();
+        let function = lower(nest, kernel, target, &mut |pass, form| {
+            (Some(pass) == after).then(|| write!(shown, "{form}"));
+        })?;
+        let shown = if after.is_some() { shown } else { function.to_string() };
+        text += &format!("# {}\n{shown}\n", nest.graph[kernel.root].name);
+    }
+    Ok(text.trim_end().to_owned())
 }
 
-/// The module of a nest, each of whose kernels has been printed.
-fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
+fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<Function, Refusal> {
+    let lowered = match target.gpu() {
+        Some(gpu) => gpu::lower(nest, kernel, gpu),
+        None => lower::lower(nest, kernel, target, trace),
+    };
+    lowered.map_err(|refusal| match refusal.step {
+        Some(_) => refusal,
+        None => {
+            let message = format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name);
+            Refusal { message, ..refusal }
+        }
+    })
+}
+
+/// The module of a nest, given the text and the Low of each kernel.
+fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Function>) -> Module {
     let graph = &nest.graph;
     let mut module = Module { prelude, ..Module::default() };
     let mut buffers = FxHashMap::default();
@@ -53,8 +71,8 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
     };
     module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
     let mut sources = FxHashMap::default();
-    for (kernel, function) in nest.kernels.iter().zip(printed) {
-        let source = Source { text: function.text };
+    for ((kernel, text), function) in nest.kernels.iter().zip(texts).zip(functions) {
+        let source = Source { text };
         let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
         let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.home(id)).collect();
         let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.home(id)));
@@ -83,7 +101,7 @@ fn assemble(nest: &Nest, prelude: String, printed: Vec<Printed>) -> Module {
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: usual.map(|&id| flops(&graph[id])).sum::<f64>() * steps as f64,
-            launch: function.launch,
+            launch: function.threads.map(|threads| threads.launch),
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
     }

@@ -50,11 +50,19 @@ impl Graph {
     }
 
     pub fn show_expr(&self, expr: &Expr, name: &dyn Fn(Var) -> String) -> String {
-        self.show_within(expr, 0, name)
+        expr.show(&|id| self[id].name.clone(), name)
+    }
+}
+
+type Names<'a, T> = &'a dyn Fn(T) -> String;
+
+impl Expr {
+    pub fn show(&self, tensor: Names<crate::TensorId>, name: Names<Var>) -> String {
+        self.show_within(0, tensor, name)
     }
 
-    fn show_within(&self, expr: &Expr, context: u8, name: &dyn Fn(Var) -> String) -> String {
-        let show = |operand: &Expr| self.show_within(operand, 0, name);
+    fn show_within(&self, context: u8, tensor: Names<crate::TensorId>, name: Names<Var>) -> String {
+        let (expr, show) = (self, |operand: &Expr| operand.show(tensor, name));
         let call = |function: String| {
             let arguments = list(expr.kind().operands().into_iter().map(show));
             (format!("{}({arguments})", function.to_lowercase()), u8::MAX)
@@ -71,17 +79,20 @@ impl Graph {
                     Subscript::Affine(index) => index.show(name),
                     Subscript::Lookup { position, .. } => show(position),
                 });
-                (format!("{}[{}]", self[load.tensor].name, list(subscripts)), u8::MAX)
+                (format!("{}[{}]", tensor(load.tensor), list(subscripts)), u8::MAX)
             }
             ExprKind::Unary(crate::UnaryOp::Neg, a) => {
-                (format!("-{}", self.show_within(a, 9, name)), 6)
+                (format!("-{}", a.show_within(9, tensor, name)), 6)
             }
             ExprKind::Unary(crate::UnaryOp::Library(function), _) => call(function.name().into()),
             ExprKind::Unary(op, _) => call(format!("{op:?}")),
             ExprKind::Binary(op, a, b) => match infix(*op) {
                 Some((symbol, binding)) => {
-                    let left = self.show_within(a, binding + u8::from(op.is_comparison()), name);
-                    (format!("{left} {symbol} {}", self.show_within(b, binding + 1, name)), binding)
+                    let left = a.show_within(binding + u8::from(op.is_comparison()), tensor, name);
+                    (
+                        format!("{left} {symbol} {}", b.show_within(binding + 1, tensor, name)),
+                        binding,
+                    )
                 }
                 None => call(format!("{op:?}")),
             },

@@ -1,5 +1,6 @@
 //! Schedules as data, the loop nests that they make, and the verifier that those must pass.
 
+pub mod accumulation;
 mod build;
 pub mod gpu;
 mod inverse;

@@ -55,8 +55,10 @@ pub struct Loop {
     pub owner: TensorId,
     /// Whether it comes from its owner's reduction axes.
     pub reduces: bool,
-    /// The name of a buffer that takes the owner's results during each iteration.
+    /// The name that `accumulate` gives to a buffer for the owner's results during each iteration.
     pub accumulator: Option<String>,
+    /// Where those results are kept, once the target is known.
+    pub accumulation: Option<Accumulation>,
     pub prefetches: Vec<Prefetch>,
     pub binding: Option<GpuIndex>,
     /// How many iterations' tiles a GPU holds in shared memory at once.
@@ -68,6 +70,14 @@ pub struct Loop {
     /// Tensors that live for one iteration.
     pub locals: Vec<(TensorId, Storage)>,
     pub body: Vec<Node>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Accumulation {
+    /// Throughout the loop.
+    Registers,
+    /// Throughout each iteration.
+    Buffer(Storage),
 }
 
 /// Fetches the part of a tensor that the loop will use some iterations later.
@@ -145,6 +155,7 @@ impl Loop {
             owner,
             reduces,
             accumulator: None,
+            accumulation: None,
             prefetches: Vec::new(),
             binding: None,
             buffers: 1,
@@ -254,7 +265,7 @@ impl Site<'_> {
             };
             let subscripts: Vec<_> = load.subscripts.iter().enumerate().map(subscript).collect();
             let known = known.iter().map(|condition| condition.map(|index| index.at(bindings)));
-            // The check at run time keeps a lookup within an open axis.
+            // The check at run time keeps a lookup within a dynamic axis.
             let looked_up = (graph[tensor].axes.iter().zip(&load.subscripts).zip(&subscripts))
                 .filter(|((axis, own), _)| axis.extent.is_dynamic() && own.as_affine().is_none())
                 .flat_map(|((axis, _), index)| axis.holds(index));

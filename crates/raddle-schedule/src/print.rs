@@ -7,7 +7,7 @@ use raddle_ir::{Index, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
 
 use crate::gpu::Space;
-use crate::nest::{Block, Kernel, Loop, LoopKind, Nest, Node, Storage, sites};
+use crate::nest::{Accumulation, Block, Kernel, Loop, LoopKind, Nest, Node, Storage, sites};
 
 impl fmt::Display for Nest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -118,6 +118,15 @@ impl Printer<'_, '_> {
         each.locals.iter().try_for_each(|(id, storage)| self.storage("local", *id, storage))?;
         if let Some(accumulator) = &each.accumulator {
             self.line(&format!("accumulate {} in {accumulator}", graph[each.owner].name))?;
+        }
+        match &each.accumulation {
+            Some(Accumulation::Registers) => {
+                self.line(&format!("registers {}", graph[each.owner].name))?
+            }
+            Some(Accumulation::Buffer(storage)) => {
+                self.storage("accumulator", each.owner, storage)?
+            }
+            None => {}
         }
         for prefetch in &each.prefetches {
             self.line(&format!(

@@ -30,7 +30,7 @@ fn rewrite(instructions: &mut Vec<Inst>, types: &[Type], memories: &[Memory]) {
                         .address
                         .any_var(|var| var == range.var || Value::of_var(var).is_some());
                     is_innermost
-                        && types[value.0 as usize].lanes == 1
+                        && types[value.0 as usize].is_scalar()
                         && !moves
                         && !matches!(&memories[cells.memory.0].place, Place::Argument(n) if n.uses(range.var))
                         && !written.contains(&cells.memory)

@@ -1,55 +1,86 @@
-//! Lowers one kernel, pass by pass.
+//! Lowers one kernel for a processor, pass by pass: from the nest through Mid to Low.
 
-mod accumulate;
-mod branches;
+mod accumulators;
 mod cases;
-mod expand;
+pub mod expand;
 mod flatten;
 mod hoist;
 mod interleave;
-mod leeway;
-mod math;
-pub mod mid;
-mod operators;
-mod prefetch;
 mod promote;
-pub mod settle;
+mod rvv;
 mod specialize;
-mod stores;
 mod transpose;
-mod values;
 mod vector_loops;
 
+use std::fmt::Display;
+
 use raddle_schedule::nest::Kernel;
+use raddle_schedule::verify::verify_kernel;
 use raddle_schedule::{Nest, Refusal};
 use raddle_target::Target;
 
 use crate::low::Function;
-use crate::rvv;
+use crate::low::verify::debug_verify;
+use crate::mid::print::show;
 
 /// The most instructions in one kernel, which keeps the C compiler's time to seconds.
 const MAX_INSTRUCTIONS: usize = 40_000;
 
-pub fn lower(nest: &Nest, kernel: &Kernel, target: &Target) -> Result<Function, Refusal> {
-    let nodes = vector_loops::normalize(&nest.graph, &kernel.body, target);
-    let (mut statements, frame) = flatten::flatten(nest, kernel.time_loop.as_ref(), &nodes, target);
+/// Is told the name of each pass, and what it left.
+pub type Trace<'a> = &'a mut dyn FnMut(&str, &dyn Display);
+
+type Pass = (&'static str, fn(&mut Function, &Target));
+
+const SHARED: &[Pass] = &[
+    ("transpose", |function, _| transpose::transpose(function)),
+    ("promote", |function, _| promote::promote(function)),
+    ("hoist", |function, _| hoist::hoist(function)),
+];
+const FOR_FIXED_VECTORS: &[Pass] =
+    &[("interleave", |function, target| interleave::interleave(function, target.vector_registers))];
+const FOR_SCALABLE_VECTORS: &[Pass] = &[
+    ("reveal_lanes", |own, _| rvv::reveal_lanes(&mut own.body, &mut own.types)),
+    ("hoist_uniforms", |own, _| rvv::hoist_uniforms(&mut own.body, &own.types)),
+    ("choose_groups", |own, _| rvv::choose_groups(own)),
+];
+
+pub fn lower(
+    nest: &Nest,
+    kernel: &Kernel,
+    target: &Target,
+    trace: Trace,
+) -> Result<Function, Refusal> {
+    let body = vector_loops::normalize(&nest.graph, &kernel.body, target);
+    let mut kernel = Kernel { body, time_loop: kernel.time_loop.clone(), ..*kernel };
+    trace("vector_loops", &nest.show_kernel(&kernel));
+    accumulators::place(&nest.graph, &mut kernel.body, target, &[]);
+    trace("accumulators", &nest.show_kernel(&kernel));
+    // No later pass moves a read or a write past another.
+    verify_kernel(nest, &kernel).map_err(|fault| {
+        Refusal::new(fault.reason, "vectorize an inner loop, or use fewer fuses and splits")
+    })?;
+
+    let (mut statements, frame) = flatten::flatten(nest, &kernel, target);
+    trace("flatten", &show(&statements, &frame));
     if target.is_scalable() {
         statements = rvv::make_strips(statements, &frame);
+        trace("make_strips", &show(&statements, &frame));
     }
     let statements = specialize::specialize(statements);
-    let mut function = expand::expand(&statements, frame, target).ok_or_else(|| Refusal {
-        message: format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name),
-        ..Refusal::new(
+    trace("specialize", &show(&statements, &frame));
+
+    let mut function = expand::expand(&statements, frame, target).ok_or_else(|| {
+        Refusal::new(
             format!("unrolled, it has more than {MAX_INSTRUCTIONS} instructions"),
             "unroll fewer or shorter loops, or give `unroll` a factor",
         )
     })?;
-    transpose::transpose(&mut function);
-    promote::promote(&mut function);
-    hoist::hoist(&mut function);
-    match target.is_scalable() {
-        true => rvv::finish(&mut function),
-        false => interleave::interleave(&mut function, target.vector_registers),
+    let own = if target.is_scalable() { FOR_SCALABLE_VECTORS } else { FOR_FIXED_VECTORS };
+    let expanded: Pass = ("expand", |_, _| {});
+    for (name, pass) in [expanded].iter().chain(SHARED).chain(own) {
+        pass(&mut function, target);
+        trace(name, &function);
+        debug_verify(&function, name);
     }
     Ok(function)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::low::{Cells, Function, Inst, Mask, Memory, MemoryId, Op, Place, Type};
+use crate::low::{Cells, Function, Inst, Lanes, Mask, Memory, MemoryId, Op, Place, Type};
 
 /// Past this many, the C compiler would only spill them again.
 const MAX_REGISTERS: usize = 128;
@@ -10,7 +10,7 @@ const MAX_REGISTERS: usize = 128;
 /// The vectors of one memory that are used, by first element and width.
 #[derive(Default)]
 struct Usage {
-    vectors: BTreeMap<(i64, u32), Vector>,
+    vectors: BTreeMap<(i64, Lanes), Vector>,
     /// The parallel loop in which it is used, counted from 1, or 0 outside them.
     task: Option<usize>,
     spans_tasks: bool,
@@ -32,11 +32,11 @@ pub fn promote(function: &mut Function) {
     usage.retain(|memory, used| {
         let vectors: Vec<_> = used.vectors.keys().collect();
         let are_apart =
-            vectors.windows(2).all(|pair| pair[0].0 + i64::from(pair[0].1) <= pair[1].0);
+            vectors.windows(2).all(|pair| pair[0].0 + i64::from(pair[0].1.count()) <= pair[1].0);
         // Nothing passes from one parallel loop to another through a thread's own scratch.
         let is_scratch = match function.memories[memory.0].place {
-            Place::Argument(_) => false,
-            Place::Shared(_) => !used.spans_tasks,
+            Place::Argument(_) | Place::Block(_) | Place::Local => false,
+            Place::Caller(_) => !used.spans_tasks,
             Place::Private(_) => true,
         };
         is_scratch && are_apart && !used.must_stay && vectors.len() <= MAX_REGISTERS
@@ -46,7 +46,7 @@ pub fn promote(function: &mut Function) {
         let memory = &function.memories[memory.0];
         for (&(_, lanes), vector) in &mut used.vectors {
             vector.register = function.registers.len();
-            crowded.push(memory.is_crowded && lanes > 1);
+            crowded.push(memory.is_crowded && lanes != Lanes::ONE);
             vector.is_pieced |= memory.holds_partial_lanes;
             function.registers.push(Type { dtype: memory.dtype, lanes });
         }
@@ -184,7 +184,7 @@ fn replace(body: &mut [Inst], types: &[Type], usage: &BTreeMap<MemoryId, Usage>)
             Inst::Store(cells, value) => {
                 let lanes = types[value.0 as usize].lanes;
                 if let Some(vector) = vector(cells, lanes) {
-                    let mask = (vector.is_pieced && cells.mask != Mask::first(lanes))
+                    let mask = (vector.is_pieced && cells.mask != Mask::first(lanes.count()))
                         .then_some(cells.mask);
                     *instruction = Inst::Set(vector.register, *value, mask);
                 }

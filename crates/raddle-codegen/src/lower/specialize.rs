@@ -5,9 +5,9 @@ use raddle_ir::index::Facts;
 use raddle_ir::{Condition, Index, Interval, Ranges, Var};
 
 use super::cases::{Case, Factored};
-use super::mid::{Repeat, Stmt, Store};
-use super::settle::settled;
 use crate::low::Range;
+use crate::mid::simplify::simplified;
+use crate::mid::{Repeat, Stmt, Store};
 
 /// The most copies that are made of one statement.
 const MAX_VERSIONS: i64 = 64;
@@ -104,7 +104,7 @@ impl Context {
     }
 
     fn body(&self, statements: Vec<Stmt>) -> Vec<Stmt> {
-        let mut statements = settled(statements, &self.ranges());
+        let mut statements = simplified(statements, &self.ranges());
         if let Some(whole) = self.whole_moving_tile(&statements) {
             let inside = self.assuming(&whole, self.versions).body(statements.clone());
             let edge = Context { moving: Vec::new(), ..self.clone() }.without_copies();

@@ -20,7 +20,7 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
         written.extend(instruction.writes());
     });
     // Accesses move past each other, so only memories that are used one way take part.
-    let mut open = FxHashMap::default();
+    let mut unpaired = FxHashMap::default();
     let mut candidates = Vec::new();
     for (place, instruction) in body.iter().enumerate() {
         let (Inst::Let(value, Op::Gather { memory, addresses })
@@ -30,10 +30,10 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
         };
         let own = types[value.0 as usize];
         if own.dtype == DType::F32
-            && own.lanes >= QUAD
+            && own.count() >= QUAD
             && !(read.contains(memory) && written.contains(memory))
         {
-            open.insert((*memory, addresses.clone()), (place, *value));
+            unpaired.insert((*memory, addresses.clone()), (place, *value));
             candidates.push((*memory, addresses.clone()));
         }
     }
@@ -44,10 +44,10 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
         let keys = [0, 1, 2, 3].map(|n| {
             (memory, addresses.iter().map(|address| address.clone() + n).collect::<Vec<_>>())
         });
-        if !keys.iter().all(|key| open.contains_key(key)) {
+        if !keys.iter().all(|key| unpaired.contains_key(key)) {
             continue;
         }
-        let members = keys.map(|key| open.remove(&key).expect("all four are there"));
+        let members = keys.map(|key| unpaired.remove(&key).expect("all four are there"));
         let (places, values) = (members.map(|member| member.0), members.map(|member| member.1));
         let mut network =
             Network { vector: types[values[0].0 as usize], types, instructions: Vec::new() };
@@ -82,14 +82,14 @@ fn quad(memory: MemoryId, address: &Index) -> Cells {
 impl Network<'_> {
     fn emit(&mut self, lanes: u32, op: Op) -> Value {
         let value = Value(self.types.len() as u32);
-        self.types.push(Type { lanes, ..self.vector });
+        self.types.push(self.vector.with_lanes(lanes));
         self.instructions.push(Inst::Let(value, op));
         value
     }
 
     /// The operations that transpose each 4x4 square of four vectors.
     fn transposed(&mut self, [a, b, c, d]: [Value; 4]) -> [Op; 4] {
-        let lanes = self.vector.lanes;
+        let lanes = self.vector.count();
         // In a pattern, 4 to 7 stand for the second operand's lanes.
         let shuffle = |x, y, pattern: [u32; 4]| {
             let source = |lane: u32| {
@@ -132,10 +132,10 @@ impl Network<'_> {
     }
 
     fn store(&mut self, memory: MemoryId, addresses: &[Index], values: [Value; 4]) {
-        let rows = self.transposed(values).map(|op| self.emit(self.vector.lanes, op));
+        let rows = self.transposed(values).map(|op| self.emit(self.vector.count(), op));
         for (lane, address) in (0..).zip(addresses) {
             let row = rows[lane as usize % 4];
-            let part = if self.vector.lanes == QUAD {
+            let part = if self.vector.count() == QUAD {
                 row
             } else {
                 self.emit(QUAD, Op::Extract(row, lane / QUAD * QUAD))

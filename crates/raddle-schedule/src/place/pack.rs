@@ -207,7 +207,9 @@ fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
                 && lower.min >= 0
                 && lower.max < weight
         };
-        let cuts: Vec<_> = (0..terms.len()).filter(|&n| is_cut(n)).collect();
+        let mut cuts: Vec<_> = (0..terms.len()).filter(|&n| is_cut(n)).collect();
+        // A term that the guards hold at 0 can repeat the weight above it.
+        cuts.dedup_by_key(|n| terms[*n].1);
         let shift = cuts.last().map_or(0, |&n| (-subscript.offset()).rem_euclid(terms[n].1));
         let (mut rest, mut start) = (Index::axis(axis) + shift, 0);
         for n in cuts {

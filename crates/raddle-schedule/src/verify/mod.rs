@@ -7,9 +7,11 @@
 //! - each read finds every point of its element evaluated earlier in the same iteration of the
 //!   loops that the two blocks share, and a tensor that outlives the kernel is evaluated whole.
 //!
-//! Memory that is used again, by an update or by the next step of a time loop, is left to `reuse`.
+//! Memory that is used again, by an update or by the next step of a time loop, is left to `reuse`,
+//! and running results that are kept elsewhere to `accumulation`.
 //! A size that is known only at run time is one more variable, so each proof holds for all its values.
 
+pub mod accumulation;
 mod binding;
 mod instance;
 mod reuse;
@@ -24,7 +26,7 @@ pub use instance::{Instance, Known};
 use scope::Scope;
 
 use crate::Uses;
-use crate::nest::{Kernel, Nest, Site, Storage, loops, sites};
+use crate::nest::{Kernel, Loop, Nest, Node, Site, Storage, loops, sites};
 
 /// Something that could not be proved.
 #[derive(Clone, Debug)]
@@ -39,7 +41,7 @@ pub struct Fault {
 pub fn verify(nest: &Nest) -> Result<(), Fault> {
     check_order(nest)?;
     let faults = nest.kernels.par_iter().map(|kernel| {
-        check_kernel(nest, kernel)
+        verify_kernel(nest, kernel)
             .map_err(|fault| Fault { is_in_time: kernel.time_loop.is_some(), ..fault })
     });
     faults.find_first(Result::is_err).unwrap_or(Ok(()))
@@ -116,7 +118,7 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
     })
 }
 
-fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
+pub fn verify_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     let (graph, all) = (&nest.graph, sites(&kernel.body));
     let mut vars = FxHashSet::default();
     let well_formed = loops(&kernel.body)
@@ -127,6 +129,7 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     })?;
     all.iter().try_for_each(|site| check_block(graph, site))?;
     reuse::check(nest, kernel, &all)?;
+    check_accumulations(graph, &kernel.body, &[])?;
 
     for id in Uses::of(graph, kernel).written {
         let uses = |site: &&Site| site.block.stage == id || site.block.sources(graph).contains(&id);
@@ -159,6 +162,17 @@ fn check_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+fn check_accumulations(graph: &Graph, nodes: &[Node], outer: &[&Loop]) -> Result<(), Fault> {
+    nodes.iter().try_for_each(|node| {
+        let Node::Loop(each) = node else { return Ok(()) };
+        let is_sound = |how| accumulation::is_sound(graph, outer, each, how);
+        require(each.accumulation.as_ref().is_none_or(is_sound), &[each.owner], || {
+            format!("`{}` cannot be accumulated in `{}`", graph[each.owner].name, each.name)
+        })?;
+        check_accumulations(graph, &each.body, &[outer, &[each]].concat())
+    })
 }
 
 fn in_any_run(graph: &Graph, ranges: &Ranges, conditions: &[Condition]) -> Known {

@@ -44,7 +44,7 @@ impl<'a> Scope<'a> {
         (point, in_any_run(self.graph, &ranges, &conditions))
     }
 
-    fn check_storage(&self) -> Result<(), Fault> {
+    pub fn check_storage(&self) -> Result<(), Fault> {
         let outer = &self.sites[0].loops[..self.depth];
         let is_steady = self.storage.dimensions.iter().all(|each| {
             !each.origin.any_var(|var| outer.iter().all(|each| each.var != var))

@@ -47,16 +47,13 @@ fn the_emulator_reports_each() {
             RACE,
         ),
         ("a refill during the reads", without(rows, "raddle_wait", "raddle_barrier"), RACE),
-        ("every thread stores", planted(rows, "(f32)m5[", "if (", |_| "{".into()), RACE),
+        ("every thread stores", planted(rows, "= m5[", "if (", |_| "{".into()), RACE),
         ("too many bytes", replaced(rows, "raddle_expect", ", 256)", ", 272)"), DEADLOCK),
         (
             "idle threads leave",
-            replaced(
-                "partial_warp",
-                "raddle_max",
-                "RADDLE_UNROLL",
-                "if (raddle_thread(0) >= 11) return;",
-            ),
+            planted("partial_warp", "", "raddle_shuffle", |line| {
+                format!("if (raddle_thread(0) >= 11) return; {line}")
+            }),
             DEADLOCK,
         ),
         (
@@ -71,7 +68,7 @@ fn the_emulator_reports_each() {
             }),
             "no multiple of 16",
         ),
-        ("zero as the identity", replaced("partial_warp", "", "0xff800000u", "0u"), WRONG),
+        ("zero as the identity", replaced("partial_warp", "", "-__builtin_inff()", "0"), WRONG),
         ("a shuffle from an absent lane", absent_lanes, WRONG),
         ("no proxy fence", without("bulk_store", "", "raddle_proxy_fence"), RACE),
         (

@@ -9,6 +9,7 @@ use raddle_ir::{Array, Graph, interpreter};
 use raddle_lang::diagnostic::Source;
 use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::Schedule;
+use raddle_target::{Isa, Target};
 use rayon::prelude::*;
 
 use crate::road;
@@ -54,8 +55,12 @@ fn outcome(source: &Source, root: &Path) -> Result<String, String> {
     let (graph, schedule) = read(source, root)?;
     let refuse = |refusal| source.refusal(&refusal).to_string();
     let nest = raddle_schedule::apply(&graph, &schedule).map_err(refuse)?;
-    road::compile(&graph, &schedule, &road::planned_for(raddle_target::Isa::Avx2))
-        .map_err(refuse)?;
+    road::compile(&graph, &schedule, &road::planned_for(Isa::Avx2)).map_err(refuse)?;
+    if let [pass] = directives(source, "after")[..] {
+        let isa =
+            Target::named(directives(source, "target").pop().unwrap_or("x86-64-v3")).unwrap().isa;
+        return raddle_codegen::show(&nest, &Target::typical(isa), Some(pass)).map_err(refuse);
+    }
     let warnings = nest.warnings.iter().map(|warning| source.warning(warning) + "\n");
     Ok(warnings.chain([nest.to_string()]).collect())
 }
@@ -72,7 +77,7 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
     let (graph, schedule) = read(source, root)?;
     let inputs = road::random_inputs(&graph, 0);
     let expected = interpreter::run(&graph, &inputs).map_err(|error| error.to_string())?;
-    let wide = raddle_target::Target::named("x86-64-v4").ok();
+    let wide = Target::named("x86-64-v4").ok();
     if let Some(wide) = wide.filter(|wide| cfg!(target_arch = "x86_64") && !wide.runs_here()) {
         let compiled =
             road::compile(&graph, &schedule, &wide).map_err(|error| error.to_string())?;
@@ -150,6 +155,11 @@ fn check_each(folder: &Path, check: impl Fn(&Path) -> Result<(), String> + Sync)
 #[test]
 fn accepted_cases_give_their_nest_and_the_right_results() {
     check_each(&cases().join("accepted"), |path| check_case(path, true));
+}
+
+#[test]
+fn each_pass_gives_its_expected_form() {
+    check_each(&cases().join("passes"), |path| check_case(path, true));
 }
 
 #[test]

@@ -1,0 +1,59 @@
+//! What every source starts with.
+
+use std::fmt::Write;
+
+use raddle_module::ABI;
+use raddle_target::{Isa, Target};
+
+pub fn prelude(target: &Target) -> String {
+    let is_riscv = matches!(target.isa, Isa::Riscv | Isa::Rvv(_));
+    let mut text = format!(
+        "{ABI}{}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        include_str!("prelude.h"),
+        include_str!("../scalar.h"),
+        include_str!("half.h"),
+        if is_riscv { include_str!("riscv.h") } else { "" }
+    );
+    for (element, bits) in [("f32", "i32"), ("f64", "i64"), ("i32", "i32")] {
+        for lanes in [2, 4, 8, 16] {
+            let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
+            let half = |how: &str, to: &str| {
+                format!("RADDLE_HALVES({how}, {to}, {lanes}, a, __builtin_convertvector(a, {to}))")
+            };
+            let definitions = [
+                ("fma", "a, b, c", "((a) * (b) + (c))".to_owned()),
+                ("accumulate", "sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
+                ("sqrt", "a", format!("RADDLE_EACH({vector}, {lanes}, sqrt_{element}((a)[n]))")),
+                (
+                    "greater",
+                    "a, b",
+                    format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) > (b)), a, b)"),
+                ),
+                (
+                    "lesser",
+                    "a, b",
+                    format!("RADDLE_SELECT({vector}, {mask}, ({mask})((a) < (b)), a, b)"),
+                ),
+                ("from_single", "a", format!("__builtin_convertvector(a, {vector})")),
+                ("from_half", "a", half("widen", &vector)),
+                ("to_half", "a", half("narrow", &format!("f16x{lanes}"))),
+                ("larger", "a, b", format!("greater_{vector}(a, b)")),
+                ("smaller", "a, b", format!("lesser_{vector}(a, b)")),
+                (
+                    "load",
+                    "from, mask",
+                    format!("RADDLE_EACH({vector}, {lanes}, (mask)[n] ? (from)[n] : 0)"),
+                ),
+            ];
+            let is_defined =
+                |each: &(&str, _, _)| element != bits || ["greater", "lesser"].contains(&each.0);
+            for (name, parameters, body) in definitions.into_iter().filter(is_defined) {
+                _ = writeln!(
+                    text,
+                    "#ifndef {name}_{vector}\n#define {name}_{vector}({parameters}) {body}\n#endif"
+                );
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,224 @@
+//! The C expression of each operation.
+
+use raddle_ir::{DType, Scalar};
+
+use super::Printer;
+use super::rvv::scalable_name;
+use crate::low::{Arithmetic, Cells, Comparison, Mask, Op, Type, Value};
+
+pub fn name(value: Value) -> String {
+    value.to_string()
+}
+
+pub fn type_name(own: Type) -> String {
+    if own.is_scalable() {
+        return scalable_name(own);
+    }
+    let element = if own.dtype == DType::Bool { DType::U8 } else { own.dtype };
+    own.of(element).to_string()
+}
+
+fn call(function: &str, arguments: &[Value]) -> String {
+    format!("{function}({})", Vec::from_iter(arguments.iter().copied().map(name)).join(", "))
+}
+
+fn vector(own: Type, elements: impl Iterator<Item = String>) -> String {
+    let elements = elements.collect::<Vec<_>>().join(", ");
+    if own.is_scalar() { elements } else { format!("(({}){{{elements}}})", type_name(own)) }
+}
+
+pub fn mask(own: Type, mask: Mask) -> String {
+    vector(own.bits(), (0..own.count()).map(|lane| (-i32::from(mask.has(lane))).to_string()))
+}
+
+pub fn select(own: Type, mask: &str, a: &str, b: &str) -> String {
+    format!("RADDLE_SELECT({}, {}, {mask}, {a}, {b})", type_name(own), type_name(own.bits()))
+}
+
+pub fn extract(part: Type, value: Value, first: u32) -> String {
+    match part.count() {
+        1 => format!("{}[{first}]", name(value)),
+        lanes => format!("RADDLE_PART{lanes}({}, {}, {first})", type_name(part), name(value)),
+    }
+}
+
+pub fn literal(dtype: DType, value: Scalar) -> String {
+    let suffix = if dtype == DType::F64 { "" } else { "f" };
+    match value {
+        _ if dtype == DType::F16 => {
+            let single = Type::scalar(DType::F32);
+            conversion(single, single.of(dtype), &literal(DType::F32, value))
+        }
+        Scalar::Float(value) if value.is_nan() => format!("__builtin_nan{suffix}(\"\")"),
+        Scalar::Float(value) if value.is_infinite() => {
+            format!("{}__builtin_inf{suffix}()", if value < 0.0 { "-" } else { "" })
+        }
+        Scalar::Float(value) if dtype == DType::F64 => format!("{value:?}"),
+        Scalar::Float(value) => format!("{:?}f", value as f32),
+        Scalar::Int(value) if i32::try_from(value).is_ok() => value.to_string(),
+        Scalar::Int(value) => format!("({dtype}){value:#x}ull"),
+    }
+}
+
+/// The type in which C's integer arithmetic wraps.
+fn wrapping(own: Type) -> String {
+    let unsigned =
+        [DType::U8, DType::U16, DType::U32, DType::U64][own.dtype.bytes().ilog2() as usize];
+    type_name(own.of(if own.is_scalar() { unsigned.max(DType::U32) } else { unsigned }))
+}
+
+/// Whether a conversion truncates, or must not round twice.
+fn has_own_rounding(from: DType, to: DType) -> bool {
+    from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
+}
+
+fn conversion(from: Type, to: Type, a: &str) -> String {
+    let (result, lanes) = (type_name(to), to.count());
+    let usual = match (from.dtype, to.dtype) {
+        _ if lanes == 1 => format!("({result}){a}"),
+        (DType::F16, DType::F32) => return format!("from_half_{result}({a})"),
+        (DType::F32, DType::F64) => format!("from_single_{result}({a})"),
+        (DType::F32, DType::F16) => return format!("to_half_{}({a})", type_name(from)),
+        (from, to) if has_own_rounding(from, to) => format!("RADDLE_ROUND({result}, {lanes}, {a})"),
+        _ => format!("__builtin_convertvector({a}, {result})"),
+    };
+    let how = if to.dtype == DType::F16 { "narrow" } else { "widen" };
+    match lanes {
+        _ if ![from.dtype, to.dtype].contains(&DType::F16) => usual,
+        1 => format!("RADDLE_HALF({how}, {a}, {usual})"),
+        _ => format!("RADDLE_HALVES({how}, {result}, {lanes}, {a}, {usual})"),
+    }
+}
+
+fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
+    let (result, bits) = (type_name(own), type_name(own.bits()));
+    let (symbol, function) = match op {
+        Arithmetic::Add => ("+", None),
+        Arithmetic::Sub => ("-", None),
+        Arithmetic::Mul => ("*", None),
+        Arithmetic::Div => ("/", None),
+        Arithmetic::And => ("&", None),
+        Arithmetic::Or => ("|", None),
+        Arithmetic::Xor => ("^", None),
+        Arithmetic::ShiftLeft => ("<<", None),
+        Arithmetic::Greater => (">", Some("greater")),
+        Arithmetic::Lesser => ("<", Some("lesser")),
+        Arithmetic::Larger => (">", Some("larger")),
+        Arithmetic::Smaller => ("<", Some("smaller")),
+    };
+    match function {
+        Some(function @ ("larger" | "smaller")) => format!("{function}_{result}({a}, {b})"),
+        Some(_) if own.is_scalar() => format!("{a} {symbol} {b} ? {a} : {b}"),
+        Some(function) if own.dtype.is_float() || own.dtype == DType::I32 => {
+            format!("{function}_{result}({a}, {b})")
+        }
+        Some(_) => select(own, &format!("({bits})({a} {symbol} {b})"), a, b),
+        None if own.dtype.is_float() => format!("{a} {symbol} {b}"),
+        None => format!("({result})(({0}){a} {symbol} ({0}){b})", wrapping(own)),
+    }
+}
+
+impl Printer<'_> {
+    pub(super) fn operation(&mut self, own: Type, op: &Op) -> String {
+        let (result, is_scalar) = (type_name(own), own.is_scalar());
+        match op {
+            Op::Constant(values) => {
+                vector(own, values.iter().map(|&value| literal(own.dtype, value)))
+            }
+            Op::Index(index) => self.index(index),
+            Op::Test(conditions) => format!("-({})", self.test(conditions)),
+            Op::Load { cells, when: None } => self.load(own, cells),
+            Op::Load { cells, when: Some(test) } => {
+                let zero = if is_scalar { "0".into() } else { format!("({result}){{0}}") };
+                format!("{} ? ({result}){} : {zero}", name(*test), self.load(own, cells))
+            }
+            Op::Gather { memory, addresses } => vector(
+                own,
+                addresses.iter().map(|address| self.cell(*memory, address, own.element())),
+            ),
+            Op::Join(a, b) => format!("join_{result}({}, {})", name(*a), name(*b)),
+            Op::Shuffle(a, b, sources) => {
+                let sources: Vec<_> = sources.iter().map(u32::to_string).collect();
+                format!(
+                    "RADDLE_SHUFFLE({}, {}, {}, {})",
+                    type_name(own.bits()),
+                    name(*a),
+                    name(*b),
+                    sources.join(", ")
+                )
+            }
+            Op::Get(register) => {
+                self.registers.insert(*register);
+                format!("r{register}")
+            }
+            Op::Splat(value) => vector(own, (0..own.count()).map(|_| name(*value))),
+            Op::Build(values) => vector(own, values.iter().copied().map(name)),
+            Op::Extract(value, first) => extract(own, *value, *first),
+            Op::Fold { .. } => unreachable!("only scalable vectors are folded whole"),
+            Op::Negate(a) if own.dtype.is_float() => format!("-{}", name(*a)),
+            Op::Negate(a) => format!("({result})-({}){}", wrapping(own), name(*a)),
+            Op::Arithmetic(op, a, b) => arithmetic(own, *op, &name(*a), &name(*b)),
+            Op::Compare(op, a, b) => {
+                let symbol = match op {
+                    Comparison::Eq => "==",
+                    Comparison::Ne => "!=",
+                    Comparison::Lt => "<",
+                    Comparison::Le => "<=",
+                };
+                let to_mask = if is_scalar { "-".to_owned() } else { format!("({result})") };
+                format!("{to_mask}({} {symbol} {})", name(*a), name(*b))
+            }
+            Op::MultiplyAdd(a, b, c) => {
+                format!("fma_{result}({}, {}, {})", name(*a), name(*b), name(*c))
+            }
+            Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
+            Op::Convert(a) => conversion(self.type_of(*a), own, &name(*a)),
+            Op::Reinterpret(a) if is_scalar => {
+                format!("RADDLE_BITS({result}, {}, {})", type_name(self.type_of(*a)), name(*a))
+            }
+            Op::Reinterpret(a) => format!("({result}){}", name(*a)),
+            Op::Select(test, a, b) if self.type_of(*test).is_scalar() => {
+                format!("{} ? {} : {}", name(*test), name(*a), name(*b))
+            }
+            Op::Select(test, a, b) => select(own, &name(*test), &name(*a), &name(*b)),
+            Op::Library(function, arguments) => {
+                let suffix = if own.dtype == DType::F64 { "" } else { "f" };
+                let prefix = if self.is_cuda() { "" } else { "__builtin_" };
+                call(&format!("{prefix}{function}{suffix}"), arguments)
+            }
+            Op::Call(function, arguments) => call(function, arguments),
+            Op::Checked { position, check, when } => {
+                let (limits, counts) =
+                    (&self.function.checks[*check], when.map_or("1".to_owned(), name));
+                format!(
+                    "raddle_checked(call, {}, {}, {}, {}, {counts})",
+                    check + 1,
+                    name(*position),
+                    limits.extent,
+                    u8::from(limits.wraps)
+                )
+            }
+        }
+    }
+
+    fn load(&mut self, own: Type, cells: &Cells) -> String {
+        if cells.mask == Mask::first(own.count()) {
+            return self.cell(cells.memory, &cells.address, own);
+        }
+        if own.dtype == DType::F32 {
+            return format!(
+                "load_{}({}, {})",
+                type_name(own),
+                self.pointer(cells.memory, &cells.address),
+                mask(own, cells.mask)
+            );
+        }
+        let element = |lane| match cells.mask.has(lane) {
+            true => {
+                self.cell(cells.memory, &(cells.address.clone() + i64::from(lane)), own.element())
+            }
+            false => "0".to_owned(),
+        };
+        vector(own, (0..own.count()).map(element))
+    }
+}

@@ -1,0 +1,254 @@
+//! `tensorize`: a stage's innermost loops become one `wgmma`, whose descriptors are read off the
+//! addresses of its operands.
+
+use raddle_ir::index::Facts;
+use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Index, Interval, Load, Reducer, Var};
+use raddle_schedule::gpu::{WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS};
+use raddle_schedule::nest::{Block, Loop, loops, sites};
+use raddle_schedule::{Action, Refusal};
+
+use super::thread::Stmt;
+use super::{Lowered, Lowerer};
+use crate::low::gpu::{Cell, Device, Operand};
+use crate::low::{MemoryId, Place};
+
+const LAYOUT_HELP: &str = "store it in shared memory, with `swizzle(128)` and rows of 64 elements, \
+                           as in `layout(i, k)` or `layout(j / 64, k, j % 64)`";
+
+/// What ptxas needs for an instruction besides its results. Neither can lie in local memory.
+const SPARE_REGISTERS: i64 = 26;
+
+/// The variables that number an operand's rows or columns, with their extents, outermost first.
+type Digits = [(Var, i64); 3];
+
+impl<'a> Lowerer<'a> {
+    pub(super) fn matrix(&mut self, depth: &'a Loop) -> Lowered {
+        let is_tensorize = |action: &Action| matches!(action, Action::Tensorize { .. });
+        let nest = self.nest;
+        self.instruction(depth)
+            .map_err(|refusal| nest.gpu.blame(refusal, depth.owner, is_tensorize))
+    }
+
+    fn instruction(&mut self, depth: &'a Loop) -> Lowered {
+        let (inside, inner) = (sites(&depth.body), loops(&depth.body));
+        let inner: Vec<_> = inner.into_iter().skip_while(|each| each.extent == 1).collect();
+        let is_plain = self.is_sequential(depth) && inner.iter().all(|each| each.locals.is_empty());
+        let mut digits =
+            inner.iter().filter(|each| each.extent > 1 || each.name.ends_with("_group"));
+        let (true, [only], Some(threads), Some(group), Some(half), Some(pair)) =
+            (is_plain, &inside[..], digits.next(), digits.next(), digits.next(), digits.next())
+        else {
+            return Err(Refusal::new(
+                "the instruction's loops hold other work",
+                "place stages further out",
+            ));
+        };
+        let (site, origin) = self.site(only.block);
+        let block = site.block;
+        let tile =
+            self.tile_of(origin).filter(|tile| tile.reducing.iter().all(|l| self.is_sequential(l)));
+        let (Some(tile), WARPGROUP) = (tile, self.geometry.block[0]) else {
+            let reason =
+                "it needs a whole reduction on one warpgroup, and `thread.x` for that alone";
+            let help = "leave the reduction uncut and unbound, and bind other loops to `thread.y`";
+            return Err(Refusal::new(reason, help));
+        };
+        let (block_threads, needed) =
+            (self.geometry.block.iter().product(), 4 * group.extent + SPARE_REGISTERS);
+        let most = self.gpu.registers_for_each_of(block_threads);
+        if needed > most {
+            let reason = format!(
+                "it needs {needed} registers, and each of {block_threads} threads has {most}"
+            );
+            let widest = (most - SPARE_REGISTERS) / 4 * 8;
+            return Err(Refusal::new(
+                reason,
+                format!("use at most {widest} columns, or fewer warpgroups"),
+            ));
+        }
+        let in_tile = |var| [group, half, pair].iter().any(|each| each.var == var);
+        let results = Cell::new(tile.slot.memory, tile.slot.address.partition(in_tile).1);
+        let reducing = block.guards.iter().filter(|guard| tile.is_reducing(guard)).cloned();
+        let (ragged, uniform): (Vec<_>, Vec<_>) =
+            reducing.partition(|guard| guard.0.uses(depth.var));
+
+        let [warp, row, quad] = [4, 8, 4].map(|extent| self.fresh(extent));
+        let thread = Index::flatten(&[warp, row, quad].map(Index::from), &[4, 8, 4]);
+        let rows = [(warp, 4), (half.var, 2), (row, 8)];
+        let columns = [(group.var, group.extent), (quad, 4), (pair.var, 2)];
+        let mut factors = self.factors(block)?.map(|(id, subscripts)| {
+            let plain =
+                |index: &Index| index.replace(threads.var, &thread).simplified(&self.ranges);
+            (id, subscripts.iter().map(plain).collect::<Vec<_>>())
+        });
+        factors.sort_by_key(|factor| factor.1.iter().any(|index| index.uses(quad)));
+        let operand = |n: usize, own, other| {
+            let (id, subscripts) = &factors[n];
+            self.check_edges(*id, subscripts, &ragged)?;
+            self.operand(&self.cell(*id, subscripts, &self.ranges), own, other, depth.var)
+                .ok_or_else(|| {
+                    let reason =
+                        format!("`wgmma` cannot read `{}` as it is laid out", self.graph[*id].name);
+                    Refusal::new(reason, LAYOUT_HELP)
+                })
+        };
+        let operands = [operand(0, &rows, &columns)?, operand(1, &columns, &rows)?];
+        let matrix = Stmt::Device(Device::Matrix { results, columns: 8 * group.extent, operands });
+        Ok(Stmt::when(self.guards(&site.loops, block.stage, &uniform), vec![matrix]))
+    }
+
+    /// The two `f16` tiles whose products the block sums.
+    fn factors(&self, block: &Block) -> Lowered<[(raddle_ir::TensorId, Vec<Index>); 2]> {
+        let factor = |value: &Expr| {
+            let narrow = if let ExprKind::Cast(narrow) = value.kind() { narrow } else { value };
+            let load: &Load = narrow.as_load().filter(|_| narrow.dtype() == DType::F16)?;
+            let place = &self.output.frame.memories[self.locations[&load.tensor].memory.0].place;
+            matches!(place, Place::Block(_)).then_some((load.tensor, load.affine()?))
+        };
+        let body = block.body(self.graph).at(&block.bindings);
+        let is_sum = self.graph[block.stage].stage().is_some_and(|s| s.reducer == Reducer::Sum)
+            && body.dtype() == DType::F32;
+        match body.kind() {
+            ExprKind::Binary(BinaryOp::Mul, a, b) if is_sum => factor(a).zip(factor(b)),
+            _ => None,
+        }
+        .map(Into::into)
+        .ok_or_else(|| {
+            let reason = "`wgmma` sums the products of two f16 tiles in shared memory";
+            Refusal::new(
+                reason,
+                "write `sum(k) f32(a[i, k]) * f32(b[k, j])`, and `pack` both operands",
+            )
+        })
+    }
+
+    /// The instruction has no guards. Spare rows and columns must lie within the tile, and spare
+    /// depth must hold zeros.
+    fn check_edges(
+        &self,
+        id: raddle_ir::TensorId,
+        subscripts: &[Index],
+        ragged: &[Condition],
+    ) -> Lowered<()> {
+        let (tensor, storage) = (&self.graph[id], self.local_storage(id));
+        let within = |indices: &[Index], shape: Vec<i64>| -> Vec<_> {
+            indices.iter().zip(shape).flat_map(|(index, n)| Condition::within(index, n)).collect()
+        };
+        let facts = Facts::new(self.ranges.clone());
+        let in_tile = within(&storage.position(subscripts), storage.shape());
+        if !in_tile.iter().all(|goal| facts.proves(&goal.simplified(&self.ranges))) {
+            let reason = format!("the instruction would read past the tile of `{}`", tensor.name);
+            return Err(Refusal::new(reason, "make the tile a whole number of instructions"));
+        }
+        let in_tensor = facts.assuming(&within(subscripts, tensor.shape()));
+        match ragged
+            .iter()
+            .all(|guard| self.locations[&id].is_zero_outside && in_tensor.proves(guard))
+        {
+            true => Ok(()),
+            false => Err(Refusal::new(
+                format!(
+                    "the depth is ragged, and `{}` is not known to be zero past it",
+                    tensor.name
+                ),
+                "load the tile with `tma()`, or use splits that divide the reduction",
+            )),
+        }
+    }
+
+    /// Proposes a descriptor from a few addresses, and checks it against all of them.
+    fn operand(&self, cell: &Cell, own: &Digits, other: &Digits, depth: Var) -> Option<Operand> {
+        const BYTES: i64 = 2;
+        let is_own = |var| var == depth || own.iter().any(|digit| digit.0 == var);
+        let (inner, outer) = cell.address.partition(is_own);
+        if inner.any_var(|var| !is_own(var)) || other.iter().any(|digit| outer.uses(digit.0)) {
+            return None;
+        }
+        let (vars, shape): (Vec<_>, Vec<_>) = own.iter().copied().unzip();
+        let at = |n: i64, k: i64| {
+            let digits = Index::from(n).unflatten(&shape);
+            let digit = |var| vars.iter().position(|each| *each == var).map(|p| digits[p].offset());
+            BYTES * inner.evaluate(&|var| digit(var).unwrap_or(k))
+        };
+        let count = shape.iter().product::<i64>();
+        let offset = |n: i64, k: i64| if n < count { at(n, k) - at(0, 0) } else { 0 };
+        let swizzle = self.output.frame.memories[cell.memory.0].swizzle;
+        let (row, is_transposed) = (swizzle.max(16), offset(1, 0) == BYTES);
+        let run = row / BYTES;
+        let (leading, stride) = match (is_transposed, swizzle) {
+            (false, 0) | (true, 0) => (offset(0, 8), offset(8, 0)),
+            (false, _) => (16, offset(8, 0)),
+            (true, _) => (offset(run, 0), offset(0, 8)),
+        };
+        let described = |n: i64, k: i64| match (is_transposed, swizzle) {
+            (false, 0) => n % 8 * row + n / 8 * stride + k % 8 * BYTES + k / 8 * leading,
+            (false, _) => n % 8 * row + n / 8 * stride + k * BYTES,
+            (true, 0) => n % 8 * BYTES + n / 8 * stride + k % 8 * row + k / 8 * leading,
+            (true, _) => n % run * BYTES + n / run * leading + k % 8 * row + k / 8 * stride,
+        };
+        let is_described =
+            (0..count).all(|n| (0..WGMMA_DEPTH).all(|k| described(n, k) == offset(n, k)));
+
+        // The swizzle follows the address, so eight rows must start on one repeat of its pattern.
+        let (start, period) =
+            (outer + at(0, 0) / BYTES, if swizzle == 0 { 16 } else { 8 * swizzle });
+        let bytes = start.clone() * BYTES;
+        let slack = if is_transposed || swizzle == 0 { 0 } else { row - WGMMA_DEPTH * BYTES };
+        let phase = (bytes.clone() % period).simplified(&self.ranges).bounds(&self.ranges);
+        let is_aligned = Interval::new(0, slack).contains(phase)
+            && [bytes.step(), bytes.offset(), leading].iter().all(|n| n % 16 == 0)
+            && stride % period == 0
+            && (leading % period == 0 || !is_transposed);
+        let fits =
+            [leading, stride].iter().all(|n| (0..1 << 18).contains(n)) && count <= 4 * WGMMA_ROWS;
+        let start = Cell::new(cell.memory, start);
+        (is_described && is_aligned && fits).then_some(Operand {
+            start,
+            leading,
+            stride,
+            is_transposed,
+        })
+    }
+}
+
+/// The registers of its instructions, if it is made of matrix instructions alone.
+fn results(statement: &Stmt) -> Option<MemoryId> {
+    match statement {
+        Stmt::Device(Device::Matrix { results, .. }) => Some(results.memory),
+        _ => match statement.body() {
+            [only] => results(only),
+            _ => None,
+        },
+    }
+}
+
+/// Whether the statements are one group of instructions, with all its operands among `memories`.
+pub fn reads_only(statements: &[Stmt], memories: &[MemoryId]) -> bool {
+    let is_listed = |inner: &&Stmt| match inner {
+        Stmt::Device(Device::Matrix { operands, .. }) => {
+            operands.iter().all(|o| memories.contains(&o.start.memory))
+        }
+        _ => true,
+    };
+    matches!(statements, [only] if results(only).is_some() && only.all().iter().all(is_listed))
+}
+
+/// Brackets each run of instructions that is not yet a group, leaving `pending` groups running.
+pub fn in_groups(statements: Vec<Stmt>, pending: i64) -> Vec<Stmt> {
+    let mut grouped = Vec::new();
+    for statement in statements {
+        match results(&statement) {
+            Some(_) if matches!(grouped.last(), Some(Stmt::Device(Device::BeginMatrices(_)))) => {
+                grouped.push(statement)
+            }
+            Some(results) => grouped.extend([
+                Stmt::Device(Device::BeginMatrices(results)),
+                statement,
+                Stmt::Device(Device::CommitMatrices),
+                Stmt::Device(Device::FinishMatrices { results, pending }),
+            ]),
+            None => grouped.push(statement.map_body(|body| in_groups(body, pending))),
+        }
+    }
+    grouped
+}

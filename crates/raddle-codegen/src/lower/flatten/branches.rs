@@ -1,0 +1,122 @@
+//! Skips the stages that a choice by data makes needless. Where a choice is the same throughout an
+//! iteration, and one side alone reads a tensor that the loop holds, each side gets a body of its own.
+
+use raddle_ir::{Expr, ExprKind, TensorId};
+use raddle_schedule::nest::{Block, Loop, Node, Site, loops, sites};
+
+use super::Flattener;
+use crate::low::Range;
+use crate::mid::{Repeat, Stmt};
+
+pub struct Decision {
+    stage: TensorId,
+    /// Over the stage's axes.
+    test: Expr,
+    holds: bool,
+}
+
+impl Flattener<'_> {
+    /// The body of a loop, which is the last of `self.outer`, if it is worth two branches.
+    pub(super) fn branches(&mut self, each: &Loop) -> Option<Vec<Stmt>> {
+        if each.locals.is_empty() || self.time_loop.is_some() || !self.decided.is_empty() {
+            return None;
+        }
+        let all = sites(&each.body);
+        let tests = all.iter().flat_map(|site| tests_of(site.block, self));
+        Vec::from_iter(tests).into_iter().find_map(|(stage, test)| {
+            let steady = self.steady_test(&all, stage, &test)?;
+            let decisions =
+                [true, false].map(|holds| Decision { stage, test: test.clone(), holds });
+            let sides = decisions.map(|decision| self.with(decision, |this| this.pruned(each)));
+            sides.iter().any(|side| sites(&side.1.body).len() < all.len()).then_some(())?;
+            let flat = self.flat(stage, &steady);
+            self.frame.tests.push(flat);
+            let number = self.frame.tests.len() - 1;
+            Some(Vec::from_iter(sides.map(|(decision, side)| {
+                let (decision, body) = self.with(decision, |this| this.iteration(&side));
+                Stmt::For(
+                    Range::whole(self.vars.fresh(), 1),
+                    Repeat::When(number, decision.holds),
+                    body,
+                )
+            })))
+        })
+    }
+
+    fn with<T>(&mut self, decision: Decision, work: impl FnOnce(&mut Self) -> T) -> (Decision, T) {
+        self.decided.push(decision);
+        let result = work(self);
+        (self.decided.pop().expect("it is still the last"), result)
+    }
+
+    /// The block's body, without the choices that are made.
+    pub(super) fn decided_body(&self, block: &Block) -> Expr {
+        let own = self.decided.iter().filter(|decision| decision.stage == block.stage);
+        own.fold(block.body(self.graph), |body, Decision { test, holds, .. }| {
+            body.rewrite(&mut |node| match node.kind() {
+                ExprKind::Select(own, a, b) if own == test => if *holds { a } else { b }.clone(),
+                _ => node,
+            })
+        })
+    }
+
+    /// The test over the loops outside, if it depends on no other, nor on what the kernel computes.
+    /// It is also made in iterations that no block runs in, so it guards its own loads.
+    fn steady_test(&self, all: &[Site], stage: TensorId, test: &Expr) -> Option<Expr> {
+        let at = |site: &Site| {
+            let outer = self.outer.iter().chain(site.loops.iter().copied());
+            let ranges = outer.map(|each| (each.var, each.extent)).collect();
+            let own = test.at(&site.block.bindings).simplified(&ranges);
+            (!own.any_index(|index| index.any_var(|var| site.is_inside(var)))).then_some(own)
+        };
+        let mut each = all.iter().filter(|site| site.block.stage == stage).map(at);
+        let first = each.next()??;
+        each.all(|other| other.as_ref() == Some(&first)).then_some(())?;
+        let mut inside = Vec::new();
+        for load in first.loads() {
+            let is_given = !self.stages.contains(&load.tensor);
+            let (axes, subscripts) =
+                (&self.graph[load.tensor].axes, load.affine().filter(|_| is_given)?);
+            inside.extend(axes.iter().zip(&subscripts).flat_map(|(axis, index)| axis.holds(index)));
+        }
+        let mut is_guarded = false;
+        first.visit(&mut |node| is_guarded |= matches!(node.kind(), ExprKind::If(..)));
+        (!is_guarded).then(|| Expr::when(inside, first, Expr::number(test.dtype(), 1.0)))
+    }
+
+    /// The loop without the tensors of its own that nothing reads.
+    fn pruned(&self, each: &Loop) -> Loop {
+        let mut pruned = each.clone();
+        loop {
+            let bodies = Vec::from_iter(
+                sites(&pruned.body).iter().map(|site| self.decided_body(site.block)),
+            );
+            let is_read = |id| bodies.iter().flat_map(Expr::loads).any(|load| load.tensor == id);
+            let holders = loops(&pruned.body).into_iter().chain([&pruned]);
+            let held = Vec::from_iter(holders.flat_map(|each| &each.locals).map(|local| local.0));
+            let Some(needless) = held.into_iter().find(|&id| !is_read(id)) else { return pruned };
+            remove(&mut pruned, needless);
+        }
+    }
+}
+
+fn tests_of(block: &Block, flattener: &Flattener) -> Vec<(TensorId, Expr)> {
+    let mut tests = Vec::new();
+    block.body(flattener.graph).visit(&mut |node| {
+        if let ExprKind::Select(test, ..) = node.kind() {
+            tests.push((block.stage, test.clone()));
+        }
+    });
+    tests
+}
+
+fn remove(from: &mut Loop, stage: TensorId) {
+    from.locals.retain(|local| local.0 != stage);
+    from.body.retain_mut(|node| match node {
+        Node::Block(block) => block.stage != stage,
+        Node::Loop(inner) => {
+            remove(inner, stage);
+            !inner.body.is_empty()
+        }
+    });
+}

@@ -1,0 +1,198 @@
+//! The statements of a reduction, with its running results where `accumulators` has put them.
+
+use raddle_ir::{Condition, Expr, Index, TensorId};
+use raddle_schedule::accumulation::{RegisterTile, ongoing_guards, writing_part};
+use raddle_schedule::nest::{Block, Loop, LoopKind, Storage, sites};
+use raddle_schedule::spatial_skeleton;
+
+use super::{Flattener, Location};
+use crate::low::{MemoryId, Range};
+use crate::lower::accumulators::vectors_of;
+use crate::mid::{Frame, Repeat, Stmt, Store, VectorLoop};
+
+/// The running results of a reduction whose spatial loops are all unrolled or vectorized.
+pub struct Tile {
+    stage: TensorId,
+    memory: MemoryId,
+    slot: Index,
+}
+
+impl Flattener<'_> {
+    /// The loop, with its owner's results in registers throughout.
+    pub(super) fn in_registers(&mut self, top: &Loop) -> Vec<Stmt> {
+        let tile = RegisterTile::of(self.graph, top).expect("the verifier has seen it");
+        let vectors = vectors_of(&tile, self.graph, self.target);
+        let RegisterTile { block, spatial, reducing } = tile;
+        let (graph, id) = (self.graph, top.owner);
+        let (dtype, reducer) =
+            (graph[id].dtype, graph[id].stage().expect("it is a reduction").reducer);
+        let is_reducing = |var| reducing.iter().any(|each| each.var == var);
+        let partial = reducing
+            .last()
+            .filter(|each| each.kind == LoopKind::Vector)
+            .map(|each| self.lanes(each, id));
+
+        let padded = |each: &Loop| {
+            if each.kind == LoopKind::Vector {
+                each.extent + self.lanes(each, id).width
+            } else {
+                each.extent
+            }
+        };
+        let shape: Vec<_> = spatial.iter().map(|each| padded(each)).collect();
+        let slot =
+            Index::flatten(&spatial.iter().map(|each| each.var.into()).collect::<Vec<_>>(), &shape);
+        let slots: i64 = shape.iter().product();
+        let (results, location) = (self.allocate(dtype, slots), self.location(id));
+        let (memory, lane_slot) = match partial {
+            None => (results, slot.clone()),
+            Some(VectorLoop { var, extent, width, .. }) => (
+                self.allocate(dtype, slots * (extent + width)),
+                slot.clone() * (extent + width) + var,
+            ),
+        };
+        for each in [results, memory] {
+            self.note_assumptions(id, each);
+            self.frame.memories[each.0].is_tile = true;
+        }
+        self.frame.memories[memory.0].holds_partial_lanes = partial.is_some();
+        self.frame.memories[memory.0].is_crowded = 2 * vectors > self.target.vector_registers;
+
+        self.tiles.push(Tile { stage: id, memory, slot: lane_slot.clone() });
+        let work = self.repeat(top);
+        self.tiles.pop();
+
+        let is_moving = |var| reducing.iter().any(|each| each.var == var && each.extent > 1);
+        let at_start =
+            |index: &Index| index.substitute(&|var| is_reducing(var).then(Index::default));
+        let (ongoing, steady): (Vec<_>, Vec<_>) =
+            block.guards.iter().partition(|guard| guard.0.any_var(is_moving));
+        let guards: Vec<_> = steady.iter().map(|guard| guard.map(at_start)).collect();
+        let mut is_first: Vec<_> = block
+            .reduction(graph)
+            .iter()
+            .flat_map(|binding| Condition::equal(at_start(binding), 0))
+            .collect();
+        is_first.extend(ongoing.iter().map(|guard| guard.map(at_start)));
+        let element = &block.spatial(graph).iter().map(at_start).collect::<Vec<_>>();
+        let so_far = Expr::when(is_first, reducer.identity(dtype), location.load(dtype, element));
+        let store = |memory, address: &Index, value, lanes| Store {
+            lanes,
+            guards: guards.clone(),
+            memory,
+            address: address.clone(),
+            value,
+            fold: None,
+        };
+
+        let across = spatial
+            .last()
+            .filter(|each| each.kind == LoopKind::Vector)
+            .map(|each| self.lanes(each, id));
+        let mut before = vec![Stmt::Store(store(results, &slot, so_far, across))];
+        let mut after = vec![location.store(
+            element,
+            Frame::load(results, dtype, slot.clone()),
+            guards.clone(),
+            across,
+        )];
+        if partial.is_some() {
+            let fold = Store {
+                fold: Some(reducer),
+                ..store(results, &slot, Frame::load(memory, dtype, lane_slot.clone()), partial)
+            };
+            after.splice(0..0, [before.remove(0), Stmt::Store(fold)]);
+            before.push(Stmt::Store(store(memory, &lane_slot, reducer.identity(dtype), partial)));
+        }
+        let unrolled = spatial.iter().filter(|each| each.kind != LoopKind::Vector);
+        let over_tile = |body| {
+            unrolled.clone().rfold(body, |body, each| {
+                vec![Stmt::For(Range::whole(each.var, each.extent), Repeat::Unrolled, body)]
+            })
+        };
+        [over_tile(before), work, over_tile(after)].concat()
+    }
+
+    /// What ends an iteration of an unrolled reduction loop, so that its loads do not spill the tile.
+    pub(super) fn fence_after(&self, each: &Loop) -> Option<Stmt> {
+        let is_crowded = self
+            .tiles
+            .iter()
+            .any(|tile| tile.stage == each.owner && self.frame.memories[tile.memory.0].is_crowded);
+        (is_crowded && each.reduces && each.extent > 1 && each.kind == LoopKind::Unrolled)
+            .then_some(Stmt::Fence)
+    }
+
+    /// One step of a reduction.
+    pub(super) fn reduce(
+        &mut self,
+        block: &Block,
+        value: Expr,
+        lanes: Option<VectorLoop>,
+    ) -> Vec<Stmt> {
+        let (graph, dtype, guards) = (self.graph, value.dtype(), block.guards.clone());
+        let reducer = graph[block.stage].stage().expect("a block evaluates a stage").reducer;
+        if let Some(Tile { memory, slot, .. }) =
+            self.tiles.iter().find(|tile| tile.stage == block.stage)
+        {
+            let value = Frame::load(*memory, dtype, slot.clone()).binary(reducer.op(), value);
+            return vec![Stmt::Store(Store {
+                lanes,
+                guards,
+                memory: *memory,
+                address: slot.clone(),
+                value,
+                fold: None,
+            })];
+        }
+        let (location, element) = (self.location(block.stage), block.spatial(graph));
+        let is_first = block
+            .reduction(graph)
+            .iter()
+            .map(|binding| Condition::less(binding.clone(), 1))
+            .collect();
+        let value = Expr::when(is_first, reducer.identity(dtype), location.load(dtype, element))
+            .binary(reducer.op(), value);
+        match lanes
+            .filter(|lanes| block.reduction(graph).iter().any(|binding| binding.uses(lanes.var)))
+        {
+            Some(VectorLoop { var, extent, .. }) => vec![Stmt::For(
+                Range::whole(var, extent),
+                Repeat::Serial,
+                vec![location.store(element, value, guards, None)],
+            )],
+            None => vec![location.store(element, value, guards, lanes)],
+        }
+    }
+
+    /// The loop's body, with its owner's results in a buffer of their own.
+    pub(super) fn in_buffer(&mut self, each: &Loop, storage: &Storage) -> Vec<Stmt> {
+        let (graph, id, storage) = (self.graph, each.owner, storage.clone());
+        let (writing, rest) = writing_part(each);
+        let mut writers = sites(writing);
+        writers.retain(|site| site.block.stage == id);
+        let ongoing = ongoing_guards(&writers);
+        let (dtype, tensor) = (graph[id].dtype, self.location(id));
+        let buffer = Location::new(self.allocate(dtype, storage.elements()), storage);
+        let skeleton = spatial_skeleton(graph, writing, id);
+
+        let copy = |this: &Self, from: &Location, to: &Location| {
+            this.along(&skeleton, &|block, lanes| {
+                let guards = block.guards.iter().filter(|guard| !ongoing.contains(&&guard.0));
+                let element = block.spatial(graph);
+                vec![to.store(element, from.load(dtype, element), guards.cloned().collect(), lanes)]
+            })
+        };
+        let is_outer = |var| self.outer.iter().any(|outer| outer.var == var && outer.extent > 1);
+        let first = writers[0].block.reduction(graph);
+        let resumes = first.iter().any(|binding| binding.evaluate(&|_| 0) != 0)
+            || first.iter().chain(ongoing.iter().copied()).any(|index| index.any_var(is_outer));
+        let mut statements = if resumes { copy(self, &tensor, &buffer) } else { Vec::new() };
+        self.locations.push((id, buffer.clone()));
+        statements.extend(self.nodes(writing));
+        self.locations.pop();
+        statements.extend(copy(self, &buffer, &tensor));
+        statements.extend(self.nodes(rest));
+        statements
+    }
+}
