@@ -3,6 +3,7 @@
 
 mod array;
 mod bounds_check;
+pub mod builder;
 mod dtype;
 mod expr;
 mod extent;

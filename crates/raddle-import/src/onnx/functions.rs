@@ -1,8 +1,8 @@
 //! Replaces each call of a function of the model's own by that function's nodes.
 
+use raddle_ops::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::problem::{Result, ensure};
 use super::proto::{Attribute, Function, Graph, Node};
 
 /// Calls and subgraphs inside each other.
@@ -32,10 +32,11 @@ impl Inliner<'_> {
         self.nodes += 1;
         ensure!(
             depth <= MAX_DEPTH,
+            Limit,
             "functions and subgraphs nest more than {MAX_DEPTH} deep; does `{}` call itself?",
             node.op_type
         );
-        ensure!(self.nodes <= MAX_NODES, "the model has more than {MAX_NODES} nodes");
+        ensure!(self.nodes <= MAX_NODES, Limit, "the model has more than {MAX_NODES} nodes");
         let key = (node.domain.clone(), node.op_type.clone(), node.overload.clone());
         let Some(&function) = self.functions.get(&key) else {
             for inner in node.attribute.iter_mut().filter_map(|each| each.graph.as_mut()) {

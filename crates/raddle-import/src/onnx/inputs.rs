@@ -3,22 +3,23 @@
 use std::collections::BTreeMap;
 
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{Array, Extent, Graph, TensorId};
+use raddle_ir::{Array, Bindings, Extent, Graph, TensorId};
+use raddle_ops::shape::check_limits;
+use raddle_ops::{Error, Result, ensure, error};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
 
+use super::error::{Place, Problems, within};
 use super::interface::{Size, declared_shape};
-use super::problem::{Result, ensure, list, problem};
-use super::value::check_shape;
-use super::{Bindings, proto, storage};
+use super::{proto, storage};
 
 /// Adds `inputs` to the graph, and returns the values that were given for them.
 pub fn add_inputs(
     graph: &mut Graph,
     inputs: &[&proto::ValueInfo],
     bindings: &Bindings,
-) -> Result<FxHashMap<TensorId, Array>> {
-    // Beside open sizes the others are plain numbers, so that equal products look equal.
+) -> std::result::Result<FxHashMap<TensorId, Array>, Problems> {
+    // Beside dynamic sizes the others are plain numbers, so that equal products look equal.
     let fixed = |(name, size): (String, i64)| {
         let extent =
             if bindings.ranges.is_empty() { Extent::named(&name, size) } else { size.into() };
@@ -28,7 +29,7 @@ pub fn add_inputs(
         bind_dimensions(inputs, bindings)?.into_iter().map(fixed).collect();
     for (name, range) in &bindings.ranges {
         let size = raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end()).ok_or_else(|| {
-            problem!("`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}")
+            error!(Limit, "`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}")
         })?;
         dimensions.insert(name.clone(), Extent::of_size(&size));
         graph.sizes.push(size);
@@ -37,7 +38,7 @@ pub fn add_inputs(
     for input in inputs {
         let array = bindings.inputs.get(&input.name);
         let id = add_input(graph, input, array, &dimensions)
-            .map_err(|problem| problem.at(format_args!("input `{}`", input.name)))?;
+            .map_err(|error| within(Place::Input(input.name.clone()), error))?;
         given.extend(array.map(|array| (id, array.clone())));
     }
     Ok(given)
@@ -49,7 +50,8 @@ fn add_input(
     array: Option<&Array>,
     dimensions: &BTreeMap<String, Extent>,
 ) -> Result<TensorId> {
-    let kind = input.tensor_type().ok_or_else(|| problem!("only tensors are supported"))?;
+    let kind =
+        input.tensor_type().ok_or_else(|| error!(Unsupported, "only tensors are supported"))?;
     let dtype = storage::dtype(kind.elem_type.into())?;
     let extent = |size: &Size| match size {
         Size::Fixed(size) => Extent::from(*size),
@@ -58,11 +60,9 @@ fn add_input(
     let shape: Vec<_> = match (declared_shape(input), array) {
         (Some(shape), _) => shape.iter().map(extent).collect(),
         (None, Some(array)) => array.shape().iter().map(|&size| (size as i64).into()).collect(),
-        (None, None) => {
-            return Err(problem!("it has no shape; give it with --input {}=FILE", input.name));
-        }
+        (None, None) => return Err(Error::NeedsShape { input: input.name.clone() }),
     };
-    check_shape(&shape)?;
+    check_limits(&shape)?;
     Ok(graph.add_input(&input.name, dtype, shape)?)
 }
 
@@ -84,9 +84,9 @@ fn bind_dimensions(
             });
             ensure!(
                 shape.len() == array.shape().len(),
-                "input `{}` must have shape {}, but was given {:?}",
+                "input `{}` must have shape [{}], but was given {:?}",
                 input.name,
-                list(shown),
+                Vec::from_iter(shown).join(", "),
                 array.shape()
             );
         }
@@ -106,14 +106,9 @@ fn bind_dimensions(
         let hint = || did_you_mean(name, names.iter().map(String::as_str));
         ensure!(names.contains(name), "no input has a dimension named `{name}`; {}", hint());
     }
-    let unbound = names
-        .iter()
-        .filter(|name| !bound.contains_key(*name) && !bindings.ranges.contains_key(*name));
-    let flags: Vec<_> = unbound.map(|name| format!("--dim {name}=N")).collect();
-    ensure!(
-        flags.is_empty(),
-        "the inputs have dimensions of no fixed size; give the inputs, or {}",
-        flags.join(" ")
-    );
+    names.retain(|name| !bound.contains_key(name) && !bindings.ranges.contains_key(name));
+    if !names.is_empty() {
+        return Err(Error::UnboundDimensions { names: names.into_iter().collect() });
+    }
     Ok(bound.into_iter().map(|(name, (size, _))| (name, size)).collect())
 }

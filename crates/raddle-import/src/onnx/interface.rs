@@ -1,6 +1,6 @@
 //! What a model declares of its inputs and outputs, before any dimension is bound.
 
-use super::{Model, proto};
+use super::proto;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Size {
@@ -29,7 +29,7 @@ pub struct Declared {
     pub has_default: bool,
 }
 
-/// `None` if even the rank is left open.
+/// `None` if even the rank is unknown.
 pub(super) fn declared_shape(value: &proto::ValueInfo) -> Option<Vec<Size>> {
     let size = |(axis, dimension): (usize, &proto::Dimension)| match dimension.dim_value {
         Some(size) if size >= 0 => Size::Fixed(size),
@@ -42,17 +42,14 @@ pub(super) fn declared_shape(value: &proto::ValueInfo) -> Option<Vec<Size>> {
     Some(value.tensor_type()?.shape.as_ref()?.dim.iter().enumerate().map(size).collect())
 }
 
-impl Model {
-    /// The inputs, and the outputs.
-    pub fn interface(&self) -> [Vec<Declared>; 2] {
-        let defaults: rustc_hash::FxHashSet<_> =
-            self.graph.initializer.iter().map(|tensor| &tensor.name).collect();
-        let declared = |value: &proto::ValueInfo| Declared {
-            name: value.name.clone(),
-            element_type: value.tensor_type().map_or(0, |kind| kind.elem_type),
-            shape: declared_shape(value),
-            has_default: defaults.contains(&value.name),
-        };
-        [&self.graph.input, &self.graph.output].map(|values| values.iter().map(declared).collect())
-    }
+/// The inputs, and the outputs.
+pub(super) fn interface(graph: &proto::Graph) -> [Vec<Declared>; 2] {
+    let defaults = rustc_hash::FxHashSet::from_iter(graph.initializer.iter().map(|own| &own.name));
+    let declared = |value: &proto::ValueInfo| Declared {
+        name: value.name.clone(),
+        element_type: value.tensor_type().map_or(0, |kind| kind.elem_type),
+        shape: declared_shape(value),
+        has_default: defaults.contains(&value.name),
+    };
+    [&graph.input, &graph.output].map(|values| values.iter().map(declared).collect())
 }

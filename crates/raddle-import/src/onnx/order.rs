@@ -1,14 +1,14 @@
 //! The order in which nodes are imported.
 
+use raddle_ops::{Result, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::problem::{Result, ensure, problem};
 use super::proto;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
     Unseen,
-    Open,
+    OnPath,
     Done,
 }
 
@@ -27,7 +27,7 @@ pub fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
         if marks[root] == Mark::Done {
             continue;
         }
-        marks[root] = Mark::Open;
+        marks[root] = Mark::OnPath;
         let mut path = vec![(root, nodes[root].reads().into_iter())];
         while let Some((position, unread)) = path.last_mut() {
             let Some(name) = unread.next() else {
@@ -40,11 +40,11 @@ pub fn sorted(nodes: &[proto::Node]) -> Result<Vec<&proto::Node>> {
             match marks[source] {
                 Mark::Done => {}
                 Mark::Unseen => {
-                    marks[source] = Mark::Open;
+                    marks[source] = Mark::OnPath;
                     path.push((source, nodes[source].reads().into_iter()));
                 }
-                Mark::Open => {
-                    return Err(problem!(
+                Mark::OnPath => {
+                    return Err(error!(
                         "the graph has a cycle: node `{}` reads `{name}`, which depends on its \
                          own result",
                         nodes[*position].label()

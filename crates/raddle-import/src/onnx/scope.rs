@@ -1,17 +1,19 @@
 //! Converts the nodes of a graph, and of the branches that it takes.
 
 use raddle_ir::{DType, Index, Stage, TensorId};
+use raddle_ops::{Builder, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::builder::Builder;
+use super::error::{Place, Problems, within};
 use super::node::{Node, required};
-use super::problem::{Problem, Result, ensure, problem};
 use super::proto::{self, AttributeKind};
 use super::storage::{self, Storage};
 use super::{operators, order};
 
-/// The most refusals in one message.
-const MAX_PROBLEMS: usize = 20;
+/// The most failed nodes of one graph that are reported.
+const MAX_FAILURES: usize = 20;
+
+type Result<T> = std::result::Result<T, Problems>;
 
 /// The tensors that nodes may read, by their names in the model.
 pub struct Scope<'a> {
@@ -30,11 +32,11 @@ impl<'a> Scope<'a> {
             return Ok(id);
         }
         let tensor = self.initializers.get(name).ok_or_else(|| {
-            problem!("`{name}` is not an input, an initializer or the output of any node")
+            error!("`{name}` is not an input, an initializer or the output of any node")
         })?;
         let data = self.storage.read(tensor);
-        let data = data.map_err(|problem| problem.at(format_args!("initializer `{name}`")))?;
-        let id = self.builder.constant(name, data)?.id;
+        let data = data.map_err(|error| within(Place::Initializer(name.to_owned()), error))?;
+        let id = self.builder.named(name).constant("", data)?.id;
         self.defined.insert(name, id);
         Ok(id)
     }
@@ -48,31 +50,33 @@ impl<'a> Scope<'a> {
             return Ok(id);
         }
         let wide = Stage::map(graph.load(id, Index::axes(graph[id].rank())).cast(DType::F32));
-        Ok(self.builder.stage(&declared.name, graph[id].axes.clone(), wide)?.id)
+        let axes = graph[id].axes.clone();
+        Ok(self.builder.named(&declared.name).stage("", axes, wide)?.id)
     }
 
     /// After a refusal it goes on with the nodes that do not depend on it, to report theirs too.
     pub fn add_nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
-        let (mut problems, mut lost) = (Vec::new(), FxHashSet::default());
+        let (mut failures, mut lost) = (Vec::new(), FxHashSet::default());
         let differences = nodes.iter().filter(|node| node.op_type == "Sub");
         let differences =
             FxHashSet::from_iter(differences.map(|own| (own.input.first(), own.input.get(1))));
         for node in order::sorted(nodes)? {
-            let is_centre = differences.contains(&(node.input.first(), node.output.first()));
+            let is_subtracted = differences.contains(&(node.input.first(), node.output.first()));
             if lost.is_empty() || node.reads().iter().all(|name| !lost.contains(name)) {
-                let Err(problem) = self.add_node(node, is_centre) else { continue };
-                problems
-                    .push(problem.at(format_args!("node `{}` ({})", node.label(), node.op_type)).0);
+                let Err(problems) = self.add_node(node, is_subtracted) else { continue };
+                let (name, operator) = (node.label().to_owned(), node.op_type.clone());
+                failures.push(within(Place::Node { name, operator }, problems).0);
             }
             lost.extend(node.output.iter().filter(|name| !name.is_empty()));
-            if problems.len() == MAX_PROBLEMS {
+            if failures.len() == MAX_FAILURES {
                 break;
             }
         }
-        if problems.is_empty() { Ok(()) } else { Err(Problem(problems.join("\n  "))) }
+        let problems = Vec::from_iter(failures.into_iter().flatten());
+        if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
     }
 
-    fn add_node(&mut self, proto: &'a proto::Node, is_centre: bool) -> Result<()> {
+    fn add_node(&mut self, proto: &'a proto::Node, is_subtracted: bool) -> Result<()> {
         let mut inputs = Vec::new();
         for name in &proto.input {
             let id = (!name.is_empty()).then(|| self.resolve(name)).transpose()?;
@@ -80,12 +84,12 @@ impl<'a> Scope<'a> {
         }
         let first_new = self.builder.graph.ids().len() as u32;
         let mut node = Node::new(&mut self.builder, self.storage, proto, self.opset, inputs);
-        node.is_centre = is_centre;
+        node.is_subtracted = is_subtracted;
         let results = if proto.op_type == operators::IF {
             let branch = chosen_branch(&mut node)?;
             self.add_branch(branch)?
         } else {
-            let results = operators::convert(&proto.op_type, &mut node)?;
+            let results = operators::convert(&mut node)?;
             let graph = &self.builder.graph;
             let added = (first_new..graph.ids().len() as u32).map(TensorId);
             let stages: Vec<_> = added.filter(|&id| graph[id].stage().is_some()).collect();
@@ -94,7 +98,8 @@ impl<'a> Scope<'a> {
         };
         for (position, name) in proto.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
             let result = results.get(position);
-            let result = result.ok_or_else(|| problem!("output {position} is not supported"))?;
+            let result =
+                result.ok_or_else(|| error!(Unsupported, "output {position} is not supported"))?;
             let fresh = !self.initializers.contains_key(name.as_str());
             ensure!(
                 fresh && self.defined.insert(name, *result).is_none(),
@@ -128,5 +133,5 @@ fn chosen_branch<'p>(node: &mut Node<'_, 'p>) -> Result<&'p proto::Graph> {
     let name =
         if required("cond", node.number(0)?)? != 0.0 { "then_branch" } else { "else_branch" };
     let attribute = node.attribute(name, AttributeKind::Graph)?;
-    required(name, attribute.and_then(|attribute| attribute.graph.as_deref()))
+    Ok(required(name, attribute.and_then(|attribute| attribute.graph.as_deref()))?)
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use raddle_ir::{Array, Constant, DType, Extent, Scalar};
+use raddle_ir::{Array, Constant, DType, Scalar};
+use raddle_ops::shape::{check_limits, extents};
+use raddle_ops::{Error, Result, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::problem::{Problem, Result, ensure, problem};
-use super::value::check_shape;
-use super::{Error, Model, proto};
+use super::proto;
 
 /// The limit of the protobuf format. Larger models keep their weights in other files.
 const MAX_MODEL_BYTES: u64 = 1 << 31;
@@ -44,48 +44,39 @@ pub fn dtype(code: i64) -> Result<DType> {
         25 | 26 => "2-bit integer".to_owned(),
         _ => format!("number {code}"),
     };
-    Err(problem!(
-        "the element type {name} is not supported; use f16, bf16, f32, f64, bool or an 8- to 64-bit \
-         integer"
-    ))
-}
-
-fn unreadable(error: io::Error) -> Problem {
-    problem!("cannot read the file: {error}")
+    Err(Error::UnsupportedType { name })
 }
 
 impl Storage {
     pub fn open(path: &Path) -> Result<Storage> {
         // Asked before opening, which would wait for ever on a pipe.
-        let metadata = path.metadata().map_err(unreadable)?;
+        let metadata = path.metadata().map_err(Error::unreadable("the file"))?;
         ensure!(metadata.is_file(), "this is not a regular file");
         ensure!(metadata.len() > 0, "the file is empty, so it is not an ONNX model");
         ensure!(
             metadata.len() <= MAX_MODEL_BYTES,
+            Limit,
             "an ONNX file cannot be larger than 2 GiB; export the weights as external data"
         );
-        Storage::of(path, File::open(path).map_err(unreadable)?)
+        Storage::of(path, File::open(path).map_err(Error::unreadable("the file"))?)
     }
 
     fn of(path: &Path, file: File) -> Result<Storage> {
         // SAFETY: the map is only read, and only during the import. Like any reader of a mapped
         // file, this relies on no other process rewriting the file in that time.
         #[allow(unsafe_code)]
-        let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+        let map = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::unreadable("the file"))?;
         let (mapped, external) = (Bytes::from_owner(map), FxHashMap::default());
         Ok(Storage { file: Some((path.to_owned(), Arc::new(file))), mapped, external })
     }
 
     /// Storage with the same contents, external data included, in files that `new_file` makes.
-    fn copied(&self, graph: &proto::Graph, new_file: NewFile) -> Result<Storage> {
+    pub fn copied(&self, graph: &proto::Graph, new_file: NewFile) -> Result<Storage> {
         let Some((path, file)) = &self.file else { return Ok(self.clone()) };
         let copy = |mut file: &File| {
             let made = new_file().and_then(|mut new| io::copy(&mut file, &mut new).map(|_| new));
-            made.map_err(|error| {
-                problem!(
-                    "cannot keep a copy: {error}; set RADDLE_CACHE to a folder with room for it"
-                )
-            })
+            let advice = "set RADDLE_CACHE to a folder with room for it";
+            made.map_err(|error| error!(Limit, "cannot keep a copy: {error}; {advice}"))
         };
         let mut storage = Storage::of(path, copy(file)?)?;
         for location in graph.locations() {
@@ -95,7 +86,11 @@ impl Storage {
     }
 
     pub fn in_memory(bytes: Vec<u8>) -> Result<Storage> {
-        ensure!(bytes.len() as u64 <= MAX_MODEL_BYTES, "an ONNX model cannot be larger than 2 GiB");
+        ensure!(
+            bytes.len() as u64 <= MAX_MODEL_BYTES,
+            Limit,
+            "an ONNX model cannot be larger than 2 GiB"
+        );
         Ok(Storage { file: None, mapped: bytes.into(), external: FxHashMap::default() })
     }
 
@@ -106,21 +101,21 @@ impl Storage {
             "this is a Git LFS pointer, not an ONNX model; fetch the model with `git lfs pull`"
         );
         proto::Model::decode(self.mapped.clone())
-            .map_err(|error| problem!("this is not an ONNX model, or it is truncated ({error})"))
+            .map_err(|error| error!("this is not an ONNX model, or it is truncated ({error})"))
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
         if i64::from(tensor.data_type) != BFLOAT16 {
             return self.read_as(tensor, dtype(tensor.data_type.into())?);
         }
-        let bits = self.read_as(tensor, DType::U16)?.load();
-        let bits = bits.map_err(|error| problem!("cannot read its data: {error}"))?;
+        let bits =
+            self.read_as(tensor, DType::U16)?.load().map_err(Error::unreadable("its data"))?;
         let bytes = bits.bytes().chunks(2).flat_map(|high| [0, 0, high[0], high[1]]).collect();
         Ok(Constant::Memory(Array::from_bytes(DType::F32, bits.shape().to_vec(), bytes)))
     }
 
     fn read_as(&mut self, tensor: &proto::Tensor, dtype: DType) -> Result<Constant> {
-        check_shape(&tensor.dims.iter().map(|&size| Extent::from(size)).collect::<Vec<_>>())?;
+        check_limits(&extents(&tensor.dims))?;
         let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
         let length = shape.iter().product::<usize>() * dtype.bytes();
         let (file, offset) = if tensor.is_external {
@@ -131,7 +126,7 @@ impl Storage {
             let found = tensor.raw_data.len();
             ensure!(found == length, "{dtype}{shape:?} needs {length} bytes, but it has {found}");
             let Some((_, file)) = &self.file else {
-                return Ok(held(Array::from_bytes(dtype, shape, tensor.raw_data.to_vec())));
+                return Ok(in_memory(Array::from_bytes(dtype, shape, tensor.raw_data.to_vec())));
             };
             let offset = tensor.raw_data.as_ptr().addr() - self.mapped.as_ptr().addr();
             assert!(offset + length <= self.mapped.len(), "the decoder copied raw data");
@@ -141,7 +136,7 @@ impl Storage {
         if length >= LARGE_BYTES && dtype != DType::Bool {
             return Ok(constant);
         }
-        constant.load().map(held).map_err(|error| problem!("cannot read its data: {error}"))
+        constant.load().map(in_memory).map_err(Error::unreadable("its data"))
     }
 
     fn locate_external(&mut self, tensor: &proto::Tensor, length: u64) -> Result<(Arc<File>, u64)> {
@@ -149,10 +144,10 @@ impl Storage {
         let number = |key: &str, default: u64| match entry(key) {
             None => Ok(default),
             Some(entry) => (entry.value.parse())
-                .map_err(|_| problem!("its {key} `{}` is not a number of bytes", entry.value)),
+                .map_err(|_| error!("its {key} `{}` is not a number of bytes", entry.value)),
         };
         let location =
-            &entry("location").ok_or_else(|| problem!("its external data names no file"))?.value;
+            &entry("location").ok_or_else(|| error!("its external data names no file"))?.value;
         let (offset, stated) = (number("offset", 0)?, number("length", length)?);
         ensure!(stated == length, "its shape needs {length} bytes, but its length is {stated}");
         if !self.external.contains_key(location) {
@@ -170,29 +165,26 @@ impl Storage {
 
     fn open_external(&self, location: &str) -> Result<File> {
         let outside = || {
-            problem!(
+            error!(
                 "the weights file `{location}` is outside the model's folder; save the model \
                  with its weights beside it"
             )
         };
-        let unreadable = |error| {
-            problem!(
-                "cannot read the weights file `{location}`, which must be beside the model: {error}"
-            )
-        };
+        let what = format!("the weights file `{location}`, which must be beside the model");
+        let unreadable = |cause| Error::Unreadable { what: what.clone(), cause };
         let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(location).components().all(descends) {
             return Err(outside());
         }
-        let (path, _) = self.file.as_ref().ok_or_else(|| problem!("its data is in the file `{location}`; compile the model from its path, or load its external data into it"))?;
+        let (path, _) = self.file.as_ref().ok_or_else(|| error!("its data is in the file `{location}`; compile the model from its path, or load its external data into it"))?;
         let model = std::path::absolute(path).map_err(unreadable)?;
         let real = model.with_file_name(location).canonicalize().map_err(unreadable)?;
         // A download cache makes both files links into one other folder, so that folder counts.
-        let homes = [
+        let folders = [
             model.with_file_name(".").canonicalize().map_err(unreadable)?,
             model.canonicalize().map_err(unreadable)?.with_file_name(""),
         ];
-        if !homes.iter().any(|home| real.starts_with(home)) {
+        if !folders.iter().any(|folder| real.starts_with(folder)) {
             return Err(outside());
         }
         ensure!(real.is_file(), "the weights file `{location}` is not a regular file");
@@ -200,22 +192,11 @@ impl Storage {
     }
 }
 
-type NewFile<'a> = &'a dyn Fn() -> io::Result<File>;
-
-impl Model {
-    /// The files that hold its external data.
-    pub fn weight_files(&self) -> Vec<PathBuf> {
-        self.graph.locations().into_iter().map(|name| self.path.with_file_name(name)).collect()
-    }
-
-    /// A model that no change to this one's files can reach. `new_file` makes a file with no name.
-    pub fn detached(self, new_file: NewFile) -> std::result::Result<Model, Error> {
-        Model::named(&self.path, self.storage.copied(&self.graph, new_file))
-    }
-}
+/// Makes a file with no name.
+pub type NewFile<'a> = &'a dyn Fn() -> io::Result<File>;
 
 /// Generated code relies on a boolean being 0 or 1.
-fn held(array: Array) -> Constant {
+fn in_memory(array: Array) -> Constant {
     Constant::Memory(match array.dtype() {
         DType::Bool => Array::from_values(DType::Bool, array.shape().to_vec(), array.values()),
         _ => array,

@@ -1,171 +1,166 @@
-//! Operators that work element by element, with broadcasting.
+//! Arithmetic, casts and activations.
 
-use raddle_ir::{BinaryOp, DType, Expr, Function, Scalar, UnaryOp};
+use raddle_ir::{BinaryOp, DType, Expr, Function};
+use raddle_ops::{Result, Value, activation, bits, elementwise, ensure};
 
-use super::bits::to_bfloat16;
-use crate::onnx::expression::Formula;
 use crate::onnx::node::{Node, required};
-use crate::onnx::problem::Result;
-use crate::onnx::storage;
-use crate::onnx::value::{Value, broadcast_shape};
-
-/// Whole powers up to this one become products.
-const MAX_EXPANDED_POWER: f64 = 8.0;
-
-pub fn apply<const N: usize>(
-    node: &mut Node,
-    operands: [Value; N],
-    body: impl FnOnce([Expr; N]) -> Expr,
-) -> Result<Value> {
-    let shape = broadcast_shape(operands.iter().map(|operand| &operand.shape[..]))?;
-    let read = |at: &[_]| operands.each_ref().map(|operand| operand.broadcast(&shape, at));
-    // Axes keep their names down a chain, such as a convolution's n, f, h, w.
-    match operands.iter().find(|operand| operand.shape == shape) {
-        Some(model) => node.then("", model, |_, at| body(read(at))),
-        None => node.map("", &shape, |at| body(read(at))),
-    }
-}
+use crate::onnx::storage::{self, BFLOAT16};
 
 pub fn on_float(node: &mut Node, body: impl FnOnce(Expr) -> Expr) -> Result<Value> {
-    apply(node, [node.float_input(0)?], |[x]| body(x))
+    node.builder.elementwise([&node.float_input(0)?], |[x]| body(x))
 }
 
-pub fn number_pair(node: &Node) -> Result<[Value; 2]> {
-    let first = node.number_input(0)?;
-    let second = node.input_of(1, first.dtype)?;
-    Ok([first, second])
-}
-
-pub fn float_function(node: &mut Node, op: UnaryOp) -> Result<Value> {
-    on_float(node, |x| x.unary(op))
-}
-
-pub fn number_function(node: &mut Node, op: UnaryOp) -> Result<Value> {
-    apply(node, [node.number_input(0)?], |[x]| x.unary(op))
+pub fn on_number(node: &mut Node, body: impl FnOnce(Expr) -> Expr) -> Result<Value> {
+    node.builder.elementwise([&node.number_input(0)?], |[x]| body(x))
 }
 
 pub fn library(node: &mut Node, function: Function) -> Result<Value> {
     on_float(node, |x| x.call(function))
 }
 
-pub fn sign(node: &mut Node) -> Result<Value> {
-    apply(node, [node.number_input(0)?], |[x]| {
-        x.above(0.0).pick(x.like(1.0), x.below(0.0).pick(x.like(-1.0), &x))
-    })
+pub fn with_alpha(node: &mut Node, default: f64, body: fn(Expr, f64) -> Expr) -> Result<Value> {
+    let alpha = node.float_or("alpha", default)?;
+    on_float(node, |x| body(x, alpha))
 }
 
-pub fn is_infinite(node: &mut Node) -> Result<Value> {
-    let signs =
-        [(node.flag("detect_positive", true)?, 1.0), (node.flag("detect_negative", true)?, -1.0)];
-    on_float(node, |x| {
-        let tests = signs.iter().filter(|sign| sign.0).map(|sign| x.equals(sign.1 * f64::INFINITY));
-        tests.reduce(|a, b| a.or(b)).unwrap_or(Expr::number(DType::Bool, 0.0))
-    })
+/// `read` checks the first input's type.
+pub fn binary<'a, 'p>(node: &mut Node<'a, 'p>, read: Read<'a, 'p>, op: BinaryOp) -> Result<Value> {
+    node.builder.elementwise(node.pair(read)?.each_ref(), |[a, b]| a.binary(op, b))
 }
 
-pub fn remainder(node: &mut Node) -> Result<Value> {
-    let truncates = node.flag("fmod", false)?;
-    apply(node, number_pair(node)?, |[a, b]| if truncates { a.rem(b) } else { a.modulo(b) })
+type Read<'a, 'p> = fn(&Node<'a, 'p>, usize) -> Result<Value>;
+
+pub fn swapped(node: &mut Node, op: BinaryOp) -> Result<Value> {
+    node.builder.elementwise(node.pair(Node::number_input)?.each_ref(), |[a, b]| b.binary(op, a))
+}
+
+pub fn variadic(node: &mut Node, op: BinaryOp) -> Result<Value> {
+    let (first, mut rest) = (node.number_input(0)?, node.all_inputs()?.into_iter().skip(1));
+    rest.try_fold(first, |x, y| node.builder.elementwise([&x, &y], |[a, b]| a.binary(op, b)))
 }
 
 pub fn mean(node: &mut Node) -> Result<Value> {
     let (sum, count) = (variadic(node, BinaryOp::Add)?, node.inputs.len() as f64);
-    node.then("mean", &sum, |sum, _| sum / count)
+    node.builder.pointwise("mean", &sum, |sum, _| sum / count)
+}
+
+pub fn remainder(node: &mut Node) -> Result<Value> {
+    let (truncates, [a, b]) = (node.flag("fmod", false)?, node.pair(Node::number_input)?);
+    node.builder
+        .elementwise([&a, &b], |[a, b]| if truncates { a.remainder(b) } else { a.modulo(b) })
+}
+
+pub fn pow(node: &mut Node) -> Result<Value> {
+    elementwise::pow(node.builder, &node.number_input(0)?, &node.number_input(1)?)
+}
+
+pub fn is_infinite(node: &mut Node) -> Result<Value> {
+    let positive = node.flag("detect_positive", true)?.then_some(f64::INFINITY);
+    let negative = node.flag("detect_negative", true)?.then_some(f64::NEG_INFINITY);
+    on_float(node, |x| {
+        let tests = positive.into_iter().chain(negative).map(|end| x.equals(end));
+        tests.reduce(|a, b| a.or(b)).unwrap_or(Expr::number(DType::Bool, 0.0))
+    })
 }
 
 pub fn not(node: &mut Node) -> Result<Value> {
-    apply(node, [node.input_of(0, DType::Bool)?], |[x]| x.unary(UnaryOp::Not))
-}
-
-pub fn of_numbers(node: &mut Node, op: BinaryOp) -> Result<Value> {
-    apply(node, number_pair(node)?, |[a, b]| a.binary(op, b))
-}
-
-pub fn swapped(node: &mut Node, op: BinaryOp) -> Result<Value> {
-    apply(node, number_pair(node)?, |[a, b]| b.binary(op, a))
-}
-
-pub fn equal(node: &mut Node) -> Result<Value> {
-    let operands = [node.input(0)?, node.input_of(1, node.input(0)?.dtype)?];
-    apply(node, operands, |[a, b]| a.binary(BinaryOp::Eq, b))
-}
-
-pub fn logical(node: &mut Node, op: BinaryOp) -> Result<Value> {
-    let operands = [node.input_of(0, DType::Bool)?, node.input_of(1, DType::Bool)?];
-    apply(node, operands, |[a, b]| a.binary(op, b))
-}
-
-pub fn variadic(node: &mut Node, op: BinaryOp) -> Result<Value> {
-    let first = node.number_input(0)?;
-    let mut rest = node.all_inputs()?.into_iter().skip(1);
-    rest.try_fold(first, |so_far, next| apply(node, [so_far, next], |[a, b]| a.binary(op, b)))
+    node.builder.elementwise([&node.bool_input(0)?], |[x]| x.not())
 }
 
 pub fn select(node: &mut Node) -> Result<Value> {
-    let then = node.input(1)?;
-    let otherwise = node.input_of(2, then.dtype)?;
-    apply(node, [node.input_of(0, DType::Bool)?, then, otherwise], |[c, a, b]| {
-        Expr::select(c, a, b)
-    })
+    let (then, otherwise) = (node.input(1)?, node.input_of(2, node.input(1)?.dtype)?);
+    node.builder.elementwise([&node.bool_input(0)?, &then, &otherwise], |[c, a, b]| c.pick(a, b))
 }
 
 pub fn cast(node: &mut Node) -> Result<Value> {
     let code = required("to", node.int("to")?)?;
     let result = cast_to(node, storage::dtype(code)?)?;
-    if code == storage::BFLOAT16 {
-        node.then("rounded", &result, |x, _| to_bfloat16(x))
-    } else {
-        Ok(result)
-    }
+    let BFLOAT16 = code else { return Ok(result) };
+    node.builder.pointwise("rounded", &result, |x, _| bits::round_to_bfloat16(x))
 }
 
-pub fn cast_like(node: &mut Node) -> Result<Value> {
-    cast_to(node, node.input(1)?.dtype)
-}
-
-fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
+pub fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
     node.ignore(&["saturate", "round_mode"]);
-    let x = node.input(0)?;
-    match x.dtype == dtype && dtype != DType::F16 {
-        true => Ok(x),
-        false => node.then("", &x, |x, _| x.explicit_cast(dtype)),
-    }
+    elementwise::cast(node.builder, &node.input(0)?, dtype)
 }
 
-pub fn pow(node: &mut Node) -> Result<Value> {
-    let (base, exponent) = (node.number_input(0)?, node.number_input(1)?);
-    let dtype = base.dtype;
-    let small = |n: &f64| n.fract() == 0.0 && n.abs() <= MAX_EXPANDED_POWER;
-    let whole = exponent.scalar.map(Scalar::as_f64).filter(small);
-    if whole.is_none_or(|n| n < 0.0) && dtype.is_integer() && exponent.dtype.is_integer() {
-        return whole_power(node, base, exponent);
-    }
-    let working = if dtype.is_float() { dtype.max(DType::F32) } else { DType::F64 };
-    apply(node, [base, exponent], |[x, y]| match whole {
-        Some(n) if n >= 0.0 => repeated_product(x, n as usize),
-        Some(n) if dtype.is_float() => repeated_product(x.inverse(), -n as usize),
-        _ => x.cast(working).binary(BinaryOp::Pow, y.cast(working)).cast(dtype),
-    })
+pub fn bit_cast(node: &mut Node) -> Result<Value> {
+    let (x, code) = (node.input(0)?, required("to", node.int("to")?)?);
+    let (from, to) = (x.dtype, storage::dtype(code)?);
+    let fits = from.bytes() == to.bytes() && ![from, to].contains(&DType::F16) && code != BFLOAT16;
+    ensure!(fits, Unsupported, "the bits of {from} cannot be read as this type");
+    node.builder.pointwise("", &x, |x, _| bits::reinterpret(x, to))
 }
 
-fn repeated_product(x: Expr, count: usize) -> Expr {
-    let one = x.like(1.0);
-    std::iter::repeat_n(x, count).reduce(|product, x| product * x).unwrap_or(one)
+pub fn bitwise_not(node: &mut Node) -> Result<Value> {
+    node.builder.elementwise([&node.integer_input(0)?], |[x]| -x - 1.0)
 }
 
-/// By squaring, since `f64` lacks the digits of a large result. Higher bits of the exponent would
-/// overflow any base but 0, 1 and -1, and a negative one rounds any other to 0.
-fn whole_power(node: &mut Node, base: Value, exponent: Value) -> Result<Value> {
-    const BITS: u32 = 6;
-    let factors = |x: Expr, y: &Expr| {
-        let factor = |bit: u32| {
-            let square = (0..bit).fold(x.clone(), |power, _| power.squared());
-            y.bit_and(f64::from(1 << bit)).differs(0.0).pick(square, 1.0)
-        };
-        (1..BITS).fold(factor(0), |product, bit| product * factor(bit))
+pub fn bit_shift(node: &mut Node) -> Result<Value> {
+    required("direction", node.text("direction")?)?;
+    let is_left = node.choice("direction", ["LEFT", "RIGHT"], [true, false])?;
+    ensure!(!node.input(0)?.dtype.is_signed(), Unsupported, "signed integers are not supported");
+    let operands = node.pair(Node::integer_input)?;
+    node.builder.elementwise(operands.each_ref(), |[x, count]| bits::shift(x, count, is_left))
+}
+
+pub fn prelu(node: &mut Node) -> Result<Value> {
+    let [x, slope] = node.pair(Node::number_input)?;
+    slope.check_broadcast(&x.shape)?;
+    node.builder.elementwise([&x, &slope], |[x, slope]| activation::prelu(x, slope))
+}
+
+pub fn shrink(node: &mut Node) -> Result<Value> {
+    let (bias, limit) = (node.float_or("bias", 0.0)?, node.float_or("lambd", 0.5)?);
+    on_number(node, |x| activation::shrink(x, limit, bias))
+}
+
+pub fn clip(node: &mut Node) -> Result<Value> {
+    let x = node.number_input(0)?;
+    // Before opset 11 the bounds are attributes, whose defaults are those of `f32`.
+    let finite = if node.opset < 11 { x.dtype.min(DType::F32) } else { x.dtype }.precision()[2];
+    let bound = |position, name, default: f64| -> Result<_> {
+        let stated = node.float(name)?.or(x.dtype.is_float().then_some(default));
+        Ok(node.optional_scalar(position, x.dtype)?.or(stated.map(|n| Expr::number(x.dtype, n))))
     };
-    apply(node, [base, exponent], |[x, y]| {
-        let is_zero = x.equals(0.0).and(y.differs(0.0)).or(y.below(0.0).and(x.abs().above(1.0)));
-        is_zero.pick(x.like(0.0), factors(x, &y))
-    })
+    let (least, most) = (bound(1, "min", -finite)?, bound(2, "max", finite)?);
+    node.builder.pointwise("", &x, |x, _| activation::clip(x, least, most))
+}
+
+pub fn selu(node: &mut Node) -> Result<Value> {
+    let alpha = node.float_or("alpha", 1.673_263_192_176_818_8)?;
+    let gamma = node.float_or("gamma", 1.050_701_022_148_132_3)?;
+    on_float(node, |x| activation::elu(x, alpha) * gamma)
+}
+
+pub fn hard_sigmoid(node: &mut Node) -> Result<Value> {
+    let (slope, offset) = (node.float_or("alpha", 0.2)?, node.float_or("beta", 0.5)?);
+    on_float(node, |x| activation::hard_sigmoid(x, slope, offset))
+}
+
+pub fn swish(node: &mut Node) -> Result<Value> {
+    with_alpha(node, 1.0, activation::swish)
+}
+
+pub fn gelu(node: &mut Node) -> Result<Value> {
+    let forms = [activation::gelu, activation::gelu_tanh];
+    on_float(node, node.choice("approximate", ["none", "tanh"], forms)?)
+}
+
+/// The second input times an `activation` of the first.
+pub fn gated(node: &mut Node, activation: fn(&mut Node) -> Result<Value>) -> Result<Value> {
+    let gate = activation(node)?;
+    let linear = node.input_of(1, gate.dtype)?;
+    linear.check_shape("the second input", &gate.shape)?;
+    node.builder.elementwise([&gate, &linear], |[gate, linear]| gate * linear)
+}
+
+pub fn dropout(node: &mut Node) -> Result<Vec<Value>> {
+    node.ignore(&["ratio", "seed"]);
+    let drops = node.number(2)?.is_some_and(|mode| mode != 0.0) && node.number(1)? != Some(0.0);
+    ensure!(!drops, Unsupported, "training mode is not supported");
+    let x = node.float_input(0)?;
+    let kept = Expr::number(if node.opset < 10 { x.dtype } else { DType::Bool }, 1.0);
+    let mask = node.wants_output(1).then(|| node.builder.fill("mask", &x.shape, kept));
+    Ok([x].into_iter().chain(mask.transpose()?).collect())
 }

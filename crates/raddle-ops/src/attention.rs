@@ -1,0 +1,219 @@
+//! Attention, and what goes with it. Operands have a batch, heads, a sequence and features.
+
+use raddle_ir::builder::one_of;
+use raddle_ir::{Condition, DType, Expr, Extent, Index};
+
+use crate::normalize::Exponentials;
+use crate::recurrent::check_steps;
+use crate::shape::fixed;
+use crate::{Builder, Result, Value};
+
+/// Gives heads to a tensor that has a batch, a sequence and features.
+pub fn split_heads(b: &mut Builder, x: &Value, count: i64) -> Result<Value> {
+    let [batch, length, width] = x.extents()?;
+    ensure!(fixed(&width)? % count == 0, "{count} heads do not divide {width} features");
+    let size = width.get() / count;
+    let shape = shape![batch, count, length, size];
+    b.map("heads", &shape, |at| load!(x, at[0], at[2], &at[1] * size + &at[3]))
+}
+
+/// The inverse of [`split_heads`].
+pub fn merge_heads(b: &mut Builder, x: &Value) -> Result<Value> {
+    let (shape, size) = (shape![x.shape[0], x.shape[2], x.size(1) * x.size(3)], x.size(3).max(1));
+    b.map("merged", &shape, |at| load!(x, at[0], &at[2] / size, at[1], &at[2] % size))
+}
+
+/// How many heads of the queries share one of the keys.
+pub fn group_size([queries, keys, values]: [&Value; 3]) -> Result<i64> {
+    let [batch, count, _, size] = queries.extents()?;
+    let shared = shape![batch, keys.shape[1..3]];
+    keys.check_shape("the keys' tensor", &shape![shared, size])?;
+    values.check_shape("the values' tensor", &shape![shared, values.shape[3..]])?;
+    let (count, groups) = (fixed(&count)?, keys.fixed_size(1)?);
+    let divides = count > 0 && groups > 0 && count % groups == 0;
+    ensure!(divides, "{groups} heads of keys do not divide {count} of queries");
+    values.fixed_size(3).and(queries.fixed_size(3)).map(|_| count / groups)
+}
+
+fn usual_scale(queries: &Value) -> f64 {
+    1.0 / (queries.size(3) as f64).sqrt()
+}
+
+/// Scaled dot-product attention. A query that may see no key gives zeros.
+#[derive(Default)]
+pub struct Attention {
+    /// The default is one over the root of the number of features.
+    pub scale: Option<f64>,
+    /// The bound that `tanh` squeezes the scores into.
+    pub softcap: Option<f64>,
+    /// Booleans that allow a key, or numbers that are added to the scores.
+    pub mask: Option<Value>,
+    /// How many keys the mask covers, if not all. The others are hidden.
+    pub mask_length: Option<Extent>,
+    /// How many keys come before the first query.
+    pub past: Index,
+    /// For each item of the batch, how many keys are real. The queries are the last of those.
+    pub key_counts: Option<Value>,
+    /// How far a query sees each way. Causal attention sees 0 ahead.
+    pub behind: Option<i64>,
+    pub ahead: Option<i64>,
+}
+
+impl Attention {
+    /// The result, and the scores after each of scaling, capping, masking and the softmax.
+    pub fn apply(&self, b: &mut Builder, operands: [&Value; 3]) -> Result<(Value, [Value; 4])> {
+        let ([queries, keys, values], group) = (operands, group_size(operands)?);
+        let shape = shape![queries.shape[..3], keys.shape[2]];
+        let products = b.sum("scores", &shape, &queries.shape[3..], |at, r| {
+            load!(queries, at[..3], r) * load!(keys, at[0], &at[1] / group, at[3], r)
+        })?;
+        let scale = self.scale.unwrap_or(usual_scale(queries));
+        let scaled = b.pointwise("scaled", &products, |x, _| x * scale)?;
+        let capped = match self.softcap {
+            Some(cap) => b.pointwise("capped", &scaled, |x, _| (x / cap).tanh() * cap)?,
+            None => scaled.clone(),
+        };
+        let masked = self.masked(b, &capped)?;
+        let Exponentials { powers, sum, largest, .. } = Exponentials::new(b, &masked, 3..4)?;
+        let weights = b.pointwise("weights", &powers, |power, at| {
+            largest.at(&at[..3]).differs(f64::NEG_INFINITY).pick(power / sum.at(&at[..3]), 0.0)
+        })?;
+        let y = b.sum("", &shape![shape[..3], values.shape[3]], &shape[3..], |at, r| {
+            load!(weights, at[..3], r) * load!(values, at[0], &at[1] / group, r, at[3])
+        })?;
+        Ok((y, [scaled, capped, masked, weights]))
+    }
+
+    /// The scores with the mask added, and minus infinity where a query may not look.
+    fn masked(&self, b: &mut Builder, scores: &Value) -> Result<Value> {
+        let (shape, hidden) = (&scores.shape, Expr::number(scores.dtype, f64::NEG_INFINITY));
+        let mask_shape = shape![shape[..3], self.mask_length.as_ref().unwrap_or(&shape[3])];
+        self.mask.iter().try_for_each(|mask| mask.check_broadcast(&mask_shape))?;
+        b.pointwise("masked", scores, |score, at| {
+            let mut score = match self.mask.as_ref().map(|mask| mask.broadcast(&mask_shape, at)) {
+                Some(mask) if mask.dtype() == DType::Bool => mask.pick(score, &hidden),
+                Some(mask) => score + mask,
+                None => score,
+            };
+            let covered = self.mask_length.iter().map(|end| Condition::less(&at[3], end.index()));
+            score = Expr::when(covered.collect(), score, hidden.clone());
+            let narrow = |index: &Index| index.to_expr().cast(DType::I32);
+            let mut distance = narrow(&(&at[3] - &at[2] - &self.past));
+            if let Some(counts) = &self.key_counts {
+                let count = load!(counts, at[0]).cast(DType::I32);
+                score = narrow(&at[3]).below(&count).pick(score, &hidden);
+                distance = distance + narrow(&shape[2].index()) - count;
+            }
+            let limit = |size: i64| size.min(i32::MAX.into()) as f64;
+            let ahead = self.ahead.map(|size| distance.at_most(limit(size)));
+            let behind = self.behind.map(|size| (-distance).at_most(limit(size)));
+            ahead.into_iter().chain(behind).fold(score, |score, test| test.pick(score, &hidden))
+        })
+    }
+}
+
+/// Rotates pairs of features by angles that depend on the token.
+pub struct RotaryEmbedding {
+    pub cosines: Value,
+    pub sines: Value,
+    /// Each token's row of the tables. Without these, the tables have a batch and a sequence.
+    pub rows: Option<Value>,
+    /// How many of the first features are rotated. The default is all.
+    pub rotated: Option<i64>,
+    /// Whether a pair is two neighbours, and not one feature from each half.
+    pub is_interleaved: bool,
+}
+
+impl RotaryEmbedding {
+    pub fn apply(&self, b: &mut Builder, x: &Value) -> Result<Value> {
+        let RotaryEmbedding { cosines, sines, rows, .. } = self;
+        let features = x.fixed_size(3)?;
+        let rotated = self.rotated.unwrap_or(features);
+        let pairs_up = rotated % 2 == 0 && (2..=features).contains(&rotated);
+        ensure!(pairs_up, "{rotated} of {features} features cannot be turned in pairs");
+        let (half, tokens) = (rotated / 2, shape![x.shape[0], x.shape[2]]);
+        rows.iter().try_for_each(|rows| rows.check_broadcast(&tokens))?;
+        [cosines, sines].iter().try_for_each(|table| match rows {
+            Some(_) => table.check_shape("a cache", &shape![table.extents::<2>()?[0], half]),
+            None => table.check_broadcast(&shape![tokens, half]),
+        })?;
+        b.map("", &x.shape, |at| {
+            let (token, feature) = (indices![at[0], at[2]], &at[3]);
+            let read = |table: &Value, pair: &Index| match rows {
+                Some(rows) => load!(table, rows.broadcast(&tokens, &token).looked_up(), pair),
+                None => table.broadcast(&shape![tokens, half], &indices![token, pair]),
+            };
+            let side = |pair: &Index, other: Index, sign: f64| {
+                x.at(at) * read(cosines, pair) + load!(x, at[..3], other) * read(sines, pair) * sign
+            };
+            let result = if self.is_interleaved {
+                let (pair, is_first) = (feature / 2, vec![Condition::less(feature % 2, 1)]);
+                Expr::when(is_first, side(&pair, &pair * 2 + 1, -1.0), side(&pair, &pair * 2, 1.0))
+            } else {
+                let (back, is_first) = (feature - half, vec![Condition::less(feature, half)]);
+                let second = side(&back, back.clone(), 1.0);
+                Expr::when(is_first, side(feature, feature + half, -1.0), second)
+            };
+            let is_rotated = (rotated < features).then(|| Condition::less(feature, rotated));
+            Expr::when(Vec::from_iter(is_rotated), result, x.at(at))
+        })
+    }
+}
+
+/// Takes a token at a time, with a matrix for each head as its state.
+pub struct LinearAttention {
+    /// The default is that of [`Attention`].
+    pub scale: Option<f64>,
+    /// The logarithm of what each step multiplies the state by, for each feature of the keys.
+    pub decay: Option<Value>,
+    /// The delta rule's rate, for each item of the batch, step and head.
+    pub rates: Option<Value>,
+    /// The default is zeros.
+    pub state: Option<Value>,
+}
+
+impl LinearAttention {
+    /// The result, and the last state.
+    pub fn apply(self, b: &mut Builder, operands: [&Value; 3]) -> Result<[Value; 2]> {
+        let LinearAttention { scale, decay, rates, state } = self;
+        let ([queries, keys, values], group) = (operands, group_size(operands)?);
+        let [batch, _, steps, _] = queries.extents()?;
+        let tokens = shape![batch, steps, keys.shape[1]];
+        decay.iter().try_for_each(|decay| decay.check_broadcast(&keys.shape))?;
+        rates.iter().try_for_each(|rates| rates.check_broadcast(&tokens))?;
+        let shape = shape![batch.get(), keys.size(1), keys.size(3), values.size(3)];
+        let zero = Expr::number(queries.dtype, 0.0);
+        let mut state = state.map_or_else(|| b.fill("state", &shape, zero), Ok)?;
+        state.check_shape("past_state", &shape)?;
+        check_steps(&keys.shape[2])?;
+        ensure!(keys.size(2) == steps.get(), "the keys and the queries differ in length");
+        let mut outputs = Vec::new();
+        for step in 0..steps.get() {
+            let recall = |b: &mut Builder, state: &Value, by: &Value, group: i64| {
+                b.sum("read", &shape![batch, by.shape[1], shape[3]], &shape[2..3], |at, r| {
+                    load!(by, at[..2], step, r) * load!(state, at[0], &at[1] / group, r, at[2])
+                })
+            };
+            if let Some(decay) = &decay {
+                state = b.pointwise("decayed", &state, |old, at| {
+                    old * decay.broadcast(&keys.shape, &indices![at[..2], step, at[2]]).exp()
+                })?;
+            }
+            let known = rates.as_ref().map(|_| recall(b, &state, keys, 1)).transpose()?;
+            state = b.pointwise("state", &state, |old, at| {
+                let mut value = load!(values, at[..2], step, at[3]);
+                if let Some((rates, known)) = rates.as_ref().zip(known) {
+                    let rate = rates.broadcast(&tokens, &indices![at[0], step, at[1]]);
+                    value = rate * (value - load!(known, at[..2], at[3]));
+                }
+                old + load!(keys, at[..2], step, at[2]) * value
+            })?;
+            outputs.push(recall(b, &state, queries, group)?);
+        }
+        let scale = scale.unwrap_or(usual_scale(keys));
+        let y = b.map("", &shape![queries.shape[..3], shape[3]], |at| {
+            one_of(&at[2], outputs.iter().map(|each| load!(each, at[..2], at[3]) * scale))
+        })?;
+        Ok([y, state])
+    }
+}

@@ -1,0 +1,219 @@
+//! The graph under construction, and the values in it that are known when compiling.
+//!
+//! Shapes are computed by ordinary operators, so those become ordinary stages. A small stage
+//! whose sources are known is evaluated at once, and so is any that an operator asks for.
+
+use raddle_ir::builder::one_of;
+use raddle_ir::{
+    Array, Axis, Constant, DType, Definition, Extent, Graph, Index, Scalar, Stage, TensorId,
+    interpreter,
+};
+use rustc_hash::FxHashMap;
+
+use crate::symbolic::SymbolicEvaluator;
+use crate::{Error, Result, Value};
+
+/// Integer stages of up to this many points are folded: shapes, axes and positions.
+const FOLDED_POINTS: i64 = 4096;
+/// The most points that are evaluated for one tensor whose values an operator needs.
+const MAX_EVALUATED_POINTS: i64 = 1 << 22;
+
+#[derive(Default)]
+pub struct Builder {
+    pub graph: Graph,
+    /// What the labels of new tensors start with.
+    name: String,
+    /// The given values of inputs, in case a shape depends on them.
+    given: FxHashMap<TensorId, Array>,
+    known: FxHashMap<TensorId, Array>,
+    /// The elements of small tensors that depend on a named dimension. If that is dynamic, the
+    /// tensor is not known, and stays a stage.
+    symbolic: FxHashMap<TensorId, Vec<Extent>>,
+}
+
+impl Builder {
+    pub fn new(graph: Graph, given: FxHashMap<TensorId, Array>) -> Builder {
+        Builder { graph, given, ..Builder::default() }
+    }
+
+    /// Names the operator whose tensors are added next.
+    pub fn named(&mut self, name: &str) -> &mut Builder {
+        self.name = name.to_owned();
+        self
+    }
+
+    fn label(&self, role: &str) -> String {
+        if role.is_empty() { self.name.clone() } else { format!("{}/{role}", self.name) }
+    }
+
+    pub fn value(&self, id: TensorId) -> Value {
+        // A named dimension stays a load, so that it can be followed into later shapes.
+        let plain = self.known.get(&id).filter(|_| !self.symbolic.contains_key(&id));
+        let scalar = plain.filter(|array| array.len() == 1).map(|array| array.get(0));
+        Value { id, dtype: self.graph[id].dtype, shape: self.graph[id].extents(), scalar }
+    }
+
+    /// The inputs whose given values were built into the graph.
+    pub fn fixed_inputs(&self) -> Vec<TensorId> {
+        self.graph.inputs().iter().copied().filter(|id| self.known.contains_key(id)).collect()
+    }
+
+    pub fn constant(&mut self, role: &str, data: Constant) -> Result<Value> {
+        let id = self.graph.add_constant(&self.label(role), data.clone())?;
+        if let Constant::Memory(array) = data {
+            self.known.insert(id, array);
+        }
+        Ok(self.value(id))
+    }
+
+    /// A vector or a scalar of `i64` that holds these extents.
+    pub fn of_extents(&mut self, shape: Vec<usize>, elements: Vec<Extent>) -> Result<Value> {
+        let id = if elements.iter().any(Extent::is_dynamic) {
+            let at = if shape.is_empty() { 0.into() } else { Index::axis(0) };
+            let body = one_of(&at, elements.iter().map(|each| each.index().to_expr()));
+            let axes = Axis::lettered(shape.iter().map(|&size| (size as i64).into()));
+            self.graph.add_stage(&self.name, axes, Stage::map(body))?
+        } else {
+            let values = elements.iter().map(|extent| Scalar::Int(extent.get()));
+            self.constant("", Constant::Memory(Array::from_values(DType::I64, shape, values)))?.id
+        };
+        self.name_elements(id, elements);
+        Ok(self.value(id))
+    }
+
+    fn name_elements(&mut self, id: TensorId, elements: Vec<Extent>) {
+        if !elements.iter().all(|each| each.is_fixed() && !each.is_dynamic()) {
+            self.symbolic.insert(id, elements);
+        }
+    }
+
+    pub fn stage(&mut self, role: &str, axes: Vec<Axis>, stage: Stage) -> Result<Value> {
+        let id = self.graph.add_stage(&self.label(role), axes, stage)?;
+        let tensor = &self.graph[id];
+        let most = if tensor.dtype.is_float() { 1 } else { FOLDED_POINTS };
+        // An `f16` between operators is to be widened, not rounded.
+        let is_rounded = tensor.stage().is_some_and(|stage| stage.body.as_rounded().is_some());
+        let is_final = tensor.dtype != DType::F16 || is_rounded;
+        if tensor.points() <= most && !tensor.is_dynamic() && is_final {
+            self.fold(id)?;
+        }
+        Ok(self.value(id))
+    }
+
+    fn fold(&mut self, id: TensorId) -> Result<()> {
+        let (tensor, sources) = (&self.graph[id], self.graph[id].sources());
+        let is_known = |id: &TensorId| self.known.contains_key(id);
+        let is_symbolic = |id: &TensorId| self.symbolic.contains_key(id);
+        let (array, elements) = if sources.iter().all(is_known) {
+            let array = self.interpret(id)?;
+            let followed = if sources.iter().any(is_symbolic) && tensor.dtype.is_integer() {
+                self.evaluate_symbolically(id)
+            } else {
+                Vec::new()
+            };
+            let elements = followed.into_iter().zip(array.values());
+            let elements =
+                elements.map(|(own, value)| own.unwrap_or(value.as_i64().into())).collect();
+            (Some(array), elements)
+        } else if sources.iter().all(|id| is_known(id) || is_symbolic(id))
+            && let Some(elements) =
+                self.evaluate_symbolically(id).into_iter().collect::<Option<Vec<_>>>()
+        {
+            let shape = tensor.shape().into_iter().map(|size| size as usize).collect();
+            let values = elements.iter().map(|each| Scalar::Int(each.get()));
+            let is_fixed = !elements.iter().any(Extent::is_dynamic);
+            (is_fixed.then(|| Array::from_values(tensor.dtype, shape, values)), elements)
+        } else {
+            return Ok(());
+        };
+        self.name_elements(id, elements);
+        if let Some(array) = array {
+            self.graph.redefine(id, Definition::Constant(Constant::Memory(array.clone())));
+            self.known.insert(id, array);
+        }
+        Ok(())
+    }
+
+    /// The elements of a tensor that depends on no input, and is not too large to evaluate.
+    pub fn try_evaluate(&mut self, value: &Value) -> Result<Option<Array>> {
+        let can_evaluate = |id: TensorId| {
+            let tensor = &self.graph[id];
+            !matches!(tensor.definition, Definition::Input)
+                && !tensor.is_dynamic()
+                && tensor.points() <= MAX_EVALUATED_POINTS
+        };
+        let is_known = self.graph.needed_by([value.id]).into_iter().all(can_evaluate);
+        is_known.then(|| self.evaluate(value)).transpose()
+    }
+
+    /// The elements of a constant that is small enough to look through.
+    pub fn read_constant(&mut self, value: &Value) -> Result<Option<Array>> {
+        let tensor = &self.graph[value.id];
+        let is_constant = matches!(tensor.definition, Definition::Constant(_));
+        let small = tensor.elements() <= MAX_EVALUATED_POINTS;
+        (is_constant && small).then(|| self.evaluate(value)).transpose()
+    }
+
+    /// The elements of `value`. Any input that they depend on is bound to its given value.
+    pub fn evaluate(&mut self, value: &Value) -> Result<Array> {
+        for id in self.graph.needed_by([value.id]) {
+            if self.known.contains_key(&id) {
+                continue;
+            }
+            let (tensor, wanted) = (&self.graph[id], &self.graph[value.id].label);
+            if tensor.is_dynamic() {
+                return Err(Error::DependsOnDynamicSize { tensor: wanted.clone() });
+            }
+            ensure!(
+                tensor.points() <= MAX_EVALUATED_POINTS,
+                Limit,
+                "the values of `{wanted}` must be known when compiling, but they depend on `{}`, \
+                 which is too large to evaluate then",
+                tensor.label
+            );
+            let array = match &tensor.definition {
+                Definition::Stage(_) | Definition::Looped { .. } => self.interpret(id)?,
+                Definition::Constant(data) => {
+                    data.load().map_err(Error::unreadable(format!("`{}`", tensor.label)))?
+                }
+                Definition::Input => self.given.get(&id).cloned().ok_or_else(|| {
+                    Error::NeedsValue { input: tensor.label.clone(), tensor: wanted.clone() }
+                })?,
+            };
+            self.known.insert(id, array);
+        }
+        Ok(self.known[&value.id].clone())
+    }
+
+    pub fn evaluate_numbers(&mut self, value: &Value) -> Result<Vec<f64>> {
+        Ok(self.evaluate(value)?.values().map(Scalar::as_f64).collect())
+    }
+
+    /// The elements of an integer tensor, in terms of named dimensions where they come from some.
+    pub fn evaluate_extents(&mut self, value: &Value) -> Result<Vec<Extent>> {
+        match self.symbolic.get(&value.id) {
+            Some(elements) => Ok(elements.clone()),
+            None => Ok(self.evaluate(value)?.values().map(|value| value.as_i64().into()).collect()),
+        }
+    }
+
+    fn interpret(&self, id: TensorId) -> Result<Array> {
+        let results = interpreter::evaluate(&self.graph, &[id], |id| self.known.get(&id).cloned());
+        Ok(results.map_err(|error| error!("{error}"))?.remove(0))
+    }
+
+    /// Follows named dimensions through a stage of integers, where it can.
+    fn evaluate_symbolically(&self, id: TensorId) -> Vec<Option<Extent>> {
+        let (graph, shape) = (&self.graph, self.graph[id].shape());
+        let element = &|id, position: usize| match self.symbolic.get(&id) {
+            Some(elements) => elements[position].clone(),
+            None => self.known[&id].get(position).as_i64().into(),
+        };
+        let stage = graph[id].stage().filter(|stage| !stage.is_reduction());
+        let at = |position: i64| {
+            SymbolicEvaluator { graph, element, point: Index::from(position).unflatten(&shape) }
+                .value(&stage?.body)
+        };
+        (0..graph[id].elements()).map(at).collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! Operators that keep every element and change only its indices.
+
+use raddle_ir::{Expr, Extent, Index, Ranges, Subscript};
+
+use crate::shape::{check_limits, product, resolve_axes, shown, sizes};
+use crate::symbolic::quotient;
+use crate::{Builder, Result, Value};
+
+/// A size of -1 is what the others leave. With `zero_copies`, a size of 0 is that of `x`.
+pub fn reshape(b: &mut Builder, x: &Value, wanted: &[Extent], zero_copies: bool) -> Result<Value> {
+    let mismatch = || error!("shape {} cannot be reshaped to {}", shown(&x.shape), shown(wanted));
+    let inferred = wanted.iter().position(|size| size.equals(&(-1).into()));
+    let mut shape = wanted.to_vec();
+    for (axis, extent) in shape.iter_mut().enumerate() {
+        if inferred == Some(axis) {
+            *extent = 1.into();
+        } else if zero_copies && extent.equals(&0.into()) {
+            *extent = x.shape.get(axis).ok_or_else(mismatch)?.clone();
+        }
+    }
+    check_limits(&shape)?;
+    let total = product(&x.shape)?;
+    if let Some(axis) = inferred {
+        shape[axis] = quotient(&b.graph, &total, &product(&shape)?).ok_or_else(mismatch)?;
+    }
+    if product(&shape)?.equals(&total) { reshaped(b, "", x, &shape) } else { Err(mismatch()) }
+}
+
+/// `shape` must hold as many elements as `x` has.
+pub fn reshaped(b: &mut Builder, role: &str, x: &Value, shape: &[Extent]) -> Result<Value> {
+    let ranges = Ranges::of_axes(shape.iter().map(|extent| extent.get().max(1)));
+    let (at, mut source) = (Index::axes(shape.len()), Vec::new());
+    let mut start = (0, 0);
+    // Dynamic axes are matched in the smallest groups that hold the same elements.
+    for end in group_ends(&x.shape, shape)? {
+        let (old, new) = (start.0..end.0, start.1..end.1);
+        source.extend(regrouped(&x.shape[old], &shape[new.clone()], &at[new], &ranges));
+        start = end;
+    }
+    b.map(role, shape, |_| x.lookup(source))
+}
+
+fn group_ends(old: &[Extent], new: &[Extent]) -> Result<Vec<(usize, usize)>> {
+    let mut ends = Vec::new();
+    for end in (1..old.len()).filter(|_| old.iter().any(Extent::is_dynamic)) {
+        let count = product(&old[..end])?;
+        let matches = |&other: &usize| product(&new[..other]).is_ok_and(|own| own.equals(&count));
+        ends.extend((0..=new.len()).find(matches).map(|other| (end, other)));
+    }
+    ends.push((old.len(), new.len()));
+    Ok(ends)
+}
+
+/// Where in `old` the element at `at` of `new` lies.
+fn regrouped(old: &[Extent], new: &[Extent], at: &[Index], ranges: &Ranges) -> Vec<Subscript> {
+    let has_fixed_strides = |shape: &[Extent]| {
+        !shape.iter().skip_while(|own| own.get() == 1).skip(1).any(Extent::is_dynamic)
+    };
+    if has_fixed_strides(old) && has_fixed_strides(new) {
+        let indices = Index::flatten(at, &sizes(new)).unflatten(&sizes(old));
+        return indices.iter().map(|index| index.simplified(ranges).into()).collect();
+    }
+    // No index divides by a dynamic size, so these are worked out as data.
+    let size = |extent: &Extent| extent.index().to_expr();
+    let append = |flat, (index, extent): (&Index, _)| flat * size(extent) + index.to_expr();
+    let mut rest: Expr = at.iter().zip(new).fold(Expr::index(0.into()), append);
+    let mut digits = Vec::new();
+    for extent in old.iter().skip(1).rev() {
+        digits.insert(0, rest.remainder(size(extent)).looked_up());
+        rest = rest / size(extent);
+    }
+    [vec![rest.looked_up()], digits].concat()
+}
+
+/// Removes axes of size 1.
+pub fn squeeze(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    for &axis in axes {
+        ensure!(x.size(axis) == 1, "axis {axis} of shape {:?} does not have size 1", x.sizes());
+    }
+    transpose(b, x, &Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis))))
+}
+
+/// Adds axes of size 1, at these positions of the result. Negative ones count from its end.
+pub fn unsqueeze(b: &mut Builder, x: &Value, axes: &[i64]) -> Result<Value> {
+    let mut shape = vec![Extent::from(1); x.rank() + axes.len()];
+    check_limits(&shape)?;
+    let added = resolve_axes(axes, shape.len())?;
+    let kept: Vec<_> = (0..shape.len()).filter(|axis| !added.contains(axis)).collect();
+    for (&axis, extent) in kept.iter().zip(&x.shape) {
+        shape[axis] = extent.clone();
+    }
+    b.map("", &shape, |_| x.at(&Vec::from_iter(kept.into_iter().map(Index::axis))))
+}
+
+/// The result's axes are those of `x` in `order`. Any that are left out must have size 1.
+pub fn transpose(b: &mut Builder, x: &Value, order: &[usize]) -> Result<Value> {
+    let (shape, body) = transposed(x, order);
+    b.map("", &shape, |_| body)
+}
+
+/// The shape and the body of the stage that [`transpose`] adds.
+pub fn transposed(x: &Value, order: &[usize]) -> (Vec<Extent>, Expr) {
+    let mut indices = vec![Index::from(0); x.rank()];
+    order.iter().enumerate().for_each(|(position, &axis)| indices[axis] = Index::axis(position));
+    (order.iter().map(|&axis| x.shape[axis].clone()).collect(), x.at(&indices))
+}
+
+/// How square blocks of pixels lie among the channels of an image.
+pub struct PixelBlocks {
+    /// The length of a side.
+    pub size: i64,
+    /// Whether the pixels of a block are neighbours among the channels.
+    pub are_innermost: bool,
+}
+
+impl PixelBlocks {
+    pub fn depth_to_space(&self, b: &mut Builder, x: &Value) -> Result<Value> {
+        let (block, [_, channels, height, width]) = (self.size, x.extents()?.map(|n| n.get()));
+        let depth = channels / (block * block);
+        let (middle, order) = match self.are_innermost {
+            true => ([depth, block, block], [0, 1, 4, 2, 5, 3]),
+            false => ([block, block, depth], [0, 3, 4, 1, 5, 2]),
+        };
+        let parts = shape![x.shape[0], middle[..], height, width];
+        shuffle(b, x, &parts, order, [depth, height * block, width * block])
+    }
+
+    pub fn space_to_depth(&self, b: &mut Builder, x: &Value) -> Result<Value> {
+        let (block, [_, channels, height, width]) = (self.size, x.extents()?.map(|n| n.get()));
+        let (height, width) = (height / block, width / block);
+        let order = if self.are_innermost { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+        let parts = shape![x.shape[0], channels, height, block, width, block];
+        shuffle(b, x, &parts, order, [(channels * block).saturating_mul(block), height, width])
+    }
+}
+
+/// Splits the axes of `x` into `parts`, puts those in `order`, and joins them as a batch of `image`.
+fn shuffle(
+    b: &mut Builder,
+    x: &Value,
+    parts: &[Extent],
+    order: [usize; 6],
+    image: [i64; 3],
+) -> Result<Value> {
+    check_limits(parts)?;
+    let divides = product(parts)?.equals(&product(&x.shape)?);
+    ensure!(divides, "blocksize does not divide shape {}", shown(&x.shape));
+    let split = reshaped(b, "blocks", x, parts)?;
+    let moved = transpose(b, &split, &order)?;
+    reshaped(b, "", &moved, &shape![x.shape[0], image[..]])
+}

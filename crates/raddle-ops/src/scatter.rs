@@ -1,0 +1,164 @@
+//! Operators that write at positions given by another tensor. Each cell looks for its updates, so
+//! the stages stay pure. Without a reducer an update replaces its cell, and of several the last wins.
+
+use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript};
+
+use crate::gather::{check_elements_fit, check_fit, known_positions};
+use crate::lists::replaced;
+use crate::reshape::reshaped;
+use crate::shape::{product, sizes};
+use crate::{Builder, Result, Value};
+
+/// Cells times the updates that each must look through.
+const MAX_COMPARISONS: i64 = 1 << 36;
+/// The most cells for which known positions are inverted when compiling.
+const MAX_INVERTED: i64 = 1 << 24;
+
+/// The numbers below `size`. Looking an index up in them checks it, and makes it positive.
+fn valid_indices(b: &mut Builder, size: &Extent) -> Result<Value> {
+    b.map("target", &shape![size], |at| at[0].to_expr())
+}
+
+/// For each of `cells`, the `reducer` of its updates or, with none, the number of its last or -1.
+/// `candidate` gives, for a cell and a number, whether that update is the cell's, and its value.
+fn search(
+    b: &mut Builder,
+    (cells, count): (&[Extent], &Extent),
+    reducer: Option<Reducer>,
+    candidate: impl FnOnce(&[Index], &Index) -> (Expr, Expr),
+) -> Result<Value> {
+    let (cell_count, updates) = (product(cells)?.get(), count.get());
+    let fits = cell_count.saturating_mul(updates) <= MAX_COMPARISONS;
+    ensure!(fits, Limit, "{updates} updates for each of {cell_count} cells are too many to search");
+    b.reduce("found", cells, (reducer.unwrap_or(Reducer::Maximum), &shape![count]), |at, r| {
+        let (is_hit, value) = candidate(at, &r[0]);
+        match reducer {
+            Some(reducer) => is_hit.pick(value.clone(), reducer.identity(value.dtype())),
+            None => is_hit.pick(r[0].to_expr(), -1.0),
+        }
+    })
+}
+
+/// A cell's new value, from what [`search`] found for it.
+fn updated(
+    old: Expr,
+    found: Expr,
+    by: Option<Reducer>,
+    update: impl Fn(Subscript) -> Expr,
+) -> Expr {
+    match by {
+        Some(reducer) => old.binary(reducer.op(), found),
+        None => found.below(0.0).pick(old, update(found.max(0.0).looked_up())),
+    }
+}
+
+/// Each update has a position of its own along `axis`.
+pub fn scatter_elements(
+    b: &mut Builder,
+    x: &Value,
+    [indices, updates]: [&Value; 2],
+    axis: usize,
+    reducer: Option<Reducer>,
+) -> Result<Value> {
+    updates.check_shape("updates", &indices.shape)?;
+    check_elements_fit(x, indices, axis)?;
+    if indices.sizes().contains(&0) {
+        return Ok(x.clone());
+    }
+    let valid = valid_indices(b, &x.shape[axis])?;
+    let targets = b.pointwise("targets", indices, |index, _| load!(valid, index.looked_up()))?;
+    let cells = replaced(&indices.shape, axis, x.shape[axis].clone());
+    let found = search(b, (&cells, &indices.shape[axis]), reducer, |at, n| {
+        let own = replaced(at, axis, n);
+        (targets.at(&own).equals(at[axis].to_expr()), updates.at(&own))
+    })?;
+    b.pointwise("", x, |old, at| {
+        let short = (0..x.rank()).filter(|&n| cells[n].get() < x.size(n));
+        let inside = short.map(|n| Condition::less(&at[n], cells[n].get())).collect();
+        let update = |number| updates.at_except(at, axis, number);
+        Expr::when(inside, updated(old.clone(), found.at(at), reducer, update), old)
+    })
+}
+
+/// The last axis of `indices` gives the first indices of a slice of `x`.
+pub fn scatter_slices(
+    b: &mut Builder,
+    x: &Value,
+    [indices, updates]: [&Value; 2],
+    reducer: Option<Reducer>,
+) -> Result<Value> {
+    let depth = indices.sizes().last().map_or(usize::MAX, |&depth| depth as usize);
+    check_fit(depth <= x.rank(), x, indices)?;
+    let (outer, (cells, slice)) = (&indices.shape[..indices.rank() - 1], x.shape.split_at(depth));
+    let (count, cell_sizes) = (product(outer)?, sizes(cells));
+    updates.check_shape("updates", &shape![outer, slice])?;
+    if count.get() == 0 {
+        return Ok(x.clone());
+    }
+    let updates = reshaped(b, "updates", updates, &shape![count, slice])?;
+    let can_invert = reducer.is_none() && product(cells)?.get() <= MAX_INVERTED;
+    let found = if can_invert && let Some(known) = b.try_evaluate(indices)? {
+        b.table("found", DType::I64, &cell_sizes, last_updates(&known, count.get(), &cell_sizes)?)?
+    } else {
+        let valid = cells.iter().map(|size| valid_indices(b, size)).collect::<Result<Vec<_>>>()?;
+        let targets = b.map("targets", &shape![count], |at| {
+            (0..depth).fold(Expr::index(0.into()), |flat, n| {
+                let index = load!(indices, at[0].unflatten(&sizes(outer)), n as i64);
+                flat * cell_sizes[n] as f64 + load!(valid[n], index.looked_up())
+            })
+        })?;
+        search(b, (if reducer.is_some() { &x.shape } else { cells }, &count), reducer, |at, n| {
+            let cell = Index::flatten(&at[..depth], &cell_sizes).to_expr();
+            let within = Index::axes(x.rank()).split_off(depth);
+            (load!(targets, n).equals(cell), load!(updates, n, within))
+        })?
+    };
+    b.pointwise("", x, |old, at| {
+        let update = |number: Subscript| load!(updates, number, at[depth..]);
+        updated(old, found.at(&at[..found.rank()]), reducer, update)
+    })
+}
+
+/// For each cell, the number of the last of `count` updates that goes there, or -1.
+fn last_updates(indices: &Array, count: i64, cells: &[i64]) -> Result<Vec<f64>> {
+    let mut flat = vec![0; count as usize];
+    for (n, &size) in cells.iter().enumerate() {
+        let along = known_positions(indices, Some(n), size)?;
+        flat.iter_mut().zip(along).for_each(|(flat, index)| *flat = *flat * size + index);
+    }
+    let mut last = vec![-1.0; cells.iter().product::<i64>() as usize];
+    flat.into_iter().enumerate().for_each(|(n, cell)| last[cell as usize] = n as f64);
+    Ok(last)
+}
+
+/// Writes new rows into a cache, along `axis`.
+pub struct CacheUpdate {
+    pub axis: usize,
+    /// For each item of the batch, the `i64` position of its first new row. The default is 0.
+    pub starts: Option<Value>,
+    /// Whether rows past the end go to the start.
+    pub is_circular: bool,
+}
+
+impl CacheUpdate {
+    pub fn apply(self, b: &mut Builder, cache: &Value, rows: &Value) -> Result<Value> {
+        let (CacheUpdate { axis, starts, is_circular }, own, all) =
+            (self, rows.sizes(), cache.sizes());
+        ensure!(
+            axis > 0 && own.len() == all.len() && own[axis] <= all[axis],
+            "an update of shape {own:?} does not fit a cache of shape {all:?} along axis {axis}"
+        );
+        let (length, count) = (all[axis], own[axis]);
+        rows.check_shape("the update", &replaced(&cache.shape, axis, count))?;
+        let valid = valid_indices(b, &(length - count + 1).into())?;
+        let starts = b.map("start", &cache.shape[..1], |at| match starts {
+            Some(given) if is_circular => given.at(at),
+            Some(given) => load!(valid, Subscript::Lookup { position: given.at(at), wraps: false }),
+            None => Expr::index(0.into()),
+        })?;
+        b.pointwise("", cache, |old, at| {
+            let row = (at[axis].to_expr() - load!(starts, at[0])).modulo(length as f64);
+            row.below(count as f64).pick(rows.at_except(at, axis, row.looked_up()), old)
+        })
+    }
+}
