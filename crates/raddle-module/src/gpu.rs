@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use raddle_ir::DType;
 
+/// The most elements of a box along one dimension.
+pub const MAX_BOX: i64 = 256;
+
 /// A kernel's parameters are its tensor maps, then its buffers, then the address of a fault record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
@@ -39,12 +42,7 @@ impl TensorMap {
     pub fn tile_bytes(&self) -> i64 {
         self.tile().iter().product::<i64>() * self.dtype.bytes() as i64
     }
-}
 
-/// The most elements of a box along one dimension.
-pub const MAX_BOX: i64 = 256;
-
-impl TensorMap {
     /// The first rule of `cuTensorMapEncodeTiled` that it breaks: the driver would not say which.
     pub fn broken_rule(&self) -> Option<String> {
         let row = self.box_dims[0] * self.dtype.bytes() as i64;

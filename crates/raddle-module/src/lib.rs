@@ -1,10 +1,15 @@
 //! A program after code generation: what the back end hands to the runtime.
 
 pub mod gpu;
+mod placement;
+
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId};
+use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId, Var};
+
+pub use placement::{Placement, padded};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
 pub const ABI: &str = include_str!("abi.h");
@@ -37,9 +42,49 @@ impl Module {
         let is_written = |buffer| self.calls.iter().any(|call| call.writes.contains(buffer));
         (0..self.inputs.len()).filter(|&position| is_written(&self.inputs[position])).collect()
     }
+
+    pub fn is_input_or_output(&self, buffer: usize) -> bool {
+        self.inputs.contains(&buffer) || self.outputs.contains(&buffer)
+    }
+
+    /// The bytes of scratch memory that suit every call, those of the setup included.
+    pub fn scratch_bytes(&self) -> usize {
+        self.setup.iter().chain(&self.calls).map(|call| call.scratch).max().unwrap_or(0)
+    }
+
+    /// For each buffer that the setup uses, the position of the last call there that does.
+    pub fn last_uses_in_setup(&self) -> HashMap<usize, usize> {
+        let calls = self.setup.iter().enumerate();
+        calls.flat_map(|(n, call)| call.arguments.iter().map(move |&each| (each, n))).collect()
+    }
+
+    /// The part of a buffer that a run with these sizes uses.
+    pub fn shape(&self, buffer: usize, sizes: &[i64]) -> Vec<usize> {
+        let size = |var: Var| sizes[var.as_size().expect("a shape depends only on sizes")];
+        match sizes {
+            [] => self.buffers[buffer].shape.iter().map(|&extent| extent as usize).collect(),
+            _ => self.sizes.buffers[buffer].iter().map(|it| it.evaluate(&size) as usize).collect(),
+        }
+    }
+
+    /// All the kernels as one C file, in which source `n` is `kernel_n`.
+    pub fn c_source(&self) -> String {
+        let kernels = self.sources.iter().enumerate();
+        let kernels =
+            kernels.map(|(n, source)| format!("\n{}", source.named(&format!("kernel_{n}"))));
+        self.prelude.clone() + &kernels.collect::<String>()
+    }
+
+    /// All the kernels as one CUDA file, in which source `n` is `STEM_n`.
+    pub fn cuda_source(&self, stem: &str) -> String {
+        let kernel = |(n, Source { text }): (usize, &Source)| {
+            format!("\n#define KERNEL {stem}_{n}\n{text}#undef KERNEL\n")
+        };
+        self.prelude.clone() + &self.sources.iter().enumerate().map(kernel).collect::<String>()
+    }
 }
 
-/// The dimensions that each run gives a size. Buffers and scratch suit the largest sizes, and so
+/// The dynamic sizes, which each run chooses. Buffers and scratch suit the largest sizes, and so
 /// does a [`Buffer::shape`]; but inputs and outputs are dense for the sizes of the run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sizes {
@@ -63,11 +108,8 @@ impl Sizes {
         }
     }
 
-    /// What one of its shapes is in a run with these sizes.
-    pub fn evaluate(shape: &[Index], sizes: &[i64]) -> Vec<i64> {
-        let size =
-            |var: raddle_ir::Var| sizes[var.as_size().expect("a shape depends only on sizes")];
-        shape.iter().map(|extent| extent.evaluate(&size)).collect()
+    pub fn largest(&self) -> Vec<i64> {
+        self.ranges.iter().map(|size| size.most).collect()
     }
 }
 
@@ -77,6 +119,14 @@ impl Sizes {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     pub text: String,
+}
+
+impl Source {
+    /// The C text under the name `symbol`. It follows the module's prelude.
+    pub fn named(&self, symbol: &str) -> String {
+        let names = format!("#define KERNEL {symbol}\n#define TASK(n) {symbol}_task##n");
+        format!("{names}\n{}\n#undef KERNEL\n#undef TASK\n", self.text)
+    }
 }
 
 /// The storage of a tensor that outlives a kernel, and of those that take it over.
@@ -128,4 +178,17 @@ pub struct IndexCheck {
     pub extent: i64,
     /// Whether indices from `-extent` are allowed.
     pub wraps: bool,
+}
+
+impl IndexCheck {
+    /// The message for a failed check. `index` is such as `index 7` or `an index`.
+    pub fn message(&self, index: &str) -> String {
+        let IndexCheck { reader, tensor, dimension, extent, wraps } = self;
+        // The extent is 0 where it is a dynamic size.
+        let rule = match extent {
+            0 => "is outside the tensor".to_owned(),
+            _ => format!("must be within {}..{extent}", if *wraps { -extent } else { 0 }),
+        };
+        format!("`{reader}` reads `{tensor}` at {index} of dimension {dimension}, which {rule}")
+    }
 }

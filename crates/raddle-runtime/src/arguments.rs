@@ -1,13 +1,12 @@
-//! What the caller has given a loaded module so far: sizes and inputs.
+//! What the caller has given a loaded module so far, and its checks.
 
-use raddle_ir::{Array, Index};
-use raddle_module::{Buffer, Module, Sizes};
+use raddle_ir::{Array, Index, Var};
+use raddle_module::Module;
 
-use crate::Error;
-use crate::error::check_input;
+use crate::{Error, MAX_THREADS};
 
-pub(crate) fn largest_sizes(module: &Module) -> Vec<i64> {
-    module.sizes.ranges.iter().map(|size| size.most).collect()
+pub(crate) fn check_threads(count: usize) -> Result<(), Error> {
+    (1..=MAX_THREADS).contains(&count).then_some(()).ok_or(Error::Threads(count))
 }
 
 pub(crate) fn check_sizes(module: &Module, sizes: &[i64]) -> Result<(), Error> {
@@ -29,7 +28,7 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub fn new(module: &Module) -> Arguments {
-        Arguments { sizes: largest_sizes(module), unset: module.inputs.clone() }
+        Arguments { sizes: module.sizes.largest(), unset: module.inputs.clone() }
     }
 
     pub fn sizes(&self) -> &[i64] {
@@ -38,34 +37,55 @@ impl Arguments {
 
     pub fn set_sizes(&mut self, module: &Module, sizes: &[i64]) -> Result<(), Error> {
         check_sizes(module, sizes)?;
-        let changes = |shape: &Vec<Index>| {
-            Sizes::evaluate(shape, sizes) != Sizes::evaluate(shape, &self.sizes)
-        };
-        let inputs = module.inputs.iter().zip(&module.sizes.inputs);
-        let lost = inputs.filter(|(buffer, shape)| changes(shape) && !self.unset.contains(buffer));
-        self.unset.extend(Vec::from_iter(lost.map(|input| *input.0)));
+        let changes =
+            |buffer: usize| module.shape(buffer, sizes) != module.shape(buffer, &self.sizes);
+        let lost =
+            module.inputs.iter().filter(|&&each| changes(each) && !self.unset.contains(&each));
+        self.unset.extend(Vec::from_iter(lost));
         self.sizes = sizes.to_vec();
         Ok(())
     }
 
-    /// A buffer with the present sizes. An input or an output is dense for those.
-    pub fn buffer(&self, module: &Module, position: usize) -> Buffer {
-        let mut buffer = module.buffers[position].clone();
-        if self.sizes.is_empty() {
-            return buffer;
+    /// The part of a buffer that the present sizes use, from its bytes as they are `stored`.
+    pub fn row_major(&self, module: &Module, position: usize, stored: &[u8]) -> Array {
+        let (buffer, shape) = (&module.buffers[position], module.shape(position, &self.sizes));
+        let (size, extents) =
+            (buffer.dtype.bytes(), Vec::from_iter(shape.iter().map(|&n| n as i64)));
+        let length = shape.iter().product::<usize>() * size;
+        let dense = Index::flatten(&Index::axes(shape.len()), &extents);
+        let unit_axis = |var: Var| (shape[var.expect_axis()] == 1).then(|| 0.into());
+        let is_dense = module.is_input_or_output(position)
+            || (dense - buffer.address.clone()).substitute(&unit_axis).as_constant() == Some(0);
+        if length == 0 || is_dense {
+            return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
         }
-        buffer.shape = Sizes::evaluate(&module.sizes.buffers[position], &self.sizes);
-        if module.inputs.contains(&position) || module.outputs.contains(&position) {
-            buffer.address = Index::flatten(&Index::axes(buffer.shape.len()), &buffer.shape);
-            buffer.bytes = buffer.shape.iter().product::<i64>() as usize * buffer.dtype.bytes();
+        let mut bytes = Vec::with_capacity(length);
+        let mut point = vec![0; shape.len()];
+        while bytes.len() < length {
+            let address = buffer.address.evaluate(&|var| point[var.expect_axis()]) as usize;
+            bytes.extend_from_slice(&stored[address * size..][..size]);
+            for (coordinate, &extent) in point.iter_mut().zip(&extents).rev() {
+                *coordinate += 1;
+                if *coordinate < extent {
+                    break;
+                }
+                *coordinate = 0;
+            }
         }
-        buffer
+        Array::from_bytes(buffer.dtype, shape, bytes)
     }
 
     /// Counts the input at `position` as set, if `value` suits it.
     pub fn accept(&mut self, module: &Module, position: usize, value: &Array) -> Result<(), Error> {
         let buffer = module.inputs[position];
-        check_input(&self.buffer(module, buffer), value)?;
+        let (dtype, shape) = (module.buffers[buffer].dtype, module.shape(buffer, &self.sizes));
+        if value.dtype() != dtype || value.shape() != shape {
+            return Err(Error::WrongInput {
+                tensor: module.buffers[buffer].label.clone(),
+                expected: format!("{dtype}{shape:?}"),
+                given: format!("{}{:?}", value.dtype(), value.shape()),
+            });
+        }
         self.unset.retain(|&each| each != buffer);
         Ok(())
     }

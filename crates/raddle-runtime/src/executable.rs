@@ -3,41 +3,41 @@
 use std::collections::HashMap;
 use std::slice;
 
-use raddle_ir::{Array, Index, Var};
-use raddle_module::{Buffer, Module};
+use raddle_ir::Array;
+use raddle_module::Module;
+use raddle_toolchain::Build;
 
 use crate::arguments::Arguments;
-use crate::error::shape_of;
 use crate::interrupt::Interrupt;
-use crate::placement::place;
-use crate::resident::{Resident, Workspace};
-use crate::{Build, Error, Loaded};
+use crate::shared::CodeAndWeights;
+use crate::workspace::Workspace;
+use crate::{Error, Loaded};
 
 const MOVED_AT_ONCE: usize = 16 << 20;
 
 pub struct Executable {
     workspace: Workspace,
-    given: Arguments,
+    arguments: Arguments,
 }
 
 impl Executable {
     /// Compiles what is not cached, packs the weights and starts the threads.
     pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Executable, Error> {
-        let workspace = Workspace::new(Resident::load(module, place(module), build, threads)?)?;
-        Ok(Executable { workspace, given: Arguments::new(module) })
+        let workspace = Workspace::new(CodeAndWeights::load(module, &[], build, threads)?)?;
+        Ok(Executable { workspace, arguments: Arguments::new(module) })
     }
 
     /// Counts the input as set, and says where its value goes.
     fn accept(&mut self, position: usize, value: &Array) -> Result<*mut u8, Error> {
-        let module = &self.workspace.resident.module;
+        let module = &self.workspace.shared.module;
         let buffer = module.inputs[position];
-        self.given.accept(module, position, value)?;
+        self.arguments.accept(module, position, value)?;
         assert!(value.bytes().len() <= module.buffers[buffer].bytes);
         Ok(self.workspace.pointer(buffer).expect("every input is placed"))
     }
 
     /// A buffer as it lies in memory.
-    pub(crate) fn stored(&self, position: usize) -> Option<&[u8]> {
+    pub fn stored(&self, position: usize) -> Option<&[u8]> {
         let start = self.workspace.pointer(position)?;
         // SAFETY: the buffer lies in its region, and kernels write only under `&mut self`.
         Some(unsafe { slice::from_raw_parts(start, self.module().buffers[position].bytes) })
@@ -46,19 +46,19 @@ impl Executable {
 
 impl Loaded for Executable {
     fn module(&self) -> &Module {
-        &self.workspace.resident.module
+        &self.workspace.shared.module
     }
 
     fn memory_bytes(&self) -> usize {
-        self.workspace.resident.memory_bytes()
+        self.workspace.shared.memory_bytes()
     }
 
     fn evict_weights(&self) {
-        self.workspace.resident.evict_weights();
+        self.workspace.shared.evict_weights();
     }
 
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
-        self.given.set_sizes(&self.workspace.resident.module, sizes)
+        self.arguments.set_sizes(&self.workspace.shared.module, sizes)
     }
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
@@ -83,17 +83,18 @@ impl Loaded for Executable {
     fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
         let mut moved = HashMap::new();
         let output = |&position: &usize| {
-            let buffer = self.given.buffer(self.module(), position);
+            let dtype = self.module().buffers[position].dtype;
+            let shape = self.module().shape(position, self.arguments.sizes());
             let placed = self.workspace.place(position).zip(self.stored(position));
             let ((region, offset), stored) = placed.expect("every output is placed");
-            let length = shape_of(&buffer).iter().product::<usize>() * buffer.dtype.bytes();
+            let length = shape.iter().product::<usize>() * dtype.bytes();
             let mut bytes = Vec::with_capacity(length);
             for part in stored[..length].chunks(MOVED_AT_ONCE) {
                 bytes.extend_from_slice(part);
                 // SAFETY: outputs do not overlap, each is read once, and no one shares the weights.
                 unsafe { region.release(offset..offset + bytes.len()) };
             }
-            Array::from_bytes(buffer.dtype, shape_of(&buffer), bytes)
+            Array::from_bytes(dtype, shape, bytes)
         };
         let once =
             |position| Array::clone(moved.entry(position).or_insert_with(|| output(position)));
@@ -101,43 +102,19 @@ impl Loaded for Executable {
     }
 
     fn run(&mut self) -> Result<(), Error> {
-        self.given.require_inputs(self.module())?;
+        self.arguments.require_inputs(self.module())?;
         (0..self.module().calls.len()).try_for_each(|position| self.run_call(position))
     }
 
     fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.given.require_inputs(self.module())?;
+        self.arguments.require_inputs(self.module())?;
         // SAFETY: the sizes were checked, and every argument has a place.
-        unsafe { self.workspace.call(position, self.given.sizes(), &Interrupt::default()) }
+        unsafe { self.workspace.call(position, self.arguments.sizes(), &Interrupt::default()) }
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
-        let buffer = self.given.buffer(self.module(), position);
-        Ok(self.stored(position).map(|stored| row_major(&buffer, stored)))
+        Ok(self
+            .stored(position)
+            .map(|stored| self.arguments.row_major(self.module(), position, stored)))
     }
-}
-
-pub(crate) fn row_major(buffer: &Buffer, stored: &[u8]) -> Array {
-    let (shape, size) = (shape_of(buffer), buffer.dtype.bytes());
-    let length = shape.iter().product::<usize>() * size;
-    let dense = Index::flatten(&Index::axes(shape.len()), &buffer.shape);
-    let is_unit = |var: Var| buffer.shape[var.expect_axis()] == 1;
-    let difference = (dense - buffer.address.clone()).substitute(&|v| is_unit(v).then(|| 0.into()));
-    if length == 0 || difference.as_constant() == Some(0) {
-        return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
-    }
-    let mut bytes = Vec::with_capacity(length);
-    let mut point = vec![0; shape.len()];
-    while bytes.len() < length {
-        let address = buffer.address.evaluate(&|var| point[var.expect_axis()]) as usize;
-        bytes.extend_from_slice(&stored[address * size..][..size]);
-        for (coordinate, &extent) in point.iter_mut().zip(&buffer.shape).rev() {
-            *coordinate += 1;
-            if *coordinate < extent {
-                break;
-            }
-            *coordinate = 0;
-        }
-    }
-    Array::from_bytes(buffer.dtype, shape, bytes)
 }

@@ -42,3 +42,13 @@ impl<'a> Interrupt<'a> {
         self.has_happened()
     }
 }
+
+/// Whether the process was started with this signal ignored, as by `nohup`.
+pub fn is_signal_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action, the call only fills the structure.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,43 +1,31 @@
-//! Compiles a [`raddle_module::Module`] with the system's C compiler, loads it and runs it.
+//! Loads a [`raddle_module::Module`] and runs it: in this process, in another, or on a GPU.
 //!
 //! A module is trusted: its C runs in this process, on buffers of the sizes that it states.
 
 #![allow(unsafe_code)]
 
 mod arguments;
-mod build;
 mod bytes;
-mod cache;
 mod concurrent;
 pub mod cuda;
 mod error;
 mod executable;
-pub mod export;
 mod fork;
 mod interrupt;
 mod library;
 mod loaded;
 mod memory;
-mod module_cache;
 pub mod npy;
-mod placement;
-mod process;
 mod remote;
-mod resident;
-mod standalone;
-mod toolchain;
-pub mod transient;
+mod shared;
+mod workspace;
 
-pub use build::{Build, c_source};
 pub use bytes::AlignedBytes;
-pub use cache::Cache;
 pub use concurrent::Concurrent;
-pub use error::Error;
+pub use error::{Error, ErrorKind, MAX_THREADS};
 pub use executable::Executable;
+pub use interrupt::is_signal_ignored;
+pub use library::POOL;
 pub use loaded::Loaded;
-pub use module_cache::ModuleKey;
-pub use process::Runner;
-pub use remote::Remote;
-pub use resident::MAX_THREADS;
-pub use standalone::{Instrumentation, Standalone};
-pub use toolchain::Toolchain;
+pub use remote::{Isolated, Remote};
+pub use workspace::DENSE_SHARE;

@@ -5,10 +5,14 @@ use std::ffi::{c_int, c_void};
 use std::path::Path;
 use std::sync::Arc;
 
-use raddle_module::Call;
+use raddle_module::{ABI, Call, Module};
+use raddle_toolchain::{Build, kernel_units};
 
 use crate::Error;
 use crate::interrupt::Interrupt;
+
+/// The thread pool as C: its header and its definitions. Both follow [`ABI`].
+pub const POOL: [&str; 2] = [include_str!("pool.h"), include_str!("pool.c")];
 
 /// A call with more operations than this can also be stopped within a parallel loop.
 const LONG_CALL_FLOPS: f64 = 1e10;
@@ -46,7 +50,7 @@ struct RawCall<'a> {
     interrupt: &'a Interrupt<'a>,
     /// How many to cut a parallel loop into, or 0 to leave it whole.
     pieces: i64,
-    /// The open loop's task, and the iterations in one piece of it.
+    /// The running loop's task, and the iterations in one piece of it.
     task: Cell<Option<(Task, i64)>>,
 }
 
@@ -79,7 +83,7 @@ unsafe extern "C" fn in_pieces(
     begin: i64,
     end: i64,
 ) {
-    // SAFETY: the call outlives its loops, and `task` is not set while one is open.
+    // SAFETY: the call outlives its loops, and `task` is not set while one runs.
     let raw = unsafe { &*call };
     let Some((task, piece)) = raw.task.get() else { return };
     for start in (begin..end).step_by(piece as usize) {
@@ -92,6 +96,11 @@ unsafe extern "C" fn in_pieces(
     }
 }
 
+/// A whole C file, of text that uses the thread pool or is the pool.
+pub fn with_pool_header(text: &str) -> String {
+    [ABI, POOL[0], text].join("\n")
+}
+
 pub struct Library {
     kernels: Vec<Kernel>,
     parallel: Parallel,
@@ -101,7 +110,17 @@ pub struct Library {
 }
 
 impl Library {
-    pub fn open(path: &Path, symbols: &[String]) -> Result<Library, Error> {
+    /// Compiles what is not cached.
+    pub fn load(module: &Module, build: &Build) -> Result<Library, Error> {
+        if !build.target.runs_here() {
+            return Err(Error::WrongProcessor(build.target.name()));
+        }
+        let (symbols, mut units) = kernel_units(module);
+        units.push(with_pool_header(POOL[1]));
+        build.with_library(&units, |path| Library::open(path, &symbols))?
+    }
+
+    fn open(path: &Path, symbols: &[String]) -> Result<Library, Error> {
         // SAFETY: the file was built from a module's sources and pool.c, which define these symbols
         // with these types and have no initialisers. The pointers die with `_code`.
         let open = || unsafe {

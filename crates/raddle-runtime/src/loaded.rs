@@ -28,10 +28,10 @@ pub trait Loaded: Send {
     /// that writes it until just after its last reader. `None` if only the setup used it.
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error>;
 
-    /// Chooses the run-time sizes, which start as the largest. Inputs whose shapes change must be
+    /// Chooses the dynamic sizes, which start as the largest. Inputs whose shapes change must be
     /// set again.
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
-        assert!(sizes.is_empty(), "only processors have run-time sizes");
+        assert!(sizes.is_empty(), "only processors have dynamic sizes");
         Ok(())
     }
 

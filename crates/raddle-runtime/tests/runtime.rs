@@ -7,10 +7,9 @@ use std::sync::Mutex;
 
 use raddle_ir::{Array, Constant, DType, Index, Scalar, Size, TensorId};
 use raddle_module::{ABI, Buffer, Call, IndexCheck, Module, Sizes, Source};
-use raddle_runtime::{
-    Build, Cache, Error, Executable, Instrumentation, Loaded, Standalone, Toolchain,
-};
+use raddle_runtime::{Error, Executable, Isolated, Loaded};
 use raddle_target::Target;
+use raddle_toolchain::{Build, Cache, Error as ToolError, Instrumentation, Toolchain};
 use tempfile::TempDir;
 
 struct Rig {
@@ -203,7 +202,7 @@ fn a_fault_names_the_tensor_the_index_and_the_range() {
     let (rig, module) = (Rig::new(), module(kernel("2", lookup), 2, &[[0, 0, 1]]));
     let expected = "`y` reads `table` at index 9 of dimension 0, which must be within -4..4";
     assert_eq!(rig.run(&module, &[1, 9], 2).unwrap_err().to_string(), expected);
-    let apart = Standalone::build(&[&module], &rig.build(), Instrumentation::Unoptimised).unwrap();
+    let apart = Isolated::build(&[&module], &rig.build(), Instrumentation::Unoptimised).unwrap();
     assert_eq!(apart.run(0, &[integers(&[1, 9])], 2).unwrap_err().to_string(), expected);
 }
 
@@ -216,11 +215,11 @@ fn an_impossible_size_or_thread_count_is_refused() {
 
 #[test]
 fn a_missing_or_broken_compiler_is_told_from_bad_code() {
-    assert!(matches!(Toolchain::named("no-such-compiler -O2"), Err(Error::NoCompiler(_))));
+    assert!(matches!(Toolchain::named("no-such-compiler -O2"), Err(ToolError::NoCompiler(_))));
     let (mut rig, bad) = (Rig::new(), module(kernel("1", "not C"), 1, &[[0, 0, 1]]));
-    assert!(matches!(rig.build().compile(&bad), Err(Error::CompilerFailed { .. })));
+    assert!(matches!(rig.build().compile(&bad), Err(ToolError::CompilerFailed { .. })));
     rig.toolchain = Toolchain::named("false").unwrap();
-    assert!(matches!(rig.build().compile(&bad), Err(Error::UnusableCompiler { .. })));
+    assert!(matches!(rig.build().compile(&bad), Err(ToolError::UnusableCompiler { .. })));
 }
 
 #[test]
@@ -239,22 +238,22 @@ fn a_cache_hit_starts_no_process_and_a_new_compiler_misses() {
     let progress = |done, total| reports.lock().unwrap().push((done, total));
     rig.toolchain = install("old");
     for _ in 0..2 {
-        Build { progress: &progress, ..rig.build() }.compile(&module).unwrap();
+        Executable::load(&module, &Build { progress: &progress, ..rig.build() }, 1).unwrap();
         assert_eq!(runs(), 3, "the kernel, the pool and the link");
     }
     assert_eq!(*reports.lock().unwrap(), [(0, 2), (1, 2), (2, 2)]);
     module.sources.push(kernel("1", ""));
-    rig.build().compile(&module).unwrap();
+    Executable::load(&module, &rig.build(), 1).unwrap();
     assert_eq!(runs(), 5, "only the new kernel and the link");
     rig.toolchain = install("upgraded");
-    rig.build().compile(&module).unwrap();
+    Executable::load(&module, &rig.build(), 1).unwrap();
     assert_eq!(runs(), 9);
 }
 
 #[test]
 fn damaged_entries_are_rebuilt_and_abandoned_work_is_swept() {
     let (rig, module) = (Rig::new(), adder(&[[0, 0, 1]]));
-    rig.build().compile(&module).unwrap();
+    rig.run(&module, &RAMP, 2).unwrap();
     for path in rig.entries() {
         fs::write(&path, &fs::read(&path).unwrap()[..700]).unwrap();
     }
@@ -317,7 +316,7 @@ fn sanitizers_pass_the_pool_and_catch_planted_faults() {
     ];
     for (sanitizer, source, report) in planted {
         let faulty = module(source, 8, &[[0, 0, 1]]);
-        let program = Standalone::build(&[&faulty, &sound], &rig.build(), sanitizer).unwrap();
+        let program = Isolated::build(&[&faulty, &sound], &rig.build(), sanitizer).unwrap();
         for threads in [3, 8] {
             let outputs = program.run(1, &[integers(&RAMP)], threads).unwrap();
             assert_eq!(outputs, [integers(&[7 << 39; 8])]);

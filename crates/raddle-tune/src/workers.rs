@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgrp};
-use raddle_runtime::transient::{self, Transient};
+use raddle_toolchain::cleanup::{self, Tracked};
 use serde::{Deserialize, Serialize};
 
 use crate::delegate::{self, Job};
@@ -89,7 +89,7 @@ impl Outcome {
 }
 
 struct Worker {
-    child: Transient<Child>,
+    child: Tracked<Child>,
     replies: Receiver<String>,
     program: String,
 }
@@ -132,7 +132,7 @@ pub struct Workers {
     pub delegate: Option<PathBuf>,
     /// For compiling and checking one trial, or for timing it.
     pub limit: Duration,
-    folder: transient::Folder,
+    folder: cleanup::Folder,
 }
 
 impl Workers {
@@ -143,7 +143,7 @@ impl Workers {
         parent: &Path,
         limit: Duration,
     ) -> std::io::Result<Workers> {
-        let folder = transient::folder(parent, FOLDER_PREFIX)?;
+        let folder = cleanup::folder(parent, FOLDER_PREFIX)?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
         Ok(Workers { slots, command, delegate: None, limit, folder })
     }
@@ -166,7 +166,7 @@ impl Workers {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).arg(self.folder()).env("TMPDIR", self.folder());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = transient::spawn(&mut command, true)?;
+        let mut child = cleanup::spawn(&mut command, true)?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
         std::thread::spawn(move || {
             BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use raddle_import::onnx;
 pub use raddle_import::onnx::{Declared, Size};
-use raddle_runtime::Cache;
+use raddle_toolchain::Cache;
 use raddle_tune::records::{Record, Store};
 
 use crate::error::{Error, Result};
@@ -49,7 +49,7 @@ impl Snapshot {
     pub fn take(origin: Origin, db: Option<&Path>) -> Result<Snapshot> {
         pipeline::guarded(|| {
             let cache = Cache::find().and_then(|cache| cache.prepare().map(|()| cache));
-            let cache = cache.map_err(Error::from_runtime)?;
+            let cache = cache?;
             // The cache comes first, since the other folder is often in memory. It may be read-only.
             let new_file =
                 || tempfile::tempfile_in(cache.folder()).or_else(|_| tempfile::tempfile());
@@ -74,10 +74,10 @@ impl Snapshot {
 
 /// Names folders in which NVRTC may lie, at `*/lib`.
 pub fn set_nvidia_folders(folders: Vec<std::path::PathBuf>) {
-    raddle_runtime::cuda::nvrtc::set_package_folders(folders);
+    raddle_toolchain::nvrtc::set_package_folders(folders);
 }
 
 /// Names a program, and its first arguments, for machines that have no `cc`.
 pub fn set_spare_compiler(words: Vec<String>) {
-    raddle_runtime::Toolchain::set_spare(words);
+    raddle_toolchain::Toolchain::set_fallback(words);
 }

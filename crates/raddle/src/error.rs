@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use raddle_ir::interpreter;
+pub use raddle_runtime::ErrorKind;
 
 /// A message for the user, and the kind of failure that it reports.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -10,38 +11,6 @@ use raddle_ir::interpreter;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-}
-
-/// What kind of failure an [`Error`] reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// The program or its schedule was refused, or it does not fit in memory.
-    Refused,
-    /// A name, a type, a shape or an index in the inputs does not suit the program.
-    Input,
-    /// An option or a call has no meaning.
-    Usage,
-    /// The compiled program and the interpreter disagree.
-    Differs,
-    /// A tool or a device is missing.
-    Missing,
-    /// The caller stopped a run.
-    Interrupted,
-    /// A fault in raddle itself.
-    Internal,
-}
-
-impl ErrorKind {
-    pub(crate) fn exit_status(self) -> u8 {
-        match self {
-            ErrorKind::Refused | ErrorKind::Input | ErrorKind::Interrupted => 1,
-            ErrorKind::Usage => 2,
-            ErrorKind::Differs => 3,
-            ErrorKind::Missing => 4,
-            ErrorKind::Internal => 5,
-        }
-    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -71,23 +40,19 @@ impl Error {
     pub(crate) fn from_interpreter(error: interpreter::Error) -> Error {
         Error::refused(error)
     }
+}
 
-    pub(crate) fn from_runtime(error: raddle_runtime::Error) -> Error {
-        use raddle_runtime::Error::*;
-        let kind = match error {
-            NoCompiler(_) | UnusableCompiler { .. } | WrongProcessor(_) => ErrorKind::Missing,
-            NoCrossCompiler { .. } | UnusableCrossCompiler { .. } => ErrorKind::Missing,
-            NoEmulator(_) | Runner { .. } | IllegalInstruction { .. } => ErrorKind::Missing,
-            Cache { .. } | NoCache | SharedCache(_) | Load(_) | NoGpu(_) => ErrorKind::Missing,
-            Threads(_) | Forked => ErrorKind::Usage,
-            WrongInput { .. } | WrongSize { .. } | MissingInput(_) | IndexOutOfRange { .. } => {
-                ErrorKind::Input
-            }
-            Interrupted => ErrorKind::Interrupted,
-            CompilerFailed { .. } | Crashed(_) => ErrorKind::Internal,
-            _ => ErrorKind::Refused,
-        };
-        Error::new(kind, error)
+#[doc(hidden)]
+impl From<raddle_runtime::Error> for Error {
+    fn from(error: raddle_runtime::Error) -> Error {
+        Error::new(error.kind(), error)
+    }
+}
+
+#[doc(hidden)]
+impl From<raddle_toolchain::Error> for Error {
+    fn from(error: raddle_toolchain::Error) -> Error {
+        raddle_runtime::Error::from(error).into()
     }
 }
 

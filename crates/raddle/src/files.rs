@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use raddle_ir::Array;
 use raddle_runtime::npy;
-use raddle_runtime::transient;
+use raddle_toolchain::cleanup;
 
 use crate::error::{Error, Result};
 
@@ -116,7 +116,7 @@ pub fn write_together(
     names: impl Iterator<Item = String>,
     write: impl Fn(usize, &File) -> io::Result<()>,
 ) -> Result<()> {
-    let made = transient::uninterrupted(|| fs::create_dir_all(folder));
+    let made = cleanup::uninterrupted(|| fs::create_dir_all(folder));
     made.map_err(|cause| unwritable(folder, cause))?;
     write_each(&Vec::from_iter(names.map(|name| folder.join(name))), write)
 }
@@ -135,8 +135,7 @@ fn write_each(paths: &[PathBuf], write: impl Fn(usize, &File) -> io::Result<()>)
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
                 Err(cause) => return Err(cause),
             };
-            let file =
-                transient::file(folder_of(&real), earlier.as_ref().map_or(0o666, |_| 0o600))?;
+            let file = cleanup::file(folder_of(&real), earlier.as_ref().map_or(0o666, |_| 0o600))?;
             if let Some(about) = earlier {
                 // A rename alone would ignore that the file is read-only.
                 File::options().append(true).open(&real)?;
@@ -149,7 +148,7 @@ fn write_each(paths: &[PathBuf], write: impl Fn(usize, &File) -> io::Result<()>)
         };
         stage().map_err(|cause| unwritable(path, cause))?;
     }
-    transient::uninterrupted(|| {
+    cleanup::uninterrupted(|| {
         staged.iter().try_for_each(|(file, real)| {
             fs::rename(file.path(), real).map_err(|cause| unwritable(real, cause))
         })

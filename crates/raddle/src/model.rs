@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::inputs::find;
 use crate::pipeline::{self, Pipeline};
 use crate::signature::Signature;
@@ -89,7 +89,7 @@ impl Model {
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Outputs> {
         let (sizes, inputs) = self.signature.bind(inputs)?;
-        let results = self.runner.run(&sizes, &inputs, should_stop).map_err(Error::from_runtime)?;
+        let results = self.runner.run(&sizes, &inputs, should_stop)?;
         let tensors = results.into_iter().zip(self.outputs());
         let tensors = tensors.map(|((shape, bytes), own)| Tensor::owning(own.dtype, shape, bytes));
         Ok(Outputs { tensors: tensors.collect(), signature: self.signature.clone() })

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use raddle_ir::Array;
 use raddle_lang::diagnostic::Source as Text;
-use raddle_runtime::{Cache, Runner};
 use raddle_target::{Isa, Target};
+use raddle_toolchain::{Cache, Runner};
 
 use crate::Tensor;
 use crate::error::{Error, Result};
@@ -154,7 +154,7 @@ impl Options {
             },
             None => Runner::emulator(target),
         };
-        runner.map_err(Error::from_runtime)
+        runner.map_err(Error::from)
     }
 
     pub(crate) fn is_emulated(&self, target: &Target) -> bool {

@@ -65,11 +65,11 @@ fn least_seconds(
         let ones = 1_f32.to_le_bytes().repeat(graph[id].elements() as usize);
         let shape = graph[id].shape().into_iter().map(|size| size as usize).collect();
         let value = Array::from_bytes(DType::F32, shape, ones);
-        executable.give_input(position, value).map_err(Error::from_runtime)?;
+        executable.give_input(position, value)?;
     }
     let (first, mut least) = (Instant::now(), Duration::MAX);
     while first.elapsed() < MEASURING_TIME || least == Duration::MAX {
-        least = least.min(executable.time(None).map_err(Error::from_runtime)?);
+        least = least.min(executable.time(None)?);
     }
     Ok(least.as_secs_f64())
 }

@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use raddle_ir::Graph;
 use raddle_module::Module;
-use raddle_runtime::{Build, Cache, Concurrent, Executable, Loaded, ModuleKey, Remote, Toolchain};
+use raddle_runtime::{Concurrent, Executable, Loaded, Remote};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
+use raddle_toolchain::{Build, Cache, ModuleKey, Toolchain};
 
 use crate::Options;
 use crate::error::{Error, ErrorKind, Result};
@@ -63,7 +64,7 @@ impl Pipeline {
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
     pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
-        let (cache, graph) = (Cache::find().map_err(Error::from_runtime)?, &self.source.graph);
+        let (cache, graph) = (Cache::find()?, &self.source.graph);
         let key = ModuleKey::new(
             graph,
             (self.source.steps.schedule.to_string(), &self.target, self.exact),
@@ -112,7 +113,7 @@ pub fn load(
 /// The same, for runs from many threads.
 pub fn load_concurrent(module: &Module, target: &Target, options: &Options) -> Result<Concurrent> {
     let here = |build: &Build, threads| Concurrent::load(module, build, threads);
-    load_as(module, target, options, &|_, _| {}, here, Concurrent::in_turns)
+    load_as(module, target, options, &|_, _| {}, here, Concurrent::one_at_a_time)
 }
 
 /// `here` loads a module that runs in this process, and `elsewhere` wraps any other.
@@ -139,7 +140,7 @@ fn load_as<T>(
             }
         }
     };
-    phase("load", load).map_err(Error::from_runtime)
+    phase("load", load).map_err(Error::from)
 }
 
 pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {

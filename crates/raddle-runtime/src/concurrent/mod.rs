@@ -1,32 +1,31 @@
 //! A module that any number of threads may run, each on its own inputs and outputs.
 
-mod ports;
-mod turns;
+mod binding;
+mod workspaces;
 
 use std::sync::{Arc, Mutex};
 
 use raddle_ir::Array;
-use raddle_module::{Module, Sizes};
+use raddle_module::Module;
+use raddle_toolchain::Build;
 
 use crate::arguments::check_sizes;
 use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
-use crate::placement::place_without;
-use crate::resident::{Resident, Workspace};
-use crate::{AlignedBytes, Build, Error, Loaded};
-use ports::Ports;
-use turns::Turns;
-
-/// A result's shape and its elements.
-pub type Output = (Vec<usize>, AlignedBytes);
+use crate::shared::CodeAndWeights;
+use crate::workspace::Workspace;
+use crate::{AlignedBytes, Error, Loaded};
+use binding::{IoBinding, Output};
+use workspaces::Workspaces;
 
 pub struct Concurrent(Kind);
 
 enum Kind {
     Here {
-        resident: Arc<Resident>,
-        ports: Ports,
-        turns: PerProcess<Turns>,
+        shared: Arc<CodeAndWeights>,
+        binding: IoBinding,
+        workspaces: PerProcess<Workspaces>,
+        /// How many runs may go on at once.
         most: usize,
     },
     /// A forked process has `None`, since the device or the pipes are its parent's.
@@ -34,17 +33,17 @@ enum Kind {
 }
 
 impl Concurrent {
-    /// As many runs go on at once as have `threads` processors each. Others wait for their turn.
+    /// As many runs go on at once as have `threads` processors each. Others wait.
     pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent, Error> {
-        let resident =
-            Resident::load(module, place_without(module, &module.outputs), build, threads)?;
-        let turns = PerProcess::new(Turns::starting_with(Workspace::new(resident.clone())?));
+        let shared = CodeAndWeights::load(module, &module.outputs, build, threads)?;
+        let workspaces =
+            PerProcess::new(Workspaces::starting_with(Workspace::new(shared.clone())?));
         let most = (std::thread::available_parallelism().map_or(1, usize::from) / threads).max(1);
-        Ok(Concurrent(Kind::Here { ports: Ports::of(&resident), resident, turns, most }))
+        Ok(Concurrent(Kind::Here { binding: IoBinding::of(&shared), shared, workspaces, most }))
     }
 
     /// For a module on a device or in another process, which makes one run at a time.
-    pub fn in_turns(loaded: Box<dyn Loaded>) -> Concurrent {
+    pub fn one_at_a_time(loaded: Box<dyn Loaded>) -> Concurrent {
         Concurrent(Kind::Elsewhere(PerProcess::new(Mutex::new(Some(loaded)))))
     }
 
@@ -59,11 +58,11 @@ impl Concurrent {
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Vec<Output>, Error> {
         match &self.0 {
-            Kind::Here { resident, ports, turns, most } => {
-                check_sizes(&resident.module, sizes)?;
+            Kind::Here { shared, binding, workspaces, most } => {
+                check_sizes(&shared.module, sizes)?;
                 let interrupt = Interrupt::new(should_stop);
-                let mut turn = turns.get().take(resident, *most, &interrupt)?;
-                ports.run(turn.workspace(), sizes, inputs, &interrupt)
+                let mut lease = workspaces.get().take(shared, *most, &interrupt)?;
+                binding.run(lease.workspace(), sizes, inputs, &interrupt)
             }
             Kind::Elsewhere(loaded) => {
                 let mut loaded =
@@ -71,20 +70,6 @@ impl Concurrent {
                 run_by_copying(loaded.as_deref_mut().ok_or(Error::Forked)?, sizes, inputs)
             }
         }
-    }
-}
-
-/// The shape of an input or an output in a run with these sizes.
-fn shape_at(
-    module: &Module,
-    buffer: usize,
-    open: Option<&Vec<raddle_ir::Index>>,
-    sizes: &[i64],
-) -> Vec<usize> {
-    let unsigned = |shape: &[i64]| shape.iter().map(|&extent| extent as usize).collect();
-    match open.filter(|_| !sizes.is_empty()) {
-        Some(shape) => unsigned(&Sizes::evaluate(shape, sizes)),
-        None => unsigned(&module.buffers[buffer].shape),
     }
 }
 
@@ -97,9 +82,9 @@ fn run_by_copying(
     for (position, bytes) in inputs.iter().enumerate() {
         let (module, mut bytes) = (loaded.module(), bytes.to_vec());
         let buffer = module.inputs[position];
-        let (dtype, open) = (module.buffers[buffer].dtype, module.sizes.inputs.get(position));
-        ports::normalise(dtype, &mut bytes);
-        let value = Array::from_bytes(dtype, shape_at(module, buffer, open, sizes), bytes);
+        let dtype = module.buffers[buffer].dtype;
+        binding::normalise(dtype, &mut bytes);
+        let value = Array::from_bytes(dtype, module.shape(buffer, sizes), bytes);
         loaded.set_input(position, &value)?;
     }
     loaded.run()?;

@@ -1,16 +1,16 @@
 //! Runs CUDA modules, on a GPU or emulated.
 
 mod driver;
-mod emulator;
-pub mod nvrtc;
+mod emulated;
 mod program;
 
 use raddle_module::Module;
 use raddle_target::{Gpu, Isa, Target};
+use raddle_toolchain::{Cache, Instrumentation, nvrtc};
 
-pub use emulator::{Emulator, compiler as emulator_compiler};
+pub use emulated::Emulator;
 
-use crate::{Cache, Error, Instrumentation, Loaded};
+use crate::{Error, Loaded};
 use driver::Hardware;
 use program::Program;
 
@@ -27,16 +27,4 @@ pub fn load(module: &Module, target: &Target, cache: &Cache) -> Result<Box<dyn L
 /// The name of the GPU that would be used.
 pub fn device_name(gpu: &Gpu) -> Result<String, Error> {
     Ok(driver::find(gpu)?.1)
-}
-
-/// All the module's kernels as one file, in which source `n` is `kernel_n`.
-pub fn source(module: &Module) -> String {
-    named_source(module, "kernel")
-}
-
-pub(crate) fn named_source(module: &Module, stem: &str) -> String {
-    let kernels = module.sources.iter().enumerate();
-    let kernels = kernels
-        .map(|(n, source)| format!("\n#define KERNEL {stem}_{n}\n{}#undef KERNEL\n", source.text));
-    module.prelude.clone() + &kernels.collect::<String>()
 }

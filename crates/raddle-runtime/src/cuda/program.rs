@@ -3,15 +3,12 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use raddle_ir::Array;
-use raddle_ir::TensorId;
+use raddle_ir::{Array, TensorId};
 use raddle_module::gpu::Launch;
-use raddle_module::{Call, Module};
+use raddle_module::{Call, Module, Placement, padded};
 
 use crate::arguments::Arguments;
-use crate::executable::row_major;
 use crate::library::Fault;
-use crate::placement::{padded, place};
 use crate::{Error, Loaded};
 
 const FAULT_BYTES: usize = 16;
@@ -47,7 +44,7 @@ pub struct Step {
 
 impl Plan {
     pub fn of(module: &Module) -> Result<Plan, Error> {
-        let placement = place(module);
+        let placement = Placement::new(module, &[]);
         let mut bytes = placement.bytes;
         let mut take = |size: usize| {
             let start = bytes;
@@ -78,13 +75,8 @@ impl Plan {
                 results: call.results.iter().filter(is_new).map(|own| range(&own.0)).collect(),
             })
         };
-        let steps = module
-            .setup
-            .iter()
-            .chain(&module.calls)
-            .enumerate()
-            .map(step)
-            .collect::<Result<_, _>>()?;
+        let calls = module.setup.iter().chain(&module.calls);
+        let steps = calls.enumerate().map(step).collect::<Result<_, _>>()?;
         Ok(Plan { offsets, steps, faults, bytes })
     }
 }
@@ -107,8 +99,7 @@ impl<D: Device> Program<D> {
         device.write(plan.faults, &vec![0; plan.bytes - plan.faults])?;
         for (buffer, &offset) in module.buffers.iter().zip(&plan.offsets) {
             let Some(constant) = &buffer.constant else { continue };
-            let unreadable = |cause| Error::Unreadable { tensor: buffer.label.clone(), cause };
-            device.write(offset, constant.load().map_err(unreadable)?.bytes())?;
+            device.write(offset, constant.load().map_err(Error::unreadable(buffer))?.bytes())?;
         }
         let mut program =
             Program { device, module: module.clone(), plan, arguments: Arguments::new(module) };
@@ -169,7 +160,8 @@ impl<D: Device> Loaded for Program<D> {
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
         let (buffer, start) = (&self.module.buffers[position], self.plan.offsets[position]);
-        Ok(Some(row_major(buffer, &self.device.read(start..start + buffer.bytes)?)))
+        let stored = self.device.read(start..start + buffer.bytes)?;
+        Ok(Some(self.arguments.row_major(&self.module, position, &stored)))
     }
 
     fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {

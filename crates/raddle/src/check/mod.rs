@@ -102,7 +102,7 @@ impl Check<'_> {
         (0..loaded.module().calls.len()).try_for_each(|position| walk.call(position, loaded))?;
         // No call writes a constant output, and a faulty one may overwrite an output that was right.
         for (position, output) in imported.outputs().iter().enumerate() {
-            let found = loaded.output(position).map_err(Error::from_runtime)?;
+            let found = loaded.output(position)?;
             match walk.known.get(&output.tensor) {
                 Some(written) if *written == found => {}
                 Some(written) => {
@@ -118,14 +118,14 @@ impl Check<'_> {
 
 impl Walk<'_> {
     fn call(&mut self, position: usize, loaded: &mut dyn Loaded) -> Result<()> {
-        loaded.run_call(position).map_err(Error::from_runtime)?;
+        loaded.run_call(position)?;
         let (results, scheduled) =
             (loaded.module().calls[position].results.clone(), self.scheduled);
         let time_loop = results.iter().find_map(|result| scheduled.loop_of(result.1));
         let lasts = time_loop.map(|each| self.step_through(each)).transpose()?.unwrap_or_default();
         let mut known = std::mem::take(&mut self.known);
         for (buffer, tensor) in results {
-            let found = loaded.read_buffer(buffer).map_err(Error::from_runtime)?;
+            let found = loaded.read_buffer(buffer)?;
             let found = found.expect("a run's buffers are kept");
             match lasts.get(&tensor) {
                 Some(last) => {

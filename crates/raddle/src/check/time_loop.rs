@@ -24,11 +24,9 @@ impl Walk<'_> {
         for number in 0..each.steps {
             given[0] = counter(number);
             let mut inputs = given[..changed].iter().enumerate();
-            inputs
-                .try_for_each(|(n, value)| loaded.set_input(n, value))
-                .map_err(Error::from_runtime)?;
+            inputs.try_for_each(|(n, value)| loaded.set_input(n, value))?;
             changed = 1 + each.states.len();
-            loaded.run().map_err(Error::from_runtime)?;
+            loaded.run()?;
 
             let mut values: Known = step.inputs().iter().copied().zip(given.clone()).collect();
             let is_sampled = [0, each.steps / 2, each.steps - 1].contains(&number);
@@ -36,7 +34,7 @@ impl Walk<'_> {
                 self.known.iter().chain(&values).map(|(id, own)| (*id, own.clone())).collect()
             });
             for (position, output) in step.outputs().iter().enumerate() {
-                let found = loaded.output(position).map_err(Error::from_runtime)?;
+                let found = loaded.output(position)?;
                 if let Some(known) = &before {
                     self.compare(output.tensor, &found, known)?;
                 }

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use raddle_export::{self as export, Interface, Weights};
 use raddle_module::Module;
-use raddle_runtime::export::{self, Interface, Weights};
-use raddle_runtime::{Build, Cache, Toolchain};
 use raddle_schedule::Nest;
 use raddle_target::Target;
+use raddle_toolchain::{Build, Cache, Toolchain};
 
 use super::arguments::Export;
 use super::{console, csl, mpi, session};
@@ -55,7 +55,7 @@ pub fn build(arguments: &Export) -> Result<()> {
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
     session::tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(session::warn(&pipeline));
-    let interface = interface(&name, &pipeline, &module)?;
+    let interface = interface(&name, &pipeline, &nest, &module)?;
     let sources = export::sources(&interface, &module, &pipeline.target);
     let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);
     let precious = shared.precious(&pipeline.source);
@@ -144,12 +144,12 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
     outcome.expect("there are limits to try")
 }
 
-fn interface(name: &str, pipeline: &Pipeline, module: &Module) -> Result<Interface> {
+fn interface(name: &str, pipeline: &Pipeline, nest: &Nest, module: &Module) -> Result<Interface> {
     let (source, graph) = (&pipeline.source, &pipeline.source.graph);
     let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| graph[id].label.as_str()));
     let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
     let stems = [files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat();
-    let mut interface = Interface::new(name, module, stems);
+    let mut interface = Interface::new(name, module, &nest.graph, stems);
     for (port, (id, value)) in interface.inputs.iter_mut().zip(source.inputs()) {
         port.fixed = value.filter(|_| source.fixed_inputs.contains(&id)).cloned();
     }
@@ -182,8 +182,8 @@ fn pack<'a>(
     nest.kernels.retain(|kernel| kernel.is_setup);
     let setup = raddle_codegen::generate(&nest, &target)
         .map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
-    let toolchain = Toolchain::find().map_err(Error::from_runtime)?;
-    let cache = Cache::find().map_err(Error::from_runtime)?;
+    let toolchain = Toolchain::find()?;
+    let cache = Cache::find()?;
     let build = Build { progress, ..Build::new(&toolchain, &cache, &target) };
-    Weights::pack(module, setup, &build, options.chosen_threads()).map_err(Error::from_runtime)
+    Weights::pack(module, setup, &build, options.chosen_threads()).map_err(Error::from)
 }

@@ -1,8 +1,8 @@
 //! `run`, `build` and `show` for a Cerebras wafer.
 
+use raddle_export::MARK;
 use raddle_mesh::Mesh;
 use raddle_mesh::csl::Arch;
-use raddle_runtime::export::MARK;
 
 use super::arguments::{Export, Run, Shared};
 use super::{build, console, run, session};

@@ -1,16 +1,16 @@
 //! `raddle doctor` and `raddle cache`.
 
 use raddle_module::{ABI, Module};
-use raddle_runtime::{Build, Cache, Error as Failure, Executable, Remote, Runner, Toolchain};
+use raddle_runtime::{Error as Failure, Executable, Remote};
 use raddle_target::Target;
+use raddle_toolchain::{Build, Cache, Error as Tool, Runner, Toolchain};
 
 use super::console::{counted, print};
 use crate::Options;
 use crate::error::{Error, Result};
 
 pub fn doctor() -> Result<()> {
-    let (native, cache) =
-        (Options::new().chosen_target()?, Cache::find().map_err(Error::from_runtime)?);
+    let (native, cache) = (Options::new().chosen_target()?, Cache::find()?);
     print(format_args!(
         "raddle       {}\nprocessor    {}, {}, {} KiB L1 and {} KiB L2 cache\ncache        {}",
         env!("CARGO_PKG_VERSION"),
@@ -23,7 +23,7 @@ pub fn doctor() -> Result<()> {
     let found = Toolchain::find().and_then(|toolchain| Ok((toolchain.version()?, toolchain)));
     let (version, toolchain) = match found {
         Ok(found) => found,
-        Err(error) => return print("C compiler   missing").and(Err(Error::from_runtime(error))),
+        Err(error) => return print("C compiler   missing").and(Err(Error::from(error))),
     };
     print(format_args!("C compiler   {}: {version}", toolchain.path().display()))?;
 
@@ -32,7 +32,7 @@ pub fn doctor() -> Result<()> {
         print(format_args!("{:<12} {}", target.name(), state(&target, &cache, &empty)?))?;
     }
     let build = Build::new(&toolchain, &cache, &native);
-    Executable::load(&empty, &build, 1).map_err(Error::from_runtime)?;
+    Executable::load(&empty, &build, 1)?;
     print("native       compiles and runs")?;
     super::gpu::doctor()
 }
@@ -43,7 +43,7 @@ fn state(target: &Target, cache: &Cache, empty: &Module) -> Result<String> {
         let toolchain = Toolchain::for_target(target)?;
         let build = Build::new(&toolchain, cache, target);
         build.assembly(empty)?;
-        Ok(match Runner::emulator(target)? {
+        Ok::<_, Failure>(match Runner::emulator(target)? {
             Some(runner) => {
                 Remote::load(empty, &build, &runner, 1).map(|_| "compiles, and runs under qemu")?
             }
@@ -53,17 +53,17 @@ fn state(target: &Target, cache: &Cache, empty: &Module) -> Result<String> {
     };
     match attempt() {
         Ok(state) => Ok(state.to_owned()),
-        Err(error @ (Failure::Cache { .. } | Failure::SharedCache(_))) => {
-            Err(Error::from_runtime(error))
+        Err(error @ Failure::Toolchain(Tool::Cache { .. } | Tool::SharedCache(_))) => {
+            Err(Error::from(error))
         }
         Err(error) => Ok(error.to_string().lines().next().unwrap_or_default().to_owned()),
     }
 }
 
 pub fn cache(clear: bool) -> Result<()> {
-    let cache = Cache::find().map_err(Error::from_runtime)?;
+    let cache = Cache::find()?;
     if clear {
-        cache.clear().map_err(Error::from_runtime)?;
+        cache.clear()?;
     }
     print(describe(&cache))
 }

@@ -21,17 +21,21 @@ pub fn tensor_maps(module: &Module) -> serde_json::Value {
 }
 
 pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
-    cuda::nvrtc::assembly(module, gpu).map_err(Error::from_runtime)
+    raddle_toolchain::nvrtc::assembly(module, gpu).map_err(Error::from)
 }
 
 /// The lines of `doctor`.
 pub fn doctor() -> Result<()> {
     let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");
-    let nvrtc = cuda::nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));
+    let nvrtc = raddle_toolchain::nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));
     let device = cuda::device_name(gpu).map(|name| format!("runs on the {name}"));
-    let emulator =
-        cuda::emulator_compiler().map(|found| format!("compiles with {}", found.path().display()));
-    for (name, state) in [("NVRTC", nvrtc), ("cuda", device), ("cuda-emulated", emulator)] {
+    let emulator = raddle_toolchain::CudaEmulator::compiler()
+        .map(|found| format!("compiles with {}", found.path().display()));
+    for (name, state) in [
+        ("NVRTC", nvrtc.map_err(Into::into)),
+        ("cuda", device),
+        ("cuda-emulated", emulator.map_err(Into::into)),
+    ] {
         print(format_args!("{name:<12} {}", state.unwrap_or_else(|error| error.to_string())))?;
     }
     Ok(())

@@ -54,7 +54,13 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         _ if error.to_string().starts_with("error:") => console::tell(&error),
         _ => console::tell(format_args!("error: {error}")),
     }
-    error.kind().exit_status()
+    match error.kind() {
+        ErrorKind::Usage => 2,
+        ErrorKind::Differs => 3,
+        ErrorKind::Missing => 4,
+        ErrorKind::Internal => 5,
+        _ => 1,
+    }
 }
 
 fn execute(command: Command) -> Result<()> {

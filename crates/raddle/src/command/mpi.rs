@@ -1,6 +1,6 @@
 //! `raddle build --mpi`.
 
-use raddle_mpi::Distributed;
+use raddle_export::mpi::Distributed;
 use raddle_schedule::Schedule;
 
 use super::arguments::Export;

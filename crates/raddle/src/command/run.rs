@@ -39,7 +39,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     notice.map_or(Ok(()), console::print)?;
     let report = phase("run", || {
         let Some(how) = arguments.check else {
-            return executable.run().map(|()| None).map_err(Error::from_runtime);
+            return executable.run().map(|()| None).map_err(Error::from);
         };
         let (schedule, nest) = pipeline.schedule()?;
         let check = check::Check {
@@ -53,7 +53,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         };
         check.run(&inputs, &mut *executable).map(Some)
     })?;
-    let values = executable.into_outputs().map_err(Error::from_runtime)?;
+    let values = executable.into_outputs()?;
     present(&Vec::from_iter(names().zip(values)), report, folder.as_deref())
 }
 

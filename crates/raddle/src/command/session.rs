@@ -40,7 +40,7 @@ pub fn compile(pipeline: &Pipeline, options: &Options) -> Result<Box<dyn Loaded>
     let mut loaded = console::with_progress(|progress: pipeline::Progress| {
         pipeline::load(&module, &pipeline.target, options, progress)
     })?;
-    loaded.set_sizes(&pipeline.source.sizes()?).map_err(Error::from_runtime)?;
+    loaded.set_sizes(&pipeline.source.sizes()?)?;
     Ok(loaded)
 }
 
@@ -78,7 +78,7 @@ pub fn inputs(source: &Source, seed: u64) -> Result<Vec<Array>> {
 pub fn set_inputs(source: &Source, executable: &mut dyn Loaded, seed: u64) -> Result<Vec<Array>> {
     let values = inputs(source, seed)?;
     for (position, value) in values.iter().enumerate() {
-        executable.set_input(position, value).map_err(Error::from_runtime)?;
+        executable.set_input(position, value)?;
     }
     Ok(values)
 }
@@ -89,7 +89,7 @@ pub fn give_inputs(source: &mut Source, executable: &mut dyn Loaded, seed: u64) 
     for (position, &id) in graph.inputs().iter().enumerate() {
         let value =
             source.given.values.remove(&graph[id].label).map_or_else(|| random.value(id), Ok);
-        executable.give_input(position, value?).map_err(Error::from_runtime)?;
+        executable.give_input(position, value?)?;
     }
     Ok(())
 }

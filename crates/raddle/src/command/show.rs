@@ -1,7 +1,7 @@
 //! `raddle show`.
 
 use raddle_import::xtc;
-use raddle_runtime::{Build, Cache, Toolchain, c_source, cuda};
+use raddle_toolchain::{Build, Cache, Toolchain};
 
 use super::arguments::{Format, Show, Stage};
 use super::{console, csl, gpu, session};
@@ -35,19 +35,16 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Tensorized => Err(Error::usage("only a .mlir stencil can be tensorized")),
         Stage::Tma => console::print(gpu::tensor_maps(&module()?)),
         Stage::Source if pipeline.target.gpu().is_some() => {
-            console::print(cuda::source(&module()?))
+            console::print(module()?.cuda_source("kernel"))
         }
         Stage::Asm if let Some(device) = pipeline.target.gpu() => {
             console::print(gpu::assembly(&module()?, device)?)
         }
-        Stage::Source => console::print(c_source(&module()?)),
+        Stage::Source => console::print(module()?.c_source()),
         Stage::Asm => {
-            let (toolchain, cache) = (
-                Toolchain::for_target(&pipeline.target).map_err(Error::from_runtime)?,
-                Cache::find().map_err(Error::from_runtime)?,
-            );
+            let (toolchain, cache) = (Toolchain::for_target(&pipeline.target)?, Cache::find()?);
             let assembly = Build::new(&toolchain, &cache, &pipeline.target).assembly(&module()?);
-            console::print(assembly.map_err(Error::from_runtime)?)
+            console::print(assembly?)
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use raddle_runtime::transient;
+use raddle_toolchain::cleanup;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
@@ -16,9 +16,11 @@ static INTERRUPTION: OnceLock<AtomicBool> = OnceLock::new();
 
 /// Does `work`. A signal ends the process, once its children and its temporary files are gone.
 pub fn tidily(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let heeded = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&each| !transient::is_ignored(each));
+    let heeded = [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .filter(|&each| !raddle_runtime::is_signal_ignored(each));
     let cannot = |cause| Error::refused(format!("cannot listen for signals: {cause}"));
-    transient::start_listing();
+    cleanup::start_tracking();
     let mut signals = Signals::new(heeded).map_err(cannot)?;
     let handle = LISTENER.get_or_init(|| signals.handle());
     let listen = move || {
@@ -36,7 +38,7 @@ pub fn tidily(work: impl FnOnce() -> Result<()>) -> Result<()> {
 fn react(signal: i32) {
     let is_first = |flag: &AtomicBool| !flag.swap(true, Ordering::Relaxed);
     if signal != SIGINT || !INTERRUPTION.get().is_some_and(is_first) {
-        transient::sweep();
+        cleanup::clean_up();
         emulate_default_handler(signal).ok();
     }
 }

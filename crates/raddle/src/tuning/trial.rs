@@ -46,9 +46,7 @@ impl Compiled {
         let module = raddle_codegen::generate(&nest, target).map_err(Error::refused)?;
         let mut loaded = pipeline::load(&module, target, options, &|_, _| {})?;
         let mut inputs = inputs.iter().enumerate();
-        inputs
-            .try_for_each(|(n, value)| loaded.set_input(n, value))
-            .map_err(Error::from_runtime)?;
+        inputs.try_for_each(|(n, value)| loaded.set_input(n, value))?;
         let factor = |short: &TimeLoop| {
             graph
                 .loop_of(short.counter)
@@ -67,14 +65,14 @@ impl Compiled {
 
     fn restore_fields(&mut self, inputs: &[Array]) -> Result<()> {
         let mut changed = self.loaded.module().overwritten_inputs().into_iter();
-        changed.try_for_each(|n| self.loaded.set_input(n, &inputs[n])).map_err(Error::from_runtime)
+        changed.try_for_each(|n| self.loaded.set_input(n, &inputs[n])).map_err(Error::from)
     }
 
     /// Runs it once, and gives the time that each call would take in the whole program.
     pub fn time_calls(&mut self, inputs: &[Array]) -> Result<Vec<f64>> {
         self.restore_fields(inputs)?;
         let time = |(call, factor): (usize, &f64)| {
-            Ok(self.loaded.time(Some(call)).map_err(Error::from_runtime)?.as_secs_f64() * factor)
+            Ok(self.loaded.time(Some(call))?.as_secs_f64() * factor)
         };
         self.factors.iter().enumerate().map(time).collect()
     }

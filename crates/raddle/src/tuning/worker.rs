@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use raddle_ir::Array;
-use raddle_runtime::Cache;
+use raddle_toolchain::Cache;
 use raddle_tune::records::Verdict;
 use raddle_tune::workers::{self, Outcome, Request, Timing, Trial};
 use raddle_tune::workload::read_schedule;
@@ -129,7 +129,7 @@ impl Candidate {
     fn outputs(&self) -> Result<Vec<Array>> {
         let loaded = &self.compiled.loaded;
         let all = (0..loaded.module().outputs.len()).map(|n| loaded.output(n));
-        all.collect::<std::result::Result<_, _>>().map_err(Error::from_runtime)
+        all.collect::<std::result::Result<_, _>>().map_err(Error::from)
     }
 
     /// A stencil's grid is too large to interpret. Its first trial is sampled, and another that gives
@@ -177,5 +177,5 @@ impl Candidate {
 
 /// Where trials are compiled: apart from the user's programs, which they would crowd out.
 pub fn trial_cache(kept: Option<&PathBuf>, folder: &std::path::Path) -> Cache {
-    Cache::for_code(kept.map_or(folder, PathBuf::as_path))
+    Cache::unlimited(kept.map_or(folder, PathBuf::as_path))
 }

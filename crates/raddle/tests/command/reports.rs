@@ -97,7 +97,7 @@ fn show_prints_every_stage() {
 #[test]
 fn the_cache_is_shown_and_cleared() {
     let workspace = Workspace::convnet().variable("RADDLE_CACHE", "kept");
-    let cache = raddle_runtime::Cache::at(workspace.path("kept"));
+    let cache = raddle_toolchain::Cache::at(workspace.path("kept"));
     assert!(workspace.succeeds("doctor").contains("native       compiles and runs"));
     assert!(workspace.succeeds("cache").contains("kept: "));
     assert!(cache.size() > 0);

@@ -83,7 +83,7 @@ fn an_index_out_of_range_is_an_error() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_oldest_driver_serves_and_nvrtc_is_found_where_it_is_installed() {
-    raddle_runtime::cuda::nvrtc::version().unwrap();
+    raddle_toolchain::nvrtc::version().unwrap();
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let loaded = maps.lines().find(|line| line.contains("/libnvrtc.so")).unwrap();
     let libraries = Path::new(&loaded[loaded.find('/').unwrap()..]).parent().unwrap();

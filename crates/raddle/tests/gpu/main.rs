@@ -14,10 +14,12 @@ use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Graph, interpreter};
 use raddle_lang::diagnostic::Source;
 use raddle_module::Module;
-use raddle_runtime::cuda::{Emulator, nvrtc};
-use raddle_runtime::{Instrumentation, Loaded};
+use raddle_runtime::Loaded;
+use raddle_runtime::cuda::Emulator;
 use raddle_schedule::Refusal;
 use raddle_target::Target;
+use raddle_toolchain::Instrumentation;
+use raddle_toolchain::nvrtc;
 
 struct Case {
     name: String,

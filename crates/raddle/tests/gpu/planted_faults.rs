@@ -1,6 +1,6 @@
 //! Faults planted in the text of right kernels, each of which the emulator must report.
 
-use raddle_runtime::Instrumentation;
+use raddle_toolchain::Instrumentation;
 
 use crate::{Case, faults, folder};
 

@@ -3,9 +3,10 @@
 use raddle_ir::Bindings;
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor, interpreter};
 use raddle_lang::diagnostic::Source;
-use raddle_runtime::{Instrumentation, Standalone};
+use raddle_runtime::Isolated;
 use raddle_schedule::nest::{LoopKind, sites};
 use raddle_target::{Isa, Target};
+use raddle_toolchain::Instrumentation;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -147,7 +148,7 @@ fn check(target: &Target, layouts: &[(&[i64], usize)]) {
     }
     let modules: Vec<_> = cases.iter().map(|(_, (_, compiled), _)| &compiled.module).collect();
     let program =
-        Standalone::build(&modules, &road::build(target), Instrumentation::Optimised).unwrap();
+        Isolated::build(&modules, &road::build(target), Instrumentation::Optimised).unwrap();
     for (position, (function, (graph, _), text)) in cases.iter().enumerate() {
         for data in DATA {
             let inputs = [data.array(&graph[graph.inputs()[0]])];
@@ -194,12 +195,9 @@ pub fn half_precision_sums(target: &Target) {
         let x = &graph[graph.inputs()[0]];
         let shape = x.shape().iter().map(|&n| n as usize).collect();
         let ones = Array::from_values(DType::F16, shape, (0..x.elements()).map(|_| Scalar::Int(1)));
-        let program = Standalone::build(
-            &[&compiled.module],
-            &road::build(target),
-            Instrumentation::Optimised,
-        )
-        .unwrap();
+        let program =
+            Isolated::build(&[&compiled.module], &road::build(target), Instrumentation::Optimised)
+                .unwrap();
         let totals = program.run(0, &[ones], 2).unwrap().remove(0);
         assert!(
             totals.values().all(|total| total.as_f64() == 6000.0),

@@ -3,10 +3,11 @@
 use raddle_ir::Bindings;
 use raddle_ir::{DType, Graph, interpreter};
 use raddle_lang::diagnostic::Source;
-use raddle_runtime::{Executable, Instrumentation, Loaded, Standalone};
+use raddle_runtime::{Executable, Isolated, Loaded};
 use raddle_schedule::nest::for_each_block;
 use raddle_schedule::verify::verify;
 use raddle_target::{Isa, Target};
+use raddle_toolchain::Instrumentation;
 
 use crate::road::{self, Compiled};
 use crate::rows::{self, Data, FUNCTIONS, Function};
@@ -47,8 +48,7 @@ pub fn rows_of_any_size(target: &Target) {
         let module = compile(&text, &open, target).module;
         assert_eq!(module.calls.len(), 1, "{text}");
         let program =
-            Standalone::build(&[&module], &road::build(target), Instrumentation::Optimised)
-                .unwrap();
+            Isolated::build(&[&module], &road::build(target), Instrumentation::Optimised).unwrap();
         for sizes in lengths.iter().chain(&ends) {
             let graph = fixed(&text, &open, sizes);
             for data in [Data::AllNegative, Data::Masked] {
@@ -127,7 +127,7 @@ pub fn other_kernels_of_any_size(target: &Target) {
     let kernels = other_kernels();
     let modules: Vec<_> =
         kernels.iter().map(|(text, open)| compile(text, open, target).module).collect();
-    let program = Standalone::build(
+    let program = Isolated::build(
         &Vec::from_iter(&modules),
         &road::build(target),
         Instrumentation::Optimised,
@@ -178,8 +178,7 @@ fn winograd_takes_any_batch() {
         let Compiled { schedule, module, .. } = compile(&text, &open, &target);
         assert!(schedule.to_string().contains("winograd"), "{text}");
         let program =
-            Standalone::build(&[&module], &road::build(&target), Instrumentation::Optimised)
-                .unwrap();
+            Isolated::build(&[&module], &road::build(&target), Instrumentation::Optimised).unwrap();
         for batch in [1, 2, 5] {
             let graph = fixed(&text, &open, &[batch]);
             let inputs = road::random_inputs(&graph, 0);

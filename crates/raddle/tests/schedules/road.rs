@@ -11,9 +11,10 @@ use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_lang::Kernel;
 use raddle_lang::diagnostic::{Error, Source};
 use raddle_module::Module;
-use raddle_runtime::{Build, Cache, Executable, Loaded, Toolchain};
+use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::{Isa, Target};
+use raddle_toolchain::{Build, Cache, Toolchain};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::arguments::Bench;
 use super::console::{self, counted};
 use super::session;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pipeline::Pipeline;
 use crate::{Options, files, peak};
 use profile::{Profile, time_kernels};
@@ -121,7 +121,7 @@ fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<Times> {
     let (mut kept, mut spacing) = (Vec::new(), 1);
     let first = Instant::now();
     while runs < LEAST_RUNS || first.elapsed() < budget {
-        let time = executable.time(None).map_err(Error::from_runtime)?;
+        let time = executable.time(None)?;
         least = least.min(time);
         kept.extend((runs % spacing == 0).then_some(time));
         if kept.len() == MOST_KEPT {

@@ -7,7 +7,7 @@ use raddle_runtime::Loaded;
 use serde_json::json;
 
 use super::{LEAST_RUNS, milliseconds};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub struct Kernel {
     pub call: Call,
@@ -43,7 +43,7 @@ pub fn time_kernels(
     let (first, mut runs) = (Instant::now(), 0);
     while runs < LEAST_RUNS || first.elapsed() < budget {
         for (position, kernel) in kernels.iter_mut().enumerate() {
-            let time = executable.time(Some(position)).map_err(Error::from_runtime)?;
+            let time = executable.time(Some(position))?;
             kernel.ms = kernel.ms.min(milliseconds(time));
         }
         runs += 1;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use raddle_runtime::Cache;
+use raddle_toolchain::Cache;
 use raddle_tune::workers::Workers;
 
 use crate::command::arguments::Shared;
@@ -108,12 +108,12 @@ impl Processes {
         command.extend(self.keep_code.iter().map(|path| flag("--keep-code=", path.as_ref())));
         let available = std::thread::available_parallelism().map_or(1, usize::from);
         let count = self.jobs.map_or(available, usize::from);
-        let cache = Cache::find().map_err(Error::from_runtime)?;
+        let cache = Cache::find()?;
         let kept = self.keep_code.as_ref().map(Cache::at);
-        kept.iter().chain([&cache]).try_for_each(Cache::prepare).map_err(Error::from_runtime)?;
+        kept.iter().chain([&cache]).try_for_each(Cache::prepare)?;
         let limit = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         Workers::new(count, command, cache.folder(), limit).map_err(|cause| {
-            let error = raddle_runtime::Error::Cache { folder: cache.folder().into(), cause };
+            let error = raddle_toolchain::Error::Cache { folder: cache.folder().into(), cause };
             Error::new(ErrorKind::Missing, error)
         })
     }

@@ -17,8 +17,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use raddle_runtime::Instrumentation;
 use raddle_target::Target;
+use raddle_toolchain::Instrumentation;
 use rayon::prelude::*;
 
 use crate::road;

@@ -6,9 +6,10 @@ use raddle_ir::interpreter::Slack;
 use raddle_ir::{Array, Graph, interpreter};
 use raddle_module::Module;
 use raddle_runtime::cuda::{self, Emulator};
-use raddle_runtime::{Error, Instrumentation, Standalone};
+use raddle_runtime::{Error, Isolated};
 use raddle_schedule::Refusal;
 use raddle_target::{Isa, Target};
+use raddle_toolchain::Instrumentation;
 
 use super::case::Case;
 use super::values::Values;
@@ -71,7 +72,7 @@ pub fn compile(
 }
 
 enum Program<'a> {
-    Processor(Standalone<'a>),
+    Processor(Isolated<'a>),
     Emulated(Emulator),
     Device(&'a Target),
 }
@@ -86,11 +87,11 @@ impl<'a> Program<'a> {
                 for module in
                     modules.iter().filter(|_| *instrumentation == Instrumentation::Optimised)
                 {
-                    cuda::nvrtc::cubins(module, target.gpu().unwrap(), build.cache)?;
+                    raddle_toolchain::nvrtc::cubins(module, target.gpu().unwrap(), build.cache)?;
                 }
                 Emulator::build(modules, build.cache, *instrumentation).map(Program::Emulated)
             }
-            _ => Standalone::build(modules, &build, *instrumentation).map(Program::Processor),
+            _ => Isolated::build(modules, &build, *instrumentation).map(Program::Processor),
         }
     }
 

@@ -1,0 +1,57 @@
+//! The source of `./run`, which calls an exported program on `.npy` files.
+
+use raddle_runtime::DENSE_SHARE;
+
+use crate::interface::{Interface, Port};
+use crate::text::{FLOOR, element_type, extent, fill, list, string};
+
+/// The parts of templates that every exported command and its Makefile share.
+pub fn shared_parts() -> [(&'static str, String); 2] {
+    let files = [include_str!("npy.c"), include_str!("outputs.c")].join("\n");
+    [("npy", files), ("guard", include_str!("guard.mk").to_owned())]
+}
+
+pub fn source(interface: &Interface) -> String {
+    let tensor = |port: &Port| {
+        format!(
+            "  {{{}, '{}', {}, {}, {{0}}, NULL}},\n",
+            string(&port.stem),
+            port.dtype.numpy_kind(),
+            port.dtype.bytes(),
+            port.shape.len()
+        )
+    };
+    // An input's axis gives a size if it is a multiple of it, plus a constant.
+    let size = |size: &raddle_ir::Size| {
+        let axes = interface.inputs.iter().enumerate().flat_map(|(input, port)| {
+            port.shape.iter().enumerate().map(move |(axis, extent)| (input as i64, axis, extent))
+        });
+        let mut sources =
+            axes.filter(|each| each.2.vars() == [size.var]).filter_map(|(input, axis, extent)| {
+                Some([input, axis as i64, extent.stride(size.var)?, extent.offset()])
+            });
+        let source = list(sources.next().unwrap_or([-1, 0, 0, 0]));
+        format!("  {{{}, {}, {}, {source}}},\n", string(&size.name), size.least, size.most)
+    };
+    let shapes = interface.ports().enumerate().flat_map(|(n, port)| {
+        let axes = port.shape.iter().enumerate();
+        axes.map(move |(axis, each)| format!("  tensors[{n}].shape[{axis}] = {};\n", extent(each)))
+    });
+    let sizes = (0..interface.sizes.len()).map(|n| format!(", sizes[{n}]"));
+    let pointers = interface
+        .ports()
+        .enumerate()
+        .map(|(n, port)| format!(", ({} *)tensors[{n}].data", element_type(port.dtype)));
+    let parts = [
+        ("dense_share", DENSE_SHARE.to_string()),
+        ("floor", FLOOR.to_owned()),
+        ("input_count", interface.inputs.len().to_string()),
+        ("tensor_count", interface.ports().count().to_string()),
+        ("size_count", interface.sizes.len().to_string()),
+        ("tensors", interface.ports().map(tensor).collect()),
+        ("dimensions", interface.sizes.iter().map(size).collect()),
+        ("shapes", shapes.collect()),
+        ("arguments", sizes.chain(pointers).collect()),
+    ];
+    fill(include_str!("run.c"), &interface.name, &[&parts[..], &shared_parts()].concat())
+}

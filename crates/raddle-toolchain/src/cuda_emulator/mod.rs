@@ -1,0 +1,160 @@
+//! Runs the very text of CUDA kernels on the processor, in a process of its own.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use raddle_module::Module;
+use raddle_module::gpu::Launch;
+use rayon::prelude::*;
+
+use crate::cache::key;
+use crate::{Cache, Error, Instrumentation, Program, Toolchain, cleanup};
+
+const ENGINE: [&str; 4] = [
+    INTERFACE,
+    include_str!("threads.cpp"),
+    include_str!("copies.cpp"),
+    include_str!("matrices.cpp"),
+];
+const INTERFACE: &str = include_str!("engine.h");
+const HEADER: &str = include_str!("kernel.h");
+const FLAGS: [&str; 5] =
+    ["-std=c++17", "-fno-fast-math", "-ffp-contract=off", "-fno-strict-aliasing", "-w"];
+/// Of what a failed run printed, an error repeats this many lines.
+const REPORTED_LINES: usize = 40;
+
+/// One program that holds the kernels of several modules, so that they share a compiler run.
+/// They are numbered through, in the order of the modules.
+pub struct CudaEmulator(Program);
+
+impl CudaEmulator {
+    /// The compiler that `CXX` names, or else `c++`.
+    pub fn compiler() -> Result<Toolchain, Error> {
+        let named = std::env::var("CXX").ok().filter(|name| !name.trim().is_empty());
+        let name = named.as_deref().unwrap_or("c++");
+        Toolchain::named(name).map_err(|_| {
+            Error::NoCudaTool(format!(
+                "the GPU emulator needs a C++ compiler, and `{name}` was not found; install one \
+                 (`apt install g++`), or set CXX to its path"
+            ))
+        })
+    }
+
+    pub fn build(
+        modules: &[&Module],
+        cache: &Cache,
+        instrumentation: Instrumentation,
+    ) -> Result<CudaEmulator, Error> {
+        let (compiler, entries) = (CudaEmulator::compiler()?, cache.open()?);
+        let program = Program::unlinked("emulator", cache)?;
+        let (kernel_flags, engine_flags): (&[&str], &[&str]) = match instrumentation {
+            Instrumentation::Unoptimised => (&["-O0"], &["-O2"]),
+            Instrumentation::ThreadSanitizer => {
+                (&["-O0", "-fsanitize=thread"], &["-O2", "-DRADDLE_SANITIZED"])
+            }
+            _ => (&["-O2"], &["-O2"]),
+        };
+        let run = |flags: &[&str], output: &Path, inputs: &[PathBuf]| {
+            let flags = flags.iter().chain(&["-o"]).map(Path::new);
+            compiler.run(flags.chain([output]).chain(inputs.iter().map(PathBuf::as_path))).map(drop)
+        };
+        // A trivial program tells a compiler that is too old from a fault in the kernels.
+        let blame = |work: &Path, output: String| {
+            let path = compiler.path().display();
+            let probe = cache.write(work.join("probe.cpp"), "_Float16 half;\nint main() {}\n");
+            match probe.map(|probe| run(kernel_flags, &work.join("probe"), &[probe])) {
+                Ok(Err(_)) => Error::NoCudaTool(format!(
+                    "`{path}` cannot build the GPU emulator; set CXX to g++ 12, clang 15 or later\n{output}"
+                )),
+                _ => Error::CompilerFailed { compiler: path.to_string(), output },
+            }
+        };
+        let compile = |&(text, flags): &(&String, &[&str])| {
+            let inputs =
+                [compiler.identity(), text, HEADER].into_iter().chain(flags.iter().copied());
+            let name = format!("{}.o", key(inputs.chain(FLAGS)));
+            if !entries.has(&name) {
+                entries.insert(&name, |work, object| {
+                    cache.write(work.join("emulator.h"), HEADER)?;
+                    let source = cache.write(work.join("unit.cpp"), text)?;
+                    run(&[&FLAGS, flags, &["-c"]].concat(), object, &[source])
+                        .map_err(|output| blame(work, output))
+                })?;
+            }
+            Ok(entries.path(&name))
+        };
+        let (engine, kernels) = (ENGINE.concat(), kernels(modules));
+        let units = [(&engine, engine_flags), (&kernels, kernel_flags)];
+        let objects = units.par_iter().map(compile).collect::<Result<Vec<_>, Error>>()?;
+        run(kernel_flags, &program.path, &objects)
+            .map_err(|output| blame(program.folder.path(), output))?;
+        drop(entries);
+        cache.trim();
+        Ok(CudaEmulator(program))
+    }
+
+    /// It lasts as long as the emulator.
+    pub fn folder(&self) -> &Path {
+        self.0.folder.path()
+    }
+
+    /// What threads.cpp reads for one launch. `pointers` and `results` are offsets in the memory.
+    pub fn request(
+        kernel: usize,
+        launch: &Launch,
+        pointers: &[usize],
+        results: &[Range<usize>],
+    ) -> Vec<u8> {
+        let mut numbers = vec![kernel as i64];
+        numbers.extend(launch.grid.into_iter().chain(launch.block).map(i64::from));
+        numbers.extend([launch.shared_bytes.into(), results.len() as i64]);
+        numbers.extend(results.iter().flat_map(|range| [range.start as i64, range.len() as i64]));
+        numbers.extend([launch.maps.len() as i64, pointers.len() as i64]);
+        for (argument, map) in &launch.maps {
+            let (start, size) = (pointers[*argument] as i64 + map.offset, map.dtype.bytes() as i64);
+            numbers.extend([start, size, map.dims.len() as i64, map.swizzle]);
+            for (d, stride) in [size].iter().chain(&map.strides).enumerate() {
+                numbers.extend([map.dims[d], *stride, map.box_dims[d], map.element_strides[d]]);
+            }
+        }
+        numbers.extend(pointers.iter().map(|&offset| offset as i64));
+        numbers.into_iter().flat_map(i64::to_ne_bytes).collect()
+    }
+
+    /// Carries out requests on the file that stands for the device's memory. Gives their time, or
+    /// what the emulator said when it failed.
+    pub fn run(&self, memory: &Path, requests: &[u8]) -> io::Result<Result<Duration, String>> {
+        let mut input: File = tempfile::tempfile_in(self.folder())?;
+        input.write_all(requests).and_then(|()| input.rewind())?;
+        let mut command = Command::new(&self.0.path);
+        command.arg(memory).stdin(input).env("TSAN_OPTIONS", "halt_on_error=1 atexit_sleep_ms=0");
+        let (start, output) = (Instant::now(), cleanup::output(&mut command)?);
+        Ok(output.status.success().then(|| start.elapsed()).ok_or_else(|| {
+            let said = String::from_utf8_lossy(&output.stderr);
+            let lines: Vec<_> = said.lines().take(REPORTED_LINES).collect();
+            format!("{}\n{}", output.status, lines.join("\n"))
+        }))
+    }
+}
+
+/// Each module's text in a namespace of its own, and the table of all the kernels.
+fn kernels(modules: &[&Module]) -> String {
+    let mut text = format!(
+        "{}#define RADDLE_EMULATED \"emulator.h\"\n#define RADDLE_INLINE static inline\n",
+        INTERFACE
+    );
+    let mut table = String::new();
+    for (position, module) in modules.iter().enumerate() {
+        text += &format!("namespace module{position} {{\n{}}}\n", module.cuda_source("kernel"));
+        for n in 0..module.sources.len() {
+            table += &format!(
+                "[](void **all) {{ using namespace module{position}; raddle_enter(kernel_{n}, all); }},\n"
+            );
+        }
+    }
+    text + &format!("raddle_entry *const raddle_kernels[] = {{{table} nullptr}};\n")
+}
