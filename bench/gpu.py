@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -209,16 +209,16 @@ def time_kernels(raddle: str, only: str, rounds: int, seconds: float) -> bool:
     return have_run
 
 
-def main(arguments: Sequence[str]) -> int:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="`check`, `time` or, by default, both")
     parser.add_argument("--raddle", default="raddle", help="the command")
     parser.add_argument("--fuzzer", help="the `schedules` test binary, to fuzz on the GPU too")
-    parser.add_argument("--models", type=Path, help="a folder written by export_models.py")
+    parser.add_argument("--models", type=Path, help="a folder from `run.py export models`")
     parser.add_argument("--only", default="", help="time only the jobs with this in their name")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.2)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     parts = options.parts or ["check", "time"]
     if unknown := set(parts) - {"check", "time"}:
         parser.error(f"there is no part called {unknown.pop()}")
@@ -234,4 +234,4 @@ def main(arguments: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

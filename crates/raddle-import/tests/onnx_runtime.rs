@@ -38,7 +38,7 @@ fn largest_error(case: &Path) -> f64 {
 }
 
 #[test]
-#[ignore = "needs `python bench/export_cases.py target/corpus/cases`"]
+#[ignore = "needs `python checks/export_cases.py target/corpus/cases`"]
 fn operator_cases_mean_what_onnx_runtime_computes() {
     let usual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/corpus");
     let folder = std::env::var_os("RADDLE_CORPUS").map_or(usual, PathBuf::from).join("cases");

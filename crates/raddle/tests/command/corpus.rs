@@ -1,4 +1,4 @@
-//! Compiled models against ONNX Runtime's outputs, in the folders that `bench/` writes.
+//! Compiled models against ONNX Runtime's outputs, in the folders of the exported corpus.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ fn fault(case: &Path, target: &str) -> Option<String> {
 }
 
 #[test]
-#[ignore = "needs `python bench/export_models.py target/corpus/models minilm`"]
+#[ignore = "needs `python bench/run.py export models target/corpus/models minilm`"]
 fn minilm() {
     assert_eq!(fault(&corpus("models/minilm"), "native"), None);
 }
@@ -49,13 +49,13 @@ fn minilm_on_the_gpu_emulator() {
 }
 
 #[test]
-#[ignore = "needs `python bench/export_models.py target/corpus/models yolo9000`"]
+#[ignore = "needs `python bench/run.py export models target/corpus/models yolo9000`"]
 fn yolo9000() {
     assert_eq!(fault(&corpus("models/yolo9000"), "native"), None);
 }
 
 #[test]
-#[ignore = "needs `python bench/export_cases.py target/corpus/cases`"]
+#[ignore = "needs `python checks/export_cases.py target/corpus/cases`"]
 fn operator_cases() {
     let entries = corpus("cases").read_dir().unwrap();
     let cases: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
@@ -89,7 +89,7 @@ fn faults(kind: &str) {
 }
 
 #[test]
-#[ignore = "needs `python bench/export_faults.py target/corpus/faults`"]
+#[ignore = "needs `python checks/export_faults.py target/corpus/faults`"]
 fn values_that_are_easy_to_get_wrong() {
     faults("wrong");
 }

@@ -12,10 +12,10 @@ fn softmax() -> Workspace {
     Workspace::new().file("k.rad", include_str!("../../../../examples/kernels/softmax.rad"))
 }
 
-/// What `bench/count_instructions.py` says of `k.rad`.
+/// What `bench/run.py instructions` says of `k.rad`.
 fn counts(workspace: &Workspace, targets: &[&str]) -> Value {
     let (raddle, targets) = (env!("CARGO_BIN_EXE_raddle"), targets.join(" "));
-    let script = format!("python3 '{REPOSITORY}/bench/count_instructions.py'");
+    let script = format!("python3 '{REPOSITORY}/bench/run.py' instructions");
     let line = format!("{script} k.rad --json --raddle '{raddle}' --targets {targets}");
     serde_json::from_str(&workspace.shell(&line)).unwrap()
 }

@@ -1,6 +1,6 @@
 """Holds raddle against xDSL on the stencil programs in a folder.
 
-    python bench/check_stencils.py examples/stencils --raddle BINARY [--large]
+    python checks/stencils_against_xdsl.py examples/stencils --raddle BINARY [--large]
 
 Each program must give what xDSL's lowering through MLIR and LLVM gives. So must its tensorized
 form, which `xdsl-opt` must verify, xDSL's own in NAME.tensorized.mlir, and its CSL in the simulator

@@ -1,6 +1,6 @@
 """Counts the instructions of one run under qemu-user, on one thread.
 
-    count_instructions.py PROGRAM [--targets riscv64 riscv64-v128 ...] [raddle's own flags]
+    python bench/run.py instructions PROGRAM [--targets riscv64 aarch64 ...] [raddle's own flags]
 
 `executed` is all that the kernels run, with what they call; packing the weights is left out.
 `static` is the length of all the kernels' assembly. A vector instruction counts once, however many
@@ -97,7 +97,3 @@ def main() -> None:
     print(f"{'target':14}{'static':>10}{'executed':>16}")
     for target, count in counts.items():
         print(f"{target:14}{count['static']:10,}{count['executed']:16,}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Feeds raddle damaged files, and looks for panics and hangs.
 
-    python bench/fuzz_readers.py FILE_OR_FOLDER... --raddle BINARY [--seed 0] [--cases 1000]
+    python checks/fuzz_readers.py FILE_OR_FOLDER... --raddle BINARY [--seed 0] [--cases 1000]
 
 The samples are arrays, and the .onnx, .rad, .yaml and .mlir files that are found. Each case
 changes a few bytes, words or lines of one, or some of a model's sizes, attributes and names, and

@@ -1,7 +1,7 @@
 """Runs ONNX's own node tests through the command.
 
     pip download --no-deps onnx==1.22.0
-    python bench/check_onnx_nodes.py onnx-1.22.0-*.whl [PATTERN...] --raddle BINARY
+    python checks/onnx_node_tests.py onnx-1.22.0-*.whl [PATTERN...] --raddle BINARY
 
 A case passes if it gives the expected outputs (rtol 1e-3, atol 1e-7). Those in
 onnx_nodes/in_scope.txt must pass, or end as onnx_nodes/not_passed.txt says. The others must pass or

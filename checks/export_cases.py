@@ -1,16 +1,16 @@
-"""Write small single-node models for testing, in the folder layout of export_models.py.
+"""Write small single-node models for testing, in the folder layout of bench/corpus/models.py.
 
-    python export_cases.py OUTDIR [NAME...]
+    python checks/export_cases.py OUTDIR [NAME...]
 
 They add to ONNX's own node tests: odd and long sizes, constant operands, and attributes that are
-easy to get wrong.
- Each case is written at the first and the last opset from 11 to 20 that allows it, and
-wherever the operator's definition changes in between, as OPERATOR_NUMBER_OPSET.
+easy to get wrong. Each case is written at the first and the last opset from 11 to 20 that allows
+it, and wherever the operator's definition changes in between, as OPERATOR_NUMBER_OPSET.
 """
 
 from __future__ import annotations
 
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,7 +22,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from export_models import Builder, Tensors, main, normal, save_graph
+sys.path.append(str(Path(__file__).resolve().parent.parent / "bench"))
+
+from corpus.models import Builder, Tensors, export, normal, save_graph
 
 FIRST_OPSET, LAST_OPSET = 11, 20
 # The opset from which these attributes are inputs instead.
@@ -293,4 +295,4 @@ def builders() -> dict[str, Builder]:
 
 
 if __name__ == "__main__":
-    main(builders(), __doc__)
+    export(builders(), __doc__)

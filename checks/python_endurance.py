@@ -1,27 +1,22 @@
-"""Measures what the Python package adds to a run, and what it holds on to.
+"""Shows that the Python package stays right over many runs, and what it holds on to.
 
-    python bench/time_python.py examples/convnet.onnx
+    python checks/python_endurance.py examples/convnet.onnx
 
-First the time of a call on a model of one element, in turns with ONNX Runtime. Then, for the given
-model: many runs from four threads, a rest, and many loads and drops.
+It runs the model many times from four threads, rests, and then loads and drops it many times. The
+memory, threads and files that it prints should not grow. A result that differs sets status 1.
 """
 
 import argparse
 import os
 import sys
 import time
-import timeit
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-import onnxruntime
 
 import raddle
 
-ONE_ELEMENT = """<ir_version: 10, opset_import: ["" : 18]>
-one (float[1] x) => (float[1] y) { y = Relu (x) }"""
 CALLERS = 4
 STAGES = 5
 
@@ -31,20 +26,6 @@ def held() -> str:
     threads, files = (len(os.listdir(f"/proc/self/{each}")) for each in ("task", "fd"))
     mappings = Path("/proc/self/maps").read_text().count("\n")
     return f"{resident / 2**20:.1f} MiB, {threads} threads, {files} files, {mappings} mappings"
-
-
-def time_calls() -> None:
-    program = onnx.parser.parse_model(ONE_ELEMENT).SerializeToString()
-    feed, model = {"x": np.ones(1, np.float32)}, raddle.compile(program)
-    ours, theirs = raddle.InferenceSession(program), onnxruntime.InferenceSession(program)
-    calls = {
-        "raddle.Model": lambda: model.run(feed),
-        "raddle.InferenceSession": lambda: ours.run(None, feed),
-        "onnxruntime.InferenceSession": lambda: theirs.run(None, feed),
-    }
-    rounds = [[timeit.timeit(call, number=20_000) for call in calls.values()] for _ in range(15)]
-    for name, seconds in zip(calls, np.median(rounds, axis=0), strict=True):
-        print(f"{name}: {seconds / 20_000 * 1e6:.2f} microseconds a call, in all")
 
 
 def endure(path: Path, threads: int, runs: int, loads: int) -> int:
@@ -89,7 +70,6 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--loads", type=int, default=1000)
     args = parser.parse_args()
-    time_calls()
     return 1 if endure(args.model, args.threads, args.runs, args.loads) else 0
 
 

@@ -1,6 +1,6 @@
-"""Export further architectures, in the folders that export_models.py describes.
+"""Export further architectures, in the folders that models.py describes.
 
-    python export_architectures.py OUTDIR [NAME...]
+    python bench/run.py export architectures OUTDIR [NAME...]
 
 The vision models of torchvision and timm, and llama, have seeded random weights. The others come
 from huggingface.co.
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from export_models import Builder, Exporter, Tensors, export_torch, image, main, normal
+from corpus.models import Builder, Exporter, Tensors, export, export_torch, image, normal
 
 
 def calibrated(module: Any, size: int) -> Any:
@@ -130,5 +130,6 @@ MODELS: dict[str, Builder] = {
     **{build.__name__: build for build in (detr, whisper, wav2vec2, t5, llama)},
 }
 
-if __name__ == "__main__":
-    main(MODELS, __doc__)
+
+def main() -> None:
+    export(MODELS, __doc__)

@@ -1,6 +1,6 @@
-"""Write single-operator models, in the folder layout of export_models.py.
+"""Write single-operator models, in the folder layout of models.py.
 
-    python export_ops.py OUTDIR [NAME...]
+    python bench/run.py export ops OUTDIR [NAME...]
 
 All are f32 with static shapes and seeded values. Weights are initializers, as in a real
 model, so a runtime may repack them when it loads. Names give the sizes:
@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 from onnx.helper import make_node
 
-from export_models import Builder, Tensors, main, normal, save_graph
+from corpus.models import Builder, Tensors, export, normal, save_graph
 
 MATMULS = [(256, 256, 256), (1024, 1024, 1024), (128, 768, 3072), (1, 768, 3072)]
 SOFTMAXES = [(14, 185), (1536, 128), (128, 50257)]
@@ -119,5 +119,6 @@ OPS: dict[str, Builder] = {
     "call_overhead": call_overhead,
 }
 
-if __name__ == "__main__":
-    main(OPS, __doc__)
+
+def main() -> None:
+    export(OPS, __doc__)

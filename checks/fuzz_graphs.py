@@ -1,6 +1,6 @@
 """Holds raddle against ONNX Runtime on seeded random graphs.
 
-    python bench/fuzz_graphs.py --raddle BINARY [--seed 0] [--cases 100]
+    python checks/fuzz_graphs.py --raddle BINARY [--seed 0] [--cases 100]
 
 The graphs share values, broadcast, have odd sizes and give intermediate results as outputs. Their
 inputs have outliers, NaN, infinities, flat rows, exact multiples and equal operands. Each element

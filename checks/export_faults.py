@@ -1,8 +1,8 @@
 """Export tiny models that are easy to get wrong, to run slowly or to refuse.
 
-    python export_faults.py OUTDIR [NAME...]
+    python checks/export_faults.py OUTDIR [NAME...]
 
-The folders are laid out as by export_models.py, and each also has a case.json:
+The folders are laid out as by bench/corpus/models.py, and each also has a case.json:
 
     kind         wrong: the values are at stake; slow: the time; refused: that the model runs at all
     rtol, atol   each element is within atol + rtol * |expected|; NaNs and infinities must match
@@ -31,7 +31,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from export_models import Tensors, normal, run_unoptimised, save_tensors
+sys.path.append(str(Path(__file__).resolve().parent.parent / "bench"))
+
+from corpus.models import Tensors, normal, run_unoptimised, save_tensors
 
 INF, NAN = np.inf, np.nan
 OTHER_DOMAINS = {"ai.onnx.ml": 3, "com.microsoft": 1}

@@ -1,0 +1,1 @@
+"""Writes the programs that the benchmarks run."""
