@@ -8,7 +8,7 @@ mod mid;
 
 use std::fmt::Write;
 
-use raddle_ir::{BinaryOp, Definition, ExprKind, Index, Tensor, TensorId};
+use raddle_ir::{Definition, Index, Tensor, TensorId};
 use raddle_module::{Buffer, Call, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -64,8 +64,8 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
     let mut module = Module { prelude, ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
-        *buffers.entry(graph.home(id)).or_insert_with_key(|&home| {
-            all.push(buffer(nest, home));
+        *buffers.entry(graph.owner(id)).or_insert_with_key(|&owner| {
+            all.push(buffer(nest, owner));
             all.len() - 1
         })
     };
@@ -74,8 +74,8 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
     for ((kernel, text), function) in nest.kernels.iter().zip(texts).zip(functions) {
         let source = Source { text };
         let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
-        let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.home(id)).collect();
-        let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.home(id)));
+        let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.owner(id)).collect();
+        let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.owner(id)));
         let is_result = |id: &&TensorId| nest.buffers.contains_key(id) && !overwritten.contains(id);
         let results = if lasts.is_empty() { &written } else { &lasts };
         let results = Vec::from_iter(results.iter().filter(is_result).copied());
@@ -131,9 +131,6 @@ fn buffer(nest: &Nest, id: TensorId) -> Buffer {
 }
 
 fn flops(tensor: &Tensor) -> f64 {
-    match tensor.stage().filter(|stage| stage.is_reduction()).map(|stage| stage.body.kind()) {
-        Some(ExprKind::Binary(BinaryOp::Mul, ..)) => 2.0 * tensor.points() as f64,
-        Some(_) => tensor.points() as f64,
-        None => 0.0,
-    }
+    let for_each_point = u8::from(tensor.is_reduction()) + u8::from(tensor.contraction().is_some());
+    f64::from(for_each_point) * tensor.points() as f64
 }

@@ -17,7 +17,7 @@ impl Graph {
     }
 
     /// No axis is empty in only some runs, so that a reduction always has a first point.
-    pub(crate) fn check_open_axes(&self, tensor: &Tensor) -> Result<(), GraphError> {
+    pub(crate) fn check_dynamic_axes(&self, tensor: &Tensor) -> Result<(), GraphError> {
         let is_filled = |axis: &&Axis| {
             let facts = Facts::default().assuming(&self.size_conditions());
             facts.proves(&Condition::at_least(axis.extent.index(), 1))

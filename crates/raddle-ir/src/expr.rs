@@ -471,18 +471,18 @@ impl Expr {
         let ExprKind::If(conditions, then, otherwise) = self.kind() else {
             return self.map_operands(|operand| operand.decide_conditions(decide));
         };
-        let mut open = Vec::new();
+        let mut undecided = Vec::new();
         for condition in conditions {
             match decide(condition) {
                 Some(true) => {}
                 Some(false) => return otherwise.decide_conditions(decide),
-                None => open.push(condition.clone()),
+                None => undecided.push(condition.clone()),
             }
         }
-        match open.is_empty() {
+        match undecided.is_empty() {
             true => then.decide_conditions(decide),
             false => Expr::when(
-                open,
+                undecided,
                 then.decide_conditions(decide),
                 otherwise.decide_conditions(decide),
             ),

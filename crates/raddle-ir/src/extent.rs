@@ -11,10 +11,10 @@ use crate::{Index, Ranges, Size};
 /// has under the program's binding of those dimensions. Equal polynomials compare equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Extent {
-    /// The largest, if it is open.
+    /// The largest, if it is dynamic.
     value: i64,
     /// Its value as a function of the sizes that are known only at run time, if it has any.
-    open: Option<Index>,
+    dynamic: Option<Index>,
     /// Each product's sorted factors, and its coefficient. The empty product is the constant.
     terms: BTreeMap<Vec<Factor>, i64>,
 }
@@ -31,43 +31,43 @@ const MAX_FACTORS: usize = 64;
 impl Extent {
     /// The dimension `name`, bound to `value`.
     pub fn named(name: &str, value: i64) -> Extent {
-        Extent { value, open: None, terms: [(vec![Factor::Named(name.into())], 1)].into() }
+        Extent { value, dynamic: None, terms: [(vec![Factor::Named(name.into())], 1)].into() }
     }
 
     pub fn of_size(size: &Size) -> Extent {
-        Extent { open: Some(size.var.into()), ..Extent::named(&size.name, size.most) }
+        Extent { dynamic: Some(size.var.into()), ..Extent::named(&size.name, size.most) }
     }
 
-    /// Its value or, if it is open, the largest that it can have.
+    /// Its value or, if it is dynamic, the largest that it can have.
     pub fn get(&self) -> i64 {
         self.value
     }
 
     /// Whether it depends on a size that is known only at run time.
     pub fn is_dynamic(&self) -> bool {
-        self.open.is_some()
+        self.dynamic.is_some()
     }
 
     /// Its value in any run.
     pub fn index(&self) -> Index {
-        self.open.clone().unwrap_or_else(|| self.value.into())
+        self.dynamic.clone().unwrap_or_else(|| self.value.into())
     }
 
     /// Whether the two have the same value in every run.
     pub fn equals(&self, other: &Extent) -> bool {
         match (self.is_dynamic(), other.is_dynamic()) {
-            (true, true) => self.terms == other.terms || self.open == other.open,
+            (true, true) => self.terms == other.terms || self.dynamic == other.dynamic,
             (a, b) => a == b && self.value == other.value,
         }
     }
 
-    /// Its value or, if it is open, its expression.
+    /// Its value or, if it is dynamic, its expression.
     pub fn show_value(&self) -> String {
         if self.is_dynamic() { self.to_string() } else { self.value.to_string() }
     }
 
-    /// Makes it the `result` of `operands`, where one of those is open.
-    fn opened(
+    /// Makes it the `result` of `operands`, where one of those is dynamic.
+    fn combined(
         self,
         operands: [&Extent; 2],
         result: impl Fn(Index, Index) -> Index,
@@ -87,7 +87,7 @@ impl Extent {
         let index = result(a, b);
         let value = index.bounds(&Ranges::default()).max;
         let is_small = index.size() <= MAX_TERMS && index.checked_scale(1).is_some();
-        is_small.then(|| Extent { value, open: index.is_dynamic().then_some(index), ..self })
+        is_small.then(|| Extent { value, dynamic: index.is_dynamic().then_some(index), ..self })
     }
 
     /// Whether it depends on no named dimension.
@@ -98,7 +98,7 @@ impl Extent {
     pub fn checked_add(&self, other: &Extent) -> Option<Extent> {
         let terms = self.terms.iter().chain(&other.terms).map(|(f, &c)| Some((f.clone(), c)));
         Extent::collect(self.value.checked_add(other.value)?, terms)?
-            .opened([self, other], |a, b| a + b)
+            .combined([self, other], |a, b| a + b)
     }
 
     pub fn checked_sub(&self, other: &Extent) -> Option<Extent> {
@@ -114,10 +114,10 @@ impl Extent {
             })
         });
         Extent::collect(self.value.checked_mul(other.value)?, products)?
-            .opened([self, other], |a, b| a.times(&b))
+            .combined([self, other], |a, b| a.times(&b))
     }
 
-    /// Floor division by a positive `divisor` that is not open.
+    /// Floor division by a positive `divisor` that is not dynamic.
     pub fn checked_div(&self, divisor: &Extent) -> Option<Extent> {
         let value = (divisor.value > 0 && !divisor.is_dynamic())
             .then(|| self.value.div_euclid(divisor.value))?;
@@ -128,7 +128,7 @@ impl Extent {
             let quotient = Factor::Quotient(Arc::new((self.clone(), divisor.clone())));
             Extent::collect(value, [Some((vec![quotient], 1))].into_iter())
         });
-        quotient?.opened([self, divisor], |a, _| a / divisor.value)
+        quotient?.combined([self, divisor], |a, _| a / divisor.value)
     }
 
     /// The quotient by a product of `sizes` that divides each of its terms.
@@ -167,7 +167,7 @@ impl Extent {
             *sum = sum.checked_add(coefficient)?;
         }
         terms.retain(|_, coefficient| *coefficient != 0);
-        let extent = Extent { value, open: None, terms };
+        let extent = Extent { value, dynamic: None, terms };
         Some(if extent.factor_count() > MAX_FACTORS { value.into() } else { extent })
     }
 
@@ -184,7 +184,7 @@ impl From<i64> for Extent {
     fn from(value: i64) -> Extent {
         Extent {
             value,
-            open: None,
+            dynamic: None,
             terms: (value != 0).then(|| (Vec::new(), value)).into_iter().collect(),
         }
     }

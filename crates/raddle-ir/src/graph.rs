@@ -63,7 +63,7 @@ pub struct Graph {
     /// The last suffix given to each repeated name.
     suffixes: FxHashMap<String, u32>,
     pub(crate) time_loops: Vec<TimeLoop>,
-    pub(crate) homes: FxHashMap<TensorId, TensorId>,
+    pub(crate) owners: FxHashMap<TensorId, TensorId>,
     pub(crate) successors: FxHashMap<TensorId, TensorId>,
 }
 
@@ -127,7 +127,7 @@ impl Graph {
         let (name, label) = (identifier(label), label.to_owned());
         let mut tensor = Tensor { name, label, dtype, axes, definition };
         check_size(&tensor)?;
-        self.check_open_axes(&tensor)?;
+        self.check_dynamic_axes(&tensor)?;
         self.check_region(&tensor);
         self.check_bounds(&tensor)?;
         let id = TensorId(self.tensors.len() as u32);
@@ -157,7 +157,7 @@ impl Graph {
             (checkpoint as u32..).map(TensorId).zip(self.tensors.split_off(checkpoint))
         {
             self.by_name.remove(&tensor.name);
-            self.homes.remove(&id);
+            self.owners.remove(&id);
             if let Some(taken) = tensor.takes() {
                 self.successors.remove(&taken);
             }

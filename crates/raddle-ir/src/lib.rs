@@ -4,6 +4,7 @@
 mod array;
 mod bounds_check;
 pub mod builder;
+mod contraction;
 mod dtype;
 mod expr;
 mod extent;
@@ -20,6 +21,7 @@ mod time_loop;
 mod update;
 
 pub use array::{Array, Constant};
+pub use contraction::Contraction;
 pub use dtype::{DType, Scalar};
 pub use expr::{BinaryOp, Expr, ExprKind, Load, Subscript, UnaryOp};
 pub use extent::Extent;

@@ -30,8 +30,8 @@ pub struct State {
 impl TimeLoop {
     /// The state whose memory `id` has during a step.
     pub fn state_of(&self, graph: &Graph, id: TensorId) -> Option<usize> {
-        let home = graph.home(id);
-        self.states.iter().position(|state| graph.home(state.current) == home)
+        let owner = graph.owner(id);
+        self.states.iter().position(|state| graph.owner(state.current) == owner)
     }
 
     /// The states whose first memory `state` has in steps 0, 1, ..., until it has its own again.
@@ -96,7 +96,7 @@ impl Graph {
         let read = each.sources(self).split_off(each.states.len());
         let inputs: Vec<_> = [each.counter].into_iter().chain(currents).chain(read).collect();
         let mut step = self.clone();
-        (step.outputs, step.time_loops, step.homes, step.successors) = Default::default();
+        (step.outputs, step.time_loops, step.owners, step.successors) = Default::default();
         let looped = self.ids().filter(|&id| self.loop_of(id).is_some());
         looped.chain(inputs.clone()).for_each(|id| step.redefine(id, Definition::Input));
         step.inputs = inputs;

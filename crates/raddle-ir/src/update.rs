@@ -51,8 +51,8 @@ impl Tensor {
 
 impl Graph {
     /// The first tensor to have the memory that this one has. In a time loop, that of the first step.
-    pub fn home(&self, id: TensorId) -> TensorId {
-        self.homes.get(&id).copied().unwrap_or(id)
+    pub fn owner(&self, id: TensorId) -> TensorId {
+        self.owners.get(&id).copied().unwrap_or(id)
     }
 
     /// The update, or the state of a time loop, that takes over its memory.
@@ -76,7 +76,7 @@ impl Graph {
         let Some(taken) = self[id].takes() else { return };
         let alike = |id: TensorId| (self[id].dtype, self[id].extents());
         assert_eq!(alike(id), alike(taken), "{} takes other memory than its own", self[id].name);
-        self.homes.insert(id, self.home(taken));
+        self.owners.insert(id, self.owner(taken));
         if !self.is_last(id) {
             self.successors.insert(taken, id);
         }

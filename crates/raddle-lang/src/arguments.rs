@@ -69,11 +69,11 @@ impl<'a> Dimensions<'a> {
         let mut values: BTreeMap<_, _> =
             given.map(|(name, n)| (name, Some(Extent::named(name, n)))).collect();
         let signature = in_signature(kernel);
-        let mut open: Vec<_> = bindings.ranges.iter().collect();
-        open.sort_by_key(|(name, _)| {
+        let mut dynamic: Vec<_> = bindings.ranges.iter().collect();
+        dynamic.sort_by_key(|(name, _)| {
             signature.iter().position(|each| each.0 == *name).unwrap_or(usize::MAX)
         });
-        for (name, range) in open {
+        for (name, range) in dynamic {
             let (least, most) = (*range.start(), *range.end());
             let size = Size::new(sizes.len(), name, least, most).ok_or_else(|| {
                 let message = format!("dimension {} cannot range from {least} to {most}", quoted(name));
@@ -180,8 +180,9 @@ pub fn add_argument(
     let (shape, dtype): (Vec<_>, _) = (shape.into_iter().collect::<Option<_>>()?, argument.dtype?);
     let (name, span) = (argument.name.text, &argument.name.span);
     let value = bindings.inputs.get(name);
-    if let Some(open) = shape.iter().find(|extent| argument.is_constant && extent.is_dynamic()) {
-        let message = format!("`{name}` is const, so its extent `{open}` cannot wait for run time");
+    if let Some(dynamic) = shape.iter().find(|extent| argument.is_constant && extent.is_dynamic()) {
+        let message =
+            format!("`{name}` is const, so its extent `{dynamic}` cannot wait for run time");
         errors.push(Diagnostic::at(span, message).help("give its value, or `--dim NAME=SIZE`"));
         return None;
     }

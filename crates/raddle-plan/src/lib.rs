@@ -7,12 +7,15 @@ mod rules;
 mod simplify;
 
 use raddle_ir::Graph;
-use raddle_schedule::{Refusal, Schedule};
+use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::Target;
 
 pub use choices::{Choices, Decision};
 use planner::Planner;
 pub use simplify::simplify;
+
+/// Stages that are left plain, one after the other, before the rules give up on all.
+const MAX_FALLBACKS: usize = 8;
 
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
 /// the algorithm.
@@ -33,9 +36,43 @@ pub fn plan_with(
     exact: bool,
     choices: &Choices,
 ) -> Result<Schedule, Refusal> {
-    let planner = || Ok(Planner::new(graph, user, target)?.with_choices(choices));
-    match target.gpu() {
-        Some(device) => gpu::plan(planner()?, device),
-        None => gpu::refuse_steps(user).and_then(|()| rules::plan(planner()?, exact)),
+    complete(Planner::new(graph, user, target)?.with_choices(choices), user, exact)
+}
+
+fn complete(planner: Planner, user: &Schedule, exact: bool) -> Result<Schedule, Refusal> {
+    match planner.target.gpu() {
+        Some(device) => gpu::plan(planner, device),
+        None => gpu::refuse_steps(user).and_then(|()| rules::plan(planner, exact)),
     }
+}
+
+/// Plans, applies the steps, and hands them and their nest to `lower`. Refusals and warnings name
+/// only the user's steps: a stage keeps its plain loops if a step that a rule chose is refused.
+pub fn schedule<T>(
+    graph: &Graph,
+    user: &Schedule,
+    target: &Target,
+    exact: bool,
+    lower: impl Fn(Schedule, Nest) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let is_of_rules = |own: &Refusal| own.step.as_ref().is_some_and(|s| !user.steps.contains(s));
+    let attempt = |steps: Schedule| {
+        let mut nest = raddle_schedule::apply(graph, &steps)?;
+        nest.warnings.retain(|warning| !is_of_rules(warning));
+        lower(steps, nest)
+    };
+    let mut plain = Vec::new();
+    while plain.len() < MAX_FALLBACKS {
+        let planner = Planner::new(graph, user, target)?.leaving_plain(&plain);
+        let refusal = match complete(planner, user, exact).and_then(attempt) {
+            Err(refusal) if is_of_rules(&refusal) => refusal,
+            outcome => return outcome,
+        };
+        // Only a user's step may get in a rule's way. Anything else is for the fuzzers to find.
+        debug_assert!(!user.steps.is_empty(), "{refusal}");
+        let stage = refusal.step.and_then(|step| graph.find(&step.stage));
+        let Some(stage) = stage.filter(|stage| !plain.contains(stage)) else { break };
+        plain.push(stage);
+    }
+    attempt(user.clone())
 }

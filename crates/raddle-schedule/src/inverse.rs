@@ -39,10 +39,10 @@ impl Solver<'_> {
     /// Reads the terms of `index` as the digits of a mixed-radix number, largest first.
     fn equate(&mut self, index: &Index, value: Index) {
         let is_unsolved = |var| self.unknowns.contains(&var) && !self.values.contains_key(&var);
-        let (open, given) = index.partition(is_unsolved);
+        let (unsolved, given) = index.partition(is_unsolved);
         let mut rest = value - given.substitute(&|var| self.values.get(&var).cloned());
         let mut terms = Vec::new();
-        for (atom, coefficient) in open.terms() {
+        for (atom, coefficient) in unsolved.terms() {
             let bounds = atom.bounds(self.ranges);
             if bounds.count() == 1 {
                 rest = rest - bounds.min * coefficient;

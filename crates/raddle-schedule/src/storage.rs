@@ -55,7 +55,7 @@ impl Program {
 
     fn check_private(&self, id: TensorId) -> Result<(), Refusal> {
         let (graph, name) = (&self.graph, &self.graph[id].name);
-        let is_passed_out = graph.outputs().iter().any(|output| graph.home(output.tensor) == id);
+        let is_passed_out = graph.outputs().iter().any(|output| graph.owner(output.tensor) == id);
         if graph.is_output(id) {
             let reason = format!("`{name}` is an output, and outputs are dense and row-major");
             let help = "compute it in a stage of its own, and copy that to the output";
@@ -74,11 +74,11 @@ impl Program {
 
     /// The storage of a tensor that has a buffer: that of the first to have its memory.
     pub fn buffer(&self, id: TensorId) -> Result<Storage, Refusal> {
-        let home = self.graph.home(id);
-        if home != id {
+        let owner = self.graph.owner(id);
+        if owner != id {
             self.padded(id, self.layout(id)?)?;
         }
-        self.padded(home, self.layout(home)?)
+        self.padded(owner, self.layout(owner)?)
     }
 
     /// Gives `id` to the innermost loops under `nodes` that each hold all its uses in an iteration.

@@ -2,10 +2,12 @@
 //! about the hardware.
 
 mod architecture;
+mod core;
 mod gpu;
 mod host;
 
 pub use architecture::Architecture;
+pub use core::Core;
 pub use gpu::Gpu;
 pub use host::features as host_features;
 
@@ -123,6 +125,10 @@ impl Target {
 
     pub fn name(&self) -> &'static str {
         NAMED.iter().find(|each| each.1 == self.isa).map_or("baseline", |each| each.0)
+    }
+
+    pub fn core(&self) -> &'static Core {
+        &core::TYPICAL
     }
 
     pub fn gpu(&self) -> Option<&'static Gpu> {

@@ -200,10 +200,10 @@ impl<'a> Printer<'a> {
 
     /// The iterations of parallel loops, whose limits depend only on sizes.
     fn count(&mut self, ranges: &[Range]) -> String {
-        let (fixed, open): (Vec<_>, Vec<_>) =
+        let (fixed, dynamic): (Vec<_>, Vec<_>) =
             ranges.iter().partition(|range| range.upper.is_empty());
         let fixed: i64 = fixed.iter().map(|range| range.extent).product();
-        open.into_iter().fold(fixed.to_string(), |all, range| {
+        dynamic.into_iter().fold(fixed.to_string(), |all, range| {
             format!("({all} * raddle_max(0, {}))", self.end(range))
         })
     }

@@ -2,7 +2,7 @@
 //! addresses of its operands.
 
 use raddle_ir::index::Facts;
-use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Index, Interval, Load, Reducer, Var};
+use raddle_ir::{Condition, Contraction, DType, Index, Interval, Load, Var};
 use raddle_schedule::gpu::{WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS};
 use raddle_schedule::nest::{Block, Loop, loops, sites};
 use raddle_schedule::{Action, Refusal};
@@ -14,9 +14,6 @@ use crate::low::{MemoryId, Place};
 
 const LAYOUT_HELP: &str = "store it in shared memory, with `swizzle(128)` and rows of 64 elements, \
                            as in `layout(i, k)` or `layout(j / 64, k, j % 64)`";
-
-/// What ptxas needs for an instruction besides its results. Neither can lie in local memory.
-const SPARE_REGISTERS: i64 = 26;
 
 /// The variables that number an operand's rows or columns, with their extents, outermost first.
 type Digits = [(Var, i64); 3];
@@ -53,14 +50,16 @@ impl<'a> Lowerer<'a> {
             let help = "leave the reduction uncut and unbound, and bind other loops to `thread.y`";
             return Err(Refusal::new(reason, help));
         };
-        let (block_threads, needed) =
-            (self.geometry.block.iter().product(), 4 * group.extent + SPARE_REGISTERS);
+        let (block_threads, needed) = (
+            self.geometry.block.iter().product(),
+            4 * group.extent + self.gpu.wgmma_spare_registers,
+        );
         let most = self.gpu.registers_for_each_of(block_threads);
         if needed > most {
             let reason = format!(
                 "it needs {needed} registers, and each of {block_threads} threads has {most}"
             );
-            let widest = (most - SPARE_REGISTERS) / 4 * 8;
+            let widest = (most - self.gpu.wgmma_spare_registers) / 4 * 8;
             return Err(Refusal::new(
                 reason,
                 format!("use at most {widest} columns, or fewer warpgroups"),
@@ -99,21 +98,17 @@ impl<'a> Lowerer<'a> {
 
     /// The two `f16` tiles whose products the block sums.
     fn factors(&self, block: &Block) -> Lowered<[(raddle_ir::TensorId, Vec<Index>); 2]> {
-        let factor = |value: &Expr| {
-            let narrow = if let ExprKind::Cast(narrow) = value.kind() { narrow } else { value };
-            let load: &Load = narrow.as_load().filter(|_| narrow.dtype() == DType::F16)?;
+        let tile = |load: &Load| {
             let place = &self.output.frame.memories[self.locations[&load.tensor].memory.0].place;
-            matches!(place, Place::Block(_)).then_some((load.tensor, load.affine()?))
+            let fits =
+                self.graph[load.tensor].dtype == DType::F16 && matches!(place, Place::Block(_));
+            fits.then_some((load.tensor, load.affine()?))
         };
         let body = block.body(self.graph).at(&block.bindings);
-        let is_sum = self.graph[block.stage].stage().is_some_and(|s| s.reducer == Reducer::Sum)
-            && body.dtype() == DType::F32;
-        match body.kind() {
-            ExprKind::Binary(BinaryOp::Mul, a, b) if is_sum => factor(a).zip(factor(b)),
-            _ => None,
-        }
-        .map(Into::into)
-        .ok_or_else(|| {
+        let is_sum = self.graph[block.stage].contraction().is_some() && body.dtype() == DType::F32;
+        let operands =
+            Contraction::with_term(&body).filter(|_| is_sum).and_then(Contraction::operands);
+        operands.and_then(|[a, b]| Some([tile(a)?, tile(b)?])).ok_or_else(|| {
             let reason = "`wgmma` sums the products of two f16 tiles in shared memory";
             Refusal::new(
                 reason,

@@ -12,8 +12,6 @@ use crate::low::gpu::{Cell, Device};
 
 /// The most results that one thread keeps running, unless other threads add to them.
 const MAX_SLOTS: i64 = 256;
-/// The most partial results that a thread combines one by one, where it could shuffle.
-const MAX_SERIAL_PARTS: i64 = 8;
 
 /// A whole reduction that runs inside one loop, with its results in registers until that ends.
 pub struct Tile<'a> {
@@ -182,7 +180,7 @@ impl<'a> Lowerer<'a> {
         let is_first = Vec::from_iter((lanes > 1).then(|| Condition::less(lane.clone(), 1)));
         statements.push(Stmt::Reuse(scratch));
         statements.extend(over_slots(tile, Stmt::when(is_first, vec![publish])));
-        let gather = if parts > MAX_SERIAL_PARTS && parts <= lanes {
+        let gather = if parts > self.gpu.serial_parts && parts <= lanes {
             let has_part = vec![Condition::less(lane.clone(), parts)];
             let own = Expr::when(has_part, partial(lane).load(dtype), reducer.identity(dtype));
             vec![set(tile, own), shuffle(lanes)]

@@ -3,25 +3,25 @@
 
 use std::collections::VecDeque;
 
+use raddle_target::Target;
 use rustc_hash::FxHashSet;
 
 use crate::low::{Function, Inst, Op, Value};
 
-/// A statement with fewer dependent operations overlaps with the next one unaided.
-const MIN_CHAIN: usize = 12;
 /// Registers that one chain keeps alive.
 const REGISTERS_PER_CHAIN: i64 = 4;
 
-pub fn interleave(function: &mut Function, registers: i64) {
-    rewrite(&mut function.body, (registers / REGISTERS_PER_CHAIN).min(6) as usize);
+pub fn interleave(function: &mut Function, target: &Target) {
+    rewrite(&mut function.body, target);
 }
 
-fn rewrite(body: &mut Vec<Inst>, width: usize) {
-    body.iter_mut().flat_map(Inst::bodies_mut).for_each(|inner| rewrite(inner, width));
+fn rewrite(body: &mut Vec<Inst>, target: &Target) {
+    body.iter_mut().flat_map(Inst::bodies_mut).for_each(|inner| rewrite(inner, target));
+    let width = (target.vector_registers / REGISTERS_PER_CHAIN).min(6) as usize;
     let old = std::mem::take(body);
     let mut group: Vec<&[Inst]> = Vec::new();
     for statement in old.split_inclusive(|each| !matches!(each, Inst::Let(..))) {
-        let is_long = is_long_chain(statement);
+        let is_long = is_long_chain(statement, target.core().overlapped_chain);
         if !is_long
             || group.len() == width
             || group.iter().any(|earlier| depends(statement, earlier))
@@ -33,7 +33,7 @@ fn rewrite(body: &mut Vec<Inst>, width: usize) {
     merge(group, body);
 }
 
-fn is_long_chain(statement: &[Inst]) -> bool {
+fn is_long_chain(statement: &[Inst], least: usize) -> bool {
     let mut depths = rustc_hash::FxHashMap::<Value, usize>::default();
     for instruction in statement {
         match instruction {
@@ -50,7 +50,7 @@ fn is_long_chain(statement: &[Inst]) -> bool {
                 depths.insert(*value, deepest.map_or(0, |depth| depth + 1));
             }
             Inst::Store(_, value) | Inst::Scatter { value, .. } => {
-                return depths.get(value).is_some_and(|&depth| depth >= MIN_CHAIN);
+                return depths.get(value).is_some_and(|&depth| depth >= least);
             }
             _ => {}
         }

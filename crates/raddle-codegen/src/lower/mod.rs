@@ -36,8 +36,7 @@ const SHARED: &[Pass] = &[
     ("promote", |function, _| promote::promote(function)),
     ("hoist", |function, _| hoist::hoist(function)),
 ];
-const FOR_FIXED_VECTORS: &[Pass] =
-    &[("interleave", |function, target| interleave::interleave(function, target.vector_registers))];
+const FOR_FIXED_VECTORS: &[Pass] = &[("interleave", interleave::interleave)];
 const FOR_SCALABLE_VECTORS: &[Pass] = &[
     ("reveal_lanes", |own, _| rvv::reveal_lanes(&mut own.body, &mut own.types)),
     ("hoist_uniforms", |own, _| rvv::hoist_uniforms(&mut own.body, &own.types)),

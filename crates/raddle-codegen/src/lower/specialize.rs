@@ -312,13 +312,13 @@ impl Context {
         if !self.splits_choices || self.versions < 2 {
             return None;
         }
-        let open = stores.iter().flat_map(|inner| {
+        let undecided = stores.iter().flat_map(|inner| {
             inner.store.choices().into_iter().filter_map(move |choice| {
                 choice.iter().map(|each| self.factor(each, inner)).collect::<Option<Vec<_>>>()
             })
         });
-        let open: Vec<_> = open.collect();
-        if let [lone] = &open.first()?[..]
+        let undecided: Vec<_> = undecided.collect();
+        if let [lone] = &undecided.first()?[..]
             && lone.rest.count() == 1
         {
             return Some((
@@ -326,8 +326,8 @@ impl Context {
                 mentioning(std::slice::from_ref(&lone.base)),
             ));
         }
-        let bases = Vec::from_iter(open.iter().flatten().map(|each| each.base.clone()));
-        Some((self.interior_and_border(open.iter().flatten())?, mentioning(&bases)))
+        let bases = Vec::from_iter(undecided.iter().flatten().map(|each| each.base.clone()));
+        Some((self.interior_and_border(undecided.iter().flatten())?, mentioning(&bases)))
     }
 
     /// Borders are few, so only the interior gets a copy of its own.

@@ -3,8 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    BinaryOp, DType, Definition, Expr, ExprKind, Graph, GraphError, Index, Reducer, Stage,
-    TensorId, UnaryOp,
+    BinaryOp, DType, Definition, Expr, ExprKind, Graph, GraphError, Index, Stage, TensorId, UnaryOp,
 };
 
 /// Leaves no arithmetic in `f16`. A cast to it rounds only if a front end has marked it with
@@ -46,12 +45,7 @@ fn has_halves(expr: &Expr) -> bool {
 }
 
 fn product_operands(graph: &Graph, id: TensorId) -> Vec<TensorId> {
-    let is_product = |stage: &&Stage| {
-        stage.is_reduction()
-            && stage.reducer == Reducer::Sum
-            && matches!(stage.body.kind(), ExprKind::Binary(BinaryOp::Mul, ..))
-    };
-    graph[id].stage().filter(is_product).map_or(Vec::new(), |_| graph[id].loaded())
+    graph[id].contraction().map_or(Vec::new(), |_| graph[id].loaded())
 }
 
 /// The same value, with `f32` for `f16`. The tensors that it reads have their final types.

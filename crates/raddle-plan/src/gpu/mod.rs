@@ -13,9 +13,6 @@ use crate::planner::{Loop, Planner, Steps};
 use crate::rules::{contraction, inline, long_sum};
 use product::Product;
 
-/// The widest access of one thread.
-const ACCESS_BYTES: i64 = 16;
-
 pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
     inline::inline_cheap_stages(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
@@ -25,8 +22,9 @@ pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
         if !planner.is_unscheduled(id) {
             continue;
         }
-        let finished = finished_by(&planner, id).and_then(|source| Product::of(&planner, source));
-        match finished.or_else(|| Product::of(&planner, id)) {
+        let finished =
+            finished_by(&planner, gpu, id).and_then(|source| Product::of(&planner, gpu, source));
+        match finished.or_else(|| Product::of(&planner, gpu, id)) {
             Some(product) => {
                 let block = product.schedule(&mut planner, gpu, &mut tile_steps);
                 if product.id != id {
@@ -42,13 +40,13 @@ pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
 }
 
 /// The reduction whose results only `id` takes, one for one.
-fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
+fn finished_by(planner: &Planner, gpu: &Gpu, id: TensorId) -> Option<TensorId> {
     let is_taken = |&source: &TensorId| {
         planner.is_movable(source)
             && planner.only_reader(source) == Some(id)
             && planner.is_constant(source) == planner.is_constant(id)
             && planner.reads_in_place(id, source)
-            && Product::of(planner, source).is_some()
+            && Product::of(planner, gpu, source).is_some()
     };
     let in_place = || planner.graph()[id].sources().into_iter().find(is_taken);
     contraction::finished_by(planner, id).or_else(in_place).filter(|_| planner.is_movable(id))

@@ -2,7 +2,7 @@
 //! and a smaller one in each thread's registers.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{BinaryOp, Expr, ExprKind, Index, Interval, Load, Ranges, Reducer, TensorId, Var};
+use raddle_ir::{Index, Interval, Load, Ranges, TensorId, Var};
 use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::region::span;
 use raddle_schedule::{Action, LayoutDimension, Step};
@@ -14,12 +14,7 @@ use crate::rules::inline::is_padding;
 
 /// The side of a block's tile, with that of a thread's. The first to fill the GPU is taken.
 const TILES: [(i64, i64); 4] = [(128, 8), (64, 4), (32, 2), (16, 2)];
-/// The fewest rows, and columns, over which a tile in shared memory pays.
-const MIN_SIDE: i64 = 8;
-/// Points of the reduction between two barriers.
-const DEPTH: i64 = 32;
 const MAX_WINDOW: i64 = 64;
-const MAX_TILE_BYTES: i64 = 40 << 10;
 
 pub struct Product {
     pub id: TensorId,
@@ -30,16 +25,9 @@ pub struct Product {
 }
 
 impl Product {
-    pub fn of(planner: &Planner, id: TensorId) -> Option<Product> {
+    pub fn of(planner: &Planner, gpu: &Gpu, id: TensorId) -> Option<Product> {
         let tensor = &planner.graph()[id];
-        let stage =
-            tensor.stage().filter(|stage| stage.is_reduction() && stage.reducer == Reducer::Sum)?;
-        let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
-        let operand = |value: &Expr| {
-            let stored = if let ExprKind::Cast(stored) = value.kind() { stored } else { value };
-            stored.as_load().filter(|load| load.affine().is_some()).cloned()
-        };
-        let mut operands = [operand(a)?, operand(b)?];
+        let mut operands = tensor.contraction()?.operands()?.map(Load::clone);
         let only = |own: usize| {
             let is_own = |&axis: &usize| {
                 tensor.axes[axis].size() > 1
@@ -55,7 +43,11 @@ impl Product {
         }
         let length =
             |side: &Vec<usize>| side.iter().map(|&axis| tensor.axes[axis].size()).product::<i64>();
-        sides.iter().all(|side| length(side) >= MIN_SIDE).then_some(Product { id, operands, sides })
+        sides.iter().all(|side| length(side) >= gpu.shared_tile_side).then_some(Product {
+            id,
+            operands,
+            sides,
+        })
     }
 
     /// Returns the loop that is bound to blocks.
@@ -69,12 +61,13 @@ impl Product {
             loops[..rank].iter().zip(sizes).map(|(l, &n)| ceil_div(l.extent, n)).product::<i64>()
         };
         let fills = |&(side, _): &(i64, i64)| {
-            4 * blocks(&self.sizes(&loops, rank, side, DEPTH)) >= 3 * gpu.multiprocessors
+            4 * blocks(&self.sizes(&loops, rank, side, gpu.barrier_depth))
+                >= 3 * gpu.multiprocessors
         };
         let (side, registers) = TILES.into_iter().find(fills).unwrap_or(TILES[TILES.len() - 1]);
         let side = planner.choose(self.id, "block_side", side, &[16, 32, 64, 128, 256]);
         let registers = planner.choose(self.id, "thread_side", registers, &[1, 2, 4, 8]);
-        let depth = planner.choose(self.id, "depth", DEPTH, &[4, 8, 16, 32, 64]);
+        let depth = planner.choose(self.id, "depth", gpu.barrier_depth, &[4, 8, 16, 32, 64]);
         let sizes = self.sizes(&loops, rank, side, depth);
 
         let mut steps = planner.edit(self.id);
@@ -104,7 +97,7 @@ impl Product {
 
         let is_square = self.operands[0].tensor == self.operands[1].tensor;
         for operand in self.operands.iter().filter(|_| !is_square && count(&inner[rank..]) > 1) {
-            if tile_bytes(planner, operand, &loops, &sizes) <= MAX_TILE_BYTES {
+            if tile_bytes(planner, operand, &loops, &sizes) <= gpu.shared_tile_bytes {
                 self.share(planner, operand, &outer[outer.len() - 1], tile_steps);
             }
         }

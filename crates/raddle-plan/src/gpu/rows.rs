@@ -7,18 +7,10 @@ use raddle_ir::{TensorId, Var};
 use raddle_schedule::gpu::GpuIndex;
 use raddle_target::Gpu;
 
+use super::bind;
 use super::product::Product;
-use super::{ACCESS_BYTES, bind};
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::group::{Member, members};
-
-const BLOCK_THREADS: i64 = 128;
-/// Wide accesses that a thread has in flight, where there are rows enough to fill the GPU.
-const ACCESSES: i64 = 4;
-/// The most elements of a row that one thread keeps, or takes in an unrolled loop.
-const MAX_KEPT: i64 = 64;
-/// The longest reduction that is not worth sharing between threads.
-const SHORT_REDUCTION: i64 = 32;
 
 /// How a block's threads cover its rows.
 struct Mapping {
@@ -57,14 +49,14 @@ impl Parts {
 }
 
 pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
-    let mut group = members(planner, root, &|id| Product::of(planner, id).is_none());
+    let mut group = members(planner, root, &|id| Product::of(planner, gpu, id).is_none());
     let has_reduction =
         |group: &[Member]| group.iter().any(|each| planner.graph()[each.id].is_reduction());
     if !has_reduction(&group) || !fits(planner, &group, gpu) {
         group.truncate(1);
     }
     if !has_reduction(&group) {
-        return elementwise(planner, root);
+        return elementwise(planner, root, gpu);
     }
     let (mapping, parts) = (mapping(planner, &group, gpu), parts(planner, &group));
     let Parts { rows, along, inner } = &parts[0];
@@ -77,12 +69,12 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
         bind(&mut steps, &row, GpuIndex::Thread(usize::from(!mapping.is_across)));
         row
     });
-    mapping.deal_out(&mut steps, along, inner);
+    mapping.deal_out(&mut steps, gpu, along, inner);
     for (member, Parts { rows, along, inner }) in group.iter().zip(&parts).skip(1) {
         let mut steps = planner.edit(member.id);
         steps.compute_at(root, &row.as_ref().expect("a group shares rows").name);
         steps.reorder(rows.iter().chain(along).chain(inner));
-        mapping.deal_out(&mut steps, along, inner);
+        mapping.deal_out(&mut steps, gpu, along, inner);
     }
 }
 
@@ -100,7 +92,8 @@ fn fits(planner: &Planner, group: &[Member], gpu: &Gpu) -> bool {
     let bytes: i64 =
         stored.map(|each| (each.elements() / rows + 64) * each.dtype.bytes() as i64).sum();
     let longest = parts.iter().map(|each| count(&each.along)).max().unwrap_or(1);
-    longest <= MAX_KEPT * mapping.threads && bytes * mapping.rows <= gpu.shared_bytes * 9 / 10
+    longest <= gpu.kept_elements * mapping.threads
+        && bytes * mapping.rows <= gpu.shared_bytes * 9 / 10
 }
 
 fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
@@ -110,7 +103,7 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
     let reduction = group.iter().map(|member| member.id).find(|&id| graph[id].is_reduction());
     let (reduction, is_alone) = (reduction.expect("the group has one"), group.len() == 1);
     let (tensor, loads) =
-        (&graph[reduction], graph[reduction].stage().expect("it is open").body.loads());
+        (&graph[reduction], graph[reduction].stage().expect("it is a stage").body.loads());
     let largest = loads.iter().max_by_key(|load| graph[load.tensor].elements());
     let is_contiguous = |axis| {
         largest
@@ -124,33 +117,33 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
 
     let power_of_two = |n: i64| (n.max(1) as u64).next_power_of_two() as i64;
     let plenty = gpu.multiprocessors * gpu.threads;
-    if is_alone && (length <= SHORT_REDUCTION || (!is_along && rows >= plenty / 2)) {
-        return Mapping { rows: BLOCK_THREADS, threads: 1, lanes: 1, is_across: true };
+    if is_alone && (length <= gpu.short_reduction || (!is_along && rows >= plenty / 2)) {
+        return Mapping { rows: gpu.usual_threads, threads: 1, lanes: 1, is_across: true };
     }
     if !is_along && rows >= gpu.warp / 4 {
         let threads = power_of_two(length / 8).min(gpu.warp);
-        let rows = (BLOCK_THREADS / threads).max(gpu.warp);
+        let rows = (gpu.usual_threads / threads).max(gpu.warp);
         return Mapping { rows, threads, lanes: 1, is_across: true };
     }
     let narrowest = largest.map_or(4, |load| graph[load.tensor].dtype.bytes() as i64);
     let last_extents = parts.iter().filter_map(|each| each.along.iter().rfind(|l| l.extent > 1));
-    let lanes =
-        last_extents.fold(ACCESS_BYTES / narrowest.max(2), |lanes, last| gcd(lanes, last.extent));
-    let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, ACCESSES);
+    let lanes = last_extents
+        .fold(gpu.access_bytes / narrowest.max(2), |lanes, last| gcd(lanes, last.extent));
+    let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, gpu.accesses_in_flight);
     let needed = ceil_div(length, lanes * accesses);
     let threads = match needed <= gpu.warp {
         true => power_of_two(needed),
         false => (ceil_div(needed, gpu.warp) * gpu.warp).min(gpu.threads),
     };
-    Mapping { rows: (BLOCK_THREADS / threads).max(1), threads, lanes, is_across: false }
+    Mapping { rows: (gpu.usual_threads / threads).max(1), threads, lanes, is_across: false }
 }
 
 impl Mapping {
-    fn deal_out(&self, steps: &mut Steps, along: &[Loop], inner: &[Loop]) {
+    fn deal_out(&self, steps: &mut Steps, gpu: &Gpu, along: &[Loop], inner: &[Loop]) {
         if count(along) == 1 {
             return;
         }
-        if self.threads == 1 && self.lanes == 1 && count(along) <= MAX_KEPT {
+        if self.threads == 1 && self.lanes == 1 && count(along) <= gpu.kept_elements {
             return along.iter().for_each(|each| steps.unroll(each));
         }
         let mut rest = steps.fuse(along);
@@ -162,13 +155,13 @@ impl Mapping {
         }
         let [turns, threads] = steps.split(&rest, self.threads);
         bind(steps, &threads, GpuIndex::Thread(usize::from(self.is_across)));
-        if turns.extent * self.lanes <= MAX_KEPT {
+        if turns.extent * self.lanes <= gpu.kept_elements {
             steps.unroll(&turns);
         }
     }
 }
 
-fn elementwise(planner: &mut Planner, id: TensorId) {
+fn elementwise(planner: &mut Planner, id: TensorId, gpu: &Gpu) {
     let tensor = &planner.graph()[id];
     let (loops, bytes) = (whole_loops(tensor), tensor.dtype.bytes() as i64);
     let mut steps = planner.edit(id);
@@ -176,13 +169,13 @@ fn elementwise(planner: &mut Planner, id: TensorId) {
         return;
     }
     let mut rest = steps.fuse(&loops);
-    let lanes = gcd(ACCESS_BYTES / bytes.max(2), rest.extent);
+    let lanes = gcd(gpu.access_bytes / bytes.max(2), rest.extent);
     if lanes > 1 {
         let [outer, lanes] = steps.split(&rest, lanes);
         steps.vectorize(&lanes);
         rest = outer;
     }
-    let [blocks, threads] = steps.split(&rest, 2 * BLOCK_THREADS);
+    let [blocks, threads] = steps.split(&rest, 2 * gpu.usual_threads);
     bind(&mut steps, &blocks, GpuIndex::Block(0));
     bind(&mut steps, &threads, GpuIndex::Thread(0));
 }

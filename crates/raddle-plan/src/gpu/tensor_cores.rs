@@ -13,11 +13,8 @@ use crate::planner::{Loop, Planner, whole_loops};
 const SWIZZLE: i64 = 128;
 /// The elements in a row of one swizzle span.
 const PANEL: i64 = SWIZZLE / 2;
-const BUFFERS: i64 = 4;
 /// Rows and columns of a block's tile. The first to fill the GPU is taken.
 const TILES: [(i64, i64); 4] = [(128, 256), (128, 128), (64, 128), (64, 64)];
-/// Neighbouring blocks take this many rows of tiles, so that they share operands in the cache.
-const ROWS_TOGETHER: i64 = 8;
 
 impl Product {
     pub fn on_tensor_cores(
@@ -48,8 +45,8 @@ impl Product {
         let (rows, columns) = tiles.clone().find(fills).or(tiles.next_back())?;
         let rows = planner.choose(self.id, "block_rows", rows, &[64, 128, 256]);
         let columns = planner.choose(self.id, "block_columns", columns, &[64, 128, 256]);
-        let together = planner.choose(self.id, "band", ROWS_TOGETHER, &[1, 2, 4, 8, 16]);
-        let buffers = planner.choose(self.id, "buffers", BUFFERS, &[2, 3, 4, 5, 6]);
+        let together = planner.choose(self.id, "band", gpu.cached_tile_rows, &[1, 2, 4, 8, 16]);
+        let buffers = planner.choose(self.id, "buffers", gpu.pipeline_buffers, &[2, 3, 4, 5, 6]);
 
         let mut steps = planner.edit(self.id);
         let [row_tiles, tile_rows] = steps.split(&loops[row], rows);

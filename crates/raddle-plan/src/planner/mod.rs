@@ -5,13 +5,14 @@ mod steps;
 use raddle_ir::numerics::exact_tensors;
 use raddle_ir::{Axis, Extent, Graph, Index, Load, Tensor, TensorId, Var};
 use raddle_schedule::{Action, LayoutDimension, Refusal, Rewriter, Schedule, Step};
-use raddle_target::Target;
+use raddle_target::{Core, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use steps::Steps;
 
 pub struct Planner<'a> {
     pub target: &'a Target,
+    pub core: &'a Core,
     rewriter: Rewriter,
     /// The user's steps, then those that change the graph.
     first_steps: Vec<Step>,
@@ -60,6 +61,7 @@ impl<'a> Planner<'a> {
         let (steps, innermost, row_padding) = Default::default();
         Ok(Planner {
             target,
+            core: target.core(),
             rewriter,
             first_steps: user.steps.clone(),
             steps,
@@ -71,6 +73,12 @@ impl<'a> Planner<'a> {
             exact,
             choices: None,
         })
+    }
+
+    /// Gives these stages no steps.
+    pub fn leaving_plain(mut self, stages: &[TensorId]) -> Self {
+        self.scheduled.extend(stages);
+        self
     }
 
     pub fn finish(mut self) -> Schedule {
@@ -244,6 +252,7 @@ impl<'a> Planner<'a> {
     pub fn edit(&mut self, id: TensorId) -> Steps<'_> {
         self.scheduled.insert(id);
         Steps {
+            core: self.core,
             graph: self.rewriter.graph(),
             tensor: &self.rewriter.graph()[id],
             actions: self.steps.entry(id).or_default(),

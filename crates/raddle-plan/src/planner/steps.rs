@@ -2,10 +2,12 @@
 
 use raddle_ir::{Graph, Tensor, TensorId};
 use raddle_schedule::Action;
+use raddle_target::Core;
 
 use super::{Loop, count};
 
 pub struct Steps<'a> {
+    pub core: &'a Core,
     pub(super) graph: &'a Graph,
     pub(super) tensor: &'a Tensor,
     pub(super) actions: &'a mut Vec<Action>,

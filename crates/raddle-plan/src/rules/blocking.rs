@@ -4,27 +4,12 @@ use raddle_ir::index::{ceil_div, gcd};
 use raddle_ir::{Index, TensorId, Var};
 use raddle_schedule::Action;
 
-use super::contraction::Contraction;
+use super::contraction::TiledProduct;
 use super::inline::is_padding;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
 use super::{Region, TASKS, can_pause, even_block, nest, tasks_for};
 use crate::planner::{Loop, Planner, count, whole_loops};
-
-/// A block of fewer rows than this is not worth reading the columns' operand again for.
-const MIN_CACHED_ROWS: i64 = 80;
-/// The rows of a block that cannot stay in the cache in any case.
-const STREAMED_ROWS: i64 = 400;
-/// The fewest rows of a block that is made only to have more tasks.
-const MIN_SHARED_ROWS: i64 = 64;
-/// An innermost reduction loop this short costs more in branches than in work.
-const MAX_UNROLLED_DEPTH: i64 = 7;
-/// A step of so few multiply-adds is taken twice in each iteration, to dilute the loop's own work.
-const MAX_ROLLED_PRODUCTS: i64 = 12;
-/// How much an address for each row slows a tile.
-const ADDRESS_COST: f64 = 1.015;
-/// After a reduction longer than this, waiting for the epilogue's memory no longer shows.
-const MAX_FETCHING_DEPTH: i64 = 1024;
 
 /// The most rows of a block, as a tuner may choose them.
 const BLOCK_ROWS: [i64; 12] = [12, 24, 36, 48, 72, 100, 150, 200, 300, 400, 800, 3200];
@@ -55,7 +40,7 @@ struct Sizes {
     pooling: Option<Pooling>,
 }
 
-impl Contraction {
+impl TiledProduct {
     fn roles(&self, planner: &Planner, region: &Region) -> Roles {
         let (rank, loops) = (planner.graph()[region.id].rank(), &region.loops);
 
@@ -86,7 +71,7 @@ impl Contraction {
         let (line, stride) = (region.loops[inner].extent, |axis| address.stride(Var::axis(axis)));
         let within = best(line);
         let crosses = stride(outer) == stride(inner).map(|step| step * line)
-            || within.cost * (height / line) as f64 > ADDRESS_COST * across.cost;
+            || within.cost * (height / line) as f64 > planner.core.address_cost * across.cost;
         if planner.choose_whether(region.id, "crosses_lines", crosses) {
             return (across.or_chosen(planner, region.id), None);
         }
@@ -113,18 +98,23 @@ impl Contraction {
         let row_bytes =
             (graph[self.rows_operand.tensor].elements() / height).clamp(1, depth) * bytes;
         let cached_rows = target.l2_bytes / 2 / row_bytes;
-        let for_cache = if cached_rows >= MIN_CACHED_ROWS { cached_rows } else { STREAMED_ROWS };
-        let tasks = if region.is_whole { tasks_for(count(&region.loops) / lanes) } else { 1 };
+        let for_cache = if cached_rows >= planner.core.cached_rows {
+            cached_rows
+        } else {
+            planner.core.streamed_rows
+        };
+        let tasks =
+            if region.is_whole { tasks_for(planner, count(&region.loops) / lanes) } else { 1 };
         // With rows enough for all the tasks, each block pads what it reads and takes every panel.
         let pads = self.is_padded(planner, region)
             && planner.choose_whether(
                 region.id,
                 "fuses_padding",
-                height >= TASKS * MIN_SHARED_ROWS,
+                height >= TASKS * planner.core.task_rows,
             );
         let other_tasks =
             count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
-        let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(MIN_SHARED_ROWS);
+        let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(planner.core.task_rows);
         let most = planner.choose(region.id, "block_rows", for_cache.min(for_tasks), &BLOCK_ROWS);
         let mut block_rows =
             even_block(height, most, line.filter(|&line| line <= most).unwrap_or(tile.rows));
@@ -179,13 +169,15 @@ impl Contraction {
         let (id, lanes, roles) = (region.id, planner.lanes(region.id), self.roles(planner, region));
         let sizes = self.sizes(planner, region, &roles);
         let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
-        let is_short =
-            count(&summed) <= MAX_FETCHING_DEPTH && sizes.pooling.is_none() && sizes.parts == 1;
+        let is_short = count(&summed) <= planner.core.fetching_depth
+            && sizes.pooling.is_none()
+            && sizes.parts == 1;
         let epilogue = region.only_epilogue().filter(|_| is_short && region.is_whole);
         let streams = epilogue.map_or(Vec::new(), |epilogue| streams(planner, epilogue, id));
         let ahead = planner.choose(id, "tiles_ahead", 1, &[0, 1, 2, 4]);
         let streams = if ahead == 0 { Vec::new() } else { streams };
-        let is_small = sizes.tile.rows * sizes.tile.columns / lanes <= MAX_ROLLED_PRODUCTS;
+        let is_small =
+            sizes.tile.rows * sizes.tile.columns / lanes <= planner.core.doubled_products;
         let unrolled = planner.choose(id, "unroll", 1 + i64::from(is_small), &[1, 2, 4, 8]);
         let panels_first = !sizes.pads && planner.choose_whether(id, "panels_first", false);
 
@@ -228,7 +220,7 @@ impl Contraction {
         row.iter().for_each(|row| steps.unroll(row));
         steps.vectorize(&vector);
         let last = &summed[summed.len() - 1];
-        if last.extent <= MAX_UNROLLED_DEPTH && summed.len() > 1 {
+        if last.extent <= steps.core.unrolled_depth && summed.len() > 1 {
             steps.unroll(last);
         } else if unrolled > 1 && last.extent % unrolled == 0 {
             steps.push(Action::Unroll { of: last.name.clone(), factor: Some(unrolled) });

@@ -1,15 +1,13 @@
-//! Recognises sums of products of two tensors: matrix products and convolutions.
+//! Gives a contraction's operands and axes their roles in a register tile.
 
-use raddle_ir::{
-    Atom, Axis, BinaryOp, ExprKind, Index, Load, Reducer, Stage, Subscript, TensorId, Var,
-};
+use raddle_ir::{Atom, Axis, Index, Load, Stage, Subscript, TensorId, Var};
 use raddle_schedule::verify::{Verdict, judge};
 
 use super::is_repeatable;
 use crate::planner::{Planner, uses_axis};
 
 /// Axes are given by position.
-pub struct Contraction {
+pub struct TiledProduct {
     /// The operand whose elements are broadcast, one for each row of a tile.
     pub rows_operand: Load,
     /// The operand that is read in vectors.
@@ -22,18 +20,14 @@ pub struct Contraction {
     pub rows: Vec<usize>,
 }
 
-impl Contraction {
-    pub fn of(planner: &Planner, id: TensorId) -> Option<Contraction> {
-        let stage = planner.graph()[id]
-            .stage()
-            .filter(|stage| stage.is_reduction() && stage.reducer == Reducer::Sum)?;
-        let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
-        let (a, b) = (a.as_load()?, b.as_load()?);
+impl TiledProduct {
+    pub fn of(planner: &Planner, id: TensorId) -> Option<TiledProduct> {
+        let [a, b] = planner.graph()[id].contraction()?.uncast_operands()?;
         let candidates = [(b, a), (a, b)]
             .into_iter()
-            .filter_map(|(rows, columns)| Contraction::with_roles(planner, id, rows, columns));
+            .filter_map(|(rows, columns)| TiledProduct::with_roles(planner, id, rows, columns));
         // Weights are packed for free, and so are the better operand to need in vectors.
-        let merit = |each: &Contraction| {
+        let merit = |each: &TiledProduct| {
             (
                 each.run >= planner.lanes(id),
                 planner.is_constant(each.columns_operand.tensor),
@@ -84,7 +78,7 @@ impl Contraction {
         id: TensorId,
         rows_operand: &Load,
         columns_operand: &Load,
-    ) -> Option<Contraction> {
+    ) -> Option<TiledProduct> {
         let tensor = &planner.graph()[id];
         let (subscripts, _) = (rows_operand.affine()?, columns_operand.affine()?);
         let long_axes = || (0..tensor.rank()).filter(|&axis| tensor.axes[axis].size() > 1);
@@ -121,7 +115,7 @@ impl Contraction {
         if rows.is_empty() && (is_transposed || slides) {
             return None;
         }
-        Some(Contraction {
+        Some(TiledProduct {
             rows_operand: rows_operand.clone(),
             columns_operand: columns_operand.clone(),
             column,
@@ -134,10 +128,7 @@ impl Contraction {
 /// Whether it is a reduction over constants, which is work enough for a kernel of its own.
 pub fn has_weights(planner: &Planner, id: TensorId) -> bool {
     let tensor = &planner.graph()[id];
-    let is_product = |stage: &Stage| {
-        stage.is_reduction() && matches!(stage.body.kind(), ExprKind::Binary(BinaryOp::Mul, ..))
-    };
-    tensor.stage().is_some_and(is_product)
+    tensor.contraction().is_some()
         && tensor.sources().iter().any(|&source| planner.is_constant(source))
 }
 
@@ -162,7 +153,7 @@ pub fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
             && planner.only_reader(source) == Some(id)
             && planner.is_constant(source) == planner.is_constant(id)
             && loads.iter().filter(|other| other.tensor == source).count() == 1
-            && (Contraction::of(planner, source).is_some() || has_weights(planner, source))
+            && (TiledProduct::of(planner, source).is_some() || has_weights(planner, source))
             && load.affine().is_some_and(|subscripts| {
                 judge(&axes, &subscripts, &[], &graph[source].shape()) == Verdict::Exact
             })

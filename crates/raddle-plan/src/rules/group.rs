@@ -4,14 +4,12 @@
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Index, TensorId};
 
-use super::contraction::{Contraction, finished_by, has_weights};
+use super::contraction::{TiledProduct, finished_by, has_weights};
 use super::walk::work;
 use super::{Region, can_pause, even_block, is_short_row, long_sum, schedule_region, tasks_for};
 use crate::planner::{Loop, Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
-/// Rows over which packing a contraction's other operand is paid off.
-const MIN_CONTRACTION_ROWS: i64 = 216;
 /// The fewest very long rows that keep the threads busy by themselves.
 const MIN_LONG_ROWS: i64 = 16;
 /// A number of rows that the usual register tiles divide.
@@ -50,7 +48,7 @@ fn schedule_group(
         transpose_short_rows(planner, guest, shared[shared.len() - 1], rows);
         align_rows(planner, guest.id);
     }
-    let is_parallel = region.is_whole && tasks_for(total_work(planner, &members)) > 1;
+    let is_parallel = region.is_whole && tasks_for(planner, total_work(planner, &members)) > 1;
     let mut steps = planner.edit(root);
     for (position, &axis) in shared.iter().enumerate() {
         let [blocks, within] =
@@ -67,7 +65,7 @@ fn schedule_group(
     let light: Vec<_> = members
         .iter()
         .map(|member| member.id)
-        .filter(|&id| Contraction::of(planner, id).is_none())
+        .filter(|&id| TiledProduct::of(planner, id).is_none())
         .collect();
     let regroups = light.len() < members.len();
     for guest in &members[1..] {
@@ -149,7 +147,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     // A few very long rows give the threads more to share if each is taken in parts.
     let is_in_parts = |member: &Member| {
         graph[member.id].is_reduction()
-            && Contraction::of(planner, member.id).is_none()
+            && TiledProduct::of(planner, member.id).is_none()
             && can_pause(&graph[member.id])
             && graph[member.id].points() / rows(&shared) >= long_sum::MIN_LENGTH
     };
@@ -163,16 +161,16 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     }
     let (&last, leading) = shared.split_last()?;
     let (extent, row_bytes) = (region.loops[last].extent, bytes / rows(&shared));
-    let tasks = if region.is_whole { tasks_for(total_work(planner, members)) } else { 1 };
+    let tasks = if region.is_whole { tasks_for(planner, total_work(planner, members)) } else { 1 };
     let for_tasks = ceil_div(extent, ceil_div(tasks, rows(leading)));
     let is_vector = |member: &Member| {
         member.axes[last] == planner.contiguous_axis(member.id)
             && graph[member.id].elements() > rows(&shared)
     };
-    let rows = if members.iter().any(|member| Contraction::of(planner, member.id).is_some()) {
+    let rows = if members.iter().any(|member| TiledProduct::of(planner, member.id).is_some()) {
         even_block(
             extent,
-            (planner.target.l2_bytes / row_bytes).min(for_tasks).max(MIN_CONTRACTION_ROWS),
+            (planner.target.l2_bytes / row_bytes).min(for_tasks).max(planner.core.packing_rows),
             ANY_TILE_ROWS,
         )
     } else if members.iter().any(is_vector) || row_bytes < 64 {

@@ -3,13 +3,10 @@
 use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 
-use super::contraction::Contraction;
+use super::contraction::TiledProduct;
 use super::pooling::Pooling;
 use super::{MAX_REPEATED_COST, winograd};
 use crate::planner::Planner;
-
-/// The most points in a window whose padding is cheaper to test for than to store.
-const MAX_WINDOW: i64 = 49;
 
 /// From the outputs back, so that each stage sees its readers as they will be.
 pub fn inline_cheap_stages(planner: &mut Planner) {
@@ -25,7 +22,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     let (graph, Ok(rewritten)) = (planner.graph(), planner.rewriter().inlined(id)) else {
         return false;
     };
-    let (tensor, body) = (&graph[id], &graph[id].stage().expect("it is open").body);
+    let (tensor, body) = (&graph[id], &graph[id].stage().expect("it is a stage").body);
     let is_view =
         body.as_constant().is_some() || body.as_load().is_some_and(|load| load.affine().is_some());
     if is_view {
@@ -43,7 +40,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     let old = &graph[*reader].stage().expect("readers are stages").body;
     if stage.body.cost() > MAX_REPEATED_COST
         || planner.is_constant(id) != planner.is_constant(*reader)
-        || Contraction::of(planner, *reader).is_some()
+        || TiledProduct::of(planner, *reader).is_some()
         || Pooling::after(planner, id).is_some()
     {
         return false;
@@ -52,7 +49,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     let is_read_once = old.loads().iter().filter(|load| load.tensor == id).count() == 1
         && graph[*reader].points() <= tensor.elements();
     (is_read_once && !is_chosen_by_position(old, id))
-        || (is_padding(tensor) && (2..=MAX_WINDOW).contains(&window))
+        || (is_padding(tensor) && (2..=planner.core.tested_window).contains(&window))
 }
 
 pub fn is_padding(tensor: &Tensor) -> bool {

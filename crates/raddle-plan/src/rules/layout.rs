@@ -2,7 +2,7 @@
 
 use raddle_ir::{Index, TensorId, Var};
 
-use super::contraction::Contraction;
+use super::contraction::TiledProduct;
 use super::inline::is_padding;
 use super::winograd::Transformed;
 use crate::planner::Planner;
@@ -16,7 +16,7 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
         {
             continue;
         }
-        let axis = match Contraction::of(planner, id) {
+        let axis = match TiledProduct::of(planner, id) {
             Some(contraction) => Some(contraction.column),
             None => as_panels(planner, id)
                 .or_else(|| wanted_by_reader(planner, id))
@@ -26,15 +26,10 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
     }
     for id in planner.graph().live() {
         if has_conflicting_rows(planner, id) {
-            planner.pad_rows(id, CONFLICT_PADDING);
+            planner.pad_rows(id, planner.core.conflict_padding);
         }
     }
 }
-
-/// Elements added to each row, so that rows do not fall in the same cache sets.
-pub const CONFLICT_PADDING: i64 = 16;
-/// Rows a multiple of this many bytes apart share the few sets of a first-level cache.
-const CONFLICT_STRIDE: i64 = 2048;
 
 /// Whether a contraction walks along several of its rows at once, and they would evict each other.
 fn has_conflicting_rows(planner: &Planner, id: TensorId) -> bool {
@@ -43,13 +38,13 @@ fn has_conflicting_rows(planner: &Planner, id: TensorId) -> bool {
         return false;
     };
     let walks_rows = |&reader: &TensorId| {
-        Contraction::of(planner, reader).is_some_and(|found| {
+        TiledProduct::of(planner, reader).is_some_and(|found| {
             found.rows_operand.tensor == id
                 && found.rows_operand.subscripts[axis].as_affine().and_then(Index::as_var).is_some()
         })
     };
     let row = tensor.axes[axis].size();
-    row * tensor.dtype.bytes() as i64 % CONFLICT_STRIDE == 0
+    row * tensor.dtype.bytes() as i64 % planner.core.conflict_bytes == 0
         && tensor.elements() > row
         && planner.readers(id).iter().any(walks_rows)
 }
@@ -57,7 +52,7 @@ fn has_conflicting_rows(planner: &Planner, id: TensorId) -> bool {
 fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
     let reader = planner.only_reader(id)?;
     let found =
-        Contraction::of(planner, reader).filter(|found| found.columns_operand.tensor == id)?;
+        TiledProduct::of(planner, reader).filter(|found| found.columns_operand.tensor == id)?;
     found.panel_axis().filter(|_| found.makes_panels(planner, reader))
 }
 
@@ -65,7 +60,7 @@ fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
 /// over side by side.
 fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
     let reader = planner.only_reader(id).filter(|_| is_padding(&planner.graph()[id]))?;
-    let subscripts = Contraction::of(planner, reader)?.rows_operand.affine()?;
+    let subscripts = TiledProduct::of(planner, reader)?.rows_operand.affine()?;
     let is_channel = |(axis, index): &(usize, &Index)| {
         let is_summed =
             index.vars().iter().any(|var| var.as_axis() >= Some(planner.graph()[reader].rank()));

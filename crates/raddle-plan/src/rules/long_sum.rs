@@ -3,7 +3,7 @@
 use raddle_schedule::Action;
 
 use super::can_pause;
-use super::contraction::Contraction;
+use super::contraction::TiledProduct;
 use crate::planner::Planner;
 
 pub const MIN_LENGTH: i64 = 1 << 17;
@@ -15,7 +15,7 @@ pub fn factor_long_reductions(planner: &mut Planner) {
         if length < MIN_LENGTH
             || !can_pause(tensor)
             || !planner.is_movable(id)
-            || Contraction::of(planner, id).is_some()
+            || TiledProduct::of(planner, id).is_some()
         {
             continue;
         }

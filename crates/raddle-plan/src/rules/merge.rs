@@ -3,7 +3,7 @@
 use raddle_ir::TensorId;
 use raddle_schedule::Action;
 
-use super::contraction::{Contraction, finished_by};
+use super::contraction::{TiledProduct, finished_by};
 use crate::planner::Planner;
 
 /// Each has its own epilogue in the kernel, so more would only add code.
@@ -32,7 +32,7 @@ pub fn merge_siblings(planner: &mut Planner) -> Vec<(TensorId, Vec<TensorId>)> {
 
 /// The epilogue of a product of `source` and weights, if it needs nothing that comes later.
 fn epilogue(planner: &Planner, id: TensorId, source: TensorId) -> Option<TensorId> {
-    let (found, reader) = (Contraction::of(planner, id)?, planner.only_reader(id)?);
+    let (found, reader) = (TiledProduct::of(planner, id)?, planner.only_reader(id)?);
     let columns = planner.graph()[id].axes[found.column].size();
     let is_plain = found.rows_operand.tensor == source
         && found.run == columns

@@ -20,7 +20,7 @@ use raddle_ir::{Tensor, TensorId};
 use raddle_schedule::{Refusal, Schedule};
 
 use crate::planner::{Loop, Planner};
-use contraction::Contraction;
+use contraction::TiledProduct;
 
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
 /// the algorithm.
@@ -89,7 +89,7 @@ fn is_repeatable(planner: &Planner, id: TensorId) -> bool {
     planner.graph()[id].stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST)
 }
 
-/// Whether a reduction may be taken in parts. One of open length may turn out short.
+/// Whether a reduction may be taken in parts. One of dynamic length may turn out short.
 fn can_pause(tensor: &Tensor) -> bool {
     !tensor.all_axes().skip(tensor.rank()).any(|axis| axis.extent.is_dynamic())
 }
@@ -100,14 +100,12 @@ fn is_short_row(length: i64, lanes: i64) -> bool {
 }
 
 fn schedule_region(planner: &mut Planner, region: &Region) {
-    match Contraction::of(planner, region.id) {
+    match TiledProduct::of(planner, region.id) {
         Some(contraction) => contraction.schedule(planner, region),
         None => nest::schedule(planner, region),
     }
 }
 
-/// Operations below which waking another thread costs more than it saves.
-const MIN_PARALLEL_WORK: i64 = 40_000;
 /// The most instructions in a stage that is written out for each vector of a tile.
 const MAX_REPEATED_COST: u32 = 160;
 /// Rows of this length are worth a vector each, however wide it is.
@@ -116,8 +114,8 @@ const MIN_VECTOR_ROW: i64 = 8;
 const TASKS: i64 = 64;
 
 /// Tasks worth making of so much work.
-fn tasks_for(work: i64) -> i64 {
-    (2 * (work / MIN_PARALLEL_WORK)).clamp(1, TASKS)
+fn tasks_for(planner: &Planner, work: i64) -> i64 {
+    (2 * (work / planner.core.wake_cost)).clamp(1, TASKS)
 }
 
 /// The size, a multiple of `unit`, of the fewest equal blocks of at most about `most` each.

@@ -10,16 +10,9 @@ use crate::planner::{Loop, Planner, Steps, count, sure_count};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
 const MAX_UNROLLED_WINDOW: i64 = 16;
-/// Independent results that keep the arithmetic units busy.
-const CHAINS: i64 = 4;
-/// Elements of a cache line, which a transposing copy takes at once.
-const TRANSPOSED_RUN: i64 = 16;
-
 const MAX_SEGMENTS: usize = 64;
-/// The fewest vectors that are worth a task.
-const MIN_STRIP_VECTORS: i64 = 128;
 /// The most vectors in a task, where a run may have far fewer than its loop allows.
-const OPEN_STRIP_VECTORS: i64 = 1024;
+const DYNAMIC_STRIP_VECTORS: i64 = 1024;
 
 /// The loops of a stage, by what they will do.
 struct Loops {
@@ -89,7 +82,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     });
     let (weights, registers) =
         (strided_weights(planner, id, vector_axis), planner.target.vector_registers);
-    let tasks = if region.is_whole { tasks_for(work(planner, id)) } else { 1 };
+    let tasks = if region.is_whole { tasks_for(planner, work(planner, id)) } else { 1 };
 
     let is_cuttable = |(axis, at): &(usize, Vec<i64>)| {
         let is_own_loop = spatial.contains(axis) || run == [*axis];
@@ -185,12 +178,16 @@ impl Loops {
         registers: i64,
         weights: Option<TensorId>,
     ) {
-        let vectors = if sliding.is_some() { (registers / (4 * CHAINS)).max(1) } else { CHAINS };
+        let vectors = if sliding.is_some() {
+            (registers / (4 * steps.core.chains)).max(1)
+        } else {
+            steps.core.chains
+        };
         let [strips, within] = steps
             .split(&self.vector, even_block(self.vector.extent, vectors * self.lanes, self.lanes));
         let mut neighbours = None;
         if let Some((place, last)) = sliding.zip(self.outer.last_mut()) {
-            let [tiles, position] = steps.split(last, CHAINS);
+            let [tiles, position] = steps.split(last, steps.core.chains);
             (*last, neighbours) = (tiles, Some(position));
             self.reduced[place..].rotate_left(1);
         }
@@ -233,7 +230,7 @@ impl Loops {
 
     /// One vector by one cache line of the outer loop at `place`, along which the source lies.
     fn tile_transposition(&mut self, steps: &mut Steps, place: usize) {
-        let [lines, line] = steps.split(&self.outer.remove(place), TRANSPOSED_RUN);
+        let [lines, line] = steps.split(&self.outer.remove(place), steps.core.line_bytes / 4);
         self.outer.push(lines);
         self.split_into_vectors(steps);
         steps.reorder(self.outer.iter().chain([&line]));
@@ -241,11 +238,11 @@ impl Loops {
     }
 
     fn split_for_tasks(&mut self, steps: &mut Steps, tasks: i64) {
-        let (extent, least) = (self.vector.extent, MIN_STRIP_VECTORS * self.lanes);
+        let (extent, least) = (self.vector.extent, steps.core.task_vectors * self.lanes);
         if count(&self.outer) < tasks && extent >= 2 * least {
             let most = ceil_div(extent, ceil_div(tasks, count(&self.outer))).max(least);
             let most = if self.vector.is_dynamic {
-                most.min(OPEN_STRIP_VECTORS * self.lanes)
+                most.min(DYNAMIC_STRIP_VECTORS * self.lanes)
             } else {
                 most
             };

@@ -1,6 +1,6 @@
 //! Recognises the convolutions that Winograd's algorithm can compute.
 
-use raddle_ir::{Axis, BinaryOp, ExprKind, Graph, Index, Load, Reducer, TensorId, Var};
+use raddle_ir::{Axis, Graph, Index, Load, TensorId, Var};
 
 /// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
 #[derive(Clone)]
@@ -18,16 +18,14 @@ pub struct Convolution {
 impl Convolution {
     pub fn of(graph: &Graph, id: TensorId) -> Option<Convolution> {
         let tensor = &graph[id];
-        let stage = tensor.stage().filter(|stage| {
-            stage.reducer == Reducer::Sum && stage.reduction.len() == 3 && tensor.dtype.is_float()
-        })?;
-        let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
-        let (a, b) = (a.as_load()?, b.as_load()?);
+        let is_shaped = tensor.all_axes().count() == tensor.rank() + 3 && tensor.dtype.is_float();
+        let [a, b] = tensor.contraction().filter(|_| is_shaped)?.uncast_operands()?;
         let conv = Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))?;
         // Tiles are numbered along one axis, which only its outermost digit can end early.
-        let mut open = tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
-        open.all(|(position, _)| conv.batch.first() == Some(&position)).then_some(conv)
+        let mut dynamic =
+            tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
+        dynamic.all(|(position, _)| conv.batch.first() == Some(&position)).then_some(conv)
     }
 
     fn with_roles(

@@ -1,7 +1,7 @@
 //! `merge`: products that share one operand become one product, with the others side by side.
 
 use raddle_ir::limits::MAX_ELEMENTS;
-use raddle_ir::{Axis, BinaryOp, Condition, Expr, ExprKind, Index, Stage, TensorId, Var};
+use raddle_ir::{Axis, Condition, Contraction, Expr, Index, Stage, TensorId, Var};
 
 use super::{Rewriter, free_name};
 use crate::Refusal;
@@ -10,9 +10,8 @@ const MAX_MERGED: usize = 64;
 
 /// The two loads that a reduction multiplies.
 fn factors(stage: &Stage) -> Option<[&Expr; 2]> {
-    let ExprKind::Binary(BinaryOp::Mul, a, b) = stage.body.kind() else { return None };
-    let is_plain = |factor: &Expr| factor.as_load().is_some_and(|load| load.affine().is_some());
-    (stage.is_reduction() && is_plain(a) && is_plain(b)).then_some([a, b])
+    let product = Contraction::with_term(&stage.body).filter(|_| stage.is_reduction())?;
+    product.uncast_operands().map(|_| product.factors)
 }
 
 fn uses(factor: &Expr, axis: usize) -> bool {

@@ -106,7 +106,7 @@ impl Rewriter {
     }
 }
 
-/// The iterations of a loop that start inside an axis whose extent is open.
+/// The iterations of a loop that start inside an axis whose extent is dynamic.
 fn reach(tensor: &Tensor, site: &Site, each: &Loop) -> Option<Extent> {
     tensor.all_axes().zip(&site.block.bindings).find_map(|(axis, binding)| {
         let step = binding.stride(each.var).filter(|&step| step > 0 && axis.extent.is_dynamic())?;

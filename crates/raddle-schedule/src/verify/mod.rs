@@ -106,9 +106,10 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
     let loops = nest.kernels.iter().filter_map(|kernel| kernel.time_loop.as_ref());
     let rotating = loops.flat_map(|each| &each.states).map(|state| [state.current, state.next]);
     for pair in taking.chain(rotating) {
-        let ([a, b], homes) = (pair.map(|id| nest.buffers.get(&id)), pair.map(|id| graph.home(id)));
-        require(a.is_some() && a == b, &homes, || {
-            let [first, second] = homes.map(|id| &graph[id].name);
+        let ([a, b], owners) =
+            (pair.map(|id| nest.buffers.get(&id)), pair.map(|id| graph.owner(id)));
+        require(a.is_some() && a == b, &owners, || {
+            let [first, second] = owners.map(|id| &graph[id].name);
             format!("`{first}` and `{second}` take turns in one memory, and are not stored alike")
         })?;
     }

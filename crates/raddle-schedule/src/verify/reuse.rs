@@ -54,7 +54,7 @@ impl Touch<'_> {
 pub fn check(nest: &Nest, kernel: &Kernel, sites: &[Site]) -> Result<(), Fault> {
     let (graph, time_loop) = (&nest.graph, kernel.time_loop.as_ref());
     time_loop.map_or(Ok(()), |each| check_steps(nest, each, sites))?;
-    let memory = |id| time_loop.map_or(graph.home(id), |each| ring_of(graph, each, id));
+    let memory = |id| time_loop.map_or(graph.owner(id), |each| ring_of(graph, each, id));
     let is_reused = |id: &TensorId| {
         nest.buffers.contains_key(id) && (time_loop.is_some() || graph[*id].update().is_some())
     };

@@ -262,9 +262,11 @@ impl Flattener<'_> {
         let (graph, buffers, frame) = (self.graph, &self.nest.buffers, &mut self.frame);
         let ring_of = |each: &TimeLoop| {
             let ring = each.ring(graph, each.state_of(graph, id)?);
-            Some(Vec::from_iter(ring.into_iter().map(|state| graph.home(each.states[state].first))))
+            Some(Vec::from_iter(
+                ring.into_iter().map(|state| graph.owner(each.states[state].first)),
+            ))
         };
-        let ring = self.time_loop.and_then(ring_of).unwrap_or_else(|| vec![graph.home(id)]);
+        let ring = self.time_loop.and_then(ring_of).unwrap_or_else(|| vec![graph.owner(id)]);
         let time = self.time.clone().filter(|_| ring.len() > 1);
         *self.arguments.entry((ring[0], time.clone())).or_insert_with(|| {
             let position = |own: &TensorId| frame.arguments.iter().position(|each| each == own);

@@ -9,10 +9,6 @@ use raddle_schedule::region::span;
 use super::Flattener;
 use crate::mid::Stmt;
 
-const LINE_BYTES: i64 = 64;
-/// More fetches than this in one iteration would only queue.
-const MAX_FETCHES: usize = 32;
-
 /// A prefetch that waits for the innermost plain loop around each use.
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -72,7 +68,8 @@ impl Flattener<'_> {
             .expect("its loop is open");
         let (outside, between) = self.outer.split_at(depth);
 
-        let line = LINE_BYTES / self.graph[pending.tensor].dtype.bytes() as i64;
+        let core = self.target.core();
+        let line = core.line_bytes / self.graph[pending.tensor].dtype.bytes() as i64;
         let sizes = self.graph.sizes.iter().map(|size| size.var);
         let steady: Vec<_> = outside.iter().map(|each| each.var).chain(sizes).collect();
         let mut region = span(&later, &steady, &read.ranges);
@@ -94,7 +91,10 @@ impl Flattener<'_> {
                     &between.iter().map(|each| each.var.into()).collect::<Vec<_>>(),
                     &shape,
                 ) * share;
-            (0..ceil_div(share, line)).take(MAX_FETCHES).map(|n| start.clone() + n * line).collect()
+            (0..ceil_div(share, line))
+                .take(core.fetches_in_flight)
+                .map(|n| start.clone() + n * line)
+                .collect()
         } else {
             site.loops.iter().fold(vec![later], |addresses, each| {
                 let step = addresses[0].stride(each.var).map_or(1, |stride| {
@@ -105,7 +105,7 @@ impl Flattener<'_> {
                     .flat_map(|n| {
                         addresses.iter().map(move |address| address.replace(each.var, &n.into()))
                     })
-                    .take(MAX_FETCHES)
+                    .take(core.fetches_in_flight)
                     .collect()
             })
         };

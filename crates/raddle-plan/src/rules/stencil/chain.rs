@@ -10,15 +10,13 @@ use super::footprint::Footprint;
 use super::stages;
 use crate::planner::Planner;
 
-/// Operations for each point that cost no more than storing a value and loading it again.
-const FREE_OPERATIONS: i64 = 16;
 /// The most stages that are computed in the blocks of one sweep.
 const MAX_GUESTS: usize = 32;
 
 /// Inlines each stage that is read once, or is cheap enough to compute at each place that reads it.
 pub fn inline_chains(planner: &mut Planner) {
     for id in stages(planner) {
-        if planner.is_movable(id) && repeats(planner, id) <= FREE_OPERATIONS {
+        if planner.is_movable(id) && repeats(planner, id) <= planner.core.reload_cost {
             planner.rewrite(id, Action::Inline);
         }
     }
@@ -32,7 +30,7 @@ fn repeats(planner: &Planner, id: TensorId) -> i64 {
         own.map_or(graph[reader].points() / graph[id].elements(), |own| own.offsets.len() as i64)
     };
     let reads: i64 = planner.readers(id).iter().map(reads).sum();
-    (reads - 1).saturating_mul(graph[id].stage().expect("it is open").body.cost().into())
+    (reads - 1).saturating_mul(graph[id].stage().expect("it is a stage").body.cost().into())
 }
 
 /// For each stage in a time loop, the number of the loop.

@@ -2,21 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use raddle_ir::{Graph, TensorId, TimeLoop};
+use raddle_ir::{TensorId, TimeLoop};
 use raddle_schedule::Action;
 use raddle_schedule::time_loop::ring_of;
 
 use super::footprint::Footprint;
 use crate::planner::Planner;
 
-const LINE_BYTES: i64 = 64;
 /// Shorter rows would grow by too large a share.
 const MIN_ROW_LINES: i64 = 4;
-/// Addresses that are a multiple of this apart share a set of the first cache.
-const WAY_BYTES: i64 = 4096;
-/// Steps after which copying a field in and out has paid, if its planes meet in the cache or if not.
-const MIN_STEPS_WITH_CONFLICTS: i64 = 16;
-const MIN_STEPS: i64 = 64;
 /// Larger fields get no working copies, which double their memory.
 const MAX_COPIED_BYTES: i64 = 1 << 30;
 
@@ -41,8 +35,8 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
                     (graph[id].rank().max(1) - 1, ring_of(graph, &each, read.tensor));
                 if graph[id].rank() > 1
                     && read.offsets.len() > 1
-                    && has_long_rows(graph, ring)
-                    && planner.choose_whether(id, "copies", pays(graph, &each, ring))
+                    && has_long_rows(planner, ring)
+                    && planner.choose_whether(id, "copies", pays(planner, &each, ring))
                 {
                     let start =
                         graph[id].domain()[last].0 + read.ends(last).iter().sum::<i64>() / 2;
@@ -59,29 +53,30 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
     copies
 }
 
-fn pays(graph: &Graph, each: &TimeLoop, field: TensorId) -> bool {
+fn pays(planner: &Planner, each: &TimeLoop, field: TensorId) -> bool {
+    let (graph, core) = (planner.graph(), planner.core);
     let (shape, size) = (graph[field].shape(), graph[field].dtype.bytes() as i64);
-
     let all: i64 = each.states.iter().map(|state| graph[state.current].bytes()).sum();
-    let conflicts = shape[1..].iter().product::<i64>() * size % WAY_BYTES == 0;
+    let conflicts = shape[1..].iter().product::<i64>() * size % core.way_bytes == 0;
     all <= MAX_COPIED_BYTES
-        && each.steps >= if conflicts { MIN_STEPS_WITH_CONFLICTS } else { MIN_STEPS }
+        && each.steps >= if conflicts { core.conflict_padding_steps } else { core.padding_steps }
 }
 
-fn has_long_rows(graph: &Graph, id: TensorId) -> bool {
-    let bytes = |length: &i64| length * graph[id].dtype.bytes() as i64;
-    graph[id].rank() > 1 && graph[id].shape().last().map_or(0, bytes) >= MIN_ROW_LINES * LINE_BYTES
+fn has_long_rows(planner: &Planner, id: TensorId) -> bool {
+    let (tensor, least) = (&planner.graph()[id], MIN_ROW_LINES * planner.core.line_bytes);
+    matches!(tensor.shape()[..], [_, .., row] if row * tensor.dtype.bytes() as i64 >= least)
 }
 
 impl Padding {
     pub fn choose(planner: &Planner, stages: &[TensorId], copies: &[(TensorId, i64)]) -> Padding {
         let graph = planner.graph();
         let is_temp = |&&id: &&TensorId| {
-            planner.is_movable(id) && !graph.is_kept(id) && has_long_rows(graph, id)
+            planner.is_movable(id) && !graph.is_kept(id) && has_long_rows(planner, id)
         };
         let temps = stages.iter().filter(is_temp).map(|&id| (id, 0));
         let gaps = |(id, start): (TensorId, i64)| {
-            let (shape, line) = (graph[id].shape(), LINE_BYTES / graph[id].dtype.bytes() as i64);
+            let (shape, line) =
+                (graph[id].shape(), planner.core.line_bytes / graph[id].dtype.bytes() as i64);
             let (mut gaps, last) = (vec![[0; 2]; shape.len()], shape.len() - 1);
             // Odd numbers of lines and of rows spread neighbours over all the sets of a cache.
             let before = (-start).rem_euclid(line);

@@ -9,8 +9,6 @@ use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::walk::work;
 use crate::rules::{even_block, tasks_for};
 
-/// The most instructions in a tile.
-const MAX_TILE_COST: i64 = 800;
 /// The most rows of a tile along its first axis, whose neighbours lie furthest apart.
 const MAX_ROWS: i64 = 4;
 /// Planes in a block that holds other stages, which are computed again where blocks meet.
@@ -41,7 +39,9 @@ impl Sweep {
         // Rows share loads along the axes on which the stencil reaches out.
         let most_rows = [MAX_ROWS, planner.target.vector_registers / 16];
         for (axis, most) in (0..last).zip(most_rows) {
-            let room = (MAX_TILE_COST / (cost * tile[..last].iter().product::<i64>())).max(1);
+            let room = (planner.core.tile_instructions
+                / (cost * tile[..last].iter().product::<i64>()))
+            .max(1);
             let rows = 1 << most.min(room).min(spread(axis)).max(1).ilog2();
             let what = format!("rows_{}", tensor.axes[axis].name);
             tile[axis] = planner.choose(id, &what, rows, &[1, 2, 4, 8]).min(blocks[axis]);
@@ -118,7 +118,7 @@ impl Sweep {
 
     /// With as many blocks as so much work is worth, which the threads share.
     fn write_shared(&self, planner: &mut Planner, loops: &[Loop], work: i64) -> Vec<Loop> {
-        let (mut shared, tasks) = (self.clone(), tasks_for(work));
+        let (mut shared, tasks) = (self.clone(), tasks_for(planner, work));
         for axis in 0..(loops.len() - 1).max(1) {
             let counts = loops.iter().zip(&shared.blocks);
             let counts: Vec<_> = counts.map(|(each, &most)| ceil_div(each.extent, most)).collect();

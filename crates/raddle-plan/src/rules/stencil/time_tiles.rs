@@ -36,8 +36,9 @@ fn can_prove(planner: &Planner, loops: &[Tiled]) -> bool {
 impl Tiled {
     fn of(planner: &Planner, each: &TimeLoop) -> Option<Tiled> {
         let (graph, body) = (planner.graph(), each.body(planner.graph()));
-        let open = body.iter().filter(|&&id| planner.is_unscheduled(id) && graph[id].rank() > 0);
-        let sweeps: Vec<_> = open.map(|&id| Sweep::of(planner, id)).collect();
+        let unscheduled =
+            body.iter().filter(|&&id| planner.is_unscheduled(id) && graph[id].rank() > 0);
+        let sweeps: Vec<_> = unscheduled.map(|&id| Sweep::of(planner, id)).collect();
         let steps = body.iter().flat_map(|&id| planner.rewriter().steps(id));
         let given =
             steps.map(|step| &step.action).find(|own| matches!(own, Action::TimeTile { .. }));

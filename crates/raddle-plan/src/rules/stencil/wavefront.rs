@@ -11,15 +11,7 @@ use super::sweep::Sweep;
 use crate::planner::Planner;
 
 const MAX_DEPTH: i64 = 32;
-/// A step of more instructions waits for no memory, and would be written out for each kind of tile.
-const MAX_STEP_COST: u32 = 1200;
 const MAX_STAGES: usize = 12;
-/// The fewest points that are worth a turn of the wavefront.
-const MIN_FRONT_POINTS: i64 = 2048;
-/// Tiles must take the traffic to memory below this share of a plain loop's.
-const MAX_TRAFFIC: f64 = 0.6;
-/// Tiles for the second cache are taken only if they reach this share.
-const NEAR_TRAFFIC: f64 = 0.3;
 
 struct Wavefront<'a> {
     axes: &'a [SkewedAxis],
@@ -52,17 +44,18 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
         steps: each.steps,
         cores: target.cores,
         point_bytes: point_bytes(graph, each, &skew),
-        front: ceil_div(ceil_div(MIN_FRONT_POINTS, plane), units[0]) * units[0],
+        front: ceil_div(ceil_div(planner.core.front_points, plane), units[0]) * units[0],
         units,
     };
     let all_bytes = wavefront.point_bytes.saturating_mul(plane * skew.axes[0].extent);
-    if cost > MAX_STEP_COST || all_bytes <= target.l2_bytes * target.cores {
+    if cost > planner.core.memory_bound_cost || all_bytes <= target.l2_bytes * target.cores {
         return None;
     }
     let (near, far) = (target.l2_bytes * 3 / 4, target.l3_bytes / 2 / target.cores.clamp(2, 8));
     let fitting =
         |cache, most| Some((wavefront.best(cache).filter(|own| own.traffic <= most)?.depth, cache));
-    let own = fitting(near, NEAR_TRAFFIC).or_else(|| fitting(far, MAX_TRAFFIC));
+    let own = fitting(near, planner.core.l2_time_tile_traffic)
+        .or_else(|| fitting(far, planner.core.time_tile_traffic));
     let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
     let depth = planner.choose(id, "depth", depth, &[1, 2, 3, 4, 5, 7, 10, 14, 20, MAX_DEPTH]);
     let cache = planner.choose(id, "tile_bytes", cache, &[near / 2, near, 2 * near, far / 2, far]);

@@ -7,14 +7,11 @@ use raddle_schedule::{Action, Digit, LayoutDimension, Winograd};
 use super::{Blocking, Transformed, blocking, planned};
 use crate::planner::{Loop, Planner, whole_loops};
 use crate::rules::blocking::streams;
-use crate::rules::layout::CONFLICT_PADDING;
 use crate::rules::pooling::Pooling;
 use crate::rules::tile::Tile;
 
 /// Blocks of tiles that are enough to share between threads.
 const MIN_BLOCKS: i64 = 8;
-/// How far ahead the stream of weights is fetched.
-const PREFETCH_BYTES: i64 = 8192;
 
 struct Sizes {
     lanes: i64,
@@ -65,7 +62,7 @@ impl Transformed {
             ),
             bytes_ahead: choose(
                 "bytes_ahead",
-                PREFETCH_BYTES,
+                planner.core.prefetch_bytes,
                 &[0, 2048, 4096, 8192, 16384, 32768],
             ),
             unrolled: choose("unroll", 1, &[1, 2, 4]),
@@ -142,7 +139,11 @@ impl Transformed {
         if sizes.is_fused {
             steps.compute_at(self.root, &places.blocks.name);
         }
-        steps.push(Action::Pad { axis: c.name.clone(), before: 0, after: CONFLICT_PADDING });
+        steps.push(Action::Pad {
+            axis: c.name.clone(),
+            before: 0,
+            after: steps.core.conflict_padding,
+        });
         let [channels, channel] = steps.split(&c, sizes.lanes);
         steps.reorder([&t, &channels, &a, &b, &channel]);
         steps.unroll(&a);

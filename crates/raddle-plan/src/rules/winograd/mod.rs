@@ -12,9 +12,6 @@ use super::{even_block, is_repeatable};
 use crate::planner::Planner;
 pub use loops::place_direct_sums;
 
-/// Tiles over which reading the weights from memory is paid off.
-const MIN_BLOCK_TILES: i64 = 24;
-
 /// Each later layer may magnify an error, so deep networks do without the tile that has the largest.
 const MAX_LAYERS_AFTER_LARGEST_TILE: usize = 16;
 
@@ -34,13 +31,6 @@ struct Blocking {
     cost: f64,
 }
 
-/// Multiply-adds of vectors that fit in the time that a vector takes to come from memory.
-const MEMORY_COST: f64 = 18.0;
-/// The same for loading, transforming twice and storing one vector of a tile.
-const TRANSFORM_COST: f64 = 14.0;
-/// Steps of the reduction that starting and finishing a register tile cost.
-const TILE_OVERHEAD: f64 = 4.0;
-
 fn blocking(
     planner: &Planner,
     id: TensorId,
@@ -52,21 +42,25 @@ fn blocking(
     let cached = planner.target.l2_bytes / 2 / (points * (channels + tile.columns) * 4);
     let weight_bytes = points * channels * filters * 4;
     let least = if weight_bytes > 4 * planner.target.l2_bytes {
-        3 * MIN_BLOCK_TILES
+        3 * planner.core.winograd_tiles
     } else {
-        MIN_BLOCK_TILES
+        planner.core.winograd_tiles
     };
     let block = even_block(tiles, cached.max(least), tile.rows);
-    let arithmetic = points as f64 * tile.cost * (channels as f64 + TILE_OVERHEAD);
+    let arithmetic = points as f64 * tile.cost * (channels as f64 + planner.core.tile_overhead);
     let transforms = (points * tiles) as f64
         * (ceil_div(channels, lanes) + ceil_div(filters, lanes)) as f64
-        * TRANSFORM_COST;
-    Blocking { tile, block, cost: overlapped(arithmetic, weight_bytes / 4 / lanes) + transforms }
+        * planner.core.transform_cost;
+    Blocking {
+        tile,
+        block,
+        cost: overlapped(planner, arithmetic, weight_bytes / 4 / lanes) + transforms,
+    }
 }
 
 /// Prefetching hides most of the shorter of the arithmetic and the reading of the weights.
-fn overlapped(arithmetic: f64, weight_vectors: i64) -> f64 {
-    let memory = weight_vectors as f64 * MEMORY_COST;
+fn overlapped(planner: &Planner, arithmetic: f64, weight_vectors: i64) -> f64 {
+    let memory = weight_vectors as f64 * planner.core.memory_cost;
     arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
 }
 
@@ -134,7 +128,7 @@ fn layers_after(graph: &Graph) -> Vec<usize> {
     layers
 }
 
-/// An open batch is planned for at its least, since more images only repeat the work of one.
+/// A dynamic batch is planned for at its least, since more images only repeat the work of one.
 fn planned(planner: &Planner, axis: &Axis) -> i64 {
     let least =
         |var: Var| planner.graph().sizes[var.as_size().expect("an extent has only sizes")].least;
@@ -160,8 +154,8 @@ fn best_size(
             .product()
     };
     let direct = best_tile(planner.target, lanes, tiles(1), filters).cost
-        * (9.0 * channels as f64 + TILE_OVERHEAD);
-    let direct = overlapped(direct, 9 * channels * filters / lanes);
+        * (9.0 * channels as f64 + planner.core.tile_overhead);
+    let direct = overlapped(planner, direct, 9 * channels * filters / lanes);
     let costs = allowed
         .iter()
         .map(|&size| (size, blocking(planner, id, size, [tiles(size), channels, filters]).cost));
