@@ -1,5 +1,5 @@
 //! Programs and schedules from text to results, compared with the interpreter.
-//! `docs/testing.md` says how to add a case and how to run the fuzzer for longer.
+//! `docs/contributing/` says how to add a case and how to run the fuzzer for longer.
 
 mod accuracy;
 mod files;
