@@ -76,10 +76,15 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
         let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
         let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.owner(id)).collect();
         let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.owner(id)));
-        let is_result = |id: &&TensorId| nest.buffers.contains_key(id) && !overwritten.contains(id);
+        let is_result = |id: &&TensorId| {
+            nest.buffers.get(id).is_some_and(|own| !own.is_folded()) && !overwritten.contains(id)
+        };
         let results = if lasts.is_empty() { &written } else { &lasts };
         let results = Vec::from_iter(results.iter().filter(is_result).copied());
-        let steps = kernel.time_loop.as_ref().map_or(1, |each| each.steps);
+        let steps = kernel
+            .time_loop
+            .as_ref()
+            .map_or(1, |each| if each.may_stop() { 0 } else { each.steps });
         let usual = written.iter().filter(|id| !nest.rare.contains(id));
         let call = Call {
             source: *sources.entry(source).or_insert_with_key(|source: &Source| {
@@ -132,5 +137,5 @@ fn buffer(nest: &Nest, id: TensorId) -> Buffer {
 
 fn flops(tensor: &Tensor) -> f64 {
     let for_each_point = u8::from(tensor.is_reduction()) + u8::from(tensor.contraction().is_some());
-    f64::from(for_each_point) * tensor.points() as f64
+    f64::from(for_each_point) * tensor.visited_points() as f64
 }

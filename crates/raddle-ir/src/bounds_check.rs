@@ -1,7 +1,7 @@
 //! Proves that a stage's loads stay inside their tensors.
 
 use crate::index::Facts;
-use crate::{Axis, Condition, Graph, GraphError, Index, Size, Tensor};
+use crate::{Axis, Condition, Definition, Expr, Graph, GraphError, Index, Size, Stage, Tensor};
 
 impl Graph {
     /// What holds of the sizes in every run.
@@ -31,12 +31,21 @@ impl Graph {
         }
     }
 
+    /// Whether the loads of `value` are in bounds at every point of `reader`.
+    pub fn reads_inside(&self, reader: &Tensor, value: &Expr) -> bool {
+        let stage = reader.stage().map(|own| Stage { body: value.clone(), ..own.clone() });
+        stage.is_some_and(|own| {
+            self.check_bounds(&Tensor { definition: Definition::Stage(own), ..reader.clone() })
+                .is_ok()
+        })
+    }
+
     pub fn check_bounds(&self, reader: &Tensor) -> Result<(), GraphError> {
         let Some(stage) = reader.stage().filter(|_| reader.elements() > 0) else { return Ok(()) };
         let everywhere = self.facts_inside(reader);
         let mut result = Ok(());
         stage.body.guarded_loads(&mut |load, known| {
-            let source = &self[load.tensor];
+            let source = self.tensors.get(load.tensor.position()).unwrap_or(reader);
             assert_eq!(load.subscripts.len(), source.rank(), "rank of a load of {}", source.name);
             let facts = everywhere.assuming(known);
             for (dimension, (subscript, axis)) in

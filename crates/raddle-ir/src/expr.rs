@@ -69,6 +69,8 @@ pub enum BinaryOp {
     BitAnd,
     BitOr,
     BitXor,
+    /// The first `i64`. The run fails unless that is from 0 to the second, which depends on no data.
+    Within,
     Eq,
     Ne,
     Lt,
@@ -203,6 +205,7 @@ impl Expr {
         let allowed = match op {
             BinaryOp::And | BinaryOp::Or => self.dtype() == DType::Bool,
             BinaryOp::Pow => self.dtype().is_float(),
+            BinaryOp::Within => self.dtype() == DType::I64,
             BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => self.dtype().is_integer(),
             BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Min | BinaryOp::Max => true,
             _ => self.dtype() != DType::Bool,
@@ -210,6 +213,10 @@ impl Expr {
         assert!(allowed && self.dtype() == other.dtype(), "{op:?} of {self:?} and {other:?}");
         let dtype = if op.is_comparison() { DType::Bool } else { self.dtype() };
         Expr::new(dtype, ExprKind::Binary(op, self, other))
+    }
+
+    pub fn within(self, most: Index) -> Expr {
+        self.binary(BinaryOp::Within, Expr::index(most))
     }
 
     pub fn cast(self, dtype: DType) -> Expr {
@@ -263,19 +270,22 @@ impl Expr {
         self.0.size
     }
 
-    /// About how many instructions it takes: its size, with polynomials counted in full.
+    /// About how many instructions it takes: its size, with polynomials counted in full, and with a
+    /// large part that repeats counted once.
     pub fn cost(&self) -> u32 {
+        self.cost_after(&mut rustc_hash::FxHashSet::default())
+    }
+
+    fn cost_after<'a>(&'a self, seen: &mut rustc_hash::FxHashSet<&'a Expr>) -> u32 {
         use UnaryOp::*;
-        let mut cost = self.size();
-        self.visit(&mut |node| {
-            cost -= u32::from(node.as_rounded().is_some());
-            cost += 16
-                * u32::from(matches!(
-                    node.kind(),
-                    ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _)
-                ))
-        });
-        cost
+        if (16..256).contains(&self.size()) && !seen.insert(self) {
+            return 1;
+        }
+        let own = match self.kind() {
+            ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _) => 17,
+            _ => u32::from(self.as_rounded().is_none()),
+        };
+        own + self.kind().operands().into_iter().map(|each| each.cost_after(seen)).sum::<u32>()
     }
 
     pub fn depth(&self) -> u32 {
@@ -345,9 +355,17 @@ impl Expr {
         found
     }
 
-    /// Whether a subscript depends on data.
+    pub fn uses(&self, var: crate::Var) -> bool {
+        self.any_index(|index| index.uses(var))
+    }
+
+    /// Whether a subscript or a bound depends on data, and so is checked at run time.
     pub fn has_lookup(&self) -> bool {
-        self.loads().iter().flat_map(|load| &load.subscripts).any(|each| each.as_affine().is_none())
+        match self.kind() {
+            ExprKind::Load(_) => !self.kind().operands().is_empty(),
+            ExprKind::Binary(BinaryOp::Within, ..) => true,
+            other => other.operands().into_iter().any(Expr::has_lookup),
+        }
     }
 
     /// The distinct loads, in order of first appearance.

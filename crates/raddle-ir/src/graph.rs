@@ -47,6 +47,13 @@ pub enum GraphError {
         "`{tensor}` has an axis of length `{extent}`, which is below 1 for some of the sizes allowed"
     )]
     MaybeEmpty { tensor: String, extent: String },
+    #[error("`{0}` reads its own elements at distances that are not constant")]
+    VaryingOffset(String),
+    #[error(
+        "`{tensor}` reads its own elements at the offsets {offsets:?}, and no order of its axes, each \
+         up or down, puts all those first"
+    )]
+    NoOrder { tensor: String, offsets: Vec<Vec<i64>> },
 }
 
 /// Tensors are only ever added, and an id always stands for the same values: a pass may change
@@ -129,8 +136,9 @@ impl Graph {
         check_size(&tensor)?;
         self.check_dynamic_axes(&tensor)?;
         self.check_region(&tensor);
+        let id = self.next_id();
+        tensor.find_recurrence(id)?;
         self.check_bounds(&tensor)?;
-        let id = TensorId(self.tensors.len() as u32);
         let stem = tensor.name.clone();
         loop {
             if let Entry::Vacant(free) = self.by_name.entry(tensor.name.clone()) {
@@ -144,6 +152,11 @@ impl Graph {
         self.tensors.push(tensor);
         self.note_succession(id);
         Ok(id)
+    }
+
+    /// The id that the next tensor will get, by which a recurrence reads itself.
+    pub fn next_id(&self) -> TensorId {
+        TensorId(self.tensors.len() as u32)
     }
 
     /// A moment that [`Graph::roll_back`] can return to.
@@ -176,6 +189,19 @@ impl Graph {
             tensor.dtype = stage.body.dtype();
         }
         tensor.definition = definition;
+    }
+
+    /// Moves the stage of `id` to a new tensor, with the memory that it takes. The caller then defines
+    /// `id` in terms of that.
+    pub fn move_stage(
+        &mut self,
+        id: TensorId,
+        label: &str,
+        body: Expr,
+    ) -> Result<TensorId, GraphError> {
+        let (own, moved) = (self[id].stage().expect("it is a stage"), self.next_id());
+        let stage = Stage { body: body.redirect(id, moved), recurrence: None, ..own.clone() };
+        self.add_stage(label, self[id].axes.clone(), stage)
     }
 
     pub fn relabel(&mut self, id: TensorId, label: &str) {

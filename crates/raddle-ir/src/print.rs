@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::{
-    Axis, BinaryOp, DType, Definition, Expr, ExprKind, Graph, Scalar, State, Subscript, Tensor,
-    TensorId, TimeLoop, Var,
+    Axis, BinaryOp, DType, Definition, Expr, ExprKind, Graph, Index, Scalar, Subscript, Tensor,
+    TensorId, TimeLoop, UnaryOp, Var, identifier,
 };
 
 impl Tensor {
@@ -30,15 +30,15 @@ fn infix(op: BinaryOp) -> Option<(&'static str, u8)> {
     Some(match op {
         BinaryOp::Or => ("or", 1),
         BinaryOp::And => ("and", 2),
-        BinaryOp::Eq => ("==", 3),
-        BinaryOp::Ne => ("!=", 3),
-        BinaryOp::Lt => ("<", 3),
-        BinaryOp::Le => ("<=", 3),
-        BinaryOp::Add => ("+", 4),
-        BinaryOp::Sub => ("-", 4),
-        BinaryOp::Mul => ("*", 5),
-        BinaryOp::Div => ("/", 5),
-        BinaryOp::Rem => ("%", 5),
+        BinaryOp::Eq => ("==", 4),
+        BinaryOp::Ne => ("!=", 4),
+        BinaryOp::Lt => ("<", 4),
+        BinaryOp::Le => ("<=", 4),
+        BinaryOp::Add => ("+", 5),
+        BinaryOp::Sub => ("-", 5),
+        BinaryOp::Mul => ("*", 6),
+        BinaryOp::Div => ("/", 6),
+        BinaryOp::Rem => ("%", 6),
         _ => return None,
     })
 }
@@ -57,11 +57,11 @@ impl Graph {
 type Names<'a, T> = &'a dyn Fn(T) -> String;
 
 impl Expr {
-    pub fn show(&self, tensor: Names<crate::TensorId>, name: Names<Var>) -> String {
+    pub fn show(&self, tensor: Names<TensorId>, name: Names<Var>) -> String {
         self.show_within(0, tensor, name)
     }
 
-    fn show_within(&self, context: u8, tensor: Names<crate::TensorId>, name: Names<Var>) -> String {
+    fn show_within(&self, context: u8, tensor: Names<TensorId>, name: Names<Var>) -> String {
         let (expr, show) = (self, |operand: &Expr| operand.show(tensor, name));
         let call = |function: String| {
             let arguments = list(expr.kind().operands().into_iter().map(show));
@@ -81,10 +81,11 @@ impl Expr {
                 });
                 (format!("{}[{}]", tensor(load.tensor), list(subscripts)), u8::MAX)
             }
-            ExprKind::Unary(crate::UnaryOp::Neg, a) => {
-                (format!("-{}", a.show_within(9, tensor, name)), 6)
+            ExprKind::Unary(UnaryOp::Neg, a) => (format!("-{}", a.show_within(9, tensor, name)), 7),
+            ExprKind::Unary(UnaryOp::Not, a) => {
+                (format!("not {}", a.show_within(9, tensor, name)), 3)
             }
-            ExprKind::Unary(crate::UnaryOp::Library(function), _) => call(function.name().into()),
+            ExprKind::Unary(UnaryOp::Library(function), _) => call(function.name().into()),
             ExprKind::Unary(op, _) => call(format!("{op:?}")),
             ExprKind::Binary(op, a, b) => match infix(*op) {
                 Some((symbol, binding)) => {
@@ -117,64 +118,205 @@ fn show_constant(value: Scalar, dtype: DType) -> String {
     }
 }
 
-impl fmt::Display for Graph {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let live = self.live();
-        let constants =
-            live.iter().filter(|&&id| matches!(self[id].definition, Definition::Constant(_)));
-        writeln!(f, "kernel {}(", crate::identifier(&self.name))?;
-        for (prefix, ids) in
-            [("", self.inputs().iter().collect()), ("const ", Vec::from_iter(constants))]
-        {
-            for &id in ids {
-                writeln!(f, "  {prefix}{}: {},", self[id].name, self[id].show_type())?;
-            }
+/// Whether its text says what type it has, as that of a number does not.
+fn shows_type(expr: &Expr) -> bool {
+    match expr.kind() {
+        _ if expr.dtype() == DType::Bool => true,
+        ExprKind::Constant(_) => false,
+        ExprKind::Select(_, a, b) => shows_type(a) || shows_type(b),
+        ExprKind::Unary(..) | ExprKind::Binary(..) | ExprKind::If(..) => {
+            expr.kind().operands().into_iter().any(shows_type)
         }
-        let outputs = self.outputs().iter().map(|output| self[output.tensor].name.clone());
-        writeln!(f, ") -> {} {{", list(outputs))?;
-        let loops = self.time_loops().iter().filter(|each| live.contains(&each.states[0].current));
-        let mut bodies: FxHashMap<_, _> =
-            loops.map(|each| (each.counter, each.body(self))).collect();
-        let repeated: FxHashSet<_> = bodies.values().flatten().copied().collect();
-        for &id in live.iter().filter(|id| !repeated.contains(id)) {
-            match self.loop_of(id) {
-                Some(owner) if self.is_last(id) => bodies
-                    .remove(&owner.counter)
-                    .map_or(Ok(()), |body| self.write_loop(f, owner, &body))?,
-                _ => self.write_stage(f, "  ", &self[id])?,
-            }
+        _ => true,
+    }
+}
+
+/// Whether the language would read its text as a position, which has rules of its own.
+fn looks_like_position(expr: &Expr) -> bool {
+    match expr.kind() {
+        ExprKind::Constant(_) | ExprKind::Index(_) => expr.dtype().is_integer(),
+        ExprKind::Unary(..) | ExprKind::Binary(..) => {
+            expr.kind().operands().into_iter().all(looks_like_position)
         }
-        writeln!(f, "}}")
+        _ => false,
     }
 }
 
 impl Graph {
-    fn write_stage(&self, f: &mut fmt::Formatter, indent: &str, tensor: &Tensor) -> fmt::Result {
+    /// The same value, with the casts that make its text read back as it is.
+    fn explicit(&self, expr: &Expr) -> Expr {
+        let typed = |own: &Expr| if shows_type(own) { own.clone() } else { own.clone().rounded() };
+        let data =
+            |own: &Expr| if looks_like_position(own) { own.clone().rounded() } else { own.clone() };
+        let explicit = expr.rewrite(&mut |node| match node.kind() {
+            ExprKind::Index(index) if index.as_constant().is_some() => {
+                Expr::constant(DType::I64, Scalar::Int(index.offset()))
+            }
+            ExprKind::Load(load) => {
+                let spelled = |(subscript, axis): (&Subscript, &Axis)| match subscript {
+                    Subscript::Lookup { position, wraps } => {
+                        let from_end = data(position) + axis.extent.index().to_expr();
+                        let is_negative = data(position).binary(BinaryOp::Lt, position.like(0.0));
+                        let position = if *wraps {
+                            is_negative.pick(from_end, data(position))
+                        } else {
+                            data(position)
+                        };
+                        Subscript::Lookup { position, wraps: false }
+                    }
+                    affine => affine.clone(),
+                };
+                self.load(
+                    load.tensor,
+                    load.subscripts.iter().zip(&self[load.tensor].axes).map(spelled),
+                )
+            }
+            ExprKind::Binary(op, a, b) if looks_like_position(a) && looks_like_position(b) => {
+                data(a).binary(*op, b.clone())
+            }
+            ExprKind::Binary(op, a, b) if op.is_comparison() && !shows_type(b) => {
+                typed(a).binary(*op, b.clone())
+            }
+            ExprKind::Cast(a) | ExprKind::Unary(_, a) if a.dtype() != node.dtype() => {
+                node.map_operands(typed)
+            }
+            _ => node,
+        });
+        let is_default =
+            explicit.as_constant().is_some() && matches!(expr.dtype(), DType::F32 | DType::I64);
+        if is_default { explicit } else { typed(&explicit) }
+    }
+
+    /// The name that the text reads a tensor by. What a loop leaves has the name that it had inside.
+    fn text_name(&self, id: TensorId) -> String {
+        let inside = self.loop_of(id).and_then(|each| {
+            let slices = each.collected.iter().map(|own| own.slice);
+            Some(each.lasts().zip(each.currents().chain(slices)).find(|own| own.0 == id)?.1)
+        });
+        self[inside.unwrap_or(id)].name.clone()
+    }
+
+    fn show_extent(&self, extent: &Index) -> String {
+        extent
+            .show(&|var| self.sizes[var.as_size().expect("an extent has only sizes")].name.clone())
+    }
+
+    /// `step` is the counter of the loop that collects it.
+    fn write_stage(
+        &self,
+        f: &mut fmt::Formatter,
+        indent: &str,
+        tensor: &Tensor,
+        step: Option<&str>,
+    ) -> fmt::Result {
         let (Some(stage), Some(body)) = (tensor.stage(), tensor.whole_body()) else {
             return Ok(());
         };
-        let bounded =
-            |axes: &[Axis]| list(axes.iter().map(|a| format!("{} < {}", a.name, a.extent)));
-        write!(f, "{indent}{}[{}] = ", tensor.name, bounded(&tensor.axes))?;
+        // An index may not have the name of a dimension, and must not hide a counter.
+        let counters = self.time_loops.iter().map(|each| &self[each.counter].name);
+        let taken = Vec::from_iter(self.sizes.iter().map(|size| &size.name).chain(counters));
+        let name = |var: Var| match self.var_name(tensor, var) {
+            own if !var.is_size() && taken.contains(&&own) => own + "_",
+            own => own,
+        };
+        let bounded = |(n, axis): (usize, &Axis)| {
+            format!("{} < {}", name(Var::axis(n)), self.show_extent(&axis.extent.index()))
+        };
+        let mut axes = Vec::from_iter(tensor.all_axes().enumerate().map(bounded));
+        let reduced = axes.split_off(tensor.rank());
+        write!(
+            f,
+            "{indent}{}[{}] = ",
+            tensor.name,
+            list(step.map(str::to_owned).into_iter().chain(axes))
+        )?;
         if stage.is_reduction() {
-            write!(f, "{}({}) ", stage.reducer.name(), bounded(&stage.reduction))?;
+            write!(f, "{}({}) ", stage.reducer.name(), reduced.join(", "))?;
         }
-        writeln!(f, "{}", self.show_expr(&body, &|var| self.var_name(tensor, var)))
+        writeln!(f, "{}", self.explicit(&body).show(&|id| self.text_name(id), &name))
     }
 
-    fn write_loop(
-        &self,
-        f: &mut fmt::Formatter,
-        each: &TimeLoop,
-        body: &[TensorId],
-    ) -> fmt::Result {
-        let names = |part: fn(&State) -> TensorId| {
-            list(each.states.iter().map(|state| self[part(state)].name.clone()))
-        };
-        let (counter, current) = (&self[each.counter].name, names(|state| state.current));
-        let (last, first) = (names(|state| state.last), names(|state| state.first));
-        writeln!(f, "  {last} = for {counter} < {} with {current} = {first} {{", each.steps)?;
-        body.iter().try_for_each(|&id| self.write_stage(f, "    ", &self[id]))?;
-        writeln!(f, "    {current} = {}\n  }}", names(|state| state.next))
+    /// The number of its steps, if that depends on sizes alone.
+    fn fixed_count(&self, each: &TimeLoop) -> Option<Index> {
+        let Some(count) = each.count else { return Some(each.steps.into()) };
+        if let ExprKind::Index(index) = self[count].stage()?.body.kind() {
+            Some(index.clone())
+        } else {
+            None
+        }
+    }
+
+    fn write_loop(&self, f: &mut fmt::Formatter, each: &TimeLoop) -> fmt::Result {
+        let (name, counter) = (|id| self.text_name(id), &self[each.counter].name);
+        let count = self.fixed_count(each).map(|count| self.show_extent(&count));
+        write!(f, "  loop {counter} < {}", count.or(each.count.map(name)).unwrap_or_default())?;
+        for (position, state) in each.states.iter().enumerate() {
+            write!(
+                f,
+                "{} {} = {}",
+                if position == 0 { " with" } else { "," },
+                name(state.current),
+                name(state.first)
+            )?;
+        }
+        each.condition.iter().try_for_each(|&id| write!(f, " while {}", name(id)))?;
+        writeln!(f, " {{")?;
+        let mut body = each.body(self);
+        body.sort();
+        for id in self
+            .needed_until(body.clone(), |id| !body.contains(&id))
+            .into_iter()
+            .filter(|id| body.contains(id))
+        {
+            let is_slice = each.collected.iter().any(|own| own.slice == id);
+            self.write_stage(f, "    ", &self[id], is_slice.then_some(counter))?;
+        }
+        for state in &each.states {
+            writeln!(f, "    next {} = {}", name(state.current), name(state.next))?;
+        }
+        writeln!(f, "  }}")
+    }
+}
+
+/// A kernel that reads back as the same graph. Constants become `const` arguments.
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut live = self.live();
+        live.sort();
+        let constants =
+            live.iter().filter(|&&id| matches!(self[id].definition, Definition::Constant(_)));
+        writeln!(f, "kernel {}(", identifier(&self.name))?;
+        for (prefix, ids) in
+            [("", self.inputs().iter().collect()), ("const ", Vec::from_iter(constants))]
+        {
+            for Tensor { name, dtype, axes, .. } in ids.into_iter().map(|&id| &self[id]) {
+                let shape = list(axes.iter().map(|axis| self.show_extent(&axis.extent.index())));
+                writeln!(f, "  {prefix}{name}: {dtype}[{shape}],")?;
+            }
+        }
+        let mut listed = FxHashSet::default();
+        let outputs = self.outputs().iter().map(|output| {
+            let (mut own, tensor) = (identifier(&output.name), self.text_name(output.tensor));
+            while !listed.insert(own.clone()) {
+                own.push('_');
+            }
+            if own == tensor { own } else { format!("{own} = {tensor}") }
+        });
+        writeln!(f, ") -> {} {{", list(outputs))?;
+        let mut hidden =
+            FxHashSet::from_iter(self.time_loops.iter().flat_map(|each| each.body(self)));
+        hidden.extend(
+            self.time_loops.iter().filter_map(|each| self.fixed_count(each).and(each.count)),
+        );
+        for id in self.needed_by(live) {
+            match self.loop_of(id) {
+                Some(owner) if self.is_last(id) && hidden.insert(owner.counter) => {
+                    self.write_loop(f, owner)?
+                }
+                _ if hidden.contains(&id) => {}
+                _ => self.write_stage(f, "  ", &self[id], None)?,
+            }
+        }
+        writeln!(f, "}}")
     }
 }

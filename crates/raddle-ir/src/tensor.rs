@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Interval, Ranges, Scalar, Update,
-    Var,
+    BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Interval, Ranges, Recurrence,
+    Scalar, Update, Var,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,11 +81,16 @@ pub struct Stage {
     pub reducer: Reducer,
     pub body: Expr,
     pub update: Option<Update>,
+    /// [`crate::Graph::add_stage`] finds it.
+    pub recurrence: Option<Recurrence>,
+    /// Whether the limits of the reduction leave one point, which then needs no running result.
+    pub has_one_term: bool,
 }
 
 impl Stage {
     pub fn map(body: Expr) -> Stage {
-        Stage { reduction: Vec::new(), reducer: Reducer::Sum, body, update: None }
+        let (reduction, update, recurrence) = Default::default();
+        Stage { reduction, reducer: Reducer::Sum, body, update, recurrence, has_one_term: false }
     }
 
     pub fn update(base: TensorId, region: Vec<(i64, Extent)>, value: Expr) -> Stage {
@@ -96,11 +101,31 @@ impl Stage {
         if reduction.iter().any(|axis| axis.size() == 0) {
             return Stage::map(reducer.identity(body.dtype()));
         }
-        Stage { reduction, reducer, body, update: None }
+        Stage { reduction, reducer, ..Stage::map(body) }
     }
 
     pub fn is_reduction(&self) -> bool {
         !self.reduction.is_empty()
+    }
+
+    /// The reduction as one expression over `rank` axes, if it has a fixed number of at most `most` terms.
+    pub fn written_out(&self, rank: usize, most: i64) -> Option<Expr> {
+        let shape = self.reduction.iter().map(|axis| axis.extent.index().as_constant());
+        let shape = shape.collect::<Option<Vec<_>>>()?;
+        let count = shape.iter().fold(1i64, |all, &own| all.saturating_mul(own));
+        let term =
+            |n: i64| self.body.at(&[Index::axes(rank), Index::from(n).unflatten(&shape)].concat());
+        // A sum of negative zeros starts from a positive one.
+        let start =
+            (self.is_reduction() && self.reducer == Reducer::Sum && self.body.dtype().is_float())
+                .then(|| self.body.like(0.0));
+        let terms = start.into_iter().chain((0..count).take_while(|_| count <= most).map(term));
+        let all = terms
+            .reduce(|all, own| all.binary(self.reducer.op(), own))
+            .filter(|_| count <= most)?;
+        // Its readers were told that it is no product, and so must not fuse it.
+        let is_bare = self.is_reduction() && self.reducer != Reducer::Sum;
+        Some(if is_bare && all.dtype().is_float() { all.rounded() } else { all })
     }
 }
 
@@ -114,6 +139,8 @@ pub enum Definition {
         number: usize,
         sources: Vec<TensorId>,
         takes: Option<TensorId>,
+        /// Whether it is what the loop leaves.
+        is_last: bool,
     },
 }
 
@@ -189,11 +216,11 @@ impl Tensor {
             || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_dynamic))
     }
 
-    /// The distinct tensors that its body reads.
+    /// The distinct other tensors that its body reads.
     pub fn loaded(&self) -> Vec<TensorId> {
-        let mut loaded = Vec::new();
+        let (mut loaded, own) = (Vec::new(), self.recurrence().map(|each| each.own));
         for load in self.stage().into_iter().flat_map(|stage| stage.body.loads()) {
-            if !loaded.contains(&load.tensor) {
+            if !loaded.contains(&load.tensor) && Some(load.tensor) != own {
                 loaded.push(load.tensor);
             }
         }

@@ -3,7 +3,8 @@
 use crate::{Condition, Definition, Expr, Extent, Graph, Index, Tensor, TensorId};
 
 /// Makes a stage the next contents of `base`: its body inside a box, and `base` elsewhere. It is
-/// computed in the memory of `base`, which nothing else may take or read afterwards.
+/// computed in the memory of `base`, which nothing else may take or read afterwards. A reduction
+/// starts from `base`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Update {
     pub base: TensorId,
@@ -26,10 +27,10 @@ impl Tensor {
 
     /// Along each of its axes, the first value at which the body is evaluated, and how many.
     pub fn domain(&self) -> Vec<(i64, &Extent)> {
-        match self.update() {
-            Some(update) => update.region.iter().map(|(first, count)| (*first, count)).collect(),
-            None => self.all_axes().map(|axis| (0, &axis.extent)).collect(),
-        }
+        let region = self.update().into_iter().flat_map(|update| &update.region);
+        let boxed = Vec::from_iter(region.map(|(first, count)| (*first, count)));
+        let whole = self.all_axes().skip(boxed.len()).map(|axis| (0, &axis.extent));
+        boxed.into_iter().chain(whole).collect()
     }
 
     /// That the body is evaluated at `point`, in the present run.
@@ -44,7 +45,9 @@ impl Tensor {
     /// A stage's value at any of its points, in the box or not.
     pub fn whole_body(&self) -> Option<Expr> {
         let (body, own) = (self.stage()?.body.clone(), Index::axes(self.rank()));
-        let Some(update) = self.update() else { return Some(body) };
+        let Some(update) = self.update().filter(|_| !self.is_reduction()) else {
+            return Some(body);
+        };
         Some(Expr::when(self.evaluates(&own), body, Expr::load(update.base, self.dtype, own)))
     }
 }
@@ -60,9 +63,18 @@ impl Graph {
         self.successors.get(&id).copied()
     }
 
-    /// Whether it must be stored whole, dense and row-major: an output, or a field at some time.
+    /// Whether it must be stored whole, dense and row-major: an output, a field at some time, or what a
+    /// loop collects or is controlled by.
     pub fn is_kept(&self, id: TensorId) -> bool {
-        self.is_output(id) || self[id].takes().is_some() || self.successor(id).is_some()
+        self.is_output(id)
+            || self[id].takes().is_some()
+            || self.successor(id).is_some()
+            || self.serves_loop(id)
+    }
+
+    /// How many tensors have had its memory before it.
+    pub fn generation(&self, id: TensorId) -> usize {
+        std::iter::successors(self[id].takes(), |&base| self[base].takes()).count()
     }
 
     pub(crate) fn check_region(&self, tensor: &Tensor) {
@@ -72,9 +84,19 @@ impl Graph {
         assert!(fits, "the box of {} is not inside it", tensor.name);
     }
 
-    pub(crate) fn note_succession(&mut self, id: TensorId) {
+    pub(crate) fn note_all_successions(&mut self) {
+        self.owners.clear();
+        let mut all = Vec::from_iter(self.ids().filter(|&id| self[id].takes().is_some()));
+        all.sort_by_cached_key(|&id| self.generation(id));
+        all.into_iter().for_each(|id| self.note_succession(id));
+    }
+
+    /// To be called once a tensor is redefined to take other memory.
+    pub fn note_succession(&mut self, id: TensorId) {
         let Some(taken) = self[id].takes() else { return };
-        let alike = |id: TensorId| (self[id].dtype, self[id].extents());
+        let alike = |id: TensorId| {
+            (self[id].dtype, Vec::from_iter(self[id].axes.iter().map(|axis| axis.extent.index())))
+        };
         assert_eq!(alike(id), alike(taken), "{} takes other memory than its own", self[id].name);
         self.owners.insert(id, self.owner(taken));
         if !self.is_last(id) {

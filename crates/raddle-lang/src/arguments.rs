@@ -105,13 +105,7 @@ impl<'a> Dimensions<'a> {
         given: impl Iterator<Item = &'a String>,
         errors: &mut Diagnostics,
     ) {
-        let mut terms: Vec<_> = kernel.arguments.iter().flat_map(|each| &each.shape).collect();
-        for (_, definition) in &kernel.definitions {
-            let Some(definition) = definition else { return };
-            let reduced = definition.reduction.iter().flat_map(|(_, binders)| binders);
-            terms.extend(definition.axes.iter().chain(reduced).flat_map(|binder| &binder.bound));
-            terms.push(&definition.body);
-        }
+        let Some(terms) = kernel.terms() else { return };
         let mut used = FxHashSet::default();
         terms.iter().for_each(|term| term.visit(&mut |term| used.extend(term.as_name())));
         for name in given.filter(|name| !used.contains(name.as_str())) {

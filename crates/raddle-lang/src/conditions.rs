@@ -10,7 +10,8 @@ use super::syntax::{Form, Term, is_comparison};
 /// Conditions in one guard. More are nested, and so meet the limit on depth.
 const MAX_GUARD: usize = 64;
 
-enum Test {
+#[derive(Clone)]
+pub enum Test {
     /// All the conditions hold, or with `false` not all do.
     Guard(Vec<Condition>, bool),
     Data(Expr),
@@ -30,7 +31,7 @@ impl Test {
         }
     }
 
-    fn and(self, other: Test) -> Test {
+    pub fn and(self, other: Test) -> Test {
         match (self, other) {
             (Test::Guard(first, true), Test::Guard(second, true))
                 if first.len() + second.len() <= MAX_GUARD =>
@@ -44,7 +45,7 @@ impl Test {
     }
 
     /// `None` if the result is nested too deep.
-    fn choose(self, then: Expr, otherwise: Expr) -> Option<Expr> {
+    pub fn choose(self, then: Expr, otherwise: Expr) -> Option<Expr> {
         let chosen = match self {
             Test::Guard(conditions, true) => Expr::when(conditions, then, otherwise),
             Test::Guard(conditions, false) => Expr::when(conditions, otherwise, then),
@@ -59,11 +60,27 @@ impl Test {
     }
 }
 
-impl Scope<'_, '_> {
-    pub fn choice(&mut self, [test, then, otherwise]: &[Term; 3], dtype: DType) -> Option<Expr> {
-        let parts = (self.test(test), self.value(then, dtype), self.value(otherwise, dtype));
-        let chosen = parts.0?.choose(parts.1?, parts.2?);
+impl<'a> Scope<'a, '_> {
+    pub fn choice(
+        &mut self,
+        [test, then, otherwise]: &[Term<'a>; 3],
+        dtype: DType,
+    ) -> Option<Expr> {
+        let holds = self.test(test);
+        let then = self.given(holds.clone(), |this| this.value(then, dtype));
+        let otherwise =
+            self.given(holds.clone().map(Test::negated), |this| this.value(otherwise, dtype));
+        let chosen = holds?.choose(then?, otherwise?);
         self.errors.keep(chosen.ok_or_else(|| too_deep(&test.span)))
+    }
+
+    /// Does `work` in a place where `test` holds.
+    pub fn given<T>(&mut self, test: Option<Test>, work: impl FnOnce(&mut Self) -> T) -> T {
+        let depth = self.path.len();
+        self.path.extend(test);
+        let result = work(self);
+        self.path.truncate(depth);
+        result
     }
 
     fn has_guard(&self, term: &Term) -> bool {
@@ -78,11 +95,14 @@ impl Scope<'_, '_> {
         }
     }
 
-    fn test(&mut self, term: &Term) -> Option<Test> {
+    pub fn test(&mut self, term: &Term<'a>) -> Option<Test> {
         match &term.form {
             Form::Prefix(_, inner) if self.has_guard(term) => Some(self.test(inner)?.negated()),
             Form::Infix(symbol @ ("and" | "or"), operands) if self.has_guard(term) => {
-                let [a, b] = operands.each_ref().map(|operand| self.test(operand));
+                let a = self.test(&operands[0]);
+                let reached =
+                    a.clone().map(|own| if *symbol == "and" { own } else { own.negated() });
+                let b = self.given(reached, |this| this.test(&operands[1]));
                 Some(if *symbol == "and" {
                     a?.and(b?)
                 } else {

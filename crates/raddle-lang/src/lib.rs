@@ -3,8 +3,11 @@
 mod arguments;
 mod conditions;
 pub mod diagnostic;
+mod functions;
 mod indices;
+mod loops;
 mod parser;
+mod reductions;
 mod stages;
 mod steps;
 mod syntax;
@@ -71,7 +74,7 @@ pub fn read_schedule(source: &Source) -> Result<Schedule, Error> {
 /// Whether the file is in this language, and so is no XTC descriptor.
 pub fn is_schedule(source: &Source) -> bool {
     let cursor = Cursor::new(source.text());
-    let is_keyword = cursor.is("schedule") || cursor.is("kernel");
+    let is_keyword = ["schedule", "kernel", "fn"].iter().any(|word| cursor.is(word));
     is_keyword && cursor.ahead(1).text != ":" || cursor.ahead(1).text == "."
 }
 
@@ -87,7 +90,9 @@ fn parse<'a>(
     if cursor.is("schedule") {
         return (kernel, steps::schedule(&mut cursor, errors));
     }
-    if cursor.is("kernel") {
+    if cursor.is("fn") {
+        errors.push(Diagnostic::at(&cursor.span(), "functions come before the kernel"));
+    } else if cursor.is("kernel") {
         errors.push(Diagnostic::at(&cursor.span(), "a file holds only one kernel"));
     } else if !cursor.is_done() {
         errors.push(cursor.expected("`schedule` or the end of the file"));

@@ -2,14 +2,16 @@
 
 use indexmap::IndexMap;
 use raddle_ir::limits::MAX_AXES;
-use raddle_ir::{Axis, DType, Extent, Graph, GraphError, Reducer, Stage, TensorId};
+use raddle_ir::{
+    Axis, Bindings, DType, Expr, Extent, Graph, GraphError, Index, Stage, Tensor, TensorId,
+};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
 use super::arguments::{Dimensions, add_argument, explain_size};
-use super::syntax::{Binder, Definition, Form, Kernel, Name};
+use super::conditions::Test;
+use super::syntax::{Binder, Form, Kernel, Name, Statement, Term};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
-use raddle_ir::Bindings;
 
 /// What names mean inside a definition.
 pub struct Scope<'a, 'k> {
@@ -17,12 +19,39 @@ pub struct Scope<'a, 'k> {
     pub dimensions: Dimensions<'a>,
     /// With `None` for a tensor whose definition failed.
     pub tensors: IndexMap<&'a str, Option<TensorId>>,
-    /// The indices of the definition at hand: spatial, then reduced.
-    pub indices: Vec<&'a str>,
+    /// The counter of the loop at hand, and the names that it collects.
+    pub collecting: Option<(&'a str, Vec<&'a str>)>,
+    /// The definition at hand.
+    pub own: Own<'a>,
+    /// Its indices so far, one for each axis: spatial, then reduced.
+    pub indices: Vec<Local<'a>>,
+    /// The tests that hold at the term at hand.
+    pub path: Vec<Test>,
     /// Each subscript of that definition: its tensor, its dimension, how it prints and where it is.
     pub subscripts: Vec<(TensorId, usize, String, Span)>,
     pub errors: &'k mut Diagnostics,
     kernel: &'k Kernel<'a>,
+}
+
+#[derive(Default)]
+pub struct Own<'a> {
+    /// That of its stage. The stages of its parts are called after it.
+    pub label: String,
+    /// The name by which it may read its own elements.
+    pub name: Option<&'a str>,
+    pub rank: usize,
+    pub dtype: Option<DType>,
+}
+
+/// What such a read refers to until the stage has an id.
+pub const OWN: TensorId = TensorId(u32::MAX);
+
+pub struct Local<'a> {
+    pub name: &'a str,
+    /// `None` if it has none, which is an error of its own.
+    pub extent: Option<Extent>,
+    /// What the name stands for: its axis plus the start of its range. It is data if that start is.
+    pub value: Result<Index, Expr>,
 }
 
 /// The graph, and the `const` arguments that had no value.
@@ -37,7 +66,10 @@ pub fn build<'a>(
         graph,
         dimensions,
         tensors: IndexMap::new(),
+        collecting: None,
+        own: Own::default(),
         indices: Vec::new(),
+        path: Vec::new(),
         subscripts: Vec::new(),
         errors,
         kernel,
@@ -51,15 +83,26 @@ pub fn build<'a>(
         let error = Diagnostic::new(format!("the kernel has no argument `{name}`"));
         scope.errors.push(error.help(did_you_mean(name, scope.tensors.keys().copied())));
     }
-    for (name, definition) in &kernel.definitions {
-        let id = definition.as_ref().and_then(|definition| scope.define(name, definition));
-        scope.declare(name, id);
+    for statement in &kernel.statements {
+        match statement {
+            Statement::Loop(own) => scope.repeat(own),
+            Statement::Definition(own) => {
+                let id = own.body.as_ref().and_then(|body| match own.is_next {
+                    true => scope.fail(&own.name.span, "`next` belongs inside a loop"),
+                    false => scope.define(&own.name, own.name.text, &own.axes, body),
+                });
+                if !own.is_next || !scope.tensors.contains_key(own.name.text) {
+                    scope.declare(&own.name, id);
+                }
+            }
+        }
     }
+    scope.own = Own::default();
     let mut listed = FxHashSet::default();
-    for result in &kernel.results {
+    for [result, tensor] in &kernel.results {
         if !listed.insert(result.text) {
             scope.fail::<()>(&result.span, format!("result `{}` is listed twice", result.text));
-        } else if let Some(id) = scope.tensor(result) {
+        } else if let Some(id) = scope.tensor(tensor) {
             scope.graph.add_output(result.text, id);
         }
     }
@@ -85,15 +128,21 @@ impl<'a> Scope<'a, '_> {
         if self.errors.is_full() {
             return None;
         }
-        if self.kernel.definitions.iter().any(|(later, _)| later.text == *text) {
-            let help = "a definition reads only the arguments and the definitions above it";
+        if let Some(found) = self.kernel.definitions().find(|each| each.name.text == *text) {
+            let is_inside = |own: &Statement| matches!(own, Statement::Loop(own) if own.definitions.iter().any(|each| std::ptr::eq(each, found)));
+            if self.collecting.is_none() && self.kernel.statements.iter().any(is_inside) {
+                let help =
+                    "carry it with `with`, or collect it by giving it the loop's index first";
+                return self.advise(span, format!("`{text}` exists only inside its loop"), help);
+            }
+            let help = "a definition reads only the arguments, the definitions above it and its own earlier elements";
             return self.advise(span, format!("`{text}` is not defined yet"), help);
         }
         let help = did_you_mean(text, self.tensors.keys().copied());
         self.advise(span, format!("unknown tensor `{text}`"), &help)
     }
 
-    fn declare(&mut self, name: &Name<'a>, id: Option<TensorId>) {
+    pub fn declare(&mut self, name: &Name<'a>, id: Option<TensorId>) {
         if self.tensors.contains_key(name.text) {
             let help = "tensors never change: give this one a new name";
             self.advise::<()>(&name.span, format!("`{}` is defined twice", name.text), help);
@@ -101,69 +150,139 @@ impl<'a> Scope<'a, '_> {
         self.tensors.entry(name.text).or_insert(id);
     }
 
-    fn define(&mut self, name: &Name, definition: &Definition<'a>) -> Option<TensorId> {
-        let reduced = definition.reduction.iter().flat_map(|(_, binders)| binders);
-        let binders: Vec<_> = definition.axes.iter().chain(reduced).collect();
-        if binders.len() > MAX_AXES {
-            return self.fail(&name.span, GraphError::TooManyAxes(name.text.into()).to_string());
-        }
-        self.indices = binders.iter().map(|binder| binder.name.text).collect();
-        self.subscripts.clear();
-        let body = self.value_alone(&definition.body);
-        let axes: Vec<_> = (0..binders.len())
-            .map(|n| self.axis(&binders[..=n], definition, body.is_some()))
-            .collect();
-        let (mut axes, body): (Vec<_>, _) = (axes.into_iter().collect::<Option<_>>()?, body?);
-        let stage = match definition.reduction {
-            None => Stage::map(body),
-            Some((Reducer::Sum | Reducer::Prod, _)) if body.dtype() == DType::Bool => {
-                let help = "count with `sum(k) i32(...)`; `maximum` is any, and `minimum` is all";
-                return self.advise(&definition.body.span, "booleans have no sum or product", help);
-            }
-            Some((reducer, _)) => {
-                Stage::reduce(reducer, axes.split_off(definition.axes.len()), body)
-            }
+    pub fn local(&self, name: &str) -> Option<&Local<'a>> {
+        self.indices.iter().find(|own| own.name == name)
+    }
+
+    /// Adds the stage `label`. If that is its name, it may read its own elements.
+    pub fn define(
+        &mut self,
+        name: &Name<'a>,
+        label: &str,
+        binders: &[Binder<'a>],
+        body: &Term<'a>,
+    ) -> Option<TensorId> {
+        self.define_like(name, label, binders, body, None)
+    }
+
+    /// The same. What the definition leaves unsaid of its type and its shape, `like` says.
+    pub fn define_like(
+        &mut self,
+        name: &Name<'a>,
+        label: &str,
+        binders: &[Binder<'a>],
+        body: &Term<'a>,
+        like: Option<&Tensor>,
+    ) -> Option<TensorId> {
+        let is_new = !self.tensors.contains_key(name.text) && !binders.is_empty();
+        self.own = Own {
+            label: label.to_owned(),
+            name: is_new.then_some(name.text),
+            rank: binders.len(),
+            dtype: None,
         };
-        let added = self.graph.add_stage(name.text, axes, stage);
-        let explained = added.map_err(|error| self.explain(&error, name));
+        (self.indices, self.path, self.subscripts) = Default::default();
+        let mut unbounded = Vec::new();
+        for (position, binder) in binders.iter().enumerate() {
+            let axis = like.and_then(|like| like.axes.get(position));
+            match axis.filter(|_| {
+                binder.end.is_none() && self.lone_uses(binder.name.text, body).is_empty()
+            }) {
+                Some(axis) => self.push_index(
+                    &binder.name,
+                    Some(axis.extent.clone()),
+                    Ok(Index::axis(position)),
+                )?,
+                None => self.bind(binder, body, &mut unbounded)?,
+            }
+        }
+        self.own.dtype = self.type_like(body, like.map(|like| like.dtype));
+        let stage = match &body.form {
+            Form::Reduce(own) => self.reduction(own, &body.span),
+            _ => self.value_as(body, self.own.dtype).map(Stage::map),
+        };
+        self.report_unbounded(unbounded.iter().filter(|_| stage.is_some()));
+        let (axes, stage) = (self.axes()?, stage?);
+        let stage = Stage { body: stage.body.redirect(OWN, self.graph.next_id()), ..stage };
+        let added = self.graph.add_stage(label, axes, stage);
+        let explained = added.map_err(|error| self.explain(&error, &name.span));
         self.errors.keep(explained)
     }
 
-    /// The axis of the last of `binders`. An error in the body may be why it has no extent.
-    fn axis(&mut self, binders: &[&Binder], of: &Definition, is_sound: bool) -> Option<Axis> {
-        let (Binder { name: Name { text: index, span }, bound }, earlier) = binders.split_last()?;
-        if earlier.iter().any(|other| other.name.text == *index) {
-            return self.fail(span, format!("index `{index}` is declared twice"));
+    /// Those of the indices so far.
+    pub fn axes(&self) -> Option<Vec<Axis>> {
+        self.indices.iter().map(|own| Some(Axis::new(own.name, own.extent.clone()?))).collect()
+    }
+
+    /// Declares an index that runs from 0, over its bound or over what it reads in `within`.
+    pub fn bind(
+        &mut self,
+        binder: &Binder<'a>,
+        within: &Term<'a>,
+        unbounded: &mut Vec<Name<'a>>,
+    ) -> Option<()> {
+        let (Binder { name, end, .. }, index) = (binder, binder.name.text);
+        let uses = self.lone_uses(index, within);
+        let extent = match (end, uses.first()) {
+            (Some(end), _) => self.dimensions.extent(end, self.errors),
+            (None, None) => {
+                unbounded.push(name.clone());
+                None
+            }
+            (None, Some((extent, tensor, _))) => {
+                match uses.iter().find(|each| each.0.index() != extent.index()) {
+                    None => Some(extent.clone()),
+                    Some((other, second, at)) => {
+                        let [extent, other] = [extent, other].map(Extent::show_value);
+                        let message = format!(
+                            "`{index}` runs over {extent} in `{tensor}`, but {other} in `{second}`"
+                        );
+                        self.advise(
+                            at,
+                            message,
+                            &format!("make the shapes agree, or give it a bound: `{index} < SIZE`"),
+                        )
+                    }
+                }
+            }
+        };
+        self.push_index(name, extent, Ok(Index::axis(self.indices.len())))
+    }
+
+    pub fn push_index(
+        &mut self,
+        name: &Name<'a>,
+        mut extent: Option<Extent>,
+        value: Result<Index, Expr>,
+    ) -> Option<()> {
+        let Name { text: index, span } = name;
+        if self.indices.len() == MAX_AXES {
+            return self.fail(span, GraphError::TooManyAxes(self.own.label.clone()).to_string());
+        } else if self.local(index).is_some() {
+            extent = self.fail(span, format!("index `{index}` is declared twice"));
+        } else if self.dimensions.get(index).is_some() {
+            extent = self.advise(span, format!("`{index}` is a dimension"), "rename the index");
         }
-        if self.dimensions.get(index).is_some() {
-            return self.advise(span, format!("`{index}` is a dimension"), "rename the index");
-        }
-        if let Some(bound) = bound {
-            return Some(Axis::new(*index, self.dimensions.extent(bound, self.errors)?));
-        }
-        let uses = self.lone_uses(index, of);
-        let advice = format!("give it a bound: `{index} < SIZE`");
-        let Some((extent, tensor, _)) = uses.first() else {
+        self.indices.push(Local { name: index, extent, value });
+        Some(())
+    }
+
+    /// An error in the body may be why an index has no extent, so this comes after it.
+    pub fn report_unbounded<'n>(&mut self, names: impl Iterator<Item = &'n Name<'n>>) {
+        for Name { text: index, span } in names {
             let message = format!("`{index}` stands alone in no subscript, so it has no extent");
-            return is_sound.then(|| self.advise(span, message, &advice))?;
-        };
-        let Some((other, second, at)) = uses.iter().find(|each| each.0.index() != extent.index())
-        else {
-            return Some(Axis::new(*index, extent.clone()));
-        };
-        let [extent, other] = [extent, other].map(Extent::show_value);
-        let message =
-            format!("`{index}` runs over {extent} in `{tensor}`, but {other} in `{second}`");
-        self.advise(at, message, &format!("make the shapes agree, or {advice}"))
+            self.advise::<()>(span, message, &format!("give it a bound: `{index} < SIZE`"));
+        }
     }
 
     /// Wherever `index` is a whole subscript: that dimension's extent, the tensor and the place.
-    fn lone_uses(&self, index: &str, definition: &Definition) -> Vec<(Extent, String, Span)> {
+    pub fn lone_uses(&self, index: &str, within: &Term) -> Vec<(Extent, String, Span)> {
         let mut uses = Vec::new();
-        definition.body.visit(&mut |term| {
+        within.visit(&mut |term| {
             let Form::Load(name, subscripts) = &term.form else { return };
             let Some(&Some(id)) = self.tensors.get(name.text) else { return };
-            let axes = &self.graph[id].axes;
+            let (axes, subscripts) =
+                (&self.graph[id].axes, self.within_step(name, subscripts).unwrap_or(&[]));
             let pairs = subscripts.iter().zip(axes).filter(|_| subscripts.len() == axes.len());
             for (subscript, axis) in pairs.filter(|pair| pair.0.as_name() == Some(index)) {
                 uses.push((axis.extent.clone(), name.text.to_owned(), subscript.span.clone()));
@@ -172,14 +291,26 @@ impl<'a> Scope<'a, '_> {
         uses
     }
 
-    fn explain(&self, error: &GraphError, name: &Name) -> Diagnostic {
-        let GraphError::OutOfBounds { tensor, dimension, subscript, .. } = error else {
-            return explain_size(error, &name.span);
+    pub fn explain(&self, error: &GraphError, at: &Span) -> Diagnostic {
+        let help = match error {
+            GraphError::OutOfBounds { tensor, dimension, subscript, .. } => {
+                let found = self.subscripts.iter().find(|(id, position, text, _)| {
+                    let label = if *id == OWN { &self.own.label } else { &self.graph[*id].label };
+                    (label, position, text) == (tensor, dimension, subscript)
+                });
+                let help = "narrow the bounds, or guard the read with `if ... then ... else ...`";
+                return Diagnostic::at(found.map_or(at, |found| &found.3), error.to_string())
+                    .help(help);
+            }
+            GraphError::VaryingOffset(_) => {
+                "read them as in `y[i - 1]`, or write the steps as a `loop`"
+            }
+            GraphError::NoOrder { .. } => {
+                "an element would need itself: go each way in a definition of its own, or use a `loop`"
+            }
+            _ => return explain_size(error, at),
         };
-        let found = self.subscripts.iter().find(|(id, position, text, _)| {
-            (&self.graph[*id].label, position, text) == (tensor, dimension, subscript)
-        });
-        Diagnostic::at(found.map_or(&name.span, |found| &found.3), error.to_string())
-            .help("narrow the bounds, or guard the read with `if ... then ... else ...`")
+        let own = self.subscripts.iter().find(|each| each.0 == OWN);
+        Diagnostic::at(own.map_or(at, |found| &found.3), error.to_string()).help(help)
     }
 }

@@ -7,7 +7,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 24] = [
+const USAGE: [&str; 27] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -16,7 +16,10 @@ const USAGE: [&str; 24] = [
     "unroll(LOOP)` or `unroll(LOOP, FACTOR)",
     "parallel(LOOP)",
     "compute_at(STAGE, LOOP)",
+    "store_at(STAGE, LOOP)",
+    "fold(AXIS, LENGTH)",
     "inline()",
+    "precompute()",
     "accumulate(LOOP) -> NAME",
     "pack(TENSOR, LOOP) -> NAME` or `pack(TENSOR) -> NAME",
     "rfactor(LOOP) -> NAME",
@@ -161,6 +164,13 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("compute_at", [Name(host), Name(at)]) => {
             Action::ComputeAt { host: host.into(), at: at.into() }
         }
+        ("store_at", [Name(host), Name(at)]) => {
+            Action::StoreAt { host: host.into(), at: at.into() }
+        }
+        ("fold", [Name(axis), Number(length)]) => {
+            Action::Fold { axis: axis.into(), length: *length }
+        }
+        ("precompute", []) => Action::Precompute,
         ("inline", []) => Action::Inline,
         ("accumulate", [Name(at)]) => Action::Accumulate { at: at.into(), name: None },
         ("pack", [Name(tensor)]) => Action::Pack { tensor: tensor.into(), at: None, name: None },

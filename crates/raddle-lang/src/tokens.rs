@@ -3,6 +3,7 @@
 
 use logos::Logos;
 
+use super::functions::Functions;
 use super::syntax::Name;
 use crate::diagnostic::{Diagnostic, Span, quoted};
 
@@ -16,8 +17,11 @@ pub enum Kind {
     Integer,
     #[regex(r"([0-9]+\.[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[0-9]+[eE][+-]?[0-9]+")]
     Float,
-    #[regex(r"[-+*/%<>=,.:()\[\]{}]|->|<=|>=|==|!=|&&|\|\||\*\*|//|\+=")]
+    #[regex(r"[-+*/%<>=,.:()\[\]{}]|->|\.\.|<=|>=|==|!=|&&|\|\||\*\*|//|\+=")]
     Symbol,
+    /// The start of a range such as `0..n`, which is no fraction. It becomes two tokens.
+    #[regex(r"[0-9]+\.\.")]
+    RangeStart,
     Unknown,
     End,
 }
@@ -34,6 +38,8 @@ pub struct Cursor<'a> {
     /// The last is an `End`, which is never passed.
     tokens: Vec<Token<'a>>,
     position: usize,
+    /// Those that the text has defined so far.
+    pub functions: Functions<'a>,
 }
 
 pub type Parsed<T> = Result<T, Diagnostic>;
@@ -45,11 +51,22 @@ impl<'a> Cursor<'a> {
         for (kind, span) in Kind::lexer(text).spanned() {
             let starts_line = text[end..span.start].contains('\n');
             end = span.end;
-            let kind = kind.unwrap_or(Kind::Unknown);
-            tokens.push(Token { kind, text: &text[span.clone()], span, starts_line });
+            let token = |kind, span: Span, starts_line| Token {
+                kind,
+                text: &text[span.clone()],
+                span,
+                starts_line,
+            };
+            match kind.unwrap_or(Kind::Unknown) {
+                Kind::RangeStart => tokens.extend([
+                    token(Kind::Integer, span.start..end - 2, starts_line),
+                    token(Kind::Symbol, end - 2..end, false),
+                ]),
+                kind => tokens.push(token(kind, span, starts_line)),
+            }
         }
         tokens.push(Token { kind: Kind::End, text: "", span: end..end, starts_line: true });
-        Cursor { tokens, position: 0 }
+        Cursor { tokens, position: 0, functions: Functions::default() }
     }
 
     pub fn ahead(&self, distance: usize) -> &Token<'a> {

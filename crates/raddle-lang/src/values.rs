@@ -1,10 +1,10 @@
 //! Types and values. A number or a dimension takes the type of what it is combined with, and
 //! nothing else is ever converted without a cast.
 
-use raddle_ir::{BinaryOp, DType, Expr, Function, Scalar, Subscript, UnaryOp};
+use raddle_ir::{BinaryOp, DType, Expr, Function, Scalar, UnaryOp};
 use raddle_schedule::did_you_mean;
 
-use super::stages::Scope;
+use super::stages::{OWN, Scope};
 use super::syntax::{Form, Name, Term, dtype_named, is_comparison};
 use crate::diagnostic::{Span, quoted};
 
@@ -29,6 +29,13 @@ const BINARY: [(&str, BinaryOp); 6] = [
     ("bitor", BinaryOp::BitOr),
     ("bitxor", BinaryOp::BitXor),
 ];
+
+pub fn is_built_in(name: &str) -> bool {
+    let mut names = unary_functions().map(|own| own.0).chain(BINARY.map(|own| own.0));
+    dtype_named(name).is_some()
+        || matches!(name, "clamp" | "within")
+        || names.any(|own| own == name)
+}
 
 fn unary_functions() -> impl Iterator<Item = (&'static str, UnaryOp)> + Clone {
     UNARY.into_iter().chain(Function::all().map(|each| (each.name(), UnaryOp::Library(each))))
@@ -63,60 +70,89 @@ impl Typing {
     }
 }
 
-impl Scope<'_, '_> {
+impl<'a> Scope<'a, '_> {
     fn typing(&self, term: &Term) -> Typing {
-        let of_tensor = |name| match self.tensors.get(name) {
+        self.typing_inside(term, &[])
+    }
+
+    /// `inner` are the indices of the reducers between the place at hand and the term.
+    fn typing_inside(&self, term: &Term, inner: &[&str]) -> Typing {
+        let common = |terms: Vec<&Term>| {
+            terms
+                .into_iter()
+                .fold(Typing::WholeNumber, |all, own| all.with(self.typing_inside(own, inner)))
+        };
+        let of_tensor = |name: &&str| match self.tensors.get(name) {
             Some(&Some(id)) => Typing::Fixed(self.graph[id].dtype),
+            None if self.own.name == Some(*name) => {
+                self.own.dtype.map_or(Typing::WholeNumber, Typing::Fixed)
+            }
             _ => Typing::Broken,
         };
         match &term.form {
             Form::Integer(_) => Typing::WholeNumber,
             Form::Float(_) => Typing::Fraction,
-            Form::Name(name) if self.indices.contains(name) => Typing::Fixed(DType::I64),
+            Form::Name(name) if inner.contains(name) || self.local(name).is_some() => {
+                Typing::Fixed(DType::I64)
+            }
             Form::Name(name) if self.dimensions.get(name).is_some() => Typing::WholeNumber,
             Form::Name(name) if self.tensors.contains_key(name) => of_tensor(name),
             Form::Name("inf" | "nan") => Typing::Fraction,
             Form::Name("true" | "false") | Form::Prefix("not", _) => Typing::Fixed(DType::Bool),
             Form::Name(_) => Typing::Broken,
             Form::Load(name, _) => of_tensor(&name.text),
-            Form::Call(name, operands) => match (name.text, dtype_named(name.text)) {
+            Form::Call(name, _) => match (name.text, dtype_named(name.text)) {
                 (_, Some(dtype)) => Typing::Fixed(dtype),
                 ("isnan", _) => Typing::Fixed(DType::Bool),
-                ("abs" | "min" | "max" | "bitand" | "bitor" | "bitxor", _) => self.common(operands),
+                ("abs" | "clamp" | "within" | "min" | "max" | "bitand" | "bitor" | "bitxor", _) => {
+                    common(term.form.operands())
+                }
                 ("tobits" | "frombits", _) => {
                     let op =
                         if name.text == "tobits" { UnaryOp::ToBits } else { UnaryOp::FromBits };
-                    let operand = self.common(operands).dtype();
+                    let operand = common(term.form.operands()).dtype();
                     operand
                         .map_or(Typing::Broken, |own| Typing::Fixed(op.result(own).unwrap_or(own)))
                 }
-                _ => self.common(operands).with(Typing::Fraction),
+                _ => common(term.form.operands()).with(Typing::Fraction),
             },
             Form::Infix(symbol, _) if is_comparison(symbol) || matches!(*symbol, "and" | "or") => {
                 Typing::Fixed(DType::Bool)
             }
-            Form::If(terms) => self.common(&terms[1..]),
-            form => self.common(form.operands()),
+            Form::If(terms) => common(terms[1..].iter().collect()),
+            Form::Reduce(own) if own.is_position => Typing::Fixed(DType::I64),
+            Form::Reduce(own) => {
+                let names = own.binders.iter().map(|binder| binder.name.text);
+                self.typing_inside(&own.body, &Vec::from_iter(names.chain(inner.iter().copied())))
+            }
+            form => common(form.operands()),
         }
     }
 
-    fn common(&self, terms: &[Term]) -> Typing {
-        terms.iter().fold(Typing::WholeNumber, |typing, term| typing.with(self.typing(term)))
+    pub fn type_alone(&self, term: &Term) -> Option<DType> {
+        self.type_like(term, None)
+    }
+
+    /// Its own type or, if it has only numbers, `like`.
+    pub fn type_like(&self, term: &Term, like: Option<DType>) -> Option<DType> {
+        like.map_or(self.typing(term), |like| self.typing(term).with(Typing::Fixed(like))).dtype()
     }
 
     /// A value that nothing around it gives a type.
-    pub fn value_alone(&mut self, term: &Term) -> Option<Expr> {
-        self.value_as(term, self.typing(term).dtype())
+    pub fn value_alone(&mut self, term: &Term<'a>) -> Option<Expr> {
+        self.value_as(term, self.type_alone(term))
     }
 
     /// With no type, only the names are checked: other errors would just follow from theirs.
-    fn value_as(&mut self, term: &Term, dtype: Option<DType>) -> Option<Expr> {
+    pub fn value_as(&mut self, term: &Term<'a>, dtype: Option<DType>) -> Option<Expr> {
         if let Some(dtype) = dtype {
             return self.value(term, dtype);
         }
+        let mut inner = Vec::new();
         term.visit(&mut |term| match &term.form {
-            Form::Load(name, _) => drop(self.tensor(name)),
-            Form::Name(name) if matches!(self.typing(term), Typing::Broken) => {
+            Form::Reduce(own) => inner.extend(own.binders.iter().map(|binder| binder.name.text)),
+            Form::Load(name, _) if self.own.name != Some(name.text) => drop(self.tensor(name)),
+            Form::Name(name) if matches!(self.typing_inside(term, &inner), Typing::Broken) => {
                 drop(self.named(name, term, DType::F32));
             }
             _ => {}
@@ -124,7 +160,7 @@ impl Scope<'_, '_> {
         None
     }
 
-    pub fn value(&mut self, term: &Term, dtype: DType) -> Option<Expr> {
+    pub fn value(&mut self, term: &Term<'a>, dtype: DType) -> Option<Expr> {
         let span = &term.span;
         let value = match &term.form {
             _ if self.is_varying_position(term) => Expr::index(self.index(term)?),
@@ -144,6 +180,8 @@ impl Scope<'_, '_> {
             }
             Form::Infix(symbol, operands) => self.infix(symbol, operands, dtype, span)?,
             Form::If(terms) => self.choice(terms, dtype)?,
+            Form::Reduce(own) => self.inner_reduction(own, dtype, span)?,
+            Form::Argument(own) => self.value(own, dtype)?,
         };
         if value.dtype() == dtype {
             return Some(value);
@@ -180,6 +218,9 @@ impl Scope<'_, '_> {
 
     fn named(&mut self, name: &str, term: &Term, dtype: DType) -> Option<Expr> {
         let span = &term.span;
+        if let Some(Err(data)) = self.local(name).map(|own| &own.value) {
+            return Some(data.clone());
+        }
         if let Some(extent) = self.dimensions.get(name) {
             let extent = extent?.clone();
             let largest = self.whole_number(extent.get().into(), dtype, span)?;
@@ -200,20 +241,38 @@ impl Scope<'_, '_> {
         }
     }
 
-    fn load(&mut self, name: &Name, terms: &[Term], span: &Span) -> Option<Expr> {
-        let id = self.tensor(name)?;
-        let subscripts: Vec<_> =
-            (0..terms.len()).map(|n| self.subscript(id, n, &terms[n])).collect();
-        let tensor = &self.graph[id];
-        if terms.len() != tensor.rank() {
-            let (shape, rank) = (tensor.show_type(), tensor.rank());
+    fn load(&mut self, name: &Name, terms: &[Term<'a>], span: &Span) -> Option<Expr> {
+        let Some(terms) = self.within_step(name, terms) else {
+            let help = "carry an earlier step's value with `with`, or read it after the loop";
+            return self.advise(
+                span,
+                format!("inside its loop, `{}` has only this step's slice", name.text),
+                help,
+            );
+        };
+        let (id, dtype, rank) = match self.own.name == Some(name.text) {
+            true => (OWN, self.own.dtype?, self.own.rank),
+            false => {
+                self.tensor(name).map(|id| (id, self.graph[id].dtype, self.graph[id].rank()))?
+            }
+        };
+        let read = self.read(id, dtype, terms);
+        if terms.len() != rank {
+            let shape =
+                if id == OWN { "being defined".to_owned() } else { self.graph[id].show_type() };
             let message = format!("`{}` is {shape}, so its subscripts number {rank}", name.text);
             return self.fail(span, format!("{message}, not {}", terms.len()));
         }
-        Some(self.graph.load(id, subscripts.into_iter().collect::<Option<Vec<Subscript>>>()?))
+        read
     }
 
-    fn infix(&mut self, symbol: &str, terms: &[Term; 2], dtype: DType, at: &Span) -> Option<Expr> {
+    fn infix(
+        &mut self,
+        symbol: &str,
+        terms: &[Term<'a>; 2],
+        dtype: DType,
+        at: &Span,
+    ) -> Option<Expr> {
         let op = match symbol {
             "+" => BinaryOp::Add,
             "-" => BinaryOp::Sub,
@@ -229,7 +288,7 @@ impl Scope<'_, '_> {
         };
         let is_logical = matches!(op, BinaryOp::And | BinaryOp::Or);
         let dtype = match op {
-            _ if op.is_comparison() => self.common(terms).dtype(),
+            _ if op.is_comparison() => self.typing(&terms[0]).with(self.typing(&terms[1])).dtype(),
             _ => Some(if is_logical { DType::Bool } else { dtype }),
         };
         let [a, b] = terms.each_ref().map(|term| self.value_as(term, dtype));
@@ -239,7 +298,7 @@ impl Scope<'_, '_> {
         Some(a.binary(op, b))
     }
 
-    fn call(&mut self, name: &Name, terms: &[Term], dtype: DType) -> Option<Expr> {
+    fn call(&mut self, name: &Name, terms: &[Term<'a>], dtype: DType) -> Option<Expr> {
         let Name { text, span } = name;
         let unary = unary_functions().find(|each| each.0 == *text).map(|each| each.1);
         let binary = BINARY.iter().find(|each| each.0 == *text).map(|each| each.1);
@@ -273,11 +332,27 @@ impl Scope<'_, '_> {
                 self.require(applies, text, dtype, span)?;
                 Some(a?.binary(op, b?))
             }
+            (None, None, None, [x, low, high]) if *text == "clamp" => {
+                let [x, low, high] = [x, low, high].map(|term| self.value(term, dtype));
+                Some(x?.max(low?).min(high?))
+            }
+            (None, None, None, [x, most]) if *text == "within" => {
+                let (x, most) =
+                    (self.value(x, DType::I64), self.dimensions.extent(most, self.errors));
+                Some(x?.within(most?.index()))
+            }
+            (None, None, None, _) if matches!(*text, "clamp" | "within") => {
+                let count = if *text == "clamp" { "three" } else { "two" };
+                self.fail(span, format!("`{text}` takes {count} arguments, not {}", terms.len()))
+            }
             (None, None, None, _) if self.tensors.contains_key(text) => {
                 self.advise(span, format!("`{text}` is a tensor"), &format!("write `{text}[...]`"))
             }
             (None, None, None, _) => {
-                let functions = unary_functions().map(|f| f.0).chain(BINARY.map(|f| f.0));
+                let functions = unary_functions()
+                    .map(|f| f.0)
+                    .chain(BINARY.map(|f| f.0))
+                    .chain(["clamp", "within"]);
                 let help = did_you_mean(text, functions.chain(DType::ALL.map(DType::name)));
                 self.advise(span, format!("unknown function {}", quoted(text)), &help)
             }

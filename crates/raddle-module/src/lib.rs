@@ -171,9 +171,9 @@ pub struct Call {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IndexCheck {
-    /// The labels of the stage that reads and of the tensor that it reads.
+    /// The labels of the stage that reads and of the tensor that it reads. A bound has none.
     pub reader: String,
-    pub tensor: String,
+    pub tensor: Option<String>,
     pub dimension: usize,
     pub extent: i64,
     /// Whether indices from `-extent` are allowed.
@@ -189,6 +189,11 @@ impl IndexCheck {
             0 => "is outside the tensor".to_owned(),
             _ => format!("must be within {}..{extent}", if *wraps { -extent } else { 0 }),
         };
-        format!("`{reader}` reads `{tensor}` at {index} of dimension {dimension}, which {rule}")
+        match tensor {
+            Some(tensor) => format!(
+                "`{reader}` reads `{tensor}` at {index} of dimension {dimension}, which {rule}"
+            ),
+            None => format!("`{reader}` takes {index} from data, which {rule}"),
+        }
     }
 }

@@ -41,7 +41,7 @@ pub fn plan_with(
 
 fn complete(planner: Planner, user: &Schedule, exact: bool) -> Result<Schedule, Refusal> {
     match planner.target.gpu() {
-        Some(device) => gpu::plan(planner, device),
+        Some(device) => gpu::plan(planner, device, user),
         None => gpu::refuse_steps(user).and_then(|()| rules::plan(planner, exact)),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 
 use raddle_ir::numerics::pin_roundings;
 use raddle_ir::{
-    BinaryOp, DType, Definition, Expr, ExprKind, Graph, Index, Reducer, Scalar, Stage, Tensor,
-    TensorId, UnaryOp,
+    Atom, BinaryOp, Condition, DType, Definition, Expr, ExprKind, Graph, Index, Reducer, Scalar,
+    Stage, Subscript, Tensor, TensorId, UnaryOp,
 };
 use rustc_hash::FxHashMap;
 
@@ -26,10 +26,11 @@ pub fn simplify(graph: &Graph) -> Graph {
             None => folded(&node).unwrap_or(node),
         };
         let body = with_reciprocals(&graph, &stage.body.rewrite(&mut fold), false);
+        let body = body.rewrite(&mut |node| unwrapped(&graph, tensor, &node).unwrap_or(node));
         let stage = Stage { body, ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
         // What is changed in place has no twin, nor is it one.
-        let is_field = tensor.takes().or(graph.successor(id)).is_some();
+        let is_field = tensor.takes().or(graph.successor(id)).is_some() || graph.serves_loop(id);
         match first_of.entry((tensor.rank(), extents, stage.reducer, stage.body.clone())) {
             _ if is_field => {}
             Entry::Occupied(first) if !graph.is_output(id) => _ = twins.insert(id, *first.get()),
@@ -63,8 +64,41 @@ fn with_reciprocals(graph: &Graph, expr: &Expr, is_rounded: bool) -> Expr {
     }
 }
 
+/// A read round a periodic border, such as `u[(x + 1) % N]`, as a choice between plain ones.
+fn unwrapped(graph: &Graph, reader: &Tensor, node: &Expr) -> Option<Expr> {
+    let (load, ranges) = (node.as_load()?, reader.ranges());
+    let wrapping = |(axis, subscript): (usize, &Subscript)| {
+        let Atom::Mod(inner, period) = subscript.as_affine()?.as_atom()? else { return None };
+        let values = inner.bounds(&ranges);
+        let is_shift = *period == graph[load.tensor].axes[axis].size()
+            && values.count() < 2 * period
+            && values.count() >= *period;
+        let is_plain = inner.terms().iter().all(|term| matches!(term, (Atom::Var(_), 1 | -1)));
+        (is_shift && is_plain && Some(load.tensor) != reader.recurrence().map(|own| own.own))
+            .then(|| (axis, (**inner).clone(), *period, values))
+    };
+    let (axis, inner, period, values) = load.subscripts.iter().enumerate().find_map(wrapping)?;
+    // The period with most of the values is the usual case.
+    let usual = inner - (values.min + values.max).div_euclid(2 * period) * period;
+    let read = |turns: i64| {
+        let mut subscripts = load.subscripts.clone();
+        subscripts[axis] = (usual.clone() + turns * period).into();
+        let own = Expr::load(load.tensor, node.dtype(), subscripts);
+        unwrapped(graph, reader, &own).unwrap_or(own)
+    };
+    let sides = Condition::within(&usual, period).into_iter().zip([1, -1]);
+    let undecided = sides.filter(|own| own.0.decide(&ranges) != Some(true));
+    Some(
+        undecided
+            .fold(read(0), |inside, (holds, turns)| Expr::when(vec![holds], inside, read(turns))),
+    )
+}
+
 fn map_body(tensor: &Tensor) -> Option<&Expr> {
-    tensor.stage().filter(|stage| !stage.is_reduction()).map(|stage| &stage.body)
+    tensor
+        .stage()
+        .filter(|stage| !stage.is_reduction() && stage.recurrence.is_none())
+        .map(|stage| &stage.body)
 }
 
 /// Whether it sums `exp(x - m)` over the points of which `m` is the maximum, and so is at least 1.

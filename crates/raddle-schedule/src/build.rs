@@ -8,7 +8,7 @@ use crate::nest::{Kernel, Nest, sites};
 use crate::order::{Uses, in_running_order};
 use crate::place::Program;
 use crate::time_loop;
-use crate::verify::{Fault, verify};
+use crate::verify::{Fault, FaultKind, verify};
 use crate::{Action, Refusal, Rewriter, Schedule, Step};
 
 /// A producer that is computed this many times over earns a warning.
@@ -35,6 +35,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         constant,
         packed: FxHashMap::default(),
         shared_packs: FxHashMap::default(),
+        folds: FxHashMap::default(),
         packing: Vec::new(),
     };
     let kernels = time_loop::kernels(&mut program, &families)?;
@@ -61,6 +62,11 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
             let is_private = !shared.contains(&id) && !is_sweep(id) && !program.graph.is_kept(id);
             if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
                 buffers.insert(id, program.buffer(id)?);
+            }
+            let is_placed = !buffers.contains_key(&id) && !roots.contains(&id);
+            if let Some((step, ..)) = program.storage_place(id).filter(|_| !is_placed) {
+                let help = "give it a `compute_at` in that loop or further in, around all the stages that read it";
+                return Err(Refusal::new("the stage is needed outside that loop", help).at(step));
             }
             warnings.extend(repeated_work(&program, kernel, id).filter(|_| !rare.contains(&id)));
         }
@@ -150,6 +156,8 @@ fn repeated_work(program: &Program, kernel: &Kernel, id: TensorId) -> Option<Ref
     let is_either = |stage: &TensorId| *stage == id || program.graph[*stage].name == host;
     all.iter().map(|site| site.block.stage).find(is_either).filter(|first| *first == id)?;
     let own = all.iter().filter(|site| site.block.stage == id);
+    // A first iteration that fills a window is no repetition.
+    let own = own.rev().take(if program.storage_place(id).is_some() { 1 } else { usize::MAX });
     let evaluations: f64 =
         own.map(|site| site.loops.iter().map(|each| each.extent as f64).product::<f64>()).sum();
     let repeats = evaluations / program.graph[id].points() as f64;
@@ -172,6 +180,46 @@ fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
         schedule.steps.iter().find(is_own)
     };
     let suspect = fault.stages.iter().find_map(placement);
+    let last_of = |id: Option<&TensorId>, test: &dyn Fn(&Action) -> bool| {
+        schedule.steps.iter().rfind(|step| {
+            id.is_some_and(|&id| nest.graph[id].name == step.stage) && test(&step.action)
+        })
+    };
+    let culprit = match &fault.kind {
+        FaultKind::Fold => {
+            let is_folding =
+                |own: &Action| matches!(own, Action::Fold { .. } | Action::StoreAt { .. });
+            last_of(fault.stages.first(), &is_folding)
+                .map(|step| (step, "fold to a greater length, or store it further in".to_owned()))
+        }
+        FaultKind::Order(marked) => {
+            let (id, tensor) = (fault.stages.first(), &nest.graph[fault.stages[0]]);
+            let is_marking = |own: &Action| matches!(own, Action::Parallel { of } | Action::Vectorize { of } if marked.contains(of));
+            let order = tensor.recurrence().into_iter().flat_map(|own| &own.order);
+            let ordered = Vec::from_iter(
+                order
+                    .filter(|own| tensor.is_ordered_along(own.0))
+                    .map(|own| format!("`{}`", tensor.axes[own.0].name)),
+            );
+            let help = format!(
+                "keep the loops of {} plain and in this order, and mark those of other axes",
+                ordered.join(", ")
+            );
+            let is_moving =
+                |own: &Action| matches!(own, Action::Reorder { .. } | Action::ComputeAt { .. });
+            last_of(id, &is_marking).or_else(|| last_of(id, &is_moving)).map(|step| (step, help))
+        }
+        FaultKind::Other => {
+            let sliding = fault
+                .stages
+                .iter()
+                .find_map(|id| last_of(Some(id), &|own| matches!(own, Action::StoreAt { .. })));
+            sliding.map(|step| (step, "store it where it is computed, or just outside one loop that moves along one axis".to_owned()))
+        }
+    };
+    if let Some((step, help)) = culprit {
+        return Refusal::new(fault.reason, help).at(step);
+    }
     let is_tiling = |step: &&Step| matches!(step.action, Action::TimeTile { .. });
     if let Some(step) = schedule.steps.iter().find(is_tiling).filter(|_| fault.is_in_time) {
         let help = "remove this step, or use fewer steps on the stages of the time loop";

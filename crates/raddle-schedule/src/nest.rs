@@ -112,12 +112,18 @@ pub struct Dimension {
     /// The first coordinate held, as a function of the loops outside.
     pub origin: Index,
     pub extent: i64,
+    /// Whether coordinates that are `extent` apart take turns in one place.
+    pub is_folded: bool,
 }
 
 impl Storage {
     pub fn row_major(shape: &[i64]) -> Storage {
         let dimension = |(axis, &extent)| Dimension::whole(Index::axis(axis), extent);
         Storage { dimensions: shape.iter().enumerate().map(dimension).collect() }
+    }
+
+    pub fn is_folded(&self) -> bool {
+        self.dimensions.iter().any(|each| each.is_folded)
     }
 
     pub fn shape(&self) -> Vec<i64> {
@@ -130,7 +136,10 @@ impl Storage {
 
     /// Where in the array, along each dimension, the element at `subscripts` lies.
     pub fn position(&self, subscripts: &[Index]) -> Vec<Index> {
-        let position = |each: &Dimension| each.coordinate.at(subscripts) - each.origin.clone();
+        let position = |each: &Dimension| {
+            let own = each.coordinate.at(subscripts) - each.origin.clone();
+            if each.is_folded { own % each.extent } else { own }
+        };
         self.dimensions.iter().map(position).collect()
     }
 
@@ -141,7 +150,7 @@ impl Storage {
 
 impl Dimension {
     pub fn whole(coordinate: Index, extent: i64) -> Dimension {
-        Dimension { coordinate, origin: Index::default(), extent }
+        Dimension { coordinate, origin: Index::default(), extent, is_folded: false }
     }
 }
 
@@ -166,6 +175,11 @@ impl Loop {
         }
     }
 
+    /// Whether each iteration ends before the next begins.
+    pub fn is_ordered(&self) -> bool {
+        matches!(self.kind, LoopKind::Serial | LoopKind::Unrolled) && self.binding.is_none()
+    }
+
     /// A loop with the same range, name and kind, and nothing in it.
     pub fn header(&self) -> Loop {
         let plain =
@@ -181,8 +195,11 @@ impl Loop {
 impl Block {
     /// The stage's body over its own axes, reading the copies.
     pub fn body(&self, graph: &Graph) -> Expr {
-        let stage = graph[self.stage].stage().expect("a block evaluates a stage");
-        self.copies.iter().fold(stage.body.clone(), |body, &(from, to)| body.redirect(from, to))
+        self.reading_copies(&graph[self.stage].stage().expect("a block evaluates a stage").body)
+    }
+
+    pub fn reading_copies(&self, value: &Expr) -> Expr {
+        self.copies.iter().fold(value.clone(), |body, &(from, to)| body.redirect(from, to))
     }
 
     /// The tensor that it reads in place of `tensor`.
@@ -246,7 +263,8 @@ impl Site<'_> {
 
     pub fn reads(&self, graph: &Graph, tensor: TensorId) -> Vec<Access> {
         let mut reads: Vec<Access> = Vec::new();
-        if !self.block.sources(graph).contains(&tensor) {
+        let is_own = tensor == self.block.stage && graph[tensor].recurrence().is_some();
+        if !is_own && !self.block.sources(graph).contains(&tensor) {
             return reads;
         }
         let bindings = &self.block.bindings;

@@ -30,9 +30,9 @@ impl Uses {
                 id == each.counter || each.states.iter().any(|state| state.current == id)
             };
             uses.taken.retain(|&id| !is_inside(id));
-            uses.overwritten = each.states.iter().map(|state| state.first).collect();
-            uses.taken.extend(&uses.overwritten);
-            uses.lasts = each.states.iter().map(|state| state.last).collect();
+            uses.overwritten = each.firsts().collect();
+            uses.taken.extend(each.firsts().chain(each.count));
+            uses.lasts = each.lasts().collect();
         }
         uses
     }

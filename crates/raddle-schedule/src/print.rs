@@ -68,6 +68,9 @@ impl Printer<'_, '_> {
             );
             text += &format!(" as [{axes}]");
         }
+        if storage.is_folded() {
+            text += ", folded";
+        }
         if self.nest.gpu.space(id) == Some(Space::Shared) {
             text += " in shared memory";
         }

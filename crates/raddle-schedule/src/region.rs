@@ -1,7 +1,7 @@
 //! The box of a tensor that the loops inside one loop touch.
 
-use raddle_ir::index::gcd;
-use raddle_ir::{Atom, Index, Interval, Ranges, Var};
+use raddle_ir::index::{Facts, gcd};
+use raddle_ir::{Atom, Condition, Index, Interval, Ranges, Var};
 
 use crate::loops::Span;
 use crate::nest::{Access, Dimension, Storage};
@@ -40,8 +40,11 @@ pub fn span(index: &Index, outer: &[Var], ranges: &Ranges) -> Span {
 /// The span of `coordinate`, a function of a tensor's axes that stays below `extent`, over all of
 /// `accesses`.
 pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]) -> Span {
-    let mut hull: Option<(Index, Interval)> = None;
-    for access in accesses {
+    let (mut hull, mut strays) = (None::<(Index, Interval)>, Vec::new());
+    // A read at a clamped border has an origin of its own, but lies among the others.
+    let is_fixed = |access: &&Access| coordinate.at(&access.subscripts).as_constant().is_some();
+    let (fixed, moving): (Vec<_>, Vec<_>) = accesses.iter().partition(is_fixed);
+    for access in moving.into_iter().chain(fixed) {
         let ranges = access.ranges.assuming(&access.conditions);
         // What the conditions say of outer loops alone would give each access its own origin.
         let inner_conditions =
@@ -55,11 +58,22 @@ pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]
         hull = match hull {
             None => Some((base, range)),
             Some((known, hull)) if known == base => Some((known, hull.hull(range))),
-            Some(_) => return Span::whole(extent),
+            Some(_) if !is_fixed(&access) => return Span::whole(extent),
+            known => {
+                strays.push(access);
+                known
+            }
         };
     }
+    let holds = |base: &Index, range: Interval, access: &Access| {
+        let facts = Facts::new(access.ranges.clone()).assuming(&access.conditions);
+        let position = coordinate.at(&access.subscripts) - base.clone() - range.min;
+        Condition::within(&position, range.count()).iter().all(|goal| facts.proves(goal))
+    };
     match hull {
-        Some((base, range)) if range.count() < extent => {
+        Some((base, range))
+            if range.count() < extent && strays.iter().all(|own| holds(&base, range, own)) =>
+        {
             Span { origin: base + range.min, count: range.count() }
         }
         _ => Span::whole(extent),
@@ -71,7 +85,7 @@ pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]
 pub fn storage_for(layout: &Storage, accesses: &[Access], outer: &[Var]) -> Storage {
     let boxed = |whole: &Dimension| {
         let Span { origin, count } = union(&whole.coordinate, whole.extent, accesses, outer);
-        Dimension { coordinate: whole.coordinate.clone(), origin, extent: count }
+        Dimension { origin, extent: count, ..whole.clone() }
     };
     let mut dimensions = Vec::new();
     let mut rest = &layout.dimensions[..];

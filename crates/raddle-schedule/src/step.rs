@@ -57,7 +57,17 @@ pub enum Action {
         host: String,
         at: String,
     },
+    StoreAt {
+        host: String,
+        at: String,
+    },
+    /// Keeps only so many positions of an axis at a time.
+    Fold {
+        axis: String,
+        length: i64,
+    },
     Inline,
+    Precompute,
     /// Default: `STAGE_acc`.
     Accumulate {
         at: String,
@@ -141,7 +151,12 @@ impl Action {
         use Action::*;
         matches!(
             self,
-            Inline | Rfactor { .. } | Winograd { .. } | Merge { .. } | Pack { at: None, .. }
+            Inline
+                | Precompute
+                | Rfactor { .. }
+                | Winograd { .. }
+                | Merge { .. }
+                | Pack { at: None, .. }
         )
     }
 
@@ -219,6 +234,9 @@ impl fmt::Display for Action {
             Action::Unroll { of, factor: Some(n) } => write!(f, "unroll({of}, {n})"),
             Action::Parallel { of } => write!(f, "parallel({of})"),
             Action::ComputeAt { host, at } => write!(f, "compute_at({host}, {at})"),
+            Action::StoreAt { host, at } => write!(f, "store_at({host}, {at})"),
+            Action::Fold { axis, length } => write!(f, "fold({axis}, {length})"),
+            Action::Precompute => write!(f, "precompute()"),
             Action::Inline => write!(f, "inline()"),
             Action::Accumulate { at, name } => write!(f, "accumulate({at}){}", one(name)),
             Action::Pack { tensor, at: None, name } => write!(f, "pack({tensor}){}", one(name)),

@@ -50,6 +50,44 @@ impl Program {
             }
             check_elements(&storage).map_err(|refusal| refusal.at(step))?;
         }
+        self.folded(id, storage)
+    }
+
+    /// `storage` with only a window of the axis that `fold` names, or that the stage slides along.
+    fn folded(&self, id: TensorId, mut storage: Storage) -> Result<Storage, Refusal> {
+        let (tensor, mut fold) =
+            (&self.graph[id], self.folds.get(&id).map(|own| (Var::axis(own.0), own.1)));
+        for step in self.steps(id) {
+            let Action::Fold { axis, length } = &step.action else { continue };
+            let axis = self
+                .check_private(id)
+                .and_then(|()| axis_named(tensor, axis))
+                .map_err(|refusal| refusal.at(step))?;
+            let refuse = |reason: &str, help: &str| Err(Refusal::new(reason, help).at(step));
+            if tensor.recurrence().is_none() && self.storage_place(id).is_none()
+                || self.graph.is_kept(id)
+            {
+                return refuse(
+                    "all of the stage is needed at once",
+                    "fold a recurrence, or a stage with a `store_at`",
+                );
+            } else if *length < 1 {
+                return refuse(
+                    "the length is below 1",
+                    "give the number of positions that are needed at once",
+                );
+            } else if storage.dimensions.iter().all(|each| each.coordinate != axis.into()) {
+                return refuse("the layout divides that axis", "leave it whole in `layout`");
+            }
+            fold = Some((axis, *length));
+        }
+        let holds = |each: &&mut Dimension| {
+            fold.is_some_and(|own| each.coordinate == own.0.into() && each.extent > own.1)
+        };
+        if let Some((dimension, (_, length))) = storage.dimensions.iter_mut().find(holds).zip(fold)
+        {
+            (dimension.extent, dimension.is_folded) = (length, true);
+        }
         Ok(storage)
     }
 
@@ -97,7 +135,12 @@ impl Program {
         for (node, _) in nodes.iter_mut().zip(holders).filter(|(_, used)| *used == Use::Contained) {
             let Node::Loop(holder) = node else { unreachable!("only a loop contains uses") };
             outer.push(holder.header());
-            if !self.make_local(id, &mut holder.body, outer)? {
+            let is_named = |(_, host, at): (_, &str, &str)| {
+                graph[holder.owner].name == host && holder.name == at
+            };
+            if self.storage_place(id).is_some_and(is_named)
+                || !self.make_local(id, &mut holder.body, outer)?
+            {
                 let mut accesses: Vec<_> =
                     sites(&holder.body).iter().flat_map(|site| site.accesses(graph, id)).collect();
                 for access in &mut accesses {
@@ -130,9 +173,12 @@ fn use_of(graph: &Graph, id: TensorId, node: &Node) -> Use {
     let is_read = inside.iter().any(|site| site.block.sources(graph).contains(&id));
     let carries = |each: &Loop| {
         each.extent > 1
-            && writers
-                .iter()
-                .any(|site| site.block.reduction(graph).iter().any(|r| r.uses(each.var)))
+            && writers.iter().flat_map(|site| site.block.bindings.iter().enumerate()).any(
+                |(axis, at)| {
+                    at.uses(each.var)
+                        && (axis >= graph[id].rank() || graph[id].is_ordered_along(axis))
+                },
+            )
     };
     match node {
         _ if writers.is_empty() && !is_read => Use::None,

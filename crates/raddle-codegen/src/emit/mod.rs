@@ -166,6 +166,7 @@ impl<'a> Printer<'a> {
                     ));
                 }
                 Inst::Device(own) => self.line(self.device(own)),
+                Inst::Break => self.line("break;".to_owned()),
                 Inst::Fence => self.line("RADDLE_FENCE;".to_owned()),
                 Inst::For(range, body) => self.repeat(range, body),
                 Inst::Parallel(ranges, body) => self.parallel(ranges, body),
@@ -209,14 +210,17 @@ impl<'a> Printer<'a> {
     }
 
     fn repeat(&mut self, range: &Range, body: &[Inst]) {
-        let [var, begin, end] = self.limits(range);
+        let (value, rest) = range.single().unzip();
+        let [var, begin, end] = self.limits(rest.as_ref().unwrap_or(range));
         let kind = if self.is_cuda() && range.extent < 1 << 31 { "int" } else { "i64" };
         let unroll = if range.is_unrolled { "RADDLE_UNROLL " } else { "" };
-        self.nested(
-            format!("{unroll}for ({kind} {var} = {begin}; {var} < {end}; {var}++) {{"),
-            std::slice::from_ref(range),
-            body,
-        );
+        let header = match value.map(|own| self.index(&own)) {
+            Some(own) => {
+                format!("if ({own} >= {begin} && {own} < {end}) {{ const {kind} {var} = {own};")
+            }
+            None => format!("{unroll}for ({kind} {var} = {begin}; {var} < {end}; {var}++) {{"),
+        };
+        self.nested(header, std::slice::from_ref(range), body);
         self.line("}".to_owned());
     }
 

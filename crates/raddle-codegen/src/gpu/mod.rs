@@ -13,7 +13,9 @@ mod tensor_map;
 mod thread;
 mod vectors;
 
-use raddle_ir::{Condition, Expr, Graph, Index, Interval, Ranges, TensorId, Var};
+use raddle_ir::{
+    BinaryOp, Condition, Expr, ExprKind, Graph, Index, Interval, Ranges, TensorId, Var,
+};
 use raddle_module::gpu::{Launch, TensorMap};
 use raddle_schedule::nest::{Block, Kernel, Loop, LoopKind, Node, Site, Vars, loops, sites};
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -40,6 +42,7 @@ pub fn lower(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<Function> {
         let reason = format!("`{}` has no value, and a GPU kernel has fixed sizes", size.name);
         return Err(Refusal::new(reason, format!("bind it with `--dim {}=N`", size.name)));
     }
+    refuse_sequences(nest, kernel)?;
     let (graph, mut vars) = (&nest.graph, Vars::after(&kernel.body));
     let geometry = Geometry::of(nest, kernel, gpu, &mut vars)?;
     let mut ranges: Ranges = loops(&kernel.body).iter().map(|l| (l.var, l.extent)).collect();
@@ -84,6 +87,29 @@ pub fn lower(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<Function> {
     };
     let threads = Threads { launch, indices: geometry.indices, ranges };
     Ok(expand::expand(&body, output.frame, threads)).inspect(|low| debug_verify(low, "expand"))
+}
+
+fn refuse_sequences(nest: &Nest, kernel: &Kernel) -> Lowered<()> {
+    for site in sites(&kernel.body) {
+        let (tensor, mut has_bound) = (&nest.graph[site.block.stage], false);
+        site.block.body(&nest.graph).visit(&mut |node| {
+            has_bound |= matches!(node.kind(), ExprKind::Binary(BinaryOp::Within, ..))
+        });
+        let what = match tensor.stage() {
+            _ if kernel.time_loop.is_some() => "is in a `loop`",
+            _ if has_bound => "has a range whose ends are data",
+            Some(own) if own.recurrence.is_some() => "is a recurrence",
+            Some(own) if own.is_reduction() && own.update.is_some() => {
+                "has a scatter inlined in it"
+            }
+            _ => continue,
+        };
+        return Err(Refusal::new(
+            format!("`{}` {what}, which a GPU cannot run yet", tensor.name),
+            "use a CPU target",
+        ));
+    }
+    Ok(())
 }
 
 struct Lowerer<'a> {

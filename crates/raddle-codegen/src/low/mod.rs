@@ -49,6 +49,8 @@ pub struct Memory {
     pub is_tile: bool,
     /// Whether it is a tile that leaves hardly a register to spare.
     pub is_crowded: bool,
+    /// Whether it may hold values from one iteration of the loops around all its uses to the next.
+    pub is_carried: bool,
     pub assumptions: Assumptions,
 }
 
@@ -72,6 +74,7 @@ impl Memory {
             holds_partial_lanes: false,
             is_tile: false,
             is_crowded: false,
+            is_carried: false,
             assumptions: Assumptions::default(),
         }
     }
@@ -242,7 +245,7 @@ pub enum Op {
     Constant(Vec<Scalar>),
     Index(Index),
     Test(Vec<Condition>),
-    /// VectorLoop outside the mask hold anything harmless. Where `when` is false, nothing is read; it is
+    /// Lanes outside the mask hold anything harmless. Where `when` is false, nothing is read; it is
     /// one truth, or one for each lane.
     Load {
         cells: Cells,
@@ -343,6 +346,15 @@ impl Range {
         Range { var, extent, lower: Vec::new(), upper: Vec::new(), is_unrolled: false }
     }
 
+    /// The one value that it can have, and the range without the two limits that say so.
+    pub fn single(&self) -> Option<(Index, Range)> {
+        let value = self.lower.iter().find(|&own| self.upper.contains(&(own.clone() + 1)))?.clone();
+        let mut rest = self.clone();
+        rest.lower.retain(|own| *own != value);
+        rest.upper.retain(|own| *own != value.clone() + 1);
+        Some((value, rest))
+    }
+
     pub fn coverage(&self) -> Option<Coverage> {
         match self.var {
             Var::Strip(StripVar::Start) => Some(Coverage::Strips),
@@ -373,6 +385,8 @@ pub enum Inst {
     },
     /// No load is shared across it, or moved past it.
     Fence,
+    /// Ends the innermost loop.
+    Break,
     For(Range, Vec<Inst>),
     /// Nested loops whose iterations the threads share. With none, a function of its own that the
     /// running thread calls.

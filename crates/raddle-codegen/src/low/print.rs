@@ -112,6 +112,7 @@ impl Function {
                 Inst::Prefetch { memory, address, .. } => {
                     format!("prefetch m{}[{address:?}]", memory.0)
                 }
+                Inst::Break => "break".into(),
                 Inst::Fence => "fence".into(),
                 Inst::Device(own) => format!("{own:?}"),
             };

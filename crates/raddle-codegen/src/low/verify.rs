@@ -86,6 +86,7 @@ impl Verifier<'_> {
             Inst::Accumulate(register, a, b) => holds(*register, a) && holds(*register, b),
             Inst::Prefetch { address, .. } => self.is_closed(address),
             Inst::Fence => true,
+            Inst::Break => !self.loops.is_empty(),
             Inst::Device(_) => self.function.threads.is_some(),
         };
         is_sound.then_some(()).ok_or_else(|| format!("{instruction:?}"))

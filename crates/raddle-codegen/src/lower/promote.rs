@@ -99,6 +99,7 @@ fn separate_versions(
         here.retain(|memory, count| {
             everywhere.get(memory) == Some(count)
                 && !matches!(memories[memory.0].place, Place::Argument(_))
+                && !memories[memory.0].is_carried
         });
         if let Inst::If(_, _, otherwise) = instruction {
             for &memory in here.keys() {

@@ -51,7 +51,7 @@ fn size(statements: &[Stmt]) -> i64 {
             (i64::from(store.value.cost()) / 2 + 1)
                 * store.lanes.map_or(1, |lanes| (lanes.extent - 1) / lanes.width + 1)
         }
-        Stmt::Prefetch { .. } | Stmt::Fence => 1,
+        Stmt::Prefetch { .. } | Stmt::Fence | Stmt::ExitUnless(_) => 1,
     };
     statements.iter().map(size).fold(0, i64::saturating_add)
 }
@@ -167,13 +167,13 @@ impl Context {
         Stmt::For(range, repeat, body)
     }
 
-    /// Narrows a loop by the guards that all its stores have, and returns what then holds in it.
+    /// Narrows a loop by the guards and the domains that all its stores have, and returns what then holds in it.
     fn clamp(&self, range: &mut Range, body: &[Stmt]) -> Vec<Condition> {
         let stores = inner_stores(body, &self.ranges());
         let loosest = |inner: &Inner| -> Vec<Condition> {
             let relax =
                 |guard: &Condition| guard.relaxed(&inner.ranges, |var| !self.bound.contains(&var));
-            inner.store.guards.iter().map(relax).collect()
+            inner.store.guards.iter().chain(&inner.store.domain).map(relax).collect()
         };
         let mut common = stores.first().map(loosest).unwrap_or_default();
         for others in stores.iter().skip(1).map(loosest) {
@@ -381,7 +381,7 @@ fn inner_stores<'a>(statements: &'a [Stmt], ranges: &Ranges) -> Vec<Inner<'a>> {
                 found.push(Inner { store, place, tile, ranges });
             }
             Stmt::If(..) => unreachable!("branches are made from the outside in"),
-            Stmt::Prefetch { .. } | Stmt::Fence => {}
+            Stmt::Prefetch { .. } | Stmt::Fence | Stmt::ExitUnless(_) => {}
         }
     }
     let mut found = Vec::new();

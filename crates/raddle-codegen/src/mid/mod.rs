@@ -7,7 +7,8 @@ pub mod simplify;
 use std::collections::BTreeMap;
 
 use raddle_ir::{
-    Condition, DType, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript, TensorId, Var,
+    BinaryOp, Condition, DType, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript, Tensor,
+    TensorId, Var,
 };
 use raddle_module::IndexCheck;
 
@@ -18,8 +19,14 @@ pub enum Stmt {
     For(Range, Repeat, Vec<Stmt>),
     If(Vec<Condition>, Vec<Stmt>, Vec<Stmt>),
     Store(Store),
+    /// Ends the loop around it, unless the frame's test with this number is true.
+    ExitUnless(usize),
     Fence,
-    Prefetch { memory: MemoryId, address: Index, is_near: bool },
+    Prefetch {
+        memory: MemoryId,
+        address: Index,
+        is_near: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +38,8 @@ pub enum Repeat {
     Steps,
     /// Once, if the frame's test with this number is true or, with `false`, if it is not.
     When(usize, bool),
+    /// Once, with the value of the frame's test with this number, which is an integer in its range.
+    Let(usize),
 }
 
 /// A loop around one store, run `width` iterations at a time.
@@ -47,6 +56,8 @@ pub struct VectorLoop {
 pub struct Store {
     pub lanes: Option<VectorLoop>,
     pub guards: Vec<Condition>,
+    /// Where one of these fails it stores what is there already, and so may be skipped.
+    pub domain: Vec<Condition>,
     pub memory: MemoryId,
     pub address: Index,
     /// Its loads are those that [`Frame::load`] makes.
@@ -64,7 +75,7 @@ pub struct Frame {
     pub checks: Vec<IndexCheck>,
     /// By check, the extent of an axis that is dynamic. The check itself then has an extent of 0.
     pub dynamic_extents: BTreeMap<usize, Index>,
-    /// The truths that branches depend on.
+    /// The truths and the integers that branches and loops depend on.
     pub tests: Vec<Expr>,
 }
 
@@ -93,20 +104,36 @@ impl Frame {
                 element.extend(subscript.as_affine().cloned());
                 continue;
             };
-            let (own, number) = (&tensor.axes[dimension].extent, self.checks.len());
-            self.dynamic_extents.extend(own.is_dynamic().then(|| (number, own.index())));
-            self.checks.push(IndexCheck {
-                reader: graph[reader].label.clone(),
-                tensor: tensor.label.clone(),
-                dimension,
-                extent: if own.is_dynamic() { 0 } else { own.get() },
-                wraps,
-            });
+            let (reader, read) = (graph[reader].label.clone(), Some(tensor.label.clone()));
+            let check = IndexCheck { reader, tensor: read, dimension, extent: 0, wraps };
+            let number = self.add_check(check, tensor.axes[dimension].extent.index());
             element.push(Var::Lookup(dimension as u32).into());
             lookups.extend([Index::from(number as i64).into(), subscript.clone()]);
         }
         let subscripts = [address(&element).into()].into_iter().chain(lookups);
         Expr::load(TensorId(memory.0 as u32), tensor.dtype, subscripts)
+    }
+
+    /// A [`BinaryOp::Within`] that has the number of its check in the place of `most`.
+    pub fn flat_bound(&mut self, reader: &Tensor, value: &Expr, most: &Expr) -> Expr {
+        let most = match most.kind() {
+            ExprKind::Index(index) => index.clone(),
+            _ => most.as_constant().expect("it depends on no data").as_i64().into(),
+        };
+        let check = IndexCheck {
+            reader: reader.label.clone(),
+            tensor: None,
+            dimension: 0,
+            extent: 0,
+            wraps: false,
+        };
+        value.clone().binary(BinaryOp::Within, value.like(self.add_check(check, most + 1) as f64))
+    }
+
+    fn add_check(&mut self, check: IndexCheck, extent: Index) -> usize {
+        self.checks.push(IndexCheck { extent: extent.as_constant().unwrap_or(0), ..check });
+        self.dynamic_extents.extend(extent.is_dynamic().then_some((self.checks.len() - 1, extent)));
+        self.checks.len() - 1
     }
 
     /// The check and the position of each subscript of such a load that depends on data.
@@ -128,12 +155,21 @@ impl Frame {
 
 impl Store {
     pub fn scalar(memory: MemoryId, address: Index, value: Expr) -> Store {
-        Store { lanes: None, guards: Vec::new(), memory, address, value, fold: None }
+        Store {
+            lanes: None,
+            guards: Vec::new(),
+            domain: Vec::new(),
+            memory,
+            address,
+            value,
+            fold: None,
+        }
     }
 
     pub fn map_indices(&self, change: &impl Fn(&Index) -> Index) -> Store {
         Store {
             guards: self.guards.iter().map(|guard| guard.map(change)).collect(),
+            domain: self.domain.iter().map(|own| own.map(change)).collect(),
             address: change(&self.address),
             value: self.value.map_indices(change),
             ..*self

@@ -34,7 +34,7 @@ fn block(f: &mut Formatter, statements: &[Stmt], frame: &Frame, indent: &str) ->
             nested(f, format!("if {}", all(conditions)), then)?;
             if otherwise.is_empty() { Ok(()) } else { nested(f, "else".into(), otherwise) }
         }
-        Stmt::Store(Store { lanes, guards, memory, address, value: own, fold }) => {
+        Stmt::Store(Store { lanes, guards, memory, address, value: own, fold, .. }) => {
             f.write_str(indent)?;
             match lanes {
                 Some(each) if each.is_scalable => write!(f, "vector {} < vl: ", each.var)?,
@@ -47,6 +47,7 @@ fn block(f: &mut Formatter, statements: &[Stmt], frame: &Frame, indent: &str) ->
             let operator = fold.map_or("", |reducer| reducer.name());
             writeln!(f, "m{}[{address:?}] {operator}= {}", memory.0, value(own))
         }
+        Stmt::ExitUnless(test) => writeln!(f, "{indent}exit unless {test}"),
         Stmt::Fence => writeln!(f, "{indent}fence"),
         Stmt::Prefetch { memory, address, .. } => {
             writeln!(f, "{indent}prefetch m{}[{address:?}]", memory.0)

@@ -21,7 +21,7 @@ pub fn simplified(statements: Vec<Stmt>, ranges: &Ranges) -> Vec<Stmt> {
                 {
                     Vec::new()
                 }
-                1 if !matches!(repeat, Repeat::Steps | Repeat::When(..)) => body,
+                1 if !matches!(repeat, Repeat::Steps | Repeat::When(..) | Repeat::Let(_)) => body,
                 _ => vec![Stmt::For(range, repeat, body)],
             }
         }
@@ -58,6 +58,7 @@ pub fn simplified_store(store: &Store, ranges: &Ranges) -> Option<Store> {
     let guarded = ranges.assuming(&guards);
     Some(Store {
         guards,
+        domain: store.domain.iter().map(|own| own.simplified(ranges)).collect(),
         address: store.address.simplified(&guarded),
         value: store.value.simplified(&guarded),
         ..*store

@@ -7,6 +7,8 @@
 
 mod arithmetic;
 mod bounds;
+mod domain;
+mod recurrence;
 mod row;
 mod sampling;
 mod stage;
@@ -72,6 +74,13 @@ pub enum Held {
 }
 
 impl Held {
+    fn of<N: Number>(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Held {
+        match N::ENDS {
+            1 => Held::Exact(Array::from_bytes(dtype, shape, bytes)),
+            ends => Held::Bounded(Array::from_bytes(dtype, [shape, vec![ends]].concat(), bytes)),
+        }
+    }
+
     /// At a row-major position.
     pub fn get(&self, position: usize) -> Bound {
         match self {
@@ -108,6 +117,8 @@ pub enum Error {
         extent: i64,
         wraps: bool,
     },
+    #[error("`{reader}` takes index {value} from data, which must be within 0..{}", most + 1)]
+    BoundOutOfRange { reader: String, value: i64, most: i64 },
     #[error("`{tensor}` needs {bytes} bytes, which do not fit in memory")]
     OutOfMemory { tensor: String, bytes: usize },
     #[error("cannot read the data of `{tensor}`: {cause}")]
@@ -270,19 +281,20 @@ fn compute<N: Number>(
         return Err(Error::OutOfMemory { tensor: label(), bytes: length });
     }
     bytes.resize(length, 0);
-    let evaluator = Evaluator::new(graph, id, slack, false);
-    let batch = evaluator.batch();
-    let fill = |(n, part): (usize, &mut [u8])| {
-        let numbers = evaluator.elements(values, n * batch, part.len() / size)?;
+    let store = |numbers: Vec<N>, part: &mut [u8]| {
         let lanes = numbers.into_iter().flat_map(|each| each.ends().into_iter().take(N::ENDS));
         arithmetic::store(tensor.dtype, lanes, part);
-        Ok(())
     };
-    let parts = bytes.par_chunks_mut(batch * size).enumerate();
-    parts.find_map_first(|part| fill(part).err()).map_or(Ok(()), Err)?;
-    let array = |shape| Array::from_bytes(tensor.dtype, shape, bytes);
-    Ok(match N::ENDS {
-        1 => Held::Exact(array(shape_of(tensor))),
-        ends => Held::Bounded(array([shape_of(tensor), vec![ends]].concat())),
-    })
+    if tensor.recurrence().is_some() {
+        store(recurrence::run(graph, tensor, values)?, &mut bytes);
+    } else {
+        let evaluator = Evaluator::new(graph, id, slack, false);
+        let batch = evaluator.batch();
+        let fill = |(n, part): (usize, &mut [u8])| {
+            evaluator.elements(values, n * batch, part.len() / size).map(|all| store(all, part))
+        };
+        let parts = bytes.par_chunks_mut(batch * size).enumerate();
+        parts.find_map_first(|part| fill(part).err()).map_or(Ok(()), Err)?;
+    }
+    Ok(Held::of::<N>(tensor.dtype, shape_of(tensor), bytes))
 }

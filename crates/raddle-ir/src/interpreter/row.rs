@@ -2,7 +2,9 @@
 
 use super::arithmetic::Lane;
 use super::{Error, Number};
-use crate::{DType, Expr, ExprKind, Graph, Index, Load, Subscript, Tensor, TensorId, Var};
+use crate::{
+    BinaryOp, DType, Expr, ExprKind, Graph, Index, Load, Subscript, Tensor, TensorId, Var,
+};
 
 /// Where loads find their values.
 pub trait Storage {
@@ -22,7 +24,7 @@ pub struct Row<'a, S> {
     pub graph: &'a Graph,
     pub reader: &'a Tensor,
     pub storage: &'a S,
-    /// Whether any subscript of the stage depends on data.
+    /// Whether any subscript of the stage may depend on data.
     pub has_lookups: bool,
     pub point: &'a [i64],
     pub along: Var,
@@ -30,7 +32,13 @@ pub struct Row<'a, S> {
     pub length: usize,
 }
 
-impl<N: Number, S: Storage<Number = N>> Row<'_, S> {
+impl<'a, N: Number, S: Storage<Number = N>> Row<'a, S> {
+    /// The row of one point.
+    pub fn at(graph: &'a Graph, reader: &'a Tensor, storage: &'a S, point: &'a [i64]) -> Self {
+        let along = Var::Loop(0);
+        Row { graph, reader, storage, has_lookups: true, point, along, skipped: 0, length: 1 }
+    }
+
     pub fn evaluate(&self, expr: &Expr) -> Result<Vec<N>, Error> {
         self.evaluate_as(expr, false)
     }
@@ -45,6 +53,18 @@ impl<N: Number, S: Storage<Number = N>> Row<'_, S> {
                 N::unary(*op, operand.dtype(), &mut lanes);
                 lanes
             }
+            ExprKind::Binary(BinaryOp::Within, value, most) => {
+                let (lanes, most) = (self.evaluate(value)?, self.evaluate(most)?[0].ends()[0].0);
+                let mut values = lanes.iter().filter_map(|lane| lane.certain());
+                if let Some(Lane(value)) = values.find(|lane| !(0..=most).contains(&lane.0)) {
+                    return Err(Error::BoundOutOfRange {
+                        reader: self.reader.label.clone(),
+                        value,
+                        most,
+                    });
+                }
+                lanes
+            }
             ExprKind::Binary(op, left, right) => {
                 let mut lanes = self.evaluate(left)?;
                 N::binary(*op, left.dtype(), &mut lanes, &self.evaluate(right)?, is_rounded);
@@ -55,7 +75,9 @@ impl<N: Number, S: Storage<Number = N>> Row<'_, S> {
                 N::cast(operand.dtype(), expr.dtype(), &mut lanes);
                 lanes
             }
-            ExprKind::Select(condition, then, otherwise) if self.has_lookups => {
+            ExprKind::Select(condition, then, otherwise)
+                if self.has_lookups && (then.has_lookup() || otherwise.has_lookup()) =>
+            {
                 self.choose(&self.evaluate(condition)?, then, otherwise)?
             }
             ExprKind::Select(condition, then, otherwise) => {

@@ -58,7 +58,9 @@ struct Memo<'a> {
 impl<'a> Sampler<'a> {
     fn add(&mut self, graph: &'a Graph, id: TensorId) -> Result<(), Error> {
         let tensor = &graph[id];
-        let Some(stage) = tensor.stage() else { return self.add_whole(graph, id) };
+        let Some(stage) = tensor.stage().filter(|stage| stage.recurrence.is_none()) else {
+            return self.add_whole(graph, id);
+        };
         let sources = tensor.sources();
         let below = || sources.iter().filter_map(|source| self.memos.get(source));
         let nesting = 2 + stage.body.depth() + below().map(|memo| memo.nesting).max().unwrap_or(0);

@@ -1,8 +1,9 @@
 //! Walks a stage's points in rows, and reduces them.
 
+use super::domain::Sparse;
 use super::row::{Row, Storage};
 use super::{Error, Number, Slack};
-use crate::{DType, Expr, Graph, Load, Stage, Tensor, TensorId, Var};
+use crate::{DType, Expr, Graph, Index, Load, Stage, Tensor, TensorId, Var};
 
 /// Longer rows would fall out of the first-level cache.
 const MAX_ROW: usize = 512;
@@ -18,6 +19,7 @@ pub struct Evaluator<'a> {
     has_lookups: bool,
     /// The roundings that an algorithm adds to those of its reduction.
     slack: f64,
+    sparse: Option<Sparse<'a>>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -31,9 +33,10 @@ impl<'a> Evaluator<'a> {
         let adjacent = extents[..tensor.rank()].iter().rposition(|&extent| extent > 1);
         let candidates = (tensor.rank()..extents.len()).chain(adjacent.filter(|_| !singly));
         let cost = |&axis: &usize| cost_per_point(&loads, Var::axis(axis), extents[axis]);
-        let along = candidates.min_by_key(cost);
+        let sparse = Sparse::of(graph, tensor);
+        let along = candidates.min_by_key(cost).filter(|_| sparse.is_none());
         let has_lookups = body.has_lookup();
-        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack }
+        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack, sparse }
     }
 
     fn terms(&self) -> i64 {
@@ -65,7 +68,10 @@ impl<'a> Evaluator<'a> {
                 Some(axis) if axis < rank => self.room(&point, axis).min(count - lanes.len()),
                 _ => 1,
             };
-            lanes.extend(self.reduce(storage, &mut point, width)?);
+            lanes.extend(match &self.sparse {
+                Some(sparse) => self.total(storage, &point, sparse.terms(storage, &point)?)?,
+                None => self.reduce(storage, &mut point, width)?,
+            });
         }
         if self.stage.is_reduction() && self.tensor.dtype.is_float() {
             N::cast(DType::F64, self.tensor.dtype, &mut lanes);
@@ -99,7 +105,7 @@ impl<'a> Evaluator<'a> {
                 length: reduced.map_or(width, |axis| self.room(point, axis)),
             };
             let mut terms = row.evaluate(&self.body)?;
-            if self.stage.is_reduction() {
+            if self.stage.is_reduction() || self.slack > 0.0 {
                 N::as_terms(op, dtype, &mut terms, self.terms() as f64, self.slack);
             }
             // The first row is the longest, so later ones fit in it.
@@ -121,6 +127,25 @@ impl<'a> Evaluator<'a> {
             let start = self.stage.reducer.identity(dtype).as_constant().expect("it is a number");
             N::combine(op, dtype, &mut total, &vec![N::exact(start.into()); width]);
         }
+        Ok(total)
+    }
+
+    /// One element, from its terms and from what it updates.
+    fn total<N: Number>(
+        &self,
+        storage: &impl Storage<Number = N>,
+        point: &[i64],
+        mut terms: Vec<N>,
+    ) -> Result<Vec<N>, Error> {
+        let (reducer, dtype, rank) = (self.stage.reducer, self.tensor.dtype, self.tensor.rank());
+        let row = Row::at(self.graph, self.tensor, storage, point);
+        let base = self.tensor.update().map(|own| self.graph.load(own.base, Index::axes(rank)));
+        terms.extend(base.map(|base| row.evaluate(&base)).transpose()?.into_iter().flatten());
+        let (mut total, count) = (row.evaluate(&reducer.identity(dtype))?, terms.len() as f64);
+        if count > 1.0 {
+            N::as_terms(reducer.op(), dtype, &mut terms, count, self.slack);
+        }
+        terms.iter().for_each(|term| N::combine(reducer.op(), dtype, &mut total, &[*term]));
         Ok(total)
     }
 

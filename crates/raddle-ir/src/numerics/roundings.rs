@@ -30,19 +30,27 @@ fn survey(graph: &Graph) -> (Vec<Need>, Vec<(TensorId, Stage)>) {
         needs: vec![Need::default(); count],
     };
     graph.outputs().iter().for_each(|output| pins.uses[output.tensor.position()] += 1);
+    graph
+        .time_loops()
+        .iter()
+        .flat_map(|each| &each.states)
+        .filter(|state| graph[state.next].takes().is_none())
+        .for_each(|state| pins.uses[state.next.position()] += 1);
     for (id, stage) in live.iter().filter_map(|&id| Some((id, graph[id].stage()?))) {
         stage.body.visit(&mut |node| {
             node.as_load().into_iter().for_each(|load| pins.uses[load.tensor.position()] += 1)
         });
-        if !stage.is_reduction() {
+        if !stage.is_reduction() && stage.recurrence.is_none() {
             pins.forms[id.position()] = pins.form(&stage.body);
         }
     }
-    // What a step of a time loop needs of its states, the step before must give.
+    // What a step of a time loop or a recurrence needs, the step before must give.
+    let has_cycles =
+        !graph.time_loops().is_empty() || live.iter().any(|&id| graph[id].recurrence().is_some());
     loop {
         let before = pins.needs.clone();
         let stages = Vec::from_iter(live.iter().rev().filter_map(|&id| pins.stage(graph, id)));
-        if graph.time_loops().is_empty() || before == pins.needs {
+        if !has_cycles || before == pins.needs {
             return (pins.needs, stages);
         }
     }
@@ -90,8 +98,11 @@ impl Pins {
             need.role = Role::Rounded;
         }
         let states = graph.loop_of(id).into_iter().flat_map(|owner| &owner.states);
-        let earlier =
-            states.filter(|own| [own.current, own.last].contains(&id)).map(|own| own.next);
+        let earlier = states
+            .filter(|own| [own.current, own.last].contains(&id))
+            .flat_map(|own| [own.next, own.first]);
+        let collected = graph.loop_of(id).into_iter().flat_map(|owner| &owner.collected);
+        let earlier = earlier.chain(collected.filter(|own| own.last == id).map(|own| own.slice));
         for source in earlier.chain(graph[id].takes()) {
             self.needs[source.position()].is_exact |= need.is_exact;
         }

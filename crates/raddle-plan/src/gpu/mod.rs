@@ -6,14 +6,25 @@ mod tensor_cores;
 
 use raddle_ir::TensorId;
 use raddle_schedule::gpu::GpuIndex;
-use raddle_schedule::{Action, Refusal, Schedule};
+use raddle_schedule::{Action, Refusal, Schedule, Step};
 use raddle_target::Gpu;
 
 use crate::planner::{Loop, Planner, Steps};
 use crate::rules::{contraction, inline, long_sum};
 use product::Product;
 
-pub fn plan(mut planner: Planner, gpu: &Gpu) -> Result<Schedule, Refusal> {
+pub fn plan(mut planner: Planner, gpu: &Gpu, user: &Schedule) -> Result<Schedule, Refusal> {
+    let slides = |step: &&Step| matches!(step.action, Action::StoreAt { .. } | Action::Fold { .. });
+    if let Some(step) = user.steps.iter().find(slides) {
+        return Err(
+            Refusal::new("a GPU keeps no window between iterations", "remove this step").at(step)
+        );
+    }
+    // Lowering refuses these by name.
+    let graph = planner.graph();
+    if graph.live().into_iter().any(|id| graph.is_last(id) || graph[id].recurrence().is_some()) {
+        return Ok(planner.finish());
+    }
     inline::inline_cheap_stages(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
     // The planner does not know the tiles that `pack` will make.

@@ -43,7 +43,10 @@ impl<'a> Planner<'a> {
         {
             pinned.insert(id);
             match &step.action {
-                Action::Layout { .. } | Action::Pad { .. } | Action::TimeTile { .. } => {}
+                Action::Layout { .. }
+                | Action::Pad { .. }
+                | Action::Fold { .. }
+                | Action::TimeTile { .. } => {}
                 Action::ComputeAt { host, .. } => {
                     scheduled.extend(graph.find(host).into_iter().chain([id]))
                 }
@@ -51,8 +54,9 @@ impl<'a> Planner<'a> {
             }
         }
         pinned.extend(scheduled.iter().flat_map(|&id| graph[id].sources().into_iter().chain([id])));
-        pinned
-            .extend(graph.ids().filter(|&id| graph[id].takes().or(graph.successor(id)).is_some()));
+        pinned.extend(graph.ids().filter(|&id| {
+            graph[id].takes().or(graph.successor(id)).is_some() || graph.serves_loop(id)
+        }));
         let constant = graph
             .ids()
             .zip(graph.constant_tensors())
@@ -89,6 +93,11 @@ impl<'a> Planner<'a> {
             );
         }
         Schedule { steps: self.first_steps }
+    }
+
+    /// How many steps have changed the graph, with the user's.
+    pub fn step_count(&self) -> usize {
+        self.first_steps.len()
     }
 
     pub fn graph(&self) -> &Graph {
@@ -164,15 +173,24 @@ impl<'a> Planner<'a> {
         self.rewriter.push(&step).ok()?;
         self.first_steps.push(step);
         let added: Vec<_> = self.graph().ids().skip(before).collect();
+        let graph = self.rewriter.graph();
+        self.pinned
+            .extend(added.iter().flat_map(|&new| Some([new, graph.successor(new)?])).flatten());
         for &new in &added {
             let tensor = &self.graph()[new];
             if !tensor.is_dynamic()
+                && self.graph().successor(new).is_none()
                 && tensor.sources().iter().all(|source| self.constant.contains(source))
             {
                 self.constant.insert(new);
             }
         }
         Some(added)
+    }
+
+    /// Whether `precompute` applies, and leaves a tensor that passes `test`.
+    pub fn would_precompute(&mut self, id: TensorId, test: impl Fn(&Tensor) -> bool) -> bool {
+        self.rewriter.would_precompute(id, test)
     }
 
     /// Lanes of a vector of the stage's results.
@@ -202,11 +220,29 @@ impl<'a> Planner<'a> {
             && !self.innermost.contains_key(&id)
         {
             self.innermost.insert(id, axis);
-            let whole = |axis: usize| LayoutDimension::whole(&self.graph()[id].axes[axis].name);
-            let dimensions = self.storage_order(id).into_iter().map(whole).collect();
-            self.steps.entry(id).or_default().push(Action::Layout { dimensions });
+            self.store_in_order(id, self.storage_order(id));
         }
         self.contiguous_axis(id) == Some(axis)
+    }
+
+    /// Stores its last axis outermost. The rules for other stages see only the innermost.
+    pub fn store_last_outermost(&mut self, id: TensorId) {
+        let last = self.graph()[id].rank() - 1;
+        self.innermost.insert(id, last - 1);
+        self.store_in_order(id, [last].into_iter().chain(0..last).collect());
+    }
+
+    fn store_in_order(&mut self, id: TensorId, axes: Vec<usize>) {
+        let whole = |axis: usize| LayoutDimension::whole(&self.graph()[id].axes[axis].name);
+        self.add_storage_step(
+            id,
+            Action::Layout { dimensions: axes.into_iter().map(whole).collect() },
+        );
+    }
+
+    /// Adds a step that leaves the stage's loops to be chosen.
+    pub fn add_storage_step(&mut self, id: TensorId, action: Action) {
+        self.steps.entry(id).or_default().push(action);
     }
 
     /// Leaves a gap after each row of the contiguous axis, if the layout is free to choose.

@@ -79,6 +79,7 @@ impl Steps<'_> {
     pub fn reorder<'a>(&mut self, loops: impl IntoIterator<Item = &'a Loop>) {
         let loops = names(loops);
         let is_untouched = !self.actions.iter().any(Action::shapes_loops)
+            && self.tensor.recurrence().is_none()
             && loops.iter().eq(self.tensor.all_axes().map(|axis| &axis.name));
         if loops.len() > 1 && !is_untouched {
             self.push(Action::Reorder { loops });
@@ -100,6 +101,10 @@ impl Steps<'_> {
 
     pub fn compute_at(&mut self, host: TensorId, at: &str) {
         self.push(Action::ComputeAt { host: self.graph[host].name.clone(), at: at.to_owned() });
+    }
+
+    pub fn store_at(&mut self, host: TensorId, at: &Loop) {
+        self.push(Action::StoreAt { host: self.graph[host].name.clone(), at: at.name.clone() });
     }
 
     pub fn pack(&mut self, tensor: TensorId, at: &Loop) {

@@ -1,10 +1,15 @@
 //! Gives a contraction's operands and axes their roles in a register tile.
 
-use raddle_ir::{Atom, Axis, Index, Load, Stage, Subscript, TensorId, Var};
+use raddle_ir::{
+    Atom, Axis, Contraction, ExprKind, Index, Load, Stage, Subscript, Tensor, TensorId, Var,
+};
 use raddle_schedule::verify::{Verdict, judge};
 
 use super::is_repeatable;
 use crate::planner::{Planner, uses_axis};
+
+/// The most instructions in a term that is written out for a whole tile.
+const MAX_TERM_COST: u32 = 32;
 
 /// Axes are given by position.
 pub struct TiledProduct {
@@ -22,10 +27,13 @@ pub struct TiledProduct {
 
 impl TiledProduct {
     pub fn of(planner: &Planner, id: TensorId) -> Option<TiledProduct> {
-        let [a, b] = planner.graph()[id].contraction()?.uncast_operands()?;
+        let tensor = &planner.graph()[id];
+        let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some());
+        let [a, b] = &operands(tensor)?;
         let candidates = [(b, a), (a, b)]
             .into_iter()
-            .filter_map(|(rows, columns)| TiledProduct::with_roles(planner, id, rows, columns));
+            .filter_map(|(rows, columns)| TiledProduct::with_roles(planner, id, rows, columns))
+            .filter(|own| is_plain || !own.rows.is_empty());
         // Weights are packed for free, and so are the better operand to need in vectors.
         let merit = |each: &TiledProduct| {
             (
@@ -123,6 +131,29 @@ impl TiledProduct {
             rows,
         })
     }
+}
+
+/// The two reads that a reduction combines at each point of its domain, whether by a product or as
+/// in a distance. Both are stored in the result's type.
+pub fn operands(tensor: &Tensor) -> Option<[Load; 2]> {
+    if let Some(plain) = tensor.contraction().and_then(Contraction::uncast_operands) {
+        return Some(plain.map(Load::clone));
+    }
+    let (stage, domain) =
+        (tensor.stage().filter(|own| own.is_reduction())?, tensor.reduction_domain());
+    let term = domain.as_ref().map_or(&stage.body, |domain| &domain.term);
+    let mut is_plain =
+        domain.iter().all(|own| own.limits.is_empty()) && term.cost() <= MAX_TERM_COST;
+    term.visit(&mut |node| {
+        is_plain &= !matches!(node.kind(), ExprKind::If(..) | ExprKind::Index(_))
+            && (node.as_load().is_none() || node.dtype() == tensor.dtype)
+    });
+    let is_summed = |load: &&Load| {
+        load.affine().is_some()
+            && (tensor.rank()..tensor.all_axes().count()).any(|axis| uses_axis(load, axis))
+    };
+    let loads = <[&Load; 2]>::try_from(term.loads()).ok()?;
+    (is_plain && loads.iter().all(is_summed)).then(|| loads.map(Load::clone))
 }
 
 /// Whether it is a reduction over constants, which is work enough for a kernel of its own.

@@ -6,7 +6,9 @@ use raddle_ir::{Index, TensorId};
 
 use super::contraction::{TiledProduct, finished_by, has_weights};
 use super::walk::work;
-use super::{Region, can_pause, even_block, is_short_row, long_sum, schedule_region, tasks_for};
+use super::{
+    Region, can_pause, even_block, is_short_row, long_sum, recurrence, schedule_region, tasks_for,
+};
 use crate::planner::{Loop, Planner, whole_loops};
 
 const MAX_MEMBERS: usize = 24;
@@ -30,6 +32,21 @@ pub fn schedule_kernel(planner: &mut Planner, root: TensorId, epilogues: Vec<Ten
         Region { id: root, loops, outer: Vec::new(), is_whole: true, epilogues },
         &|_| true,
     );
+}
+
+/// Whether an epilogue also needs a reduction of what its contraction reads, as an attention does that
+/// divides at the end. Only with the epilogue as their root can all those share their rows.
+pub fn finishes_rows(planner: &Planner, id: TensorId) -> bool {
+    let Some(source) = finished_by(planner, id).filter(|&source| !has_weights(planner, source))
+    else {
+        return false;
+    };
+    let (graph, all) = (planner.graph(), members(planner, id, &|_| true));
+    let operands = graph[source]
+        .sources()
+        .into_iter()
+        .filter(|own| all.iter().any(|member| member.id == *own));
+    { operands }.any(|own| planner.readers(own).len() > 1)
 }
 
 /// Schedules the region's stage with those producers that `is_eligible` allows and that can join it.
@@ -140,7 +157,8 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     let (graph, root, lanes) = (planner.graph(), region.id, planner.lanes(region.id));
     let is_shared = |axis: &usize| members.iter().all(|member| member.axes[*axis].is_some());
     let mut shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
-    let bytes: i64 = members.iter().map(|member| graph[member.id].bytes()).sum();
+    let bytes: i64 =
+        members.iter().map(|member| recurrence::stored_bytes(planner, member.id)).sum();
     let rows = |shared: &[usize]| {
         shared.iter().map(|&axis| graph[root].axes[axis].size()).product::<i64>()
     };
@@ -160,7 +178,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
         shared.pop();
     }
     let (&last, leading) = shared.split_last()?;
-    let (extent, row_bytes) = (region.loops[last].extent, bytes / rows(&shared));
+    let (extent, row_bytes) = (region.loops[last].extent, (bytes / rows(&shared)).max(1));
     let tasks = if region.is_whole { tasks_for(planner, total_work(planner, members)) } else { 1 };
     let for_tasks = ceil_div(extent, ceil_div(tasks, rows(leading)));
     let is_vector = |member: &Member| {
@@ -173,6 +191,13 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
             (planner.target.l2_bytes / row_bytes).min(for_tasks).max(planner.core.packing_rows),
             ANY_TILE_ROWS,
         )
+    } else if members
+        .iter()
+        .any(|member| is_vector(member) && graph[member.id].recurrence().is_some())
+    {
+        // Each vector waits for the one before it, so a few must be under way.
+        let cached = (planner.target.l2_bytes / 2 / row_bytes).min(for_tasks);
+        even_block(extent, cached.min(planner.core.chains * lanes), 2 * lanes)
     } else if members.iter().any(is_vector) || row_bytes < 64 {
         even_block(extent, (block_bytes / row_bytes).min(for_tasks), 4 * lanes)
     } else {
@@ -195,11 +220,13 @@ pub(crate) fn members(
 ) -> Vec<Member> {
     let graph = planner.graph();
     let has_weights = |id| has_weights(planner, id);
-    let axes =
-        graph[root].axes.iter().enumerate().map(|(axis, each)| (each.size() > 1).then_some(axis));
+    let axes = graph[root].axes.iter().enumerate().map(|(axis, each)| {
+        (each.size() > 1 && !graph[root].is_ordered_along(axis)).then_some(axis)
+    });
     let mut members = vec![Member { id: root, axes: axes.collect() }];
     let may_join = |id: TensorId| {
         let is_free = planner.is_movable(id)
+            && graph[id].limits().is_empty()
             && !graph.is_output(id)
             && planner.is_constant(id) == planner.is_constant(root);
         is_free
@@ -207,7 +234,7 @@ pub(crate) fn members(
             && !has_weights(id)
             && !finished_by(planner, id).is_some_and(has_weights)
     };
-    while members.len() < MAX_MEMBERS && !has_weights(root) {
+    while members.len() < MAX_MEMBERS && !has_weights(root) && graph[root].limits().is_empty() {
         let sources = members.iter().flat_map(|member| graph[member.id].sources());
         let is_new = |id: &TensorId| members.iter().all(|member| member.id != *id);
         let joiners = sources
@@ -242,6 +269,7 @@ fn joining(planner: &Planner, members: &[Member], id: TensorId) -> Option<Member
         let is_shared = members.iter().all(|member| member.axes[root_axis].is_some());
         (0..graph[id].rank()).find(|&axis| {
             is_shared
+                && !graph[id].is_ordered_along(axis)
                 && graph[id].axes[axis].extent.index() == size
                 && readers.iter().all(|reader| follows(axis, reader))
         })

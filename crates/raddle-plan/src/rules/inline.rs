@@ -2,11 +2,15 @@
 
 use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
 use raddle_schedule::Action;
+use rustc_hash::FxHashSet;
 
 use super::contraction::TiledProduct;
 use super::pooling::Pooling;
 use super::{MAX_REPEATED_COST, winograd};
 use crate::planner::Planner;
+
+pub const MAX_SHORT_AXIS: i64 = 4;
+const MAX_WRITTEN_WINDOW: i64 = 25;
 
 /// From the outputs back, so that each stage sees its readers as they will be.
 pub fn inline_cheap_stages(planner: &mut Planner) {
@@ -16,6 +20,54 @@ pub fn inline_cheap_stages(planner: &mut Planner) {
             planner.rewrite(id, Action::Inline);
         }
     }
+}
+
+/// A window over an image, or a sum over xyz or RGB, gives no loop worth having.
+pub fn write_out_short_reductions(planner: &mut Planner) {
+    let (before, after_products) = (planner.step_count(), after_products(planner));
+    for id in planner.graph().live().into_iter().rev() {
+        let tensor = &planner.graph()[id];
+        let terms = tensor.points() / tensor.elements().max(1);
+        let is_short_axis = |load: &&Load| {
+            let last = load.subscripts.last().and_then(|own| own.as_affine()?.as_var()?.as_axis());
+            last >= Some(tensor.rank()) && planner.graph()[load.tensor].elements() > 4 * terms
+        };
+        let loads = tensor.stage().map_or(Vec::new(), |stage| stage.body.loads());
+        let is_short = terms <= MAX_SHORT_AXIS && loads.iter().any(is_short_axis);
+        let is_window = terms <= MAX_WRITTEN_WINDOW
+            && super::pipeline::is_window(planner, id)
+            && !super::contraction::has_weights(planner, id);
+        let is_free = tensor.is_reduction()
+            && planner.is_movable(id)
+            && !after_products.contains(&id)
+            && tensor.limits().is_empty();
+        let is_read_once = |reader: TensorId| {
+            let own = &planner.graph()[reader];
+            let loads = own.stage().map_or(Vec::new(), |stage| stage.body.loads());
+            loads.iter().filter(|load| load.tensor == id).count() == 1
+                && own.points() <= tensor.elements()
+        };
+        if is_free && (is_short || is_window) && planner.only_reader(id).is_some_and(is_read_once) {
+            planner.rewrite(id, Action::Inline);
+        }
+    }
+    if planner.step_count() > before {
+        inline_cheap_stages(planner);
+    }
+}
+
+/// The stages that depend on a tiled product of some length. Those rules choose their layouts.
+pub fn after_products(planner: &Planner) -> FxHashSet<TensorId> {
+    let (graph, mut found) = (planner.graph(), FxHashSet::default());
+    for id in graph.live() {
+        let is_long = graph[id].points() > MAX_SHORT_AXIS * graph[id].elements();
+        if is_long && TiledProduct::of(planner, id).is_some()
+            || graph[id].sources().iter().any(|source| found.contains(source))
+        {
+            found.insert(id);
+        }
+    }
+    found
 }
 
 fn pays(planner: &Planner, id: TensorId) -> bool {
@@ -47,7 +99,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     }
     let window = graph[*reader].points() / graph[*reader].elements().max(1);
     let is_read_once = old.loads().iter().filter(|load| load.tensor == id).count() == 1
-        && graph[*reader].points() <= tensor.elements();
+        && graph[*reader].visited_points() <= tensor.elements();
     (is_read_once && !is_chosen_by_position(old, id))
         || (is_padding(tensor) && (2..=planner.core.tested_window).contains(&window))
 }

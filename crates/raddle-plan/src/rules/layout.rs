@@ -12,6 +12,8 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
     for id in planner.graph().live() {
         if !planner.is_movable(id)
             || planner.is_constant(id)
+            || planner.graph()[id].recurrence().is_some()
+            || !planner.graph()[id].limits().is_empty()
             || transformed.iter().any(|each| each.owns(id))
         {
             continue;

@@ -3,13 +3,17 @@
 
 mod blocking;
 pub(crate) mod contraction;
+mod domains;
 pub(crate) mod group;
 pub(crate) mod inline;
 mod layout;
 pub(crate) mod long_sum;
 mod merge;
 mod nest;
+mod operands;
+mod pipeline;
 mod pooling;
+mod recurrence;
 mod stencil;
 mod tile;
 mod walk;
@@ -25,9 +29,16 @@ use contraction::TiledProduct;
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
 /// the algorithm.
 pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
+    domains::inline_scatters(&mut planner);
     stencil::inline_chains(&mut planner);
     inline::inline_cheap_stages(&mut planner);
+    inline::write_out_short_reductions(&mut planner);
     stencil::schedule(&mut planner);
+    pipeline::schedule(&mut planner);
+    operands::precompute(&mut planner);
+    operands::make_planar(&mut planner);
+    recurrence::prepare(&mut planner);
+    domains::make_private_copies(&mut planner);
     long_sum::factor_long_reductions(&mut planner);
     let transformed = winograd::transform(&mut planner, exact);
     let merged = merge::merge_siblings(&mut planner);
@@ -38,6 +49,9 @@ pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
         .into_iter()
         .for_each(|(id, epilogues)| group::schedule_kernel(&mut planner, id, epilogues));
     for id in planner.graph().live().into_iter().rev() {
+        if planner.is_unscheduled(id) && group::finishes_rows(&planner, id) {
+            group::schedule_kernel(&mut planner, id, Vec::new());
+        }
         // The contraction goes first, so that it can take the pooling in.
         let pooled = pooling::pooled_by(&planner, id)
             .and_then(|pooled| Some((pooled, contraction::finished_by(&planner, pooled)?)));
@@ -100,7 +114,10 @@ fn is_short_row(length: i64, lanes: i64) -> bool {
 }
 
 fn schedule_region(planner: &mut Planner, region: &Region) {
+    let tensor = &planner.graph()[region.id];
     match TiledProduct::of(planner, region.id) {
+        _ if tensor.recurrence().is_some() => recurrence::schedule(planner, region),
+        _ if !tensor.limits().is_empty() => domains::schedule(planner, region),
         Some(contraction) => contraction.schedule(planner, region),
         None => nest::schedule(planner, region),
     }

@@ -4,6 +4,7 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{Load, TensorId, Var};
 use raddle_schedule::Action;
 
+use super::inline::MAX_SHORT_AXIS;
 use super::walk::{Walk, seams, work};
 use super::{Region, even_block, is_repeatable, is_short_row, tasks_for};
 use crate::planner::{Loop, Planner, Steps, count, sure_count};
@@ -23,14 +24,24 @@ struct Loops {
 }
 
 pub fn schedule(planner: &mut Planner, region: &Region) {
+    schedule_loops(planner, region, None);
+}
+
+/// For a stage that slides along `axis`. The loops up to that one stay where they are.
+pub fn schedule_within(planner: &mut Planner, region: &Region, axis: usize) {
+    schedule_loops(planner, region, Some(axis));
+}
+
+fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<usize>) {
     let (id, loops) = (region.id, &region.loops);
     let (tensor, lanes, walk) = (&planner.graph()[id], planner.lanes(id), Walk::of(planner, id));
     let whole: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
-    let is_long = |axis: &usize| loops[*axis].extent > 1;
+    let is_own = |axis: &usize| Some(*axis) > sliding_axis;
+    let is_long = |axis: &usize| loops[*axis].extent > 1 && is_own(axis);
 
     let mut spatial: Vec<_> = planner.storage_order(id).into_iter().filter(is_long).collect();
     let mut reduced: Vec<_> = (tensor.rank()..loops.len()).filter(is_long).collect();
-    let idle: Vec<_> = (0..loops.len()).filter(|axis| !is_long(axis)).collect();
+    let idle: Vec<_> = (0..loops.len()).filter(|axis| is_own(axis) && !is_long(axis)).collect();
     let window = count(&region.loops_of(&reduced));
 
     // A reduction takes its vectors from an axis that it reads along, a spatial one if it can.
@@ -69,6 +80,15 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
     {
         written_out = std::mem::replace(&mut run, spatial.split_off(spatial.len() - 1));
     }
+    // A long reduction takes a short row of results at once, and computes what they share once.
+    if is_along
+        && is_short
+        && let Some(&last) = spatial.last()
+        && loops[last].extent <= MAX_SHORT_AXIS
+        && spatial.len() > 1
+    {
+        written_out = spatial.split_off(spatial.len() - 1);
+    }
     let Some(&vector_axis) = run.last() else {
         planner.edit(id);
         return;
@@ -89,7 +109,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         let is_guest = !region.is_whole && region.outer.is_empty();
         let has_all =
             loops[*axis].extent == whole[*axis] && (!is_guest || is_read_whole(planner, id, *axis));
-        window == 1 && is_own_loop && has_all && at.len() < MAX_SEGMENTS
+        window == 1 && sliding_axis.is_none() && is_own_loop && has_all && at.len() < MAX_SEGMENTS
     };
     let seams = seams(tensor).filter(is_cuttable);
 
@@ -107,6 +127,9 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         lanes,
     };
     match transposed {
+        _ if is_along && !written_out.is_empty() => {
+            nest.tile_sums(&mut steps, &region.loops_of(&written_out))
+        }
         _ if is_along || seams.is_some() => {}
         _ if !written_out.is_empty() => nest.tile_rows(&mut steps, &region.loops_of(&written_out)),
         _ if window > 1 && !is_short => nest.tile_one_vector(&mut steps),
@@ -224,6 +247,13 @@ impl Loops {
     /// One vector of rows by the whole of `row`.
     fn tile_rows(&mut self, steps: &mut Steps, row: &[Loop]) {
         self.split_into_vectors(steps);
+        steps.reorder(row.iter().chain([&self.vector]));
+        row.iter().for_each(|each| steps.unroll(each));
+    }
+
+    /// One vector of partial results for each of `row`.
+    fn tile_sums(&mut self, steps: &mut Steps, row: &[Loop]) {
+        [_, self.vector] = steps.split(&self.vector, self.lanes);
         steps.reorder(row.iter().chain([&self.vector]));
         row.iter().for_each(|each| steps.unroll(each));
     }

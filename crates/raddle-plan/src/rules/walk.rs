@@ -12,7 +12,7 @@ pub fn work(planner: &Planner, id: TensorId) -> i64 {
     let body = &tensor.stage().expect("only stages work").body;
     // Each load, and the store, counts thrice.
     let operations = i64::from(body.cost()) + 2 * body.loads().len() as i64 + 2;
-    (tensor.points() / planner.lanes(id)).saturating_mul(operations)
+    (tensor.visited_points() / planner.lanes(id)).saturating_mul(operations)
 }
 
 /// The axis along which a stage joins several tensors, and where each but the first begins.

@@ -34,7 +34,8 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    /// One loop for each axis, over its span or, past the end of `spans`, over all of it.
+    /// One loop for each axis, over its span or, past the end of `spans`, over all of it. Those of
+    /// a recurrence are in its order.
     pub fn new(
         id: TensorId,
         tensor: &Tensor,
@@ -45,13 +46,19 @@ impl<'a> Tree<'a> {
         let mut block =
             Block { stage: id, bindings: Vec::new(), guards: Vec::new(), copies: Vec::new() };
         let (mut headers, mut ranges) = (Vec::new(), outer.clone());
+        let order = tensor.recurrence().map_or(&[][..], |own| &own.order);
         for ((position, axis), (first, count)) in tensor.all_axes().enumerate().zip(tensor.domain())
         {
             let whole = Span { origin: first.into(), count: count.get() };
             let span = spans.get(position).cloned().unwrap_or(whole);
             let var = vars.fresh();
             ranges.set(var, raddle_ir::Interval::below(span.count));
-            block.bindings.push(span.origin + var);
+            let descends = order.iter().any(|&own| own == (position, true));
+            block.bindings.push(if descends {
+                span.origin + (span.count - 1) - var
+            } else {
+                span.origin + var
+            });
             headers.push(Loop::serial(
                 var,
                 span.count,
@@ -59,6 +66,9 @@ impl<'a> Tree<'a> {
                 id,
                 position >= tensor.rank(),
             ));
+        }
+        if !order.is_empty() {
+            headers = order.iter().map(|own| headers[own.0].clone()).collect();
         }
         block.guards = tensor.evaluates(&block.bindings);
         block.guards.retain(|inside| inside.decide(&ranges) != Some(true));

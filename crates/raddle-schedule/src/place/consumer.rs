@@ -34,7 +34,8 @@ impl Builder<'_> {
     ) -> Result<(), Refusal> {
         let follower = self.follower(id, host, at)?;
         self.check_finished(follower.anchor, at)?;
-        let nodes = match self.has_named_loops(id) || !follower.is_mirror || self.is_bulk_copy(id) {
+        let has_own_order = self.has_named_loops(id) || self.graph()[id].recurrence().is_some();
+        let nodes = match has_own_order || !follower.is_mirror || self.is_bulk_copy(id) {
             true => self.own_loops(&follower, at)?,
             false => self.inherited_loops(&follower, at),
         };
@@ -46,8 +47,9 @@ impl Builder<'_> {
         let (graph, inside) = (self.graph(), self.sites_inside(at));
         let (tensor, name) = (&graph[id], &graph[id].name);
         let loads = tensor.stage().expect("guests are stages").body.loads();
-        let candidates =
-            loads.iter().filter(|load| inside.iter().any(|site| site.block.stage == load.tensor));
+        let candidates = loads.iter().filter(|load| {
+            load.tensor != id && inside.iter().any(|site| site.block.stage == load.tensor)
+        });
         let Some(load) =
             candidates.max_by_key(|load| (load.tensor == host, graph[load.tensor].elements()))
         else {

@@ -5,6 +5,7 @@ mod pack;
 mod prefetch;
 mod producer;
 mod shared;
+mod slide;
 
 use raddle_ir::{Graph, Ranges, TensorId, Var};
 use rustc_hash::FxHashMap;
@@ -27,6 +28,8 @@ pub struct Program {
     pub packed: FxHashMap<TensorId, Storage>,
     /// For each constant, those of its packed copies that any stage may share.
     pub shared_packs: FxHashMap<TensorId, Vec<TensorId>>,
+    /// For each stage that slides along an axis, that axis and the most positions that it needs.
+    pub folds: FxHashMap<TensorId, (usize, i64)>,
     /// Those that pack constants, and are still to take their place among the others.
     pub packing: Vec<Kernel>,
 }
@@ -197,6 +200,8 @@ impl Builder<'_> {
             !matches!(
                 step.action,
                 Action::ComputeAt { .. }
+                    | Action::StoreAt { .. }
+                    | Action::Fold { .. }
                     | Action::Layout { .. }
                     | Action::Pad { .. }
                     | Action::TimeTile { .. }

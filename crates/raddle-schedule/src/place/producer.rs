@@ -4,23 +4,27 @@ use raddle_ir::{Index, Ranges, Tensor, TensorId, Var};
 
 use super::{Builder, with_steps};
 use crate::loops::{Span, Tree};
-use crate::nest::{Node, Storage, loop_mut, sites};
+use crate::nest::{Node, Storage, for_each_block, loop_mut, sites};
 use crate::region::union;
 use crate::{Action, Refusal};
 
 impl Builder<'_> {
     pub(super) fn place_producer(&mut self, id: TensorId, at: Var) -> Result<(), Refusal> {
         let (spans, ranges) = self.needed_inside(id, at)?;
-        let has_named_loops = self.has_named_loops(id);
-        let (program, tensor) = (&*self.program, &self.program.graph[id]);
-        let default_steps = match has_named_loops || self.is_bulk_copy(id) {
-            true => Vec::new(),
-            false if self.is_shared(id) => self.cooperative_order(tensor, &spans, at),
-            false => contiguous_order(tensor, &program.layout(id)?, &spans),
-        };
-        let mut tree = Tree::new(id, tensor, &spans, &ranges, &mut self.vars);
-        default_steps.iter().try_for_each(|action| tree.act(action))?;
-        let nodes = with_steps(tree, program.steps(id))?;
+        let (has_named_loops, mut nodes) = (self.has_named_loops(id), Vec::new());
+        for (spans, guards) in self.parts(id, at, spans)? {
+            let (program, tensor) = (&*self.program, &self.program.graph[id]);
+            let default_steps =
+                match has_named_loops || self.is_bulk_copy(id) || tensor.recurrence().is_some() {
+                    true => Vec::new(),
+                    false if self.is_shared(id) => self.cooperative_order(tensor, &spans, at),
+                    false => contiguous_order(tensor, &program.layout(id)?, &spans),
+                };
+            let mut tree = Tree::new(id, tensor, &spans, &ranges, &mut self.vars);
+            for_each_block(&mut tree.nodes, &mut |block| block.guards.extend(guards.clone()));
+            default_steps.iter().try_for_each(|action| tree.act(action))?;
+            nodes.extend(with_steps(tree, program.steps(id))?);
+        }
         self.insert_before_readers(id, at, nodes);
         Ok(())
     }
@@ -43,7 +47,10 @@ impl Builder<'_> {
             return Err(Refusal::new(reason, help));
         }
         let (outer, ranges) = self.outer_ranges(at);
-        let span = |(axis, extent)| union(&Index::axis(axis), extent, &reads, &outer);
+        let span = |(axis, extent)| match graph[id].is_ordered_along(axis) {
+            true => Span::whole(extent),
+            false => union(&Index::axis(axis), extent, &reads, &outer),
+        };
         Ok((graph[id].shape().into_iter().enumerate().map(span).collect(), ranges))
     }
 

@@ -1,6 +1,6 @@
 //! `pack` with no loop: a whole copy, which is a stage like any other.
 
-use raddle_ir::{Graph, Index, Stage, TensorId, TimeLoop};
+use raddle_ir::{Definition, Graph, Index, Stage, TensorId, TimeLoop};
 
 use super::{Rewriter, free_name, source_named, too_large};
 use crate::Refusal;
@@ -12,6 +12,9 @@ impl Rewriter {
         tensor: &str,
         name: Option<&str>,
     ) -> Result<(), Refusal> {
+        if self.graph[id].recurrence().is_some() && self.graph[id].name == tensor {
+            return self.copy_recurrence(id, name);
+        }
         let source = source_named(&self.graph, id, &self.graph[id].loaded(), tensor)?;
         let is_state = |each: &TimeLoop| {
             each.state_of(&self.graph, source)
@@ -29,6 +32,19 @@ impl Rewriter {
         Ok(())
     }
 
+    /// Moves a recurrence to a working copy, of which `id` becomes a copy in turn.
+    fn copy_recurrence(&mut self, id: TensorId, name: Option<&str>) -> Result<(), Refusal> {
+        let name = free_name(&self.graph, name, format!("{}_packed", self.graph[id].name))?;
+        let body = self.graph[id].stage().expect("steps apply to stages").body.clone();
+        let (moved, label) = (
+            self.graph.move_stage(id, &name, body).map_err(too_large)?,
+            self.graph[id].label.clone(),
+        );
+        self.graph.relabel(moved, &label);
+        self.redefine(id, Stage::map(self.graph.load(moved, Index::axes(self.graph[id].rank()))));
+        Ok(())
+    }
+
     /// Gives a field that a time loop changes a working copy, and each that it rotates with.
     fn copy_ring(
         &mut self,
@@ -37,13 +53,27 @@ impl Rewriter {
         name: Option<&str>,
     ) -> Result<(), Refusal> {
         let each = self.graph.time_loops()[number].clone();
-        if each.states[state].first > each.counter {
+        if each.states[state].is_packed {
             return Err(Refusal::new("the field already has a working copy", "remove this step"));
         }
         let mut copies = Vec::new();
         for member in each.ring(&self.graph, state) {
             let name = name.filter(|_| member == state);
-            copies.push((member, add_copy(&mut self.graph, each.states[member].first, name)?));
+            let first = each.states[member].first;
+            let copy = add_copy(&mut self.graph, first, name)?;
+            // A start that is computed only to be copied is computed in the copy.
+            let is_plain = |own: &&Stage| {
+                *own == &Stage::map(own.body.clone())
+                    && own
+                        .body
+                        .loads()
+                        .iter()
+                        .all(|load| self.graph.successor(load.tensor).is_none())
+            };
+            if let Some(stage) = self.graph[first].stage().filter(is_plain).cloned() {
+                self.graph.redefine(copy, Definition::Stage(stage));
+            }
+            copies.push((member, copy));
         }
         self.graph.move_states(number, &copies).map_err(too_large)?;
         self.readers = self.graph.readers();

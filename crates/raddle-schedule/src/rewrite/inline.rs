@@ -5,8 +5,14 @@ use super::Rewriter;
 use crate::Refusal;
 use crate::limits::MAX_BINDING_SIZE;
 
+/// The most terms of a reduction that is written out in its readers.
+const MAX_TERMS: i64 = 64;
+
 impl Rewriter {
     pub(super) fn inline(&mut self, id: TensorId) -> Result<(), Refusal> {
+        if let Some(sum) = self.sparse_sum(id) {
+            return self.inline_scatter(id, sum);
+        }
         for (reader, stage) in self.inlined(id)? {
             self.redefine(reader, stage);
         }
@@ -18,14 +24,20 @@ impl Rewriter {
         let (tensor, name) = (&self.graph[id], &self.graph[id].name);
         let refuse =
             |reason: String| Refusal::new(reason, "use `compute_at` to compute it near its reader");
-        if tensor.is_reduction() {
-            return Err(refuse(format!("`{name}` is a reduction, which needs loops of its own")));
+        let own = tensor.stage().expect("steps apply to stages");
+        let Some(body) = &own.written_out(tensor.rank(), MAX_TERMS) else {
+            let reason = format!(
+                "`{name}` is a reduction of more than {MAX_TERMS} terms, which needs loops of its own"
+            );
+            return Err(refuse(reason));
+        };
+        if own.recurrence.is_some() {
+            return Err(refuse(format!("`{name}` reads its own elements, so it must be stored")));
         }
         if self.graph.is_kept(id) {
             let kind = if self.graph.is_output(id) { "an output" } else { "a field" };
             return Err(refuse(format!("`{name}` is {kind}, so it must be stored")));
         }
-        let body = &tensor.stage().expect("steps apply to stages").body;
         let with_body = |&reader: &TensorId| {
             let (stage, reader_name) =
                 (self.graph[reader].stage().expect("readers are stages"), &self.graph[reader].name);

@@ -10,7 +10,8 @@ const MAX_MERGED: usize = 64;
 
 /// The two loads that a reduction multiplies.
 fn factors(stage: &Stage) -> Option<[&Expr; 2]> {
-    let product = Contraction::with_term(&stage.body).filter(|_| stage.is_reduction())?;
+    let product = Contraction::with_term(&stage.body)
+        .filter(|_| stage.is_reduction() && stage.update.is_none())?;
     product.uncast_operands().map(|_| product.factors)
 }
 

@@ -5,7 +5,9 @@ mod cook_toom;
 mod copy;
 mod inline;
 mod merge;
+mod precompute;
 mod rfactor;
+mod sparse;
 mod winograd;
 
 use raddle_ir::interpreter::Slack;
@@ -27,13 +29,18 @@ pub struct Rewriter {
     /// Stages that `rfactor` made, each with the stage that it came from.
     partials: Vec<(TensorId, TensorId)>,
     winograds: Vec<Winograd>,
+    /// The stages that have taken in a scatter.
+    sparse_sums: Vec<TensorId>,
 }
 
 impl Rewriter {
     pub fn new(graph: &Graph) -> Rewriter {
+        let mut graph = graph.clone();
+        graph.place_loops().expect("what it adds has the sizes of what is there");
         Rewriter {
-            graph: graph.clone(),
             readers: graph.readers(),
+            graph,
+            sparse_sums: Vec::new(),
             steps: FxHashMap::default(),
             partials: Vec::new(),
             winograds: Vec::new(),
@@ -70,6 +77,7 @@ impl Rewriter {
         }
         let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
             Action::Inline => self.inline(id),
+            Action::Precompute => self.precompute(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
             Action::Merge { others, name } => self.merge(id, others, name.as_deref()),
             Action::Winograd { tile } => self.winograd(id, *tile),
@@ -153,7 +161,10 @@ impl Rewriter {
 pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
     let mut rewriter = Rewriter::new(graph);
     schedule.steps.iter().for_each(|step| _ = rewriter.push(step));
-    rewriter.winograds.iter().map(|step| (step.result, step.roundings)).collect()
+    let terms =
+        |id: TensorId| (rewriter.graph[id].points() / rewriter.graph[id].elements().max(1)) as f64;
+    let sparse = rewriter.sparse_sums.iter().map(|&id| (id, terms(id).min(4.0 * terms(id).sqrt())));
+    rewriter.winograds.iter().map(|step| (step.result, step.roundings)).chain(sparse).collect()
 }
 
 fn too_large(error: GraphError) -> Refusal {

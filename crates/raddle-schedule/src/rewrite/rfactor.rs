@@ -16,6 +16,12 @@ impl Rewriter {
     ) -> Result<(), Refusal> {
         let tensor = self.graph[id].clone();
         let stage = tensor.stage().expect("steps apply to stages");
+        if stage.update.is_some() || stage.has_one_term {
+            return Err(Refusal::new(
+                "the stage works in the memory of a field",
+                "factor the scatter before it is inlined, or remove this step",
+            ));
+        }
         let mut vars = Vars::default();
         let mut tree = Tree::new(id, &tensor, &[], &Ranges::default(), &mut vars);
         let mut kept = Vec::new();

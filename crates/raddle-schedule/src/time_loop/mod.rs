@@ -1,15 +1,16 @@
 //! Makes one kernel of all the steps of a time loop.
 
+mod seam;
 mod skew;
 mod tiling;
 
 use raddle_ir::{Index, TensorId, TimeLoop};
 use rustc_hash::FxHashMap;
 
-pub use skew::{Skew, SkewedAxis, ring_of};
+pub use skew::{Skew, SkewedAxis, grid_axes, ring_of};
 pub use tiling::Tiling;
 
-use crate::nest::{Kernel, Loop, Node, Vars, for_each_block, for_each_loop};
+use crate::nest::{Kernel, Loop, Node, Vars, for_each_block, for_each_loop, sites};
 use crate::order::in_running_order;
 use crate::place::Program;
 use crate::{Action, Refusal, Span, Step};
@@ -17,7 +18,7 @@ use crate::{Action, Refusal, Span, Step};
 /// A stage that has loops of its own, and those that are placed in them.
 type Family = (TensorId, Vec<TensorId>);
 
-/// A box of a stage, at a place that is left open.
+/// A box of a stage, at a place that is yet to be chosen.
 #[derive(Default)]
 pub(crate) struct Window {
     /// The loops that stand for the place.
@@ -39,7 +40,7 @@ pub(crate) fn kernels(program: &mut Program, families: &[Family]) -> Result<Vec<
             None => {
                 if let Some(step) = tilings(program, &[family]).first() {
                     let reason = format!("`{}` is in no time loop", step.stage);
-                    let help = "name a stage that `--stage graph` shows inside a `for`";
+                    let help = "name a stage that `--stage graph` shows inside a `loop`";
                     return Err(Refusal::new(reason, help).at(step));
                 }
                 let kernel = program.kernel(*root, guests, None)?;
@@ -81,7 +82,11 @@ fn repeated(
         let window = tiling.as_ref().map(|tiling| tiling.window(&program.graph, *root));
         program.kernel(*root, guests, window.as_ref())
     };
-    let sweeps = families.iter().map(sweep).collect::<Result<_, _>>()?;
+    let mut sweeps: Vec<Kernel> = families.iter().map(sweep).collect::<Result<_, _>>()?;
+    let tested = program.graph.needed_by(each.condition);
+    sweeps.sort_by_key(|sweep| {
+        !sites(&sweep.body).iter().any(|site| tested.contains(&site.block.stage))
+    });
     let sweeps = in_running_order(program, sweeps)?;
     let body = match tiling {
         Some(tiling) => tiling.nest(&program.graph, &sweeps),

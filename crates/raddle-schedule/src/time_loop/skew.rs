@@ -1,6 +1,8 @@
 //! How far each stage of a time step must trail the one before it.
 
-use raddle_ir::{Graph, Index, TensorId, TimeLoop};
+use std::ops::Range;
+
+use raddle_ir::{Graph, Index, Tensor, TensorId, TimeLoop};
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
@@ -22,6 +24,8 @@ pub struct SkewedAxis {
     pub lags: Vec<i64>,
     /// For each stage, the subscript that lies at the start of the grid.
     pub starts: Vec<i64>,
+    /// Whether the points near one end read those near the other.
+    pub is_periodic: bool,
 }
 
 impl SkewedAxis {
@@ -34,7 +38,15 @@ impl SkewedAxis {
 /// What names the memory of `id` throughout a time loop: the same for buffers that rotate.
 pub fn ring_of(graph: &Graph, each: &TimeLoop, id: TensorId) -> TensorId {
     let ring = each.state_of(graph, id).map(|state| each.ring(graph, state));
-    ring.into_iter().flatten().min().map_or(id, |state| each.states[state].current)
+    ring.into_iter().flatten().min().map_or(graph.owner(id), |state| each.states[state].current)
+}
+
+/// The positions of the axes that lie along the grid. A search for one cell has them in its reduction.
+pub fn grid_axes(tensor: &Tensor) -> Range<usize> {
+    match tensor.stage().is_some_and(|stage| stage.has_one_term) {
+        true => tensor.rank()..tensor.all_axes().count(),
+        false => 0..tensor.rank(),
+    }
 }
 
 impl Skew {
@@ -44,19 +56,35 @@ impl Skew {
         let order = sorted(&Vec::from_iter(body.iter().map(alone)));
         let stages: Vec<_> = order.into_iter().map(|n| body[n]).collect();
         let refuse = |reason: String| Err(Refusal::new(reason, "remove this step"));
-        let rank = graph[body[0]].rank();
+        if each.condition.is_some() {
+            return refuse("each step must end before `while` can be tested".to_owned());
+        }
+        let rank = grid_axes(&graph[body[0]]).len();
         if let Some(&id) =
-            body.iter().find(|&&id| graph[id].rank() != rank || graph[id].is_dynamic())
+            body.iter().find(|&&id| grid_axes(&graph[id]).len() != rank || graph[id].is_dynamic())
         {
             let (own, first) = (&graph[id].name, &graph[body[0]].name);
             return refuse(format!("`{own}` and `{first}` do not have the same fixed axes"));
         }
+        if let Some(&id) = body.iter().find(|&&id| graph[id].recurrence().is_some()) {
+            return refuse(format!("`{}` reads its own elements", graph[id].name));
+        }
         let mut reach_into: FxHashMap<_, _> =
             stages.iter().map(|&id| (ring_of(graph, each, id), vec![0; rank])).collect();
-        let mut reach_of = vec![vec![0; rank]; stages.len()];
-        let middle = |id: TensorId, axis: usize| graph[id].axes[axis].size() / 2;
+        let (mut reach_of, mut is_periodic) =
+            (vec![vec![0; rank]; stages.len()], vec![false; rank]);
+        let along = |id: TensorId, axis: usize| grid_axes(&graph[id]).start + axis;
+        let size = |id: TensorId, axis| {
+            graph[id].all_axes().nth(along(id, axis)).map_or(1, |own| own.size())
+        };
+        let middle = |id: TensorId, axis: usize| size(id, axis) / 2;
         for (position, &id) in stages.iter().enumerate() {
-            for load in graph[id].stage().expect("a body has stages").body.loads() {
+            let mut loads = Vec::new();
+            let body = &graph[id].stage().expect("a body has stages").body;
+            body.guarded_loads(&mut |load, known| {
+                loads.push((load, graph[id].ranges().assuming(known)))
+            });
+            for (load, ranges) in loads {
                 let Some(into) = reach_into.get_mut(&ring_of(graph, each, load.tensor)) else {
                     continue;
                 };
@@ -67,11 +95,14 @@ impl Skew {
                     ));
                 };
                 for (axis, subscript) in subscripts.into_iter().enumerate() {
-                    let own = Index::axis(axis) - middle(id, axis);
-                    let offset =
-                        (subscript - middle(load.tensor, axis) - own).bounds(&graph[id].ranges());
+                    let own = Index::axis(along(id, axis)) - middle(id, axis);
+                    let offset = (subscript - middle(load.tensor, axis) - own).bounds(&ranges);
+                    let (most, period) = (offset.max.max(-offset.min), size(load.tensor, axis));
+                    let wraps =
+                        offset.count() == 1 && 2 * most > period && period == size(id, axis);
+                    is_periodic[axis] |= wraps;
                     for reach in [&mut into[axis], &mut reach_of[position][axis]] {
-                        *reach = offset.max.max(-offset.min).max(*reach);
+                        *reach = if wraps { period - most } else { most }.max(*reach);
                     }
                 }
             }
@@ -79,11 +110,17 @@ impl Skew {
         let skewed = |axis: usize| {
             // A stage must neither read what is not yet written, nor overwrite what is not yet read.
             let gap = |(position, &id): (usize, &TensorId)| {
-                reach_of[position][axis].max(reach_into[&ring_of(graph, each, id)][axis])
+                // A scatter only adds to what has just overwritten all that was to be read.
+                let overwrites = graph[id].update().is_none() || !graph[id].is_reduction();
+                reach_of[position][axis].max(if overwrites {
+                    reach_into[&ring_of(graph, each, id)][axis]
+                } else {
+                    0
+                })
             };
             let gaps: Vec<_> = stages.iter().enumerate().map(gap).collect();
             let ends = |&id: &TensorId| {
-                let (first, count) = graph[id].domain()[axis];
+                let (first, count) = graph[id].domain()[along(id, axis)];
                 [first, first + count.get()].map(|end| end - middle(id, axis))
             };
             let ends: Vec<_> = stages.iter().flat_map(ends).collect();
@@ -91,6 +128,7 @@ impl Skew {
                 ends.iter().fold((ends[0], ends[0]), |(a, b), &end| (a.min(end), b.max(end)));
             SkewedAxis {
                 extent: high - low,
+                is_periodic: is_periodic[axis],
                 per_step: gaps.iter().sum(),
                 lags: (0..gaps.len()).map(|position| gaps[1..position + 1].iter().sum()).collect(),
                 starts: stages.iter().map(|&id| low + middle(id, axis)).collect(),

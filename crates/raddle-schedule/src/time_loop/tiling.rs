@@ -7,16 +7,16 @@
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Condition, Graph, Index, TensorId, TimeLoop, Var};
 
-use super::skew::{Skew, SkewedAxis};
+use super::skew::{Skew, SkewedAxis, grid_axes};
 use super::{Window, adopted};
 use crate::limits::MAX_TIME_TILE;
 use crate::nest::{Kernel, Loop, LoopKind, Node, Vars, for_each_block};
 use crate::{Refusal, Span};
 
 pub struct Tiling {
-    skew: Skew,
+    pub(super) skew: Skew,
     time_loop: TimeLoop,
-    depth: i64,
+    pub(super) depth: i64,
     /// How far the wavefront moves along the first axis at a time.
     front: i64,
     /// For each axis, the width of a tile at its narrow end, unless the axis is left whole.
@@ -24,10 +24,10 @@ pub struct Tiling {
 }
 
 /// Where one stage's window lies along one axis, in one step of one tile.
-struct Placed {
-    origin: Index,
-    /// The first position in the tile, and the one after its last.
-    limits: Option<[Index; 2]>,
+pub(super) struct Placed {
+    pub origin: Index,
+    /// For each range that the stage keeps to, its first position and the one after its last.
+    pub limits: Vec<[Index; 2]>,
 }
 
 impl Tiling {
@@ -54,7 +54,15 @@ impl Tiling {
         let (depth, tiles) =
             (depth.min(each.steps), skew.axes.iter().enumerate().map(tile).collect());
         let front = front.min(skew.axes[0].extent);
-        Ok(Tiling { skew, time_loop: each.clone(), depth, front, tiles })
+        let tiling = Tiling { skew, time_loop: each.clone(), depth, front, tiles };
+        let mut seams = tiling.skew.axes.iter().enumerate().filter(|own| tiling.has_seam(own.0));
+        if seams.any(|(_, own)| 2 * own.total(depth) > own.extent) {
+            return Err(Refusal::new(
+                "so many steps reach round a periodic axis",
+                "use a smaller depth",
+            ));
+        }
+        Ok(tiling)
     }
 
     /// The most values that a stage's window has along each axis, unless that is all of them.
@@ -76,15 +84,18 @@ impl Tiling {
     /// Each origin is a loop of its own, over more than all the places that a window can have.
     pub(super) fn window(&self, graph: &Graph, id: TensorId) -> Window {
         let (mut window, mut vars) = (Window::default(), Vars::default());
-        for (axis, (count, (first, whole))) in
-            self.counts().into_iter().zip(graph[id].domain()).enumerate()
-        {
+        let mut domain = graph[id].domain();
+        window.spans.extend(
+            domain.drain(..grid_axes(&graph[id]).start).map(|own| Span::whole(own.1.get())),
+        );
+        for (axis, (count, (first, whole))) in self.counts().into_iter().zip(domain).enumerate() {
             let Some(count) = count else {
                 window.spans.push(Span { origin: first.into(), count: whole.get() });
                 continue;
             };
             let (var, margin) = (vars.fresh(), self.margin(axis));
-            let extent = graph[id].axes[axis].size() + 2 * margin;
+            let extent = graph[id].all_axes().nth(window.spans.len()).map_or(0, |own| own.size())
+                + 2 * margin;
             window.origins.push(self.header(var, extent, "origin"));
             window.spans.push(Span { origin: Index::from(var) - margin, count });
         }
@@ -95,7 +106,7 @@ impl Tiling {
         8 * (self.skew.axes[axis].extent + self.skew.axes[axis].total(self.depth))
     }
 
-    fn header(&self, var: Var, extent: i64, name: &str) -> Loop {
+    pub(super) fn header(&self, var: Var, extent: i64, name: &str) -> Loop {
         Loop::serial(var, extent, name.to_owned(), self.time_loop.counter, false)
     }
 
@@ -112,7 +123,8 @@ impl Tiling {
             }
             self.phase(graph, sweeps, counter(&blocks) * self.depth, &widens, &mut vars)
         };
-        let phases = (0..1 << tiled.len()).flat_map(phase).collect();
+        let mut phases: Vec<_> = (0..1 << tiled.len()).flat_map(phase).collect();
+        phases.extend(self.seam(graph, sweeps, counter(&blocks) * self.depth, &mut vars));
         blocks.around(phases)
     }
 
@@ -135,7 +147,11 @@ impl Tiling {
             // The first tile starts before the grid, so that it leaves no gap there.
             let (period, first) =
                 (2 * (narrow + total), if widens[axis] { narrow } else { -total });
-            let name = format!("tile_{}", graph[sweeps[0].root].axes[axis].name);
+            let first_stage = &graph[sweeps[0].root];
+            let name = format!(
+                "tile_{}",
+                first_stage.axis_name(Var::axis(grid_axes(first_stage).start + axis))
+            );
             let each = self.header(vars.fresh(), ceil_div(own.extent - first, period), &name);
             corners.push(counter(&each) * period + first);
             headers.push(Loop { kind: LoopKind::Parallel, ..each });
@@ -147,12 +163,7 @@ impl Tiling {
 
         let mut body = Vec::new();
         for sweep in sweeps {
-            let stage = self
-                .skew
-                .stages
-                .iter()
-                .position(|&id| id == sweep.root)
-                .expect("it is in the body");
+            let stage = self.stage_of(sweep);
             let place = |(axis, own): (usize, &SkewedAxis)| {
                 let lag = counter(&step) * own.per_step + own.lags[stage];
                 let mut placed = self.placed(
@@ -169,27 +180,45 @@ impl Tiling {
                         + counter(&wave) * self.front
                         - lag;
                 }
+                placed.limits.extend(
+                    self.has_seam(axis).then(|| self.inside_seam(axis, stage, &counter(&step))),
+                );
                 placed
             };
             let places: Vec<_> = self.skew.axes.iter().enumerate().map(place).collect();
-            let windowed = self.counts().into_iter().enumerate().filter(|own| own.1.is_some());
-            let origins: Vec<_> =
-                windowed.map(|(axis, _)| places[axis].origin.clone() + self.margin(axis)).collect();
-            let mut nodes = adopted(&sweep.body, &origins, vars);
-            for_each_block(&mut nodes, &mut |block| {
-                block.guards.push(Condition::less(time.clone(), self.time_loop.steps));
-                let own = places.iter().zip(&block.bindings).filter(|_| block.stage == sweep.root);
-                for (placed, at) in own {
-                    let inside = |[first, end]: [Index; 2]| {
-                        [Condition::at_least(at.clone(), first), Condition::less(at.clone(), end)]
-                    };
-                    block.guards.extend(placed.limits.clone().into_iter().flat_map(inside));
-                }
-            });
-            body.extend(nodes);
+            body.extend(self.placed_sweep(graph, sweep, &places, &time, vars));
         }
         headers.extend([wave, Loop { time: Some(time), ..step }]);
         headers.into_iter().rfold(body, |body, each| each.around(body))
+    }
+
+    pub(super) fn stage_of(&self, sweep: &Kernel) -> usize {
+        self.skew.stages.iter().position(|&id| id == sweep.root).expect("it is in the body")
+    }
+
+    pub(super) fn placed_sweep(
+        &self,
+        graph: &Graph,
+        sweep: &Kernel,
+        places: &[Placed],
+        time: &Index,
+        vars: &mut Vars,
+    ) -> Vec<Node> {
+        let windowed = self.counts().into_iter().enumerate().filter(|own| own.1.is_some());
+        let origins: Vec<_> =
+            windowed.map(|(axis, _)| places[axis].origin.clone() + self.margin(axis)).collect();
+        let mut nodes = adopted(&sweep.body, &origins, vars);
+        for_each_block(&mut nodes, &mut |block| {
+            block.guards.push(Condition::less(time.clone(), self.time_loop.steps));
+            let along = block.bindings.iter().skip(grid_axes(&graph[block.stage]).start);
+            for (placed, at) in places.iter().zip(along).filter(|_| block.stage == sweep.root) {
+                let inside = |[first, end]: [Index; 2]| {
+                    [Condition::at_least(at.clone(), first), Condition::less(at.clone(), end)]
+                };
+                block.guards.extend(placed.limits.iter().cloned().flat_map(inside));
+            }
+        });
+        nodes
     }
 
     /// A tile is at its widest from `corner` on.
@@ -199,11 +228,11 @@ impl Tiling {
         let origin = corner.clone() + inset.clone();
         let limits =
             self.tiles[axis].map(|narrow| [origin.clone(), corner + (narrow + 2 * total) - inset]);
-        Placed { origin, limits }
+        Placed { origin, limits: limits.into_iter().collect() }
     }
 }
 
 /// A loop that runs once may vanish in lowering, so nothing refers to it.
-fn counter(each: &Loop) -> Index {
+pub(super) fn counter(each: &Loop) -> Index {
     if each.extent == 1 { Index::default() } else { each.var.into() }
 }

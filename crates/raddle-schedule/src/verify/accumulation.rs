@@ -8,13 +8,13 @@ use raddle_ir::{Condition, Graph, Interval, Ranges};
 
 use super::scope::Scope;
 use crate::accumulation::{RegisterTile, ongoing_guards, writing_part};
-use crate::nest::{Accumulation, Loop, Storage, sites};
+use crate::nest::{Accumulation, Loop, Site, Storage, sites};
 
 /// `outer` are the loops around `each`.
 pub fn is_sound(graph: &Graph, outer: &[&Loop], each: &Loop, how: &Accumulation) -> bool {
     let is_in_tile =
         |own: &&Loop| own.owner == each.owner && own.accumulation == Some(Accumulation::Registers);
-    graph[each.owner].is_reduction()
+    graph[each.owner].stage().is_some_and(|own| own.is_reduction() && !own.has_one_term)
         && !outer.iter().any(is_in_tile)
         && match how {
             Accumulation::Registers => RegisterTile::of(graph, each)
@@ -34,6 +34,11 @@ fn suits_registers(graph: &Graph, outer: &[&Loop], tile: &RegisterTile) -> bool 
         return false;
     }
     // The tile starts afresh by looking at its first iteration alone.
+    starts_at_zero(graph, outer, tile)
+}
+
+fn starts_at_zero(graph: &Graph, outer: &[&Loop], tile: &RegisterTile) -> bool {
+    let RegisterTile { block, spatial, reducing } = tile;
     let mut ranges = Ranges::default();
     for each in outer.iter().chain(spatial).chain(reducing) {
         ranges.set(each.var, Interval::below(each.extent));
@@ -59,4 +64,23 @@ fn suits_buffer(graph: &Graph, outer: &[&Loop], each: &Loop, storage: &Storage) 
         && each.locals.iter().all(|local| local.0 != id)
         && !ongoing_guards(&writers).iter().any(|guard| guard.any_var(is_spatial))
         && scope.check_storage().is_ok()
+}
+
+/// Whether the results that begin inside `top` all do so in the first iteration of the loops that
+/// reduce there, so that they may all be started before it.
+pub fn may_start_early(graph: &Graph, outer: &[Loop], top: &Loop) -> bool {
+    let mut writers = sites(&top.body);
+    writers.retain(|site| site.block.stage == top.owner);
+    writers.into_iter().all(|Site { loops, block }| {
+        let reduces = |each: &&Loop| each.reduces && each.owner == top.owner;
+        let (reducing, spatial): (Vec<_>, Vec<_>) =
+            [top].into_iter().chain(loops).partition(reduces);
+        let is_moving = |var| reducing.iter().any(|each| each.var == var);
+        !block.spatial(graph).iter().any(|index| index.any_var(is_moving))
+            && starts_at_zero(
+                graph,
+                &Vec::from_iter(outer),
+                &RegisterTile { block, spatial, reducing },
+            )
+    })
 }

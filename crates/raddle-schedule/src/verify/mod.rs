@@ -4,15 +4,19 @@
 //! - its blocks stay inside its axes, and its accesses inside its storage;
 //! - no point is evaluated twice, so nothing counts twice and nothing finished is overwritten;
 //! - a reduction starts with its first point, and all of it stays on one thread;
-//! - each read finds every point of its element evaluated earlier in the same iteration of the
-//!   loops that the two blocks share, and a tensor that outlives the kernel is evaluated whole.
+//! - each read, a recurrence's own included, finds every point of its element evaluated earlier on
+//!   the same thread, and a tensor that outlives the kernel is evaluated whole.
+//!
+//! A scatter is proved as if each of its points went to every element, so no data can make two
+//! threads meet.
 //!
 //! Memory that is used again, by an update or by the next step of a time loop, is left to `reuse`,
-//! and running results that are kept elsewhere to `accumulation`.
+//! storage for a window of an axis to `fold`, and running results that are kept elsewhere to `accumulation`.
 //! A size that is known only at run time is one more variable, so each proof holds for all its values.
 
 pub mod accumulation;
 mod binding;
+mod fold;
 mod instance;
 mod reuse;
 mod scope;
@@ -34,8 +38,17 @@ pub struct Fault {
     /// The stages involved, the likeliest culprit first.
     pub stages: Vec<TensorId>,
     pub reason: String,
+    pub kind: FaultKind,
     /// Whether it is in the kernel of a time loop.
     pub is_in_time: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum FaultKind {
+    /// A recurrence out of order, with the names of its ordered loops that are parallel or vectorized.
+    Order(Vec<String>),
+    Fold,
+    Other,
 }
 
 pub fn verify(nest: &Nest) -> Result<(), Fault> {
@@ -51,7 +64,12 @@ fn require(holds: bool, stages: &[TensorId], reason: impl FnOnce() -> String) ->
     if holds {
         Ok(())
     } else {
-        Err(Fault { stages: stages.to_vec(), reason: reason(), is_in_time: false })
+        Err(Fault {
+            stages: stages.to_vec(),
+            reason: reason(),
+            kind: FaultKind::Other,
+            is_in_time: false,
+        })
     }
 }
 
@@ -132,7 +150,11 @@ pub fn verify_kernel(nest: &Nest, kernel: &Kernel) -> Result<(), Fault> {
     reuse::check(nest, kernel, &all)?;
     check_accumulations(graph, &kernel.body, &[])?;
 
-    for id in Uses::of(graph, kernel).written {
+    let Uses { written, taken, .. } = Uses::of(graph, kernel);
+    for (id, storage) in taken.into_iter().filter_map(|id| Some((id, nest.buffers.get(&id)?))) {
+        fold::check_later_reads(graph, id, storage, &all)?;
+    }
+    for id in written {
         let uses = |site: &&Site| site.block.stage == id || site.block.sources(graph).contains(&id);
         let mut unheld: Vec<_> = all.iter().filter(uses).collect();
         for holder in loops(&kernel.body) {

@@ -2,8 +2,10 @@
 
 use raddle_ir::{Condition, Graph, Index, Ranges, TensorId, Var};
 
-use super::{Fault, Instance, Known, binding, in_any_run, is_one_to_one, require, shared_depth};
-use crate::nest::{LoopKind, Site, Storage};
+use super::{
+    Fault, FaultKind, Instance, Known, binding, in_any_run, is_one_to_one, require, shared_depth,
+};
+use crate::nest::{Loop, LoopKind, Site, Storage};
 
 /// One tensor, and the blocks that use one piece of its storage.
 pub struct Scope<'a> {
@@ -63,11 +65,10 @@ impl<'a> Scope<'a> {
             if site.block.stage == self.id {
                 self.check_once(position)?;
                 self.check_reduction(position)?;
-            } else {
-                self.check_reads(position)?;
             }
+            self.check_reads(position)?;
         }
-        Ok(())
+        self.check_fold()
     }
 
     fn check_fits(&self, site: &Site) -> Result<(), Fault> {
@@ -104,7 +105,7 @@ impl<'a> Scope<'a> {
 
     fn check_reduction(&self, position: usize) -> Result<(), Fault> {
         let site = self.sites[position];
-        if !self.graph[self.id].is_reduction() {
+        if self.graph[self.id].stage().is_none_or(|own| !own.is_reduction() || own.has_one_term) {
             return Ok(());
         }
         let ranges = site.ranges();
@@ -155,16 +156,62 @@ impl<'a> Scope<'a> {
             let earlier = |writer: &Site| {
                 Instance::of_point(writer, &point, shared_depth(reader, writer)).conditions
             };
-            known.proves_any(&self.writers(position).map(earlier).collect::<Vec<_>>())
+            let mut ways = Vec::from_iter(self.writers(position).map(earlier));
+            if known.proves_any(&ways) {
+                return true;
+            }
+            for writer in self.writers(self.sites.len()) {
+                ways.extend(self.in_earlier_iterations(reader, writer, &point));
+            }
+            known.proves_any(&ways)
         });
         let stage = reader.block.stage;
-        require(is_ready, &[stage, self.id], || {
-            format!(
+        let reason = || match stage == self.id {
+            true => format!(
+                "`{}` may read one of its own elements before that is computed",
+                self.name()
+            ),
+            false => format!(
                 "`{}` may read an element of `{}` that is not finished there",
                 self.graph[stage].name,
                 self.name()
-            )
+            ),
+        };
+        require(is_ready, &[stage, self.id], reason).map_err(|fault| {
+            let bindings = reader.block.bindings.iter().enumerate();
+            let is_marked = |each: &&&Loop| {
+                !each.is_ordered()
+                    && bindings.clone().any(|own| {
+                        own.1.uses(each.var) && self.graph[stage].is_ordered_along(own.0)
+                    })
+            };
+            let marked = reader.loops.iter().filter(is_marked).map(|each| each.name.clone());
+            Fault {
+                kind: if stage == self.id {
+                    FaultKind::Order(marked.collect())
+                } else {
+                    fault.kind
+                },
+                ..fault
+            }
         })
+    }
+
+    /// For each loop that runs in order, that `writer` evaluates `point` in an earlier iteration.
+    fn in_earlier_iterations(
+        &self,
+        reader: &Site,
+        writer: &Site,
+        point: &[Index],
+    ) -> Vec<Vec<Condition>> {
+        let shared =
+            reader.loops[..shared_depth(reader, writer)].iter().enumerate().skip(self.depth);
+        let earlier = |(depth, each): (usize, &&Loop)| {
+            let mut instance = Instance::of_point(writer, point, depth);
+            instance.conditions.insert(0, Condition::less(instance.value(each.var), each.var));
+            instance.conditions
+        };
+        shared.filter(|own| own.1.is_ordered() && own.1.extent > 1).map(earlier).collect()
     }
 
     /// Each step of a time loop evaluates each point once. `reuse` has seen to their order.
@@ -181,7 +228,27 @@ impl<'a> Scope<'a> {
         let scope = Scope { sites: sites.iter().collect(), ..*self };
         (0..sites.len()).try_for_each(|position| scope.check_once(position))?;
 
-        let step = Var::axis(self.graph[self.id].rank());
+        // A reduction, a recurrence and a fold must each be complete within one turn of the step's loop.
+        let turn = |site: &Site| {
+            site.loops
+                .iter()
+                .position(|each| each.time.is_some())
+                .map(|n| (n + 1, site.loops[n].var))
+        };
+        for sites in self.sites.chunk_by(|a, b| turn(a) == turn(b)) {
+            let depth = turn(sites[0]).expect("`reuse` has checked it").0;
+            let within = Scope { sites: sites.to_vec(), depth, ..*self };
+            for position in (0..sites.len()).filter(|&n| sites[n].block.stage == self.id) {
+                within.check_reduction(position)?;
+                within.check_reads(position)?;
+            }
+            require(depth == 1 || !self.storage.is_folded(), &[self.id], || {
+                format!("`{}` is folded", self.name())
+            })?;
+            within.check_fold()?;
+        }
+
+        let step = Var::axis(self.graph[self.id].all_axes().count());
         let (point, known) = self.any_point_of(&[], Ranges::from_iter([(step, steps)]), &[]);
         scope.check_covers(&[vec![step.into()], point].concat(), &known)
     }

@@ -94,7 +94,7 @@ impl Evaluator<'_> {
             .collect();
         let mut open = self
             .graph
-            .open_loop(counter.steps, self.values.name(body.arguments[0]), &firsts)
+            .open_loop(counter.steps, self.values.name(body.arguments[0]), &firsts, true)
             .ok()?;
         let number = |value: i64| Expr::constant(DType::I64, Scalar::Int(value));
         let step = self.graph.load(open.counter, Index::axes(0));
@@ -129,7 +129,7 @@ impl Evaluator<'_> {
         open.states.iter().all(is_alike).then_some(())?;
 
         self.memories.truncate(outside);
-        let closed = self.graph.close_loop(open).ok()?.clone();
+        let closed = self.graph.close_loop(open, &[]).ok()?.clone();
         let mut results = Vec::new();
         for state in &closed.states {
             let holder = closed

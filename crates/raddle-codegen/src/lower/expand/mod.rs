@@ -6,7 +6,7 @@ mod stores;
 mod values;
 mod writer;
 
-use raddle_ir::{Condition, Expr, ExprKind, Index, Interval, Ranges, Subscript, Var};
+use raddle_ir::{BinaryOp, Condition, Expr, ExprKind, Index, Interval, Ranges, Subscript, Var};
 use raddle_target::Target;
 
 use super::MAX_INSTRUCTIONS;
@@ -68,9 +68,20 @@ impl Expander<'_> {
                 self.in_parallel = was_parallel;
                 // In one function, the loops of one side would cost the other its registers.
                 let then = if *holds { then } else { vec![Inst::Parallel(Vec::new(), then)] };
-                let is_true = self.writer.truth(*test, &self.ranges);
+                let is_true = Condition::less(self.writer.test_value(*test, &self.ranges), 0);
                 let condition = if *holds { is_true } else { is_true.negated() };
                 self.writer.push(Inst::If(vec![condition], then, Vec::new()));
+            }
+            Stmt::For(range, Repeat::Let(test), body) => {
+                let value = self.writer.test_value(*test, &self.ranges);
+                let range = Range { lower: vec![value.clone()], upper: vec![value + 1], ..*range };
+                self.ranges.set(range.var, Interval::below(range.extent));
+                let body = self.nested(|this| this.statements(body))?;
+                self.writer.push(Inst::For(range, body));
+            }
+            Stmt::ExitUnless(test) => {
+                let is_false = Condition(self.writer.test_value(*test, &self.ranges));
+                self.writer.push(Inst::If(vec![is_false], vec![Inst::Break], Vec::new()));
             }
             Stmt::For(range, Repeat::Parallel, body) if !self.in_parallel => {
                 let (mut ranges, mut body) = (vec![range.clone()], body);
@@ -287,6 +298,7 @@ fn has_lookup_by_lane(expr: &Expr, var: Var, is_chosen_by_lane: bool) -> bool {
                     |each| matches!(each, Subscript::Lookup { position, .. } if varies(position)),
                 );
         }
+        ExprKind::Binary(BinaryOp::Within, own, _) => return is_chosen_by_lane || varies(own),
         ExprKind::Select(condition, ..) => is_chosen_by_lane || varies(condition),
         ExprKind::If(conditions, ..) => {
             is_chosen_by_lane || conditions.iter().any(|each| each.0.uses(var))

@@ -252,6 +252,7 @@ impl Writer<'_> {
             BinaryOp::Or | BinaryOp::Max if dtype == DType::Bool => {
                 self.arithmetic(Arithmetic::Or, a, b)
             }
+            BinaryOp::Within => unreachable!("it needs its place in the statement"),
             BinaryOp::And | BinaryOp::Or => unreachable!("only booleans have these"),
             BinaryOp::BitAnd => self.arithmetic(Arithmetic::And, a, b),
             BinaryOp::BitOr => self.arithmetic(Arithmetic::Or, a, b),

@@ -30,6 +30,11 @@ impl Writer<'_> {
                 let power = self.exp(x, Exponent::Absorbed);
                 self.arithmetic(Arithmetic::Add, power, addend)
             }
+            ExprKind::Binary(BinaryOp::Within, own, check) => self.checked(
+                own,
+                check.as_constant().expect("it is flat").as_i64() as usize,
+                context,
+            ),
             ExprKind::Unary(op, a) => {
                 let operand = self.value(a, context);
                 self.unary(*op, a.dtype(), operand)
@@ -74,11 +79,11 @@ impl Writer<'_> {
         }
     }
 
-    /// That one of the frame's tests is true.
-    pub fn truth(&mut self, test: usize, ranges: &Ranges) -> Condition {
+    /// One of the frame's tests. A truth is -1 or 0.
+    pub fn test_value(&mut self, test: usize, ranges: &Ranges) -> Index {
         let context = Context::new(Piece::SCALAR, ranges);
         self.assumptions = Assumptions::default();
-        Condition::less(self.value(&self.frame.tests[test].simplified(ranges), context).as_var(), 0)
+        self.value(&self.frame.tests[test].simplified(ranges), context).as_var().into()
     }
 
     /// `known`, and that `test` is `holds`.
@@ -146,6 +151,21 @@ impl Writer<'_> {
         }
     }
 
+    /// `position` if it passes the check, or else 0 and a fault.
+    fn checked(&mut self, position: &Expr, check: usize, context: Context) -> Value {
+        let position = self.value(position, context);
+        let when = context
+            .chosen
+            .map(|chosen| self.both(context.in_bounds, chosen, true))
+            .or(context.in_bounds);
+        match self.frame.dynamic_extents.get(&check) {
+            Some(extent) => {
+                self.checked_below(position, extent, check, self.frame.checks[check].wraps, when)
+            }
+            None => self.emit(self.type_of(position), Op::Checked { position, check, when }),
+        }
+    }
+
     fn load(&mut self, load: &Load, context: Context) -> Value {
         let memory = Frame::memory_of(load);
         let mut address =
@@ -153,26 +173,10 @@ impl Writer<'_> {
         let mut when = context.in_bounds;
         for (check, position) in Frame::lookups(load) {
             let var = Var::Lookup(self.frame.checks[check].dimension as u32);
-            let position = self.value(position, context);
-            let counts = context
-                .chosen
-                .map(|chosen| self.both(context.in_bounds, chosen, true))
-                .or(context.in_bounds);
-            if let Some(extent) = self.frame.dynamic_extents.get(&check) {
-                let checked = self.checked_below(
-                    position,
-                    extent,
-                    check,
-                    self.frame.checks[check].wraps,
-                    counts,
-                );
-                address = address.replace(var, &checked.as_var().into());
-                continue;
-            }
-            let checked =
-                self.emit(self.type_of(position), Op::Checked { position, check, when: counts });
-            address = address.replace(var, &checked.as_var().into());
-            if self.frame.checks[check].extent == 0 {
+            address = address.replace(var, &self.checked(position, check, context).as_var().into());
+            if self.frame.checks[check].extent == 0
+                && !self.frame.dynamic_extents.contains_key(&check)
+            {
                 when = Some(self.constant(Type::scalar(held_as(DType::Bool)), Scalar::Int(0)));
             }
         }

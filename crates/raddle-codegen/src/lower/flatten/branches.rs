@@ -22,7 +22,11 @@ impl Flattener<'_> {
             return None;
         }
         let all = sites(&each.body);
-        let tests = all.iter().flat_map(|site| tests_of(site.block, self));
+        // A limit's value is read even where its test is settled.
+        let tests = all
+            .iter()
+            .filter(|site| !self.is_limited(site.block.stage))
+            .flat_map(|site| tests_of(site.block, self));
         Vec::from_iter(tests).into_iter().find_map(|(stage, test)| {
             let steady = self.steady_test(&all, stage, &test)?;
             let decisions =
@@ -51,8 +55,12 @@ impl Flattener<'_> {
 
     /// The block's body, without the choices that are made.
     pub(super) fn decided_body(&self, block: &Block) -> Expr {
+        self.decided_value(block, &self.graph[block.stage].stage().expect("it is a stage").body)
+    }
+
+    pub(super) fn decided_value(&self, block: &Block, value: &Expr) -> Expr {
         let own = self.decided.iter().filter(|decision| decision.stage == block.stage);
-        own.fold(block.body(self.graph), |body, Decision { test, holds, .. }| {
+        own.fold(block.reading_copies(value), |body, Decision { test, holds, .. }| {
             body.rewrite(&mut |node| match node.kind() {
                 ExprKind::Select(own, a, b) if own == test => if *holds { a } else { b }.clone(),
                 _ => node,

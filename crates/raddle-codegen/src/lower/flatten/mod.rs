@@ -2,12 +2,16 @@
 
 mod assumptions;
 mod branches;
+mod domains;
 mod prefetch;
 mod reductions;
 
 use std::collections::BTreeSet;
 
-use raddle_ir::{Condition, DType, Expr, Graph, Index, Load, Ranges, TensorId, TimeLoop};
+use raddle_ir::{
+    BinaryOp, Condition, DType, Domain, Expr, ExprKind, Graph, Index, Load, Ranges, TensorId,
+    TimeLoop, Var,
+};
 use raddle_module::ALIGNMENT;
 use raddle_schedule::Nest;
 use raddle_schedule::nest::{
@@ -20,6 +24,7 @@ use super::vector_loops::width;
 use crate::low::{Memory, MemoryId, Place, Range};
 use crate::mid::{Frame, Repeat, Stmt, Store, VectorLoop};
 use branches::Decision;
+use domains::Bound;
 use prefetch::Pending;
 use reductions::Tile;
 
@@ -46,8 +51,20 @@ pub fn flatten(nest: &Nest, kernel: &Kernel, target: &Target) -> (Vec<Stmt>, Fra
         scratch: 0,
         vars: Vars::after(nodes),
         decided: Vec::new(),
+        domains: FxHashMap::default(),
+        bounds: Vec::new(),
+        started: Vec::new(),
+        count: None,
     };
-    (flattener.nodes(nodes), flattener.frame)
+    let domain = |&id: &TensorId| Some((id, nest.graph[id].reduction_domain()?));
+    flattener.domains = flattener.stages.iter().filter_map(domain).collect();
+    if let Some((each, count)) = time_loop.and_then(|each| Some((each, each.count?))) {
+        let value = nest.graph.load(count, Index::axes(0)).cast(DType::I64);
+        let bound = flattener.bind(count, value, Vec::new(), [0, each.steps]);
+        flattener.count = Some(bound.var);
+        flattener.bounds.push(bound);
+    }
+    (flattener.with_bounds(0, |this| this.nodes(nodes)), flattener.frame)
 }
 
 struct Flattener<'a> {
@@ -74,6 +91,13 @@ struct Flattener<'a> {
     vars: Vars,
     /// The choices that are made inside the current branch.
     decided: Vec<Decision>,
+    domains: FxHashMap<TensorId, Domain>,
+    /// The data that have variables inside the current loop.
+    bounds: Vec<Bound>,
+    /// The reductions whose results were started before the current loop.
+    started: Vec<TensorId>,
+    /// The number of steps that the time loop takes, if a run decides it.
+    count: Option<Var>,
 }
 
 #[derive(Clone)]
@@ -82,14 +106,17 @@ struct Location {
     storage: Storage,
     /// The extents of an input or an output, which is dense for the sizes of each run.
     dense: Option<Vec<Index>>,
+    /// For what a time loop collects, the step. It comes before the element's own subscripts.
+    step: Option<Index>,
 }
 
 impl Location {
     fn new(memory: MemoryId, storage: Storage) -> Location {
-        Location { memory, storage, dense: None }
+        Location { memory, storage, dense: None, step: None }
     }
 
     fn address(&self, element: &[Index]) -> Index {
+        let element = &Vec::from_iter(self.step.iter().chain(element).cloned());
         let Some(extents) = &self.dense else { return self.storage.address(element) };
         let digits = element.iter().zip(extents);
         digits.fold(Index::default(), |sum, (index, extent)| sum.times(extent) + index.clone())
@@ -109,10 +136,7 @@ impl Location {
         Stmt::Store(Store {
             lanes,
             guards,
-            memory: self.memory,
-            address: self.address(element),
-            value,
-            fold: None,
+            ..Store::scalar(self.memory, self.address(element), value)
         })
     }
 }
@@ -120,28 +144,69 @@ impl Location {
 impl Flattener<'_> {
     fn nodes(&mut self, nodes: &[Node]) -> Vec<Stmt> {
         let mut statements = Vec::new();
-        for node in nodes {
+        let condition =
+            self.time_loop.and_then(|each| each.condition).filter(|_| self.outer.len() == 1);
+        let tests = |node: &Node| {
+            sites(std::slice::from_ref(node)).iter().any(|site| Some(site.block.stage) == condition)
+        };
+        let tested = condition.and_then(|id| Some((nodes.iter().rposition(tests)?, id)));
+        for (position, node) in nodes.iter().enumerate() {
+            let started = self.started.len();
             statements.extend(match node {
                 Node::Block(block) => self.block(block, None),
                 Node::Loop(each) if each.accumulation == Some(Accumulation::Registers) => {
                     self.in_registers(each)
                 }
-                Node::Loop(each) => self.repeat(each),
+                Node::Loop(each) => {
+                    [self.start_early(each).unwrap_or_default(), self.repeat(each)].concat()
+                }
             });
+            self.started.truncate(started);
+            if let Some((_, id)) = tested.filter(|own| own.0 == position) {
+                let test = self.location(id).load(DType::Bool, &[]);
+                self.frame.tests.push(test);
+                statements.push(Stmt::ExitUnless(self.frame.tests.len() - 1));
+            }
         }
         statements
     }
 
     fn repeat(&mut self, each: &Loop) -> Vec<Stmt> {
-        if let (LoopKind::Vector, [Node::Block(block)]) = (each.kind, &each.body[..]) {
-            return self.block(block, Some(self.lanes(each, block.stage)));
+        if let (LoopKind::Vector, [Node::Block(block)]) = (each.kind, &each.body[..])
+            && !self.has_one_term(block.stage)
+        {
+            return self.block(block, Some(each));
         }
-        self.outer.push(each.header());
-        self.time = each.time.clone().or(self.time.take());
-        let body = self.branches(each).unwrap_or_else(|| self.iteration(each));
-        self.outer.pop();
-        let range = Range { upper: self.dynamic_ends(each), ..Range::whole(each.var, each.extent) };
-        vec![Stmt::For(range, repetition(each), body)]
+        let depth = self.bounds.len();
+        self.bind_limits_of(each);
+        self.with_bounds(depth, |this| {
+            this.outer.push(each.header());
+            this.time = each.time.clone().or(this.time.take());
+            let body = this.branches(each).unwrap_or_else(|| this.iteration(each));
+            this.outer.pop();
+            let upper = this.dynamic_ends(each).into_iter().chain(this.last_step(each)).collect();
+            vec![Stmt::For(
+                Range { upper, ..Range::whole(each.var, each.extent) },
+                repetition(each),
+                body,
+            )]
+        })
+    }
+
+    fn has_one_term(&self, id: TensorId) -> bool {
+        self.graph[id].stage().is_some_and(|stage| stage.has_one_term)
+    }
+
+    /// Where the count of a run ends a loop over steps, or over blocks of them.
+    fn last_step(&self, each: &Loop) -> Option<Index> {
+        let count = Index::from(self.count?);
+        if let Some(time) = &each.time {
+            return Some(count - time.replace(each.var, &Index::default()));
+        }
+        let inner = loops(&each.body);
+        let step = inner.iter().find(|own| own.time.is_some())?;
+        Condition::less(step.time.as_ref()?.replace(step.var, &Index::default()), count)
+            .end_of(each.var)
     }
 
     /// The body of a loop, which is the last of `self.outer`.
@@ -149,6 +214,7 @@ impl Flattener<'_> {
         let before = (self.locations.len(), self.prefetches.len(), self.scratch);
         for (id, storage) in &each.locals {
             let memory = self.allocate(self.graph[*id].dtype, storage.elements());
+            self.frame.memories[memory.0].is_carried = self.is_carried(*id, each);
             self.locations.push((*id, Location::new(memory, storage.clone())));
         }
         let mut body = self.prefetches_in(each);
@@ -161,6 +227,16 @@ impl Flattener<'_> {
         self.prefetches.truncate(before.1);
         self.scratch = before.2;
         body
+    }
+
+    /// Whether a local of `holder` may pass values from one iteration of an inner loop to the next.
+    fn is_carried(&self, id: TensorId, holder: &Loop) -> bool {
+        let mut users = sites(&holder.body);
+        users.retain(|site| site.block.stage == id || site.block.sources(self.graph).contains(&id));
+        let holds_all =
+            |each: &&Loop| each.extent > 1 && users.iter().all(|site| site.is_inside(each.var));
+        self.graph[id].recurrence().is_some()
+            || users.first().is_some_and(|first| first.loops.iter().any(holds_all))
     }
 
     /// Where the sizes of a run end a loop. An iteration that stores nothing but its own locals is
@@ -245,6 +321,11 @@ impl Flattener<'_> {
         if let Some((_, location)) = self.locations.iter().rfind(|(each, _)| *each == id) {
             return location.clone();
         }
+        if let Some(own) =
+            self.time_loop.and_then(|each| each.collected.iter().find(|own| own.slice == id))
+        {
+            return Location { step: self.time.clone(), ..self.location(own.last) };
+        }
         let memory = self.argument(id);
         let (graph, axes) = (self.graph, &self.graph[id].axes);
         let is_dense = axes.iter().any(|axis| axis.extent.is_dynamic())
@@ -253,6 +334,7 @@ impl Flattener<'_> {
             memory,
             dense: is_dense.then(|| axes.iter().map(|axis| axis.extent.index()).collect()),
             storage: self.nest.buffers[&id].clone(),
+            step: None,
         }
     }
 
@@ -286,26 +368,51 @@ impl Flattener<'_> {
         self.frame.memories[memory.0].assumptions = assumptions::of(self.nest, &self.stages, id);
     }
 
-    fn block(&mut self, block: &Block, lanes: Option<VectorLoop>) -> Vec<Stmt> {
-        let tensor = &self.graph[block.stage];
-        let value = self.flat(block.stage, &self.decided_body(block).at(&block.bindings));
-        let memory = self.location(block.stage).memory;
-        self.note_assumptions(block.stage, memory);
-        if tensor.is_reduction() {
-            return self.reduce(block, value, lanes);
+    fn block(&mut self, block: &Block, vector: Option<&Loop>) -> Vec<Stmt> {
+        let (id, lanes) = (block.stage, vector.map(|each| self.lanes(each, block.stage)));
+        if self.has_one_term(id) {
+            return self.one_term(block);
         }
-        vec![self.location(block.stage).store(
-            block.spatial(self.graph),
-            value,
-            block.guards.clone(),
-            lanes,
-        )]
+        let (domain, term) = self.in_domain(block, &Vec::from_iter(vector)).unzip();
+        let value = match term.zip(domain.clone()).filter(|_| self.is_limited(id)) {
+            Some((term, domain)) => Expr::when(
+                domain,
+                term.clone(),
+                self.graph[id].stage().expect("it is a stage").reducer.identity(term.dtype()),
+            ),
+            None => self.decided_body(block).at(&block.bindings),
+        };
+        let (value, location) = (self.flat(id, &value), self.location(id));
+        self.note_assumptions(id, location.memory);
+        if self.graph[id].is_reduction() {
+            return self.reduce(block, value, lanes, domain.unwrap_or_default());
+        }
+        vec![location.store(block.spatial(self.graph), value, block.guards.clone(), lanes)]
+    }
+
+    /// A plain store, at the one point that the limits leave.
+    fn one_term(&mut self, block: &Block) -> Vec<Stmt> {
+        let depth = self.bounds.len();
+        self.graph[block.stage]
+            .limits()
+            .iter()
+            .for_each(|limit| self.bind_limit(block, limit, &[]));
+        self.with_bounds(depth, |this| {
+            let (domain, term) = this.in_domain(block, &[]).expect("it has limits");
+            let (value, guards) =
+                (this.flat(block.stage, &term), [&block.guards[..], &domain].concat());
+            vec![this.location(block.stage).store(block.spatial(this.graph), value, guards, None)]
+        })
     }
 
     /// A value of `reader`, with loads from memories.
     fn flat(&mut self, reader: TensorId, value: &Expr) -> Expr {
-        value.rewrite(&mut |node| {
-            node.as_load().map_or(node.clone(), |load| self.load(reader, load))
+        value.rewrite(&mut |node| match node.kind() {
+            ExprKind::Load(load) => self.load(reader, load),
+            ExprKind::Binary(BinaryOp::Within, own, most) => {
+                self.frame.flat_bound(&self.graph[reader], own, most)
+            }
+            _ => node,
         })
     }
 

@@ -75,14 +75,11 @@ impl Flattener<'_> {
             .collect();
         is_first.extend(ongoing.iter().map(|guard| guard.map(at_start)));
         let element = &block.spatial(graph).iter().map(at_start).collect::<Vec<_>>();
-        let so_far = Expr::when(is_first, reducer.identity(dtype), location.load(dtype, element));
+        let so_far = self.so_far(id, is_first, location.load(dtype, element));
         let store = |memory, address: &Index, value, lanes| Store {
             lanes,
             guards: guards.clone(),
-            memory,
-            address: address.clone(),
-            value,
-            fold: None,
+            ..Store::scalar(memory, address.clone(), value)
         };
 
         let across = spatial
@@ -123,12 +120,20 @@ impl Flattener<'_> {
             .then_some(Stmt::Fence)
     }
 
-    /// One step of a reduction.
+    /// What a result holds before a point of its reduction.
+    fn so_far(&self, id: TensorId, is_first: Vec<Condition>, stored: Expr) -> Expr {
+        let identity =
+            self.graph[id].stage().expect("it is a reduction").reducer.identity(stored.dtype());
+        if self.is_started(id) { stored } else { Expr::when(is_first, identity, stored) }
+    }
+
+    /// One step of a reduction, which changes nothing outside `domain` unless it starts a result.
     pub(super) fn reduce(
         &mut self,
         block: &Block,
         value: Expr,
         lanes: Option<VectorLoop>,
+        mut domain: Vec<Condition>,
     ) -> Vec<Stmt> {
         let (graph, dtype, guards) = (self.graph, value.dtype(), block.guards.clone());
         let reducer = graph[block.stage].stage().expect("a block evaluates a stage").reducer;
@@ -139,10 +144,8 @@ impl Flattener<'_> {
             return vec![Stmt::Store(Store {
                 lanes,
                 guards,
-                memory: *memory,
-                address: slot.clone(),
-                value,
-                fold: None,
+                domain,
+                ..Store::scalar(*memory, slot.clone(), value)
             })];
         }
         let (location, element) = (self.location(block.stage), block.spatial(graph));
@@ -151,17 +154,22 @@ impl Flattener<'_> {
             .iter()
             .map(|binding| Condition::less(binding.clone(), 1))
             .collect();
-        let value = Expr::when(is_first, reducer.identity(dtype), location.load(dtype, element))
+        let value = self
+            .so_far(block.stage, is_first, location.load(dtype, element))
             .binary(reducer.op(), value);
+        domain.retain(|_| self.is_started(block.stage));
+        let store = Store {
+            guards,
+            domain,
+            ..Store::scalar(location.memory, location.address(element), value)
+        };
         match lanes
             .filter(|lanes| block.reduction(graph).iter().any(|binding| binding.uses(lanes.var)))
         {
-            Some(VectorLoop { var, extent, .. }) => vec![Stmt::For(
-                Range::whole(var, extent),
-                Repeat::Serial,
-                vec![location.store(element, value, guards, None)],
-            )],
-            None => vec![location.store(element, value, guards, lanes)],
+            Some(VectorLoop { var, extent, .. }) => {
+                vec![Stmt::For(Range::whole(var, extent), Repeat::Serial, vec![Stmt::Store(store)])]
+            }
+            None => vec![Stmt::Store(Store { lanes, ..store })],
         }
     }
 
@@ -185,7 +193,8 @@ impl Flattener<'_> {
         };
         let is_outer = |var| self.outer.iter().any(|outer| outer.var == var && outer.extent > 1);
         let first = writers[0].block.reduction(graph);
-        let resumes = first.iter().any(|binding| binding.evaluate(&|_| 0) != 0)
+        let resumes = self.is_started(id)
+            || first.iter().any(|binding| binding.evaluate(&|_| 0) != 0)
             || first.iter().chain(ongoing.iter().copied()).any(|index| index.any_var(is_outer));
         let mut statements = if resumes { copy(self, &tensor, &buffer) } else { Vec::new() };
         self.locations.push((id, buffer.clone()));

@@ -17,7 +17,8 @@ pub struct Contents<'a> {
     pub stores: Vec<&'a Store>,
     pub unrolled: Vec<Var>,
     pub rolled: Vec<Var>,
-    is_parallel: bool,
+    /// Whether it has something that no strips may go around.
+    has_barrier: bool,
 }
 
 pub struct Access<'a> {
@@ -39,13 +40,14 @@ impl<'a> Contents<'a> {
                 Stmt::For(range, repeat, body) => {
                     let is_unrolled = *repeat == Repeat::Unrolled;
                     if is_unrolled { &mut self.unrolled } else { &mut self.rolled }.push(range.var);
-                    self.is_parallel |= *repeat == Repeat::Parallel;
+                    self.has_barrier |= matches!(repeat, Repeat::Parallel | Repeat::Let(_));
                     self.add(body);
                 }
                 Stmt::If(_, then, otherwise) => {
                     [then, otherwise].into_iter().for_each(|each| self.add(each))
                 }
                 Stmt::Store(store) => self.stores.push(store),
+                Stmt::ExitUnless(_) => self.has_barrier = true,
                 Stmt::Fence | Stmt::Prefetch { .. } => {}
             }
         }
@@ -76,7 +78,7 @@ impl<'a> Contents<'a> {
         let is_same = |other: Range| {
             (other.extent, &other.lower, &other.upper) == (range.extent, &range.lower, &range.upper)
         };
-        if self.is_parallel || !covered.all(|other| other.is_some_and(is_same)) {
+        if self.has_barrier || !covered.all(|other| other.is_some_and(is_same)) {
             return None;
         }
         let longest =
@@ -151,7 +153,7 @@ fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
             _ => true,
         },
         ExprKind::Binary(BinaryOp::Div, ..) => expr.dtype().is_float(),
-        ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow),
+        ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow | BinaryOp::Within),
         ExprKind::Select(condition, ..) => !(varies(condition) && expr.has_lookup()),
         ExprKind::If(conditions, ..) => conditions.iter().all(|each| each.0.stride(LANE).is_some()),
         ExprKind::Cast(from) => (from.dtype(), expr.dtype()) != (DType::F64, DType::F16),

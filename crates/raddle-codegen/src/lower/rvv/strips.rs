@@ -51,6 +51,7 @@ fn prepared(statements: Vec<Stmt>, ranges: &mut Ranges) -> Vec<Stmt> {
             },
             None => store,
         })),
+        Stmt::ExitUnless(_) => Some(statement),
         Stmt::Fence | Stmt::Prefetch { .. } => None,
     };
     statements.into_iter().filter_map(prepare).collect()
@@ -213,7 +214,7 @@ impl Maker<'_> {
             guards: store.guards.iter().filter(|guard| !guard.0.uses(LANE)).cloned().collect(),
             address: moved(&store.address, first_lane(store.memory)),
             value: moved_loads(&store.value),
-            ..*store
+            ..store.clone()
         });
         Some(Stmt::For(range, Repeat::Serial, body))
     }

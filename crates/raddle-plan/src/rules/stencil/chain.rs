@@ -55,6 +55,7 @@ pub fn guests_of(
             && loop_of.get(&id) == loop_of.get(&host)
             && !graph.is_kept(id)
             && !graph[id].is_reduction()
+            && graph[id].recurrence().is_none()
             && graph[id].rank() == graph[host].rank()
             && planner.is_constant(id) == planner.is_constant(host)
             && planner.readers(id).iter().all(|&reader| {

@@ -1,6 +1,6 @@
 //! What one point of a stage reads.
 
-use raddle_ir::{Graph, Index, TensorId};
+use raddle_ir::{Axis, Graph, Index, TensorId};
 use rustc_hash::FxHashSet;
 
 pub struct Footprint {
@@ -13,10 +13,21 @@ impl Footprint {
     /// For the tensors that have all the stage's axes. Smaller ones stay in the cache anyway.
     pub fn all(graph: &Graph, id: TensorId) -> Vec<Footprint> {
         let mut all = Vec::<Footprint>::new();
-        for load in graph[id].stage().expect("only stages read").body.loads() {
+        let (body, mut guarded) =
+            (&graph[id].stage().expect("only stages read").body, FxHashSet::default());
+        body.guarded_loads(&mut |load, known| guarded.extend((!known.is_empty()).then_some(load)));
+        for load in body.loads() {
             let Some(at) = load.affine().filter(|at| at.len() == graph[id].rank()) else {
                 continue;
             };
+            // A read at a clamped or a periodic border is too rare to count.
+            let is_far = |(index, axis): (&Index, &Axis)| {
+                index.as_constant().is_some() && axis.size() > 1
+                    || 2 * index.offset().abs() > axis.size()
+            };
+            if guarded.contains(load) && at.iter().zip(&graph[load.tensor].axes).any(is_far) {
+                continue;
+            }
             let offset = at.iter().map(Index::offset).collect();
             match all.iter_mut().find(|known| known.tensor == load.tensor) {
                 Some(known) if known.offsets.contains(&offset) => {}

@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use crate::planner::Planner;
 pub use chain::inline_chains;
 use padding::Padding;
-use sweep::Sweep;
+pub use sweep::Sweep;
 
 pub fn schedule(planner: &mut Planner) {
     let copies = padding::copy_fields(planner);
@@ -40,6 +40,7 @@ fn stages(planner: &Planner) -> Vec<TensorId> {
         tensor.stage().is_some()
             && tensor.rank() > 0
             && !tensor.is_reduction()
+            && tensor.recurrence().is_none()
             && (tensor.takes().or(graph.successor(id)).is_some() || is_only_for_stencils)
             && found.insert(id)
     };

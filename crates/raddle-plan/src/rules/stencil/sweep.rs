@@ -79,6 +79,13 @@ impl Sweep {
         }
     }
 
+    /// Over the loops from that of `axis` on, which lie inside others.
+    pub fn schedule_from(&self, planner: &mut Planner, loops: &[Loop], axis: usize) {
+        let (tile, blocks) =
+            (self.tile[axis..].to_vec(), loops[axis..].iter().map(|each| each.extent).collect());
+        Sweep { id: self.id, tile, blocks }.write(&mut planner.edit(self.id), &loops[axis..]);
+    }
+
     /// Over one window of a time tile.
     pub fn schedule_window(mut self, planner: &mut Planner, tiling: &Tiling) {
         let mut loops = whole_loops(&planner.graph()[self.id]);

@@ -14,6 +14,8 @@ struct Tiled {
     step: Option<(TensorId, Action)>,
     tiling: Tiling,
     sweeps: Vec<Sweep>,
+    /// The sources and the receivers.
+    sparse: Vec<TensorId>,
 }
 
 /// Schedules the stages of the time loops that are tiled, by the user or because it pays.
@@ -36,25 +38,31 @@ fn can_prove(planner: &Planner, loops: &[Tiled]) -> bool {
 impl Tiled {
     fn of(planner: &Planner, each: &TimeLoop) -> Option<Tiled> {
         let (graph, body) = (planner.graph(), each.body(planner.graph()));
-        let unscheduled =
-            body.iter().filter(|&&id| planner.is_unscheduled(id) && graph[id].rank() > 0);
-        let sweeps: Vec<_> = unscheduled.map(|&id| Sweep::of(planner, id)).collect();
+        let unscheduled = body.iter().copied().filter(|&id| planner.is_unscheduled(id));
+        let (sparse, dense): (Vec<_>, Vec<_>) =
+            unscheduled.partition(|&id| !graph[id].limits().is_empty());
+        let is_swept = |id: &TensorId| graph[*id].rank() > 0 && !graph[*id].is_reduction();
+        let sweeps: Vec<_> =
+            dense.into_iter().filter(is_swept).map(|id| Sweep::of(planner, id)).collect();
         let steps = body.iter().flat_map(|&id| planner.rewriter().steps(id));
         let given =
             steps.map(|step| &step.action).find(|own| matches!(own, Action::TimeTile { .. }));
         let action = match given {
             Some(action) => action.clone(),
-            None if sweeps.len() == body.len() => wavefront::choose(planner, each, &sweeps)?,
+            None if sweeps.len() + sparse.len() == body.len() => {
+                wavefront::choose(planner, each, &sweeps)?
+            }
             None => return None,
         };
         let Action::TimeTile { depth, front, tiles } = &action else { return None };
         let tiling = Tiling::new(graph, each, *depth, *front, tiles).ok()?;
         let step = body.last().filter(|_| given.is_none()).map(|&id| (id, action));
-        Some(Tiled { step, tiling, sweeps })
+        Some(Tiled { step, tiling, sweeps, sparse })
     }
 
     fn write(&self, planner: &mut Planner) {
         self.step.iter().for_each(|(id, action)| planner.edit(*id).push(action.clone()));
         self.sweeps.iter().for_each(|sweep| sweep.clone().schedule_window(planner, &self.tiling));
+        self.sparse.iter().for_each(|&id| crate::rules::domains::schedule_plainly(planner, id));
     }
 }

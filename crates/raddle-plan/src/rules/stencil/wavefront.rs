@@ -12,6 +12,7 @@ use crate::planner::Planner;
 
 const MAX_DEPTH: i64 = 32;
 const MAX_STAGES: usize = 12;
+const POINTS_FOR_EACH_TEST: i64 = 128;
 
 struct Wavefront<'a> {
     axes: &'a [SkewedAxis],
@@ -38,13 +39,20 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
     let cost: u32 = skew.stages.iter().filter_map(|&id| Some(graph[id].stage()?.body.cost())).sum();
     let unit = |axis: usize| sweeps.iter().map(|sweep| sweep.tile[axis]).max().unwrap_or(1);
     let units: Vec<_> = (0..skew.axes.len()).map(unit).collect();
+    units.first()?;
     let plane: i64 = skew.axes[1..].iter().map(|axis| axis.extent).product();
+    // Each turn of the wavefront tests every source and receiver.
+    let sparse = skew.stages.iter().filter(|&&id| graph[id].is_reduction());
+    let tests = sparse
+        .map(|&id| graph[id].visited_points().min(graph[id].points() / plane / skew.axes[0].extent))
+        .sum::<i64>();
+    let front_points = planner.core.front_points.max(tests.saturating_mul(POINTS_FOR_EACH_TEST));
     let wavefront = Wavefront {
         axes: &skew.axes,
         steps: each.steps,
         cores: target.cores,
         point_bytes: point_bytes(graph, each, &skew),
-        front: ceil_div(ceil_div(planner.core.front_points, plane), units[0]) * units[0],
+        front: ceil_div(ceil_div(front_points, plane), units[0]) * units[0],
         units,
     };
     let all_bytes = wavefront.point_bytes.saturating_mul(plane * skew.axes[0].extent);
@@ -84,6 +92,10 @@ impl Wavefront<'_> {
     /// unless there is no other.
     fn tiles(&self, depth: i64, cache: i64) -> Option<Tiles> {
         let (first, has_rows) = (&self.axes[0], self.axes.len() > 2);
+        // The seams of a periodic grid are not tiled, so they must stay a small part of it.
+        let is_narrow =
+            |axis: &SkewedAxis| !axis.is_periodic || 8 * axis.total(depth) <= axis.extent;
+        self.axes[..1 + usize::from(has_rows)].iter().all(is_narrow).then_some(())?;
         let planes = first.total(depth) + first.per_step + self.front;
         let inner = &self.axes[1 + usize::from(has_rows)..];
         let row = inner.iter().map(|axis| axis.extent).product::<i64>() * self.point_bytes;

@@ -1,0 +1,115 @@
+//! Reductions that data limits: scatters, and sums over ranges. The loops that data limits go inside
+//! those that the data depends on, where lowering narrows them.
+
+use raddle_ir::index::ceil_div;
+use raddle_ir::{TensorId, Var};
+use raddle_schedule::Action;
+
+use super::walk::work;
+use super::{Region, can_pause, even_block, long_sum, tasks_for};
+use crate::planner::{Planner, count, whole_loops};
+
+/// The most copies of a scatter's results, and the most threads that each look at all its points.
+const MAX_SHARES: i64 = 16;
+/// The points for each element of a copy that make it worth adding up.
+const POINTS_FOR_EACH_COPY: i64 = 32;
+
+/// A scatter that is added to something costs only its points.
+pub fn inline_scatters(planner: &mut Planner) {
+    for id in planner.graph().live() {
+        let reader = planner.rewriter().sparse_sum(id).map(|sum| sum.0);
+        if planner.is_movable(id)
+            && reader.is_some_and(|own| {
+                planner.is_unscheduled(own) && planner.rewriter().steps(own).is_empty()
+            })
+        {
+            planner.rewrite(id, Action::Inline);
+        }
+    }
+}
+
+/// A scatter of many points into few cells is made in parts, which are added in their order.
+pub fn make_private_copies(planner: &mut Planner) {
+    for id in planner.graph().live() {
+        let (tensor, scattered) = (&planner.graph()[id], planner.graph()[id].scattered_axes());
+        let Some(outer) = tensor.all_axes().skip(tensor.rank()).find(|axis| axis.size() > 1) else {
+            continue;
+        };
+        let is_shared =
+            |axis: usize| tensor.limits().iter().any(|limit| limit.value.uses(Var::axis(axis)));
+        if scattered.is_empty()
+            || !planner.is_movable(id)
+            || !can_pause(tensor)
+            || (0..tensor.rank()).any(is_shared)
+        {
+            continue;
+        }
+        let worth = tensor.visited_points() / tensor.elements() / POINTS_FOR_EACH_COPY;
+        let copies =
+            worth.min(tasks_for(planner, work(planner, id))).min(MAX_SHARES).min(outer.size());
+        let factor = ceil_div(outer.size(), copies.max(1));
+        if let Some(partial) =
+            (copies > 1).then(|| long_sum::factor_by(planner, id, factor)).flatten()
+        {
+            planner.store_last_outermost(partial);
+        }
+    }
+}
+
+/// For a stage whose box others choose.
+pub fn schedule_plainly(planner: &mut Planner, id: TensorId) {
+    let (tensor, loops) = (&planner.graph()[id], whole_loops(&planner.graph()[id]));
+    let (scattered, others): (Vec<_>, Vec<_>) =
+        (0..loops.len()).partition(|axis| tensor.scattered_axes().contains(axis));
+    planner.edit(id).reorder(others.iter().chain(&scattered).map(|&axis| &loops[axis]));
+}
+
+pub fn schedule(planner: &mut Planner, region: &Region) {
+    let (id, lanes) = (region.id, planner.lanes(region.id));
+    let (tensor, limits) = (&planner.graph()[id], planner.graph()[id].limits());
+    let (scattered, order) = (tensor.scattered_axes(), planner.storage_order(id));
+    let is_free = |axis: &usize| {
+        limits
+            .iter()
+            .all(|own| !own.position.uses(Var::axis(*axis)) && !own.value.uses(Var::axis(*axis)))
+    };
+    let vector =
+        planner.contiguous_axis(id).filter(|axis| is_free(axis) && region.loops[*axis].extent > 1);
+    let outer = Vec::from_iter(
+        order.iter().copied().filter(|axis| !scattered.contains(axis) && Some(*axis) != vector),
+    );
+    let (mut outer, mut inner) = (region.loops_of(&outer), region.loops_of(&scattered));
+    let reduced = region.loops[tensor.rank()..].to_vec();
+    let tasks = if region.is_whole { tasks_for(planner, work(planner, id)) } else { 1 };
+    let held = (planner.target.vector_registers / 2).min(8) * lanes;
+
+    let (mut steps, mut vector) = (planner.edit(id), vector.map(|axis| region.loops[axis].clone()));
+    let mut shared = outer.len();
+    match (&mut vector, inner.first_mut()) {
+        // The results of a range stay in registers.
+        (Some(row), None) => {
+            let [strips, within] = steps.split(row, even_block(row.extent, held, lanes));
+            outer.push(strips);
+            (*row, shared) = (within, outer.len());
+        }
+        // Each thread owns some rows. It looks at every point, which costs little beside a long row.
+        (Some(row), Some(cells)) if count(&outer) == 1 && tasks > 1 && row.extent >= 8 * lanes => {
+            let owners = (row.extent / (4 * lanes)).min(tasks).min(MAX_SHARES);
+            let [owner, within] = steps.split(cells, ceil_div(cells.extent, owners));
+            outer.push(owner);
+            (*cells, shared) = (within, outer.len());
+        }
+        _ => {}
+    }
+    // A row is too small a task, and rows of uneven length need many tasks.
+    if let Some(rows) = outer.first().filter(|rows| tasks > 1 && rows.extent > 4 * tasks).cloned() {
+        outer.splice(..1, steps.split(&rows, ceil_div(rows.extent, 2 * tasks)));
+        shared = 1;
+    }
+    steps.reorder(region.outer.iter().chain(&outer).chain(&reduced).chain(&inner).chain(&vector));
+    outer[..shared].iter().filter(|_| tasks > 1).for_each(|each| steps.parallel(each));
+    vector.iter().for_each(|each| steps.vectorize(each));
+    if let Some(last) = reduced.last().filter(|_| vector.is_none() && !inner.is_empty()) {
+        steps.push(Action::Unroll { of: last.name.clone(), factor: Some(4) });
+    }
+}
