@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{Constant, Extent, Graph, GraphError, Size, TensorId};
+use raddle_ir::{Constant, Extent, Flag, Graph, GraphError, Message, Size, TensorId, message};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
@@ -32,6 +32,10 @@ pub fn unbound(kernel: &Kernel, bindings: &Bindings) -> Vec<String> {
     names.filter(|name| !bound.contains_key(name)).map(str::to_owned).collect()
 }
 
+fn dim(name: &str) -> Flag {
+    Flag::Dims(vec![name.to_owned()], "SIZE")
+}
+
 /// The sizes from `--dim` and from the shapes of the given inputs.
 fn given_values<'a>(
     kernel: &Kernel<'a>,
@@ -48,8 +52,9 @@ fn given_values<'a>(
             let here = argument.name.text;
             let (first, origin) = *bound.entry(name).or_insert((size as i64, Some(here)));
             if first != size as i64 {
-                let origin = origin.map_or("--dim".to_owned(), quoted);
-                let message = format!("`{name}` is {first} in {origin}, but {size} in `{here}`");
+                let origin =
+                    origin.map_or(Flag::Bare("dim").into(), |name| Message::from(quoted(name)));
+                let message = message!("`{name}` is {first} in {}, but {size} in `{here}`", origin);
                 errors.push(Diagnostic::at(&term.span, message));
             }
         }
@@ -77,7 +82,7 @@ impl<'a> Dimensions<'a> {
             let (least, most) = (*range.start(), *range.end());
             let size = Size::new(sizes.len(), name, least, most).ok_or_else(|| {
                 let message = format!("dimension {} cannot range from {least} to {most}", quoted(name));
-                Diagnostic::new(message).help(format!("up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}; `--dim {name}=SIZE` fixes one"))
+                Diagnostic::new(message).help(message!("up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}; `{}` fixes one", dim(name)))
             });
             let size = errors.keep(size);
             values.insert(name, size.as_ref().map(Extent::of_size));
@@ -86,7 +91,7 @@ impl<'a> Dimensions<'a> {
         for (name, span) in signature {
             values.entry(name).or_insert_with(|| {
                 let error = Diagnostic::at(&span, format!("dimension `{name}` has no value"));
-                errors.push(error.help(format!("give the inputs, or `--dim {name}=SIZE`")));
+                errors.push(error.help(message!("give the inputs, or `{}`", dim(name))));
                 None
             });
         }
@@ -138,7 +143,7 @@ impl<'a> Dimensions<'a> {
                 None => {
                     let near = did_you_mean(name, self.names());
                     let error = Diagnostic::at(&term.span, format!("unknown dimension `{name}`"));
-                    errors.push(error.help(format!("`--dim {name}=SIZE` defines it; else {near}")));
+                    errors.push(error.help(message!("`{}` defines it; else {near}", dim(name))));
                     return None;
                 }
             },
@@ -182,7 +187,8 @@ pub fn add_argument(
     let value = bindings.inputs.get(name);
     if let Some(open) = shape.iter().find(|extent| argument.is_constant && extent.is_dynamic()) {
         let message = format!("`{name}` is const, so its extent `{open}` cannot wait for run time");
-        errors.push(Diagnostic::at(span, message).help("give its value, or `--dim NAME=SIZE`"));
+        let help = message!("give its value, or `{}`", dim("NAME"));
+        errors.push(Diagnostic::at(span, message).help(help));
         return None;
     }
     if let Some(array) = value {
@@ -209,7 +215,7 @@ pub fn explain_size(error: &GraphError, span: &Span) -> Diagnostic {
     let diagnostic = Diagnostic::at(span, error.to_string());
     match error {
         GraphError::MaybeEmpty { .. } => {
-            diagnostic.help("allow fewer, with `--dim NAME=LEAST..MOST`")
+            diagnostic.help(message!("allow fewer, with `{}`", Flag::AnyRange))
         }
         _ => diagnostic,
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use raddle_ir::Message;
 use raddle_schedule::Refusal;
 
 /// The size of a kernel, schedule or YAML file.
@@ -26,27 +27,27 @@ pub struct Source {
 /// All that is wrong with a file, ready to print. Each item starts with `error: `.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(pub Message);
 
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
-    message: String,
+    message: Message,
     span: Option<Span>,
     label: Option<String>,
-    help: Option<String>,
+    help: Option<Message>,
 }
 
 impl Diagnostic {
     /// About the file as a whole.
-    pub fn new(message: impl Into<String>) -> Diagnostic {
+    pub fn new(message: impl Into<Message>) -> Diagnostic {
         Diagnostic { message: message.into(), span: None, label: None, help: None }
     }
 
-    pub fn at(span: &Span, message: impl Into<String>) -> Diagnostic {
+    pub fn at(span: &Span, message: impl Into<Message>) -> Diagnostic {
         Diagnostic { span: Some(span.clone()), ..Diagnostic::new(message) }
     }
 
-    pub fn help(self, help: impl Into<String>) -> Diagnostic {
+    pub fn help(self, help: impl Into<Message>) -> Diagnostic {
         Diagnostic { help: Some(help.into()), ..self }
     }
 }
@@ -83,20 +84,21 @@ impl Diagnostics {
         self.0.sort_by_key(|each| each.span.as_ref().map(|span| span.start));
         let mut items: Vec<_> = self.0.iter().map(|each| source.error(each).0).collect();
         items.dedup();
-        items.extend(self.is_full().then(|| format!("error: stopped after {MAX_ERRORS} errors")));
-        Err(Error(items.join("\n\n")))
+        let stopped = || format!("error: stopped after {MAX_ERRORS} errors").into();
+        items.extend(self.is_full().then(stopped));
+        Err(Error(Message::join(&items, "\n\n")))
     }
 }
 
 impl Error {
     pub fn plain(message: &str, help: &str) -> Error {
         let group = Group::with_title(Level::ERROR.primary_title(message));
-        Error(Renderer::plain().render(&[group.element(Level::HELP.message(help))]))
+        Error(Renderer::plain().render(&[group.element(Level::HELP.message(help))]).into())
     }
 }
 
 fn unreadable(name: &str, cause: &str) -> Error {
-    Error(format!("error: cannot read {name}: {cause}"))
+    Error(format!("error: cannot read {name}: {cause}").into())
 }
 
 fn check_length(name: &str, bytes: usize) -> Result<(), Error> {
@@ -154,19 +156,19 @@ impl Source {
 
     /// As [`Source::refusal`], for a schedule that was accepted. It starts with `warning: `.
     pub fn warning(&self, warning: &Refusal) -> String {
-        self.render_refusal(Level::WARNING, warning)
+        self.render_refusal(Level::WARNING, warning).to_string()
     }
 
     /// An error that another crate found in this file.
-    pub fn error_at(&self, span: &Span, message: &str, help: &str) -> Error {
-        self.error(&Diagnostic::at(span, message).help(help))
+    pub fn error_at(&self, span: &Span, message: &str, help: &Message) -> Error {
+        self.error(&Diagnostic::at(span, message).help(help.clone()))
     }
 
     pub fn error(&self, diagnostic: &Diagnostic) -> Error {
         Error(self.render(Level::ERROR, diagnostic))
     }
 
-    fn render_refusal(&self, level: Level, refusal: &Refusal) -> String {
+    fn render_refusal(&self, level: Level, refusal: &Refusal) -> Message {
         let Refusal { step, message, reason, help } = refusal.clone();
         let span = step.as_ref().and_then(|step| step.span.clone());
         let label = match (&step, &span) {
@@ -174,21 +176,24 @@ impl Source {
             _ => reason,
         };
         let label = Some(label).filter(|label| !label.is_empty());
-        self.render(level, &Diagnostic { message, span, label, help })
+        self.render(level, &Diagnostic { message: message.into(), span, label, help })
     }
 
-    fn render(&self, level: Level, diagnostic: &Diagnostic) -> String {
+    fn render(&self, level: Level, diagnostic: &Diagnostic) -> Message {
         let Diagnostic { message, span, label, help } = diagnostic;
-        let group = Group::with_title(level.primary_title(message));
-        let group = match span.clone().filter(|span| self.text.get(span.clone()).is_some()) {
-            Some(span) => {
-                let mark = AnnotationKind::Primary.span(span).label(label.as_deref());
-                group.element(Snippet::source(&self.text).path(&self.name).annotation(mark))
-            }
-            None => (group.element(Origin::path(&self.name)))
-                .elements(label.iter().map(|label| Level::NOTE.message(label))),
-        };
-        Renderer::plain().render(&[group.elements(help.iter().map(|h| Level::HELP.message(h)))])
+        Message::build(|spell| {
+            let group = Group::with_title(level.clone().primary_title(spell(message.clone())));
+            let group = match span.clone().filter(|span| self.text.get(span.clone()).is_some()) {
+                Some(span) => {
+                    let mark = AnnotationKind::Primary.span(span).label(label.as_deref());
+                    group.element(Snippet::source(&self.text).path(&self.name).annotation(mark))
+                }
+                None => (group.element(Origin::path(&self.name)))
+                    .elements(label.iter().map(|label| Level::NOTE.message(label))),
+            };
+            let help = help.clone().map(|help| Level::HELP.message(spell(help)));
+            Renderer::plain().render(&[group.elements(help)])
+        })
     }
 }
 

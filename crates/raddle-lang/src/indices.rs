@@ -1,7 +1,7 @@
 //! Arithmetic on positions: the terms that depend on no data.
 
 use raddle_ir::limits::MAX_COEFFICIENT;
-use raddle_ir::{Index, Subscript, TensorId, Var};
+use raddle_ir::{Flag, Index, Subscript, TensorId, Var, message};
 use raddle_schedule::did_you_mean;
 
 use super::stages::Scope;
@@ -42,8 +42,11 @@ impl Scope<'_, '_> {
                 let [a, b] = operands.each_ref().map(|operand| self.index(operand));
                 let (a, b) = (a?, b?);
                 let as_data = match a.is_dynamic() || b.is_dynamic() {
-                    true => "a dimension is a constant once `--dim` gives it one size",
-                    false => "`i64(i)` turns an index into a value, which has no such limit",
+                    true => message!(
+                        "a dimension is a constant once `{}` gives it one size",
+                        Flag::Bare("dim")
+                    ),
+                    false => "`i64(i)` turns an index into a value, which has no such limit".into(),
                 };
                 match (*symbol, a.as_constant(), b.as_constant()) {
                     ("+", ..) => Some(a + b),

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use raddle_ir::limits::MAX_AXES;
-use raddle_ir::{Axis, DType, Extent, Graph, GraphError, Reducer, Stage, TensorId};
+use raddle_ir::{Axis, DType, Extent, Graph, GraphError, Message, Reducer, Stage, TensorId};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
@@ -69,11 +69,16 @@ pub fn build<'a>(
 }
 
 impl<'a> Scope<'a, '_> {
-    pub fn fail<T>(&mut self, span: &Span, message: impl Into<String>) -> Option<T> {
+    pub fn fail<T>(&mut self, span: &Span, message: impl Into<Message>) -> Option<T> {
         self.errors.keep(Err(Diagnostic::at(span, message)))
     }
 
-    pub fn advise<T>(&mut self, span: &Span, message: impl Into<String>, help: &str) -> Option<T> {
+    pub fn advise<T>(
+        &mut self,
+        span: &Span,
+        message: impl Into<Message>,
+        help: impl Into<Message>,
+    ) -> Option<T> {
         self.errors.keep(Err(Diagnostic::at(span, message).help(help)))
     }
 

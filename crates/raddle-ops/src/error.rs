@@ -1,6 +1,6 @@
 //! Why a program cannot become a graph. The front end adds the file and the node.
 
-use raddle_ir::GraphError;
+use raddle_ir::{Flag, GraphError, Message, message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,8 +25,11 @@ pub enum Error {
          64-bit integer"
     )]
     UnsupportedType { name: String },
-    #[error("the inputs have dimensions of no fixed size; give the inputs, or{}", dim_flags(names))]
+    #[error("{}", self.message())]
     UnboundDimensions { names: Vec<String> },
+    /// The first size is from the input `origin`, or else from the options.
+    #[error("{}", self.message())]
+    TwoSizes { name: String, sizes: [i64; 2], origin: Option<String>, input: String },
     /// `name` is a dimension's, or an expression of dimensions.
     #[error("`{name}` cannot have a range here; give it one size")]
     NeedsFixedSize { name: String },
@@ -37,12 +40,9 @@ pub enum Error {
     DependsOnDynamicSize { tensor: String },
     #[error("`{0}` exceeds `{1}` for some of the sizes and not for others; narrow the range")]
     UndecidedComparison(String, String),
-    #[error(
-        "the values of `{tensor}` must be known when compiling; give the input `{input}` with \
-         --input {input}=FILE"
-    )]
+    #[error("{}", self.message())]
     NeedsValue { input: String, tensor: String },
-    #[error("it has no shape; give it with --input {input}=FILE")]
+    #[error("{}", self.message())]
     NeedsShape { input: String },
     #[error("cannot read {what}: {cause}")]
     Unreadable { what: String, cause: std::io::Error },
@@ -53,6 +53,32 @@ pub enum Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    pub fn message(&self) -> Message {
+        match self {
+            Error::UnboundDimensions { names } => message!(
+                "the inputs have dimensions of no fixed size; give the inputs, or {}",
+                Flag::Dims(names.clone(), "N")
+            ),
+            Error::TwoSizes { name, sizes: [first, size], origin, input } => {
+                let named = |origin| Message::from(format!("input `{origin}`"));
+                let origin = origin.as_ref().map_or(Flag::Bare("dim").into(), named);
+                message!(
+                    "dimension `{name}` is {first} in {}, but {size} in input `{input}`",
+                    origin
+                )
+            }
+            Error::NeedsValue { input, tensor } => message!(
+                "the values of `{tensor}` must be known when compiling; give the input `{input}` \
+                 with {}",
+                Flag::Input(input.clone())
+            ),
+            Error::NeedsShape { input } => {
+                message!("it has no shape; give it with {}", Flag::Input(input.clone()))
+            }
+            plain => plain.to_string().into(),
+        }
+    }
+
     pub fn unreadable(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Error {
         |cause| Error::Unreadable { what: what.into(), cause }
     }
@@ -68,10 +94,6 @@ fn operator_lines(operators: &[(String, Vec<String>)]) -> String {
         }
     };
     operators.iter().map(line).collect()
-}
-
-fn dim_flags(names: &[String]) -> String {
-    names.iter().map(|name| format!(" --dim {name}=N")).collect()
 }
 
 /// An [`Error`] with a formatted message. It is `Invalid`, unless another kind comes first.

@@ -70,7 +70,7 @@ pub enum Error {
     Crashed(String),
     /// The driver or the device is missing, with advice.
     #[error("{0}")]
-    NoGpu(String),
+    NoGpu(raddle_ir::Message),
 }
 
 impl Error {

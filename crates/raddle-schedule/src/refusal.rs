@@ -1,10 +1,12 @@
 //! What a user is told about a step that cannot be applied.
 
+use raddle_ir::{Message, message};
+
 use crate::Step;
 
 /// Why a schedule was not accepted, or a warning about one that was.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}: {reason}{}", help.as_ref().map_or(String::new(), |help| format!("\nhelp: {help}")))]
+#[error("{}", self.in_full())]
 pub struct Refusal {
     /// The step at fault, where one can be named.
     pub step: Option<Box<Step>>,
@@ -12,13 +14,21 @@ pub struct Refusal {
     pub message: String,
     pub reason: String,
     /// A legal alternative.
-    pub help: Option<String>,
+    pub help: Option<Message>,
 }
 
 impl Refusal {
-    pub fn new(reason: impl Into<String>, help: impl Into<String>) -> Refusal {
+    pub fn new(reason: impl Into<String>, help: impl Into<Message>) -> Refusal {
         let message = "the schedule is refused".to_owned();
         Refusal { step: None, message, reason: reason.into(), help: Some(help.into()) }
+    }
+
+    pub fn in_full(&self) -> Message {
+        let Refusal { message, reason, help, .. } = self;
+        match help {
+            Some(help) => message!("{message}: {reason}\nhelp: {}", help),
+            None => format!("{message}: {reason}").into(),
+        }
     }
 
     /// Blames `step`, unless another step is blamed already.

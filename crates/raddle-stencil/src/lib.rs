@@ -14,6 +14,8 @@ mod verify;
 
 use std::ops::Range;
 
+use raddle_ir::Message;
+
 pub use evaluate::Imported;
 pub use syntax::Program;
 
@@ -25,12 +27,12 @@ pub type Span = Range<usize>;
 pub struct Error {
     pub span: Span,
     pub message: String,
-    pub help: String,
+    pub help: Message,
 }
 
 type Result<T> = std::result::Result<T, Error>;
 
-fn fail<T>(span: &Span, message: impl Into<String>, help: impl Into<String>) -> Result<T> {
+fn fail<T>(span: &Span, message: impl Into<String>, help: impl Into<Message>) -> Result<T> {
     Err(Error { span: span.clone(), message: message.into(), help: help.into() })
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use raddle_ir::Message;
+
 use crate::types::{Attribute, Bounds, Type};
 use crate::{Result, Span, fail};
 
@@ -100,7 +102,7 @@ impl Op {
         self.attributes.get(key)
     }
 
-    pub fn refuse<T>(&self, fault: impl std::fmt::Display, help: impl Into<String>) -> Result<T> {
+    pub fn refuse<T>(&self, fault: impl std::fmt::Display, help: impl Into<Message>) -> Result<T> {
         fail(&self.span, format!("`{}` {fault}", self.name), help)
     }
 

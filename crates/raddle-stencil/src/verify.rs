@@ -5,6 +5,7 @@ use crate::operators::{Operator, predicate};
 use crate::read::unknown;
 use crate::syntax::{Op, Program, Region, Values};
 use crate::types::{Attribute, Grid, Type, list};
+use raddle_ir::{Flag, message};
 
 pub fn verify(program: &Program) -> Result<()> {
     Verifier { values: &program.values, rank: None, is_in_map: false }
@@ -231,7 +232,10 @@ impl Verifier<'_> {
             ("func.call", ..) if !op.symbol().starts_with("timer") => {
                 return op.refuse(
                     "calls a function that is no timer",
-                    "put the callee's body here, or run it with `--entry`",
+                    message!(
+                        "put the callee's body here, or run it with `{}`",
+                        Flag::Bare("entry")
+                    ),
                 );
             }
             ("func.call", ..) | ("llvm.store", [_, Type::Other(_)], []) => true,

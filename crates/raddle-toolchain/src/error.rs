@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use raddle_ir::{Flag, Message, message};
 use raddle_target::Architecture;
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +54,20 @@ pub enum Error {
         .0.display()
     )]
     SharedCache(PathBuf),
-    /// NVRTC, or the CUDA emulator's compiler, is missing or too old.
+    /// The CUDA emulator's compiler is missing or too old.
     #[error("{0}")]
-    NoCudaTool(String),
+    NoCxx(String),
+    #[error("{}", self.message())]
+    NoNvrtc(String),
+}
+
+impl Error {
+    pub fn message(&self) -> Message {
+        let Error::NoNvrtc(cause) = self else { return self.to_string().into() };
+        message!(
+            "{cause}; install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, or add the \
+             folder of libnvrtc to LD_LIBRARY_PATH; `{}` needs neither",
+            Flag::Target("cuda-emulated")
+        )
+    }
 }

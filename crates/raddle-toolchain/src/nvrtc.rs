@@ -14,8 +14,6 @@ use crate::{Cache, Error};
 
 /// The first to know Hopper's own instructions.
 const OLDEST: (i32, i32) = (12, 0);
-const ADVICE: &str = "install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, or add the folder \
-                      of libnvrtc to LD_LIBRARY_PATH; `--target cuda-emulated` needs neither";
 
 /// Where a variable says that something is installed, and the libraries' folders below that.
 const INSTALLATIONS: [(&str, &str); 4] = [
@@ -66,11 +64,9 @@ pub fn version() -> Result<(i32, i32), Error> {
         Some((major, minor))
     };
     match *FOUND.get_or_init(find) {
-        None => {
-            Err(Error::NoCudaTool(format!("NVRTC, the CUDA compiler, was not found; {ADVICE}")))
-        }
+        None => Err(Error::NoNvrtc("NVRTC, the CUDA compiler, was not found".into())),
         Some((major, minor)) if (major, minor) < OLDEST => {
-            Err(Error::NoCudaTool(format!("NVRTC {major}.{minor} is older than 12.0; {ADVICE}")))
+            Err(Error::NoNvrtc(format!("NVRTC {major}.{minor} is older than 12.0")))
         }
         Some(version) => Ok(version),
     }
@@ -130,9 +126,7 @@ fn compile(
         tracing::debug!(%log, "NVRTC has finished");
         result::destroy_program(program).ok();
         compiled.map_err(|cause| match cause.0 {
-            sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => {
-                Error::NoCudaTool(format!("{log}; {ADVICE}"))
-            }
+            sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => Error::NoNvrtc(log.into()),
             _ => failed(format!("{cause}\n{log:.4000}")),
         })
     }

@@ -1,9 +1,11 @@
 //! All that is wrong with a model, and where.
 
-use std::fmt;
 use std::path::PathBuf;
 
+use raddle_ir::{Message, message};
+
 #[derive(Debug, thiserror::Error)]
+#[error("{}", self.message())]
 pub struct Error {
     pub path: PathBuf,
     /// One, or one for each node that fails on its own account.
@@ -29,19 +31,20 @@ pub enum Place {
     Output(String),
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Error {
+    pub fn message(&self) -> Message {
+        let mut lines = Vec::new();
         let (mut start, mut last) = (format!("{}: ", self.path.display()), &[][..]);
         for Problem { places, kind } in &self.problems {
             // An `If` is named once for all the problems in its branch.
             let is_if =
                 |own: &Place| matches!(own, Place::Node { operator, .. } if operator == "If");
             let shared = places.iter().zip(last).take_while(|(a, b)| a == b && is_if(a)).count();
-            let places_text = places[shared..].iter().map(|place| format!("{place}: "));
-            write!(f, "{start}{}{kind}", String::from_iter(places_text))?;
+            let within = String::from_iter(places[shared..].iter().map(|own| format!("{own}: ")));
+            lines.push(message!("{start}{within}{}", kind.message()));
             (start, last) = ("\n  ".to_owned(), places);
         }
-        Ok(())
+        Message::join(&lines, "")
     }
 }
 

@@ -71,9 +71,8 @@ fn bind_dimensions(
     bindings: &Bindings,
 ) -> Result<BTreeMap<String, i64>> {
     let mut names = indexmap::IndexSet::new();
-    let mut bound: BTreeMap<_, _> = (bindings.dimensions.iter())
-        .map(|(name, &size)| (name.clone(), (size, "--dim".to_owned())))
-        .collect();
+    let mut bound: BTreeMap<_, _> =
+        (bindings.dimensions.iter()).map(|(name, &size)| (name.clone(), (size, None))).collect();
     for input in inputs {
         let shape = declared_shape(input);
         let array = bindings.inputs.get(&input.name);
@@ -94,12 +93,11 @@ fn bind_dimensions(
             let Some(name) = size.name().cloned() else { continue };
             names.insert(name.clone());
             let Some(size) = array.map(|array| array.shape()[axis] as i64) else { continue };
-            let here = format!("input `{}`", input.name);
-            let (first, origin) = bound.entry(name.clone()).or_insert((size, here.clone()));
-            ensure!(
-                *first == size,
-                "dimension `{name}` is {first} in {origin}, but {size} in {here}"
-            );
+            let (first, origin) = *bound.entry(name.clone()).or_insert((size, Some(&input.name)));
+            if first != size {
+                let (origin, input) = (origin.cloned(), input.name.clone());
+                return Err(Error::TwoSizes { name, sizes: [first, size], origin, input });
+            }
         }
     }
     for name in bindings.dimensions.keys().chain(bindings.ranges.keys()) {

@@ -1,6 +1,6 @@
 //! Reads a graph file. A node that fails is skipped, and so is whatever reads it.
 
-use raddle_ir::{DType, Graph, TensorId};
+use raddle_ir::{DType, Flag, Graph, TensorId, message};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
 
@@ -16,8 +16,10 @@ struct Reader<'a> {
 }
 
 pub fn build(document: &Node, errors: &mut Diagnostics) -> Option<Graph> {
-    let help =
-        "an XTC graph has `inputs`, `outputs` and `nodes`; a descriptor goes after `--schedule`";
+    let help = message!(
+        "an XTC graph has `inputs`, `outputs` and `nodes`; a descriptor goes after `{}`",
+        Flag::Bare("schedule")
+    );
     let sections = ["inputs", "nodes", "outputs"].map(|key| document.field(key)?.list());
     let sections: Read<Vec<_>> = sections.into_iter().collect();
     let sections = errors.keep(sections.map_err(|error| error.help(help)))?;

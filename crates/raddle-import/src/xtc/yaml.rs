@@ -111,7 +111,7 @@ pub fn is_null(text: &str) -> bool {
 
 impl Node {
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::at(&self.span, message)
+        Diagnostic::at(&self.span, message.into())
     }
 
     pub fn expected(&self, what: &str) -> Diagnostic {

@@ -65,6 +65,7 @@ pub fn refuse_steps(user: &Schedule) -> Result<(), Refusal> {
     let Some(step) = user.steps.iter().find(|step| step.action.is_for_gpus()) else {
         return Ok(());
     };
-    let help = "add `--target cuda` or `--target cuda-emulated`, or remove the step";
+    let [real, emulated] = ["cuda", "cuda-emulated"].map(raddle_ir::Flag::Target);
+    let help = raddle_ir::message!("add `{}` or `{}`, or remove the step", real, emulated);
     Err(Refusal::new("it is a step for GPUs, and the target is a CPU", help).at(step))
 }

@@ -9,25 +9,25 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, result};
+use raddle_ir::{Flag, message};
 use raddle_module::gpu::{Launch, TensorMap};
 use raddle_target::Gpu;
 
 use super::program::{Device, Plan};
 use crate::Error;
 
-const WITHOUT_A_GPU: &str = "`--target cuda-emulated` runs the same kernels with no GPU";
+fn no_gpu(cause: &str) -> Error {
+    let emulated = Flag::Target("cuda-emulated");
+    Error::NoGpu(message!("{cause}. `{}` runs the same kernels with no GPU", emulated))
+}
 
 /// The first GPU, which `CUDA_VISIBLE_DEVICES` chooses, and its name.
 pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String), Error> {
     // SAFETY: it only tries to load NVIDIA's library. Without this test, cudarc would panic.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Error::NoGpu(format!(
-            "no NVIDIA driver was found; install one, of version 525 or later. {WITHOUT_A_GPU}"
-        )));
+        return Err(no_gpu("no NVIDIA driver was found; install one, of version 525 or later"));
     }
-    let unusable = |cause: DriverError| {
-        Error::NoGpu(format!("no GPU can be used: {cause:?}; check `nvidia-smi`. {WITHOUT_A_GPU}"))
-    };
+    let unusable = |cause| no_gpu(&format!("no GPU can be used: {cause:?}; check `nvidia-smi`"));
     // One for good. Otherwise cudarc synchronises the whole context as streams come and go, which
     // breaks the capture of a graph on another thread.
     static CONTEXT: OnceLock<Result<Arc<CudaContext>, DriverError>> = OnceLock::new();
@@ -44,9 +44,9 @@ fn check_capability(name: &str, (major, minor): (i32, i32), gpu: &Gpu) -> Result
     if (major, minor) == gpu.compute_capability {
         return Ok(());
     }
-    Err(Error::NoGpu(format!(
+    Err(no_gpu(&format!(
         "the {name} has compute capability {major}.{minor}, and raddle needs a Hopper GPU (9.0), \
-         such as an H100; choose one with CUDA_VISIBLE_DEVICES. {WITHOUT_A_GPU}"
+         such as an H100; choose one with CUDA_VISIBLE_DEVICES"
     )))
 }
 
@@ -93,7 +93,7 @@ impl Hardware {
             // SAFETY: NVRTC made the image.
             let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
             device.modules.push(module.map_err(|cause| {
-                Error::NoGpu(format!("the driver cannot load NVRTC's code ({cause:?}); use an NVRTC no newer than the driver"))
+                Error::NoGpu(format!("the driver cannot load NVRTC's code ({cause:?}); use an NVRTC no newer than the driver").into())
             })?);
         }
         for step in &plan.steps {
@@ -286,7 +286,9 @@ mod tests {
         assert!(check_capability("H100", (9, 0), gpu).is_ok());
         for other in [(8, 0), (10, 0)] {
             let error = check_capability("other", other, gpu).unwrap_err();
-            assert!(matches!(&error, Error::NoGpu(advice) if advice.contains("cuda-emulated")));
+            assert!(
+                matches!(&error, Error::NoGpu(advice) if advice.to_string().contains("cuda-emulated"))
+            );
         }
     }
 }

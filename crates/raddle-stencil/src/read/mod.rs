@@ -54,7 +54,7 @@ pub fn read(text: &str, entry: Option<&str>) -> Result<Program> {
         ([_, second, ..], None) => fail(
             &second.span,
             "there are several functions",
-            format!("pick one with `--entry NAME`, from {names}"),
+            raddle_ir::message!("pick one with `{}`, from {names}", raddle_ir::Flag::AnyEntry),
         ),
         ([_, second, ..], Some(name)) => {
             fail(&second.span, format!("two functions are called `{name}`"), "rename one")

@@ -8,7 +8,7 @@ mod forward;
 mod loops;
 mod walk;
 
-use raddle_ir::{DType, Expr, Index, Load, TensorId};
+use raddle_ir::{DType, Expr, Index, Load, Message, TensorId};
 use rustc_hash::FxHashMap;
 
 use crate::{Error, Program, Span};
@@ -121,7 +121,7 @@ impl Sweeps {
         })
     }
 
-    pub fn error(&self, message: impl Into<String>, help: impl Into<String>) -> Error {
+    pub fn error(&self, message: impl Into<String>, help: impl Into<Message>) -> Error {
         Error { span: self.span.clone(), message: message.into(), help: help.into() }
     }
 }
@@ -155,7 +155,7 @@ impl Sweep {
         self.results.iter().flat_map(|result| result.1.loads())
     }
 
-    pub fn error(&self, message: impl Into<String>, help: impl Into<String>) -> Error {
+    pub fn error(&self, message: impl Into<String>, help: impl Into<Message>) -> Error {
         Error { span: self.span.clone(), message: message.into(), help: help.into() }
     }
 }

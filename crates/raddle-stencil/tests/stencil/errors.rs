@@ -12,7 +12,7 @@ fn refuses(text: &str, place: &str, phrase: &str) {
     let Err(error) = Program::read(text, None).and_then(|program| program.graph()) else {
         panic!("it is accepted")
     };
-    assert!(error.message.contains(phrase) && !error.help.is_empty(), "{error}");
+    assert!(error.message.contains(phrase) && !error.help.to_string().is_empty(), "{error}");
     assert_eq!(&text[error.span], place);
 }
 
@@ -47,7 +47,9 @@ fn one_function_is_chosen() {
     refuses(&two, "func.func", "several functions");
     let chosen = Program::read(&two, Some("star5_2d")).unwrap();
     assert_eq!(chosen.to_string(), read(&example("star5_2d")).to_string());
-    assert!(Program::read(&two, Some("g")).unwrap_err().help.contains("`f`, `star5_2d`"));
+    assert!(
+        Program::read(&two, Some("g")).unwrap_err().help.to_string().contains("`f`, `star5_2d`")
+    );
 }
 
 #[test]

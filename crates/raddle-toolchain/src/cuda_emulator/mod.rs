@@ -37,7 +37,7 @@ impl CudaEmulator {
         let named = std::env::var("CXX").ok().filter(|name| !name.trim().is_empty());
         let name = named.as_deref().unwrap_or("c++");
         Toolchain::named(name).map_err(|_| {
-            Error::NoCudaTool(format!(
+            Error::NoCxx(format!(
                 "the GPU emulator needs a C++ compiler, and `{name}` was not found; install one \
                  (`apt install g++`), or set CXX to its path"
             ))
@@ -67,7 +67,7 @@ impl CudaEmulator {
             let path = compiler.path().display();
             let probe = cache.write(work.join("probe.cpp"), "_Float16 half;\nint main() {}\n");
             match probe.map(|probe| run(kernel_flags, &work.join("probe"), &[probe])) {
-                Ok(Err(_)) => Error::NoCudaTool(format!(
+                Ok(Err(_)) => Error::NoCxx(format!(
                     "`{path}` cannot build the GPU emulator; set CXX to g++ 12, clang 15 or later\n{output}"
                 )),
                 _ => Error::CompilerFailed { compiler: path.to_string(), output },
