@@ -55,5 +55,4 @@ __all__ = [
     "tune",
 ]
 
-_tools.offer_ziglang()
-_tools.offer_nvrtc()
+_tools.offer()

@@ -1,10 +1,11 @@
-"""Exceptions, and their messages in Python's terms."""
-
-import re
+"""Exceptions. The compiler words their messages, and names options by their keywords."""
 
 
 class Error(Exception):
     """The base of raddle's exceptions."""
+
+    # Whether giving an input would mend it.
+    _needs_input = False
 
 
 class CompileError(Error):
@@ -29,23 +30,3 @@ class InternalError(Error):
 
 class CompileWarning(UserWarning):
     """The program is right, but slower to compile or to run than it could be."""
-
-
-_CLASSES = {each.__name__: each for each in Error.__subclasses__()}
-_DIM = r"--dim ([^\s=`]+)=([\w.]+)"
-_FLAGS = "db|entry|jobs|node|schedule|strategy|target"
-
-
-def _dims(flags: re.Match[str]) -> str:
-    pairs = re.findall(_DIM, flags[0])
-    entries = (f'"{name}": ' + re.sub(r"(.+)\.\.(.+)", r"(\1, \2)", size) for name, size in pairs)
-    return "dims={" + ", ".join(entries) + "}"
-
-
-def named(kind: str, message: str) -> Error:
-    """An exception for a message that speaks of the command's flags."""
-    message = re.sub(rf"{_DIM}( {_DIM})*", _dims, message.removeprefix("error: "))
-    message = re.sub(r"--input (\S+)=FILE", r'inputs={"\1": array}', message)
-    message = re.sub(r"--target (c[\w-]+)", r'target="\1"', message)
-    message = re.sub(rf"--({_FLAGS})\b( (?=NAME))?", r"\1=", message)
-    return _CLASSES[kind](re.sub(r"--dim\b", "dims=", message))

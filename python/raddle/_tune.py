@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raddle import _errors, _tools, _trials
+from raddle import _tools, _trials
+from raddle._errors import CompileError, InternalError, MissingToolError, UsageError
 from raddle._program import (
     Dims,
     PathLike,
@@ -24,7 +25,7 @@ from raddle._program import (
     schedule_of,
 )
 
-_FAILURES = {1: "CompileError", 2: "UsageError", 4: "MissingToolError"}
+_FAILURES = {1: CompileError, 2: UsageError, 4: MissingToolError}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _run_command(arguments: list[str]) -> str:
     """Passes on progress and warnings, and raises the command's errors."""
     errors: list[str] = []
     with subprocess.Popen(
-        [*_tools.command(), *arguments],
+        [*_tools.command(keywords=True), *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -150,6 +151,6 @@ def _run_command(arguments: list[str]) -> str:
             process.terminate()
     if status != 0:
         message = "".join(errors).split("\nFor more information")[0].strip()
-        kind = _FAILURES.get(status, "InternalError")
-        raise _errors.named(kind, message or f"the tuner ended with status {status}")
+        kind = _FAILURES.get(status, InternalError)
+        raise kind(message.removeprefix("error: ") or f"the tuner ended with status {status}")
     return result

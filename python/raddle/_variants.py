@@ -25,7 +25,7 @@ Ranges = dict[str, tuple[int, int]]
 
 
 class Input(NamedTuple):
-    # Each axis is a size, or the name of a dimension. None leaves even the rank open.
+    # Each axis is a size, or the name of a dimension. None leaves even the rank unknown.
     shape: list[int | str] | None
     is_optional: bool
 
@@ -69,7 +69,7 @@ class Variants:
             model = _native.compile(program, self._choices)
         except CompileError as error:
             # Then a shape depends on the values of an input, which the first run will bring.
-            if "inputs={" not in str(error):
+            if not error._needs_input:
                 raise
             return False
         self._variants.append(_Variant({}, frozenset((name, None) for name in needed), model))

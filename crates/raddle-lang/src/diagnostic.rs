@@ -24,9 +24,9 @@ pub struct Source {
     text: String,
 }
 
-/// All that is wrong with a file, ready to print. Each item starts with `error: `.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
+/// All that is wrong with a file. Each item is headed `error: `, the first only when displayed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("error: {0}")]
 pub struct Error(pub Message);
 
 #[derive(Clone, Debug)]
@@ -82,23 +82,31 @@ impl Diagnostics {
             return Ok(value);
         }
         self.0.sort_by_key(|each| each.span.as_ref().map(|span| span.start));
-        let mut items: Vec<_> = self.0.iter().map(|each| source.error(each).0).collect();
+        let mut items: Vec<_> = self.0.iter().map(|each| source.error(each)).collect();
         items.dedup();
-        let stopped = || format!("error: stopped after {MAX_ERRORS} errors").into();
+        let stopped = || Error(format!("stopped after {MAX_ERRORS} errors").into());
         items.extend(self.is_full().then(stopped));
-        Err(Error(Message::join(&items, "\n\n")))
+        Err(Error::all(items))
     }
 }
 
 impl Error {
     pub fn plain(message: &str, help: &str) -> Error {
         let group = Group::with_title(Level::ERROR.primary_title(message));
-        Error(Renderer::plain().render(&[group.element(Level::HELP.message(help))]).into())
+        Error(headless(group.element(Level::HELP.message(help))).into())
+    }
+
+    pub fn all(items: impl IntoIterator<Item = Error>) -> Error {
+        Error(Message::join(&Vec::from_iter(items.into_iter().map(|item| item.0)), "\n\nerror: "))
     }
 }
 
+fn headless(group: Group) -> String {
+    Renderer::plain().render(&[group]).split_off("error: ".len())
+}
+
 fn unreadable(name: &str, cause: &str) -> Error {
-    Error(format!("error: cannot read {name}: {cause}").into())
+    Error(format!("cannot read {name}: {cause}").into())
 }
 
 fn check_length(name: &str, bytes: usize) -> Result<(), Error> {
@@ -151,12 +159,19 @@ impl Source {
 
     /// The refusal of a schedule that was read from this file, pointing at the step.
     pub fn refusal(&self, refusal: &Refusal) -> Error {
-        Error(self.render_refusal(Level::ERROR, refusal))
+        let Refusal { step, message, reason, help } = refusal.clone();
+        let span = step.as_ref().and_then(|step| step.span.clone());
+        let label = match (&step, &span) {
+            (Some(step), None) => format!("`{step}`: {reason}"),
+            _ => reason,
+        };
+        let label = Some(label).filter(|label| !label.is_empty());
+        self.error(&Diagnostic { message: message.into(), span, label, help })
     }
 
     /// As [`Source::refusal`], for a schedule that was accepted. It starts with `warning: `.
     pub fn warning(&self, warning: &Refusal) -> String {
-        self.render_refusal(Level::WARNING, warning).to_string()
+        format!("warning: {}", self.refusal(warning).0)
     }
 
     /// An error that another crate found in this file.
@@ -165,24 +180,9 @@ impl Source {
     }
 
     pub fn error(&self, diagnostic: &Diagnostic) -> Error {
-        Error(self.render(Level::ERROR, diagnostic))
-    }
-
-    fn render_refusal(&self, level: Level, refusal: &Refusal) -> Message {
-        let Refusal { step, message, reason, help } = refusal.clone();
-        let span = step.as_ref().and_then(|step| step.span.clone());
-        let label = match (&step, &span) {
-            (Some(step), None) => format!("`{step}`: {reason}"),
-            _ => reason,
-        };
-        let label = Some(label).filter(|label| !label.is_empty());
-        self.render(level, &Diagnostic { message: message.into(), span, label, help })
-    }
-
-    fn render(&self, level: Level, diagnostic: &Diagnostic) -> Message {
         let Diagnostic { message, span, label, help } = diagnostic;
-        Message::build(|spell| {
-            let group = Group::with_title(level.clone().primary_title(spell(message.clone())));
+        Error(Message::build(|spell| {
+            let group = Group::with_title(Level::ERROR.primary_title(spell(message.clone())));
             let group = match span.clone().filter(|span| self.text.get(span.clone()).is_some()) {
                 Some(span) => {
                     let mark = AnnotationKind::Primary.span(span).label(label.as_deref());
@@ -192,8 +192,8 @@ impl Source {
                     .elements(label.iter().map(|label| Level::NOTE.message(label))),
             };
             let help = help.clone().map(|help| Level::HELP.message(spell(help)));
-            Renderer::plain().render(&[group.elements(help)])
-        })
+            headless(group.elements(help))
+        }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use raddle::ErrorKind;
+use raddle::bindings::{Flag, Spelling};
 
 pub fn raise(py: Python, error: raddle::Error) -> PyErr {
     let class = match error.kind() {
@@ -11,7 +12,11 @@ pub fn raise(py: Python, error: raddle::Error) -> PyErr {
         ErrorKind::Missing => "MissingToolError",
         _ => "InternalError",
     };
-    let errors = py.import("raddle._errors");
-    let made = errors.and_then(|errors| errors.call_method1("named", (class, error.to_string())));
+    let message = error.message();
+    let made = py.import("raddle._errors").and_then(|errors| {
+        let exception = errors.call_method1(class, (message.spelled(Spelling::Keywords),))?;
+        let needs_input = message.flags.iter().any(|flag| matches!(flag, Flag::Input(_)));
+        exception.setattr("_needs_input", needs_input).map(|()| exception)
+    });
     made.map_or_else(|failure| failure, PyErr::from_value)
 }

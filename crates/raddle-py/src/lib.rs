@@ -14,8 +14,10 @@ use pyo3::prelude::*;
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
+    use std::path::PathBuf;
 
     use pyo3::prelude::*;
+    use raddle::bindings::{Spelling, Toolchain, nvrtc};
 
     #[pymodule_export]
     use crate::model::Model;
@@ -26,18 +28,14 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pyfunction]
-    fn main(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
-        raddle::command::set_launcher(launcher);
-        py.detach(|| raddle::command::main(arguments))
+    fn main(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString>, keywords: bool) -> u8 {
+        let spelling = if keywords { Spelling::Keywords } else { Spelling::Flags };
+        py.detach(|| raddle::command::main(arguments, Some(launcher), spelling))
     }
 
     #[pyfunction]
-    fn set_nvidia_folders(folders: Vec<std::path::PathBuf>) {
-        raddle::bindings::set_nvidia_folders(folders);
-    }
-
-    #[pyfunction]
-    fn set_spare_compiler(words: Vec<String>) {
-        raddle::bindings::set_spare_compiler(words);
+    fn offer_tools(spare_compiler: Option<Vec<String>>, nvidia_folders: Vec<PathBuf>) {
+        spare_compiler.into_iter().for_each(Toolchain::set_fallback);
+        nvrtc::set_package_folders(nvidia_folders);
     }
 }

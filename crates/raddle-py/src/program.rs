@@ -34,7 +34,7 @@ pub enum Program {
 impl Program {
     fn origin(&self) -> Origin<'_> {
         match self {
-            Program::Snapshot(taken) => taken.get().0.origin(),
+            Program::Snapshot(taken) => Origin::Decoded(&taken.get().0.model),
             Program::Onnx(bytes) => Origin::Onnx(bytes.to_vec()),
             Program::Kernel(text) => Origin::Kernel(text),
             Program::File(path) => Origin::File(path),
@@ -88,20 +88,21 @@ impl Choices<'_> {
 
 #[pyfunction]
 pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model> {
-    let options = match &program {
-        Program::Snapshot(taken) => taken.get().0.with_winners(choices.options()?),
-        _ => choices.options()?,
-    };
-    Model::new(py, in_background(py, move || bindings::compile(program.origin(), &options))?)
+    let options = choices.options()?;
+    let model = in_background(py, move || match &program {
+        Program::Snapshot(taken) => taken.get().0.compile(options),
+        _ => raddle::Model::new(program.origin(), &options),
+    });
+    Model::new(py, model?)
 }
 
 #[pyfunction]
 pub fn shaping_inputs(py: Python, program: Program, choices: Choices) -> PyResult<Vec<String>> {
     let options = choices.options()?;
-    in_background(py, move || bindings::shaping_inputs(program.origin(), &options))
+    in_background(py, move || bindings::shaping_inputs(program.origin(), options))
 }
 
-/// A name, ONNX's number for a type, a shape, and whether an initializer gives a value. An open
+/// A name, ONNX's number for a type, a shape, and whether an initializer gives a value. A dynamic
 /// size is its name, and whether the model gave it that.
 type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool);
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use raddle_ir::Message;
 use raddle_module::{Buffer, IndexCheck};
 
 pub const MAX_THREADS: usize = 1024;
@@ -70,7 +71,7 @@ pub enum Error {
     Crashed(String),
     /// The driver or the device is missing, with advice.
     #[error("{0}")]
-    NoGpu(raddle_ir::Message),
+    NoGpu(Message),
 }
 
 impl Error {
@@ -86,6 +87,14 @@ impl Error {
             IndexOutOfRange { .. } => ErrorKind::Input,
             Interrupted => ErrorKind::Interrupted,
             Crashed(_) => ErrorKind::Internal,
+        }
+    }
+
+    pub fn message(&self) -> Message {
+        match self {
+            Error::Toolchain(error) => error.message(),
+            Error::NoGpu(message) => message.clone(),
+            plain => plain.to_string().into(),
         }
     }
 

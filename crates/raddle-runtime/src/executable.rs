@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::slice;
+use std::time::{Duration, Instant};
 
 use raddle_ir::Array;
 use raddle_module::Module;
@@ -101,20 +102,18 @@ impl Loaded for Executable {
         Ok(self.module().outputs.iter().map(once).collect())
     }
 
-    fn run(&mut self) -> Result<(), Error> {
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
         self.arguments.require_inputs(self.module())?;
-        (0..self.module().calls.len()).try_for_each(|position| self.run_call(position))
-    }
-
-    fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.arguments.require_inputs(self.module())?;
-        // SAFETY: the sizes were checked, and every argument has a place.
-        unsafe { self.workspace.call(position, self.arguments.sizes(), &Interrupt::default()) }
+        let (start, sizes) = (Instant::now(), self.arguments.sizes());
+        for position in call.map_or(0..self.module().calls.len(), |n| n..n + 1) {
+            // SAFETY: the sizes were checked, and every argument has a place.
+            unsafe { self.workspace.call(position, sizes, &Interrupt::default())? };
+        }
+        Ok(start.elapsed())
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
-        Ok(self
-            .stored(position)
-            .map(|stored| self.arguments.row_major(self.module(), position, stored)))
+        let row_major = |stored| self.arguments.row_major(self.module(), position, stored);
+        Ok(self.stored(position).map(row_major))
     }
 }

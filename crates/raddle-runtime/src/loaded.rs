@@ -1,6 +1,6 @@
 //! What every way of running a module offers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use raddle_ir::Array;
 use raddle_module::Module;
@@ -17,12 +17,9 @@ pub trait Loaded: Send {
     /// Copies in the value of the input at `position`, which stays until it is set again.
     fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error>;
 
-    /// Makes all the calls.
-    fn run(&mut self) -> Result<(), Error>;
-
-    /// Makes one of the module's calls. Its results mean something only in the order of a run,
-    /// since later calls reuse the memory of its arguments.
-    fn run_call(&mut self, position: usize) -> Result<(), Error>;
+    /// Makes one of the module's calls or, with `None`, all, and says how long that took. One call's
+    /// results mean something only in the order of a run, since later calls reuse its memory.
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error>;
 
     /// A row-major copy of a buffer, whatever its layout. An intermediate is valid from the call
     /// that writes it until just after its last reader. `None` if only the setup used it.
@@ -41,6 +38,10 @@ pub trait Loaded: Send {
         Ok(self.read_buffer(buffer)?.expect("every output is placed"))
     }
 
+    fn outputs(&self) -> Result<Vec<Array>, Error> {
+        (0..self.module().outputs.len()).map(|position| self.output(position)).collect()
+    }
+
     /// Sets an input, freeing the value as it goes, so that a large one is never in memory twice.
     fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
         self.set_input(position, &value)
@@ -48,19 +49,23 @@ pub trait Loaded: Send {
 
     /// All the outputs, freeing its own memory as it copies them.
     fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
-        (0..self.module().outputs.len()).map(|position| self.output(position)).collect()
+        self.outputs()
     }
 
     /// Drops the weights from the processor's caches, where it can.
     fn evict_weights(&self) {}
 
-    /// Makes one call or, with `None`, a whole run, and says how long it took.
+    /// Sets the first inputs.
+    fn set_inputs(&mut self, values: &[Array]) -> Result<(), Error> {
+        values.iter().enumerate().try_for_each(|(n, value)| self.set_input(n, value))
+    }
+
+    fn run(&mut self) -> Result<(), Error> {
+        self.launch(None).map(drop)
+    }
+
+    /// As [`Loaded::launch`], where only the time is wanted.
     fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
-        let start = Instant::now();
-        match call {
-            Some(position) => self.run_call(position),
-            None => self.run(),
-        }?;
-        Ok(start.elapsed())
+        self.launch(call)
     }
 }

@@ -4,34 +4,9 @@
 //! and reads an [`Outcome`] as another. The carrier hands the line to a process in [`serve`].
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::time::Duration;
+use std::io::{self, Write};
 
-use serde::{Deserialize, Serialize};
-
-use crate::workers::{Outcome, Timing, Trial, Workers};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Job {
-    pub version: String,
-    pub trial: Trial,
-    pub timing: Option<Timing>,
-    pub limit: Duration,
-}
-
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-pub(crate) fn send(socket: &Path, job: &Job) -> Outcome {
-    let exchange = || -> io::Result<Outcome> {
-        let (mut stream, mut reply) = (UnixStream::connect(socket)?, String::new());
-        stream.write_all((serde_json::to_string(job)? + "\n").as_bytes())?;
-        BufReader::new(stream).read_line(&mut reply)?;
-        Ok(serde_json::from_str(&reply)?)
-    };
-    exchange().unwrap_or_else(|cause| Outcome::missing(format!("the executor failed: {cause}")))
-}
+use crate::workers::{Job, Outcome, VERSION, Workers};
 
 /// Answers each line of the standard input, until it ends.
 pub fn serve(mut workers: Workers) -> io::Result<()> {
@@ -52,7 +27,7 @@ pub fn serve(mut workers: Workers) -> io::Result<()> {
 
 /// A machine's processes check together, and each times alone.
 fn carry_out(job: &Job, workers: &mut Workers, machine: &File) -> io::Result<Outcome> {
-    workers.limit = job.limit;
+    workers.limit = Some(job.limit);
     machine.lock_shared()?;
     let mut outcome = workers.check_one(0, &job.trial, job.timing);
     machine.unlock()?;

@@ -1,29 +1,29 @@
 //! The tuner: cuts a program into workloads, searches their schedules, and keeps records.
+//!
+//! It knows no command line, and what it has to say on the way goes to a [`Console`].
 
 mod apply;
+pub mod audit;
 pub mod delegate;
+mod finals;
+mod plan;
 pub mod records;
-pub mod report;
+mod reference;
+mod report;
 pub mod search;
+mod session;
 pub mod space;
 mod task;
+mod trial;
 mod tuner;
+mod watch;
+pub mod worker;
 pub mod workers;
 pub mod workload;
 
-pub use apply::{Applied, apply_records};
-pub use task::Task;
-pub use tuner::{Stop, Tuner};
+use raddle_driver::{Error, ErrorKind, Result};
 
-/// A message for the user.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-impl Error {
-    fn of(cause: impl ToString) -> Error {
-        Error(cause.to_string())
-    }
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
+pub use apply::{Database, open};
+pub use plan::{Aim, Plan};
+pub use session::Session;
+pub use watch::{Console, Watch};

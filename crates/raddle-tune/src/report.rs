@@ -27,8 +27,8 @@ pub fn write_csv(space: &Space, rows: &[(Sample, f64)], ideal: f64) -> Vec<u8> {
 
 /// The samples in column `X`.
 pub fn read_csv(path: &Path, space: &Space) -> Result<VecDeque<Sample>> {
-    let refuse = |cause: String| Error(format!("{}: {cause}", path.display()));
-    let text = raddle_lang::diagnostic::Source::read(path).map_err(Error::of)?;
+    let refuse = |cause: String| Error::refused(format!("{}: {cause}", path.display()));
+    let text = raddle_lang::diagnostic::Source::read(path)?;
     let header = text.text().lines().next().unwrap_or_default();
     let delimiter =
         b",;\t".iter().copied().find(|byte| header.as_bytes().contains(byte)).unwrap_or(b',');

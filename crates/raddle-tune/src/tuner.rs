@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::records::{Record, Store, Verdict};
+use crate::task::Task;
 use crate::workers::{Outcome, Timing, Trial, Workers};
-use crate::{Error, Task};
+use crate::{Error, ErrorKind, Result};
 
 /// Trials for each worker in a round. More waste less time at its end, and learn later.
 const ROUND: usize = 3;
@@ -22,19 +23,13 @@ pub struct Tuner<'a> {
     pub is_interrupted: &'a AtomicBool,
 }
 
-pub enum Stop {
-    Failed(Error),
-    /// A tool or a device is missing.
-    Missing(String),
-}
-
 impl Tuner<'_> {
     /// Tells `observe` of each record once it is stored, with the position of its task.
     pub fn run(
         &self,
         tasks: &mut [Task],
         mut observe: impl FnMut(&[Task], usize, &Record),
-    ) -> Result<(), Stop> {
+    ) -> Result<()> {
         let (first, budget, is_interrupted) = (Instant::now(), self.budget, self.is_interrupted);
         let wanted = || {
             !is_interrupted.load(Ordering::Relaxed)
@@ -49,8 +44,8 @@ impl Tuner<'_> {
                 Some(_) => task.share / (task.trials + round) as f64,
                 None => task.share / (task.spent.as_secs_f64() + 1.0),
             };
-            let open = (0..tasks.len()).filter(|&n| !tasks[n].is_spent() && left > 0);
-            let Some(n) = open.max_by(|&a, &b| claim(&tasks[a]).total_cmp(&claim(&tasks[b])))
+            let unspent = (0..tasks.len()).filter(|&n| !tasks[n].is_spent() && left > 0);
+            let Some(n) = unspent.max_by(|&a, &b| claim(&tasks[a]).total_cmp(&claim(&tasks[b])))
             else {
                 break;
             };
@@ -85,15 +80,15 @@ impl Tuner<'_> {
         (tasks, n): (&mut [Task], usize),
         wanted: &(dyn Fn() -> bool + Sync),
         observe: &mut impl FnMut(&[Task], usize, &Record),
-    ) -> Result<(), Stop> {
+    ) -> Result<()> {
         let (trials, timing) =
             (Vec::from_iter(batch.iter().map(Trial::from)), Timing { rival, ..self.timing });
         let mut finish = |position: usize, outcome: Outcome| {
             if outcome.is_missing {
-                return Err(Stop::Missing(outcome.detail));
+                return Err(Error::new(ErrorKind::Missing, outcome.detail));
             }
-            let record = tasks[n].finish(&batch[position], &outcome, self.store);
-            observe(tasks, n, &record.map_err(Stop::Failed)?);
+            let record = tasks[n].finish(&batch[position], &outcome, self.store)?;
+            observe(tasks, n, &record);
             Ok(())
         };
         let mut promising = Vec::new();

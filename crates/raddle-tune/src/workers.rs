@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
@@ -13,13 +14,16 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgrp};
 use raddle_toolchain::cleanup::{self, Tracked};
+use raddle_toolchain::{Cache, Error as Tool};
 use serde::{Deserialize, Serialize};
 
-use crate::delegate::{self, Job};
+use crate::Result;
 use crate::records::{Record, Setting, Verdict};
 
 /// The interpreter's share of a trial does not depend on the schedule, and has a limit of its own.
 const REFERENCE_LIMIT: Duration = Duration::from_secs(1800);
+const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FOLDER_PREFIX: &str = "raddle-trials-";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +92,25 @@ impl Outcome {
     }
 }
 
+/// A trial for [another machine](crate::delegate).
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub version: String,
+    pub trial: Trial,
+    pub timing: Option<Timing>,
+    pub limit: Duration,
+}
+
+fn send(socket: &Path, job: &Job) -> Outcome {
+    let exchange = || -> std::io::Result<Outcome> {
+        let (mut stream, mut reply) = (UnixStream::connect(socket)?, String::new());
+        stream.write_all((serde_json::to_string(job)? + "\n").as_bytes())?;
+        BufReader::new(stream).read_line(&mut reply)?;
+        Ok(serde_json::from_str(&reply)?)
+    };
+    exchange().unwrap_or_else(|cause| Outcome::missing(format!("the executor failed: {cause}")))
+}
+
 struct Worker {
     child: Tracked<Child>,
     replies: Receiver<String>,
@@ -128,33 +151,30 @@ impl Worker {
 pub struct Workers {
     slots: Vec<Mutex<Option<Worker>>>,
     command: Vec<OsString>,
-    /// The socket of a program that has the trials run [elsewhere](delegate).
+    /// The socket of a program that has the trials run [elsewhere](crate::delegate).
     pub delegate: Option<PathBuf>,
-    /// For compiling and checking one trial, or for timing it.
-    pub limit: Duration,
+    /// For compiling and checking one trial, or for timing it, if that is not the usual time.
+    pub limit: Option<Duration>,
+    /// Where trials are compiled: apart from the user's programs, which they would crowd out.
+    pub(crate) code: PathBuf,
     folder: cleanup::Folder,
 }
 
 impl Workers {
-    /// `command`, with a new folder in `parent` added to it, must lead to [`serve`].
-    pub fn new(
-        count: usize,
-        command: Vec<OsString>,
-        parent: &Path,
-        limit: Duration,
-    ) -> std::io::Result<Workers> {
-        let folder = cleanup::folder(parent, FOLDER_PREFIX)?;
+    /// `command` must lead to [`crate::worker::serve`], once the folder for code and the workers'
+    /// own are added to it. Code is kept only if it has a folder.
+    pub fn new(count: usize, command: Vec<OsString>, code: Option<&Path>) -> Result<Workers> {
+        let cache = Cache::find()?;
+        code.map(Cache::at).iter().chain([&cache]).try_for_each(Cache::prepare)?;
+        let folder = cleanup::folder(cache.folder(), FOLDER_PREFIX)
+            .map_err(|cause| Tool::Cache { folder: cache.folder().into(), cause })?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
-        Ok(Workers { slots, command, delegate: None, limit, folder })
+        let code = code.unwrap_or(folder.path()).into();
+        Ok(Workers { slots, command, delegate: None, limit: None, code, folder })
     }
 
     pub fn count(&self) -> usize {
         self.slots.len()
-    }
-
-    /// It lasts as long as the workers.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
     }
 
     /// Frees the workers' memory. They start again when they are needed.
@@ -164,7 +184,8 @@ impl Workers {
 
     fn start(&self) -> std::io::Result<Worker> {
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).arg(self.folder()).env("TMPDIR", self.folder());
+        let folder = self.folder.path();
+        command.args(&self.command[1..]).args([&self.code, folder]).env("TMPDIR", folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = cleanup::spawn(&mut command, true)?;
         let (pipe, (sender, replies)) = (child.stdout.take().expect("it is piped"), channel());
@@ -196,24 +217,22 @@ impl Workers {
     }
 
     pub(crate) fn check_one(&self, slot: usize, trial: &Trial, timing: Option<Timing>) -> Outcome {
-        let (version, limit) = (delegate::VERSION.to_owned(), self.limit);
+        let (version, limit) = (VERSION.to_owned(), self.limit.unwrap_or(DEFAULT_LIMIT));
         match &self.delegate {
-            Some(socket) => {
-                delegate::send(socket, &Job { version, trial: trial.clone(), timing, limit })
-            }
+            Some(socket) => send(socket, &Job { version, trial: trial.clone(), timing, limit }),
             None => self.ask(slot, trial, Request::Check(trial.clone(), timing), limit),
         }
     }
 
     /// Compiles and checks trials in order, on all workers, while more are `wanted`. `done` is told
     /// each one's position, worker and outcome, and stops the work by failing.
-    pub fn check<E>(
+    pub fn check(
         &self,
         trials: &[Trial],
         timing: Option<Timing>,
         wanted: impl Fn() -> bool + Sync,
-        mut done: impl FnMut(usize, usize, Outcome) -> Result<(), E>,
-    ) -> Result<(), E> {
+        mut done: impl FnMut(usize, usize, Outcome) -> Result<()>,
+    ) -> Result<()> {
         let queue = Mutex::new(trials.iter().enumerate());
         let next = || queue.lock().ok()?.next().filter(|_| wanted());
         std::thread::scope(|scope| {
@@ -230,13 +249,16 @@ impl Workers {
 
     /// Times a trial, best on the worker that checked it. Any other checks it first.
     pub fn time(&self, slot: usize, trial: &Trial, timing: Timing) -> Outcome {
-        let limit = self.limit.saturating_add(Duration::from_secs_f64(timing.seconds));
+        let limit = self
+            .limit
+            .unwrap_or(DEFAULT_LIMIT)
+            .saturating_add(Duration::from_secs_f64(timing.seconds));
         self.ask(slot, trial, Request::Time(trial.clone(), timing), limit)
     }
 }
 
 /// A worker's life. Once the tuner has gone, it removes `folder` and stops, even inside a kernel.
-pub fn serve(folder: PathBuf, mut answer: impl FnMut(Request) -> Outcome) {
+pub(crate) fn serve(folder: PathBuf, mut answer: impl FnMut(Request) -> Outcome) {
     let (sender, requests) = channel();
     std::thread::spawn(move || {
         std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)).ok();

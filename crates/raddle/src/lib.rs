@@ -47,32 +47,23 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "tuning")]
 #[doc(hidden)]
 pub mod bindings;
-mod check;
+#[cfg(feature = "command")]
 #[doc(hidden)]
 pub mod command;
-mod error;
-mod files;
-mod inputs;
 mod model;
 mod options;
-mod peak;
-mod pipeline;
-mod random;
 mod signature;
-mod source;
-mod stencil;
-mod steps;
 mod tensor;
-mod tuning;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;
 
-pub use error::{Error, ErrorKind};
 pub use model::{Model, Outputs};
 pub use options::Options;
+pub use raddle_driver::{Error, ErrorKind};
 pub use signature::{Declaration, Dim};
 pub use tensor::{DType, Element, Tensor};

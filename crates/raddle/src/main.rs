@@ -1,3 +1,5 @@
+use raddle::command::{self, Spelling};
+
 fn main() -> std::process::ExitCode {
-    raddle::command::main(std::env::args_os()).into()
+    command::main(std::env::args_os(), None, Spelling::Flags).into()
 }

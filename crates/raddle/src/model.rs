@@ -4,11 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::error::Result;
-use crate::inputs::find;
-use crate::pipeline::{self, Pipeline};
+use raddle_driver::inputs::find;
+use raddle_driver::{Origin, Pipeline, Result, guarded};
+
 use crate::signature::Signature;
-use crate::source::Origin;
 use crate::{Declaration, Options, Tensor};
 
 /// A compiled program, which owns its weights, its memory and its threads.
@@ -38,18 +37,20 @@ impl Model {
         Model::new(Origin::Kernel(text), options)
     }
 
-    pub(crate) fn new(origin: Origin, options: &Options) -> Result<Model> {
-        pipeline::guarded(|| {
-            let pipeline = Pipeline::open(origin, options)?;
-            let source = &pipeline.source;
-            let mut notes = source.notes.clone();
-            let module = pipeline.module(|warning| notes.push(source.steps.warning(warning)))?;
-            Ok(Model {
-                signature: Arc::new(Signature::of(source)?),
-                runner: pipeline::load_concurrent(&module, &pipeline.target, options)?,
-                notes,
-            })
-        })
+    #[doc(hidden)]
+    pub fn new(origin: Origin, options: &Options) -> Result<Model> {
+        #[cfg(feature = "tuning")]
+        let open = raddle_tune::open;
+        #[cfg(not(feature = "tuning"))]
+        let open = Pipeline::open;
+        guarded(|| Model::load(&open(origin, options.0.clone())?))
+    }
+
+    pub(crate) fn load(pipeline: &Pipeline) -> Result<Model> {
+        let (source, mut notes) = (&pipeline.source, pipeline.source.notes.clone());
+        let module = pipeline.module(|warning| notes.push(source.steps.warning(warning)))?;
+        let signature = Arc::new(Signature::of(source)?);
+        Ok(Model { signature, runner: pipeline.machine.load_concurrent(&module)?, notes })
     }
 
     /// What a run takes.

@@ -2,11 +2,10 @@
 
 use std::fmt;
 
+use raddle_driver::inputs::{agreed_sizes, check_type, dimensions_of, find};
+use raddle_driver::{Error, Result, Source};
 use raddle_ir::{Array, Index, Size};
 
-use crate::error::{Error, Result};
-use crate::inputs::{check_type, find};
-use crate::source::Source;
 use crate::{DType, Tensor};
 
 /// An input or an output of a model.
@@ -67,8 +66,10 @@ pub struct Signature {
 /// What one input must be.
 struct Rule {
     tensor: raddle_ir::Tensor,
-    /// Its axes that vary, each with its size and, if that is one dimension, the position of that.
-    open: Vec<(usize, Index, Option<usize>)>,
+    /// Its axes that vary, each with its size.
+    dynamic: Vec<(usize, Index)>,
+    /// Those of them that are one dimension, each with the position of that.
+    dimensions: Vec<(usize, usize)>,
     /// The only value that it may have, if a shape was computed from it.
     fixed: Option<Array>,
 }
@@ -76,29 +77,22 @@ struct Rule {
 impl Signature {
     pub fn of(source: &Source) -> Result<Signature> {
         let graph = &source.graph;
-        let rule = |(id, value): (_, Option<&Array>)| {
-            let tensor: &raddle_ir::Tensor = &graph[id];
+        let inputs = || graph.inputs().iter().map(|&id| &graph[id]);
+        let rule = |(tensor, fixed): (&raddle_ir::Tensor, _)| {
             let axes = tensor.axes.iter().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
-            let open = axes.map(|(position, axis)| {
-                let size = axis.extent.index();
-                let dimension = size.as_var().and_then(raddle_ir::Var::as_size);
-                (position, size, dimension)
-            });
-            let fixed = value.filter(|_| source.fixed_inputs.contains(&id)).cloned();
-            Rule { tensor: tensor.clone(), open: open.collect(), fixed }
+            let dynamic = axes.map(|(position, axis)| (position, axis.extent.index())).collect();
+            Rule {
+                tensor: tensor.clone(),
+                dynamic,
+                dimensions: dimensions_of(tensor).collect(),
+                fixed,
+            }
         };
+        let outputs = graph.outputs().iter().map(|own| declare(&own.name, &graph[own.tensor]));
         Ok(Signature {
-            inputs: graph
-                .inputs()
-                .iter()
-                .map(|&id| declare(&graph[id].label, &graph[id]))
-                .collect(),
-            outputs: graph
-                .outputs()
-                .iter()
-                .map(|own| declare(&own.name, &graph[own.tensor]))
-                .collect(),
-            rules: source.inputs().map(rule).collect(),
+            inputs: inputs().map(|tensor| declare(&tensor.label, tensor)).collect(),
+            outputs: outputs.collect(),
+            rules: inputs().zip(source.fixed_values()).map(rule).collect(),
             sizes: graph.sizes.clone(),
             default_sizes: source.sizes()?,
         })
@@ -118,58 +112,45 @@ impl Signature {
             }
         }
         let sizes = self.sizes_in(&values)?;
-        let bytes = |((rule, input), value): ((&'a Rule, &Declaration), Option<&'a Tensor>)| match (
-            value,
-            &rule.fixed,
-        ) {
+        let bytes = |(rule, value): (&'a Rule, Option<&'a Tensor>)| match (value, &rule.fixed) {
             (Some(value), Some(fixed)) if value.to_array() != *fixed => Err(Error::input(format!(
                 "a shape depends on the value of `{}`; compile again to change it",
-                input.name
+                rule.tensor.label
             ))),
             (Some(value), _) => rule.check_sizes(value.shape(), &sizes).map(|()| value.bytes()),
             (None, Some(fixed)) => rule.check_sizes(fixed.shape(), &sizes).map(|()| fixed.bytes()),
             (None, None) => Err(Error::input(format!(
                 "input `{}` has no value; the program takes {}",
-                input.name,
+                rule.tensor.label,
                 Vec::from_iter(self.inputs.iter().map(|each| format!("`{each}`"))).join(", ")
             ))),
         };
-        let bytes =
-            self.rules.iter().zip(&self.inputs).zip(values).map(bytes).collect::<Result<_>>()?;
+        let bytes = self.rules.iter().zip(values).map(bytes).collect::<Result<_>>()?;
         Ok((sizes, bytes))
     }
 
     fn sizes_in(&self, values: &[Option<&Tensor>]) -> Result<Vec<i64>> {
-        let (mut sizes, mut origins) = (self.default_sizes.clone(), vec![None; self.sizes.len()]);
-        for (rule, value) in
-            self.rules.iter().zip(values).filter_map(|each| Some((each.0, (*each.1)?)))
-        {
-            for (axis, position) in rule.open.iter().filter_map(|each| Some((each.0, each.2?))) {
-                let (size, here) = (value.shape()[axis] as i64, &rule.tensor.label);
-                let Size { name, least, most, .. } = &self.sizes[position];
-                if !(least..=most).contains(&&size) {
-                    return Err(Error::input(format!(
-                        "`{name}` is {size} in input `{here}`, but the program was compiled for {least} to {most}"
-                    )));
-                }
-                if let Some(origin) =
-                    origins[position].replace(here).filter(|_| sizes[position] != size)
-                {
-                    return Err(Error::input(format!(
-                        "dimension `{name}` is {} in input `{origin}`, but {size} in input `{here}`",
-                        sizes[position]
-                    )));
-                }
-                sizes[position] = size;
+        let given = self.rules.iter().zip(values).filter_map(|each| Some((each.0, (*each.1)?)));
+        let given = given.flat_map(|(rule, value)| {
+            let size =
+                move |&(axis, n): &(usize, _)| (&*rule.tensor.label, n, value.shape()[axis] as i64);
+            rule.dimensions.iter().map(size)
+        });
+        for (input, n, size) in given.clone() {
+            let Size { name, least, most, .. } = &self.sizes[n];
+            if !(least..=most).contains(&&size) {
+                return Err(Error::input(format!(
+                    "`{name}` is {size} in input `{input}`, but the program was compiled for {least} to {most}"
+                )));
             }
         }
-        Ok(sizes)
+        agreed_sizes(&self.sizes, self.default_sizes.clone(), given)
     }
 }
 
 impl Rule {
     fn check_sizes(&self, shape: &[usize], sizes: &[i64]) -> Result<()> {
-        for (axis, size, _) in &self.open {
+        for (axis, size) in &self.dynamic {
             let needed =
                 size.evaluate(&|var| sizes[var.as_size().expect("a shape has only sizes")]);
             if shape[*axis] as i64 != needed {

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
+use raddle_driver::{Error, Result};
 use raddle_ir::Array;
 use raddle_runtime::AlignedBytes;
-
-use crate::error::{Error, Result};
 
 macro_rules! dtypes {
     ($($name:ident $(as $element:ty)?),*) => {

@@ -103,7 +103,7 @@ impl<D: Device> Program<D> {
         }
         let mut program =
             Program { device, module: module.clone(), plan, arguments: Arguments::new(module) };
-        program.launch(0..module.setup.len())?;
+        program.run_steps(0..module.setup.len())?;
         Ok(Box::new(program))
     }
 
@@ -114,7 +114,7 @@ impl<D: Device> Program<D> {
         Ok(call.map_or(first..self.plan.steps.len(), |n| first + n..first + n + 1))
     }
 
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
+    fn run_steps(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
         if steps.is_empty() {
             return Ok(Duration::ZERO);
         }
@@ -150,12 +150,8 @@ impl<D: Device> Loaded for Program<D> {
         self.device.write(self.plan.offsets[self.module.inputs[position]], value.bytes())
     }
 
-    fn run(&mut self) -> Result<(), Error> {
-        self.launch(self.steps(None)?).map(drop)
-    }
-
-    fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.launch(self.steps(Some(position))?).map(drop)
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+        self.run_steps(self.steps(call)?)
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
@@ -170,6 +166,6 @@ impl<D: Device> Loaded for Program<D> {
         if call.is_none() && !steps.is_empty() {
             self.device.keep_busy(steps.clone())?;
         }
-        self.launch(steps)
+        self.run_steps(steps)
     }
 }

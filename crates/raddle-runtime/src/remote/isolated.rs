@@ -60,10 +60,9 @@ impl<'a> Isolated<'a> {
         process.limit_time(TIME_LIMIT)?;
         let mut remote = Remote::set_up(process, module, first_kernel, Layout::Apart, threads)?;
         remote.set_sizes(sizes)?;
-        inputs.iter().enumerate().try_for_each(|(n, value)| remote.set_input(n, value))?;
+        remote.set_inputs(inputs)?;
         remote.run()?;
-        let outputs =
-            (0..module.outputs.len()).map(|n| remote.output(n)).collect::<Result<_, _>>()?;
+        let outputs = remote.outputs()?;
         remote.finish().map(|()| outputs)
     }
 }

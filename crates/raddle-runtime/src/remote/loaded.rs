@@ -164,14 +164,6 @@ impl Loaded for Remote {
         self.process.get_mut().write(start, value.bytes())
     }
 
-    fn run(&mut self) -> Result<(), Error> {
-        self.time(None).map(drop)
-    }
-
-    fn run_call(&mut self, position: usize) -> Result<(), Error> {
-        self.time(Some(position)).map(drop)
-    }
-
     fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
         let Some(start) = self.addresses[position] else { return Ok(None) };
         let (module, buffer) = (&self.module, &self.module.buffers[position]);
@@ -186,7 +178,7 @@ impl Loaded for Remote {
     }
 
     /// By the other machine's clock, so that the way there does not count.
-    fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
         self.arguments.require_inputs(&self.module)?;
         let calls = &self.module.calls;
         self.make_calls(call.map_or(calls, |position| &calls[position..=position]))

@@ -2,6 +2,7 @@
 
 mod store;
 
+use raddle_driver::{Machine, counted};
 use raddle_schedule::{Action, Schedule, Step};
 use raddle_target::Target;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use crate::{Error, Result};
 
 /// The version of the JSON lines.
 pub const FORMAT: i64 = 1;
+pub(crate) const ALTERED: &str = "its program is not the one that its hash stands for";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,23 +47,34 @@ pub struct Setting {
 }
 
 impl Setting {
+    pub fn of(machine: &Machine) -> Setting {
+        let threads = if machine.is_gpu() { 1 } else { machine.threads };
+        let threads = threads.try_into().unwrap_or(u16::MAX);
+        Setting { target: machine.target.name().into(), threads, exact: machine.options.exact }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        Target::named(&self.target).is_ok_and(|target| target.gpu().is_some())
+    }
+
     /// Refuses the steps that this setting rules out, though they may be legal.
     pub fn admit(&self, schedule: &Schedule) -> Result<()> {
-        let is_for_gpus = Target::named(&self.target).is_ok_and(|target| target.gpu().is_some());
+        let is_for_gpus = self.is_gpu();
         let is_barred = |step: &&Step| {
             (self.exact && matches!(step.action, Action::Winograd { .. }))
                 || (!is_for_gpus && step.action.is_for_gpus())
         };
         let barred = schedule.steps.iter().find(is_barred);
-        barred.map_or(Ok(()), |step| Err(Error(format!("`{step}` is not allowed for {self}"))))
+        barred.map_or(Ok(()), |step| {
+            Err(Error::refused(format!("`{step}` is not allowed for {self}")))
+        })
     }
 }
 
 impl std::fmt::Display for Setting {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (plural, exact) =
-            (if self.threads == 1 { "" } else { "s" }, if self.exact { ", exact" } else { "" });
-        write!(f, "{}, {} thread{plural}{exact}", self.target, self.threads)
+        let exact = if self.exact { ", exact" } else { "" };
+        write!(f, "{}, {}{exact}", self.target, counted(self.threads.into(), "thread"))
     }
 }
 
@@ -115,10 +128,10 @@ impl Record {
     /// Reads a record that anyone may have written. A schedule that claims to have passed must
     /// satisfy the verifier.
     pub fn from_json(line: &str) -> Result<Record> {
-        let malformed = |cause| Error(format!("this is no record: {cause}"));
+        let malformed = |cause| Error::refused(format!("this is no record: {cause}"));
         let value: serde_json::Value = serde_json::from_str(line).map_err(malformed)?;
         if let Some(format) = value["format"].as_i64().filter(|&format| format != FORMAT) {
-            return Err(Error(format!(
+            return Err(Error::refused(format!(
                 "its format is {format}, and this raddle reads {FORMAT}; use a newer raddle"
             )));
         }
@@ -126,25 +139,25 @@ impl Record {
         if value.get("checksum").is_some_and(|stated| *stated != record.checksum()) {
             let cause = "the record is damaged; export it again, or if it was changed on purpose, \
                          remove its `checksum`";
-            return Err(Error(cause.into()));
+            return Err(Error::refused(cause));
         }
         let workload = Workload::read(&record.program)?;
         if workload.hash != record.workload {
-            return Err(Error("`workload` is not the hash of `program`".into()));
+            return Err(Error::refused("`workload` is not the hash of `program`"));
         }
-        Target::named(&record.setting.target).map_err(Error::of)?;
+        Target::named(&record.setting.target).map_err(|error| Error::refused(error.to_string()))?;
         let is_passed = record.verdict == Verdict::Passed;
         if record.seconds.iter().any(|&time| time < 0.0) || (is_passed && record.seconds.is_empty())
         {
-            return Err(Error("`seconds` must hold times of 0 or more".into()));
+            return Err(Error::refused("`seconds` must hold times of 0 or more"));
         }
         if record.setting.threads == 0 || (record.kept && !is_passed) {
-            return Err(Error("it has no threads, or is kept though it did not pass".into()));
+            return Err(Error::refused("it has no threads, or is kept though it did not pass"));
         }
         let schedule = read_schedule(&record.schedule)?;
         if is_passed {
             record.setting.admit(&schedule)?;
-            raddle_schedule::apply(&workload.unbound(), &schedule).map_err(Error::of)?;
+            raddle_schedule::apply(&workload.unbound(), &schedule)?;
         }
         Ok(record)
     }

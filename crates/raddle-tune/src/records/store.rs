@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use raddle_ir::{Flag, message};
 use rusqlite::{Connection, OpenFlags, Params, Row, Transaction, TransactionBehavior, params};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::{FORMAT, Record, Setting};
 use crate::{Error, Result};
@@ -32,7 +34,7 @@ const OF_SETTING: &str = "target = ?2 AND threads = ?3 AND exact = ?4";
 
 pub struct Store {
     connection: Connection,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl Store {
@@ -43,25 +45,16 @@ impl Store {
 
     /// The same, whatever its records are like.
     pub fn open_damaged(path: &Path) -> Result<Store> {
-        match path.exists() {
-            true => Store::connect(path),
-            false => Err(Error(format!(
-                "{}: there is no such file; `raddle tune` makes one",
-                path.display()
-            ))),
+        if !path.exists() {
+            let advice = "there is no such file; `raddle tune` makes one";
+            return Err(Error::refused(format!("{}: {advice}", path.display())));
         }
+        Store::connect(path)
     }
 
     /// Opens a file, or makes it. One that holds anything else is not changed.
     pub fn create(path: &Path) -> Result<Store> {
         Store::connect(path)?.sound()
-    }
-
-    pub fn in_memory(records: &[Record]) -> Result<Store> {
-        let path = PathBuf::from("memory");
-        let made = Connection::open_in_memory().and_then(|new| set_up(&new).map(|()| new));
-        let store = Store { connection: made.map_err(|e| explain(&path, e))?, path };
-        store.add(records).map(|_| store)
     }
 
     /// Damage may hide a record from any query, so all are read.
@@ -75,7 +68,7 @@ impl Store {
         let opened = Connection::open_with_flags(Path::new(".").join(path), flags);
         let store =
             Store { connection: opened.map_err(|e| explain(path, e))?, path: path.to_owned() };
-        let refuse = |cause: String| Err(Error(format!("{}: {cause}", path.display())));
+        let refuse = |why| Err(unusable(path, why, ""));
         store.connection.busy_timeout(PATIENCE).map_err(|e| store.error(e))?;
         let header = |connection: &Connection| {
             let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
@@ -85,27 +78,30 @@ impl Store {
         if header(&store.connection).map_err(|e| store.error(e))? == (0, 0, 0) {
             // SQLite takes a file of one byte for an empty one.
             if path.metadata().is_ok_and(|about| about.len() == 1) {
-                return refuse(NO_DATABASE.into());
+                return refuse(NO_DATABASE);
             }
             store.change(|connection| match header(connection)? {
-                (0, 0, 0) => set_up(connection),
+                (0, 0, 0) => connection.execute_batch(&format!(
+                    "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}; {TABLES}"
+                )),
                 _ => Ok(()),
             })?;
         }
         match header(&store.connection).map_err(|e| store.error(e))? {
             (APPLICATION, 1..=VERSION, _) => {}
             (APPLICATION, format, _) => {
-                return refuse(format!(
-                    "its format is {format}, and this raddle reads {VERSION}; use a newer raddle"
-                ));
+                return Err(Error::refused(format!(
+                    "{}: its format is {format}, and this raddle reads {VERSION}; use a newer raddle",
+                    path.display()
+                )));
             }
-            _ => return refuse(NO_DATABASE.into()),
+            _ => return refuse(NO_DATABASE),
         }
         let health = store
             .connection
             .query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0));
         if health.map_err(|e| store.error(e))? != "ok" {
-            return refuse(CORRUPT.into());
+            return refuse(CORRUPT);
         }
         Ok(store)
     }
@@ -139,7 +135,7 @@ impl Store {
     fn select(&self, condition: &str, values: impl Params) -> Result<Vec<(i64, Record)>> {
         let rows = rows(&self.connection, condition, values).map_err(|e| self.error(e))?;
         let damaged = |number| {
-            Error(format!(
+            Error::refused(format!(
                 "{}: record {number} is damaged, and the database was left as it is; restore it, or \
                  save the sound records with `raddle records export`, and import them into a new one",
                 self.path.display()
@@ -160,39 +156,27 @@ impl Store {
     }
 
     pub fn of(&self, workload: &str, setting: &Setting) -> Result<Vec<Record>> {
-        self.matching(workload, setting, "")
-    }
-
-    pub fn kept(&self, workload: &str, setting: &Setting) -> Result<Option<Record>> {
-        Ok(self.matching(workload, setting, "AND kept AND verdict = 'passed'")?.pop())
-    }
-
-    fn matching(&self, workload: &str, setting: &Setting, more: &str) -> Result<Vec<Record>> {
         let values = params![workload, setting.target, setting.threads, setting.exact];
-        let found = self.select(&format!("WHERE workload = ?1 AND {OF_SETTING} {more}"), values)?;
+        let found = self.select(&format!("WHERE workload = ?1 AND {OF_SETTING}"), values)?;
         Ok(found.into_iter().map(|each| each.1).collect())
     }
 }
 
-const NO_DATABASE: &str =
-    "this is no database of raddle's, and was left as it is; give --db another file";
-const CORRUPT: &str =
-    "the database is corrupt, and was left as it is; restore it, or give --db another file";
+const NO_DATABASE: &str = "this is no database of raddle's, and was left as it is;";
+const CORRUPT: &str = "the database is corrupt, and was left as it is; restore it, or";
 
-fn explain(path: &Path, cause: rusqlite::Error) -> Error {
-    let cause = match cause.sqlite_error_code() {
-        Some(rusqlite::ErrorCode::NotADatabase) => NO_DATABASE.to_owned(),
-        Some(rusqlite::ErrorCode::DatabaseCorrupt) => CORRUPT.to_owned(),
-        None => format!("{CORRUPT} ({cause})"),
-        _ => format!("cannot use the database: {cause}"),
-    };
-    Error(format!("{}: {cause}", path.display()))
+fn unusable(path: &Path, why: &str, detail: &str) -> Error {
+    let path = path.display();
+    Error::refused(message!("{path}: {why} give {} another file{detail}", Flag::Bare("db")))
 }
 
-fn set_up(connection: &Connection) -> rusqlite::Result<()> {
-    connection.execute_batch(&format!(
-        "PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}; {TABLES}"
-    ))
+fn explain(path: &Path, cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::NotADatabase) => unusable(path, NO_DATABASE, ""),
+        Some(rusqlite::ErrorCode::DatabaseCorrupt) => unusable(path, CORRUPT, ""),
+        None => unusable(path, CORRUPT, &format!(" ({cause})")),
+        _ => Error::refused(format!("{}: cannot use the database: {cause}", path.display())),
+    }
 }
 
 fn upgrade(connection: &Connection) -> rusqlite::Result<()> {
@@ -262,25 +246,14 @@ fn insert(connection: &Connection, record: &Record, replaces: bool) -> rusqlite:
          VALUES ((SELECT id FROM programs WHERE text = ?1), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
          ON CONFLICT DO {conflict}"
     );
-    let (seconds, sample) = (serde_json::json!(record.seconds), serde_json::json!(record.sample));
-    alter(
-        connection,
-        &insert,
-        params![
-            program,
-            target,
-            threads,
-            exact,
-            record.schedule,
-            digest.as_bytes(),
-            record.verdict.to_string(),
-            seconds.to_string(),
-            record.kept,
-            record.detail,
-            record.space,
-            sample.to_string()
-        ],
-    )
+    let Record { schedule, verdict, seconds, kept, detail, space, sample, .. } = record;
+    let (digest, verdict) = (digest.as_bytes(), verdict.to_string());
+    let [seconds, sample] = [json!(seconds), json!(sample)].map(|list| list.to_string());
+    let values = params![
+        program, target, threads, exact, schedule, digest, verdict, seconds, kept, detail, space,
+        sample
+    ];
+    alter(connection, &insert, values)
 }
 
 fn read(row: &Row) -> rusqlite::Result<Record> {

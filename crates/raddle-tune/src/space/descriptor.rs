@@ -7,8 +7,8 @@ use raddle_lang::diagnostic::Source;
 use raddle_target::Target;
 
 use super::{Constraint, Parameter, Space, divisors, rules};
+use crate::Result;
 use crate::workload::Workload;
-use crate::{Error, Result};
 
 /// The most values of a parameter that need not divide anything.
 const MAX_VALUES: i64 = 1024;
@@ -20,7 +20,7 @@ impl Space {
         (target, exact): (&Target, bool),
     ) -> Result<Space> {
         let (graph, stage) = (workload.for_planning(), stage.to_owned());
-        let template = Rc::new(Template::read(&source, &graph, &stage).map_err(Error::of)?);
+        let template = Rc::new(Template::read(&source, &graph, &stage)?);
         let parameter = |(name, domain): &(String, Domain)| Parameter {
             name: name.clone(),
             values: match *domain {
@@ -38,7 +38,7 @@ impl Space {
         let name = format!("descriptor {}", &blake3::hash(source.text().as_bytes()).to_hex()[..8]);
         let plan = rules::planner(workload, target, exact);
         let make = Box::new(move |sample: &[i64]| {
-            let mut own = template.schedule(&source, &graph, &stage, sample).map_err(Error::of)?;
+            let mut own = template.schedule(&source, &graph, &stage, sample)?;
             own.steps.iter_mut().for_each(|step| step.span = None);
             Ok(plan(&own, Default::default())?.0)
         });

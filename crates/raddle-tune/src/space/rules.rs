@@ -8,8 +8,8 @@ use raddle_schedule::Schedule;
 use raddle_target::Target;
 
 use super::{Parameter, Space};
+use crate::Result;
 use crate::workload::Workload;
-use crate::{Error, Result};
 
 /// Leaves a decision to its rule, which adapts it to the others.
 const OWN: i64 = -1;
@@ -25,8 +25,7 @@ pub(super) fn planner(workload: &Workload, target: &Target, exact: bool) -> Plan
         (workload.for_planning(), target.clone(), workload.borders.steps.clone());
     Rc::new(move |own, forced| {
         let choices = Choices { forced, borders: borders.clone(), ..Choices::default() };
-        let planned =
-            raddle_plan::plan_with(&graph, own, &target, exact, &choices).map_err(Error::of)?;
+        let planned = raddle_plan::plan_with(&graph, own, &target, exact, &choices)?;
         Ok((Schedule { steps: [borders.clone(), planned.steps].concat() }, choices.taken.take()))
     })
 }
@@ -36,12 +35,13 @@ impl Space {
     pub fn of_rules(workload: &Workload, target: &Target, exact: bool) -> Option<Space> {
         let plan = planner(workload, target, exact);
         let mut decisions: Vec<Decision> = Vec::new();
-        let mut open = vec![BTreeMap::new()];
-        while let Some(forced) = open.pop() {
+        let mut pending = vec![BTreeMap::new()];
+        while let Some(forced) = pending.pop() {
             for taken in plan(&Schedule::default(), forced).map_or(Vec::new(), |found| found.1) {
                 if decisions.iter().all(|each| each.name != taken.name) {
                     let others = taken.options.iter().filter(|_| taken.options.len() <= FEW);
-                    open.extend(others.map(|&value| BTreeMap::from([(taken.name.clone(), value)])));
+                    pending
+                        .extend(others.map(|&value| BTreeMap::from([(taken.name.clone(), value)])));
                     decisions.push(taken);
                 }
             }

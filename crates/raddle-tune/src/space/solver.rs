@@ -87,7 +87,7 @@ impl Space {
         }
         let culprit = self.constraints.iter().enumerate().find(|(n, _)| !has_sample(n + 1));
         let text = culprit.map_or("", |(_, each)| &each.text);
-        Err(Error(format!(
+        Err(Error::refused(format!(
             "the space `{}` is empty: no sample was found that meets `{text}` and the constraints before it; relax that one",
             self.name
         )))

@@ -18,7 +18,7 @@ use raddle_ir::{
 use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Schedule, Step};
 
-use crate::{Error, Result};
+use crate::Result;
 pub use partition::{Part, Partition};
 pub use rename::rename;
 
@@ -45,8 +45,7 @@ pub fn digest(text: &str) -> String {
 }
 
 pub fn read_schedule(text: &str) -> Result<Schedule> {
-    let mut schedule =
-        raddle_lang::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
+    let mut schedule = raddle_lang::read_schedule(&Source::new("schedule", text))?;
     schedule.steps.iter_mut().for_each(|step| step.span = None);
     Ok(schedule)
 }
@@ -56,16 +55,15 @@ impl Workload {
         if let Some(stencil) = stencil::read(text) {
             return stencil;
         }
-        let kernel = raddle_lang::read_kernel(&Source::new("workload", text), &Bindings::default());
         let raddle_lang::Kernel { graph, schedule: mut borders, unbound_constants } =
-            kernel.map_err(Error::of)?;
+            raddle_lang::read_kernel(&Source::new("workload", text), &Bindings::default())?;
         borders.steps.iter_mut().for_each(|step| step.span = None);
         let constants = unbound_constants.iter().filter_map(|name| graph.find(name)).collect();
         let mut workload =
             Workload { text: text.to_owned(), hash: String::new(), graph, constants, borders };
         workload.hash = digest(&workload.canonical_text()?);
         // The operands of its products are narrow only if the program's were.
-        widen_halves(&mut workload.graph, true).map_err(Error::of)?;
+        widen_halves(&mut workload.graph, true)?;
         pin_roundings(&mut workload.graph);
         Ok(workload)
     }
@@ -83,8 +81,7 @@ impl Workload {
                     let reduction = axes.split_off(tensor.rank());
                     plain.add_stage(&name, axes, Stage { reduction, ..canonical(stage) })
                 }
-            }
-            .map_err(Error::of)?;
+            }?;
         }
         self.graph.outputs().iter().for_each(|output| plain.add_output("", output.tensor));
         let pairs = self.graph.ids().map(|id| (&self.graph[id], &plain[id]));
@@ -257,7 +254,7 @@ fn cut_out(
     let fixed = |axes: &[Axis]| Vec::from_iter(axes.iter().map(|a| Axis::new(&a.name, a.size())));
     let copy = |graph: &mut Graph, name: &str, like: TensorId, source: TensorId| {
         let body = graph.load(source, Index::axes(program[like].rank()));
-        graph.add_stage(name, fixed(&program[like].axes), Stage::map(body)).map_err(Error::of)
+        graph.add_stage(name, fixed(&program[like].axes), Stage::map(body))
     };
     let mut copied = Vec::new();
     for id in stages.iter().flat_map(|&id| program[id].sources()) {
@@ -267,7 +264,7 @@ fn cut_out(
         let (tensor, is_copied) = (&program[id], is_laid_out(id));
         let name = format!("{}{}", tensor.name, if is_copied { DENSE } else { "" });
         let shape = tensor.shape().into_iter().map(Into::into).collect();
-        let argument = graph.add_input(&name, tensor.dtype, shape).map_err(Error::of)?;
+        let argument = graph.add_input(&name, tensor.dtype, shape)?;
         constants.extend(constant[id.position()].then_some(argument));
         copied.extend(is_copied.then_some(id));
         ids.insert(id, argument);
@@ -281,10 +278,7 @@ fn cut_out(
             |load: &raddle_ir::Load| Some(graph.load(ids[&load.tensor], load.subscripts.clone()));
         let (body, reduction) = (stage.body.replace_loads(moved), fixed(&stage.reduction));
         let stage = Stage { body, reduction, ..stage.clone() };
-        ids.insert(
-            id,
-            graph.add_stage(&tensor.name, fixed(&tensor.axes), stage).map_err(Error::of)?,
-        );
+        ids.insert(id, graph.add_stage(&tensor.name, fixed(&tensor.axes), stage)?);
     }
     for &id in results {
         let output = match is_laid_out(id) {

@@ -1,11 +1,12 @@
 //! Divides a scheduled program into parts whose steps can be replaced independently.
 
+use raddle_driver::Pipeline;
 use raddle_ir::{Graph, Tensor, TensorId};
 use raddle_schedule::{Action, Rewriter, Schedule, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Workload, cut_out, is_storage, rename};
-use crate::{Error, Result};
+use crate::Result;
 
 /// A kernel, with the kernels that only prepare its operands.
 pub struct Part {
@@ -53,7 +54,7 @@ fn origins(graph: &Graph, schedule: &Schedule) -> Result<FxHashMap<String, Tenso
     let mut rewriter = Rewriter::new(graph);
     for step in &schedule.steps {
         let (owner, before) = (origins.get(&step.stage).copied(), rewriter.graph().ids().len());
-        rewriter.push(step).map_err(Error::of)?;
+        rewriter.push(step)?;
         let Some(owner) = owner else { continue };
         let added = rewriter.graph().ids().skip(before);
         origins.extend(added.map(|id| (rewriter.graph()[id].name.clone(), owner)));
@@ -65,8 +66,21 @@ fn origins(graph: &Graph, schedule: &Schedule) -> Result<FxHashMap<String, Tenso
 }
 
 impl Partition {
-    /// A program that is one part, whose tensors are those of `workload`.
-    pub fn whole(graph: &Graph, schedule: &Schedule, workload: Workload) -> Partition {
+    /// The program, as it is scheduled without records.
+    pub fn of(pipeline: &Pipeline) -> Result<Partition> {
+        let (graph, schedule) = (pipeline.simplify(), pipeline.schedule()?.0);
+        let parts = match &pipeline.source.stencil {
+            Some(stencil) => {
+                let workload = Workload::of_stencil(stencil, &pipeline.machine)?;
+                Partition::whole(&graph, &schedule, workload)
+            }
+            None => Partition::divided(&graph, &schedule)?,
+        };
+        Ok(Partition { graph, schedule, parts })
+    }
+
+    /// One part, whose tensors are those of `workload`.
+    fn whole(graph: &Graph, schedule: &Schedule, workload: Workload) -> Vec<Part> {
         let stages =
             graph.live().into_iter().map(|id| &graph[id]).filter(|own| own.stage().is_some());
         let plain = |step: &Step| Step::new(&step.stage, step.action.clone());
@@ -79,11 +93,11 @@ impl Partition {
                 steps: (0..schedule.steps.len()).collect(),
                 fixed: Vec::new(),
             });
-        Partition { parts: Vec::from_iter(part), graph: graph.clone(), schedule: schedule.clone() }
+        Vec::from_iter(part)
     }
 
     /// Stages that cannot be written as a kernel of fixed sizes are in no part.
-    pub fn new(graph: &Graph, schedule: &Schedule) -> Result<Partition> {
+    fn divided(graph: &Graph, schedule: &Schedule) -> Result<Vec<Part>> {
         let (readers, constant) = (graph.readers(), graph.constant_tensors());
         let mut sets = Sets(Vec::from_iter(0..graph.ids().len()));
         let origins = origins(graph, schedule)?;
@@ -166,18 +180,15 @@ impl Partition {
             let main =
                 own.iter().max_by_key(|&&id| (graph[id].is_reduction(), graph[id].points()))?;
             let stages = own.iter().map(|&id| graph[id].name.clone()).collect();
-            Some(Part {
-                name: graph[*main].name.clone(),
-                workload,
-                schedule: present,
-                stages,
-                steps,
-                fixed,
-            })
+            let name = graph[*main].name.clone();
+            Some(Part { name, workload, schedule: present, stages, steps, fixed })
         };
-        let parts =
-            groups.into_iter().zip(owned).filter(|_| graph.sizes.is_empty()).filter_map(part);
-        Ok(Partition { parts: parts.collect(), graph: graph.clone(), schedule: schedule.clone() })
+        Ok(groups
+            .into_iter()
+            .zip(owned)
+            .filter(|_| graph.sizes.is_empty())
+            .filter_map(part)
+            .collect())
     }
 
     /// The program's schedule, in which some parts have other schedules of their workloads.
@@ -193,6 +204,12 @@ impl Partition {
             steps.extend(rename(&own, pairs(&part.workload, &self.graph))?.steps);
         }
         Ok(Schedule { steps })
+    }
+
+    /// The same, if the verifier accepts it.
+    pub fn verified(&self, replacements: &[(usize, Schedule)]) -> Result<Schedule> {
+        let schedule = self.replaced(replacements)?;
+        Ok(raddle_schedule::apply(&self.graph, &schedule).map(|_| schedule)?)
     }
 
     /// The position of the part that each kernel belongs to, given the kernels' stages.

@@ -34,7 +34,9 @@ struct Table(FxHashMap<String, Names>);
 
 impl Table {
     fn get(&self, name: &str) -> Result<&Names> {
-        self.0.get(name).ok_or_else(|| Error(format!("`{name}` is not in the same kernel")))
+        self.0
+            .get(name)
+            .ok_or_else(|| Error::refused(format!("`{name}` is not in the same kernel")))
     }
 
     /// Enters the tensor that a step adds, whose axes are those of `like`.

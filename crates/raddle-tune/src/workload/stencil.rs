@@ -1,19 +1,21 @@
 //! A stencil program is one workload, whole: its stores and its time loop cannot be cut apart.
 
+use raddle_driver::{Machine, Stencil};
 use raddle_ir::Definition;
 use raddle_lang::diagnostic::Source;
 use raddle_schedule::Schedule;
 
 use super::{Workload, canonical, digest};
-use crate::{Error, Result};
+use crate::Result;
 
 /// The first line of such a workload. A JSON pair follows: the function's name or null, and whether
 /// the time loop is unrolled.
 const MARK: &str = "// stencil ";
 
 impl Workload {
-    pub fn of_stencil(text: &str, entry: Option<&str>, is_unrolled: bool) -> Result<Workload> {
-        Workload::read(&format!("{MARK}{}\n{text}", serde_json::json!([entry, is_unrolled])))
+    pub fn of_stencil(stencil: &Stencil, machine: &Machine) -> Result<Workload> {
+        let heading = serde_json::json!([machine.options.entry, machine.is_gpu()]);
+        Workload::read(&format!("{MARK}{heading}\n{}", stencil.text.text()))
     }
 
     pub fn is_stencil(&self) -> bool {
@@ -33,9 +35,7 @@ fn heading(text: &str) -> Option<(Option<String>, bool)> {
 /// `None` if the text is of another kind.
 pub(super) fn read(text: &str) -> Option<Result<Workload>> {
     let ((entry, is_unrolled), source) = (heading(text)?, Source::new("workload", text));
-    let imported = raddle_stencil::Program::read(source.text(), entry.as_deref())
-        .and_then(|program| if is_unrolled { program.unrolled_graph() } else { program.graph() })
-        .map_err(|error| Error::of(source.error_at(&error.span, &error.message, &error.help)));
+    let imported = Stencil::read(source, entry.as_deref()).and_then(|own| own.graph(is_unrolled));
     Some(imported.map(|imported| {
         let mut graph = raddle_plan::simplify(&imported.graph);
         graph.name = "workload".into();

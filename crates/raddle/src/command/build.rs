@@ -4,19 +4,17 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use raddle_driver::{Error, Options, Origin, Pipeline, Progress, Result, files};
 use raddle_export::{self as export, Interface, Weights};
+use raddle_ir::Size;
 use raddle_module::Module;
 use raddle_schedule::Nest;
 use raddle_target::Target;
 use raddle_toolchain::{Build, Cache, Toolchain};
 
 use super::arguments::Export;
-use super::{console, csl, mpi, session};
-use crate::Options;
-use crate::error::{Error, Result};
-use crate::files;
-use crate::pipeline::{Pipeline, Progress};
-use crate::source::Origin;
+use super::console;
+use super::shared::{tell_notes, warn};
 
 const MAX_NAME_LENGTH: usize = 64;
 /// The largest sizes that are tried in turn for dimensions with no range, each with the largest
@@ -45,48 +43,36 @@ struct Compiled {
 
 pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name, .. } = arguments;
-    if let Some(arch) = csl::chosen(shared) {
-        return csl::build(arguments, arch);
-    }
-    if arguments.mpi {
-        return mpi::build(arguments);
-    }
     let (options, name) = (shared.options()?, chosen_name(name.as_deref(), &shared.program)?);
     let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
-    session::tell_notes(&pipeline.source);
-    nest.warnings.iter().for_each(session::warn(&pipeline));
+    tell_notes(&pipeline.source);
+    nest.warnings.iter().for_each(warn(&pipeline));
     let interface = interface(&name, &pipeline, &nest, &module)?;
-    let sources = export::sources(&interface, &module, &pipeline.target);
+    let sources = export::sources(&interface, &module, &pipeline.machine.target);
     let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);
-    let precious = shared.precious(&pipeline.source);
+    let protected = shared.protected(&pipeline.source);
     for path in names.clone().map(|name| folder.join(name)) {
-        files::require_other(&path, &precious).and_then(|()| require_own(&path))?;
+        files::require_other(&path, &protected).and_then(|()| require_own(&path))?;
     }
-    let weights =
-        console::with_progress(|progress| pack(&pipeline, nest, &module, &options, progress))?;
+    let weights = console::with_progress(|progress| pack(&pipeline, nest, &module, progress))?;
 
-    files::write_together(folder, names, |position, mut file: &File| {
-        match sources.get(position) {
-            Some((_, text)) => file.write_all(text.as_bytes()),
-            None => weights.write(file),
-        }
+    files::write_together(folder, names, |position, mut file| match sources.get(position) {
+        Some((_, text)) => file.write_all(text.as_bytes()),
+        None => weights.write(file),
     })?;
     for constant in &pipeline.source.unbound_constants {
         console::tell(format_args!(
             "warning: `{constant}` was given no value, so each run takes it as an input"
         ));
     }
-    for size in &interface.sizes {
-        console::print(format_args!(
-            "{}: an argument, from {} to {}",
-            size.name, size.least, size.most
-        ))?;
+    for Size { name, least, most, .. } in &interface.sizes {
+        console::print(format_args!("{name}: an argument, from {least} to {most}"))?;
     }
     let workspace = export::workspace_bytes(&module).div_ceil(1 << 10);
     console::print(format_args!(
         "wrote {} for {}, with a workspace of {workspace} KiB; `make` builds it",
         folder.join(format!("{name}.h")).display(),
-        pipeline.target.name()
+        pipeline.machine.target.name()
     ))
 }
 
@@ -107,10 +93,8 @@ fn chosen_name(given: Option<&str>, program: &Path) -> Result<String> {
     };
     let Some(name) = given else {
         let stem = export::identifier(&program.file_stem().unwrap_or_default().to_string_lossy());
-        return Ok([format!("model_{stem}"), stem]
-            .into_iter()
-            .rfind(|each| is_usable(each))
-            .unwrap_or("model".into()));
+        let names = [stem.clone(), format!("model_{stem}")];
+        return Ok(names.into_iter().find(|each| is_usable(each)).unwrap_or("model".into()));
     };
     is_usable(name).then(|| name.to_owned()).ok_or_else(|| {
         Error::usage(format!(
@@ -124,11 +108,11 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
     let is_kernel = program.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rad"));
     let mut outcome = None;
     for (most, allowed) in DEFAULT_LIMITS {
-        let options = Options { default_most: Some(most), ..options.clone() };
+        let limited = Options { default_most: Some(most), ..options.clone() };
         let mut has_default = is_kernel;
-        let compiled = Pipeline::open(Origin::File(program), &options).and_then(|pipeline| {
+        let compiled = raddle_tune::open(Origin::File(program), limited).and_then(|pipeline| {
             let sizes = &pipeline.source.graph.sizes;
-            has_default = sizes.iter().any(|size| !options.ranges.contains_key(&size.name));
+            has_default = sizes.iter().any(|size| !options.dimensions.contains_key(&size.name));
             let nest = pipeline.schedule()?.1;
             Ok(Compiled { module: pipeline.generate(&nest)?, nest, pipeline })
         });
@@ -150,9 +134,7 @@ fn interface(name: &str, pipeline: &Pipeline, nest: &Nest, module: &Module) -> R
     let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
     let stems = [files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat();
     let mut interface = Interface::new(name, module, &nest.graph, stems);
-    for (port, (id, value)) in interface.inputs.iter_mut().zip(source.inputs()) {
-        port.fixed = value.filter(|_| source.fixed_inputs.contains(&id)).cloned();
-    }
+    interface.inputs.iter_mut().zip(source.fixed_values()).for_each(|(port, own)| port.fixed = own);
     Ok(interface)
 }
 
@@ -171,19 +153,17 @@ fn pack<'a>(
     pipeline: &Pipeline,
     mut nest: Nest,
     module: &'a Module,
-    options: &Options,
     progress: Progress,
 ) -> Result<Weights<'a>> {
     if module.setup.is_empty() {
         return Ok(Weights::unpacked(module));
     }
-    let own = &pipeline.target;
+    let own = &pipeline.machine.target;
     let target = if own.runs_here() { own.clone() } else { Target::native() };
     nest.kernels.retain(|kernel| kernel.is_setup);
     let setup = raddle_codegen::generate(&nest, &target)
         .map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
-    let toolchain = Toolchain::find()?;
-    let cache = Cache::find()?;
+    let (toolchain, cache) = (Toolchain::find()?, Cache::find()?);
     let build = Build { progress, ..Build::new(&toolchain, &cache, &target) };
-    Weights::pack(module, setup, &build, options.chosen_threads()).map_err(Error::from)
+    Ok(Weights::pack(module, setup, &build, pipeline.machine.threads)?)
 }

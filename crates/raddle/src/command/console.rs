@@ -5,12 +5,14 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::PanicHookInfo;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use raddle_driver::{Error, Progress, Result};
 use tracing::Level;
 
-use crate::error::{Error, Result};
-use crate::pipeline::Progress;
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A name from a file may hold anything, and a terminal would obey its control characters.
 fn printable(text: impl Display) -> String {
@@ -49,13 +51,14 @@ pub fn tell(text: impl Display) {
 
 /// Shows a bar while `work` reports progress, if stderr is a terminal.
 pub fn with_progress<T>(work: impl FnOnce(Progress) -> T) -> T {
-    let bar = OnceLock::new();
-    let start = |total| {
-        let style = ProgressStyle::with_template("compiling {wide_bar} {pos}/{len} {elapsed}");
-        let bar = ProgressBar::new(total).with_style(style.expect("the template is valid"));
-        bar.with_finish(ProgressFinish::AndClear)
-    };
-    work(&|done, total| bar.get_or_init(|| start(total as u64)).set_position(done as u64))
+    let shown = OnceLock::new();
+    let start = |total| bar(total as u64, "compiling {wide_bar} {pos}/{len} {elapsed}");
+    work(&|done, total| shown.get_or_init(|| start(total)).set_position(done as u64))
+}
+
+fn bar(total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn start_log() {
@@ -82,7 +85,33 @@ pub fn report_panic(panic: &PanicHookInfo) {
     }
 }
 
-/// Such as `1 thread` or `2 threads`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// The progress of a long job: a bar, or a line now and then where stderr is no terminal.
+pub struct Bar {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Bar {
+    pub fn new() -> Bar {
+        Bar { bar: bar(1000, "{bar:20} {elapsed} {wide_msg}"), last_line: Instant::now() }
+    }
+}
+
+impl raddle_tune::Console for Bar {
+    fn tell(&self, text: &str) {
+        self.bar.suspend(|| tell(text));
+    }
+
+    fn show(&mut self, done: f64, message: String) {
+        if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
+            tell(format_args!("{:3.0}% {message}", 100.0 * done.min(1.0)));
+            self.last_line = Instant::now();
+        }
+        self.bar.set_position((1000.0 * done) as u64);
+        self.bar.set_message(message);
+    }
+
+    fn interruption(&self) -> &'static AtomicBool {
+        super::signals::interruption()
+    }
 }

@@ -1,16 +1,13 @@
 //! `run`, `build` and `show` for a Cerebras wafer.
 
+use raddle_driver::{Error, Machine, Options, Origin, Result, Source, Stencil, check, phase};
 use raddle_export::MARK;
 use raddle_mesh::Mesh;
 use raddle_mesh::csl::Arch;
 
-use super::arguments::{Export, Run, Shared};
-use super::{build, console, run, session};
-use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::phase;
-use crate::source::{Origin, Source};
-use crate::stencil::Stencil;
-use crate::{Options, check, files};
+use super::arguments::{Export, Run};
+use super::shared::{Shared, tell_notes};
+use super::{build, console, run};
 
 pub fn chosen(shared: &Shared) -> Option<Arch> {
     Arch::of_target(shared.target.as_deref()?)
@@ -24,10 +21,10 @@ fn open(shared: &Shared, arch: Arch) -> Result<(Source, Mesh)> {
     if options.schedule.is_some() || options.runner.is_some() {
         return Err(Error::usage("CSL takes no --schedule and no --runner"));
     }
-    let source = Source::read(Origin::File(&shared.program), &options)?;
-    let stencil = Stencil::read(&shared.program, &options)?;
-    let mesh = Mesh::new(stencil.sweeps()?, arch).map_err(|error| stencil.refuse(&error))?;
-    session::tell_notes(&source);
+    let source = Source::read(Origin::File(&shared.program), &Machine::new(options)?)?;
+    let stencil = source.stencil.as_ref().expect("it is named like one");
+    let mesh = stencil.to(|program| Mesh::new(program.sweeps()?, arch))?;
+    tell_notes(&source);
     Ok((source, mesh))
 }
 
@@ -52,27 +49,22 @@ pub fn build(arguments: &Export, arch: Arch) -> Result<()> {
 }
 
 pub fn run(arguments: &Run, arch: Arch) -> Result<()> {
-    let Run { shared, output: folder, .. } = arguments;
-    let (source, mesh) = open(shared, arch)?;
+    let shared = &arguments.shared;
+    let (mut source, mesh) = open(shared, arch)?;
     if let Some(excess) = mesh.past_the_simulator() {
         let path = shared.program.display();
         return Err(Error::refused(format!("{path}: {excess}; `build` still writes its CSL")));
     }
-    session::require_all_or_none(&source, shared)?;
-    let names = Vec::from_iter(source.graph.outputs().iter().map(|output| output.name.as_str()));
-    if let Some(folder) = folder {
-        files::require_room(folder, &names, &shared.precious(&source))?;
-    }
-    let inputs = session::inputs(&source, shared.seed)?;
-    session::random_notice(&source, shared.seed).map_or(Ok(()), console::print)?;
+    let notice = run::prepare(arguments, &source)?;
+    let inputs: Vec<_> = source.take_values(shared.seed).collect::<Result<_>>()?;
+    notice.map_or(Ok(()), console::print)?;
     console::print(mesh.summary())?;
     // The text is raddle's own, so a deadlock in it is raddle's fault.
-    let failed = |error| Error::new(ErrorKind::Internal, format!("the simulator stopped: {error}"));
+    let failed = |error| Error::internal(format!("the simulator stopped: {error}"));
     let simulation = phase("simulate", || mesh.simulate(&inputs)).map_err(failed)?;
     console::print(&simulation)?;
     // What the simulator can run, the interpreter can run whole.
     let report =
         arguments.check.map(|_| check::outputs(&source.graph, &inputs, &simulation.outputs));
-    let outputs: Vec<_> = names.into_iter().zip(simulation.outputs).collect();
-    run::present(&outputs, report.transpose()?, folder.as_deref())
+    run::present(arguments, &source.graph, &simulation.outputs, report.transpose()?)
 }

@@ -1,21 +1,21 @@
 //! `raddle doctor` and `raddle cache`.
 
+use raddle_driver::{Error, Machine, Options, Result, counted};
 use raddle_module::{ABI, Module};
-use raddle_runtime::{Error as Failure, Executable, Remote};
-use raddle_target::Target;
-use raddle_toolchain::{Build, Cache, Error as Tool, Runner, Toolchain};
+use raddle_runtime::{Error as Failure, Executable, Remote, cuda};
+use raddle_target::{Isa, Target};
+use raddle_toolchain::{Build, Cache, CudaEmulator, Error as Tool, Runner, Toolchain, nvrtc};
 
-use super::console::{counted, print};
-use crate::Options;
-use crate::error::{Error, Result};
+use super::console::print;
 
 pub fn doctor() -> Result<()> {
-    let (native, cache) = (Options::new().chosen_target()?, Cache::find()?);
+    let Machine { target: native, threads, .. } = Machine::new(Options::default())?;
+    let cache = Cache::find()?;
     print(format_args!(
         "raddle       {}\nprocessor    {}, {}, {} KiB L1 and {} KiB L2 cache\ncache        {}",
         env!("CARGO_PKG_VERSION"),
         native.name(),
-        counted(Options::new().chosen_threads(), "thread"),
+        counted(threads, "thread"),
         native.l1_bytes >> 10,
         native.l2_bytes >> 10,
         describe(&cache)
@@ -34,7 +34,20 @@ pub fn doctor() -> Result<()> {
     let build = Build::new(&toolchain, &cache, &native);
     Executable::load(&empty, &build, 1)?;
     print("native       compiles and runs")?;
-    super::gpu::doctor()
+
+    let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");
+    let nvrtc = nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));
+    let device = cuda::device_name(gpu).map(|name| format!("runs on the {name}"));
+    let emulator =
+        CudaEmulator::compiler().map(|found| format!("compiles with {}", found.path().display()));
+    for (name, state) in [
+        ("NVRTC", nvrtc.map_err(Into::into)),
+        ("cuda", device),
+        ("cuda-emulated", emulator.map_err(Into::into)),
+    ] {
+        print(format_args!("{name:<12} {}", state.unwrap_or_else(|error| error.to_string())))?;
+    }
+    Ok(())
 }
 
 /// How far a program for the target gets.
@@ -54,7 +67,7 @@ fn state(target: &Target, cache: &Cache, empty: &Module) -> Result<String> {
     match attempt() {
         Ok(state) => Ok(state.to_owned()),
         Err(error @ Failure::Toolchain(Tool::Cache { .. } | Tool::SharedCache(_))) => {
-            Err(Error::from(error))
+            Err(error.into())
         }
         Err(error) => Ok(error.to_string().lines().next().unwrap_or_default().to_owned()),
     }

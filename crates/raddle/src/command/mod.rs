@@ -1,4 +1,5 @@
-//! The `raddle` command.
+//! The `raddle` command. It reads flags and prints: the work is done by the library's crates, and
+//! nothing private to this one is used.
 
 mod arguments;
 mod bench;
@@ -6,53 +7,48 @@ mod build;
 mod console;
 mod csl;
 mod doctor;
-mod gpu;
 mod mpi;
-mod records;
 mod run;
-mod session;
+mod shared;
 mod show;
 mod signals;
 mod tune;
 
 use std::ffi::OsString;
-use std::sync::OnceLock;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+use raddle_driver::{ErrorKind, Result, guarded};
+pub use raddle_ir::Spelling;
+use raddle_ir::{Flag, Message};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline;
 use arguments::Command;
 
-static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
-
-/// Says how to start the command again, if it is not this process's own program.
-pub fn set_launcher(words: Vec<OsString>) {
-    LAUNCHER.set(words).ok();
-}
-
-fn launcher() -> Result<Vec<OsString>> {
-    let own = || Ok(vec![std::env::current_exe().map_err(Error::refused)?.into()]);
-    LAUNCHER.get().cloned().map_or_else(own, Ok)
-}
+/// The words that start the command again, if it is not this process's own program.
+type Launcher = Option<Vec<OsString>>;
 
 /// Gives the exit status. The first argument is the program's name.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = Command::parse_from(arguments);
+pub fn main(
+    arguments: impl IntoIterator<Item = OsString>,
+    launcher: Launcher,
+    spelling: Spelling,
+) -> u8 {
+    let command =
+        Command::try_parse_from(arguments).unwrap_or_else(|error| respell(error, spelling).exit());
     console::start_log();
     std::panic::set_hook(Box::new(console::report_panic));
     // A worker's compilers must stay in its group, which the tuner ends.
-    let is_worker = matches!(command, Command::Trials(_));
-    let work = || pipeline::guarded(|| execute(command));
+    let is_worker = matches!(command, Command::Trials { .. });
+    let work = || guarded(|| execute(command, launcher));
     let Err(error) = (if is_worker { work() } else { signals::tidily(work) }) else { return 0 };
+    let message = error.message().spelled(spelling);
     match error.kind() {
         ErrorKind::Internal => console::tell(format_args!(
-            "error: internal fault: {error}\nThis is a bug in raddle. Please report it, with the \
+            "error: internal fault: {message}\nThis is a bug in raddle. Please report it, with the \
              program and the command."
         )),
-        _ if error.to_string().starts_with("error:") => console::tell(&error),
-        _ => console::tell(format_args!("error: {error}")),
+        _ => console::tell(format_args!("error: {message}")),
     }
     match error.kind() {
         ErrorKind::Usage => 2,
@@ -63,19 +59,34 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+/// Names the option whose value is out of range as its caller knows it.
+fn respell(mut error: clap::Error, spelling: Spelling) -> clap::Error {
+    let named = error.get(ContextKind::InvalidArg).map_or(String::new(), ToString::to_string);
+    for flag in ["dim", "jobs"].map(|name| Message::from(Flag::Bare(name))) {
+        if let Some(value) = named.strip_prefix(&format!("{flag} ")) {
+            let spelled = format!("{} {value}", flag.spelled(spelling));
+            error.insert(ContextKind::InvalidArg, ContextValue::String(spelled));
+        }
+    }
+    error
+}
+
+fn execute(command: Command, launcher: Launcher) -> Result<()> {
     match command {
+        Command::Run(run) if let Some(arch) = csl::chosen(&run.shared) => csl::run(&run, arch),
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Show(arguments) => show::show(&arguments),
+        Command::Build(own) if let Some(arch) = csl::chosen(&own.shared) => csl::build(&own, arch),
+        Command::Build(arguments) if arguments.mpi => mpi::build(&arguments),
         Command::Build(arguments) => build::build(&arguments),
-        Command::Tune(arguments) => {
-            arguments.end_with_caller.then(signals::end_with_caller);
-            tune::tune(&arguments)
+        Command::Tune(arguments) => tune::tune(&arguments, launcher),
+        Command::Records(arguments) => tune::records(&arguments, launcher),
+        Command::Trials { runner, code, folder } => {
+            raddle_tune::worker::serve(runner, code, folder);
+            Ok(())
         }
-        Command::Records(arguments) => records::records(&arguments),
-        Command::Trials(arguments) => tune::trials(arguments),
-        Command::DelegatedTrials => tune::delegated_trials(),
+        Command::DelegatedTrials => tune::delegated_trials(launcher),
         Command::Completions { shell } => completions(shell),
         Command::Doctor => doctor::doctor(),
         Command::Cache { clear } => doctor::cache(clear),

@@ -1,76 +1,69 @@
 //! `raddle run`.
 
-use std::path::Path;
-
-use raddle_ir::{Array, DType, Scalar};
+use raddle_driver::check::{self, Report};
+use raddle_driver::{Result, Source, files, phase};
+use raddle_ir::{Array, DType, Graph, Scalar};
+use raddle_runtime::npy;
 
 use super::arguments::{Check, Run};
-use super::{console, csl, session};
-use crate::error::{Error, Result};
-use crate::pipeline::phase;
-use crate::{check, files};
+use super::{console, shared};
 
 const VALUES_SHOWN: usize = 6;
 
 pub fn run(arguments: &Run) -> Result<()> {
-    let Run { shared, output: folder, .. } = arguments;
-    if let Some(arch) = csl::chosen(shared) {
-        return csl::run(arguments, arch);
+    let flags = &arguments.shared;
+    let mut pipeline = flags.open(flags.options()?)?;
+    let notice = prepare(arguments, &pipeline.source)?;
+    let (mut loaded, sizes) = (shared::load(&pipeline)?, pipeline.source.sizes()?);
+    let mut inputs = Vec::new();
+    if arguments.check.is_some() {
+        inputs = pipeline.source.take_values(flags.seed).collect::<Result<_>>()?;
+        loaded.set_inputs(&inputs)?;
+    } else {
+        shared::give_inputs(&mut pipeline.source, &mut *loaded, flags.seed)?;
     }
-    let mut options = shared.options()?;
-    let mut pipeline = session::open(shared, &options)?;
-    session::require_all_or_none(&pipeline.source, shared)?;
-    let outputs = pipeline.source.graph.outputs().to_vec();
-    let names = || outputs.iter().map(|output| output.name.as_str());
-    if let Some(folder) = folder {
-        files::require_room(folder, &Vec::from_iter(names()), &shared.precious(&pipeline.source))?;
-    }
-
-    let mut executable = session::compile(&pipeline, &options)?;
-    options.inputs.clear();
-    let notice = session::random_notice(&pipeline.source, shared.seed);
-    let inputs = match arguments.check {
-        Some(_) => session::set_inputs(&pipeline.source, &mut *executable, shared.seed)?,
-        None => {
-            session::give_inputs(&mut pipeline.source, &mut *executable, shared.seed)?;
-            Vec::new()
-        }
-    };
     notice.map_or(Ok(()), console::print)?;
     let report = phase("run", || {
-        let Some(how) = arguments.check else {
-            return executable.run().map(|()| None).map_err(Error::from);
-        };
+        let Some(how) = arguments.check else { return Ok(loaded.run().map(|()| None)?) };
         let (schedule, nest) = pipeline.schedule()?;
         let check = check::Check {
             imported: &pipeline.source.graph,
             scheduled: &nest.graph,
             slack: raddle_schedule::slack(&pipeline.simplify(), &schedule),
-            sizes: &pipeline.source.sizes()?,
+            sizes: &sizes,
             is_whole: matches!(how, Check::Full),
-            target: &pipeline.target,
-            options: &options,
+            machine: &pipeline.machine,
         };
-        check.run(&inputs, &mut *executable).map(Some)
+        check.run(&inputs, &mut *loaded).map(Some)
     })?;
-    let values = executable.into_outputs()?;
-    present(&Vec::from_iter(names().zip(values)), report, folder.as_deref())
+    present(arguments, &pipeline.source.graph, &loaded.into_outputs()?, report)
+}
+
+/// Refuses what would spoil the run, and gives the line about random inputs.
+pub fn prepare(Run { shared, output, .. }: &Run, source: &Source) -> Result<Option<String>> {
+    let notice = shared.require_all_or_none(source)?;
+    if let Some(folder) = output {
+        let protected = shared.protected(source);
+        for name in files::output_names(&source.graph)? {
+            files::require_other(&folder.join(name), &protected)?;
+        }
+    }
+    Ok(notice)
 }
 
 /// Prints the outputs and the check's report, and writes the files if the check passed.
-pub fn present(
-    outputs: &[(&str, Array)],
-    report: Option<check::Report>,
-    folder: Option<&Path>,
-) -> Result<()> {
-    for (name, array) in outputs {
-        console::print(format_args!("{name}: {}", summary(array)))?;
+pub fn present(run: &Run, graph: &Graph, values: &[Array], report: Option<Report>) -> Result<()> {
+    for (output, array) in graph.outputs().iter().zip(values) {
+        console::print(format_args!("{}: {}", output.name, summary(array)))?;
     }
     if let Some(report) = report {
         console::print(&report)?;
         report.verdict()?;
     }
-    folder.map_or(Ok(()), |folder| files::write_all(folder, outputs))
+    let Some(folder) = &run.output else { return Ok(()) };
+    files::write_together(folder, files::output_names(graph)?, |n, file| {
+        npy::write(&values[n], file)
+    })
 }
 
 /// The type and the first values.

@@ -1,12 +1,15 @@
 //! `raddle show`.
 
+use raddle_driver::{Error, Result, Stencil};
 use raddle_import::xtc;
-use raddle_toolchain::{Build, Cache, Toolchain};
+use raddle_lang::diagnostic::Source as Text;
+use raddle_module::Module;
+use raddle_toolchain::{Build, Cache, Toolchain, nvrtc};
+use serde_json::json;
 
 use super::arguments::{Format, Show, Stage};
-use super::{console, csl, gpu, session};
-use crate::error::{Error, Result};
-use crate::stencil::Stencil;
+use super::console::print;
+use super::{csl, shared::schedule};
 
 pub fn show(arguments: &Show) -> Result<()> {
     let Show { shared, stage, format } = arguments;
@@ -21,30 +24,42 @@ pub fn show(arguments: &Show) -> Result<()> {
         options.target.get_or_insert_with(|| "cuda".to_owned());
     }
     if *stage == Stage::Tensorized && Stencil::is_named(&shared.program) {
-        return console::print(Stencil::read(&shared.program, &options)?.tensorized()?);
+        let stencil = Stencil::read(Text::read(&shared.program)?, options.entry.as_deref())?;
+        return print(stencil.to(|program| program.tensorized())?);
     }
-    let pipeline = session::open(shared, &options)?;
-    let module = || pipeline.generate(&session::schedule(&pipeline)?.1);
+    let pipeline = shared.open(options)?;
+    let (target, nest) = (&pipeline.machine.target, || schedule(&pipeline).map(|both| both.1));
+    let module = || pipeline.generate(&nest()?);
     match stage {
         Stage::Graph if *format == Some(Format::Xtc) => {
-            console::print(xtc::write_graph(&pipeline.source.graph).map_err(Error::refused)?)
+            print(xtc::write_graph(&pipeline.source.graph)?)
         }
-        Stage::Graph => console::print(pipeline.simplify()),
-        Stage::Schedule => console::print(session::schedule(&pipeline)?.0),
-        Stage::Loops => console::print(session::schedule(&pipeline)?.1),
+        Stage::Graph => print(pipeline.simplify()),
+        Stage::Schedule => print(schedule(&pipeline)?.0),
+        Stage::Loops => print(nest()?),
+        Stage::Low => {
+            let low = raddle_codegen::show(&nest()?, target, None);
+            print(low.map_err(|refusal| pipeline.source.steps.refuse(&refusal))?)
+        }
         Stage::Tensorized => Err(Error::usage("only a .mlir stencil can be tensorized")),
-        Stage::Tma => console::print(gpu::tensor_maps(&module()?)),
-        Stage::Source if pipeline.target.gpu().is_some() => {
-            console::print(module()?.cuda_source("kernel"))
-        }
-        Stage::Asm if let Some(device) = pipeline.target.gpu() => {
-            console::print(gpu::assembly(&module()?, device)?)
-        }
-        Stage::Source => console::print(module()?.c_source()),
+        Stage::Tma => print(tensor_maps(&module()?)),
+        Stage::Source if target.gpu().is_some() => print(module()?.cuda_source("kernel")),
+        Stage::Source => print(module()?.c_source()),
+        Stage::Asm if let Some(gpu) = target.gpu() => print(nvrtc::assembly(&module()?, gpu)?),
         Stage::Asm => {
-            let (toolchain, cache) = (Toolchain::for_target(&pipeline.target)?, Cache::find()?);
-            let assembly = Build::new(&toolchain, &cache, &pipeline.target).assembly(&module()?);
-            console::print(assembly?)
+            let (toolchain, cache) = (Toolchain::for_target(target)?, Cache::find()?);
+            print(Build::new(&toolchain, &cache, target).assembly(&module()?)?)
         }
     }
+}
+
+fn tensor_maps(module: &Module) -> serde_json::Value {
+    let launches = module.setup.iter().chain(&module.calls).filter_map(|call| call.launch.as_ref());
+    let entry = |(_, map): &(usize, raddle_module::gpu::TensorMap)| {
+        json!({
+            "dims": map.dims, "strides": map.strides, "box": map.box_dims,
+            "element_strides": map.element_strides, "swizzle": map.swizzle,
+        })
+    };
+    launches.flat_map(|launch| &launch.maps).map(entry).collect()
 }

@@ -4,12 +4,11 @@ use std::io;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use raddle_driver::{Error, Result};
 use raddle_toolchain::cleanup;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
-
-use crate::error::{Error, Result};
 
 static LISTENER: OnceLock<Handle> = OnceLock::new();
 static INTERRUPTION: OnceLock<AtomicBool> = OnceLock::new();

@@ -42,7 +42,7 @@ fn look_up(name: &str) -> Result<(&str, &str, &str)> {
     };
     ["", "_v", "_vr", "v", "vr"].into_iter().find_map(find).ok_or_else(|| {
         let names = STRATEGIES.iter().map(|each| each.0[0]).chain(["prt:SCHEME"]);
-        Error(format!("there is no strategy `{name}`; {}", did_you_mean(name, names)))
+        Error::refused(format!("there is no strategy `{name}`; {}", did_you_mean(name, names)))
     })
 }
 
@@ -69,12 +69,12 @@ impl Draft<'_> {
     fn scheme(&self, name: &str, letters: &str, tensor: &Tensor) -> Result<Scheme> {
         let (rank, axes, stage) = (tensor.rank(), tensor.all_axes().count(), &tensor.name);
         if (self.is_goto || self.is_p1) && (rank, axes, tensor.sources().len()) != (2, 3, 2) {
-            return Err(Error(format!(
+            return Err(Error::refused(format!(
                 "`{name}` is for a matmul, and `{stage}` is none; try `tile_pprprp`"
             )));
         }
         self.is_goto.then(Scheme::goto).or_else(|| Scheme::read(letters, rank, axes)).ok_or_else(|| {
-            Error(format!(
+            Error::refused(format!(
                 "`{letters}` is no scheme for `{stage}`: use up to {MAX_LETTERS} of P, R, T and O \
                  that cover its axes, with W or F after one"
             ))
@@ -202,8 +202,9 @@ impl Space {
         most_unrolled: i64,
     ) -> Result<Space> {
         let ((usual, letters, suffix), graph) = (look_up(name)?, workload.for_planning());
-        let stage =
-            graph.find(stage).ok_or_else(|| Error(format!("there is no stage `{stage}`")))?;
+        let stage = graph
+            .find(stage)
+            .ok_or_else(|| Error::refused(format!("there is no stage `{stage}`")))?;
         let (is_goto, is_p1) = (usual.starts_with("tile_goto"), usual.starts_with("tile_p1"));
         let mut draft =
             Draft { usual, is_goto, is_p1, parameters: Vec::new(), constraints: Vec::new() };

@@ -5,52 +5,46 @@ mod profile;
 mod report;
 mod roofline;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
+use raddle_driver::{Result, counted, files, peak};
 use raddle_runtime::Loaded;
 use serde_json::json;
 
 use super::arguments::Bench;
-use super::console::{self, counted};
-use super::session;
-use crate::error::Result;
-use crate::pipeline::Pipeline;
-use crate::{Options, files, peak};
-use profile::{Profile, time_kernels};
-use report::Report;
+use super::console;
+use super::shared::{give_inputs, load};
+use profile::{LEAST_RUNS, Profile, milliseconds, time_kernels};
 
-const LEAST_RUNS: usize = 3;
 /// The median is taken over evenly spaced runs, of which there are never more than this.
 const MOST_KEPT: usize = 1 << 16;
 
 pub fn bench(arguments: &Bench) -> Result<()> {
     let Bench { shared, seconds, report, .. } = arguments;
     let start = Instant::now();
-    let options = shared.options()?;
-    let pipeline = session::open(shared, &options)?;
-    let Pipeline { source, target, .. } = &pipeline;
-    report.iter().try_for_each(|path| files::require_writable(path, &shared.precious(source)))?;
-    session::require_all_or_none(source, shared)?;
-    let mut executable = session::compile(&pipeline, &options)?;
+    let mut pipeline = shared.open(shared.options()?)?;
+    let source = &pipeline.source;
+    report.iter().try_for_each(|path| files::require_writable(path, &shared.protected(source)))?;
+    let notice = shared.require_all_or_none(source)?;
+    let mut executable = load(&pipeline)?;
     let compile_s = start.elapsed().as_secs_f64();
-    session::set_inputs(source, &mut *executable, shared.seed)?;
-    let notice = session::random_notice(source, shared.seed);
+    let is_largest = source.graph.sizes.iter().map(|size| size.most).eq(source.sizes()?);
+    give_inputs(&mut pipeline.source, &mut *executable, shared.seed)?;
+    let (machine, target) = (&pipeline.machine, &pipeline.machine.target);
 
     time_runs(&mut *executable, *seconds / 8)?;
-    let Times { runs, min_ms, median_ms } = time_runs(&mut *executable, *seconds)?;
-    let (kernels, threads) = (executable.module().calls.len(), options.chosen_threads());
+    let (runs, [min_ms, median_ms]) = time_runs(&mut *executable, *seconds)?;
+    let (kernels, threads) = (executable.module().calls.len(), machine.threads);
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let mut profile = None;
     if arguments.per_kernel || report.is_some() {
-        let largest = Vec::from_iter(source.graph.sizes.iter().map(|size| size.most));
-        let kernels = time_kernels(&mut *executable, *seconds / 2, source.sizes()? == largest)?;
+        let kernels = time_kernels(&mut *executable, *seconds / 2, is_largest)?;
         // Its threads would compete with those that measure the peak.
         drop(executable);
-        profile = Some(Profile { kernels, peak_gflops: peak::gflops(target, &options)? });
+        profile = Some(Profile { kernels, peak_gflops: peak::gflops(machine)? });
     }
 
-    let is_emulated = options.is_emulated(target);
+    let is_emulated = machine.is_emulated();
     let summary = format!(
         "min {min_ms:.3} ms, median {median_ms:.3} ms ({}, {}{}{})\n\
          {}, {memory_mib:.1} MiB, ready in {compile_s:.2} s",
@@ -62,7 +56,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     );
     if let Some((path, profile)) = report.as_ref().zip(profile.as_ref()) {
         let summary = format!("{summary}\n{}", notice.as_deref().unwrap_or_default());
-        let page = page(&shared.program, &summary, profile, &pipeline, &options)?;
+        let title = shared.program.file_name().unwrap_or_default().to_string_lossy();
+        let page = report::page(&title, &summary, profile, &pipeline)?;
         files::write(path, page.as_bytes())?;
     }
     let profile = profile.filter(|_| arguments.per_kernel);
@@ -78,45 +73,12 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         }
         return console::print_json(&object);
     }
-    notice
-        .into_iter()
-        .chain(profile.map(|each| each.table()))
-        .chain([summary])
-        .try_for_each(console::print)
+    let lines = [notice, profile.map(|each| each.table()), Some(summary)];
+    lines.into_iter().flatten().try_for_each(console::print)
 }
 
-fn page(
-    program: &Path,
-    summary: &str,
-    profile: &Profile,
-    pipeline: &Pipeline,
-    options: &Options,
-) -> Result<String> {
-    let (schedule, nest) = &pipeline.schedule()?;
-    let report = Report {
-        title: &program.file_name().unwrap_or_default().to_string_lossy(),
-        summary,
-        source: &pipeline.source,
-        schedule,
-        nest,
-        module: &pipeline.generate(nest)?,
-        profile,
-        bandwidth: peak::bandwidth(&pipeline.target, options)?,
-    };
-    Ok(report.page())
-}
-
-struct Times {
-    runs: usize,
-    min_ms: f64,
-    median_ms: f64,
-}
-
-fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<Times> {
+/// How many were made, and their least and their median time in milliseconds.
+fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<(usize, [f64; 2])> {
     let (mut runs, mut least) = (0, Duration::MAX);
     let (mut kept, mut spacing) = (Vec::new(), 1);
     let first = Instant::now();
@@ -130,5 +92,5 @@ fn time_runs(executable: &mut dyn Loaded, budget: Duration) -> Result<Times> {
         runs += 1;
     }
     kept.sort();
-    Ok(Times { runs, min_ms: milliseconds(least), median_ms: milliseconds(kept[kept.len() / 2]) })
+    Ok((runs, [least, kept[kept.len() / 2]].map(milliseconds)))
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use raddle_driver::Source;
 use raddle_ir::TensorId;
 use raddle_module::Call;
 use raddle_schedule::{Action, Schedule};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::source::Source;
 
 pub struct Origin<'a> {
     pub nodes: Vec<&'a str>,

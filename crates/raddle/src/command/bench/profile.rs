@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use raddle_driver::Result;
 use raddle_module::Call;
 use raddle_runtime::Loaded;
 use serde_json::json;
 
-use super::{LEAST_RUNS, milliseconds};
-use crate::error::Result;
+pub const LEAST_RUNS: usize = 3;
 
 pub struct Kernel {
     pub call: Call,
@@ -94,4 +94,8 @@ impl Profile {
 
 pub fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { 100.0 * part / whole } else { 100.0 }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }

@@ -3,47 +3,34 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use raddle_tune::records::{Record, Verdict};
-use raddle_tune::workload::{Workload, digest};
+use raddle_driver::files;
 
-use super::arguments::faults_folder;
-use crate::command::console;
-use crate::error::{Error, Result};
-use crate::files;
+use crate::records::{Record, Verdict};
+use crate::workload::{Workload, digest};
+use crate::{Error, Result};
 
-/// Between lines of progress, where stderr is no terminal.
-const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// The user's end of a long job.
+pub trait Console {
+    fn tell(&self, text: &str);
+    /// `done` is from 0 to 1.
+    fn show(&mut self, done: f64, message: String);
+    /// A flag that the user can set from now on, to end the job early.
+    fn interruption(&self) -> &'static AtomicBool;
+}
 
 pub struct Watch {
-    bar: ProgressBar,
-    last_line: Instant,
-    faults: PathBuf,
-    pub counts: BTreeMap<Verdict, usize>,
+    pub console: Box<dyn Console>,
+    /// The folder for the reproducers of a database's faults.
+    pub faults: PathBuf,
+    counts: BTreeMap<Verdict, usize>,
 }
 
 impl Watch {
-    pub fn new(db: &Path) -> Watch {
-        let style = ProgressStyle::with_template("{bar:20} {elapsed} {wide_msg}");
-        let bar = ProgressBar::new(1000).with_style(style.expect("the template is valid"));
-        let (bar, faults) = (bar.with_finish(ProgressFinish::AndClear), faults_folder(db));
-        Watch { bar, last_line: Instant::now(), faults, counts: BTreeMap::new() }
-    }
-
-    /// `done` is from 0 to 1.
-    pub fn show(&mut self, done: f64, message: String) {
-        if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
-            console::tell(format_args!("{:3.0}% {message}", 100.0 * done.min(1.0)));
-            self.last_line = Instant::now();
-        }
-        self.bar.set_position((1000.0 * done) as u64);
-        self.bar.set_message(message);
-    }
-
-    pub fn tell(&self, text: impl std::fmt::Display) {
-        self.bar.suspend(|| console::tell(text));
+    pub fn new(console: impl Console + 'static, db: &Path) -> Watch {
+        let faults = db.with_added_extension("faults");
+        Watch { console: Box::new(console), faults, counts: BTreeMap::new() }
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
@@ -51,7 +38,7 @@ impl Watch {
     }
 
     /// Counts a record. A fault of the compiler's is told at once, and gets a reproducer.
-    pub fn note(&mut self, subject: &str, record: &Record) {
+    pub(crate) fn note(&mut self, subject: &str, record: &Record) {
         *self.counts.entry(record.verdict).or_default() += 1;
         let headline = match record.verdict {
             Verdict::Wrong => "error: WRONG RESULT",
@@ -63,7 +50,7 @@ impl Watch {
             Err(error) => format!("No reproducer was saved: {error}"),
         };
         let detail = &record.detail;
-        self.tell(format_args!(
+        self.console.tell(&format!(
             "{headline} in {subject}: {detail}\nThis is a compiler fault. {advice}"
         ));
     }
@@ -88,8 +75,8 @@ impl Watch {
         words.extend(["--target".into(), setting.target.clone()]);
         words.extend(["--threads".into(), setting.threads.to_string()]);
         words.extend(setting.exact.then(|| "--exact".into()));
-        let line = shlex::try_join(words.iter().map(String::as_str)).map_err(Error::refused)?;
-        Ok(line + " --check=full")
+        let line = shlex::try_join(words.iter().map(String::as_str));
+        Ok(line.map_err(|error| Error::refused(error.to_string()))? + " --check=full")
     }
 
     /// Such as `12 passed, 1 refused, 0 wrong`.

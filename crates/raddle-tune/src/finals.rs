@@ -2,16 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use raddle_driver::Pipeline;
 use raddle_ir::Array;
 use raddle_schedule::Schedule;
-use raddle_tune::Task;
-use raddle_tune::records::Record;
-use raddle_tune::workload::{Partition, read_schedule};
 
-use super::trial::Compiled;
-use crate::Options;
-use crate::error::Result;
-use crate::pipeline::Pipeline;
+use crate::Result;
+use crate::records::Record;
+use crate::task::Task;
+use crate::trial::Compiled;
+use crate::workload::{Partition, read_schedule};
 
 /// How many trials of each task are timed in the program.
 const FINALISTS: usize = 3;
@@ -21,10 +20,9 @@ const LEAST_RUNS: usize = 5;
 /// A match lasts so many times as long as a trial's timing.
 const MATCH_LENGTH: u32 = 40;
 
-pub struct Arena<'a> {
-    pub pipeline: &'a Pipeline,
-    pub options: &'a Options,
-    pub partition: &'a Partition,
+pub struct Arena {
+    pub pipeline: Pipeline,
+    pub partition: Partition,
     pub inputs: Vec<Array>,
     /// How long a trial is timed.
     pub seconds: Duration,
@@ -53,10 +51,10 @@ pub struct Standing<'a> {
     pub after: f64,
 }
 
-impl Arena<'_> {
+impl Arena {
     fn load(&self, schedule: &Schedule) -> Result<Contender> {
-        let (program, target) = ((&self.partition.graph, schedule), &self.pipeline.target);
-        let compiled = Compiled::new(program, &self.inputs, target, self.options)?;
+        let machine = self.pipeline.machine.clone();
+        let compiled = Compiled::new(&self.partition.graph, schedule, &self.inputs, machine)?;
         Ok(Contender { compiled, least: Vec::new() })
     }
 
@@ -110,18 +108,14 @@ impl Arena<'_> {
                     replacements.push((part, own));
                 }
             }
-            self.partition.replaced(&replacements)
+            self.partition.verified(&replacements)
         };
-        let fits = |records: &[Option<&Record>]| {
-            let graph = &self.partition.graph;
-            schedule(records).is_ok_and(|steps| raddle_schedule::apply(graph, &steps).is_ok())
-        };
-        if !fits(records) {
+        self.load(&schedule(records).or_else(|_| {
             for n in 0..records.len() {
-                records[n] = records[n].filter(|_| fits(&records[..=n]));
+                records[n] = records[n].filter(|_| schedule(&records[..=n]).is_ok());
             }
-        }
-        self.load(&schedule(records)?)
+            schedule(records)
+        })?)
     }
 
     /// Each task's standing, and the whole program's time before and after.

@@ -7,14 +7,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use raddle_ir::Array;
-use raddle_runtime::npy;
+use raddle_ir::Graph;
 use raddle_toolchain::cleanup;
 
 use crate::error::{Error, Result};
 
 /// Files that a command must not replace, each with what it is.
-pub type Precious = Vec<(PathBuf, &'static str)>;
+pub type Protected = Vec<(PathBuf, &'static str)>;
 
 /// The tensors' names as those of files, without the extension. Characters outside ASCII are kept
 /// only where they tell two tensors apart.
@@ -59,18 +58,10 @@ pub fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
     Ok(paths.into_iter().filter_map(entry).collect())
 }
 
-fn npy_names(tensors: &[&str]) -> Result<impl Iterator<Item = String> + use<>> {
-    Ok(distinct_stems(tensors)?.into_iter().map(|stem| stem + ".npy"))
-}
-
-/// Refuses before a run what would keep [`write_all`] from writing, or what it must not replace.
-pub fn require_room(folder: &Path, tensors: &[&str], precious: &Precious) -> Result<()> {
-    npy_names(tensors)?.try_for_each(|name| require_other(&folder.join(name), precious))
-}
-
-pub fn write_all(folder: &Path, tensors: &[(&str, Array)]) -> Result<()> {
-    let names = npy_names(&Vec::from_iter(tensors.iter().map(|each| each.0)))?;
-    write_together(folder, names, |position, file| npy::write(&tensors[position].1, file))
+/// The files of a program's outputs.
+pub fn output_names(graph: &Graph) -> Result<impl Iterator<Item = String>> {
+    let names = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
+    Ok(distinct_stems(&names)?.into_iter().map(|stem| stem + ".npy"))
 }
 
 fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Error {
@@ -90,20 +81,20 @@ fn identity(path: &Path) -> Option<(u64, u64, Option<&OsStr>)> {
     Some((about.dev(), about.ino(), name))
 }
 
-pub fn require_other(path: &Path, precious: &Precious) -> Result<()> {
+pub fn require_other(path: &Path, protected: &Protected) -> Result<()> {
     let own = identity(path);
-    match precious.iter().find(|(other, _)| own.is_some() && own == identity(other)) {
+    match protected.iter().find(|(other, _)| own.is_some() && own == identity(other)) {
         Some((_, what)) => Err(unwritable(path, format!("it is {what}; choose another place"))),
         None => Ok(()),
     }
 }
 
-/// Refuses before a long job what would keep [`write`] from writing, or what it must not replace.
-pub fn require_writable(path: &Path, precious: &Precious) -> Result<()> {
+/// Refuses before a long job what would keep [`write()`] from writing, or what it must not replace.
+pub fn require_writable(path: &Path, protected: &Protected) -> Result<()> {
     match path {
         _ if !folder_of(path).is_dir() => Err(unwritable(path, "its folder does not exist")),
         _ if path.is_dir() => Err(unwritable(path, "it is a folder")),
-        _ => require_other(path, precious),
+        _ => require_other(path, protected),
     }
 }
 

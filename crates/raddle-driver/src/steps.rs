@@ -1,12 +1,14 @@
 //! The steps that the user wrote, and messages that point at them.
 
 use raddle_import::xtc;
-use raddle_ir::{Graph, TensorId};
-use raddle_lang::diagnostic::Source as Text;
+use raddle_ir::{Flag, Graph, TensorId, message};
+use raddle_lang::diagnostic::{self, Source as Text};
 use raddle_schedule::{Action, Refusal, Schedule, Step, did_you_mean};
 
 use crate::error::{Error, Result};
-use crate::source::Source;
+
+/// What `--node` can name, and the stages of each.
+pub type Nodes = Vec<(String, Vec<TensorId>)>;
 
 #[derive(Default)]
 pub struct UserSteps {
@@ -17,28 +19,25 @@ pub struct UserSteps {
 
 impl UserSteps {
     /// Reads a file of steps or an XTC descriptor.
-    pub fn read(text: Text, node: Option<&str>, source: &Source) -> Result<UserSteps> {
-        let (graph, stages) = (&source.graph, node.and_then(|name| find_node(source, name)));
+    pub fn read(text: Text, node: Option<&str>, graph: &Graph, nodes: &Nodes) -> Result<UserSteps> {
+        let stages = node.map(|name| find_node(graph, nodes, name));
         if !raddle_lang::is_schedule(&text) {
-            let stage = stages.map(|stages| main_stage(graph, stages)).or(node);
-            let schedule = xtc::read_descriptor(&text, graph, stage).map_err(Error::refused)?;
+            let stage = stages.and_then(|all| Some(main_stage(graph, all.ok()?))).or(node);
+            let schedule = xtc::read_descriptor(&text, graph, stage)?;
             return Ok(UserSteps { schedule, text: Some(text) });
         }
-        let mut schedule = raddle_lang::read_schedule(&text).map_err(Error::refused)?;
-        if let Some(node) = node {
-            let stages = stages.ok_or_else(|| no_node(source, node))?;
-            aim(&mut schedule, graph, node, stages)?;
+        let mut schedule = raddle_lang::read_schedule(&text)?;
+        if let Some((node, stages)) = node.zip(stages) {
+            aim(&mut schedule, graph, node, stages?)?;
         }
         Ok(UserSteps { schedule, text: Some(text) })
     }
 
     pub fn refuse(&self, refusal: &Refusal) -> Error {
         match (&self.text, &refusal.step) {
-            (Some(text), _) if !self.schedule.steps.is_empty() => {
-                Error::refused(text.refusal(refusal))
-            }
-            (_, Some(step)) => Error::refused(format!("`{step}`: {refusal}")),
-            (_, None) => Error::refused(refusal),
+            (Some(text), _) if !self.schedule.steps.is_empty() => text.refusal(refusal).into(),
+            (_, Some(step)) => Error::refused(message!("`{step}`: {}", refusal.in_full())),
+            (_, None) => refusal.clone().into(),
         }
     }
 
@@ -64,8 +63,12 @@ impl UserSteps {
         refusals.sort_by_key(|each| {
             each.step.as_ref().and_then(|step| Some(step.span.as_ref()?.start))
         });
-        let messages: Vec<_> = refusals.iter().map(|each| self.refuse(each).to_string()).collect();
-        Error::refused(messages.join("\n\n"))
+        match self.text.as_ref().filter(|_| refusals.len() > 1) {
+            Some(text) => {
+                diagnostic::Error::all(refusals.iter().map(|own| text.refusal(own))).into()
+            }
+            None => self.refuse(&refusals[0]),
+        }
     }
 
     pub fn warning(&self, warning: &Refusal) -> String {
@@ -116,26 +119,19 @@ fn drop_dependents(schedule: &mut Schedule, refused: &Step) -> bool {
     true
 }
 
-fn no_node(source: &Source, node: &str) -> Error {
-    let hint = did_you_mean(node, source.nodes.iter().map(|(name, _)| name.as_str()));
-    Error::refused(format!("the program has no node named `{node}`; {hint}"))
-}
-
-/// The name of a node's costliest stage.
-pub fn stage_of_node<'a>(source: &'a Source, node: &str) -> Result<&'a str> {
-    Ok(main_stage(&source.graph, find_node(source, node).ok_or_else(|| no_node(source, node))?))
-}
-
 /// The node with this name in the program's file, or else the one with a stage of this name.
-fn find_node<'a>(source: &'a Source, name: &str) -> Option<&'a [TensorId]> {
-    let stage = source.graph.find(name);
-    let by_stage =
-        || source.nodes.iter().find(|(_, all)| stage.is_some_and(|id| all.contains(&id)));
-    Some(&source.nodes.iter().find(|(node, _)| node == name).or_else(by_stage)?.1)
+pub fn find_node<'a>(graph: &Graph, nodes: &'a Nodes, name: &str) -> Result<&'a [TensorId]> {
+    let stage = graph.find(name);
+    let by_stage = || nodes.iter().find(|(_, all)| stage.is_some_and(|id| all.contains(&id)));
+    let found = nodes.iter().find(|(node, _)| node == name).or_else(by_stage);
+    found.map(|node| &node.1[..]).ok_or_else(|| {
+        let hint = did_you_mean(name, nodes.iter().map(|node| node.0.as_str()));
+        Error::refused(format!("the program has no node named `{name}`; {hint}"))
+    })
 }
 
 /// The name of the costliest stage.
-fn main_stage<'a>(graph: &'a Graph, stages: &[TensorId]) -> &'a str {
+pub fn main_stage<'a>(graph: &'a Graph, stages: &[TensorId]) -> &'a str {
     let tensors = stages.iter().rev().map(|&id| &graph[id]);
     let main = tensors.max_by_key(|tensor| (tensor.is_reduction(), tensor.points()));
     &main.expect("a node has a stage").name
@@ -159,11 +155,12 @@ fn aim(schedule: &mut Schedule, graph: &Graph, node: &str, stages: &[TensorId]) 
         }
     }
     let names: Vec<_> = stages.iter().map(|&id| graph[id].name.as_str()).collect();
-    match schedule.steps.iter().any(|step| names.contains(&step.stage.as_str())) {
-        true => Ok(()),
-        false => Err(Error::refused(format!(
-            "no step is for node `{node}`, whose stages are `{}`; leave out --node, or name them",
-            names.join("`, `")
-        ))),
+    if schedule.steps.iter().any(|step| names.contains(&step.stage.as_str())) {
+        return Ok(());
     }
+    let names = names.join("`, `");
+    Err(Error::refused(message!(
+        "no step is for node `{node}`, whose stages are `{names}`; leave out {}, or name them",
+        Flag::Bare("node")
+    )))
 }

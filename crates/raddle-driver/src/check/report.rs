@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use raddle_ir::interpreter::Bound;
+use raddle_ir::interpreter::{Bound, Held};
 use raddle_ir::{Array, DType, Index, Scalar};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -65,12 +65,11 @@ impl Report {
             self.compared += expected.len();
             return;
         }
-        let exact = raddle_ir::interpreter::Held::Exact(expected.clone());
-        self.add(
-            found,
-            oracle,
-            (0..expected.len()).map(|position| (position, exact.get(position))),
-        );
+        self.add_whole(found, oracle, &Held::Exact(expected.clone()));
+    }
+
+    pub fn add_whole(&mut self, found: (&str, &Array), oracle: &str, bounds: &Held) {
+        self.add(found, oracle, (0..found.1.len()).map(|n| (n, bounds.get(n))));
     }
 
     /// Notes an output that many wrong programs would give too.

@@ -8,13 +8,11 @@ use raddle_ir::interpreter::{self, Held, Slack};
 use raddle_ir::numerics::pin_roundings;
 use raddle_ir::{Array, Definition, Graph, Stage, TensorId};
 use raddle_runtime::Loaded;
-use raddle_target::Target;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Options;
-use crate::error::{Error, Result};
+use crate::{Machine, Result};
 pub use report::Report;
 
 /// A tensor that costs no more points than this to compute is checked whole.
@@ -28,19 +26,14 @@ pub fn bounds(graph: &Graph, inputs: &[Array], slack: &Slack) -> Result<Vec<Held
     let (mut graph, given) = (graph.clone(), given(graph, inputs));
     pin_roundings(&mut graph);
     let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.tensor));
-    interpreter::bound(&graph, &outputs, |id| given.get(&id).cloned(), slack)
-        .map_err(Error::from_interpreter)
+    Ok(interpreter::bound(&graph, &outputs, |id| given.get(&id).cloned(), slack)?)
 }
 
 /// Compares all the elements of all the outputs.
 pub fn compare(graph: &Graph, found: &[Array], bounds: &[Held]) -> Report {
     let mut report = Report::default();
     for ((output, found), bounds) in graph.outputs().iter().zip(found).zip(bounds) {
-        report.add(
-            (&output.name, found),
-            INTERPRETER,
-            (0..found.len()).map(|n| (n, bounds.get(n))),
-        );
+        report.add_whole((&output.name, found), INTERPRETER, bounds);
         report.note_output(&output.name, found);
     }
     report
@@ -73,8 +66,7 @@ pub struct Check<'a> {
     pub sizes: &'a [i64],
     /// Whether every element of a large tensor is compared, or a sample.
     pub is_whole: bool,
-    pub target: &'a Target,
-    pub options: &'a Options,
+    pub machine: &'a Machine,
 }
 
 struct Walk<'a> {
@@ -96,7 +88,7 @@ impl Check<'_> {
             imported: &imported,
             scheduled: &scheduled,
             known: given(&imported, inputs),
-            generator: ChaCha8Rng::seed_from_u64(self.options.seed.unwrap_or(0)),
+            generator: ChaCha8Rng::seed_from_u64(self.machine.options.seed.unwrap_or(0)),
             report: Report::default(),
         };
         (0..loaded.module().calls.len()).try_for_each(|position| walk.call(position, loaded))?;
@@ -118,7 +110,7 @@ impl Check<'_> {
 
 impl Walk<'_> {
     fn call(&mut self, position: usize, loaded: &mut dyn Loaded) -> Result<()> {
-        loaded.run_call(position)?;
+        loaded.launch(Some(position))?;
         let (results, scheduled) =
             (loaded.module().calls[position].results.clone(), self.scheduled);
         let time_loop = results.iter().find_map(|result| scheduled.loop_of(result.1));
@@ -140,25 +132,17 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// The values of tensors that a kernel has left, or that depend on no input.
-    fn plain_values(&self, wanted: &[TensorId]) -> Result<Vec<Array>> {
-        interpreter::evaluate(self.scheduled, wanted, |id| self.known.get(&id).cloned())
-            .map_err(Error::from_interpreter)
-    }
-
     fn compare(&mut self, tensor: TensorId, found: &Array, known: &Known) -> Result<()> {
         let reference = choose_reference(self.imported, self.scheduled, tensor, known);
         let (graph, slack) = (reference.graph, &self.check.slack);
         let (named, known) = ((&*self.scheduled[tensor].name, found), |id| known.get(&id).cloned());
         if found.is_empty() || self.check.is_whole || reference.points() <= WHOLE_POINTS {
-            let bounds = interpreter::bound(graph, &[tensor], known, slack);
-            let bounds = bounds.map_err(Error::from_interpreter)?.remove(0);
-            self.report.add(named, INTERPRETER, (0..found.len()).map(|n| (n, bounds.get(n))));
+            let bounds = interpreter::bound(graph, &[tensor], known, slack)?.remove(0);
+            self.report.add_whole(named, INTERPRETER, &bounds);
         } else {
             let mut chosen = positions::choose(found.shape(), &mut self.generator);
             chosen.extend(positions::remarkable(found));
-            let bounds = interpreter::sample(graph, tensor, &chosen, known, slack);
-            let bounds = bounds.map_err(Error::from_interpreter)?;
+            let bounds = interpreter::sample(graph, tensor, &chosen, known, slack)?;
             self.report.add(named, INTERPRETER, chosen.into_iter().zip(bounds));
         }
         Ok(())
@@ -173,12 +157,12 @@ struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     fn new(graph: &'a Graph, tensor: TensorId, known: &Known) -> Reference<'a> {
-        let (mut stages, mut open) = (Vec::new(), vec![tensor]);
+        let (mut stages, mut pending) = (Vec::new(), vec![tensor]);
         let mut seen = FxHashSet::default();
-        while let Some(id) = open.pop() {
+        while let Some(id) = pending.pop() {
             stages.extend(graph[id].stage().map(|_| id));
             let sources = graph[id].sources().into_iter();
-            open.extend(sources.filter(|each| !known.contains_key(each) && seen.insert(*each)));
+            pending.extend(sources.filter(|each| !known.contains_key(each) && seen.insert(*each)));
         }
         Reference { graph, stages }
     }

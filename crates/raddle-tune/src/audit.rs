@@ -1,4 +1,4 @@
-//! `raddle records`.
+//! Listing records, validating them, and importing those of others.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,33 +6,18 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
+use raddle_driver::counted;
 use raddle_target::{Isa, Target};
-use raddle_tune::records::{Record, Store, Verdict};
-use raddle_tune::workers::{Outcome, Trial};
-use raddle_tune::workload::Workload;
 
-use super::console::{self, counted};
-use super::tune::arguments::{Action, Records, Running};
-use super::tune::watch::Watch;
-use crate::error::{Error, ErrorKind, Result};
+use crate::records::{ALTERED, Record, Store, Verdict};
+use crate::workers::{Outcome, Trial, Workers};
+use crate::workload::Workload;
+use crate::{Error, ErrorKind, Result, Watch};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-pub fn records(Records { db, action }: &Records) -> Result<()> {
-    match action {
-        Action::List => list(&Store::open(db)?),
-        Action::Validate { from, running } => validate(db, *from, running),
-        Action::Export { kept } => {
-            let store = Store::open_damaged(db)?;
-            let mut wanted = store.salvage()?.into_iter().filter(|each| each.kept || !kept);
-            wanted.try_for_each(|record| console::print_json(&record.to_json()))?;
-            Ok(store.sound().map(drop)?)
-        }
-        Action::Import { file, running } => import(db, file.as_deref(), running),
-    }
-}
-
-fn list(store: &Store) -> Result<()> {
+/// A table with a line for each workload.
+pub fn list(store: &Store) -> Result<String> {
     let (all, mut groups) = (store.all()?, BTreeMap::<_, Vec<&Record>>::new());
     for (_, record) in &all {
         groups.entry((&record.setting, &record.workload)).or_default().push(record);
@@ -54,26 +39,29 @@ fn list(store: &Store) -> Result<()> {
         );
     }
     let (records, workloads) = (counted(all.len(), "record"), counted(groups.len(), "workload"));
-    console::print(format_args!("{table}{records} of {workloads}"))
+    Ok(format!("{table}{records} of {workloads}"))
 }
 
 /// A GPU's record runs under emulation, which also finds races.
 fn trial(record: &Record) -> Trial {
     let mut trial = Trial::from(record);
-    if Target::named(&trial.setting.target).is_ok_and(|target| target.gpu().is_some()) {
+    if trial.setting.is_gpu() {
         trial.setting.target = Target::new(Isa::CudaEmulated).name().into();
     }
     trial
 }
 
-fn validate(db: &Path, from: i64, Running { runner, processes }: &Running) -> Result<()> {
-    let mut all = Store::open(db)?.all()?;
+/// Checks the records from the number `from` on. Gives a summary, and whether all is well.
+pub fn validate(
+    store: &Store,
+    from: i64,
+    workers: &Workers,
+    mut watch: Watch,
+) -> Result<(String, Result<()>)> {
+    let mut all = store.all()?;
     all.retain(|each| each.0 >= from);
-    let (trials, workers) = (
-        Vec::from_iter(all.iter().map(|each| trial(&each.1))),
-        processes.workers(runner.as_deref())?,
-    );
-    let (mut watch, is_interrupted) = (Watch::new(db), super::signals::interruption());
+    let trials = Vec::from_iter(all.iter().map(|each| trial(&each.1)));
+    let is_interrupted = watch.console.interruption();
     let (mut is_done, mut next, mut mismatches) = (vec![false; all.len()], 0, 0);
     let (mut hashes, mut missing) = (BTreeMap::new(), Vec::new());
     let wanted = || !is_interrupted.load(Ordering::Relaxed);
@@ -84,10 +72,7 @@ fn validate(db: &Path, from: i64, Running { runner, processes }: &Running) -> Re
             hash.or_insert_with(|| Workload::read(&stored.program).ok().map(|each| each.hash));
         let is_altered = hash.as_ref() != Some(&stored.workload);
         if is_altered {
-            outcome = Outcome::new(
-                Verdict::Refused,
-                "its program is not the one that its hash stands for",
-            );
+            outcome = Outcome::new(Verdict::Refused, ALTERED);
         }
         if outcome.is_missing {
             missing.push(outcome.detail);
@@ -99,7 +84,7 @@ fn validate(db: &Path, from: i64, Running { runner, processes }: &Running) -> Re
                 || (has_fallen && matches!(record.verdict, Verdict::Refused | Verdict::TimedOut))
             {
                 let Record { verdict, detail, .. } = &record;
-                watch.tell(format_args!(
+                watch.console.tell(&format!(
                     "error: record {number} now has the verdict {verdict}: {detail}"
                 ));
             }
@@ -109,30 +94,25 @@ fn validate(db: &Path, from: i64, Running { runner, processes }: &Running) -> Re
         is_done[position] = true;
         next += is_done[next..].iter().take_while(|done| **done).count();
         let place = all.get(next).map_or(String::new(), |each| format!("; at record {}", each.0));
-        watch.show(next as f64 / all.len() as f64, format!("{}{place}", watch.tally()));
-        Ok::<_, Error>(())
+        let message = format!("{}{place}", watch.tally());
+        watch.console.show(next as f64 / all.len() as f64, message);
+        Ok(())
     })?;
-    let tally = { watch }.tally();
-    console::print(format_args!("{} validated: {tally}", counted(next - missing.len(), "record")))?;
-    let db = db.display();
-    let failure = match (mismatches, all.get(next), missing.first()) {
-        (1.., ..) => {
-            (ErrorKind::Differs, format!("{db}: {} failed", counted(mismatches, "record")))
-        }
-        (_, Some((number, _)), _) => {
-            (ErrorKind::Refused, format!("interrupted; go on with --from {number}"))
-        }
-        (_, _, Some(why)) => (
-            ErrorKind::Missing,
-            format!("{} could not run: {why}", counted(missing.len(), "record")),
-        ),
-        _ => return Ok(()),
+    let summary =
+        format!("{} validated: {}", counted(next - missing.len(), "record"), watch.tally());
+    let [mismatched, unrun] = [mismatches, missing.len()].map(|count| counted(count, "record"));
+    let (kind, failure) = match (mismatches, all.get(next), missing.first()) {
+        (1.., ..) => (ErrorKind::Differs, format!("{}: {mismatched} failed", store.path.display())),
+        (_, Some((n, _)), _) => (ErrorKind::Refused, format!("interrupted; go on with --from {n}")),
+        (_, _, Some(why)) => (ErrorKind::Missing, format!("{unrun} could not run: {why}")),
+        _ => return Ok((summary, Ok(()))),
     };
-    Err(Error::new(failure.0, failure.1))
+    Ok((summary, Err(Error::new(kind, failure))))
 }
 
-/// Every schedule that claims to have passed is verified. Those that `--db` would use are run too.
-fn import(db: &Path, file: Option<&Path>, Running { runner, processes }: &Running) -> Result<()> {
+/// Adds the JSON lines of a file or of the standard input, and gives a summary. Every schedule that
+/// claims to have passed is verified. Those that `--db` would use are run too.
+pub fn import(db: &Path, file: Option<&Path>, workers: &Workers) -> Result<String> {
     let name = file.map_or("the standard input".into(), |path| path.display().to_string());
     let refuse = |kind, line: usize, cause: &dyn std::fmt::Display| {
         Error::new(kind, format!("{name}, line {line}: {cause}\nnothing was imported"))
@@ -163,20 +143,16 @@ fn import(db: &Path, file: Option<&Path>, Running { runner, processes }: &Runnin
         }
     }
     let (lines, trials): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-    processes.workers(runner.as_deref())?.check(
-        &trials,
-        None,
-        || true,
-        |position, _, outcome| {
-            let kind = match outcome.verdict {
-                Verdict::Passed => return Ok(()),
-                _ if outcome.is_missing => ErrorKind::Missing,
-                Verdict::Wrong => ErrorKind::Differs,
-                _ => ErrorKind::Refused,
-            };
-            Err(refuse(kind, lines[position], &outcome.detail))
-        },
-    )?;
+    let judge = |position: usize, _, outcome: Outcome| {
+        let kind = match outcome.verdict {
+            Verdict::Passed => return Ok(()),
+            _ if outcome.is_missing => ErrorKind::Missing,
+            Verdict::Wrong => ErrorKind::Differs,
+            _ => ErrorKind::Refused,
+        };
+        Err(refuse(kind, lines[position], &outcome.detail))
+    };
+    workers.check(&trials, None, || true, judge)?;
     let new = Store::create(db)?.add(&records)?;
-    console::print(format_args!("read {}, of which {new} new", counted(records.len(), "record")))
+    Ok(format!("read {}, of which {new} new", counted(records.len(), "record")))
 }

@@ -3,18 +3,16 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use raddle_ir::Array;
+use raddle_driver::{Machine, Options, caught, phase};
 use raddle_toolchain::Cache;
-use raddle_tune::records::Verdict;
-use raddle_tune::workers::{self, Outcome, Request, Timing, Trial};
-use raddle_tune::workload::read_schedule;
 use rustc_hash::FxHashMap;
 
-use super::reference::Reference;
-use super::trial::Compiled;
-use crate::Options;
-use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{self, phase};
+use crate::records::Verdict;
+use crate::reference::Reference;
+use crate::trial::Compiled;
+use crate::workers::{self, Outcome, Request, Timing, Trial};
+use crate::workload::read_schedule;
+use crate::{Error, ErrorKind, Result};
 
 /// References are kept for the next round while they take less than this.
 const REMEMBERED_BYTES: usize = 256 << 20;
@@ -30,11 +28,12 @@ struct Worker {
     waiting: Vec<(Trial, Candidate)>,
 }
 
-/// `options` give the runner and the cache.
-pub fn serve(folder: PathBuf, options: Options) {
+/// What [`workers::Workers`] start.
+pub fn serve(runner: Option<String>, code: PathBuf, folder: PathBuf) {
+    let options = Options { runner, cache: Some(Cache::unlimited(code)), ..Options::default() };
     let (references, waiting) = Default::default();
     let mut worker = Worker { options, folder: folder.clone(), references, waiting };
-    workers::serve(folder, |request| match pipeline::caught(|| worker.answer(request)) {
+    workers::serve(folder, |request| match caught(|| worker.answer(request)) {
         Ok(seconds) => Outcome { seconds, ..Outcome::new(Verdict::Passed, "") },
         Err(error) => {
             let verdict = match error.kind() {
@@ -54,9 +53,8 @@ impl Worker {
             Request::Open(text) => {
                 self.waiting.clear();
                 if !self.references.contains_key(&text) {
-                    if self.references.values().map(Reference::bytes).sum::<usize>()
-                        > REMEMBERED_BYTES
-                    {
+                    let bytes: usize = self.references.values().map(Reference::bytes).sum();
+                    if bytes > REMEMBERED_BYTES {
                         self.references.clear();
                     }
                     let reference = phase("reference", || Reference::new(&text, &self.folder))?;
@@ -98,13 +96,16 @@ struct Candidate {
 
 impl Candidate {
     fn compile(trial: &Trial, reference: &Reference, options: &Options) -> Result<Candidate> {
-        let (Trial { setting, .. }, graph) = (trial, &reference.graph);
-        let mut options = options.clone().target(&setting.target).threads(setting.threads.into());
-        let (target, own) = (options.chosen_target()?, read_schedule(&trial.schedule)?);
-        options.runner.take_if(|_| target.gpu().is_some());
+        let (setting, own) = (&trial.setting, read_schedule(&trial.schedule)?);
         setting.admit(&own)?;
-        options.exact = setting.exact;
-        let compiled = Compiled::new((graph, &own), &reference.inputs, &target, &options)?;
+        let machine = Machine::new(Options {
+            target: Some(setting.target.clone()),
+            threads: Some(setting.threads.into()),
+            exact: setting.exact,
+            runner: options.runner.clone().filter(|_| !setting.is_gpu()),
+            ..options.clone()
+        })?;
+        let compiled = Compiled::new(&reference.graph, &own, &reference.inputs, machine)?;
         let is_copy = |name: &String| reference.workload.is_border_copy(name);
         let calls = compiled.loaded.module().calls.iter();
         let is_timed = calls.map(|call| !call.stages.iter().all(is_copy)).collect();
@@ -115,7 +116,7 @@ impl Candidate {
         // The interpreter met no bad index on these inputs.
         let times =
             self.compiled.time_calls(&reference.inputs).map_err(|error| match error.kind() {
-                ErrorKind::Input => Error::new(ErrorKind::Differs, error),
+                ErrorKind::Input => Error::new(ErrorKind::Differs, error.to_string()),
                 _ => error,
             })?;
         Ok(times.iter().zip(&self.is_timed).filter(|each| *each.1).map(|each| each.0).sum())
@@ -126,27 +127,16 @@ impl Candidate {
         self.check(reference).map(|()| seconds)
     }
 
-    fn outputs(&self) -> Result<Vec<Array>> {
-        let loaded = &self.compiled.loaded;
-        let all = (0..loaded.module().outputs.len()).map(|n| loaded.output(n));
-        all.collect::<std::result::Result<_, _>>().map_err(Error::from)
-    }
-
     /// A stencil's grid is too large to interpret. Its first trial is sampled, and another that gives
     /// other bits is checked whole.
     fn check(&mut self, reference: &mut Reference) -> Result<()> {
-        let found = self.outputs()?;
+        let found = self.compiled.loaded.outputs()?;
         if found != reference.passed && reference.workload.is_stencil() {
-            self.compiled.check(
-                &reference.graph,
-                &reference.inputs,
-                !reference.passed.is_empty(),
-            )?;
-            if found != self.outputs()? {
-                return Err(Error::new(
-                    ErrorKind::Differs,
-                    "results differ from one run to the next",
-                ));
+            let is_whole = !reference.passed.is_empty();
+            self.compiled.check(&reference.graph, &reference.inputs, is_whole)?;
+            if found != self.compiled.loaded.outputs()? {
+                let message = "results differ from one run to the next";
+                return Err(Error::new(ErrorKind::Differs, message));
             }
         } else if found != reference.passed {
             reference.judge(&found, &self.compiled.slack)?;
@@ -173,9 +163,4 @@ impl Candidate {
         }
         self.check(reference).map(|()| least)
     }
-}
-
-/// Where trials are compiled: apart from the user's programs, which they would crowd out.
-pub fn trial_cache(kept: Option<&PathBuf>, folder: &std::path::Path) -> Cache {
-    Cache::unlimited(kept.map_or(folder, PathBuf::as_path))
 }

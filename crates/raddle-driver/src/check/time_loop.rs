@@ -2,29 +2,28 @@
 //! bounds grow with each step. So a plain program takes one step at a time, some of those steps are
 //! held against the interpreter, and the loop must end with the same bits.
 
-use raddle_ir::{Array, DType, Graph, Scalar, TensorId, TimeLoop};
+use raddle_ir::{Array, DType, Graph, Scalar, TensorId, TimeLoop, interpreter};
 use raddle_schedule::{Action, Schedule, Step};
 
 use super::{Known, Walk};
-use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline;
+use crate::Result;
 
 impl Walk<'_> {
     /// The last value of each state. `each` is a loop of the scheduled graph.
     pub(super) fn step_through(&mut self, each: &TimeLoop) -> Result<Known> {
         let (step, check) = (self.scheduled.one_step(each), self.check);
-        let module = pipeline::lower(&step, &plain_loops(&step), check.target, true)
-            .map_err(|refusal| Error::new(ErrorKind::Internal, refusal))?;
-        let mut loaded = pipeline::load(&module, check.target, check.options, &|_, _| {})?;
+        let module = check.machine.lower(&step, &plain_loops(&step), true)?;
+        let mut loaded = check.machine.load(&module, &|_, _| {})?;
         let firsts = each.states.iter().map(|state| state.first);
         let sources = Vec::from_iter(firsts.chain(step.inputs()[1 + each.states.len()..].to_vec()));
-        let mut given = self.plain_values(&sources)?;
+        // A kernel has left them, or they depend on no input.
+        let mut given =
+            interpreter::evaluate(self.scheduled, &sources, |id| self.known.get(&id).cloned())?;
         given.insert(0, counter(0));
         let mut changed = given.len();
         for number in 0..each.steps {
             given[0] = counter(number);
-            let mut inputs = given[..changed].iter().enumerate();
-            inputs.try_for_each(|(n, value)| loaded.set_input(n, value))?;
+            loaded.set_inputs(&given[..changed])?;
             changed = 1 + each.states.len();
             loaded.run()?;
 

@@ -1,14 +1,13 @@
 //! A program under one schedule, as the tuner runs it: with its time loops cut short.
 
+use raddle_driver::Machine;
+use raddle_driver::check::Check;
 use raddle_ir::interpreter::Slack;
 use raddle_ir::{Array, Graph, TimeLoop};
 use raddle_runtime::Loaded;
 use raddle_schedule::Schedule;
-use raddle_target::Target;
 
-use crate::check::Check;
-use crate::error::{Error, Result};
-use crate::{Options, pipeline};
+use crate::Result;
 
 /// A time loop is cut to about so many updates of a point.
 const TRIAL_POINTS: i64 = 1 << 28;
@@ -21,8 +20,7 @@ pub struct Compiled {
     scheduled: Graph,
     /// For each call, how many times as many steps it takes in the whole program.
     factors: Vec<f64>,
-    target: Target,
-    options: Options,
+    machine: Machine,
 }
 
 fn shortened(graph: &Graph) -> Graph {
@@ -34,19 +32,12 @@ fn shortened(graph: &Graph) -> Graph {
 
 impl Compiled {
     /// The rules add to `own` what they would for the whole program.
-    pub fn new(
-        (graph, own): (&Graph, &Schedule),
-        inputs: &[Array],
-        target: &Target,
-        options: &Options,
-    ) -> Result<Compiled> {
-        let schedule =
-            raddle_plan::plan(graph, own, target, options.exact).map_err(Error::refused)?;
-        let nest = raddle_schedule::apply(&shortened(graph), &schedule).map_err(Error::refused)?;
-        let module = raddle_codegen::generate(&nest, target).map_err(Error::refused)?;
-        let mut loaded = pipeline::load(&module, target, options, &|_, _| {})?;
-        let mut inputs = inputs.iter().enumerate();
-        inputs.try_for_each(|(n, value)| loaded.set_input(n, value))?;
+    pub fn new(graph: &Graph, own: &Schedule, inputs: &[Array], machine: Machine) -> Result<Self> {
+        let schedule = raddle_plan::plan(graph, own, &machine.target, machine.options.exact)?;
+        let nest = raddle_schedule::apply(&shortened(graph), &schedule)?;
+        let module = raddle_codegen::generate(&nest, &machine.target)?;
+        let mut loaded = machine.load(&module, &|_, _| {})?;
+        loaded.set_inputs(inputs)?;
         let factor = |short: &TimeLoop| {
             graph
                 .loop_of(short.counter)
@@ -58,14 +49,13 @@ impl Compiled {
             slack: raddle_schedule::slack(graph, &schedule),
             factors: calls.map(|kernel| kernel.time_loop.as_ref().map_or(1.0, factor)).collect(),
             scheduled: nest.graph,
-            target: target.clone(),
-            options: options.clone(),
+            machine,
         })
     }
 
     fn restore_fields(&mut self, inputs: &[Array]) -> Result<()> {
         let mut changed = self.loaded.module().overwritten_inputs().into_iter();
-        changed.try_for_each(|n| self.loaded.set_input(n, &inputs[n])).map_err(Error::from)
+        Ok(changed.try_for_each(|n| self.loaded.set_input(n, &inputs[n]))?)
     }
 
     /// Runs it once, and gives the time that each call would take in the whole program.
@@ -80,16 +70,8 @@ impl Compiled {
     /// Runs it once, as `run --check` does.
     pub fn check(&mut self, imported: &Graph, inputs: &[Array], is_whole: bool) -> Result<()> {
         self.restore_fields(inputs)?;
-        let (scheduled, target, options) = (&self.scheduled, &self.target, &self.options);
-        let check = Check {
-            imported,
-            scheduled,
-            slack: self.slack.clone(),
-            sizes: &[],
-            is_whole,
-            target,
-            options,
-        };
+        let (scheduled, slack, machine) = (&self.scheduled, self.slack.clone(), &self.machine);
+        let check = Check { imported, scheduled, slack, sizes: &[], is_whole, machine };
         check.run(inputs, &mut *self.loaded)?.verdict()
     }
 }

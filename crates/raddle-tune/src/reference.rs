@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use raddle_driver::{RandomInputs, check, files};
 use raddle_ir::interpreter::{Held, Slack};
 use raddle_ir::{Array, Graph};
 use raddle_runtime::npy;
-use raddle_tune::workload::{Workload, digest};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::random::RandomInputs;
-use crate::{check, files};
+use crate::workload::{Workload, digest};
+use crate::{Error, ErrorKind, Result};
 
 pub struct Reference {
     pub workload: Workload,

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use raddle_ir::{Array, Axis, DType, Tensor};
+use raddle_ir::{Array, Axis, DType, Size, Tensor};
 use raddle_runtime::npy;
 use raddle_schedule::did_you_mean;
 
-use crate::Options;
 use crate::error::{Error, Result};
-use crate::files::{self, Precious};
+use crate::files::{self, Protected};
+use crate::machine::Options;
 
 #[derive(Default)]
 pub struct Given {
@@ -19,7 +19,7 @@ pub struct Given {
     /// For each input that has no value, the stem of the file that would give it.
     pub absent: BTreeMap<String, String>,
     /// Those that were read from that folder.
-    pub files: Precious,
+    pub files: Protected,
 }
 
 impl Given {
@@ -50,7 +50,7 @@ impl Given {
             if let Some(other) = read.insert(stem.clone(), name) {
                 files::distinct_stems(&[other, name])?;
             }
-            given.values.insert(name.to_owned(), npy::read(path).map_err(Error::refused)?);
+            given.values.insert(name.to_owned(), npy::read(path)?);
             given.files.push((path.clone(), "an input"));
         }
         paths.retain(|stem, _| !read.contains_key(stem) && !stems.contains(stem));
@@ -76,15 +76,32 @@ pub fn find<'a>(
     })
 }
 
-/// The open dimensions that are axes of an input, by position, with their sizes in its value.
-pub fn sizes_in(input: &Tensor, value: &Array) -> impl Iterator<Item = (usize, i64)> {
-    let size = |(axis, &size): (&Axis, &usize)| {
-        Some((axis.extent.index().as_var()?.as_size()?, size as i64))
-    };
-    input.axes.iter().zip(value.shape()).filter_map(size)
+/// The axes of an input that are dynamic dimensions, each with the position of that.
+pub fn dimensions_of(input: &Tensor) -> impl Iterator<Item = (usize, usize)> {
+    let axes = input.axes.iter().enumerate();
+    axes.filter_map(|(n, axis)| Some((n, axis.extent.index().as_var()?.as_size()?)))
 }
 
-/// Open axes are left to the loaded program.
+/// Replaces `sizes` by those that are `given`, each with an input's name and a dimension's position.
+pub fn agreed_sizes<'a>(
+    dimensions: &[Size],
+    mut sizes: Vec<i64>,
+    given: impl Iterator<Item = (&'a str, usize, i64)>,
+) -> Result<Vec<i64>> {
+    let mut origins = vec![None; sizes.len()];
+    for (input, n, size) in given {
+        if let Some(origin) = origins[n].filter(|_| sizes[n] != size) {
+            return Err(Error::input(format!(
+                "dimension `{}` is {} in input `{origin}`, but {size} in input `{input}`",
+                dimensions[n].name, sizes[n]
+            )));
+        }
+        (sizes[n], origins[n]) = (size, origins[n].or(Some(input)));
+    }
+    Ok(sizes)
+}
+
+/// Dynamic axes are left to the loaded program.
 pub fn check_type(input: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
     let fits =
         |(axis, &size): (&Axis, &usize)| axis.extent.is_dynamic() || axis.size() == size as i64;

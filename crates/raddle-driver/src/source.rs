@@ -2,23 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use raddle_import::onnx;
-use raddle_import::xtc;
-use raddle_ir::Bindings;
+use raddle_import::{onnx, xtc};
 use raddle_ir::numerics::widen_halves;
-use raddle_ir::{Array, Graph, TensorId};
+use raddle_ir::{Array, Bindings, Flag, Graph, TensorId, message};
 use raddle_lang::diagnostic::Source as Text;
 
-use crate::Options;
 use crate::error::{Error, Result};
-use crate::inputs::{Given, check_type, sizes_in};
+use crate::inputs::{Given, agreed_sizes, check_type, dimensions_of};
+use crate::machine::{Machine, Options};
 use crate::random::RandomInputs;
 use crate::stencil::Stencil;
-use crate::steps::UserSteps;
+use crate::steps::{Nodes, UserSteps, find_node, main_stage};
 
 const MAX_DEFAULT_LEAST: i64 = 64;
 
-#[allow(missing_docs)]
 pub enum Origin<'a> {
     File(&'a Path),
     Onnx(Vec<u8>),
@@ -26,11 +23,21 @@ pub enum Origin<'a> {
     Kernel(&'a str),
 }
 
+impl Origin<'_> {
+    pub fn onnx(self) -> Result<onnx::Model> {
+        match self {
+            Origin::File(path) => Ok(onnx::Model::open(path)?),
+            Origin::Onnx(bytes) => Ok(onnx::Model::from_bytes(bytes)?),
+            Origin::Decoded(model) => Ok(model.clone()),
+            Origin::Kernel(_) => Err(Error::usage("a kernel is no ONNX model")),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Source {
     pub graph: Graph,
-    /// What `--node` can name, and the stages of each.
-    pub nodes: Vec<(String, Vec<TensorId>)>,
+    pub nodes: Nodes,
     /// The schedule in the program's own file.
     pub steps: UserSteps,
     pub given: Given,
@@ -42,12 +49,12 @@ pub struct Source {
     pub unbound_constants: Vec<String>,
     /// What the reader ignored or assumed.
     pub notes: Vec<String>,
-    /// The text of a stencil, which is tuned as a whole.
-    pub stencil: Option<String>,
+    pub stencil: Option<Stencil>,
 }
 
 impl Source {
-    pub fn read(origin: Origin, options: &Options) -> Result<Source> {
+    pub fn read(origin: Origin, machine: &Machine) -> Result<Source> {
+        let options = &machine.options;
         let extension = match origin {
             Origin::File(path) => {
                 path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
@@ -55,32 +62,26 @@ impl Source {
             Origin::Onnx(_) | Origin::Decoded(_) => "onnx".into(),
             Origin::Kernel(_) => "rad".into(),
         };
-        if let Some(name) = options.ranges.keys().next()
-            && (!matches!(&*extension, "rad" | "onnx") || options.chosen_target()?.gpu().is_some())
+        if let Some(name) = options.dynamic_dimensions().next()
+            && (!matches!(&*extension, "rad" | "onnx") || machine.is_gpu())
         {
             return Err(Error::usage(format!(
                 "only a .rad or .onnx program on a processor can have ranges; give `{name}` one size"
             )));
         }
         if options.entry.is_some() && extension != "mlir" {
-            return Err(Error::usage("--entry names a function of a .mlir file"));
+            let entry = Flag::Bare("entry");
+            return Err(Error::usage(message!("{} names a function of a .mlir file", entry)));
         }
         let mut source = match origin {
-            Origin::File(path) => read_file(path, &extension, options)?,
-            Origin::Onnx(bytes) => {
-                read_onnx(onnx::Model::from_bytes(bytes).map_err(Error::refused)?, options)?
-            }
-            Origin::Decoded(model) => read_onnx(model.clone(), options)?,
-            Origin::Kernel(text) => {
-                read_kernel(Text::given("kernel", text).map_err(Error::refused)?, options)?
-            }
+            Origin::File(path) => read_file(path, &extension, machine)?,
+            Origin::Kernel(text) => read_kernel(Text::given("kernel", text)?, machine)?,
+            _ => read_onnx(origin.onnx()?, options)?,
         };
-        let has_tensor_cores = options.chosen_target()?.gpu().is_some();
-        widen_halves(&mut source.graph, has_tensor_cores).map_err(Error::refused)?;
-        for (id, value) in source.inputs() {
-            value.map_or(Ok(()), |value| {
-                check_type(&source.graph[id], value.dtype(), value.shape())
-            })?;
+        let has_tensor_cores = machine.is_gpu();
+        widen_halves(&mut source.graph, has_tensor_cores)?;
+        for (input, value) in source.given_inputs() {
+            check_type(input, value.dtype(), value.shape())?;
         }
         Ok(source)
     }
@@ -90,27 +91,36 @@ impl Source {
         self.graph.inputs().iter().map(|&id| (id, self.given.values.get(&self.graph[id].label)))
     }
 
-    /// The size of each open dimension in the given inputs, or else its largest.
+    fn given_inputs(&self) -> impl Iterator<Item = (&raddle_ir::Tensor, &Array)> {
+        self.inputs().filter_map(|(id, value)| Some((&self.graph[id], value?)))
+    }
+
+    /// The only value that each input may have, if a shape was computed from it.
+    pub fn fixed_values(&self) -> impl Iterator<Item = Option<Array>> {
+        self.inputs().map(|(id, value)| value.filter(|_| self.fixed_inputs.contains(&id)).cloned())
+    }
+
+    /// The value of every input, which is random if it was given none. The given ones are moved
+    /// out, and each is made only when it is asked for: a stencil's fields may fill the memory.
+    pub fn take_values(&mut self, seed: u64) -> impl Iterator<Item = Result<Array>> {
+        let (graph, given) = (&self.graph, &mut self.given.values);
+        let random = RandomInputs::new(graph, seed);
+        let inputs = graph.inputs().iter();
+        inputs.map(move |&id| given.remove(&graph[id].label).map_or_else(|| random.value(id), Ok))
+    }
+
+    /// The size of each dynamic dimension in the given inputs, or else its largest.
     pub fn sizes(&self) -> Result<Vec<i64>> {
-        let mut found: Vec<Option<(i64, &str)>> = vec![None; self.graph.sizes.len()];
-        for (input, value) in
-            self.inputs().filter_map(|(id, value)| Some((&self.graph[id], value?)))
-        {
-            for (position, size) in sizes_in(input, value) {
-                let (first, origin) = *found[position].get_or_insert((size, &input.label));
-                if first != size {
-                    return Err(Error::input(format!(
-                        "dimension `{}` is {first} in input `{origin}`, but {size} in input `{}`",
-                        self.graph.sizes[position].name, input.label
-                    )));
-                }
-            }
-        }
-        Ok(found
-            .iter()
-            .zip(&self.graph.sizes)
-            .map(|(own, size)| own.map_or(size.most, |own| own.0))
-            .collect())
+        let given = self.given_inputs().flat_map(|(input, value)| {
+            dimensions_of(input).map(|(axis, n)| (&*input.label, n, value.shape()[axis] as i64))
+        });
+        let largest = self.graph.sizes.iter().map(|size| size.most).collect();
+        agreed_sizes(&self.graph.sizes, largest, given)
+    }
+
+    /// The name of a node's costliest stage.
+    pub fn stage_of_node(&self, node: &str) -> Result<&str> {
+        Ok(main_stage(&self.graph, find_node(&self.graph, &self.nodes, node)?))
     }
 
     /// The names of the arguments that were given no value.
@@ -121,18 +131,22 @@ impl Source {
     }
 }
 
-fn read_file(path: &Path, extension: &str, options: &Options) -> Result<Source> {
-    let text = || Text::read(path).map_err(Error::refused);
-    let xtc_graph =
-        |text| of_fixed_sizes(xtc::read_graph(&text).map_err(Error::refused)?, path, options);
+fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> {
+    let options = &machine.options;
+    let xtc_graph = |text| of_fixed_sizes(xtc::read_graph(&text)?, path, options);
     match extension {
         _ if let Some(problem) = path.to_str().and_then(|name| name.strip_prefix("xtc:")) => {
             xtc_graph(Text::new(problem, &xtc::problem(problem).map_err(Error::refused)?))
         }
-        "onnx" => read_onnx(onnx::Model::open(path).map_err(Error::refused)?, options),
-        "rad" => read_kernel(text()?, options),
-        "mlir" => read_stencil(path, options),
-        "yaml" | "yml" => xtc_graph(text()?),
+        "onnx" => read_onnx(onnx::Model::open(path)?, options),
+        "rad" => read_kernel(Text::read(path)?, machine),
+        "mlir" => {
+            let stencil = Stencil::read(Text::read(path)?, options.entry.as_deref())?;
+            // The blocks of a GPU's kernel cannot wait for each other, so each step has its own.
+            let raddle_stencil::Imported { graph, notes } = stencil.graph(machine.is_gpu())?;
+            Ok(Source { notes, stencil: Some(stencil), ..of_fixed_sizes(graph, path, options)? })
+        }
+        "yaml" | "yml" => xtc_graph(Text::read(path)?),
         _ => Err(Error::refused(format!(
             "{}: a program's name must end in .onnx, .rad, .mlir or .yaml",
             path.display()
@@ -140,40 +154,32 @@ fn read_file(path: &Path, extension: &str, options: &Options) -> Result<Source> 
     }
 }
 
-fn read_stencil(path: &Path, options: &Options) -> Result<Source> {
-    // The blocks of a GPU's kernel cannot wait for each other, so there each step has its own.
-    let (stencil, gpu) = (Stencil::read(path, options)?, options.chosen_target()?.gpu().is_some());
-    let raddle_stencil::Imported { graph, notes } =
-        if gpu { stencil.unrolled_graph() } else { stencil.graph() }?;
-    Ok(Source {
-        notes,
-        stencil: Some(stencil.text().to_owned()),
-        ..of_fixed_sizes(graph, path, options)?
-    })
-}
-
 fn bindings(options: &Options, given: &Given) -> Bindings {
-    let (dimensions, ranges) = (options.dimensions.clone(), options.ranges.clone());
-    Bindings { dimensions, ranges, inputs: given.values.clone() }
+    let mut bindings = Bindings { inputs: given.values.clone(), ..Bindings::default() };
+    for (name, sizes) in options.dimensions.clone() {
+        match [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX)) {
+            [least, most] if least == most => bindings.dimensions.extend([(name, most)]),
+            [least, most] => bindings.ranges.extend([(name, least..=most)]),
+        }
+    }
+    bindings
 }
 
 fn read_onnx(model: onnx::Model, options: &Options) -> Result<Source> {
     let (given, weights) = (Given::gather(options, &model.input_names())?, model.weight_files());
-    let onnx::Imported { graph, nodes, fixed_inputs } =
-        model.import(&bindings(options, &given)).map_err(Error::refused)?;
+    let onnx::Imported { graph, nodes, fixed_inputs } = model.import(&bindings(options, &given))?;
     Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })
 }
 
-fn read_kernel(text: Text, options: &Options) -> Result<Source> {
-    let given =
-        Given::gather(options, &raddle_lang::argument_names(&text).map_err(Error::refused)?)?;
+fn read_kernel(text: Text, machine: &Machine) -> Result<Source> {
+    let options = &machine.options;
+    let given = Given::gather(options, &raddle_lang::argument_names(&text)?)?;
     let mut bindings = bindings(options, &given);
     // A GPU's kernels have fixed sizes.
-    let is_for_processor = options.chosen_target()?.gpu().is_none();
-    if let Some(most) = options.default_most.filter(|_| is_for_processor) {
+    if let Some(most) = options.default_most.filter(|_| !machine.is_gpu()) {
         add_default_ranges(&text, &mut bindings, most);
     }
-    let mut kernel = raddle_lang::read_kernel(&text, &bindings).map_err(Error::refused)?;
+    let mut kernel = raddle_lang::read_kernel(&text, &bindings)?;
     let unbound_constants = std::mem::take(&mut kernel.unbound_constants);
     if let Some(first) = unbound_constants.first().filter(|_| options.default_most.is_none()) {
         let unbound = || Error::refused(format!("`{first}` is const, so give it when compiling"));
@@ -183,7 +189,7 @@ fn read_kernel(text: Text, options: &Options) -> Result<Source> {
                 bindings.inputs.insert(kernel.graph[id].label.clone(), random.value(id)?);
             }
         }
-        kernel = raddle_lang::read_kernel(&text, &bindings).map_err(Error::refused)?;
+        kernel = raddle_lang::read_kernel(&text, &bindings)?;
     }
     let raddle_lang::Kernel { graph, schedule, .. } = kernel;
     let (nodes, steps) = (stages_as_nodes(&graph), UserSteps { schedule, text: Some(text) });
@@ -218,7 +224,7 @@ fn of_fixed_sizes(graph: Graph, path: &Path, options: &Options) -> Result<Source
     Ok(Source { graph, nodes, given, ..Source::default() })
 }
 
-fn stages_as_nodes(graph: &Graph) -> Vec<(String, Vec<TensorId>)> {
+fn stages_as_nodes(graph: &Graph) -> Nodes {
     let stages = graph.ids().filter(|&id| graph[id].stage().is_some());
     stages.map(|id| (graph[id].label.clone(), vec![id])).collect()
 }

@@ -1,0 +1,28 @@
+//! Takes a program through the phases, loads it, and holds its results against the interpreter.
+//!
+//! The library, the tuner and the command are all built on it. It knows no tuning record and no
+//! command line, and prints nothing.
+
+pub mod check;
+mod error;
+pub mod files;
+pub mod inputs;
+mod machine;
+pub mod peak;
+mod pipeline;
+mod random;
+mod source;
+mod stencil;
+mod steps;
+
+pub use error::{Error, ErrorKind, Result, caught, guarded};
+pub use machine::{Machine, Options, Progress, Steps, phase, processors};
+pub use pipeline::Pipeline;
+pub use random::RandomInputs;
+pub use source::{Origin, Source};
+pub use stencil::Stencil;
+
+/// Such as `1 thread` or `2 threads`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

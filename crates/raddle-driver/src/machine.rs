@@ -1,0 +1,161 @@
+//! The choices that compiling takes, and the machine that they name.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use raddle_ir::{Array, Graph};
+use raddle_lang::diagnostic::Source as Text;
+use raddle_module::Module;
+use raddle_runtime::{Concurrent, Executable, Loaded, MAX_THREADS, Remote};
+use raddle_schedule::Schedule;
+use raddle_target::{Isa, Target};
+use raddle_toolchain::{Build, Cache, Runner, Toolchain};
+
+use crate::error::{Error, Result};
+
+/// Told how many C files are compiled, and of how many.
+pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub inputs: BTreeMap<String, Array>,
+    pub inputs_folder: Option<PathBuf>,
+    /// Where a range has several sizes, each run chooses one.
+    pub dimensions: BTreeMap<String, RangeInclusive<usize>>,
+    /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
+    /// and its unbound `const` arguments are inputs.
+    pub default_most: Option<i64>,
+    pub schedule: Option<Steps>,
+    pub node: Option<String>,
+    pub entry: Option<String>,
+    pub threads: Option<usize>,
+    pub target: Option<String>,
+    pub runner: Option<String>,
+    pub exact: bool,
+    /// The tuning records, which are the tuner's to apply.
+    pub db: Option<PathBuf>,
+    /// Where to compile, if not in the usual cache.
+    pub cache: Option<Cache>,
+    /// Makes the `const` arguments that were given no value. Without it they are refused.
+    pub seed: Option<u64>,
+}
+
+impl Options {
+    /// The names of the dimensions whose sizes each run chooses.
+    pub fn dynamic_dimensions(&self) -> impl Iterator<Item = &String> {
+        self.dimensions.iter().filter(|(_, sizes)| sizes.start() != sizes.end()).map(|each| each.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Steps {
+    File(PathBuf),
+    Text(String),
+}
+
+impl Steps {
+    pub fn text(&self) -> Result<Text> {
+        Ok(match self {
+            Steps::File(path) => Text::read(path)?,
+            Steps::Text(text) => Text::given("schedule", text)?,
+        })
+    }
+}
+
+/// What programs are compiled for and run on.
+#[derive(Clone)]
+pub struct Machine {
+    pub target: Target,
+    pub threads: usize,
+    pub options: Options,
+}
+
+impl Machine {
+    pub fn new(options: Options) -> Result<Machine> {
+        let name = options.target.as_deref().unwrap_or("native");
+        if raddle_mesh::csl::Arch::of_target(name).is_some() {
+            return Err(Error::usage(format!(
+                "`{name}` is a target of `run`, `build` and `show --stage source` only"
+            )));
+        }
+        let target = Target::named(name).map_err(|error| Error::usage(error.to_string()))?;
+        let threads = options.threads.unwrap_or_else(|| processors().min(MAX_THREADS));
+        Ok(Machine { target, threads, options })
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.target.gpu().is_some()
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        (self.options.runner.is_none() && self.target.emulator().is_some())
+            || self.target.isa == Isa::CudaEmulated
+    }
+
+    /// What starts the program, if it cannot run in this process or is not to.
+    pub fn runner(&self) -> Result<Option<Runner>> {
+        let Some(line) = &self.options.runner else { return Ok(Runner::emulator(&self.target)?) };
+        if self.is_gpu() {
+            return Err(Error::usage("--runner goes with a processor's target only"));
+        }
+        let words = shlex::split(line).filter(|words| !words.is_empty());
+        let words =
+            words.ok_or(Error::usage("--runner needs a command, with its quotes closed"))?;
+        Ok(Some(Runner::new(words)?))
+    }
+
+    /// All the phases after simplification, for a graph and steps that are raddle's own.
+    pub fn lower(&self, graph: &Graph, own: &Schedule, exact: bool) -> Result<Module> {
+        let schedule = raddle_plan::plan(graph, own, &self.target, exact);
+        let nest = schedule.and_then(|schedule| raddle_schedule::apply(graph, &schedule));
+        nest.and_then(|nest| raddle_codegen::generate(&nest, &self.target)).map_err(Error::internal)
+    }
+
+    /// Compiles the C, packs the weights and starts the threads.
+    pub fn load(&self, module: &Module, progress: Progress) -> Result<Box<dyn Loaded>> {
+        let here =
+            |build: &Build| Ok(Box::new(Executable::load(module, build, self.threads)?) as _);
+        self.load_as(module, progress, here, |loaded| loaded)
+    }
+
+    /// The same, for runs from many threads.
+    pub fn load_concurrent(&self, module: &Module) -> Result<Concurrent> {
+        let here = |build: &Build| Ok(Concurrent::load(module, build, self.threads)?);
+        self.load_as(module, &|_, _| {}, here, Concurrent::one_at_a_time)
+    }
+
+    /// `here` loads a module that runs in this process, and `elsewhere` wraps any other.
+    fn load_as<T>(
+        &self,
+        module: &Module,
+        progress: Progress,
+        here: impl FnOnce(&Build) -> Result<T>,
+        elsewhere: impl FnOnce(Box<dyn Loaded>) -> T,
+    ) -> Result<T> {
+        phase("load", || {
+            let runner = self.runner()?;
+            let cache = self.options.cache.clone().map_or_else(Cache::find, Ok)?;
+            if self.is_gpu() {
+                return Ok(elsewhere(raddle_runtime::cuda::load(module, &self.target, &cache)?));
+            }
+            let toolchain = Toolchain::for_target(&self.target)?;
+            let build = Build { progress, ..Build::new(&toolchain, &cache, &self.target) };
+            let Some(runner) = runner else { return here(&build) };
+            Ok(elsewhere(Box::new(Remote::load(module, &build, &runner, self.threads)?)))
+        })
+    }
+}
+
+/// How many this process may use.
+pub fn processors() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = work();
+    tracing::info!("{name} took {:.1?}", start.elapsed());
+    result
+}

@@ -1,0 +1,75 @@
+//! The phases between a file and a program that is ready to run.
+
+use raddle_ir::{Flag, Graph, message};
+use raddle_module::Module;
+use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_toolchain::{Cache, ModuleKey};
+
+use crate::error::{Error, Result};
+use crate::machine::{Machine, Options, phase};
+use crate::source::{Origin, Source};
+use crate::steps::UserSteps;
+
+/// A program that has been read. Each method runs the phases up to its own.
+pub struct Pipeline {
+    pub source: Source,
+    pub machine: Machine,
+}
+
+impl Pipeline {
+    pub fn open(origin: Origin, options: Options) -> Result<Pipeline> {
+        let mut machine = Machine::new(options)?;
+        let Options { node, schedule, .. } = &machine.options;
+        if node.is_some() && schedule.is_none() {
+            let [node, schedule] = ["node", "schedule"].map(Flag::Bare);
+            return Err(Error::usage(message!("{} goes with {}", node, schedule)));
+        }
+        let mut source = phase("import", || Source::read(origin, &machine))?;
+        if let Some(steps) = schedule {
+            let Source { graph, nodes, .. } = &source;
+            source.steps = UserSteps::read(steps.text()?, node.as_deref(), graph, nodes)?;
+        }
+        // The source has them now.
+        machine.options.inputs.clear();
+        Ok(Pipeline { source, machine })
+    }
+
+    pub fn simplify(&self) -> Graph {
+        phase("simplify", || raddle_plan::simplify(&self.source.graph))
+    }
+
+    pub fn schedule(&self) -> Result<(Schedule, Nest)> {
+        let (graph, own) = (self.simplify(), &self.source.steps.schedule);
+        let (target, exact) = (&self.machine.target, self.machine.options.exact);
+        let attempt = |steps: &Schedule| {
+            let schedule = phase("plan", || raddle_plan::plan(&graph, steps, target, exact))?;
+            let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule))?;
+            Ok((schedule, nest))
+        };
+        attempt(own)
+            .map_err(|first| self.source.steps.refuse_all(first, |rest| attempt(rest).err()))
+    }
+
+    /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
+    /// so that `warn` hears of them every time.
+    pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
+        let (cache, graph) = (Cache::find()?, &self.source.graph);
+        let (target, exact) = (&self.machine.target, self.machine.options.exact);
+        let key = ModuleKey::new(graph, (self.source.steps.schedule.to_string(), target, exact));
+        if let Some(module) = phase("look up", || cache.module(key.as_ref()?, graph)) {
+            return Ok(module);
+        }
+        let (_, nest) = self.schedule()?;
+        nest.warnings.iter().for_each(warn);
+        let module = self.generate(&nest)?;
+        if let Some(key) = key.filter(|_| nest.warnings.is_empty()) {
+            cache.store_module(&key, &module);
+        }
+        Ok(module)
+    }
+
+    pub fn generate(&self, nest: &Nest) -> Result<Module> {
+        let module = phase("generate", || raddle_codegen::generate(nest, &self.machine.target));
+        module.map_err(|refusal| self.source.steps.refuse(&refusal))
+    }
+}
