@@ -158,6 +158,9 @@ def test_a_wasteful_step_warns():
         ({"dims": {1: 1}}, TypeError, "dims"),
         ({"inputs": {}}, raddle.CompileError, "`w` is const"),
         ({"inputs": {"v": W}}, raddle.InputError, "no input named `v`"),
+        ({"inputs": {"--dim x=1": W}}, raddle.InputError, "no input named `--dim x=1`"),
+        ({"db": __file__}, raddle.CompileError, "give db= another file"),
+        ({"schedule": "schedule { c.bind(i, block.x) }"}, raddle.CompileError, 'target="cuda"'),
         ({"threads": 0}, raddle.UsageError, "threads"),
         ({"threads": 10**6}, raddle.UsageError, "threads"),
         ({"target": "z80"}, raddle.UsageError, "native"),
@@ -174,6 +177,7 @@ def test_a_bad_option_is_named(options, kind, message):
 @pytest.mark.parametrize(
     ("program", "kind", "message"),
     [
+        ("--dim x=1.onnx", raddle.CompileError, "^--dim x=1.onnx: "),
         ("absent.onnx", raddle.CompileError, "absent.onnx"),
         ("a\0b.onnx", raddle.CompileError, "onnx"),
         ("", raddle.CompileError, "expected `kernel`"),

@@ -78,6 +78,8 @@ def test_an_executors_failure_is_raised(tmp_path):
         ({}, raddle.CompileError, r'dims=\{"N"'),
         ({"dims": {"N": (1, 9)}}, raddle.UsageError, "no range"),
         ({"dims": {"N": 9}, "budget": -1}, raddle.UsageError, "budget"),
+        ({"dims": {"N": 9}, "jobs": 0}, raddle.UsageError, "jobs="),
+        ({"dims": {"N": 9}, "node": "--db"}, raddle.CompileError, "no node named `--db`"),
         ({"dims": {"N": 9}, "strategy": "best"}, raddle.Error, "best"),
     ],
 )

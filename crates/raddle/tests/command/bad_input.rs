@@ -19,6 +19,11 @@ fn with_weights_in(location: &str) -> Model {
 }
 
 #[test]
+fn an_error_is_headed_whatever_its_file_is_called() {
+    Workspace::new().fails("run error:.onnx", 1, &["error: error:.onnx"]);
+}
+
+#[test]
 fn files_that_are_not_models() {
     let whole = fs::read(CONVNET).unwrap();
     let cut = [1, 100, whole.len() / 2, whole.len() - 1].map(|length| &whole[..length]);

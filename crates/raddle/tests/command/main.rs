@@ -11,6 +11,7 @@ mod model;
 mod numerics;
 mod operators;
 mod ranges;
+mod release;
 mod replay;
 mod reports;
 mod signals;

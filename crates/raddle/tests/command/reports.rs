@@ -86,6 +86,11 @@ fn show_prints_every_stage() {
     assert!(show("graph").contains("= sum(c < 16, r < 3, s < 3)"));
     assert!(show("schedule").contains(".vectorize("));
     assert!(show("loops").contains("conv2"));
+    let low = show("low");
+    assert!(
+        low.contains("# conv2") && low.contains("f32x") && !low.contains("vector_size"),
+        "{low}"
+    );
     assert!(show("source").contains("vector_size"));
     if cfg!(target_arch = "x86_64") {
         assert!(show("asm --target x86-64-v4").contains("%zmm"));
