@@ -85,6 +85,11 @@ impl Machine {
         Ok(Machine { target, threads, options })
     }
 
+    /// That of random inputs, of the samples that are checked, and of a search.
+    pub fn seed(&self) -> u64 {
+        self.options.seed.unwrap_or(0)
+    }
+
     pub fn is_gpu(&self) -> bool {
         self.target.gpu().is_some()
     }

@@ -10,25 +10,10 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::prelude::*;
 use raddle::{DType, Tensor};
 
-/// Each type with NumPy's letter for its kind.
-const KINDS: [(DType, u8); 12] = [
-    (DType::F32, b'f'),
-    (DType::I64, b'i'),
-    (DType::I32, b'i'),
-    (DType::F64, b'f'),
-    (DType::F16, b'f'),
-    (DType::Bool, b'b'),
-    (DType::U8, b'u'),
-    (DType::I8, b'i'),
-    (DType::I16, b'i'),
-    (DType::U16, b'u'),
-    (DType::U32, b'u'),
-    (DType::U64, b'u'),
-];
-
 pub fn descriptor(py: Python, dtype: DType) -> PyResult<Bound<PyArrayDescr>> {
-    let (_, kind) = KINDS.iter().find(|(each, _)| *each == dtype).expect("each type is listed");
-    PyArrayDescr::new(py, format!("{}{}", char::from(*kind), dtype.bytes()))
+    let (_, kind) =
+        DType::numpy_kinds().into_iter().find(|own| own.0 == dtype).expect("each type is listed");
+    PyArrayDescr::new(py, format!("{kind}{}", dtype.bytes()))
 }
 
 /// An array that kernels can read where it lies.
@@ -59,8 +44,9 @@ impl<'py> Dense<'py> {
     fn as_it_is(value: &Bound<'py, PyAny>) -> Option<Dense<'py>> {
         let array = value.cast::<PyUntypedArray>().ok().filter(|array| array.is_c_contiguous())?;
         let own = Some(array.dtype()).filter(|own| own.is_native_byteorder() != Some(false))?;
-        let (kind, bytes) = (own.kind(), own.itemsize());
-        let (dtype, _) = *KINDS.iter().find(|each| each.1 == kind && each.0.bytes() == bytes)?;
+        let (kind, bytes) = (char::from(own.kind()), own.itemsize());
+        let (dtype, _) =
+            *DType::numpy_kinds().iter().find(|each| each.1 == kind && each.0.bytes() == bytes)?;
         Some(Dense { array: array.clone(), dtype })
     }
 

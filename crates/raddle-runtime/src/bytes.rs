@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::slice;
 
+use raddle_ir::DType;
 use raddle_module::ALIGNMENT;
 
 use crate::{Error, memory};
@@ -72,5 +73,12 @@ impl Drop for AlignedBytes {
     fn drop(&mut self) {
         // SAFETY: it was allocated with this layout.
         unsafe { alloc::dealloc(self.pointer(), layout(self.length).expect("it was allocated")) };
+    }
+}
+
+/// Makes every boolean 0 or 1, which generated code relies on.
+pub fn normalise(dtype: DType, bytes: &mut [u8]) {
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
 }

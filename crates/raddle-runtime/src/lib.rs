@@ -20,7 +20,7 @@ mod remote;
 mod shared;
 mod workspace;
 
-pub use bytes::AlignedBytes;
+pub use bytes::{AlignedBytes, normalise};
 pub use concurrent::Concurrent;
 pub use error::{Error, ErrorKind, MAX_THREADS};
 pub use executable::Executable;

@@ -62,16 +62,9 @@ impl Region {
         let (start, end) =
             (range.start.next_multiple_of(HUGE_PAGE), range.end / HUGE_PAGE * HUGE_PAGE);
         if start < end {
+            let (advice, offset) = (UncheckedAdvice::DontNeed, self.skipped + start);
             // SAFETY: the caller needs the bytes no more. A refusal costs only memory.
-            unsafe {
-                self.map
-                    .unchecked_advise_range(
-                        UncheckedAdvice::DontNeed,
-                        self.skipped + start,
-                        end - start,
-                    )
-                    .ok()
-            };
+            unsafe { self.map.unchecked_advise_range(advice, offset, end - start).ok() };
         }
     }
 }

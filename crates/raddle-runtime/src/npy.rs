@@ -73,10 +73,7 @@ fn decode(mut source: impl Read) -> Result<Array, String> {
     if header.fortran_order {
         bytes = to_row_major(&bytes, shape, dtype.bytes());
     }
-    if dtype == DType::Bool {
-        // Generated code relies on a boolean being 0 or 1.
-        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
+    crate::normalise(dtype, &mut bytes);
     Ok(Array::from_bytes(dtype, header.shape, bytes))
 }
 

@@ -38,15 +38,8 @@ impl CodeAndWeights {
         let scratch = padded(module.scratch_bytes().max(1));
         memory::require(placement.bytes.saturating_add(scratch.saturating_mul(threads)))?;
         let weights = Region::new(placement.weight_bytes)?;
-        let library = Library::load(module, build)?.into();
-        let mut shared = CodeAndWeights {
-            module: module.clone(),
-            placement,
-            threads,
-            scratch,
-            library,
-            weights,
-        };
+        let (library, module) = (Library::load(module, build)?.into(), module.clone());
+        let mut shared = CodeAndWeights { module, placement, threads, scratch, library, weights };
         shared.set_up()?;
         shared.module.buffers.iter_mut().for_each(|buffer| buffer.constant = None);
         Ok(Arc::new(shared))

@@ -80,13 +80,12 @@ pub fn validate(
             let record =
                 Record { verdict: outcome.verdict, detail: outcome.detail, ..stored.clone() };
             let has_fallen = stored.verdict == Verdict::Passed && record.verdict != Verdict::Passed;
-            if is_altered
-                || (has_fallen && matches!(record.verdict, Verdict::Refused | Verdict::TimedOut))
+            let Record { verdict, detail, .. } = &record;
+            if is_altered || (has_fallen && matches!(verdict, Verdict::Refused | Verdict::TimedOut))
             {
-                let Record { verdict, detail, .. } = &record;
-                watch.console.tell(&format!(
-                    "error: record {number} now has the verdict {verdict}: {detail}"
-                ));
+                let text =
+                    format!("error: record {number} now has the verdict {verdict}: {detail}");
+                watch.console.tell(&text);
             }
             mismatches += usize::from(is_altered || has_fallen || record.verdict == Verdict::Wrong);
             watch.note(&format!("record {number}"), &record);

@@ -1,5 +1,6 @@
 //! What to search, and how: a task for each distinct kernel that is to be tuned.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use raddle_ir::{Flag, message};
 use raddle_lang::diagnostic::Source as Text;
 
 use crate::finals::Arena;
-use crate::records::{Setting, Store};
+use crate::records::Store;
 use crate::search::Method;
 use crate::space::Space;
 use crate::task::Task;
@@ -57,46 +58,32 @@ impl Aim {
 
 pub fn tasks(plan: &Plan, arena: &Arena, store: &Store) -> Result<Vec<Task>> {
     let (aim, parts, machine) = (&plan.aim, &arena.partition.parts, &arena.pipeline.machine);
-    let (setting, target) = (&Setting::of(machine), (&machine.target, machine.options.exact));
     let is_for_one = aim.descriptor.is_some() || plan.wants_csv || plan.replay.is_some();
     let stage =
         aim.node.as_ref().map(|node| arena.pipeline.source.stage_of_node(node)).transpose()?;
-    let strategy = |name: &str, part: &Part, stage: &str| {
-        let machine = (target.0, target.1, setting.threads > 1);
-        Space::of_strategy(name, (&part.workload, stage), machine, plan.most_unrolled)
-    };
     if machine.is_gpu() && plan.strategy.is_some() {
-        let flag = Flag::Bare("strategy");
-        return Err(Error::usage(message!(
-            "XTC's strategies are for processors; leave out {}",
-            flag
-        )));
+        let refusal = "XTC's strategies are for processors";
+        return Err(Error::usage(message!("{refusal}; leave out {}", Flag::Bare("strategy"))));
     }
-    let space = |part: &Part| {
-        let stage = stage.unwrap_or(&part.name);
+    let space = |Part { name, workload, .. }: &Part| {
+        let stage = stage.unwrap_or(name);
+        let strategy =
+            |name| Space::of_strategy(name, workload, stage, machine, plan.most_unrolled);
         match (&aim.descriptor, &plan.strategy) {
-            (Some(text), _) => Space::of_descriptor(text.clone(), (&part.workload, stage), target),
-            (None, Some(name)) => strategy(name, part, stage),
-            (None, None) => match Space::of_rules(&part.workload, target.0, target.1) {
-                Some(space) => Ok(space),
-                None if machine.is_gpu() || part.workload.is_stencil() => {
-                    Err(Error::refused(format!(
-                        "the rules have no choice to make in `{stage}`, so there is nothing to tune"
-                    )))
-                }
-                None => strategy(FALLBACK, part, stage),
-            },
+            (Some(text), _) => Space::of_descriptor(text.clone(), workload, stage, machine),
+            (None, Some(name)) => strategy(name),
+            _ if let Some(space) = Space::of_rules(workload, machine) => Ok(space),
+            _ if machine.is_gpu() || workload.is_stencil() => Err(Error::refused(format!(
+                "the rules have no choice to make in `{stage}`, so there is nothing to tune"
+            ))),
+            _ => strategy(FALLBACK),
         }
     };
 
-    let mut chosen: Vec<&Part> = Vec::new();
-    for part in
-        parts.iter().filter(|part| stage.is_none_or(|s| part.stages.iter().any(|own| own == s)))
-    {
-        if chosen.iter().all(|each| each.workload.hash != part.workload.hash) {
-            chosen.push(part);
-        }
-    }
+    let is_aimed_at = |part: &&Part| stage.is_none_or(|s| part.stages.iter().any(|own| own == s));
+    let (mut chosen, mut hashes) =
+        (Vec::from_iter(parts.iter().filter(is_aimed_at)), HashSet::new());
+    chosen.retain(|part| hashes.insert(&part.workload.hash));
     if is_for_one && chosen.len() > 1 {
         let (count, first) = (chosen.len(), &chosen[0].name);
         return Err(Error::usage(message!(
@@ -113,8 +100,7 @@ pub fn tasks(plan: &Plan, arena: &Arena, store: &Store) -> Result<Vec<Task>> {
         let replayed = plan.replay.as_ref().map(|path| report::read_csv(path, &space));
         let method = replayed.transpose()?.map_or(plan.method.clone(), Method::Replay);
         let alike = (0..parts.len()).filter(|&n| parts[n].workload.hash == part.workload.hash);
-        let search = (method, machine.options.seed.unwrap_or(0));
-        tasks.push(Task::new((part, alike.collect()), space, search, (store, setting))?);
+        tasks.push(Task::new(part, alike.collect(), space, method, store, machine)?);
     }
     match (tasks.is_empty(), refusal, stage) {
         (false, ..) => Ok(tasks),

@@ -14,12 +14,8 @@ pub fn write_csv(space: &Space, rows: &[(Sample, f64)], ideal: f64) -> Vec<u8> {
     writer.write_record(names.chain(["X", "time", "peak", "backend"])).ok();
     for (sample, time) in rows {
         let values: Vec<_> = sample.iter().map(i64::to_string).collect();
-        let rest = [
-            format!("[{}]", values.join("; ")),
-            time.to_string(),
-            (ideal / time).to_string(),
-            "raddle".into(),
-        ];
+        let (listed, share) = (format!("[{}]", values.join("; ")), ideal / time);
+        let rest = [listed, time.to_string(), share.to_string(), "raddle".into()];
         writer.write_record(values.iter().chain(&rest)).ok();
     }
     writer.into_inner().unwrap_or_default()
@@ -82,15 +78,9 @@ pub fn plot(best: &[f64], before: f64) -> String {
          <text transform='translate(16 180) rotate(-90)' text-anchor='middle'>best time (ms)</text>\n",
     );
     for tick in 0..=TICKS {
-        let (time, trial) =
-            (low * (high / low).powf(tick as f64 / TICKS as f64), best.len() * tick / TICKS);
-        writeln!(
-            svg,
-            "<text x='74' y='{:.1}' text-anchor='end'>{:.3}</text>",
-            y(time) + 4.0,
-            time * 1e3
-        )
-        .ok();
+        let time = low * (high / low).powf(tick as f64 / TICKS as f64);
+        let (height, ms, trial) = (y(time) + 4.0, time * 1e3, best.len() * tick / TICKS);
+        writeln!(svg, "<text x='74' y='{height:.1}' text-anchor='end'>{ms:.3}</text>").ok();
         writeln!(svg, "<text x='{:.1}' y='358' text-anchor='middle'>{trial}</text>", x(trial)).ok();
     }
     let measured = best.iter().enumerate().filter(|each| each.1.is_finite());

@@ -29,8 +29,8 @@ pub struct Session {
 impl Session {
     /// Takes up the search where the store's records leave it.
     pub fn new(mut pipeline: Pipeline, store: Store, plan: &Plan) -> Result<Session> {
-        let (partition, seed) = (Partition::of(&pipeline)?, pipeline.machine.options.seed);
-        let inputs = pipeline.source.take_values(seed.unwrap_or(0)).collect::<Result<_>>()?;
+        let (partition, seed) = (Partition::of(&pipeline)?, pipeline.machine.seed());
+        let inputs = pipeline.source.take_values(seed).collect::<Result<_>>()?;
         let arena = Arena { pipeline, partition, inputs, seconds: plan.seconds };
         let tasks = plan::tasks(plan, &arena, &store)?;
         Ok(Session { arena, store, tasks, before: 0.0, curve: Vec::new() })

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use raddle_driver::Machine;
 use rustc_hash::FxHashMap;
 
 use crate::Result;
@@ -38,16 +39,19 @@ pub struct Task {
 impl Task {
     /// Takes up the search where the records leave it.
     pub fn new(
-        (part, parts): (&Part, Vec<usize>),
+        part: &Part,
+        parts: Vec<usize>,
         space: Space,
-        (method, seed): (Method, u64),
-        (store, setting): (&Store, &Setting),
+        method: Method,
+        store: &Store,
+        machine: &Machine,
     ) -> Result<Task> {
-        let (workload, records) = (part.workload.clone(), store.of(&part.workload.hash, setting)?);
+        let (workload, setting) = (part.workload.clone(), Setting::of(machine));
+        let records = store.of(&workload.hash, &setting)?;
         let start = Record {
             format: FORMAT,
             workload: workload.hash.clone(),
-            setting: setting.clone(),
+            setting,
             verdict: Verdict::Refused,
             seconds: Vec::new(),
             kept: false,
@@ -59,7 +63,7 @@ impl Task {
         };
         let mut task = Task {
             name: part.name.clone(),
-            search: Search::new(method, seed, records.len() as u64),
+            search: Search::new(method, machine.seed(), records.len() as u64),
             parts,
             workload,
             space,
@@ -110,13 +114,9 @@ impl Task {
             let known = schedule.as_ref().and_then(|text| self.known.get(text));
             match (known.map(Record::time), schedule) {
                 (None, Some(schedule)) if batch.iter().all(|each| each.schedule != schedule) => {
-                    let blank = Record { seconds: Vec::new(), kept: false, ..self.start.clone() };
-                    batch.push(Record {
-                        space: self.space.name.clone(),
-                        sample,
-                        schedule,
-                        ..blank
-                    });
+                    let (space, start) = (self.space.name.clone(), self.start.clone());
+                    let blank = Record { seconds: Vec::new(), kept: false, ..start };
+                    batch.push(Record { space, sample, schedule, ..blank });
                     continue;
                 }
                 (None, Some(_)) => {}

@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgrp};
+use raddle_toolchain::Cache;
 use raddle_toolchain::cleanup::{self, Tracked};
-use raddle_toolchain::{Cache, Error as Tool};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -166,8 +166,8 @@ impl Workers {
     pub fn new(count: usize, command: Vec<OsString>, code: Option<&Path>) -> Result<Workers> {
         let cache = Cache::find()?;
         code.map(Cache::at).iter().chain([&cache]).try_for_each(Cache::prepare)?;
-        let folder = cleanup::folder(cache.folder(), FOLDER_PREFIX)
-            .map_err(|cause| Tool::Cache { folder: cache.folder().into(), cause })?;
+        let folder =
+            cleanup::folder(cache.folder(), FOLDER_PREFIX).map_err(|cause| cache.error(cause))?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
         let code = code.unwrap_or(folder.path()).into();
         Ok(Workers { slots, command, delegate: None, limit: None, code, folder })

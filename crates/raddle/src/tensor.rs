@@ -51,6 +51,12 @@ impl DType {
     pub fn bytes(self) -> usize {
         self.inner().bytes()
     }
+
+    /// Each type, with NumPy's letter for its kind.
+    #[doc(hidden)]
+    pub fn numpy_kinds() -> [(DType, char); 12] {
+        raddle_ir::DType::ALL.map(|each| (DType::of(each), each.numpy_kind()))
+    }
 }
 
 impl fmt::Display for DType {
@@ -133,13 +139,9 @@ impl<'a> Tensor<'a> {
     }
 
     pub(crate) fn to_array(&self) -> Array {
-        let array =
-            Array::from_bytes(self.dtype.inner(), self.shape.clone(), self.bytes().to_vec());
-        match self.dtype {
-            // Generated code relies on a boolean being 0 or 1.
-            DType::Bool => Array::from_values(array.dtype(), self.shape.clone(), array.values()),
-            _ => array,
-        }
+        let mut bytes = self.bytes().to_vec();
+        raddle_runtime::normalise(self.dtype.inner(), &mut bytes);
+        Array::from_bytes(self.dtype.inner(), self.shape.clone(), bytes)
     }
 }
 

@@ -88,7 +88,7 @@ impl Check<'_> {
             imported: &imported,
             scheduled: &scheduled,
             known: given(&imported, inputs),
-            generator: ChaCha8Rng::seed_from_u64(self.machine.options.seed.unwrap_or(0)),
+            generator: ChaCha8Rng::seed_from_u64(self.machine.seed()),
             report: Report::default(),
         };
         (0..loaded.module().calls.len()).try_for_each(|position| walk.call(position, loaded))?;

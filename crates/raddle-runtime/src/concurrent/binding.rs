@@ -5,6 +5,7 @@ use std::slice;
 
 use raddle_ir::DType;
 
+use crate::bytes::normalise;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
@@ -34,13 +35,6 @@ enum Origin {
     Computed,
     Weight,
     SameAs(usize),
-}
-
-/// Makes every boolean 0 or 1.
-pub fn normalise(dtype: DType, bytes: &mut [u8]) {
-    if dtype == DType::Bool {
-        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
 }
 
 impl IoBinding {

@@ -83,7 +83,7 @@ fn run_by_copying(
         let (module, mut bytes) = (loaded.module(), bytes.to_vec());
         let buffer = module.inputs[position];
         let dtype = module.buffers[buffer].dtype;
-        binding::normalise(dtype, &mut bytes);
+        crate::normalise(dtype, &mut bytes);
         let value = Array::from_bytes(dtype, module.shape(buffer, sizes), bytes);
         loaded.set_input(position, &value)?;
     }

@@ -50,8 +50,10 @@ fn check_capability(name: &str, (major, minor): (i32, i32), gpu: &Gpu) -> Result
     )))
 }
 
-fn failed(cause: DriverError) -> Error {
-    Error::Crashed(format!("the GPU reports {cause:?}"))
+impl From<DriverError> for Error {
+    fn from(cause: DriverError) -> Error {
+        Error::Crashed(format!("the GPU reports {cause:?}"))
+    }
 }
 
 struct Kernel {
@@ -80,12 +82,12 @@ impl Hardware {
         cubins: &[Vec<u8>],
         plan: &Plan,
     ) -> Result<Hardware, Error> {
-        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).map_err(failed);
-        let (stream, events) = (context.new_stream().map_err(failed)?, [event()?, event()?]);
+        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let (stream, events) = (context.new_stream()?, [event()?, event()?]);
         // SAFETY: the memory is written before it is read, and freed when the device is dropped.
         let memory = unsafe { result::malloc_sync(plan.bytes) }.map_err(|cause| match cause.0 {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(plan.bytes),
-            _ => failed(cause),
+            _ => cause.into(),
         })?;
         let (modules, kernels, graphs) = Default::default();
         let mut device = Hardware { stream, events, memory, modules, kernels, graphs };
@@ -101,22 +103,13 @@ impl Hardware {
                 step.pointers.iter().map(|&offset| memory + offset as u64).collect();
             let launch = step.launch.clone();
             let maps = launch.maps.iter().map(|(argument, map)| encode(map, pointers[*argument]));
-            let maps = maps.collect::<Result<_, _>>().map_err(failed)?;
-            let attribute =
-                sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let maps = maps.collect::<Result<_, _>>()?;
+            let (module, shared_bytes) = (device.modules[step.source], launch.shared_bytes as i32);
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: the module is loaded, and defines this kernel.
-            let function = unsafe {
-                let function =
-                    result::module::get_function(device.modules[step.source], c"kernel".into())
-                        .map_err(failed)?;
-                result::function::set_function_attribute(
-                    function,
-                    attribute,
-                    launch.shared_bytes as i32,
-                )
-                .map_err(failed)?;
-                function
-            };
+            let function = unsafe { result::module::get_function(module, c"kernel".into())? };
+            // SAFETY: the function is that module's.
+            unsafe { result::function::set_function_attribute(function, limit, shared_bytes)? };
             device.kernels.push(Kernel { function, launch, maps, pointers });
         }
         Ok(device)
@@ -129,24 +122,16 @@ impl Hardware {
             let mut parameters: Vec<_> =
                 maps.chain(kernel.pointers.iter_mut().map(|p| (&raw mut *p).cast())).collect();
             let Launch { grid, block, shared_bytes, .. } = kernel.launch;
+            let (function, grid, block) = (kernel.function, grid.into(), block.into());
             // SAFETY: the parameters are those that the kernel was generated for.
             unsafe {
-                result::launch_kernel(
-                    kernel.function,
-                    grid.into(),
-                    block.into(),
-                    shared_bytes,
-                    stream,
-                    &mut parameters,
-                )
+                result::launch_kernel(function, grid, block, shared_bytes, stream, &mut parameters)
             }
         };
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is this device's alone, and the capture always ends.
         unsafe {
-            result::stream::begin_capture(
-                stream,
-                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-            )?;
+            result::stream::begin_capture(stream, mode)?;
             let started = self.kernels[steps].iter_mut().try_for_each(start);
             let graph = result::stream::end_capture(stream);
             let graph = started.and(graph)?;
@@ -168,16 +153,6 @@ impl Hardware {
     fn start(&self, graph: sys::CUgraphExec) -> Result<(), DriverError> {
         // SAFETY: the graph's kernels and memory live as long as the device.
         unsafe { result::graph::launch(graph, self.stream.cu_stream()) }
-    }
-
-    fn run(&mut self, steps: Range<usize>) -> Result<Duration, DriverError> {
-        let graph = self.graph(steps)?;
-        let [before, after] = &self.events;
-        before.record(&self.stream)?;
-        self.start(graph)?;
-        after.record(&self.stream)?;
-        after.synchronize()?;
-        elapsed(before, after)
     }
 }
 
@@ -237,30 +212,33 @@ fn encode(map: &TensorMap, buffer: u64) -> Result<sys::CUtensorMap, DriverError>
 
 impl Device for Hardware {
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        self.stream.context().bind_to_thread().map_err(failed)?;
+        self.stream.context().bind_to_thread()?;
+        let start = self.memory + offset as u64;
         // SAFETY: the plan keeps the range inside the allocation, and the copy ends here.
-        unsafe {
-            result::memcpy_htod_async(self.memory + offset as u64, bytes, self.stream.cu_stream())
-        }
-        .and_then(|()| self.stream.synchronize())
-        .map_err(failed)
+        unsafe { result::memcpy_htod_async(start, bytes, self.stream.cu_stream())? };
+        Ok(self.stream.synchronize()?)
     }
 
     fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error> {
-        self.stream.context().bind_to_thread().map_err(failed)?;
+        self.stream.context().bind_to_thread()?;
         let mut bytes = vec![0; range.len()];
         // SAFETY: the plan keeps the range inside the allocation, and no kernel is running.
-        unsafe { result::memcpy_dtoh_sync(&mut bytes, self.memory + range.start as u64) }
-            .map_err(failed)?;
+        unsafe { result::memcpy_dtoh_sync(&mut bytes, self.memory + range.start as u64) }?;
         Ok(bytes)
     }
 
     fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
-        self.run(steps).map_err(failed)
+        let graph = self.graph(steps)?;
+        let [before, after] = &self.events;
+        before.record(&self.stream)?;
+        self.start(graph)?;
+        after.record(&self.stream)?;
+        after.synchronize()?;
+        Ok(elapsed(before, after)?)
     }
 
     fn keep_busy(&mut self, steps: Range<usize>) -> Result<(), Error> {
-        self.graph(steps).and_then(|graph| self.start(graph)).map_err(failed)
+        Ok(self.graph(steps).and_then(|graph| self.start(graph))?)
     }
 }
 

@@ -261,14 +261,11 @@ fn read(row: &Row) -> rusqlite::Result<Record> {
         serde_json::from_str(&text)
             .map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
     }
+    let (target, threads, exact) = (row.get("target")?, row.get("threads")?, row.get("exact")?);
     Ok(Record {
         format: FORMAT,
         workload: row.get("workload")?,
-        setting: Setting {
-            target: row.get("target")?,
-            threads: row.get("threads")?,
-            exact: row.get("exact")?,
-        },
+        setting: Setting { target, threads, exact },
         verdict: json(format!("{:?}", row.get::<_, String>("verdict")?))?,
         seconds: json(row.get("seconds")?)?,
         kept: row.get("kept")?,

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use raddle_driver::Machine;
 use raddle_import::xtc::{Domain, Template};
 use raddle_lang::diagnostic::Source;
-use raddle_target::Target;
 
 use super::{Constraint, Parameter, Space, divisors, rules};
 use crate::Result;
@@ -16,8 +16,9 @@ const MAX_VALUES: i64 = 1024;
 impl Space {
     pub fn of_descriptor(
         source: Source,
-        (workload, stage): (&Workload, &str),
-        (target, exact): (&Target, bool),
+        workload: &Workload,
+        stage: &str,
+        machine: &Machine,
     ) -> Result<Space> {
         let (graph, stage) = (workload.for_planning(), stage.to_owned());
         let template = Rc::new(Template::read(&source, &graph, &stage)?);
@@ -36,7 +37,7 @@ impl Space {
         let parameters = template.parameters.iter().map(parameter).collect();
         let constraints = template.relations.iter().enumerate().map(constraint).collect();
         let name = format!("descriptor {}", &blake3::hash(source.text().as_bytes()).to_hex()[..8]);
-        let plan = rules::planner(workload, target, exact);
+        let plan = rules::planner(workload, machine);
         let make = Box::new(move |sample: &[i64]| {
             let mut own = template.schedule(&source, &graph, &stage, sample)?;
             own.steps.iter_mut().for_each(|step| step.span = None);

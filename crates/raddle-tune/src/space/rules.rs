@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use raddle_driver::Machine;
 use raddle_plan::{Choices, Decision};
 use raddle_schedule::Schedule;
-use raddle_target::Target;
 
 use super::{Parameter, Space};
 use crate::Result;
@@ -20,9 +20,9 @@ pub(super) type Plan =
     Rc<dyn Fn(&Schedule, BTreeMap<String, i64>) -> Result<(Schedule, Vec<Decision>)>>;
 
 /// Completes steps for some stages of a workload with the rules' for the others.
-pub(super) fn planner(workload: &Workload, target: &Target, exact: bool) -> Plan {
-    let (graph, target, borders) =
-        (workload.for_planning(), target.clone(), workload.borders.steps.clone());
+pub(super) fn planner(workload: &Workload, machine: &Machine) -> Plan {
+    let (graph, borders) = (workload.for_planning(), workload.borders.steps.clone());
+    let (target, exact) = (machine.target.clone(), machine.options.exact);
     Rc::new(move |own, forced| {
         let choices = Choices { forced, borders: borders.clone(), ..Choices::default() };
         let planned = raddle_plan::plan_with(&graph, own, &target, exact, &choices)?;
@@ -32,8 +32,8 @@ pub(super) fn planner(workload: &Workload, target: &Target, exact: bool) -> Plan
 
 impl Space {
     /// `None` if the rules offer no choice.
-    pub fn of_rules(workload: &Workload, target: &Target, exact: bool) -> Option<Space> {
-        let plan = planner(workload, target, exact);
+    pub fn of_rules(workload: &Workload, machine: &Machine) -> Option<Space> {
+        let plan = planner(workload, machine);
         let mut decisions: Vec<Decision> = Vec::new();
         let mut pending = vec![BTreeMap::new()];
         while let Some(forced) = pending.pop() {
@@ -51,19 +51,13 @@ impl Space {
             values: [&[OWN], &each.options[..]].concat(),
         };
         let names: Vec<_> = decisions.iter().map(|each| each.name.clone()).collect();
-        (!names.is_empty()).then(|| Space {
-            name: "rules".into(),
-            parameters: decisions.iter().map(parameter).collect(),
-            constraints: Vec::new(),
-            origin: Some((
-                vec![OWN; names.len()],
-                decisions.iter().map(|each| each.value).collect(),
-            )),
-            make: Box::new(move |sample| {
-                let forced =
-                    names.iter().cloned().zip(sample.iter().copied()).filter(|each| each.1 != OWN);
-                Ok(plan(&Schedule::default(), forced.collect())?.0)
-            }),
-        })
+        let origin = (vec![OWN; names.len()], decisions.iter().map(|each| each.value).collect());
+        let make = Box::new(move |sample: &[i64]| {
+            let forced = names.iter().cloned().zip(sample.iter().copied());
+            Ok(plan(&Schedule::default(), forced.filter(|each| each.1 != OWN).collect())?.0)
+        });
+        let (name, parameters) = ("rules".into(), decisions.iter().map(parameter).collect());
+        let space = Space { name, parameters, constraints: Vec::new(), origin: Some(origin), make };
+        (!decisions.is_empty()).then_some(space)
     }
 }

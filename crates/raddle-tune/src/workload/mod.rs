@@ -98,34 +98,31 @@ impl Workload {
             || (is_laid_out(name) && self.graph.find(name).is_some_and(reads_dense))
     }
 
-    /// The same tensors with no outputs. An argument that is given a value becomes a constant.
-    fn copied(&self, value: impl Fn(TensorId) -> Option<Array>) -> Graph {
+    /// The same tensors, with `output` of each output. An argument that is given a value becomes a
+    /// constant.
+    fn copied(
+        &self,
+        value: impl Fn(TensorId) -> Option<Array>,
+        output: impl Fn(TensorId) -> TensorId,
+    ) -> Graph {
         let mut graph = Graph::new("workload");
         for (id, tensor) in self.graph.ids().map(|id| (id, &self.graph[id])) {
+            let name = &tensor.name;
             let added = match (tensor.stage(), value(id)) {
-                (Some(stage), _) => {
-                    graph.add_stage(&tensor.name, tensor.axes.clone(), stage.clone())
-                }
-                (None, Some(array)) => graph.add_constant(&tensor.name, Constant::Memory(array)),
-                (None, None) => graph.add_input(&tensor.name, tensor.dtype, tensor.extents()),
+                (Some(stage), _) => graph.add_stage(name, tensor.axes.clone(), stage.clone()),
+                (None, Some(array)) => graph.add_constant(name, Constant::Memory(array)),
+                (None, None) => graph.add_input(name, tensor.dtype, tensor.extents()),
             };
             added.expect("it was in a graph before");
         }
+        self.graph.outputs().iter().for_each(|own| graph.add_output(&own.name, output(own.tensor)));
         graph
     }
 
     /// The graph with a value for each constant. Tensors keep their ids.
     pub fn bound(&self, values: &[Array]) -> Graph {
-        if self.constants.is_empty() {
-            return self.graph.clone();
-        }
-        let mut graph = self
-            .copied(|id| Some(values[self.constants.iter().position(|&own| own == id)?].clone()));
-        self.graph
-            .outputs()
-            .iter()
-            .for_each(|output| graph.add_output(&output.name, output.tensor));
-        graph
+        let value = |id| Some(values[self.constants.iter().position(|&own| own == id)?].clone());
+        if self.constants.is_empty() { self.graph.clone() } else { self.copied(value, |id| id) }
     }
 
     /// The graph with constants that have no data, which is enough to verify a schedule.
@@ -143,21 +140,12 @@ impl Workload {
         if self.is_stencil() {
             return self.graph.clone();
         }
-        let (unbound, mut graph) = (self.unbound(), self.copied(|_| None));
+        let (unbound, is_copy) = (self.unbound(), |id| self.is_border_copy(&self.graph[id].name));
+        let result = |id| if is_copy(id) { unbound[id].sources()[0] } else { id };
+        let mut graph = self.copied(|_| None, result);
         for id in unbound.ids() {
-            let is_copy = self.is_border_copy(&unbound[id].name);
-            graph.redefine(
-                id,
-                if is_copy { Definition::Input } else { unbound[id].definition.clone() },
-            );
-        }
-        for output in unbound.outputs() {
-            let tensor = &unbound[output.tensor];
-            let is_copy = self.is_border_copy(&tensor.name);
-            graph.add_output(
-                &output.name,
-                if is_copy { tensor.sources()[0] } else { output.tensor },
-            );
+            let own = unbound[id].definition.clone();
+            graph.redefine(id, if is_copy(id) { Definition::Input } else { own });
         }
         graph
     }

@@ -43,7 +43,7 @@ impl Table {
     fn add(
         &mut self,
         like: &str,
-        given: Option<&String>,
+        given: &Option<String>,
         suffix: &str,
         stage: &str,
     ) -> Result<String> {
@@ -60,17 +60,15 @@ impl Table {
 
     fn learn(&mut self, Step { stage, action, .. }: &Step) -> Result<()> {
         match action {
-            Action::Pack { tensor, name, .. } => {
-                _ = self.add(tensor, name.as_ref(), "packed", stage)?
-            }
-            Action::Rfactor { name, .. } => _ = self.add(stage, name.as_ref(), "partial", stage)?,
+            Action::Pack { tensor, name, .. } => _ = self.add(tensor, name, "packed", stage)?,
+            Action::Rfactor { name, .. } => _ = self.add(stage, name, "partial", stage)?,
             Action::Merge { name, .. } => {
-                let merged = self.add(stage, name.as_ref(), "merged", stage)?;
-                self.add(&merged, None, "operand", stage)?;
+                let merged = self.add(stage, name, "merged", stage)?;
+                self.add(&merged, &None, "operand", stage)?;
             }
             Action::Winograd { .. } => {
                 for suffix in Winograd::SUFFIXES {
-                    let added = self.add(stage, None, suffix, stage)?;
+                    let added = self.add(stage, &None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
                 }
             }

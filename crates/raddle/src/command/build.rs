@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use raddle_driver::{Error, Options, Origin, Pipeline, Progress, Result, files};
-use raddle_export::{self as export, Interface, Weights};
+use raddle_driver::{
+    Error, Machine, Options, Origin, Pipeline, Progress, Result, Source, Stencil, files,
+};
+use raddle_export::{self as export, Interface, Weights, mpi::Distributed};
 use raddle_ir::Size;
 use raddle_module::Module;
-use raddle_schedule::Nest;
+use raddle_schedule::{Nest, Schedule};
 use raddle_target::Target;
 use raddle_toolchain::{Build, Cache, Toolchain};
 
@@ -73,6 +75,33 @@ pub fn build(arguments: &Export) -> Result<()> {
         "wrote {} for {}, with a workspace of {workspace} KiB; `make` builds it",
         folder.join(format!("{name}.h")).display(),
         pipeline.machine.target.name()
+    ))
+}
+
+/// With `--mpi`.
+pub fn distributed(arguments: &Export) -> Result<()> {
+    let Export { shared, output: folder, .. } = arguments;
+    if !Stencil::is_named(&shared.program) {
+        return Err(Error::usage("only a .mlir stencil can be shared between ranks"));
+    }
+    if shared.gives_inputs() {
+        return Err(Error::usage("a program for MPI takes all its inputs when it runs"));
+    }
+    let machine = Machine::new(shared.options()?)?;
+    if machine.is_gpu() {
+        return Err(Error::usage("--mpi goes with a processor's target only"));
+    }
+    let source = Source::read(Origin::File(&shared.program), &machine)?;
+    tell_notes(&source);
+    let stencil = source.stencil.expect("it is named like one");
+    let program = stencil.to(|program| Distributed::new(program.sweeps()?))?;
+    let graph = raddle_plan::simplify(program.graph());
+    let module = machine.lower(&graph, &Schedule::default(), machine.options.exact)?;
+    write_sources(folder, &program.sources(&module, &machine.target))?;
+    console::print(format_args!(
+        "wrote {} for {}; `make` builds it, and `mpirun -n RANKS ./run IN_DIR OUT_DIR` runs it",
+        folder.join("run.c").display(),
+        machine.target.name()
     ))
 }
 

@@ -7,7 +7,6 @@ mod build;
 mod console;
 mod csl;
 mod doctor;
-mod mpi;
 mod run;
 mod shared;
 mod show;
@@ -78,7 +77,7 @@ fn execute(command: Command, launcher: Launcher) -> Result<()> {
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Show(arguments) => show::show(&arguments),
         Command::Build(own) if let Some(arch) = csl::chosen(&own.shared) => csl::build(&own, arch),
-        Command::Build(arguments) if arguments.mpi => mpi::build(&arguments),
+        Command::Build(arguments) if arguments.mpi => build::distributed(&arguments),
         Command::Build(arguments) => build::build(&arguments),
         Command::Tune(arguments) => tune::tune(&arguments, launcher),
         Command::Records(arguments) => tune::records(&arguments, launcher),

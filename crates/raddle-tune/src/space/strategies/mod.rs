@@ -6,11 +6,11 @@ mod tiling;
 use std::ops::Range;
 use std::rc::Rc;
 
+use raddle_driver::Machine;
 use raddle_ir::{Graph, Tensor, TensorId};
 use raddle_schedule::did_you_mean;
-use raddle_target::Target;
 
-use super::{Constraint, Parameter, Rule, Space, divisors, rules};
+use super::{Constraint, Parameter, Space, divisors, rules};
 use crate::workload::Workload;
 use crate::{Error, Result};
 use scheme::{MAX_LETTERS, Scheme};
@@ -62,8 +62,8 @@ impl Draft<'_> {
     }
 
     /// `last` is the last parameter that it depends on.
-    fn require(&mut self, text: impl Into<String>, last: usize, holds: Rule<bool>) {
-        self.constraints.push(Constraint { text: text.into(), last, holds });
+    fn require(&mut self, text: &str, last: usize, holds: impl Fn(&[i64]) -> bool + 'static) {
+        self.constraints.push(Constraint { text: text.into(), last, holds: Box::new(holds) });
     }
 
     fn scheme(&self, name: &str, letters: &str, tensor: &Tensor) -> Result<Scheme> {
@@ -93,17 +93,11 @@ impl Draft<'_> {
             let (first, extent) = (self.parameters.len(), axis.size());
             counts.push(first..first + scheme.levels(position) - 1);
             for last in counts[position].clone() {
-                self.add(
-                    names.get(last).map_or(format!("x{last}"), |&name| name.into()),
-                    divisors(extent),
-                );
+                let name = names.get(last).map_or(format!("x{last}"), |&name| name.into());
+                self.add(name, divisors(extent));
                 let divides =
                     move |x: &[i64]| extent / x[first..last].iter().product::<i64>() % x[last] == 0;
-                self.require(
-                    format!("the tiles of {} divide {extent}", axis.name),
-                    last,
-                    Box::new(divides),
-                );
+                self.require(&format!("the tiles of {} divide {extent}", axis.name), last, divides);
             }
         }
         counts
@@ -151,43 +145,36 @@ impl Draft<'_> {
         };
         let end = tiling.counts.last().map_or(0, |counts| counts.end.saturating_sub(1));
         let (vector, tile) = (product(1), product(scheme.unrolled));
-        let lanes = if tiling.loops.last().is_some_and(|each| each.0 + 1 == tensor.rank()) {
-            16
-        } else {
-            1
-        };
+        let is_vector = tiling.loops.last().is_some_and(|each| each.0 + 1 == tensor.rank());
+        let lanes = if is_vector { 16 } else { 1 };
         let fits = move |x: &[i64]| {
             tile(x) / vector(x).min(lanes) * depth.map_or(1, |n| x[n].max(1)) <= most_unrolled
         };
-        self.require(format!("--max-unroll {most_unrolled}"), depth.unwrap_or(end), Box::new(fits));
+        self.require(&format!("--max-unroll {most_unrolled}"), depth.unwrap_or(end), fits);
         if self.is_goto {
-            self.require("unroll_k <= kL1", 5, Box::new(|x| x[5] <= x[4]));
+            self.require("unroll_k <= kL1", 5, |x| x[5] <= x[4]);
         }
         if self.usual == "tile_goto_r" {
-            self.require("iR * jR < 256, iR < 4", 3, Box::new(|x| x[1] * x[3] < 256 && x[1] < 4));
-            self.require(
-                "iL2 and jL3 in 2..127",
-                2,
-                Box::new(|x| [x[0], x[2]].iter().all(|n| (2..128).contains(n))),
-            );
-            self.require("unroll_k < 4", 5, Box::new(|x| x[5] < 4));
+            self.require("iR * jR < 256, iR < 4", 3, |x| x[1] * x[3] < 256 && x[1] < 4);
+            let is_middling = |n: i64| (2..128).contains(&n);
+            self.require("iL2 and jL3 in 2..127", 2, move |x| {
+                is_middling(x[0]) && is_middling(x[2])
+            });
+            self.require("unroll_k < 4", 5, |x| x[5] < 4);
         }
         if self.usual == "tile_p1_v" {
-            self.require("j is innermost", 3, Box::new(|x| ORDERS[x[3] as usize][2] == 1));
+            self.require("j is innermost", 3, |x| ORDERS[x[3] as usize][2] == 1);
         }
         if !suffix.is_empty() {
             let vector = product(1);
-            self.require("the vector tile is at least 16", end, Box::new(move |x| vector(x) >= 16));
+            self.require("the vector tile is at least 16", end, move |x| vector(x) >= 16);
         }
         let bytes = tensor.dtype.bytes() as i64;
         for (count, most) in [(1, 512), (2, (32 << 10) / bytes), (3, (1 << 20) / bytes)] {
             if suffix.ends_with('r') {
                 let size = product(scheme.loops_in(count));
-                self.require(
-                    format!("the last {count} levels hold at most {most} elements"),
-                    end,
-                    Box::new(move |x| size(x) <= most),
-                );
+                let text = format!("the last {count} levels hold at most {most} elements");
+                self.require(&text, end, move |x| size(x) <= most);
             }
         }
     }
@@ -197,8 +184,9 @@ impl Space {
     /// `most_unrolled` bounds the vectors in the unrolled loops.
     pub fn of_strategy(
         name: &str,
-        (workload, stage): (&Workload, &str),
-        (target, exact, is_threaded): (&Target, bool, bool),
+        workload: &Workload,
+        stage: &str,
+        machine: &Machine,
         most_unrolled: i64,
     ) -> Result<Space> {
         let ((usual, letters, suffix), graph) = (look_up(name)?, workload.for_planning());
@@ -209,10 +197,10 @@ impl Space {
         let mut draft =
             Draft { usual, is_goto, is_p1, parameters: Vec::new(), constraints: Vec::new() };
         let scheme = draft.scheme(name, letters, &graph[stage])?;
-        let tiling = Rc::new(draft.add_parameters(graph, stage, &scheme, is_threaded));
+        let tiling = Rc::new(draft.add_parameters(graph, stage, &scheme, machine.threads > 1));
         draft.add_limits(&tiling, &scheme, suffix, most_unrolled);
         let Draft { parameters, constraints, .. } = draft;
-        let plan = rules::planner(workload, target, exact);
+        let plan = rules::planner(workload, machine);
         let make =
             Box::new(move |sample: &[i64]| Ok(plan(&tiling.steps(sample), Default::default())?.0));
         Space { name: format!("{usual}{suffix}"), parameters, constraints, origin: None, make }

@@ -51,15 +51,9 @@ impl Tiling {
         };
         for (axis, counts) in self.counts.iter().enumerate() {
             for level in 0..counts.len() {
-                let (of, factor) = (
-                    name((axis, level)),
-                    sample[counts.start + level..counts.end].iter().product(),
-                );
-                actions.push(Action::Split {
-                    names: Some((of.clone(), name((axis, level + 1)))),
-                    of,
-                    factor,
-                });
+                let (of, inner) = (name((axis, level)), name((axis, level + 1)));
+                let factor = sample[counts.start + level..counts.end].iter().product();
+                actions.push(Action::Split { names: Some((of.clone(), inner)), of, factor });
             }
         }
         let mut loops = self.loops.clone();
@@ -83,9 +77,8 @@ impl Tiling {
             .iter()
             .take_while(|each| self.is_threaded && each.0 < tensor.rank() && each.1 == 0);
         actions.extend(leading.map(|&each| Action::Parallel { of: name(each) }));
-        let mut steps: Vec<_> =
-            actions.into_iter().map(|action| Step::new(&tensor.name, action)).collect();
         let own = |action| Step::new(&tensor.name, action);
+        let mut steps = Vec::from_iter(actions.into_iter().map(own));
         for (_, level, switch) in self.switches.iter().filter(|each| sample[each.0] == 1) {
             let (at, called) = (name(*level), |id: &TensorId| self.graph[*id].name.clone());
             steps.push(match switch {
