@@ -159,7 +159,7 @@ impl<'a> Scope<'a, '_> {
         let [extent, other] = [extent, other].map(Extent::show_value);
         let message =
             format!("`{index}` runs over {extent} in `{tensor}`, but {other} in `{second}`");
-        self.advise(at, message, &format!("make the shapes agree, or {advice}"))
+        self.advise(at, message, format!("make the shapes agree, or {advice}"))
     }
 
     /// Wherever `index` is a whole subscript: that dimension's extent, the tensor and the place.

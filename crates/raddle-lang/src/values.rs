@@ -149,7 +149,7 @@ impl Scope<'_, '_> {
             return Some(value);
         }
         let message = format!("expected {dtype}, but this is {}", value.dtype());
-        self.advise(span, message, &format!("convert it with `{dtype}(...)`"))
+        self.advise(span, message, format!("convert it with `{dtype}(...)`"))
     }
 
     fn whole_number(&mut self, value: i128, dtype: DType, span: &Span) -> Option<Expr> {
@@ -274,7 +274,7 @@ impl Scope<'_, '_> {
                 Some(a?.binary(op, b?))
             }
             (None, None, None, _) if self.tensors.contains_key(text) => {
-                self.advise(span, format!("`{text}` is a tensor"), &format!("write `{text}[...]`"))
+                self.advise(span, format!("`{text}` is a tensor"), format!("write `{text}[...]`"))
             }
             (None, None, None, _) => {
                 let functions = unary_functions().map(|f| f.0).chain(BINARY.map(|f| f.0));
