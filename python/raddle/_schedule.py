@@ -130,6 +130,18 @@ class Stage:
         """Computes this stage inside a loop of one that it reads, or that reads it."""
         return self._add("compute_at", host, loop)
 
+    def store_at(self, host: Stage | str, loop: str) -> Stage:
+        """Stores it further out than it is computed, so that no element is computed twice."""
+        return self._add("store_at", host, loop)
+
+    def fold(self, axis: str, length: int) -> Stage:
+        """Keeps only so many positions of an axis at a time."""
+        return self._add("fold", axis, length)
+
+    def precompute(self) -> Stage:
+        """Gives the parts of a reduction's term that many points share stages of their own."""
+        return self._add("precompute")
+
     def inline(self) -> Stage:
         """Puts this stage's expression into its readers."""
         return self._add("inline")

@@ -57,6 +57,7 @@ impl Graph {
 type Names<'a, T> = &'a dyn Fn(T) -> String;
 
 impl Expr {
+    /// Tuning records are found by the hash of this text, so its form must never change.
     pub fn show(&self, tensor: Names<TensorId>, name: Names<Var>) -> String {
         self.show_within(0, tensor, name)
     }
@@ -82,9 +83,6 @@ impl Expr {
                 (format!("{}[{}]", tensor(load.tensor), list(subscripts)), u8::MAX)
             }
             ExprKind::Unary(UnaryOp::Neg, a) => (format!("-{}", a.show_within(9, tensor, name)), 7),
-            ExprKind::Unary(UnaryOp::Not, a) => {
-                (format!("not {}", a.show_within(9, tensor, name)), 3)
-            }
             ExprKind::Unary(UnaryOp::Library(function), _) => call(function.name().into()),
             ExprKind::Unary(op, _) => call(format!("{op:?}")),
             ExprKind::Binary(op, a, b) => match infix(*op) {
@@ -171,6 +169,7 @@ impl Graph {
                     load.subscripts.iter().zip(&self[load.tensor].axes).map(spelled),
                 )
             }
+            ExprKind::Binary(op, a, b) if op.is_comparison() && matches!(a.kind(), ExprKind::Unary(UnaryOp::Not, _)) => a.clone().rounded().binary(*op, b.clone()),
             ExprKind::Binary(op, a, b) if looks_like_position(a) && looks_like_position(b) => {
                 data(a).binary(*op, b.clone())
             }

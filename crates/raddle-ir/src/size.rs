@@ -29,6 +29,8 @@ pub struct Bindings {
     /// Inputs by name. Their shapes bind dimensions, and if a shape in the program depends on their
     /// values, the graph is right for those values only.
     pub inputs: BTreeMap<String, Array>,
+    /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
+    pub clamps_are_lookups: bool,
 }
 
 impl Size {

@@ -1,7 +1,7 @@
 //! Arithmetic on positions: the terms that depend on no data.
 
 use raddle_ir::limits::MAX_COEFFICIENT;
-use raddle_ir::{Condition, DType, Expr, ExprKind, Index, Ranges, Subscript, TensorId, Var};
+use raddle_ir::{Condition, DType, Expr, ExprKind, Flag, Index, Ranges, Subscript, TensorId, Var, message};
 use raddle_schedule::did_you_mean;
 
 use super::stages::{Local, Scope};
@@ -44,8 +44,11 @@ impl<'a> Scope<'a, '_> {
                 let [a, b] = operands.each_ref().map(|operand| self.index(operand));
                 let (a, b) = (a?, b?);
                 let as_data = match a.is_dynamic() || b.is_dynamic() {
-                    true => "a dimension is a constant once `--dim` gives it one size",
-                    false => "`i64(i)` turns an index into a value, which has no such limit",
+                    true => message!(
+                        "a dimension is a constant once `{}` gives it one size",
+                        Flag::Bare("dim")
+                    ),
+                    false => "`i64(i)` turns an index into a value, which has no such limit".into(),
                 };
                 match (*symbol, a.as_constant(), b.as_constant()) {
                     ("+", ..) => Some(a + b),
@@ -144,7 +147,7 @@ impl<'a> Scope<'a, '_> {
 
     /// A read of `tensor`. One that is clamped becomes a choice between reads that are not.
     pub fn read(&mut self, tensor: TensorId, dtype: DType, terms: &[Term<'a>]) -> Option<Expr> {
-        let (mut room, mut positions) = (MAX_CASES, Vec::new());
+        let (mut room, mut positions) = (if self.clamps_are_lookups { 1 } else { MAX_CASES }, Vec::new());
         for (dimension, term) in terms.iter().enumerate() {
             let Some(count) = self.count_cases(term).filter(|&count| count <= room) else {
                 positions.push(self.lookup(term).map(Err));

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use raddle_ir::limits::MAX_AXES;
 use raddle_ir::{
-    Axis, Bindings, DType, Expr, Extent, Graph, GraphError, Index, Stage, Tensor, TensorId,
+    Axis, Bindings, DType, Expr, Extent, Graph, GraphError, Index, Message, Stage, Tensor, TensorId,
 };
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
@@ -29,6 +29,7 @@ pub struct Scope<'a, 'k> {
     pub path: Vec<Test>,
     /// Each subscript of that definition: its tensor, its dimension, how it prints and where it is.
     pub subscripts: Vec<(TensorId, usize, String, Span)>,
+    pub clamps_are_lookups: bool,
     pub errors: &'k mut Diagnostics,
     kernel: &'k Kernel<'a>,
 }
@@ -67,6 +68,7 @@ pub fn build<'a>(
         dimensions,
         tensors: IndexMap::new(),
         collecting: None,
+        clamps_are_lookups: bindings.clamps_are_lookups,
         own: Own::default(),
         indices: Vec::new(),
         path: Vec::new(),
@@ -112,11 +114,16 @@ pub fn build<'a>(
 }
 
 impl<'a> Scope<'a, '_> {
-    pub fn fail<T>(&mut self, span: &Span, message: impl Into<String>) -> Option<T> {
+    pub fn fail<T>(&mut self, span: &Span, message: impl Into<Message>) -> Option<T> {
         self.errors.keep(Err(Diagnostic::at(span, message)))
     }
 
-    pub fn advise<T>(&mut self, span: &Span, message: impl Into<String>, help: &str) -> Option<T> {
+    pub fn advise<T>(
+        &mut self,
+        span: &Span,
+        message: impl Into<Message>,
+        help: impl Into<Message>,
+    ) -> Option<T> {
         self.errors.keep(Err(Diagnostic::at(span, message).help(help)))
     }
 

@@ -187,7 +187,7 @@ impl<'a> Scope<'a, '_> {
             return Some(value);
         }
         let message = format!("expected {dtype}, but this is {}", value.dtype());
-        self.advise(span, message, &format!("convert it with `{dtype}(...)`"))
+        self.advise(span, message, format!("convert it with `{dtype}(...)`"))
     }
 
     fn whole_number(&mut self, value: i128, dtype: DType, span: &Span) -> Option<Expr> {
@@ -346,7 +346,7 @@ impl<'a> Scope<'a, '_> {
                 self.fail(span, format!("`{text}` takes {count} arguments, not {}", terms.len()))
             }
             (None, None, None, _) if self.tensors.contains_key(text) => {
-                self.advise(span, format!("`{text}` is a tensor"), &format!("write `{text}[...]`"))
+                self.advise(span, format!("`{text}` is a tensor"), format!("write `{text}[...]`"))
             }
             (None, None, None, _) => {
                 let functions = unary_functions()

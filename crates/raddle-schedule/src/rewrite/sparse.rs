@@ -29,14 +29,14 @@ impl Rewriter {
             .then(|| (reader, dense.clone(), *op == BinaryOp::Sub))
     }
 
-    /// Adds `READER_dense`. The reader becomes the scatter, and starts from that.
+    /// Adds `READER_base`. The reader becomes the scatter, and starts from that.
     pub(super) fn inline_scatter(
         &mut self,
         id: TensorId,
         (reader, dense, subtracts): (TensorId, Expr, bool),
     ) -> Result<(), Refusal> {
         let (scatter, label) =
-            (self.graph[id].clone(), format!("{}_dense", self.graph[reader].name));
+            (self.graph[id].clone(), format!("{}_base", self.graph[reader].name));
         let base = self.graph.move_stage(reader, &label, dense).map_err(too_large)?;
         let (stage, domain) = (
             scatter.stage().expect("it is a stage"),

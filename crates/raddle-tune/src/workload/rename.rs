@@ -34,14 +34,16 @@ struct Table(FxHashMap<String, Names>);
 
 impl Table {
     fn get(&self, name: &str) -> Result<&Names> {
-        self.0.get(name).ok_or_else(|| Error(format!("`{name}` is not in the same kernel")))
+        self.0
+            .get(name)
+            .ok_or_else(|| Error::refused(format!("`{name}` is not in the same kernel")))
     }
 
     /// Enters the tensor that a step adds, whose axes are those of `like`.
     fn add(
         &mut self,
         like: &str,
-        given: Option<&String>,
+        given: &Option<String>,
         suffix: &str,
         stage: &str,
     ) -> Result<String> {
@@ -58,18 +60,30 @@ impl Table {
 
     fn learn(&mut self, Step { stage, action, .. }: &Step) -> Result<()> {
         match action {
-            Action::Pack { tensor, name, .. } => {
-                _ = self.add(tensor, name.as_ref(), "packed", stage)?
-            }
-            Action::Rfactor { name, .. } => _ = self.add(stage, name.as_ref(), "partial", stage)?,
+            Action::Pack { tensor, name, .. } => _ = self.add(tensor, name, "packed", stage)?,
+            Action::Rfactor { name, .. } => _ = self.add(stage, name, "partial", stage)?,
             Action::Merge { name, .. } => {
-                let merged = self.add(stage, name.as_ref(), "merged", stage)?;
-                self.add(&merged, None, "operand", stage)?;
+                let merged = self.add(stage, name, "merged", stage)?;
+                self.add(&merged, &None, "operand", stage)?;
             }
             Action::Winograd { .. } => {
                 for suffix in Winograd::SUFFIXES {
-                    let added = self.add(stage, None, suffix, stage)?;
+                    let added = self.add(stage, &None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
+                }
+            }
+            Action::Precompute => {
+                for suffix in ["operand", "operand_2"] {
+                    let added = self.add(stage, &None, suffix, stage)?;
+                    self.0.entry(added).or_default().axes.clear();
+                }
+            }
+            // A scatter leaves a stage named after its reader.
+            Action::Inline => {
+                for name in Vec::from_iter(self.0.keys().cloned()) {
+                    if !name.ends_with("_base") && !self.0.contains_key(&format!("{name}_base")) {
+                        self.add(&name, &None, "base", &name)?;
+                    }
                 }
             }
             _ => {}
@@ -107,8 +121,9 @@ impl Table {
             | Action::Tensorize { of, .. }
             | Action::Pipeline { at: of, .. }
             | Action::Accumulate { at: of, .. }
+            | Action::Fold { axis: of, .. }
             | Action::Pad { axis: of, .. } => loops.push(of),
-            Action::ComputeAt { host, at } => {
+            Action::ComputeAt { host, at } | Action::StoreAt { host, at } => {
                 *at = self.get(host)?.of_loop(at);
                 tensors.push(host);
             }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use raddle_ir::{
-    Array, BinaryOp, DType, Expr, ExprKind, Graph, Scalar, Subscript, Tensor, TensorId,
+    Array, BinaryOp, DType, Expr, ExprKind, Graph, Ranges, Relation, Scalar, Subscript, Tensor, TensorId,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -21,16 +21,30 @@ pub struct RandomInputs<'a> {
     graph: &'a Graph,
     /// What the elements of each tensor must lie within, for the indices made of them to be valid.
     limits: FxHashMap<TensorId, Limits>,
+    /// The ends of ranges, which share out an axis if they are in order.
+    ascending: Vec<TensorId>,
     seed: u64,
 }
 
 impl<'a> RandomInputs<'a> {
     pub fn new(graph: &'a Graph, seed: u64) -> RandomInputs<'a> {
-        let mut inputs = RandomInputs { graph, limits: FxHashMap::default(), seed };
+        let counts = graph.time_loops().iter().filter_map(|each| Some((each.count?, (1, SMALL.1))));
+        let mut inputs = RandomInputs { graph, limits: counts.collect(), ascending: Vec::new(), seed };
         for id in graph.live().into_iter().rev() {
             let Some(stage) = graph[id].stage() else { continue };
             if let Some(&limits) = inputs.limits.get(&id) {
                 inputs.confine(&stage.body, limits);
+            }
+            stage.body.visit(&mut |node| {
+                if let ExprKind::Binary(BinaryOp::Within, own, most) = node.kind() {
+                    let ExprKind::Index(most) = most.kind() else { return };
+                    inputs.confine(own, (0, most.bounds(&Ranges::default()).max.min(1 << 24)));
+                    inputs.ascending.extend(own.loads().iter().map(|load| load.tensor));
+                }
+            });
+            for limit in graph[id].limits().iter().filter(|own| own.relation == Relation::Equal) {
+                let positions = limit.position.bounds(&graph[id].ranges());
+                inputs.confine(&limit.value, (positions.min, positions.max));
             }
             for load in stage.body.loads() {
                 for (subscript, axis) in load.subscripts.iter().zip(&graph[load.tensor].axes) {
@@ -92,7 +106,13 @@ impl<'a> RandomInputs<'a> {
             None => Scalar::Float(generator.random_range(-1.0..1.0)),
         };
         let shape = tensor.shape().into_iter().map(|size| size as usize).collect();
-        Ok(Array::from_values(tensor.dtype, shape, (0..tensor.elements()).map(element)))
+        let values = (0..tensor.elements()).map(element);
+        if self.ascending.contains(&id) {
+            let mut values = Vec::from_iter(values);
+            values.sort_by_key(|value| value.as_i64());
+            return Ok(Array::from_values(tensor.dtype, shape, values));
+        }
+        Ok(Array::from_values(tensor.dtype, shape, values))
     }
 }
 
