@@ -3,7 +3,8 @@
 use std::hint::black_box;
 
 use raddle_ir::{
-    Array, BinaryOp, DType, Expr, ExprKind, Graph, Ranges, Relation, Scalar, Subscript, Tensor, TensorId,
+    Array, BinaryOp, DType, Expr, ExprKind, Graph, Ranges, Relation, Scalar, Subscript, Tensor,
+    TensorId,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -29,7 +30,8 @@ pub struct RandomInputs<'a> {
 impl<'a> RandomInputs<'a> {
     pub fn new(graph: &'a Graph, seed: u64) -> RandomInputs<'a> {
         let counts = graph.time_loops().iter().filter_map(|each| Some((each.count?, (1, SMALL.1))));
-        let mut inputs = RandomInputs { graph, limits: counts.collect(), ascending: Vec::new(), seed };
+        let mut inputs =
+            RandomInputs { graph, limits: counts.collect(), ascending: Vec::new(), seed };
         for id in graph.live().into_iter().rev() {
             let Some(stage) = graph[id].stage() else { continue };
             if let Some(&limits) = inputs.limits.get(&id) {

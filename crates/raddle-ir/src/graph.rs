@@ -170,6 +170,7 @@ impl Graph {
             (checkpoint as u32..).map(TensorId).zip(self.tensors.split_off(checkpoint))
         {
             self.by_name.remove(&tensor.name);
+            tensor.name.rsplit_once('_').and_then(|(stem, _)| self.suffixes.remove(stem));
             self.owners.remove(&id);
             if let Some(taken) = tensor.takes() {
                 self.successors.remove(&taken);

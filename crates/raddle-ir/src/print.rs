@@ -169,7 +169,11 @@ impl Graph {
                     load.subscripts.iter().zip(&self[load.tensor].axes).map(spelled),
                 )
             }
-            ExprKind::Binary(op, a, b) if op.is_comparison() && matches!(a.kind(), ExprKind::Unary(UnaryOp::Not, _)) => a.clone().rounded().binary(*op, b.clone()),
+            ExprKind::Binary(op, a, b)
+                if op.is_comparison() && matches!(a.kind(), ExprKind::Unary(UnaryOp::Not, _)) =>
+            {
+                a.clone().rounded().binary(*op, b.clone())
+            }
             ExprKind::Binary(op, a, b) if looks_like_position(a) && looks_like_position(b) => {
                 data(a).binary(*op, b.clone())
             }

@@ -119,10 +119,12 @@ impl Stage {
         let start =
             (self.is_reduction() && self.reducer == Reducer::Sum && self.body.dtype().is_float())
                 .then(|| self.body.like(0.0));
-        let terms = start.into_iter().chain((0..count).take_while(|_| count <= most).map(term));
-        let all = terms
-            .reduce(|all, own| all.binary(self.reducer.op(), own))
-            .filter(|_| count <= most)?;
+        let terms = Vec::from_iter((0..count).take_while(|_| count <= most).map(term));
+        let combine = |all: Expr, own: Expr| all.binary(self.reducer.op(), own);
+        // Each row is reduced by itself, so that windows that overlap share their rows.
+        let rows = terms.chunks(shape.last().map_or(1, |&row| row.max(1) as usize));
+        let reduce_row = |row: &[Expr]| start.iter().chain(row).cloned().reduce(combine);
+        let all = rows.filter_map(reduce_row).reduce(combine)?;
         // Its readers were told that it is no product, and so must not fuse it.
         let is_bare = self.is_reduction() && self.reducer != Reducer::Sum;
         Some(if is_bare && all.dtype().is_float() { all.rounded() } else { all })

@@ -1,7 +1,9 @@
 //! Arithmetic on positions: the terms that depend on no data.
 
 use raddle_ir::limits::MAX_COEFFICIENT;
-use raddle_ir::{Condition, DType, Expr, ExprKind, Flag, Index, Ranges, Subscript, TensorId, Var, message};
+use raddle_ir::{
+    Condition, DType, Expr, ExprKind, Flag, Index, Ranges, Subscript, TensorId, Var, message,
+};
 use raddle_schedule::did_you_mean;
 
 use super::stages::{Local, Scope};
@@ -147,7 +149,8 @@ impl<'a> Scope<'a, '_> {
 
     /// A read of `tensor`. One that is clamped becomes a choice between reads that are not.
     pub fn read(&mut self, tensor: TensorId, dtype: DType, terms: &[Term<'a>]) -> Option<Expr> {
-        let (mut room, mut positions) = (if self.clamps_are_lookups { 1 } else { MAX_CASES }, Vec::new());
+        let (mut room, mut positions) =
+            (if self.clamps_are_lookups { 1 } else { MAX_CASES }, Vec::new());
         for (dimension, term) in terms.iter().enumerate() {
             let Some(count) = self.count_cases(term).filter(|&count| count <= room) else {
                 positions.push(self.lookup(term).map(Err));

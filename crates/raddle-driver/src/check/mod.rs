@@ -183,7 +183,10 @@ fn choose_reference<'a>(
     known: &Known,
 ) -> Reference<'a> {
     let rewritten = Reference::new(scheduled, tensor, known);
-    if tensor.position() >= imported.ids().len() || imported.is_last(tensor) || scheduled.is_last(tensor) {
+    if tensor.position() >= imported.ids().len()
+        || imported.is_last(tensor)
+        || scheduled.is_last(tensor)
+    {
         return rewritten;
     }
     // Where only a rearranged copy of a source was stored, the imported definition reaches back

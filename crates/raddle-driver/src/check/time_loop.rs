@@ -16,7 +16,8 @@ impl Walk<'_> {
         let has_choice = |id: TensorId| {
             let stage = graph[id].stage().expect("a step has stages");
             let is_ordered = stage.reduction.len() == 1 && !graph[id].scattered_axes().is_empty();
-            let is_rounded = graph[id].dtype.is_float() && matches!(stage.reducer, Reducer::Sum | Reducer::Prod);
+            let is_rounded =
+                graph[id].dtype.is_float() && matches!(stage.reducer, Reducer::Sum | Reducer::Prod);
             stage.is_reduction() && is_rounded && !stage.has_one_term && !is_ordered
         };
         if each.body(graph).into_iter().any(has_choice) {
@@ -37,8 +38,10 @@ impl Walk<'_> {
         while taken < steps {
             given[0] = counter(taken);
             let mut values: Known = step.inputs().iter().copied().zip(given.clone()).collect();
-            let known = || self.known.iter().chain(&values).map(|(id, own)| (*id, own.clone())).collect();
-            let before: Option<Known> = ([0, steps / 2, steps - 1].contains(&taken) || check.is_whole).then(known);
+            let known =
+                || self.known.iter().chain(&values).map(|(id, own)| (*id, own.clone())).collect();
+            let before: Option<Known> =
+                ([0, steps / 2, steps - 1].contains(&taken) || check.is_whole).then(known);
             let tested = Vec::from_iter(each.condition);
             let goes_on = interpreter::evaluate(graph, &tested, |id| values.get(&id).cloned())?;
             loaded.set_inputs(&given[..changed])?;
@@ -69,7 +72,11 @@ impl Walk<'_> {
         let wholes = each.collected.iter().zip(collected).map(|(own, mut bytes)| {
             let tensor = &graph[own.last];
             bytes.resize(tensor.bytes() as usize, 0);
-            Array::from_bytes(tensor.dtype, tensor.shape().iter().map(|&n| n as usize).collect(), bytes)
+            Array::from_bytes(
+                tensor.dtype,
+                tensor.shape().iter().map(|&n| n as usize).collect(),
+                bytes,
+            )
         });
         Ok(each.lasts().zip(states.chain(wholes)).collect())
     }
@@ -85,9 +92,11 @@ fn plain_loops(graph: &Graph) -> Schedule {
         let (tensor, name) = (&graph[id], |axis: &raddle_ir::Axis| axis.name.clone());
         let outer = tensor.axes.first().filter(|_| tensor.rank() > 1).map(name);
         let inner = tensor.axes.last().map(name);
-        let mut actions = vec![outer.map(|of| Action::Parallel { of }), inner.map(|of| Action::Vectorize { of })];
+        let mut actions =
+            vec![outer.map(|of| Action::Parallel { of }), inner.map(|of| Action::Vectorize { of })];
         if tensor.is_reduction() || tensor.recurrence().is_some() {
-            let scattered = tensor.scattered_axes().into_iter().map(|axis| name(&tensor.axes[axis]));
+            let scattered =
+                tensor.scattered_axes().into_iter().map(|axis| name(&tensor.axes[axis]));
             let reduced = tensor.all_axes().skip(tensor.rank()).map(name);
             actions = vec![Some(Action::Reorder { loops: reduced.chain(scattered).collect() })];
         }

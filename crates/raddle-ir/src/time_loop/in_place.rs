@@ -146,7 +146,10 @@ impl Graph {
     }
 
     fn add_copy(&mut self, label: &str, of: TensorId) -> Result<TensorId> {
-        let value = self.load(of, Index::axes(self[of].rank()));
+        let filling =
+            self[of].stage().filter(|own| !own.is_reduction()).map(|own| own.body.clone());
+        let value = filling.filter(|own| own.as_constant().is_some());
+        let value = value.unwrap_or_else(|| self.load(of, Index::axes(self[of].rank())));
         self.add_stage(label, self[of].axes.clone(), Stage::map(value))
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::contraction::TiledProduct;
 use super::pooling::Pooling;
 use super::{MAX_REPEATED_COST, winograd};
-use crate::planner::Planner;
+use crate::planner::{Planner, uses_axis};
 
 pub const MAX_SHORT_AXIS: i64 = 4;
 const MAX_WRITTEN_WINDOW: i64 = 25;
@@ -41,13 +41,8 @@ pub fn write_out_short_reductions(planner: &mut Planner) {
             && planner.is_movable(id)
             && !after_products.contains(&id)
             && tensor.limits().is_empty();
-        let is_read_once = |reader: TensorId| {
-            let own = &planner.graph()[reader];
-            let loads = own.stage().map_or(Vec::new(), |stage| stage.body.loads());
-            loads.iter().filter(|load| load.tensor == id).count() == 1
-                && own.points() <= tensor.elements()
-        };
-        if is_free && (is_short || is_window) && planner.only_reader(id).is_some_and(is_read_once) {
+        let reader = planner.only_reader(id).filter(|_| is_free && (is_short || is_window));
+        if reader.is_some_and(|reader| is_read_once(planner, id, reader)) {
             planner.rewrite(id, Action::Inline);
         }
     }
@@ -98,10 +93,20 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         return false;
     }
     let window = graph[*reader].points() / graph[*reader].elements().max(1);
-    let is_read_once = old.loads().iter().filter(|load| load.tensor == id).count() == 1
-        && graph[*reader].visited_points() <= tensor.elements();
-    (is_read_once && !is_chosen_by_position(old, id))
+    (is_read_once(planner, id, *reader) && !is_chosen_by_position(old, id))
         || (is_padding(tensor) && (2..=planner.core.tested_window).contains(&window))
+}
+
+/// Whether inlining would compute no element twice.
+fn is_read_once(planner: &Planner, id: TensorId, reader: TensorId) -> bool {
+    let graph = planner.graph();
+    let mut loads = graph[reader].stage().map_or(Vec::new(), |stage| stage.body.loads());
+    loads.retain(|load| load.tensor == id);
+    let [load] = loads[..] else { return false };
+    // The results of a short row are computed together, and what they share only once.
+    let shared = super::nest::short_row(planner, reader).filter(|&axis| !uses_axis(load, axis));
+    let repeats = shared.map_or(1, |axis| graph[reader].axes[axis].size());
+    graph[reader].visited_points() <= repeats * graph[id].elements()
 }
 
 pub fn is_padding(tensor: &Tensor) -> bool {

@@ -84,8 +84,7 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
     if is_along
         && is_short
         && let Some(&last) = spatial.last()
-        && loops[last].extent <= MAX_SHORT_AXIS
-        && spatial.len() > 1
+        && short_row(planner, id) == Some(last)
     {
         written_out = spatial.split_off(spatial.len() - 1);
     }
@@ -152,6 +151,17 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
             .iter()
             .for_each(|&epilogue| planner.edit(epilogue).compute_at(id, &at.name));
     }
+}
+
+/// The last axis of a long reduction, if it is as short as xyz.
+pub fn short_row(planner: &Planner, id: TensorId) -> Option<usize> {
+    let tensor = &planner.graph()[id];
+    let is_short = |&axis: &usize| {
+        let length = tensor.axes[axis].size();
+        (2..=MAX_SHORT_AXIS).contains(&length) && tensor.elements() > length
+    };
+    let is_long = tensor.points() >= 2 * planner.lanes(id) * tensor.elements();
+    planner.contiguous_axis(id).filter(is_short).filter(|_| is_long && tensor.limits().is_empty())
 }
 
 /// In each segment of a concatenation, the choice of source is settled.

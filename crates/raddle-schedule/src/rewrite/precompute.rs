@@ -32,18 +32,24 @@ impl Rewriter {
 fn precomputed(graph: &mut Graph, id: TensorId) -> Option<Stage> {
     let (tensor, before) = (graph[id].clone(), graph.checkpoint());
     let stage = tensor.stage().filter(|stage| stage.is_reduction())?;
-    let body = outlined(graph, &tensor, &stage.body);
+    let body = outlined(graph, &tensor, &stage.body, &mut Vec::new());
     (graph.checkpoint() > before).then(|| Stage { body, ..stage.clone() })
 }
 
-fn outlined(graph: &mut Graph, reader: &Tensor, value: &Expr) -> Expr {
+/// `done` holds the values that have been seen, each with what replaces it.
+fn outlined(graph: &mut Graph, reader: &Tensor, value: &Expr, done: &mut Vec<[Expr; 2]>) -> Expr {
     if value.loads().is_empty() || value.as_load().is_some() {
         return value.clone();
     }
-    stored(graph, reader, value).unwrap_or_else(|| {
+    if let Some([_, known]) = done.iter().find(|own| own[0] == *value) {
+        return known.clone();
+    }
+    let result = stored(graph, reader, value).unwrap_or_else(|| {
         let value = regrouped(reader, value).unwrap_or(value.clone());
-        value.map_operands(|operand| outlined(graph, reader, operand))
-    })
+        value.map_operands(|operand| outlined(graph, reader, operand, done))
+    });
+    done.push([value.clone(), result.clone()]);
+    result
 }
 
 fn axes_of(reader: &Tensor, value: &Expr) -> Vec<usize> {

@@ -12,8 +12,8 @@ use std::fmt::Write;
 use raddle_ir::Bindings;
 use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{
-    Array, Axis, BinaryOp, Constant, DType, Definition, Expr, ExprKind, Graph, Index, Load, Scalar, Stage,
-    TensorId,
+    Array, Axis, BinaryOp, Constant, DType, Definition, Expr, ExprKind, Graph, Index, Load, Scalar,
+    Stage, TensorId,
 };
 use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Schedule, Step};
@@ -264,8 +264,9 @@ fn cut_out(
     for &id in stages {
         let (tensor, stage) = (&program[id], program[id].stage().expect("parts hold stages"));
         ids.insert(id, graph.next_id());
-        let moved =
-            |load: &Load| Some(Expr::load(ids[&load.tensor], program[load.tensor].dtype, load.subscripts.clone()));
+        let moved = |load: &Load| {
+            Some(Expr::load(ids[&load.tensor], program[load.tensor].dtype, load.subscripts.clone()))
+        };
         let (body, reduction) = (stage.body.replace_loads(moved), fixed(&stage.reduction));
         let stage = Stage { body, reduction, recurrence: None, ..stage.clone() };
         graph.add_stage(&tensor.name, fixed(&tensor.axes), stage)?;

@@ -125,8 +125,11 @@ impl Partition {
             others.filter_map(|&other| Some((other, (*owner)?))).for_each(|(a, b)| sets.join(a, b));
         }
         let live = graph.live();
-        let repeated = FxHashSet::from_iter(graph.time_loops().iter().flat_map(|each| each.body(graph)));
-        let is_work = |id: TensorId| graph[id].stage().is_some() && !constant[id.position()] && !repeated.contains(&id);
+        let repeated =
+            FxHashSet::from_iter(graph.time_loops().iter().flat_map(|each| each.body(graph)));
+        let is_work = |id: TensorId| {
+            graph[id].stage().is_some() && !constant[id.position()] && !repeated.contains(&id)
+        };
         let mut sizes = FxHashMap::<usize, usize>::default();
         live.iter().for_each(|&id| *sizes.entry(sets.find(id)).or_default() += 1);
         let mut shared = FxHashSet::default();
@@ -135,8 +138,9 @@ impl Partition {
             else {
                 continue;
             };
-            let has_one_part =
-                own.iter().all(|r| is_work(*r) && !shared.contains(r) && sets.find(*r) == sets.find(first));
+            let has_one_part = own
+                .iter()
+                .all(|r| is_work(*r) && !shared.contains(r) && sets.find(*r) == sets.find(first));
             let is_alone = sizes.get(&sets.find(id)).is_some_and(|&size| size == 1);
             let prepares = is_alone
                 && !graph[id].is_reduction()

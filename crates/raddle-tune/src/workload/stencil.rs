@@ -57,23 +57,41 @@ pub(super) fn read(text: &str) -> Option<Result<Workload>> {
 
 /// Records are found by the hash of this text, so its form must never change.
 fn hashed_text(graph: &Graph) -> String {
-    let names = |ids: &mut dyn Iterator<Item = TensorId>| Vec::from_iter(ids.map(|id| &*graph[id].name)).join(", ");
-    let bounded = |axes: &[Axis]| Vec::from_iter(axes.iter().map(|a| format!("{} < {}", a.name, a.extent))).join(", ");
+    let names = |ids: &mut dyn Iterator<Item = TensorId>| {
+        Vec::from_iter(ids.map(|id| &*graph[id].name)).join(", ")
+    };
+    let bounded = |axes: &[Axis]| {
+        Vec::from_iter(axes.iter().map(|a| format!("{} < {}", a.name, a.extent))).join(", ")
+    };
     let stage = |indent: &str, id: TensorId| {
         let (tensor, stage) = (&graph[id], graph[id].stage()?);
-        let reducer = stage.is_reduction().then(|| format!("{}({}) ", stage.reducer.name(), bounded(&stage.reduction)));
+        let reducer = stage
+            .is_reduction()
+            .then(|| format!("{}({}) ", stage.reducer.name(), bounded(&stage.reduction)));
         let body = graph.show_expr(&tensor.whole_body()?, &|var| graph.var_name(tensor, var));
-        Some(format!("{indent}{}[{}] = {}{body}\n", tensor.name, bounded(&tensor.axes), reducer.unwrap_or_default()))
+        Some(format!(
+            "{indent}{}[{}] = {}{body}\n",
+            tensor.name,
+            bounded(&tensor.axes),
+            reducer.unwrap_or_default()
+        ))
     };
     let (live, mut text) = (graph.live(), String::from("kernel workload(\n"));
-    let constants = live.iter().filter(|&&id| matches!(graph[id].definition, Definition::Constant(_)));
-    for (prefix, &id) in graph.inputs().iter().map(|id| ("", id)).chain(constants.map(|id| ("const ", id))) {
+    let constants =
+        live.iter().filter(|&&id| matches!(graph[id].definition, Definition::Constant(_)));
+    for (prefix, &id) in
+        graph.inputs().iter().map(|id| ("", id)).chain(constants.map(|id| ("const ", id)))
+    {
         text += &format!("  {prefix}{}: {},\n", graph[id].name, graph[id].show_type());
     }
     text += &format!(") -> {} {{\n", names(&mut graph.outputs().iter().map(|own| own.tensor)));
-    let mut done = rustc_hash::FxHashSet::from_iter(graph.time_loops().iter().flat_map(|each| each.body(graph)));
+    let mut done = rustc_hash::FxHashSet::from_iter(
+        graph.time_loops().iter().flat_map(|each| each.body(graph)),
+    );
     for id in live {
-        let Some(each) = graph.loop_of(id).filter(|each| graph.is_last(id) && done.insert(each.counter)) else {
+        let Some(each) =
+            graph.loop_of(id).filter(|each| graph.is_last(id) && done.insert(each.counter))
+        else {
             text.extend(stage("  ", id).filter(|_| !done.contains(&id)));
             continue;
         };

@@ -171,7 +171,7 @@ impl Flattener<'_> {
 
     /// Whether the results of a reduction hold something before its first point.
     pub(super) fn is_started(&self, id: TensorId) -> bool {
-        self.started.contains(&id) || self.graph[id].update().is_some()
+        self.started.contains(&id) || self.graph[id].update().is_some() || self.has_one_term(id)
     }
 }
 

@@ -10,7 +10,14 @@ use super::values::{STEP, Values};
 
 type Operator = fn(&mut Builder, &Tensor) -> Option<Tensor>;
 
-const OPERATORS: [(u32, Operator); 15] = [
+const OPERATORS: &[(u32, Operator)] = &[
+    (4, Builder::recurrence),
+    (3, Builder::scatter),
+    (3, Builder::domain),
+    (1, Builder::best_position),
+    (3, Builder::dressed_product),
+    (3, Builder::pipeline),
+    (4, Builder::time_loop),
     (4, Builder::delicate),
     (12, Builder::convolve),
     (2, Builder::siblings),
@@ -38,7 +45,7 @@ impl Builder {
         self.pick(&weighted.collect::<Vec<_>>())(self, x)
     }
 
-    fn axis(&mut self, x: &Tensor) -> Option<usize> {
+    pub fn axis(&mut self, x: &Tensor) -> Option<usize> {
         (!x.shape.is_empty()).then(|| self.random.random_range(0..x.shape.len()))
     }
 

@@ -54,7 +54,10 @@ pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
     stages.retain(|id| !left.contains(id));
     stages.retain(|&id| graph[id].stage().is_some());
     let inlined: Vec<_> = (stages.iter().copied())
-        .filter(|&id| !graph[id].is_reduction() && !graph.is_output(id) && drawer.dice.chance(0.15))
+        .filter(|&id| {
+            let chance = if graph[id].is_reduction() { 0.05 } else { 0.15 };
+            !graph.is_output(id) && drawer.dice.chance(chance)
+        })
         .collect();
     stages.retain(|id| !inlined.contains(id));
     // Through inlined stages.
@@ -72,6 +75,14 @@ pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
         let sources: Vec<_> = sources(id).into_iter().map(|id| graph[id].clone()).collect();
         let has_steps = drawer.dice.chance(scheduled);
         drawer.stage(&graph[id], &sources, has_steps, graph.is_output(id));
+    }
+    for each in graph.time_loops() {
+        if let Some(&id) = each.body(graph).last().filter(|_| drawer.dice.chance(0.6)) {
+            let [depth, front] = [[2, 3, 4, 8], [1, 2, 3, 8]].map(|own| drawer.dice.pick(&own));
+            let count = drawer.dice.random.random_range(0..=graph[id].rank());
+            let tiles = (0..count).map(|_| drawer.dice.pick(&[1, 2, 5, 100])).collect();
+            drawer.steps.push(Step::new(&graph[id].name, Action::TimeTile { depth, front, tiles }));
+        }
     }
     let mut hosts = Vec::new();
     for id in drawer.dice.shuffled(stages.clone()) {
@@ -99,7 +110,7 @@ impl Drawer<'_> {
         self.steps.push(Step::new(&self.stage, action));
     }
 
-    /// Tries `winograd` on each stage, and `merge` on each pair.
+    /// Tries `winograd` and `precompute` on each stage, and `merge` on each pair.
     fn algorithms(&mut self, graph: &Graph) -> Rewriter {
         let mut rewriter = Rewriter::new(graph);
         let sums = Vec::from_iter(graph.live().into_iter().filter(|&id| graph[id].is_reduction()));
@@ -109,7 +120,9 @@ impl Drawer<'_> {
                 name: None,
             };
             let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
-            for action in sums[position + 1..].iter().map(merge).chain([winograd]) {
+            for action in
+                sums[position + 1..].iter().map(merge).chain([winograd, Action::Precompute])
+            {
                 let step = Step::new(&graph[id].name, action);
                 self.steps.extend(
                     (self.dice.chance(0.6) && rewriter.push(&step).is_ok()).then_some(step),
@@ -148,6 +161,9 @@ impl Drawer<'_> {
         while let Some(place) = self.place_apart(host, is_consumer, &taken) {
             self.push(Action::ComputeAt { host: host.into(), at: place.name.clone() });
             taken.push(place);
+        }
+        if let Some(at) = self.place(host).filter(|_| !is_consumer && self.dice.chance(0.5)) {
+            self.push(Action::StoreAt { host: host.into(), at });
         }
     }
 
@@ -387,6 +403,11 @@ impl Drawer<'_> {
             }
             let dimensions = self.dice.shuffled(dimensions);
             self.push(Action::Layout { dimensions });
+        }
+        if self.dice.chance(if tensor.recurrence().is_some() { 0.4 } else { 0.05 }) {
+            let (axis, length) =
+                (self.dice.pick(&tensor.axes).name, self.dice.pick(&[1, 2, 3, 4, 8]));
+            self.push(Action::Fold { axis, length });
         }
         if self.dice.chance(0.08) {
             let axis = self.dice.pick(&tensor.axes).name;
