@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::{DType, Scalar};
 
@@ -35,8 +35,8 @@ impl Array {
         let mut bytes = Vec::with_capacity(shape.iter().product::<usize>() * dtype.bytes());
         for value in values {
             match dtype {
-                DType::F16 => {
-                    bytes.extend(f16::from_f64(dtype.round(value.as_f64())).to_le_bytes())
+                DType::F16 | DType::BF16 => {
+                    bytes.extend(dtype.half_bits(value.as_f64()).to_le_bytes())
                 }
                 DType::F32 => bytes.extend((value.as_f64() as f32).to_le_bytes()),
                 DType::F64 => bytes.extend(value.as_f64().to_le_bytes()),
@@ -76,6 +76,7 @@ impl Array {
     pub fn get(&self, position: usize) -> Scalar {
         match self.dtype {
             DType::F16 => Scalar::Float(f16::from_le_bytes(self.element(position)).to_f64()),
+            DType::BF16 => Scalar::Float(bf16::from_le_bytes(self.element(position)).to_f64()),
             DType::F32 => Scalar::Float(f32::from_le_bytes(self.element(position)).into()),
             DType::F64 => Scalar::Float(f64::from_le_bytes(self.element(position))),
             dtype => {

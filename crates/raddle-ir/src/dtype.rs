@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use half::f16;
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,18 +18,19 @@ pub enum DType {
     U32,
     U64,
     F16,
+    BF16,
     F32,
     F64,
 }
 
 impl DType {
-    pub const ALL: [DType; 12] = {
+    pub const ALL: [DType; 13] = {
         use DType::*;
-        [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64]
+        [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64]
     };
 
     pub fn name(self) -> &'static str {
-        ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64"]
+        ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"]
             [self as usize]
     }
 
@@ -37,14 +38,19 @@ impl DType {
         use DType::*;
         match self {
             Bool | I8 | U8 => 1,
-            I16 | U16 | F16 => 2,
+            I16 | U16 | F16 | BF16 => 2,
             I32 | U32 | F32 => 4,
             I64 | U64 | F64 => 8,
         }
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, DType::F16 | DType::F32 | DType::F64)
+        self.is_half() || matches!(self, DType::F32 | DType::F64)
+    }
+
+    /// Whether it is floating point that is only stored, and is computed as `f32`.
+    pub fn is_half(self) -> bool {
+        matches!(self, DType::F16 | DType::BF16)
     }
 
     pub fn is_signed(self) -> bool {
@@ -55,10 +61,11 @@ impl DType {
         !self.is_float() && self != DType::Bool
     }
 
-    /// The letter that NumPy has for it.
+    /// The letter that NumPy has for it. NumPy saves a `bfloat16` as two raw bytes.
     pub fn numpy_kind(self) -> char {
         match self {
             DType::Bool => 'b',
+            DType::BF16 => 'V',
             _ if self.is_float() => 'f',
             _ if self.is_signed() => 'i',
             _ => 'u',
@@ -68,14 +75,24 @@ impl DType {
     /// The nearest value of this floating-point type.
     pub fn round(self, value: f64) -> f64 {
         match self {
-            DType::F16 => {
-                // `from_f64` alone rounds twice, and not alike on every processor.
+            DType::F16 | DType::BF16 => {
+                // `half` rounds an `f64` twice, and not alike on every processor.
+                let [share, least, most] = self.precision();
                 let power = f64::from_bits(value.to_bits() & f64::INFINITY.to_bits());
-                let unit = power.clamp(f16::MIN_POSITIVE.to_f64(), 32768.0) / 1024.0;
-                f16::from_f64((value / unit).round_ties_even() * unit).to_f64()
+                let unit = (2.0 * share * power).clamp(least, f64::MAX);
+                let nearest = (value / unit).round_ties_even() * unit;
+                if nearest.abs() > most { nearest * f64::INFINITY } else { nearest }
             }
             DType::F32 => f64::from(value as f32),
             _ => value,
+        }
+    }
+
+    /// The bits of the nearest value of `f16` or `bf16`.
+    pub fn half_bits(self, value: f64) -> u16 {
+        match self {
+            DType::F16 => f16::from_f64(self.round(value)).to_bits(),
+            _ => bf16::from_f32(self.round(value) as f32).to_bits(),
         }
     }
 
@@ -84,6 +101,7 @@ impl DType {
     pub fn precision(self) -> [f64; 3] {
         match self {
             DType::F16 => [0.5f64.powi(11), 0.5f64.powi(24), f16::MAX.to_f64()],
+            DType::BF16 => [0.5f64.powi(8), 0.5f64.powi(133), bf16::MAX.to_f64()],
             DType::F32 => [f32::EPSILON / 2.0, f32::from_bits(1), f32::MAX].map(f64::from),
             _ => [f64::EPSILON / 2.0, f64::from_bits(1), f64::MAX],
         }

@@ -57,6 +57,8 @@ pub enum BinaryOp {
     Rem,
     /// Of floating point, as C's `pow`.
     Pow,
+    /// Of floating point: the angle of the point whose `y` and `x` these are.
+    Atan2,
     /// Propagates NaN.
     Min,
     /// Propagates NaN.
@@ -65,10 +67,14 @@ pub enum BinaryOp {
     And,
     /// Of booleans.
     Or,
-    // These three take integers.
+    // These five take integers.
     BitAnd,
     BitOr,
     BitXor,
+    /// A count that is negative, or the width or more, shifts all the bits out.
+    Shl,
+    /// Rounds down. Its count is like that of `Shl`.
+    Shr,
     Eq,
     Ne,
     Lt,
@@ -202,7 +208,8 @@ impl Expr {
     pub fn binary(self, op: BinaryOp, other: Expr) -> Expr {
         let allowed = match op {
             BinaryOp::And | BinaryOp::Or => self.dtype() == DType::Bool,
-            BinaryOp::Pow => self.dtype().is_float(),
+            BinaryOp::Pow | BinaryOp::Atan2 => self.dtype().is_float(),
+            BinaryOp::Shl | BinaryOp::Shr => self.dtype().is_integer(),
             BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => self.dtype().is_integer(),
             BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Min | BinaryOp::Max => true,
             _ => self.dtype() != DType::Bool,
@@ -229,7 +236,7 @@ impl Expr {
     pub fn explicit_cast(self, dtype: DType) -> Expr {
         let is_product = matches!(self.kind(), ExprKind::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
         match dtype {
-            DType::F16 if self.as_constant().is_none() || self.dtype() != dtype => {
+            DType::F16 | DType::BF16 if self.as_constant().is_none() || self.dtype() != dtype => {
                 self.cast(dtype).rounded()
             }
             _ if is_product && dtype.is_float() && self.dtype() == dtype => self.rounded(),
@@ -269,11 +276,12 @@ impl Expr {
         let mut cost = self.size();
         self.visit(&mut |node| {
             cost -= u32::from(node.as_rounded().is_some());
-            cost += 16
-                * u32::from(matches!(
-                    node.kind(),
-                    ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _)
-                ))
+            let in_f32 = match node.kind() {
+                ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _) => 16,
+                ExprKind::Binary(BinaryOp::Pow | BinaryOp::Atan2, ..) => 32,
+                _ => 0,
+            };
+            cost += if node.dtype() == DType::F64 { 2 * in_f32 } else { in_f32 };
         });
         cost
     }

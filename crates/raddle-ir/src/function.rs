@@ -1,4 +1,4 @@
-//! Functions of floating point that every back end takes from its C library.
+//! Functions of floating point that are named after those of the C library.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Function {
@@ -32,7 +32,8 @@ const TABLE: [(Function, &str, Evaluation); 14] = [
     (Function::Sinh, "sinh", libm::sinh),
     (Function::Cosh, "cosh", libm::cosh),
     (Function::Asinh, "asinh", libm::asinh),
-    (Function::Acosh, "acosh", libm::acosh),
+    // `libm` gives a number for some arguments that are far below zero.
+    (Function::Acosh, "acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
     (Function::Atanh, "atanh", libm::atanh),
     (Function::Expm1, "expm1", libm::expm1),
     (Function::Log1p, "log1p", libm::log1p),

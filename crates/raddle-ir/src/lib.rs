@@ -12,6 +12,7 @@ mod function;
 mod graph;
 pub mod index;
 pub mod interpreter;
+mod lanes;
 pub mod limits;
 pub mod numerics;
 mod print;

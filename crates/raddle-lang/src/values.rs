@@ -21,13 +21,16 @@ const UNARY: [(&str, UnaryOp); 11] = [
     ("tobits", UnaryOp::ToBits),
     ("frombits", UnaryOp::FromBits),
 ];
-const BINARY: [(&str, BinaryOp); 6] = [
+const BINARY: [(&str, BinaryOp); 9] = [
     ("min", BinaryOp::Min),
     ("max", BinaryOp::Max),
     ("pow", BinaryOp::Pow),
     ("bitand", BinaryOp::BitAnd),
     ("bitor", BinaryOp::BitOr),
     ("bitxor", BinaryOp::BitXor),
+    ("shl", BinaryOp::Shl),
+    ("shr", BinaryOp::Shr),
+    ("atan2", BinaryOp::Atan2),
 ];
 
 fn unary_functions() -> impl Iterator<Item = (&'static str, UnaryOp)> + Clone {
@@ -83,6 +86,7 @@ impl Scope<'_, '_> {
                 (_, Some(dtype)) => Typing::Fixed(dtype),
                 ("isnan", _) => Typing::Fixed(DType::Bool),
                 ("abs" | "min" | "max" | "bitand" | "bitor" | "bitxor", _) => self.common(operands),
+                ("shl" | "shr", _) => self.common(operands),
                 ("tobits" | "frombits", _) => {
                     let op =
                         if name.text == "tobits" { UnaryOp::ToBits } else { UnaryOp::FromBits };
@@ -267,7 +271,7 @@ impl Scope<'_, '_> {
                 let (a, b) = (self.value(a, dtype), self.value(b, dtype));
                 let applies = match op {
                     BinaryOp::Min | BinaryOp::Max => true,
-                    BinaryOp::Pow => dtype.is_float(),
+                    BinaryOp::Pow | BinaryOp::Atan2 => dtype.is_float(),
                     _ => dtype.is_integer(),
                 };
                 self.require(applies, text, dtype, span)?;

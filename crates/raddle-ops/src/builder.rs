@@ -93,7 +93,7 @@ impl Builder {
         let most = if tensor.dtype.is_float() { 1 } else { FOLDED_POINTS };
         // An `f16` between operators is to be widened, not rounded.
         let is_rounded = tensor.stage().is_some_and(|stage| stage.body.as_rounded().is_some());
-        let is_final = tensor.dtype != DType::F16 || is_rounded;
+        let is_final = !tensor.dtype.is_half() || is_rounded;
         if tensor.points() <= most && !tensor.is_dynamic() && is_final {
             self.fold(id)?;
         }

@@ -13,7 +13,7 @@ pub fn sign(x: Expr) -> Expr {
 
 /// A cast that the program asks for. One to `f16` rounds even an `f16`, which may have been widened.
 pub fn cast(b: &mut Builder, x: &Value, dtype: DType) -> Result<Value> {
-    match x.dtype == dtype && dtype != DType::F16 {
+    match x.dtype == dtype && !dtype.is_half() {
         true => Ok(x.clone()),
         false => b.pointwise("", x, |x, _| x.explicit_cast(dtype)),
     }

@@ -61,6 +61,9 @@ pub enum UnknownTarget {
     Cap(String),
 }
 
+/// Lowering keeps a set of lanes in 32 bits.
+const MAX_LANES: i64 = 32;
+
 const NAMED: [(&str, Isa); 9] = [
     ("x86-64-v3", Isa::Avx2),
     ("x86-64-v4", Isa::Avx512),
@@ -192,8 +195,11 @@ impl Target {
         }
     }
 
-    /// How many elements of this size one vector holds.
+    /// How many elements of this size are computed at once. Scalable vectors count theirs as `f32`.
     pub fn lanes(&self, element_bytes: usize) -> i64 {
-        (self.vector_bytes / element_bytes as i64).max(1)
+        let has_narrow_lanes =
+            matches!(self.isa, Isa::Avx2 | Isa::Avx512 | Isa::Neon | Isa::Baseline);
+        let bytes = if has_narrow_lanes { element_bytes } else { element_bytes.max(4) };
+        (self.vector_bytes / bytes as i64).clamp(1, MAX_LANES)
     }
 }

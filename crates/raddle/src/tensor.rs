@@ -34,14 +34,15 @@ macro_rules! dtypes {
 
 dtypes! {
     Bool as bool, I8 as i8, I16 as i16, I32 as i32, I64 as i64, U8 as u8, U16 as u16, U32 as u32,
-    U64 as u64, F16, F32 as f32, F64 as f64
+    U64 as u64, F16, BF16, F32 as f32, F64 as f64
 }
 
 mod sealed {
     pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
 }
 
-/// A Rust type that stands for a [`DType`]. Tensors of `F16` are given and read as bytes.
+/// A Rust type that stands for a [`DType`]. Tensors of `F16` and `BF16` are
+/// given and read as bytes.
 pub trait Element: sealed::Sealed {
     /// The type that it stands for.
     const DTYPE: DType;

@@ -282,7 +282,7 @@ impl<'a> Printer<'a> {
         while let Some(first) = left.lanes().next() {
             let run = |lanes: u32| Mask(Mask::first(lanes).0 << first);
             let fits = |&lanes: &u32| first % lanes == 0 && left.0 & run(lanes).0 == run(lanes).0;
-            let lanes = [16, 8, 4, 2].into_iter().find(fits).unwrap_or(1);
+            let lanes = [32, 16, 8, 4, 2].into_iter().find(fits).unwrap_or(1);
             let part = own.with_lanes(lanes);
             let source =
                 if part == own { name(value) } else { operations::extract(part, value, first) };

@@ -14,8 +14,8 @@ pub fn type_name(own: Type) -> String {
     if own.is_scalable() {
         return scalable_name(own);
     }
-    let element = if own.dtype == DType::Bool { DType::U8 } else { own.dtype };
-    own.of(element).to_string()
+    let is_only_bits = matches!(own.dtype, DType::Bool | DType::BF16);
+    if is_only_bits { own.unsigned() } else { own }.to_string()
 }
 
 fn call(function: &str, arguments: &[Value]) -> String {
@@ -38,7 +38,7 @@ pub fn select(own: Type, mask: &str, a: &str, b: &str) -> String {
 pub fn extract(part: Type, value: Value, first: u32) -> String {
     match part.count() {
         1 => format!("{}[{first}]", name(value)),
-        lanes => format!("RADDLE_PART{lanes}({}, {}, {first})", type_name(part), name(value)),
+        lanes => format!("RADDLE_PART({}, {lanes}, {}, {first})", type_name(part), name(value)),
     }
 }
 
@@ -49,6 +49,7 @@ pub fn literal(dtype: DType, value: Scalar) -> String {
             let single = Type::scalar(DType::F32);
             conversion(single, single.of(dtype), &literal(DType::F32, value))
         }
+        _ if dtype == DType::BF16 => dtype.half_bits(value.as_f64()).to_string(),
         Scalar::Float(value) if value.is_nan() => format!("__builtin_nan{suffix}(\"\")"),
         Scalar::Float(value) if value.is_infinite() => {
             format!("{}__builtin_inf{suffix}()", if value < 0.0 { "-" } else { "" })
@@ -62,9 +63,17 @@ pub fn literal(dtype: DType, value: Scalar) -> String {
 
 /// The type in which C's integer arithmetic wraps.
 fn wrapping(own: Type) -> String {
-    let unsigned =
-        [DType::U8, DType::U16, DType::U32, DType::U64][own.dtype.bytes().ilog2() as usize];
+    let unsigned = own.unsigned().dtype;
     type_name(own.of(if own.is_scalar() { unsigned.max(DType::U32) } else { unsigned }))
+}
+
+/// How x86's instructions name the size of an integer.
+fn size_letter(own: Type) -> char {
+    ['b', 'w', 'd', 'q'][own.dtype.bytes().ilog2() as usize]
+}
+
+fn join(own: Type, a: &str, b: &str) -> String {
+    format!("RADDLE_JOIN({}, {}, {a}, {b})", type_name(own), own.count())
 }
 
 /// Whether a conversion truncates, or must not round twice.
@@ -80,6 +89,15 @@ fn conversion(from: Type, to: Type, a: &str) -> String {
         (DType::F32, DType::F64) => format!("from_single_{result}({a})"),
         (DType::F32, DType::F16) => return format!("to_half_{}({a})", type_name(from)),
         (from, to) if has_own_rounding(from, to) => format!("RADDLE_ROUND({result}, {lanes}, {a})"),
+        (old, new) if !old.is_float() && !new.is_float() && old.bytes() != new.bytes() => {
+            let sizes = String::from_iter([from, to].map(size_letter));
+            let sign = if old.is_signed() { 's' } else { 'z' };
+            match old.bytes() < new.bytes() {
+                true => format!("RADDLE_WIDEN(\"vpmov{sign}x{sizes}\", {result}, {a})"),
+                false => format!("RADDLE_NARROW(\"vpmov{sizes}\", {result}, {a})"),
+            }
+        }
+        (DType::I32, DType::F64) => format!("RADDLE_WIDEN(\"vcvtdq2pd\", {result}, {a})"),
         _ => format!("__builtin_convertvector({a}, {result})"),
     };
     let how = if to.dtype == DType::F16 { "narrow" } else { "widen" };
@@ -101,6 +119,15 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
         Arithmetic::Or => ("|", None),
         Arithmetic::Xor => ("^", None),
         Arithmetic::ShiftLeft => ("<<", None),
+        // Unlike the others, it needs the sign.
+        Arithmetic::ShiftRight => return format!("({result})({a} >> {b})"),
+        Arithmetic::MulHigh => {
+            let bits = 8 * own.dtype.bytes();
+            return match own.is_scalar() {
+                true => format!("({result})((unsigned __int128){a} * {b} >> {bits})"),
+                false => format!("RADDLE_HIGH{bits}({result}, {a}, {b})"),
+            };
+        }
         Arithmetic::Greater => (">", Some("greater")),
         Arithmetic::Lesser => ("<", Some("lesser")),
         Arithmetic::Larger => (">", Some("larger")),
@@ -109,10 +136,16 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
     match function {
         Some(function @ ("larger" | "smaller")) => format!("{function}_{result}({a}, {b})"),
         Some(_) if own.is_scalar() => format!("{a} {symbol} {b} ? {a} : {b}"),
-        Some(function) if own.dtype.is_float() || own.dtype == DType::I32 => {
-            format!("{function}_{result}({a}, {b})")
+        Some(function) if own.dtype.is_float() => format!("{function}_{result}({a}, {b})"),
+        Some(_) => {
+            let usual = select(own, &format!("({bits})({a} {symbol} {b})"), a, b);
+            let which = if op == Arithmetic::Greater { "max" } else { "min" };
+            let (sign, size) = (if own.dtype.is_signed() { 's' } else { 'u' }, size_letter(own));
+            match size {
+                'q' => usual,
+                _ => format!("RADDLE_X86(\"vp{which}{sign}{size}\", {result}, {a}, {b}, {usual})"),
+            }
         }
-        Some(_) => select(own, &format!("({bits})({a} {symbol} {b})"), a, b),
         None if own.dtype.is_float() => format!("{a} {symbol} {b}"),
         None => format!("({result})(({0}){a} {symbol} ({0}){b})", wrapping(own)),
     }
@@ -136,7 +169,7 @@ impl Printer<'_> {
                 own,
                 addresses.iter().map(|address| self.cell(*memory, address, own.element())),
             ),
-            Op::Join(a, b) => format!("join_{result}({}, {})", name(*a), name(*b)),
+            Op::Join(a, b) => join(own, &name(*a), &name(*b)),
             Op::Shuffle(a, b, sources) => {
                 let sources: Vec<_> = sources.iter().map(u32::to_string).collect();
                 format!(
@@ -186,6 +219,17 @@ impl Printer<'_> {
                 let prefix = if self.is_cuda() { "" } else { "__builtin_" };
                 call(&format!("{prefix}{function}{suffix}"), arguments)
             }
+            Op::Rarely { function, argument, when, usual } => {
+                let [argument, when, usual] = [*argument, *when, *usual].map(name);
+                let suffix = if own.dtype == DType::F64 { "" } else { "f" };
+                let function = format!("__builtin_{function}{suffix}");
+                match own.count() {
+                    1 => format!("{when} ? {function}({argument}) : {usual}"),
+                    n => format!(
+                        "RADDLE_RARELY({result}, {n}, {function}, {argument}, {when}, {usual})"
+                    ),
+                }
+            }
             Op::Call(function, arguments) => call(function, arguments),
             Op::Checked { position, check, when } => {
                 let (limits, counts) =
@@ -212,6 +256,16 @@ impl Printer<'_> {
                 self.pointer(cells.memory, &cells.address),
                 mask(own, cells.mask)
             );
+        }
+        // Many narrow lanes are read in the widest whole runs that they have.
+        if own.dtype.bytes() < 4 && own.bytes() > 8 {
+            let half = own.with_lanes(own.count() / 2);
+            let [low, high] = [0, half.count()].map(|first| {
+                let mask = Mask(cells.mask.0 >> first & Mask::first(half.count()).0);
+                let address = cells.address.clone() + i64::from(first);
+                self.load(half, &Cells { address, mask, ..*cells })
+            });
+            return join(own, &low, &high);
         }
         let element = |lane| match cells.mask.has(lane) {
             true => {

@@ -9,7 +9,7 @@ use crate::lower::expand::{Piece, Writer};
 use crate::mid::{Frame, Store};
 
 pub fn expand(statements: &[Stmt], frame: Frame, threads: Threads) -> Function {
-    let mut writer = Writer::new(&frame, true);
+    let mut writer = Writer::new(&frame, None);
     write(&mut writer, statements, &threads.ranges);
     let (body, types) = writer.finish();
     Function { threads: Some(threads), ..frame.into_function(body, types) }

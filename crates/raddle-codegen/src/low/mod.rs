@@ -158,6 +158,14 @@ impl Type {
     pub fn bits(self) -> Type {
         self.of([DType::I8, DType::I16, DType::I32, DType::I64][self.dtype.bytes().ilog2() as usize])
     }
+
+    pub fn unsigned(self) -> Type {
+        self.of([DType::U8, DType::U16, DType::U32, DType::U64][self.dtype.bytes().ilog2() as usize])
+    }
+
+    pub fn bytes(self) -> usize {
+        self.count() as usize * self.dtype.bytes()
+    }
 }
 
 /// The result of one instruction, assigned once.
@@ -219,7 +227,12 @@ pub enum Arithmetic {
     And,
     Or,
     Xor,
+    /// The count is below the width.
     ShiftLeft,
+    /// Likewise. It rounds down.
+    ShiftRight,
+    /// The upper half of a product of unsigned integers.
+    MulHigh,
     /// `a > b ? a : b`, and so `b` if either is NaN.
     Greater,
     Lesser,
@@ -280,6 +293,13 @@ pub enum Op {
     Select(Value, Value, Value),
     /// A scalar function of the target's mathematical library, by its name for `f64`.
     Library(&'static str, Vec<Value>),
+    /// `usual`, but in the few lanes where `when` is true, such a function of `argument`.
+    Rarely {
+        function: &'static str,
+        argument: Value,
+        when: Value,
+        usual: Value,
+    },
     /// A scalar function of the prelude.
     Call(String, Vec<Value>),
     /// The position if it is in range. If not, 0, and a fault unless `when` is false.
@@ -312,6 +332,7 @@ impl Op {
             Op::MultiplyAdd(a, b, c) | Op::Select(a, b, c) => {
                 vec![*a, *b, *c]
             }
+            Op::Rarely { argument, when, usual, .. } => vec![*when, *argument, *usual],
             Op::Build(values) | Op::Library(_, values) | Op::Call(_, values) => values.clone(),
             Op::Checked { position, when, .. } => when.iter().chain([position]).copied().collect(),
         }

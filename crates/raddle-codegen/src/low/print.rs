@@ -63,6 +63,9 @@ fn operation(op: &Op, own: Type) -> String {
         Op::Compare(op, ..) => format!("{op:?}"),
         Op::Fold { reducer, .. } => reducer.name().into(),
         Op::Library(name, _) => (*name).into(),
+        Op::Rarely { function, argument, when, usual } => {
+            return format!("{function}({argument}) if {when}, else {usual}");
+        }
         Op::Call(name, _) => name.clone(),
         Op::MultiplyAdd(..) => "fma".into(),
         other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),

@@ -164,8 +164,10 @@ impl Verifier<'_> {
             Op::MultiplyAdd(..) | Op::Sqrt(_) => are(own) && own.dtype.is_float(),
             Op::Compare(..) => are(types[0]) && types[0].bits() == own,
             Op::Convert(_) => types[0].lanes == own.lanes,
-            Op::Reinterpret(_) => types[0].bits() == own.bits(),
-            Op::Select(..) => is_truth(types[0]) && types[1..] == [own; 2],
+            Op::Reinterpret(_) => {
+                types[0].bytes() == own.bytes() && types[0].group() == own.group()
+            }
+            Op::Select(..) | Op::Rarely { .. } => is_truth(types[0]) && types[1..] == [own; 2],
             Op::Library(..) => own.is_scalar() && are(own),
             Op::Call(..) => own.is_scalar() && types.iter().all(|each| each.is_scalar()),
             Op::Checked { check, .. } => types[0] == own && *check < self.function.checks.len(),

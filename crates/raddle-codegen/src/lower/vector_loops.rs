@@ -1,7 +1,7 @@
 //! Leaves each vector loop directly around one block, and at most a few vectors long.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Condition, Graph, Index, Tensor, Var};
+use raddle_ir::{Condition, DType, Graph, Index, Tensor, Var};
 use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Vars, loops, sites};
 use raddle_target::Target;
 
@@ -10,9 +10,9 @@ const MAX_VECTORS: i64 = 8;
 /// A vector loop around another is unrolled up to this extent.
 const MAX_OUTER_EXTENT: i64 = 16;
 
-/// The lanes that a stage is computed with. Narrow types are computed as wide as `f32`.
+/// The lanes that a stage is computed with.
 pub fn width(tensor: &Tensor, target: &Target) -> i64 {
-    target.lanes(tensor.dtype.bytes().max(4))
+    target.lanes(tensor.lane_bytes())
 }
 
 pub fn normalize(graph: &Graph, nodes: &[Node], target: &Target) -> Vec<Node> {
@@ -67,10 +67,14 @@ impl Normalizer<'_> {
 
     fn in_strips(&mut self, vector: &Loop, block: &Block) -> Vec<Node> {
         let tensor = &self.graph[block.stage];
-        let width = width(tensor, self.target);
+        let (width, body) = (width(tensor, self.target), block.body(self.graph));
         // Enough independent work to hide latency, without a long body many times over.
-        let (most, per_strip) = match block.body(self.graph).cost() {
+        let (most, per_strip) = match body.cost() {
             ..=80 => (MAX_VECTORS, 4),
+            // The functions of `f64` are the longest chains.
+            81..=400 if tensor.dtype == DType::F64 && body.cost() > body.size() => {
+                (MAX_VECTORS / 2, 4)
+            }
             81..=400 => (MAX_VECTORS / 2, 2),
             _ => (1, 1),
         };

@@ -46,7 +46,7 @@ impl<'a> Scope<'a> {
         let (id, graph) = (self.resolve(&declared.name)?, &self.builder.graph);
         let wanted =
             declared.tensor_type().and_then(|own| storage::dtype(own.elem_type.into()).ok());
-        if (graph[id].dtype, wanted) != (DType::F16, Some(DType::F32)) {
+        if !graph[id].dtype.is_half() || wanted != Some(DType::F32) {
             return Ok(id);
         }
         let wide = Stage::map(graph.load(id, Index::axes(graph[id].rank())).cast(DType::F32));

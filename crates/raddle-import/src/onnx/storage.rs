@@ -19,9 +19,6 @@ const MAX_MODEL_BYTES: u64 = 1 << 31;
 /// Data of this size or more stays in its file.
 const LARGE_BYTES: usize = 4096;
 
-/// The code of a type that is held, and computed, as `f32`.
-pub const BFLOAT16: i64 = 16;
-
 #[derive(Clone)]
 pub struct Storage {
     /// `None` for a model in memory.
@@ -37,7 +34,7 @@ pub fn dtype(code: i64) -> Result<DType> {
         9..=13 => return Ok([Bool, F16, F64, U32, U64][code as usize - 9]),
         8 => "string".to_owned(),
         14 | 15 => "complex".to_owned(),
-        BFLOAT16 => return Ok(F32),
+        16 => return Ok(BF16),
         17..=20 | 24 => "float8".to_owned(),
         21 | 22 => "4-bit integer".to_owned(),
         23 => "float4".to_owned(),
@@ -105,16 +102,7 @@ impl Storage {
     }
 
     pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
-        if i64::from(tensor.data_type) != BFLOAT16 {
-            return self.read_as(tensor, dtype(tensor.data_type.into())?);
-        }
-        let bits =
-            self.read_as(tensor, DType::U16)?.load().map_err(Error::unreadable("its data"))?;
-        let bytes = bits.bytes().chunks(2).flat_map(|high| [0, 0, high[0], high[1]]).collect();
-        Ok(Constant::Memory(Array::from_bytes(DType::F32, bits.shape().to_vec(), bytes)))
-    }
-
-    fn read_as(&mut self, tensor: &proto::Tensor, dtype: DType) -> Result<Constant> {
+        let dtype = dtype(tensor.data_type.into())?;
         check_limits(&extents(&tensor.dims))?;
         let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
         let length = shape.iter().product::<usize>() * dtype.bytes();
@@ -209,8 +197,10 @@ fn from_typed_list(tensor: &proto::Tensor, dtype: DType, shape: Vec<usize>) -> R
         DType::F64 => tensor.double_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
         DType::I64 => narrowed(dtype, tensor.int64_data.iter().copied()),
         DType::U32 | DType::U64 => narrowed(dtype, tensor.uint64_data.iter().map(|&n| n as i64)),
-        // An f16 is stored as its bits.
-        DType::F16 => narrowed(DType::U16, tensor.int32_data.iter().map(|&n| n.into())),
+        // These are stored as their bits.
+        DType::F16 | DType::BF16 => {
+            narrowed(DType::U16, tensor.int32_data.iter().map(|&n| n.into()))
+        }
         _ => narrowed(dtype, tensor.int32_data.iter().map(|&n| n.into())),
     };
     let (needed, found) = (shape.iter().product::<usize>(), bytes.len() / dtype.bytes());

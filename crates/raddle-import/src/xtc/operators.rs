@@ -31,6 +31,7 @@ pub fn dtype_name(dtype: DType) -> String {
     let bits = 8 * dtype.bytes();
     match dtype {
         DType::Bool => "bool".to_owned(),
+        DType::BF16 => "bfloat16".to_owned(),
         _ if dtype.is_float() => format!("float{bits}"),
         _ if dtype.is_signed() => format!("int{bits}"),
         _ => format!("uint{bits}"),

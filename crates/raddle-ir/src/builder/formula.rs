@@ -96,9 +96,9 @@ impl Expr {
         }
     }
 
-    /// `f16` as `f32`, and any other type as it is.
+    /// `f16` and `bf16` as `f32`, and any other type as it is.
     pub fn widened(self) -> Expr {
-        if self.dtype() == DType::F16 { self.cast(DType::F32) } else { self }
+        if self.dtype().is_half() { self.cast(DType::F32) } else { self }
     }
 
     /// It times `weight`, or 0 if that is 0, even where it is not finite itself.

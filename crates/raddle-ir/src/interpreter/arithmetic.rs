@@ -1,7 +1,5 @@
 //! What each operation does to values, a row at a time. Each result is rounded to its type.
 
-use half::f16;
-
 use super::Number;
 use crate::{Array, BinaryOp, DType, Scalar, UnaryOp};
 
@@ -75,8 +73,8 @@ pub fn gather<N: Number>(array: &Array, positions: impl Iterator<Item = usize>) 
 pub fn store(dtype: DType, lanes: impl Iterator<Item = Lane>, bytes: &mut [u8]) {
     for (lane, cell) in lanes.zip(bytes.chunks_exact_mut(dtype.bytes())) {
         match dtype {
-            DType::F16 => {
-                cell.copy_from_slice(&f16::from_f64(DType::F16.round(lane.float())).to_le_bytes())
+            DType::F16 | DType::BF16 => {
+                cell.copy_from_slice(&dtype.half_bits(lane.float()).to_le_bytes())
             }
             DType::F32 => cell.copy_from_slice(&(lane.float() as f32).to_le_bytes()),
             _ => cell.copy_from_slice(&lane.0.to_le_bytes()[..dtype.bytes()]),
@@ -91,7 +89,7 @@ fn map_floats(lanes: &mut [Lane], function: impl Fn(f64) -> f64) {
 fn round(dtype: DType, lanes: &mut [Lane]) {
     match dtype {
         DType::F32 => map_floats(lanes, |x| f64::from(x as f32)),
-        DType::F16 => map_floats(lanes, |x| dtype.round(x)),
+        DType::F16 | DType::BF16 => map_floats(lanes, |x| dtype.round(x)),
         _ => {}
     }
 }
@@ -151,7 +149,9 @@ fn on_floats(op: BinaryOp, a: f64, b: f64) -> Lane {
         BinaryOp::Mul => a * b,
         BinaryOp::Div => a / b,
         BinaryOp::Rem => a % b,
-        BinaryOp::Pow => libm::pow(a, b),
+        // `libm` is off by a hundred roundings for some huge powers of numbers near 1.
+        BinaryOp::Pow => a.powf(b),
+        BinaryOp::Atan2 => libm::atan2(a, b),
         BinaryOp::Min | BinaryOp::Max if a.is_nan() || b.is_nan() => f64::NAN,
         BinaryOp::Min => a.min(b),
         BinaryOp::Max => a.max(b),
@@ -170,6 +170,8 @@ fn on_integers(op: BinaryOp, dtype: DType, a: Lane, b: Lane) -> Lane {
         BinaryOp::BitAnd => a & b,
         BinaryOp::BitOr => a | b,
         BinaryOp::BitXor => a ^ b,
+        BinaryOp::Shl => a << (b as u64).min(64),
+        BinaryOp::Shr => a >> (b as u64).min(64),
         BinaryOp::Min | BinaryOp::And => a.min(b),
         BinaryOp::Max | BinaryOp::Or => a.max(b),
         _ => return compare(op, (a, b)),

@@ -184,6 +184,9 @@ impl Bound {
             BinaryOp::Div => !b.straddles(dtype, 0.0),
             BinaryOp::Rem => b_low == b_high && (a_low / b_low).trunc() == (a_high / b_low).trunc(),
             BinaryOp::Pow => a_low >= 0.0 || b_low == b_high && a_high < 0.0,
+            BinaryOp::Atan2 => b_low > 0.0 || a_low > 0.0 || a_high < 0.0,
+            BinaryOp::Shl => b_low >= 0.0 && corners.iter().all(|(a, b)| fits(a * b.exp2())),
+            BinaryOp::Shr => b_low >= 0.0,
             BinaryOp::Eq | BinaryOp::Ne => a_high < b_low || b_high < a_low,
             BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => false,
             _ => true,
@@ -246,7 +249,7 @@ impl Number for Bound {
             }
             let plain = a.combined(b, (op, dtype), |a, b| Lane::binary(op, dtype, a, b, true));
             *a = match op {
-                BinaryOp::Pow => plain.approximated(dtype, !is_zero(*a)),
+                BinaryOp::Pow | BinaryOp::Atan2 => plain.approximated(dtype, !is_zero(*a)),
                 _ if !has_choice || is_zero(*a) || is_zero(b) => plain,
                 // Unrounded, it would not have overflowed.
                 _ if is_finite(*a) && is_finite(b) && !is_finite(plain) => Bound::anything(dtype),

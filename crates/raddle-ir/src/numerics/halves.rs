@@ -1,4 +1,5 @@
-//! `f16` is a storage type of inputs, outputs, constants and explicit casts. What lies between is `f32`.
+//! `f16` and `bf16` are storage types of inputs, outputs, constants and explicit casts. What lies
+//! between is `f32`.
 
 use rustc_hash::FxHashSet;
 
@@ -6,7 +7,7 @@ use crate::{
     BinaryOp, DType, Definition, Expr, ExprKind, Graph, GraphError, Index, Stage, TensorId, UnaryOp,
 };
 
-/// Leaves no arithmetic in `f16`. A cast to it rounds only if a front end has marked it with
+/// Leaves no arithmetic in either. A cast to one rounds only if a front end has marked it with
 /// [`Expr::rounded`]. A stage that only moves such values stays narrow, and with `has_tensor_cores`
 /// so do the operands of products.
 pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), GraphError> {
@@ -21,16 +22,17 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
         let mut body = widened(graph, &stage.body);
         let is_field = graph[id].takes().or(graph.successor(id)).is_some();
         let is_final = graph.is_output(id) && readers[id.position()].is_empty();
-        if graph[id].dtype == DType::F16 && !stage.is_reduction() {
-            let is_stored_narrow = is_field || is_final || operands.contains(&id);
-            let rounded = is_stored_narrow.then(|| body.clone().cast(DType::F16));
-            body = exactly_narrowed(&body).or(rounded).unwrap_or(body);
+        let dtype = graph[id].dtype;
+        if dtype.is_half() && !stage.is_reduction() {
+            let is_operand = dtype == DType::F16 && operands.contains(&id);
+            let rounded = (is_field || is_final || is_operand).then(|| body.clone().cast(dtype));
+            body = exactly_narrowed(&body, dtype).or(rounded).unwrap_or(body);
         }
-        let is_retyped = body.dtype() != graph[id].dtype;
+        let is_retyped = body.dtype() != dtype;
         graph.redefine(id, Definition::Stage(Stage { body, ..stage }));
         if is_retyped && graph.is_output(id) {
             let (tensor, label) = (&graph[id], format!("{}/narrow", graph[id].label));
-            let value = graph.load(id, Index::axes(tensor.rank())).cast(DType::F16);
+            let value = graph.load(id, Index::axes(tensor.rank())).cast(dtype);
             let narrow = graph.add_stage(&label, tensor.axes.clone(), Stage::map(value))?;
             graph.replace_output(id, narrow);
         }
@@ -40,7 +42,7 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
 
 fn has_halves(expr: &Expr) -> bool {
     let mut found = false;
-    expr.visit(&mut |node| found |= node.dtype() == DType::F16);
+    expr.visit(&mut |node| found |= node.dtype().is_half());
     found
 }
 
@@ -48,9 +50,9 @@ fn product_operands(graph: &Graph, id: TensorId) -> Vec<TensorId> {
     graph[id].contraction().map_or(Vec::new(), |_| graph[id].loaded())
 }
 
-/// The same value, with `f32` for `f16`. The tensors that it reads have their final types.
+/// The same value, with `f32` for the halves. The tensors that it reads have their final types.
 fn widened(graph: &Graph, expr: &Expr) -> Expr {
-    let dtype = if expr.dtype() == DType::F16 { DType::F32 } else { expr.dtype() };
+    let dtype = if expr.dtype().is_half() { DType::F32 } else { expr.dtype() };
     let wide = |operand: &Expr| widened(graph, operand);
     match expr.kind() {
         ExprKind::Constant(value) => Expr::constant(dtype, *value),
@@ -59,13 +61,15 @@ fn widened(graph: &Graph, expr: &Expr) -> Expr {
             let load = looked_up.as_load().expect("it is still a load");
             graph.load(load.tensor, load.subscripts.clone()).cast(dtype)
         }
-        _ if let Some(value) = expr.as_rounded().filter(|own| own.dtype() == DType::F16) => {
+        _ if let Some(value) = expr.as_rounded().filter(|own| own.dtype().is_half()) => {
             // Through `f32`, an `f64` would be rounded twice.
             let value = match value.kind() {
-                ExprKind::Cast(from) if from.dtype() != DType::F16 => wide(from),
+                ExprKind::Cast(from) if !from.dtype().is_half() => wide(from),
                 _ => wide(value),
             };
-            exactly_narrowed(&value).unwrap_or_else(|| value.cast(DType::F16)).cast(dtype)
+            exactly_narrowed(&value, expr.dtype())
+                .unwrap_or_else(|| value.cast(expr.dtype()))
+                .cast(dtype)
         }
         _ if let Some(value) = expr.as_rounded() => wide(value).rounded(),
         ExprKind::Cast(operand) => wide(operand).cast(dtype),
@@ -77,21 +81,21 @@ fn widened(graph: &Graph, expr: &Expr) -> Expr {
     }
 }
 
-/// A widened value as an `f16`, if that is sure to hold it.
-fn exactly_narrowed(expr: &Expr) -> Option<Expr> {
-    let narrow = exactly_narrowed;
+/// A widened value as a `half`, if that is sure to hold it.
+fn exactly_narrowed(expr: &Expr, half: DType) -> Option<Expr> {
+    let narrow = |operand| exactly_narrowed(operand, half);
     match expr.kind() {
         _ if expr.dtype() != DType::F32 => None,
-        ExprKind::Cast(operand) if operand.dtype() == DType::F16 => Some(operand.clone()),
+        ExprKind::Cast(operand) if operand.dtype() == half => Some(operand.clone()),
         ExprKind::Constant(value) => {
-            (value.fitted(DType::F16) == *value).then(|| Expr::constant(DType::F16, *value))
+            (value.fitted(half) == *value).then(|| Expr::constant(half, *value))
         }
         ExprKind::Select(test, a, b) => Some(Expr::select(test.clone(), narrow(a)?, narrow(b)?)),
         ExprKind::If(tests, a, b) => Some(Expr::when(tests.clone(), narrow(a)?, narrow(b)?)),
         ExprKind::Unary(UnaryOp::Neg | UnaryOp::Abs, _)
         | ExprKind::Binary(BinaryOp::Min | BinaryOp::Max, ..) => {
             let are_exact = expr.kind().operands().into_iter().all(|each| narrow(each).is_some());
-            are_exact.then(|| expr.clone().cast(DType::F16))
+            are_exact.then(|| expr.clone().cast(half))
         }
         _ => None,
     }

@@ -60,7 +60,9 @@ fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Sub => "-",
         Mul => "*",
         Div => "/",
-        Rem | BitAnd | BitOr | BitXor => unreachable!("the dialect has no {op:?} of {dtype}"),
+        Rem | BitAnd | BitOr | BitXor | Shl | Shr | Atan2 => {
+            unreachable!("the dialect has no {op:?} of {dtype}")
+        }
         And => "and",
         Or => "or",
         Eq => "==",

@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
 
     /// Lanes of a vector of the stage's results.
     pub fn lanes(&self, id: TensorId) -> i64 {
-        self.target.lanes(self.graph()[id].dtype.bytes().max(4))
+        self.target.lanes(self.graph()[id].lane_bytes())
     }
 
     /// The spatial axes in the order in which they are stored.

@@ -6,6 +6,8 @@ mod corpus;
 mod csl;
 mod export;
 mod files;
+mod functions;
+mod integers;
 mod library;
 mod model;
 mod numerics;

@@ -8,20 +8,21 @@ use raddle_target::{Isa, Target};
 pub fn prelude(target: &Target) -> String {
     let is_riscv = matches!(target.isa, Isa::Riscv | Isa::Rvv(_));
     let mut text = format!(
-        "{ABI}{}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        "{ABI}{}{}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
         include_str!("prelude.h"),
+        include_str!("integers.h"),
         include_str!("../scalar.h"),
         include_str!("half.h"),
         if is_riscv { include_str!("riscv.h") } else { "" }
     );
-    for (element, bits) in [("f32", "i32"), ("f64", "i64"), ("i32", "i32")] {
+    for (element, bits) in [("f32", "i32"), ("f64", "i64")] {
         for lanes in [2, 4, 8, 16] {
             let (vector, mask) = (format!("{element}x{lanes}"), format!("{bits}x{lanes}"));
             let half = |how: &str, to: &str| {
                 format!("RADDLE_HALVES({how}, {to}, {lanes}, a, __builtin_convertvector(a, {to}))")
             };
             let definitions = [
-                ("fma", "a, b, c", "((a) * (b) + (c))".to_owned()),
+                ("fma", "a, b, c", format!("RADDLE_FMA({element}, {lanes}, a, b, c)")),
                 ("accumulate", "sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
                 ("sqrt", "a", format!("RADDLE_EACH({vector}, {lanes}, sqrt_{element}((a)[n]))")),
                 (
@@ -45,9 +46,7 @@ pub fn prelude(target: &Target) -> String {
                     format!("RADDLE_EACH({vector}, {lanes}, (mask)[n] ? (from)[n] : 0)"),
                 ),
             ];
-            let is_defined =
-                |each: &(&str, _, _)| element != bits || ["greater", "lesser"].contains(&each.0);
-            for (name, parameters, body) in definitions.into_iter().filter(is_defined) {
+            for (name, parameters, body) in definitions {
                 _ = writeln!(
                     text,
                     "#ifndef {name}_{vector}\n#define {name}_{vector}({parameters}) {body}\n#endif"

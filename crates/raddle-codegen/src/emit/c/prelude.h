@@ -6,7 +6,8 @@
 #define RADDLE_TYPE(type, name) \
   typedef type name; \
   typedef type name##_any __attribute__((may_alias)); \
-  RADDLE_VECTOR(name, 2) RADDLE_VECTOR(name, 4) RADDLE_VECTOR(name, 8) RADDLE_VECTOR(name, 16)
+  RADDLE_VECTOR(name, 2) RADDLE_VECTOR(name, 4) RADDLE_VECTOR(name, 8) RADDLE_VECTOR(name, 16) \
+  RADDLE_VECTOR(name, 32)
 RADDLE_TYPE(__INT8_TYPE__, i8) RADDLE_TYPE(__UINT8_TYPE__, u8)
 RADDLE_TYPE(__INT16_TYPE__, i16) RADDLE_TYPE(__UINT16_TYPE__, u16)
 RADDLE_TYPE(__INT32_TYPE__, i32) RADDLE_TYPE(__UINT32_TYPE__, u32)
@@ -59,27 +60,47 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #else
 #define RADDLE_ROUND(type, lanes, a) __builtin_convertvector(a, type)
 #endif
+/* `usual`, but `function` of `a` in the lanes of `mask`. */
+#define RADDLE_RARELY(type, lanes, function, a, mask, usual) ({ \
+  type result = usual; \
+  if (__builtin_expect(RADDLE_ANY(mask), 0)) \
+    result = RADDLE_EACH(type, lanes, mask[n] ? function(a[n]) : usual[n]); \
+  result; })
+#ifdef __AVX2__
+#define RADDLE_ANY(mask) __builtin_choose_expr(sizeof mask == 32, \
+  __builtin_ia32_movmskps256(RADDLE_BITS(f32x8, __typeof__(mask), mask)), RADDLE_SOME(mask))
+#else
+#define RADDLE_ANY RADDLE_SOME
+#endif
+#define RADDLE_SOME(mask) ({ \
+  union { __typeof__(mask) all; u64 words[sizeof mask / 8]; } both = {mask}; \
+  u64 some = 0; \
+  _Pragma("GCC unroll 8") for (unsigned n = 0; n < sizeof mask / 8; n++) some |= both.words[n]; \
+  some != 0; })
+#define RADDLE_FROM2(n) n, n + 1
+#define RADDLE_FROM4(n) RADDLE_FROM2(n), RADDLE_FROM2(n + 2)
+#define RADDLE_FROM8(n) RADDLE_FROM4(n), RADDLE_FROM4(n + 4)
+#define RADDLE_FROM16(n) RADDLE_FROM8(n), RADDLE_FROM8(n + 8)
+#define RADDLE_FROM32(n) RADDLE_FROM16(n), RADDLE_FROM16(n + 16)
 #if __has_builtin(__builtin_shufflevector)
 #define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#define RADDLE_PART2(type, a, n) __builtin_shufflevector(a, a, n, n + 1)
-#define RADDLE_PART4(type, a, n) __builtin_shufflevector(a, a, n, n + 1, n + 2, n + 3)
-#define RADDLE_PART8(type, a, n) \
-  __builtin_shufflevector(a, a, n, n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7)
-#define join_f32x8(a, b) __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7)
-#define join_f32x16(a, b) \
-  __builtin_shufflevector(a, b, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#define RADDLE_PART(type, lanes, a, first) __builtin_shufflevector(a, a, RADDLE_FROM##lanes(first))
+#define RADDLE_JOIN(type, lanes, a, b) __builtin_shufflevector(a, b, RADDLE_FROM##lanes(0))
 #else
 #define RADDLE_SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})
-#define RADDLE_PART2(type, a, first) RADDLE_EACH(type, 2, (a)[first + n])
-#define RADDLE_PART4(type, a, first) RADDLE_EACH(type, 4, (a)[first + n])
-#define RADDLE_PART8(type, a, first) RADDLE_EACH(type, 8, (a)[first + n])
-#define join_f32x8(a, b) RADDLE_EACH(f32x8, 8, n < 4 ? (a)[n % 4] : (b)[n % 4])
-#define join_f32x16(a, b) RADDLE_EACH(f32x16, 16, n < 8 ? (a)[n % 8] : (b)[n % 8])
+#define RADDLE_PART(type, lanes, a, first) RADDLE_EACH(type, lanes, (a)[first + n])
+#define RADDLE_JOIN(type, lanes, a, b) \
+  ({ __auto_type low = a; __auto_type high = b; \
+     RADDLE_EACH(type, lanes, (n < lanes / 2 ? low : high)[n % (lanes / 2)]); })
 #endif
 #if defined __FMA__ || defined __aarch64__ || defined __riscv_d
+/* A lane's bits must not depend on the width of its vector. */
+#define RADDLE_FMA(element, lanes, a, b, c) \
+  RADDLE_EACH(element##x##lanes, lanes, fma_##element((a)[n], (b)[n], (c)[n]))
 #define fma_f32 __builtin_fmaf
 #define fma_f64 __builtin_fma
 #else
+#define RADDLE_FMA(element, lanes, a, b, c) ((a) * (b) + (c))
 #define fma_f32(a, b, c) ((a) * (b) + (c))
 #define fma_f64(a, b, c) ((a) * (b) + (c))
 #endif
@@ -96,6 +117,9 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define sqrt_f64 __builtin_sqrt
 
 #if defined __FMA__ && __has_builtin(__builtin_ia32_vfmaddps256)
+#ifndef __clang__
+#define fma_f32x2(a, b, c) ({ f32x2 fused = c; RADDLE_ACCUMULATE("ps", fused, a, b); fused; })
+#endif
 #define fma_f32x4 __builtin_ia32_vfmaddps
 #define fma_f32x8 __builtin_ia32_vfmaddps256
 #define fma_f64x2 __builtin_ia32_vfmaddpd
@@ -125,9 +149,14 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define sqrt_f32x4 __builtin_elementwise_sqrt
 #define sqrt_f32x8 __builtin_elementwise_sqrt
 #define sqrt_f32x16 __builtin_elementwise_sqrt
+#define sqrt_f64x2 __builtin_elementwise_sqrt
+#define sqrt_f64x4 __builtin_elementwise_sqrt
+#define sqrt_f64x8 __builtin_elementwise_sqrt
 #elif defined __AVX2__
 #define sqrt_f32x4 __builtin_ia32_sqrtps
 #define sqrt_f32x8 __builtin_ia32_sqrtps256
+#define sqrt_f64x2 __builtin_ia32_sqrtpd
+#define sqrt_f64x4 __builtin_ia32_sqrtpd256
 #endif
 
 /* GCC would widen `f32` in two halves, and convert `f16` lane by lane. */
@@ -158,23 +187,15 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define accumulate_f64x4(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
 #endif
 
-#if __has_builtin(__builtin_elementwise_max)
-#define greater_i32x4 __builtin_elementwise_max
-#define greater_i32x8 __builtin_elementwise_max
-#define greater_i32x16 __builtin_elementwise_max
-#elif defined __AVX2__
-#define greater_i32x4 __builtin_ia32_pmaxsd128
-#define greater_i32x8 __builtin_ia32_pmaxsd256
-#ifdef __AVX512F__
-#define greater_i32x16(a, b) __builtin_ia32_pmaxsd512_mask(a, b, a, -1)
-#endif
-#endif
-
 #ifdef __AVX2__
 #define greater_f32x4 __builtin_ia32_maxps
 #define greater_f32x8 __builtin_ia32_maxps256
 #define lesser_f32x4 __builtin_ia32_minps
 #define lesser_f32x8 __builtin_ia32_minps256
+#define greater_f64x2 __builtin_ia32_maxpd
+#define greater_f64x4 __builtin_ia32_maxpd256
+#define lesser_f64x2 __builtin_ia32_minpd
+#define lesser_f64x4 __builtin_ia32_minpd256
 #define load_f32x4(from, mask) __builtin_ia32_maskloadps((const f32x4 *)(from), mask)
 #define load_f32x8(from, mask) __builtin_ia32_maskloadps256((const f32x8 *)(from), mask)
 #endif
@@ -190,6 +211,7 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define to_half_f32x16(a) ((f16x16)__builtin_ia32_vcvtps2ph512_mask(a, 4, (i16x16){0}, -1))
 #ifndef sqrt_f32x16
 #define sqrt_f32x16(a) __builtin_ia32_sqrtps512_mask(a, a, -1, 4)
+#define sqrt_f64x8(a) __builtin_ia32_sqrtpd512_mask(a, a, -1, 4)
 #endif
 #define greater_f32x16(a, b) __builtin_ia32_maxps512_mask(a, b, a, -1, 4)
 #define lesser_f32x16(a, b) __builtin_ia32_minps512_mask(a, b, a, -1, 4)

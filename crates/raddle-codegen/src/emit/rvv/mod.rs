@@ -280,7 +280,7 @@ impl Printer<'_> {
             Arithmetic::Or if self.forms.masks.contains(&b) => {
                 return call("vmerge", &[&name(a), "-1", &self.mask(b)]);
             }
-            Arithmetic::ShiftLeft => {
+            Arithmetic::ShiftLeft | Arithmetic::ShiftRight => {
                 let unsigned = integer(own.dtype.bytes(), false);
                 let count = self
                     .forms
@@ -288,8 +288,11 @@ impl Printer<'_> {
                     .get(&b)
                     .cloned()
                     .unwrap_or_else(|| reinterpreted(own, unsigned, &name(b)));
-                return call("vsll", &[&name(a), &count]);
+                let right = by_kind(own.dtype, ["", "vsra", "vsrl"]);
+                let function = if op == Arithmetic::ShiftLeft { "vsll" } else { right };
+                return call(function, &[&name(a), &count]);
             }
+            Arithmetic::MulHigh => ["vmulhu"; 3],
             Arithmetic::Greater | Arithmetic::Larger => ["vfmax", "vmax", "vmaxu"],
             Arithmetic::Lesser | Arithmetic::Smaller => ["vfmin", "vmin", "vminu"],
             Arithmetic::Add => ["vfadd", "vadd", "vadd"],

@@ -29,6 +29,7 @@ pub fn scalable_name(own: Type) -> String {
 /// An operation's name for floating-point, signed or unsigned elements.
 pub fn by_kind(dtype: DType, [float, signed, unsigned]: [&'static str; 3]) -> &'static str {
     match dtype {
+        DType::BF16 => unsigned,
         _ if dtype.is_float() => float,
         _ if dtype.is_signed() => signed,
         _ => unsigned,

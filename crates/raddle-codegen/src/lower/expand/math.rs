@@ -130,18 +130,6 @@ impl Writer<'_> {
         self.select(is_negative, nan, result)
     }
 
-    /// `log(w) + (x - (w - 1)) / w` for `w = 1 + x`: the second term makes up for the rounding of `w`.
-    pub fn log1p(&mut self, x: Value) -> Value {
-        let [zero, one] = [0.0, 1.0].map(|n| self.number(x, n));
-        let w = self.arithmetic(Arithmetic::Add, x, one);
-        let (log, kept) = (self.log(w), self.arithmetic(Arithmetic::Sub, w, one));
-        let lost = self.arithmetic(Arithmetic::Sub, x, kept);
-        let share = self.arithmetic(Arithmetic::Div, lost, w);
-        let is_number = self.test(Comparison::Eq, share, share);
-        let share = self.select(is_number, share, zero);
-        self.arithmetic(Arithmetic::Add, log, share)
-    }
-
     pub fn erf(&mut self, x: Value) -> Value {
         self.rational(&ERF, x)
     }

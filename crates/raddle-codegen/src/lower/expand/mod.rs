@@ -1,5 +1,9 @@
 //! Unrolls loops and cuts vector loops into vectors.
 
+mod conversions;
+mod formula;
+mod functions;
+mod integers;
 mod math;
 mod operators;
 mod stores;
@@ -18,7 +22,7 @@ pub use writer::{Piece, Writer};
 /// `None` if the result is too large.
 pub fn expand(statements: &[Stmt], frame: Frame, target: &Target) -> Option<Function> {
     let mut expander = Expander {
-        writer: Writer::new(&frame, false),
+        writer: Writer::new(&frame, Some(target)),
         ranges: Ranges::default(),
         in_parallel: false,
         has_masks: !target.is_scalable(),

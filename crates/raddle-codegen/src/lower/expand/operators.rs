@@ -2,18 +2,11 @@
 
 use raddle_ir::{BinaryOp, DType, Function, Index, Scalar, UnaryOp};
 
+use super::conversions::held_as;
+use super::functions;
 use super::math::Exponent;
 use super::writer::Writer;
 use crate::low::{Arithmetic, Comparison, Lanes, Mask, Op, Type, Value};
-
-/// The type in which values of `dtype` are computed.
-pub fn held_as(dtype: DType) -> DType {
-    match dtype {
-        DType::Bool => DType::I32,
-        DType::F16 => DType::F32,
-        other => other,
-    }
-}
 
 impl Writer<'_> {
     pub fn constant(&mut self, result: Type, value: Scalar) -> Value {
@@ -31,10 +24,14 @@ impl Writer<'_> {
         if own.lanes == lanes { value } else { self.emit(Type { lanes, ..own }, Op::Splat(value)) }
     }
 
+    /// With equal lanes and, if they are truths, equal widths.
     fn matched<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
-        let lanes =
-            values.iter().map(|&value| self.type_of(value).lanes).max().unwrap_or(Lanes::ONE);
-        values.map(|value| self.widened(value, lanes))
+        let types = values.iter().map(|&value| self.type_of(value));
+        let Type { dtype, lanes } = types.max_by_key(|own| own.lanes).expect("there are values");
+        values.map(|value| {
+            let converted = self.convert(value, dtype);
+            self.widened(converted, lanes)
+        })
     }
 
     pub fn lane(&mut self, value: Value, lane: u32) -> Value {
@@ -50,39 +47,6 @@ impl Writer<'_> {
                 Op::Build(elements),
             ),
         }
-    }
-
-    fn convert(&mut self, value: Value, dtype: DType) -> Value {
-        let own = self.type_of(value);
-        if own.dtype == dtype {
-            return value;
-        }
-        if let Some(&half) = self.halves.get(&value).filter(|_| dtype == DType::F16) {
-            return half;
-        }
-        let converted = self.emit(own.of(dtype), Op::Convert(value));
-        self.halves
-            .extend((own.dtype == DType::F16 && dtype.is_float()).then_some((converted, value)));
-        converted
-    }
-
-    pub fn reinterpret(&mut self, value: Value, dtype: DType) -> Value {
-        self.emit(self.type_of(value).of(dtype), Op::Reinterpret(value))
-    }
-
-    pub fn after_load(&mut self, stored: Value) -> Value {
-        match self.type_of(stored).dtype {
-            DType::Bool => {
-                let wide = self.convert(stored, DType::I32);
-                self.cast(DType::I32, DType::Bool, wide)
-            }
-            dtype => self.convert(stored, held_as(dtype)),
-        }
-    }
-
-    pub fn before_store(&mut self, held: Value, dtype: DType) -> Value {
-        let value = if dtype == DType::Bool { self.cast(dtype, DType::I32, held) } else { held };
-        self.convert(value, dtype)
     }
 
     pub fn arithmetic(&mut self, op: Arithmetic, a: Value, b: Value) -> Value {
@@ -103,7 +67,7 @@ impl Writer<'_> {
 
     pub fn test(&mut self, op: Comparison, a: Value, b: Value) -> Value {
         let mask = self.compare(op, a, b);
-        self.convert(mask, held_as(DType::Bool))
+        if self.type_of(mask).is_scalar() { self.convert(mask, held_as(DType::Bool)) } else { mask }
     }
 
     pub fn not(&mut self, truth: Value) -> Value {
@@ -116,7 +80,7 @@ impl Writer<'_> {
         if self.type_of(test).is_scalar() {
             return self.emit(self.type_of(a), Op::Select(test, a, b));
         }
-        let [test, a, b] = self.matched([test, a, b]);
+        let [a, b] = [a, b].map(|side| self.widened(side, self.type_of(test).lanes));
         let test = self.convert(test, self.type_of(a).bits().dtype);
         self.emit(self.type_of(a), Op::Select(test, a, b))
     }
@@ -173,7 +137,7 @@ impl Writer<'_> {
         self.select(is_inside, subscript, zero)
     }
 
-    fn by_lane(&mut self, function: &'static str, operands: &[Value]) -> Value {
+    pub fn by_lane(&mut self, function: &'static str, operands: &[Value]) -> Value {
         let scalar = self.type_of(operands[0]).element();
         let op = |arguments| match scalar.dtype {
             float if float.is_float() => Op::Library(function, arguments),
@@ -195,6 +159,11 @@ impl Writer<'_> {
     pub fn unary(&mut self, op: UnaryOp, dtype: DType, a: Value) -> Value {
         let own = self.type_of(a);
         let has_polynomial = own.dtype == DType::F32 && !self.is_for_gpu;
+        // Rounding is exact, so a scalar may take the library's one instruction.
+        let is_rounding =
+            matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Library(Function::Rint));
+        let has_formula =
+            !self.is_for_gpu && (!is_rounding || !own.is_scalar() || self.may_be_scalable);
         match op {
             UnaryOp::Neg => self.emit(own, Op::Negate(a)),
             UnaryOp::Not => self.not(a),
@@ -213,8 +182,6 @@ impl Writer<'_> {
                 self.arithmetic(Arithmetic::Greater, a, negated)
             }
             UnaryOp::Abs => a,
-            UnaryOp::Floor => self.by_lane("floor", &[a]),
-            UnaryOp::Ceil => self.by_lane("ceil", &[a]),
             UnaryOp::Exp if has_polynomial => match self.assumptions.has_no_positive_exponent {
                 true => self.exp(a, Exponent::NotPositive),
                 false => self.exp(a, Exponent::Any),
@@ -222,15 +189,17 @@ impl Writer<'_> {
             UnaryOp::Erf if has_polynomial => self.erf(a),
             UnaryOp::Tanh if has_polynomial => self.tanh(a),
             UnaryOp::Log if has_polynomial => self.log(a),
-            UnaryOp::Library(Function::Log1p) if has_polynomial => self.log1p(a),
+            UnaryOp::ToBits | UnaryOp::FromBits => {
+                self.reinterpret(a, op.result(dtype).expect("it is typed"))
+            }
+            _ if has_formula => self.formula([a], |[x]| functions::unary(op, x)),
+            UnaryOp::Floor => self.by_lane("floor", &[a]),
+            UnaryOp::Ceil => self.by_lane("ceil", &[a]),
             UnaryOp::Exp => self.by_lane("exp", &[a]),
             UnaryOp::Erf => self.by_lane("erf", &[a]),
             UnaryOp::Tanh => self.by_lane("tanh", &[a]),
             UnaryOp::Log => self.by_lane("log", &[a]),
             UnaryOp::Library(function) => self.by_lane(function.name(), &[a]),
-            UnaryOp::ToBits | UnaryOp::FromBits => {
-                self.reinterpret(a, op.result(dtype).expect("it is typed"))
-            }
         }
     }
 
@@ -241,11 +210,17 @@ impl Writer<'_> {
             BinaryOp::Sub => self.arithmetic(Arithmetic::Sub, a, b),
             BinaryOp::Mul => self.arithmetic(Arithmetic::Mul, a, b),
             BinaryOp::Div if dtype.is_float() => self.arithmetic(Arithmetic::Div, a, b),
-            BinaryOp::Div => self.by_lane("quotient", &[a, b]),
-            BinaryOp::Rem => {
-                self.by_lane(if dtype.is_float() { "fmod" } else { "remainder" }, &[a, b])
+            BinaryOp::Rem if dtype.is_float() => self.by_lane("fmod", &[a, b]),
+            BinaryOp::Div | BinaryOp::Rem => self.divide(op, a, b),
+            BinaryOp::Shl => self.shift(Arithmetic::ShiftLeft, a, b),
+            BinaryOp::Shr => self.shift(Arithmetic::ShiftRight, a, b),
+            BinaryOp::Pow if self.constant_of(b) == Some(Scalar::Float(2.0)) => {
+                self.arithmetic(Arithmetic::Mul, a, a)
             }
-            BinaryOp::Pow => self.by_lane("pow", &[a, b]),
+            BinaryOp::Pow if self.is_for_gpu => self.by_lane("pow", &[a, b]),
+            BinaryOp::Atan2 if self.is_for_gpu => self.by_lane("atan2", &[a, b]),
+            BinaryOp::Pow => self.formula([a, b], |[x, y]| functions::pow(x, y)),
+            BinaryOp::Atan2 => self.formula([a, b], |[y, x]| functions::atan2(y, x)),
             BinaryOp::And | BinaryOp::Min if dtype == DType::Bool => {
                 self.arithmetic(Arithmetic::And, a, b)
             }
@@ -288,43 +263,5 @@ impl Writer<'_> {
             (self.reinterpret(chosen, own.bits().dtype), self.compare(Comparison::Ne, b, b));
         let either = self.arithmetic(Arithmetic::Or, bits, is_nan);
         self.reinterpret(either, own.dtype)
-    }
-
-    pub fn cast(&mut self, from: DType, to: DType, mut value: Value) -> Value {
-        if from == DType::Bool {
-            value = self.emit(self.type_of(value), Op::Negate(value));
-        }
-        if to == DType::Bool {
-            let zero = self.number(value, 0.0);
-            return self.test(Comparison::Ne, value, zero);
-        }
-        if from.is_float() && to.is_integer() {
-            value = self.truncated(value, to);
-        }
-        let converted = self.convert(value, to);
-        self.convert(converted, held_as(to))
-    }
-
-    /// As [`DType::truncation`] says. C leaves it open, and machines and compilers differ.
-    fn truncated(&mut self, x: Value, to: DType) -> Value {
-        let (dtype, signed) = (self.type_of(x).dtype, to.truncation());
-        let [lowest, limit] =
-            [1.0, -1.0].map(|sign| self.number(x, sign * signed.lowest().as_f64()));
-        let convert = |this: &mut Self, x| {
-            let size = this.unary(UnaryOp::Abs, dtype, x);
-            let fits = this.test(Comparison::Lt, size, limit);
-            let safe = this.select(fits, x, lowest);
-            this.convert(safe, signed)
-        };
-        let low = convert(self, x);
-        if to != DType::U64 {
-            return low;
-        }
-        let excess = self.arithmetic(Arithmetic::Sub, x, limit);
-        let (excess, top) =
-            (convert(self, excess), self.constant(self.type_of(low), signed.lowest()));
-        let high = self.arithmetic(Arithmetic::Xor, excess, top);
-        let is_high = self.test(Comparison::Le, limit, x);
-        self.select(is_high, high, low)
     }
 }

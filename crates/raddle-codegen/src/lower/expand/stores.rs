@@ -2,6 +2,7 @@
 
 use raddle_ir::{Condition, DType, Ranges, Reducer, Scalar};
 
+use super::conversions::held_as;
 use super::writer::{Context, Motion, Piece, Writer};
 use crate::low::{Cells, Inst, Mask, Op, Type, Value};
 use crate::mid::{Frame, Store};
@@ -22,6 +23,7 @@ impl Writer<'_> {
         let mut parts = Vec::new();
         for &piece in pieces {
             let value = self.value(&store.value, context(piece));
+            let value = self.convert(value, held_as(dtype));
             let identity = self.value(&reducer.identity(dtype), scalar);
             parts.push(self.blend(piece.mask, piece.lanes, value, identity));
         }

@@ -2,8 +2,8 @@
 
 use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Index, Load, Ranges, Scalar, Var};
 
+use super::conversions::held_as;
 use super::math::{Exponent, absorbed_exponent};
-use super::operators::held_as;
 use super::writer::{Context, Motion, Piece, Writer};
 use crate::low::{Arithmetic, Assumptions, Cells, Mask, Op, Type, Value};
 use crate::mid::Frame;

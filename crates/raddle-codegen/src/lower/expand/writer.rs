@@ -1,6 +1,7 @@
 //! Gathers instructions, and shares equal values between them.
 
-use raddle_ir::{Index, Interval, Ranges, Var};
+use raddle_ir::{Index, Interval, Ranges, Scalar, Var};
+use raddle_target::Target;
 use rustc_hash::FxHashMap;
 
 use crate::low::{Assumptions, Cells, Inst, Lanes, Mask, MemoryId, Op, Type, Value};
@@ -38,10 +39,15 @@ pub struct Writer<'a> {
     pub frame: &'a Frame,
     /// A GPU has functions of its own in place of polynomials.
     pub is_for_gpu: bool,
+    /// Whether a scalar may yet be revealed to be a scalable vector.
+    pub may_be_scalable: bool,
+    vector_bytes: usize,
     types: Vec<Type>,
+    /// By value.
+    definitions: Vec<Op>,
     run: Run,
     size: usize,
-    /// The `f16` that a value was widened from, and so needs no rounding to become again.
+    /// The `f16` or `bf16` that a value was widened from, and so needs no rounding to become again.
     pub halves: FxHashMap<Value, Value>,
     /// That of the present statement.
     pub assumptions: Assumptions,
@@ -93,10 +99,14 @@ impl<'a> Context<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(frame: &'a Frame, is_for_gpu: bool) -> Writer<'a> {
+    /// With no processor, it writes for a GPU.
+    pub fn new(frame: &'a Frame, processor: Option<&Target>) -> Writer<'a> {
         Writer {
             frame,
-            is_for_gpu,
+            is_for_gpu: processor.is_none(),
+            may_be_scalable: processor.is_some_and(Target::is_scalable),
+            vector_bytes: processor.map_or(0, |own| own.vector_bytes as usize),
+            definitions: Vec::new(),
             types: Vec::new(),
             run: Run::default(),
             size: 0,
@@ -143,7 +153,73 @@ impl<'a> Writer<'a> {
         self.types[value.0 as usize]
     }
 
+    /// The number that it has in all lanes, if that is known.
+    pub fn constant_of(&self, value: Value) -> Option<Scalar> {
+        match &self.definitions[value.0 as usize] {
+            Op::Constant(all) => all.iter().all(|each| *each == all[0]).then_some(all[0]),
+            _ => None,
+        }
+    }
+
+    /// A vector that no register holds is computed as two, which are joined only for what needs it
+    /// whole. C compilers would take some of its operations lane by lane.
+    fn in_halves(&mut self, result: Type, op: &Op) -> Option<Value> {
+        if let Op::Extract(whole, first) = *op {
+            let Op::Join(low, high) = self.definitions[whole.0 as usize] else { return None };
+            let half = self.type_of(low);
+            let part = if first < half.count() { low } else { high };
+            let rest = Op::Extract(part, first % half.count());
+            return Some(if result == half { part } else { self.emit(result, rest) });
+        }
+        let is_wide = |own: Type| own.bytes() > self.vector_bytes;
+        let Lanes::Fixed(count @ 4..) = result.lanes else { return None };
+        if !is_wide(result) && !op.operands().into_iter().any(|each| is_wide(self.type_of(each))) {
+            return None;
+        }
+        let half = result.with_lanes(count / 2);
+        let mut part = |first: u32| {
+            let lanes = first as usize..(first + half.count()) as usize;
+            let mut of = |value: &Value| match self.type_of(*value) {
+                own if own.is_scalar() => *value,
+                own => self.emit(own.with_lanes(half.count()), Op::Extract(*value, first)),
+            };
+            let op = match op {
+                Op::Constant(all) => Op::Constant(all[lanes].to_vec()),
+                Op::Build(all) => Op::Build(all[lanes].to_vec()),
+                Op::Gather { memory, addresses } => {
+                    Op::Gather { memory: *memory, addresses: addresses[lanes].to_vec() }
+                }
+                Op::Load { cells: Cells { memory, address, mask }, when } => {
+                    let mask = Mask(mask.0 >> first & Mask::first(half.count()).0);
+                    let address = address.clone() + i64::from(first);
+                    let cells = Cells { memory: *memory, address, mask };
+                    Op::Load { cells, when: when.as_ref().map(of) }
+                }
+                Op::Splat(a) => Op::Splat(*a),
+                Op::Negate(a) => Op::Negate(of(a)),
+                Op::Sqrt(a) => Op::Sqrt(of(a)),
+                Op::Convert(a) => Op::Convert(of(a)),
+                Op::Reinterpret(a) => Op::Reinterpret(of(a)),
+                Op::Arithmetic(op, a, b) => Op::Arithmetic(*op, of(a), of(b)),
+                Op::Compare(op, a, b) => Op::Compare(*op, of(a), of(b)),
+                Op::MultiplyAdd(a, b, c) => Op::MultiplyAdd(of(a), of(b), of(c)),
+                Op::Select(test, a, b) => Op::Select(of(test), of(a), of(b)),
+                Op::Rarely { function, argument, when, usual } => {
+                    let [argument, when, usual] = [argument, when, usual].map(of);
+                    Op::Rarely { function, argument, when, usual }
+                }
+                _ => return None,
+            };
+            Some(self.emit(half, op))
+        };
+        let join = Op::Join(part(0)?, part(half.count())?);
+        Some(self.emit(result, join))
+    }
+
     pub fn emit(&mut self, result: Type, op: Op) -> Value {
+        if let Some(value) = self.in_halves(result, &op) {
+            return value;
+        }
         let known = match &op {
             Op::Load { cells: Cells { memory, .. }, .. } | Op::Gather { memory, .. } => {
                 self.run.loaded.entry(*memory).or_default()
@@ -154,6 +230,7 @@ impl<'a> Writer<'a> {
         let value = *known.entry((result, op.clone())).or_insert(fresh);
         if value == fresh {
             self.types.push(result);
+            self.definitions.push(op.clone());
             self.push(Inst::Let(value, op));
         }
         value

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use raddle_ir::Function::{Cos, Sin, Tan};
 use raddle_ir::index::gcd;
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Index, Interval, Ranges, UnaryOp, Var};
 
@@ -145,13 +146,12 @@ fn has_strip_form(expr: &Expr, guard: Guard) -> bool {
             stride.is_some_and(|stride| stride == 1 || load.subscripts.len() == 1)
                 && Frame::lookups(load).all(|own| guard != Guard::ByLane && !varies(own.1))
         }
-        ExprKind::Unary(op, _) => match op {
-            UnaryOp::Exp | UnaryOp::Erf | UnaryOp::Tanh => expr.dtype() != DType::F64,
-            UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Log | UnaryOp::Library(_) => false,
-            _ => true,
-        },
-        ExprKind::Binary(BinaryOp::Div, ..) => expr.dtype().is_float(),
-        ExprKind::Binary(op, ..) => !matches!(op, BinaryOp::Rem | BinaryOp::Pow),
+        // These have a slow path for single lanes.
+        ExprKind::Unary(op, _) => !matches!(op, UnaryOp::Library(Sin | Cos | Tan)),
+        ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, _, b) if b.dtype().is_integer() => {
+            b.as_constant().is_some()
+        }
+        ExprKind::Binary(op, ..) => *op != BinaryOp::Rem,
         ExprKind::Select(condition, ..) => !(varies(condition) && expr.has_lookup()),
         ExprKind::If(conditions, ..) => conditions.iter().all(|each| each.0.stride(LANE).is_some()),
         ExprKind::Cast(from) => (from.dtype(), expr.dtype()) != (DType::F64, DType::F16),

@@ -4,7 +4,7 @@ use raddle_ir::{BinaryOp, DType, Expr, Function};
 use raddle_ops::{Result, Value, activation, bits, elementwise, ensure};
 
 use crate::onnx::node::{Node, required};
-use crate::onnx::storage::{self, BFLOAT16};
+use crate::onnx::storage;
 
 pub fn on_float(node: &mut Node, body: impl FnOnce(Expr) -> Expr) -> Result<Value> {
     node.builder.elementwise([&node.float_input(0)?], |[x]| body(x))
@@ -74,9 +74,7 @@ pub fn select(node: &mut Node) -> Result<Value> {
 
 pub fn cast(node: &mut Node) -> Result<Value> {
     let code = required("to", node.int("to")?)?;
-    let result = cast_to(node, storage::dtype(code)?)?;
-    let BFLOAT16 = code else { return Ok(result) };
-    node.builder.pointwise("rounded", &result, |x, _| bits::round_to_bfloat16(x))
+    cast_to(node, storage::dtype(code)?)
 }
 
 pub fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
@@ -87,7 +85,7 @@ pub fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
 pub fn bit_cast(node: &mut Node) -> Result<Value> {
     let (x, code) = (node.input(0)?, required("to", node.int("to")?)?);
     let (from, to) = (x.dtype, storage::dtype(code)?);
-    let fits = from.bytes() == to.bytes() && ![from, to].contains(&DType::F16) && code != BFLOAT16;
+    let fits = from.bytes() == to.bytes() && !from.is_half() && !to.is_half();
     ensure!(fits, Unsupported, "the bits of {from} cannot be read as this type");
     node.builder.pointwise("", &x, |x, _| bits::reinterpret(x, to))
 }
@@ -98,10 +96,10 @@ pub fn bitwise_not(node: &mut Node) -> Result<Value> {
 
 pub fn bit_shift(node: &mut Node) -> Result<Value> {
     required("direction", node.text("direction")?)?;
-    let is_left = node.choice("direction", ["LEFT", "RIGHT"], [true, false])?;
+    let op = node.choice("direction", ["LEFT", "RIGHT"], [BinaryOp::Shl, BinaryOp::Shr])?;
     ensure!(!node.input(0)?.dtype.is_signed(), Unsupported, "signed integers are not supported");
     let operands = node.pair(Node::integer_input)?;
-    node.builder.elementwise(operands.each_ref(), |[x, count]| bits::shift(x, count, is_left))
+    node.builder.elementwise(operands.each_ref(), |[x, count]| x.binary(op, count))
 }
 
 pub fn prelu(node: &mut Node) -> Result<Value> {

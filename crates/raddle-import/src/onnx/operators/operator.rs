@@ -90,7 +90,7 @@ impl Operator {
                 dynamic => usize::from(dynamic == Dynamic::Batch && position == 0),
             };
             all_fixed(&x.shape[free.min(x.rank())..])?;
-            if self.widens && x.dtype == DType::F16 {
+            if self.widens && x.dtype.is_half() {
                 node.inputs[position] = Some(node.builder.cast("wide", &x, DType::F32)?);
             }
         }
@@ -100,8 +100,10 @@ impl Operator {
         };
         for (position, result) in results.iter_mut().enumerate().filter(|_| self.widens) {
             let like = self.typed_by.get(position).and_then(|&input| *given.get(input)?);
-            if result.dtype == DType::F32 && like.or(given[0]) == Some(DType::F16) {
-                *result = node.builder.cast("narrow", result, DType::F16)?;
+            if result.dtype == DType::F32
+                && let Some(half) = like.or(given[0]).filter(|own| own.is_half())
+            {
+                *result = node.builder.cast("narrow", result, half)?;
             }
         }
         node.check_all_consulted().map(|()| results)

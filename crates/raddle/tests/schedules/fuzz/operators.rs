@@ -10,7 +10,7 @@ use super::values::{STEP, Values};
 
 type Operator = fn(&mut Builder, &Tensor) -> Option<Tensor>;
 
-const OPERATORS: [(u32, Operator); 15] = [
+const OPERATORS: [(u32, Operator); 16] = [
     (4, Builder::delicate),
     (12, Builder::convolve),
     (2, Builder::siblings),
@@ -24,6 +24,7 @@ const OPERATORS: [(u32, Operator); 15] = [
     (2, Builder::transpose),
     (2, Builder::reshape),
     (3, Builder::rearrange),
+    (2, Builder::interleave),
     (1, Builder::gather),
     (2, Builder::normalize),
 ];
@@ -49,7 +50,7 @@ impl Builder {
             matches!(dtype, DType::F32 | DType::F64),
             range.is_exact() || self.case.values != Values::Whole,
         );
-        let value = match self.random.random_range(0..16) {
+        let value = match self.random.random_range(0..20) {
             _ if dtype == DType::Bool => (format!("not {a}"), range),
             0..4 => (format!("max({a}, 0)"), range),
             4 => (format!("min(abs({a}), 3)"), range.either(number(3.0))),
@@ -75,6 +76,24 @@ impl Builder {
             15 if is_real && is_exact => {
                 (format!("pow({a}, 2)"), range.times(range).through(1.0, range.largest.powi(2)))
             }
+            9..13 if dtype.is_integer() => {
+                let count = self.pick(&["1", "3", "70", &a]).to_owned();
+                (format!("shr({a}, {count})"), range)
+            }
+            13..16 if dtype.is_integer() => (format!("shl({a}, 2)"), range.times(number(4.0))),
+            16.. if dtype.is_integer() => {
+                (format!("{a} {} {}", self.pick(&["/", "%"]), self.pick(&[2, 7, 10, 64])), range)
+            }
+            16 if is_real => {
+                (format!("{}({a})", self.pick(&["sin", "cos", "atan"])), range.through(1.0, 1.6))
+            }
+            17 if is_real => {
+                let function =
+                    self.pick(&["tan", "asin", "acos", "atanh", "sinh", "cosh", "expm1", "log1p"]);
+                (format!("{function}(tanh({a}) / 2)"), range.through(1.0, 4.0))
+            }
+            18 if is_real => (format!("atan2(2, {a})"), range.through(0.5, 3.2)),
+            19 if is_real => (format!("pow(abs({a}) + 1, -0.7)"), range.through(0.7, 2.0)),
             _ => return None,
         };
         self.map(x.shape.clone(), value)
@@ -298,6 +317,21 @@ impl Builder {
         let mut subscripts = indices(order.len());
         order.iter().zip(indices(order.len())).for_each(|(&axis, index)| subscripts[axis] = index);
         self.map(order.iter().map(|&axis| x.shape[axis].clone()).collect(), x.at(&subscripts))
+    }
+
+    /// Every few elements of the last axis, or a short new axis after it.
+    fn interleave(&mut self, x: &Tensor) -> Option<Tensor> {
+        let (last, stride) = (x.shape.len().checked_sub(1)?, self.pick(&[2, 3, 4]));
+        let (mut shape, mut subscripts) = (x.shape.clone(), indices(x.shape.len()));
+        shape[last] = shape[last].with('/', &Size::fixed(stride));
+        let field = if self.chance(0.5) {
+            shape.push(Size::fixed(stride));
+            format!("{} - {}", stride - 1, indices(shape.len()).pop()?)
+        } else {
+            self.random.random_range(0..stride).to_string()
+        };
+        subscripts[last] += &format!(" * {stride} + {field}");
+        self.map(shape, x.at(&subscripts))
     }
 
     fn reshape(&mut self, x: &Tensor) -> Option<Tensor> {

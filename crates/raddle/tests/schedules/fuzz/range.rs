@@ -34,6 +34,7 @@ impl Range {
     fn epsilon(self) -> f64 {
         match self.dtype {
             DType::F16 => 0.5f64.powi(10),
+            DType::BF16 => 0.5f64.powi(7),
             DType::F32 => f32::EPSILON.into(),
             _ => f64::EPSILON,
         }
