@@ -1,11 +1,16 @@
-//! Four gathers or scatters of neighbouring elements become wide accesses and a transposition.
+//! Gathers and scatters of neighbouring elements become wide accesses and shuffles.
 
-use raddle_ir::{DType, Index};
+mod records;
+
+use raddle_ir::Index;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Type, Value};
+use records::Access;
 
-/// Machines shuffle cheaply within groups of this many `f32`.
+/// Machines shuffle cheaply within blocks of this many bytes.
+const BLOCK_BYTES: usize = 16;
+/// The `f32` in a block.
 const QUAD: u32 = 4;
 
 pub fn transpose(function: &mut Function) {
@@ -22,6 +27,7 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
     // Accesses move past each other, so only memories that are used one way take part.
     let mut unpaired = FxHashMap::default();
     let mut candidates = Vec::new();
+    let mut accesses = Vec::new();
     for (place, instruction) in body.iter().enumerate() {
         let (Inst::Let(value, Op::Gather { memory, addresses })
         | Inst::Scatter { memory, addresses, value }) = instruction
@@ -29,10 +35,12 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
             continue;
         };
         let own = types[value.0 as usize];
-        if own.dtype == DType::F32
-            && own.count() >= QUAD
-            && !(read.contains(memory) && written.contains(memory))
+        if own.is_scalable() || own.bytes() < 8 || read.contains(memory) && written.contains(memory)
         {
+            continue;
+        }
+        accesses.push(Access { place, memory: *memory, addresses, value: *value });
+        if own.dtype.bytes() == 4 && own.count() >= QUAD {
             unpaired.insert((*memory, addresses.clone()), (place, *value));
             candidates.push((*memory, addresses.clone()));
         }
@@ -49,8 +57,7 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
         }
         let members = keys.map(|key| unpaired.remove(&key).expect("all four are there"));
         let (places, values) = (members.map(|member| member.0), members.map(|member| member.1));
-        let mut network =
-            Network { vector: types[values[0].0 as usize], types, instructions: Vec::new() };
+        let mut network = Network::of(types[values[0].0 as usize], types);
         let place = if written.contains(&memory) {
             network.store(memory, &addresses, values);
             places.into_iter().max()
@@ -61,6 +68,8 @@ fn rewrite(body: &mut Vec<Inst>, types: &mut Vec<Type>) {
         replacements.extend(places.map(|place| (place, Vec::new())));
         replacements.insert(place.expect("there are four"), network.instructions);
     }
+    accesses.retain(|each| !replacements.contains_key(&each.place));
+    replacements.extend(records::replacements(body, accesses, types));
     let old = std::mem::take(body).into_iter().enumerate();
     *body = old
         .flat_map(|(place, instruction)| {
@@ -80,11 +89,38 @@ fn quad(memory: MemoryId, address: &Index) -> Cells {
 }
 
 impl Network<'_> {
+    fn of(vector: Type, types: &mut Vec<Type>) -> Network<'_> {
+        Network { vector, types, instructions: Vec::new() }
+    }
+
     fn emit(&mut self, lanes: u32, op: Op) -> Value {
+        self.emit_as(self.vector.with_lanes(lanes), op)
+    }
+
+    fn emit_as(&mut self, own: Type, op: Op) -> Value {
         let value = Value(self.types.len() as u32);
-        self.types.push(self.vector.with_lanes(lanes));
+        self.types.push(own);
         self.instructions.push(Inst::Let(value, op));
         value
+    }
+
+    /// The lanes of a block.
+    fn block(&self) -> u32 {
+        self.vector.count().min((BLOCK_BYTES / self.vector.dtype.bytes()) as u32)
+    }
+
+    fn block_of(&mut self, row: Value, first: u32) -> Value {
+        let is_whole = self.block() == self.vector.count();
+        if is_whole { row } else { self.emit(self.block(), Op::Extract(row, first)) }
+    }
+
+    fn joined(&mut self, mut blocks: Vec<Value>) -> Value {
+        while blocks.len() > 1 {
+            let lanes = 2 * self.vector.count() / blocks.len() as u32;
+            blocks =
+                blocks.chunks(2).map(|pair| self.emit(lanes, Op::Join(pair[0], pair[1]))).collect();
+        }
+        blocks[0]
     }
 
     /// The operations that transpose each 4x4 square of four vectors.
@@ -115,16 +151,8 @@ impl Network<'_> {
         let rows = [0, 1, 2, 3].map(|row| {
             let load =
                 |address| self.emit(QUAD, Op::Load { cells: quad(memory, address), when: None });
-            let (mut parts, mut lanes): (Vec<_>, _) =
-                (addresses.iter().skip(row).step_by(4).map(load).collect(), QUAD);
-            while parts.len() > 1 {
-                lanes *= 2;
-                parts = parts
-                    .chunks(2)
-                    .map(|pair| self.emit(lanes, Op::Join(pair[0], pair[1])))
-                    .collect();
-            }
-            parts[0]
+            let parts = addresses.iter().skip(row).step_by(4).map(load).collect();
+            self.joined(parts)
         });
         let columns = self.transposed(rows);
         self.instructions
@@ -134,12 +162,7 @@ impl Network<'_> {
     fn store(&mut self, memory: MemoryId, addresses: &[Index], values: [Value; 4]) {
         let rows = self.transposed(values).map(|op| self.emit(self.vector.count(), op));
         for (lane, address) in (0..).zip(addresses) {
-            let row = rows[lane as usize % 4];
-            let part = if self.vector.count() == QUAD {
-                row
-            } else {
-                self.emit(QUAD, Op::Extract(row, lane / QUAD * QUAD))
-            };
+            let part = self.block_of(rows[lane as usize % 4], lane / QUAD * QUAD);
             self.instructions.push(Inst::Store(quad(memory, address), part));
         }
     }
