@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use raddle_driver::Machine;
 use raddle_import::xtc::{Domain, Template};
 use raddle_lang::diagnostic::Source;
-use raddle_target::Target;
 
 use super::{Constraint, Parameter, Space, divisors, rules};
+use crate::Result;
 use crate::workload::Workload;
-use crate::{Error, Result};
 
 /// The most values of a parameter that need not divide anything.
 const MAX_VALUES: i64 = 1024;
@@ -16,11 +16,12 @@ const MAX_VALUES: i64 = 1024;
 impl Space {
     pub fn of_descriptor(
         source: Source,
-        (workload, stage): (&Workload, &str),
-        (target, exact): (&Target, bool),
+        workload: &Workload,
+        stage: &str,
+        machine: &Machine,
     ) -> Result<Space> {
         let (graph, stage) = (workload.for_planning(), stage.to_owned());
-        let template = Rc::new(Template::read(&source, &graph, &stage).map_err(Error::of)?);
+        let template = Rc::new(Template::read(&source, &graph, &stage)?);
         let parameter = |(name, domain): &(String, Domain)| Parameter {
             name: name.clone(),
             values: match *domain {
@@ -36,9 +37,9 @@ impl Space {
         let parameters = template.parameters.iter().map(parameter).collect();
         let constraints = template.relations.iter().enumerate().map(constraint).collect();
         let name = format!("descriptor {}", &blake3::hash(source.text().as_bytes()).to_hex()[..8]);
-        let plan = rules::planner(workload, target, exact);
+        let plan = rules::planner(workload, machine);
         let make = Box::new(move |sample: &[i64]| {
-            let mut own = template.schedule(&source, &graph, &stage, sample).map_err(Error::of)?;
+            let mut own = template.schedule(&source, &graph, &stage, sample)?;
             own.steps.iter_mut().for_each(|step| step.span = None);
             Ok(plan(&own, Default::default())?.0)
         });

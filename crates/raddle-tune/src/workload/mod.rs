@@ -18,7 +18,7 @@ use raddle_ir::{
 use raddle_lang::diagnostic::Source;
 use raddle_schedule::{Action, Schedule, Step};
 
-use crate::{Error, Result};
+use crate::Result;
 pub use partition::{Part, Partition};
 pub use rename::rename;
 
@@ -45,8 +45,7 @@ pub fn digest(text: &str) -> String {
 }
 
 pub fn read_schedule(text: &str) -> Result<Schedule> {
-    let mut schedule =
-        raddle_lang::read_schedule(&Source::new("schedule", text)).map_err(Error::of)?;
+    let mut schedule = raddle_lang::read_schedule(&Source::new("schedule", text))?;
     schedule.steps.iter_mut().for_each(|step| step.span = None);
     Ok(schedule)
 }
@@ -56,16 +55,15 @@ impl Workload {
         if let Some(stencil) = stencil::read(text) {
             return stencil;
         }
-        let kernel = raddle_lang::read_kernel(&Source::new("workload", text), &Bindings::default());
         let raddle_lang::Kernel { graph, schedule: mut borders, unbound_constants } =
-            kernel.map_err(Error::of)?;
+            raddle_lang::read_kernel(&Source::new("workload", text), &Bindings::default())?;
         borders.steps.iter_mut().for_each(|step| step.span = None);
         let constants = unbound_constants.iter().filter_map(|name| graph.find(name)).collect();
         let mut workload =
             Workload { text: text.to_owned(), hash: String::new(), graph, constants, borders };
         workload.hash = digest(&workload.canonical_text()?);
         // The operands of its products are narrow only if the program's were.
-        widen_halves(&mut workload.graph, true).map_err(Error::of)?;
+        widen_halves(&mut workload.graph, true)?;
         pin_roundings(&mut workload.graph);
         Ok(workload)
     }
@@ -83,8 +81,7 @@ impl Workload {
                     let reduction = axes.split_off(tensor.rank());
                     plain.add_stage(&name, axes, Stage { reduction, ..canonical(stage) })
                 }
-            }
-            .map_err(Error::of)?;
+            }?;
         }
         self.graph.outputs().iter().for_each(|output| plain.add_output("", output.tensor));
         let pairs = self.graph.ids().map(|id| (&self.graph[id], &plain[id]));
@@ -101,34 +98,31 @@ impl Workload {
             || (is_laid_out(name) && self.graph.find(name).is_some_and(reads_dense))
     }
 
-    /// The same tensors with no outputs. An argument that is given a value becomes a constant.
-    fn copied(&self, value: impl Fn(TensorId) -> Option<Array>) -> Graph {
+    /// The same tensors, with `output` of each output. An argument that is given a value becomes a
+    /// constant.
+    fn copied(
+        &self,
+        value: impl Fn(TensorId) -> Option<Array>,
+        output: impl Fn(TensorId) -> TensorId,
+    ) -> Graph {
         let mut graph = Graph::new("workload");
         for (id, tensor) in self.graph.ids().map(|id| (id, &self.graph[id])) {
+            let name = &tensor.name;
             let added = match (tensor.stage(), value(id)) {
-                (Some(stage), _) => {
-                    graph.add_stage(&tensor.name, tensor.axes.clone(), stage.clone())
-                }
-                (None, Some(array)) => graph.add_constant(&tensor.name, Constant::Memory(array)),
-                (None, None) => graph.add_input(&tensor.name, tensor.dtype, tensor.extents()),
+                (Some(stage), _) => graph.add_stage(name, tensor.axes.clone(), stage.clone()),
+                (None, Some(array)) => graph.add_constant(name, Constant::Memory(array)),
+                (None, None) => graph.add_input(name, tensor.dtype, tensor.extents()),
             };
             added.expect("it was in a graph before");
         }
+        self.graph.outputs().iter().for_each(|own| graph.add_output(&own.name, output(own.tensor)));
         graph
     }
 
     /// The graph with a value for each constant. Tensors keep their ids.
     pub fn bound(&self, values: &[Array]) -> Graph {
-        if self.constants.is_empty() {
-            return self.graph.clone();
-        }
-        let mut graph = self
-            .copied(|id| Some(values[self.constants.iter().position(|&own| own == id)?].clone()));
-        self.graph
-            .outputs()
-            .iter()
-            .for_each(|output| graph.add_output(&output.name, output.tensor));
-        graph
+        let value = |id| Some(values[self.constants.iter().position(|&own| own == id)?].clone());
+        if self.constants.is_empty() { self.graph.clone() } else { self.copied(value, |id| id) }
     }
 
     /// The graph with constants that have no data, which is enough to verify a schedule.
@@ -146,21 +140,12 @@ impl Workload {
         if self.is_stencil() {
             return self.graph.clone();
         }
-        let (unbound, mut graph) = (self.unbound(), self.copied(|_| None));
+        let (unbound, is_copy) = (self.unbound(), |id| self.is_border_copy(&self.graph[id].name));
+        let result = |id| if is_copy(id) { unbound[id].sources()[0] } else { id };
+        let mut graph = self.copied(|_| None, result);
         for id in unbound.ids() {
-            let is_copy = self.is_border_copy(&unbound[id].name);
-            graph.redefine(
-                id,
-                if is_copy { Definition::Input } else { unbound[id].definition.clone() },
-            );
-        }
-        for output in unbound.outputs() {
-            let tensor = &unbound[output.tensor];
-            let is_copy = self.is_border_copy(&tensor.name);
-            graph.add_output(
-                &output.name,
-                if is_copy { tensor.sources()[0] } else { output.tensor },
-            );
+            let own = unbound[id].definition.clone();
+            graph.redefine(id, if is_copy(id) { Definition::Input } else { own });
         }
         graph
     }
@@ -257,7 +242,7 @@ fn cut_out(
     let fixed = |axes: &[Axis]| Vec::from_iter(axes.iter().map(|a| Axis::new(&a.name, a.size())));
     let copy = |graph: &mut Graph, name: &str, like: TensorId, source: TensorId| {
         let body = graph.load(source, Index::axes(program[like].rank()));
-        graph.add_stage(name, fixed(&program[like].axes), Stage::map(body)).map_err(Error::of)
+        graph.add_stage(name, fixed(&program[like].axes), Stage::map(body))
     };
     let mut copied = Vec::new();
     for id in stages.iter().flat_map(|&id| program[id].sources()) {
@@ -267,7 +252,7 @@ fn cut_out(
         let (tensor, is_copied) = (&program[id], is_laid_out(id));
         let name = format!("{}{}", tensor.name, if is_copied { DENSE } else { "" });
         let shape = tensor.shape().into_iter().map(Into::into).collect();
-        let argument = graph.add_input(&name, tensor.dtype, shape).map_err(Error::of)?;
+        let argument = graph.add_input(&name, tensor.dtype, shape)?;
         constants.extend(constant[id.position()].then_some(argument));
         copied.extend(is_copied.then_some(id));
         ids.insert(id, argument);
@@ -281,10 +266,7 @@ fn cut_out(
             |load: &raddle_ir::Load| Some(graph.load(ids[&load.tensor], load.subscripts.clone()));
         let (body, reduction) = (stage.body.replace_loads(moved), fixed(&stage.reduction));
         let stage = Stage { body, reduction, ..stage.clone() };
-        ids.insert(
-            id,
-            graph.add_stage(&tensor.name, fixed(&tensor.axes), stage).map_err(Error::of)?,
-        );
+        ids.insert(id, graph.add_stage(&tensor.name, fixed(&tensor.axes), stage)?);
     }
     for &id in results {
         let output = match is_laid_out(id) {

@@ -34,14 +34,16 @@ struct Table(FxHashMap<String, Names>);
 
 impl Table {
     fn get(&self, name: &str) -> Result<&Names> {
-        self.0.get(name).ok_or_else(|| Error(format!("`{name}` is not in the same kernel")))
+        self.0
+            .get(name)
+            .ok_or_else(|| Error::refused(format!("`{name}` is not in the same kernel")))
     }
 
     /// Enters the tensor that a step adds, whose axes are those of `like`.
     fn add(
         &mut self,
         like: &str,
-        given: Option<&String>,
+        given: &Option<String>,
         suffix: &str,
         stage: &str,
     ) -> Result<String> {
@@ -58,17 +60,15 @@ impl Table {
 
     fn learn(&mut self, Step { stage, action, .. }: &Step) -> Result<()> {
         match action {
-            Action::Pack { tensor, name, .. } => {
-                _ = self.add(tensor, name.as_ref(), "packed", stage)?
-            }
-            Action::Rfactor { name, .. } => _ = self.add(stage, name.as_ref(), "partial", stage)?,
+            Action::Pack { tensor, name, .. } => _ = self.add(tensor, name, "packed", stage)?,
+            Action::Rfactor { name, .. } => _ = self.add(stage, name, "partial", stage)?,
             Action::Merge { name, .. } => {
-                let merged = self.add(stage, name.as_ref(), "merged", stage)?;
-                self.add(&merged, None, "operand", stage)?;
+                let merged = self.add(stage, name, "merged", stage)?;
+                self.add(&merged, &None, "operand", stage)?;
             }
             Action::Winograd { .. } => {
                 for suffix in Winograd::SUFFIXES {
-                    let added = self.add(stage, None, suffix, stage)?;
+                    let added = self.add(stage, &None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
                 }
             }
