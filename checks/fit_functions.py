@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from mpmath import mp  # type: ignore[import-not-found]
+from mpmath import mp
 
 Function = Callable[[Any], Any]
 mp.dps = 100
@@ -16,7 +16,7 @@ SHARES = [mp.sin(mp.pi * (n + 0.5) / 300) ** 2 for n in range(150)]
 
 
 def solve(name: str, columns: list[list[Any]], rest: list[Any], kind: Any) -> list[Any]:
-    """The multiples of `columns` whose sum is nearest to `rest`. With a name, it prints the error."""
+    """The multiples of `columns` whose sum is nearest to `rest`. With a name, it prints them."""
     gram, found = mp.matrix([[mp.fdot(a, b) for a in columns] for b in columns]), []
     for n, column in enumerate(columns):
         best = mp.lu_solve(gram[n:, n:], [mp.fdot(each, rest) for each in columns[n:]])[0]

@@ -42,12 +42,12 @@ def file_name(tensor: str) -> str:
 
 
 def load(path: Path) -> np.ndarray:
-    """raddle holds bfloat16 as float32, since .npy has no such type."""
-    value = numpy_helper.to_array(onnx.load_tensor(path))
-    return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+    return numpy_helper.to_array(onnx.load_tensor(path))
 
 
 def difference(found: np.ndarray, expected: np.ndarray, declared: int) -> str:
+    if expected.dtype.name == "bfloat16" and found.dtype.str[1:] == "V2":
+        found, expected = found.view(expected.dtype).astype(np.float32), expected.astype(np.float32)
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         return f"{found.dtype}{found.shape} in place of {expected.dtype}{expected.shape}"
     if expected.dtype.kind != "f":

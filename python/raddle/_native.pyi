@@ -26,8 +26,10 @@ _Port: TypeAlias = tuple[str, int, list[int | tuple[str, bool]] | None, bool]
 class Model:
     """A compiled program. Any number of threads may run it, and so may a forked process."""
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        """Computes the outputs, by name, from a mapping of names to arrays."""
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, NDArray[Any]] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Computes the outputs, by name. Those that `out` names are written into its arrays."""
 
     @property
     def inputs(self) -> list[Declaration]: ...

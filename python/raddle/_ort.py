@@ -26,7 +26,7 @@ _TYPES = {
     11: ("double", "float64"),
     12: ("uint32", "uint32"),
     13: ("uint64", "uint64"),
-    16: ("bfloat16", "float32"),
+    16: ("bfloat16", "bfloat16"),
 }
 _UNKNOWN_TYPE = ("undefined", "float32")
 
@@ -111,8 +111,10 @@ class InferenceSession:
         inputs, outputs = _native.onnx_interface(program)
         self._inputs = [_node_arg(*port[:3]) for port in inputs if not port[3]]
         self._outputs = [_node_arg(*port[:3]) for port in outputs]
+        names = {name: _TYPES.get(number, _UNKNOWN_TYPE)[1] for name, number, *_ in inputs}
         self._dtypes = {
-            name: numpy.dtype(_TYPES.get(number, _UNKNOWN_TYPE)[1]) for name, number, *_ in inputs
+            name: _arrays.bfloat16() if own == "bfloat16" else numpy.dtype(own)
+            for name, own in names.items()
         }
         self._array, self._dense = numpy.ndarray, _arrays.dense
         declared = {

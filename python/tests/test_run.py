@@ -160,3 +160,71 @@ def test_a_conversion_may_change_the_other_inputs():
 def test_a_model_comes_only_from_compile():
     with pytest.raises(TypeError):
         raddle.Model()
+
+
+@pytest.fixture(scope="module")
+def several():
+    return raddle.compile(
+        """kernel f(x: f32[N], const w: i32[3]) -> y, z, positive, doubled {
+          y[i] = x[i] + 1.0
+          z[i] = y[i] * y[i]
+          positive[i] = x[i] > 0.0
+          doubled[i] = w[i] * 2
+        }""",
+        dims={"N": (1, 99)},
+        inputs={"w": np.int32([1, 2, 3])},
+    )
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4])
+def test_outputs_go_into_the_callers_arrays(several, offset):
+    inputs = {"x": np.linspace(-1, 1, 37, dtype=np.float32)}
+    expected = several.run(inputs)
+    for names in [["y"], ["z", "positive"], list(expected)]:
+        memory = {name: np.full(expected[name].nbytes + 64, 7, np.uint8) for name in names}
+        out = {
+            name: memory[name][offset : offset - 64].view(expected[name].dtype) for name in names
+        }
+        results = several.run(inputs, out=out)
+        assert list(results) == list(expected)
+        assert all(np.array_equal(results[name], expected[name]) for name in expected)
+        for name in names:
+            assert results[name] is out[name]
+            assert set(memory[name][:offset]) | set(memory[name][offset - 64 :]) == {7}
+
+
+def test_an_unsuitable_array_for_an_output_is_refused_untouched(several):
+    memory = np.ones(12, np.float32)
+    x, y = memory[:4], memory[4:8]
+    for out, cause in [
+        ({"why": y}, "`why`"),
+        ({"y": np.ones(4)}, "`y` is f32, but its array is f64"),
+        ({"y": memory[4:]}, r"`y` has the shape \[4\], but its array has \[8\]"),
+        ({"y": y.reshape(2, 2)}, "shape"),
+        ({"y": memory[4::2]}, "C order"),
+        ({"y": np.ones(4, ">f4")}, "byte order"),
+        ({"y": np.frombuffer(bytes(16), np.float32)}, "writable"),
+        ({"y": [1.0] * 4}, "NumPy array"),
+        ({"y": memory[3:7]}, "shares memory with input `x`"),
+        ({"y": y, "z": memory[7:11]}, "shares memory with output `y`"),
+    ]:
+        with pytest.raises(raddle.InputError, match=cause):
+            several.run({"x": x}, out=out)
+    with pytest.raises(TypeError, match="`out` must map"):
+        several.run({"x": x}, out=y)
+    assert (memory == 1).all()
+    several.run({"x": x}, out={"y": y, "z": memory[8:]})
+    assert memory.tolist() == [1] * 4 + [2] * 4 + [4] * 4
+
+
+def test_bfloat16_is_that_of_ml_dtypes():
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    model = raddle.compile("kernel f(x: bf16[3]) -> y { y[i] = x[i] * 3.0 }")
+    x = np.array([0.1, 0, 85.5, 0, -1e30, 0], bfloat16)[::2]
+    expected = (x.astype(np.float32) * 3).astype(bfloat16)
+    for given in [x, x.copy(), x.copy().view("V2"), [0.1, 85.5, -1e30]]:
+        y = model.run({"x": given})["y"]
+        assert y.dtype == bfloat16
+        assert np.array_equal(y, expected)
+    with pytest.raises(raddle.InputError, match="must be an array"):
+        model.run({"x": np.zeros(3, "u1,u1")})

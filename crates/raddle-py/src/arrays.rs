@@ -3,14 +3,24 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::{ptr, slice};
 
-use numpy::npyffi::{self, NPY_ARRAY_CARRAY, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::npyffi::{
+    self, NPY_ARRAY_CARRAY, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp,
+};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use raddle::bindings::Destination;
 use raddle::{DType, Tensor};
 
+use crate::errors::{input_error, raise};
+
 pub fn descriptor(py: Python, dtype: DType) -> PyResult<Bound<PyArrayDescr>> {
+    if dtype == DType::BF16 {
+        return Ok(py.import("raddle._arrays")?.call_method0("bfloat16")?.cast_into()?);
+    }
     let (_, kind) =
         DType::numpy_kinds().into_iter().find(|own| own.0 == dtype).expect("each type is listed");
     PyArrayDescr::new(py, format!("{kind}{}", dtype.bytes()))
@@ -43,27 +53,77 @@ impl<'py> Dense<'py> {
 
     fn as_it_is(value: &Bound<'py, PyAny>) -> Option<Dense<'py>> {
         let array = value.cast::<PyUntypedArray>().ok().filter(|array| array.is_c_contiguous())?;
-        let own = Some(array.dtype()).filter(|own| own.is_native_byteorder() != Some(false))?;
+        let own = Some(array.dtype())
+            .filter(|own| own.is_native_byteorder() != Some(false) && !own.has_fields())?;
         let (kind, bytes) = (char::from(own.kind()), own.itemsize());
         let (dtype, _) =
             *DType::numpy_kinds().iter().find(|each| each.1 == kind && each.0.bytes() == bytes)?;
         Some(Dense { array: array.clone(), dtype })
     }
 
-    pub fn tensor(&self) -> Result<Tensor<'_>, raddle::Error> {
-        // Its description is read afresh: converting another input may have run any Python code.
-        let length = self.array.len() * self.array.dtype().itemsize();
-        let bytes = match length > 0 && self.array.is_c_contiguous() {
-            // SAFETY: a dense array has so many bytes, and NumPy keeps them in place while it has
-            // a reference, as it has here.
-            true => unsafe {
-                let fields = npyffi::_PyArray_GET_ITEM_DATA(self.array.as_array_ptr());
-                slice::from_raw_parts((*fields).data.cast(), length)
-            },
-            false => &[],
+    /// An array that kernels can write where it lies.
+    pub fn writable(name: &str, value: &Bound<'py, PyAny>) -> PyResult<Dense<'py>> {
+        // SAFETY: it is an array, and the GIL is held.
+        let flags = |own: &Dense| unsafe {
+            (*npyffi::_PyArray_GET_ITEM_DATA(own.array.as_array_ptr())).flags
         };
+        let dense = Dense::as_it_is(value).filter(|own| flags(own) & NPY_ARRAY_WRITEABLE != 0);
+        let wanted = "a writable NumPy array of numbers, in C order and the machine's byte order";
+        dense.ok_or_else(|| {
+            input_error(value.py(), format!("output `{name}` must be given {wanted}"))
+        })
+    }
+
+    /// Its description is read afresh: converting another input may have run any Python code.
+    fn memory(&self) -> Option<Range<*mut u8>> {
+        let length = self.array.len() * self.array.dtype().itemsize();
+        // SAFETY: it is an array, and the GIL is held.
+        let start = unsafe {
+            (*npyffi::_PyArray_GET_ITEM_DATA(self.array.as_array_ptr())).data.cast::<u8>()
+        };
+        (length > 0 && self.array.is_c_contiguous()).then(|| start..start.wrapping_add(length))
+    }
+
+    pub fn tensor(&self) -> Result<Tensor<'_>, raddle::Error> {
+        // SAFETY: a dense array has so many bytes, and NumPy keeps them in place while it has a
+        // reference, as it has here.
+        let bytes = self.memory().map_or(&[][..], |own| unsafe {
+            slice::from_raw_parts(own.start, own.end.addr() - own.start.addr())
+        });
         Tensor::from_bytes(self.dtype, self.array.shape(), bytes)
     }
+}
+
+/// The memory of `outputs`, which must be apart from each other's and from that of `inputs`.
+pub fn destinations<'a>(
+    inputs: &[(PyBackedStr, Dense)],
+    outputs: &'a [(PyBackedStr, Dense)],
+) -> PyResult<Vec<(DType, Destination<'a>)>> {
+    let destination = |(position, (name, dense)): (usize, &'a (PyBackedStr, Dense))| {
+        let (py, own) = (dense.array.py(), dense.memory());
+        let overlaps = |other: &&(_, Dense)| {
+            own.clone()
+                .zip(other.1.memory())
+                .is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+        };
+        for (role, others) in [("input", inputs), ("output", &outputs[..position])] {
+            if let Some((other, _)) = others.iter().find(overlaps) {
+                return Err(input_error(
+                    py,
+                    format!(
+                        "output `{name}` shares memory with {role} `{other}`; give it an array of its own"
+                    ),
+                ));
+            }
+        }
+        let shape = dense.tensor().map_err(|error| raise(py, error))?.shape().to_vec();
+        // SAFETY: as for a tensor. It is writable, and nothing else in the run refers to it.
+        let bytes = own.map_or(&mut [][..], |own| unsafe {
+            slice::from_raw_parts_mut(own.start, own.end.addr() - own.start.addr())
+        });
+        Ok((dense.dtype, Destination { name, shape, bytes }))
+    };
+    outputs.iter().enumerate().map(destination).collect()
 }
 
 /// Keeps an output's memory for as long as an array uses it.

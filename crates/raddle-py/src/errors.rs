@@ -20,3 +20,10 @@ pub fn raise(py: Python, error: raddle::Error) -> PyErr {
     });
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
+
+pub fn input_error(py: Python, message: String) -> PyErr {
+    let made = py
+        .import("raddle._errors")
+        .and_then(|errors| errors.call_method1("InputError", (message,)));
+    made.map_or_else(|failure| failure, PyErr::from_value)
+}

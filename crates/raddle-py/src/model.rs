@@ -35,21 +35,30 @@ impl Model {
 /// The arrays of a mapping, by name.
 pub struct Named<'py>(Vec<(PyBackedStr, Dense<'py>)>);
 
+/// Listed at once, since converting a value may change the mapping.
+fn entries<'py>(
+    mapping: &Bound<'py, PyAny>,
+    role: &str,
+) -> PyResult<Vec<(PyBackedStr, Bound<'py, PyAny>)>> {
+    let refused = || {
+        PyTypeError::new_err(format!("{role} must map names to arrays, as {{\"x\": array}} does"))
+    };
+    let items: Vec<_> = match mapping.cast_exact::<PyDict>() {
+        Ok(dict) => dict.iter().collect(),
+        Err(_) => mapping.cast::<PyMapping>().map_err(|_| refused())?.items()?.extract()?,
+    };
+    let entry =
+        |(name, value): (Bound<'py, PyAny>, _)| Ok((name.extract().map_err(|_| refused())?, value));
+    items.into_iter().map(entry).collect()
+}
+
 impl<'py> Named<'py> {
     pub fn of(inputs: &Bound<'py, PyAny>, declared: &[Declaration]) -> PyResult<Named<'py>> {
-        let refused =
-            || PyTypeError::new_err("the inputs must map names to arrays, as {\"x\": array} does");
-        // Listed first, since converting a value may change the mapping.
-        let items: Vec<_> = match inputs.cast_exact::<PyDict>() {
-            Ok(dict) => dict.iter().collect(),
-            Err(_) => inputs.cast::<PyMapping>().map_err(|_| refused())?.items()?.extract()?,
-        };
-        let entry = |(name, value): (Bound<'py, PyAny>, _)| {
-            let name: PyBackedStr = name.extract().map_err(|_| refused())?;
+        let entry = |(name, value): (PyBackedStr, _)| {
             let wanted = || Some(declared.iter().find(|each| each.name == *name)?.dtype);
             Dense::of(&name, value, wanted).map(|dense| (name, dense))
         };
-        items.into_iter().map(entry).collect::<PyResult<_>>().map(Named)
+        entries(inputs, "the inputs")?.into_iter().map(entry).collect::<PyResult<_>>().map(Named)
     }
 
     pub fn tensors(&self, py: Python) -> PyResult<Vec<(&str, Tensor<'_>)>> {
@@ -76,15 +85,33 @@ impl Model {
     /// Computes the outputs, by name, from a mapping of names to arrays.
     ///
     /// Dense NumPy and DLPack arrays are read where they lie, and others are copied. No input is
-    /// changed, and each output is a new array. Other threads run meanwhile. Raises `InputError`
-    /// for a wrong name, type or shape, and for an index that is out of range.
-    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+    /// changed, and each output is a new array, unless `out` has one of its name to write it into.
+    /// Other threads run meanwhile. Raises `InputError` for a wrong name, type or shape, and for an
+    /// index that is out of range.
+    #[pyo3(signature = (inputs, *, out = None))]
+    fn run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let (py, named) = (inputs.py(), Named::of(inputs, self.model.inputs())?);
-        let tensors = named.tensors(py)?;
-        let outputs = signals::polling(py, |stop| self.model.run_interruptible(&tensors, stop))?;
-        let results = PyDict::new(py);
-        for (tensor, (name, descriptor)) in outputs.into_tensors().into_iter().zip(&self.outputs) {
-            results.set_item(name, arrays::into_array(tensor, descriptor.bind(py).clone())?)?;
+        let given = out.map_or(Ok(Vec::new()), |out| entries(out, "`out`"))?;
+        let writable = |(name, value): &(PyBackedStr, _)| {
+            Ok((name.clone_ref(py), Dense::writable(name, value)?))
+        };
+        let writable = given.iter().map(writable).collect::<PyResult<Vec<_>>>()?;
+        let (tensors, destinations) =
+            (named.tensors(py)?, arrays::destinations(&named.0, &writable)?);
+        let outputs =
+            signals::polling(py, |stop| self.model.run_into(&tensors, destinations, Some(stop)))?;
+        let (results, all) =
+            (PyDict::new(py), outputs.into_tensors().into_iter().zip(self.model.outputs()));
+        for ((tensor, own), (name, descriptor)) in all.zip(&self.outputs) {
+            match given.iter().find(|each| *each.0 == own.name) {
+                Some((_, array)) => results.set_item(name, array)?,
+                None => results
+                    .set_item(name, arrays::into_array(tensor, descriptor.bind(py).clone())?)?,
+            }
         }
         Ok(results)
     }

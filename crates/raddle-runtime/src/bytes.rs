@@ -47,10 +47,6 @@ impl AlignedBytes {
     pub(crate) fn pointer(&self) -> *mut u8 {
         self.start.as_ptr()
     }
-
-    pub(crate) fn length(&self) -> usize {
-        self.length
-    }
 }
 
 impl Deref for AlignedBytes {

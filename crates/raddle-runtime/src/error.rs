@@ -53,6 +53,8 @@ pub enum Error {
     Unreadable { tensor: String, cause: io::Error },
     #[error("input `{tensor}` must be {expected}, but its value is {given}")]
     WrongInput { tensor: String, expected: String, given: String },
+    #[error("output `{name}` has the shape {expected:?}, but its array has {given:?}")]
+    WrongDestination { name: String, expected: Vec<usize>, given: Vec<usize> },
     #[error("`{name}` is {given}, but the program was compiled for {least} to {most}")]
     WrongSize { name: String, given: i64, least: i64, most: i64 },
     #[error("input `{0}` has no value")]
@@ -84,7 +86,7 @@ impl Error {
             OutOfMemory(_) | Unreadable { .. } => ErrorKind::Refused,
             Threads(_) | Forked => ErrorKind::Usage,
             WrongInput { .. } | WrongSize { .. } | MissingInput(_) => ErrorKind::Input,
-            IndexOutOfRange { .. } => ErrorKind::Input,
+            IndexOutOfRange { .. } | WrongDestination { .. } => ErrorKind::Input,
             Interrupted => ErrorKind::Interrupted,
             Crashed(_) => ErrorKind::Internal,
         }

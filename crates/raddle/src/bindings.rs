@@ -5,6 +5,7 @@ use raddle_driver::{Machine, Pipeline, Result, Source, guarded};
 use raddle_import::onnx;
 pub use raddle_import::onnx::{Declared, Size};
 pub use raddle_ir::{Flag, Spelling};
+pub use raddle_runtime::Destination;
 use raddle_toolchain::Cache;
 pub use raddle_toolchain::{Toolchain, nvrtc};
 use raddle_tune::Database;

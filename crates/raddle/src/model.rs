@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use raddle_driver::inputs::find;
-use raddle_driver::{Origin, Pipeline, Result, guarded};
+use raddle_driver::{Error, Origin, Pipeline, Result, guarded};
+use raddle_runtime::Destination;
 
 use crate::signature::Signature;
-use crate::{Declaration, Options, Tensor};
+use crate::{DType, Declaration, Options, Tensor};
 
 /// A compiled program, which owns its weights, its memory and its threads.
 ///
@@ -71,7 +72,7 @@ impl Model {
     /// Computes the outputs. Inputs are read where they lie, and never changed. One that a shape
     /// was computed from may be left out, since it can have only the value that it was compiled for.
     pub fn run(&self, inputs: &[(&str, Tensor)]) -> Result<Outputs> {
-        self.run_unless(inputs, None)
+        self.run_into(inputs, Vec::new(), None)
     }
 
     /// The same, but ends with [`crate::ErrorKind::Interrupted`] once `should_stop` says so. That is
@@ -81,16 +82,32 @@ impl Model {
         inputs: &[(&str, Tensor)],
         should_stop: impl Fn() -> bool,
     ) -> Result<Outputs> {
-        self.run_unless(inputs, Some(&should_stop))
+        self.run_into(inputs, Vec::new(), Some(&should_stop))
     }
 
-    fn run_unless(
+    /// Writes some outputs into the caller's memory, and their tensors in the result mean nothing.
+    #[doc(hidden)]
+    pub fn run_into(
         &self,
         inputs: &[(&str, Tensor)],
+        given: Vec<(DType, Destination)>,
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Outputs> {
         let (sizes, inputs) = self.signature.bind(inputs)?;
-        let results = self.runner.run(&sizes, &inputs, should_stop)?;
+        let mut destinations = Vec::new();
+        for (dtype, destination) in given {
+            let position =
+                find("output", destination.name, self.outputs().iter().map(|own| &*own.name))?;
+            let Declaration { name, dtype: wanted, .. } = &self.outputs()[position];
+            if dtype != *wanted {
+                return Err(Error::input(format!(
+                    "output `{name}` is {wanted}, but its array is {dtype}"
+                )));
+            }
+            destinations.resize_with(self.outputs().len(), || None);
+            destinations[position] = Some(destination);
+        }
+        let results = self.runner.run(&sizes, &inputs, &mut destinations, should_stop)?;
         let tensors = results.into_iter().zip(self.outputs());
         let tensors = tensors.map(|((shape, bytes), own)| Tensor::owning(own.dtype, shape, bytes));
         Ok(Outputs { tensors: tensors.collect(), signature: self.signature.clone() })

@@ -55,7 +55,7 @@ impl DType {
 
     /// Each type, with NumPy's letter for its kind.
     #[doc(hidden)]
-    pub fn numpy_kinds() -> [(DType, char); 12] {
+    pub fn numpy_kinds() -> [(DType, char); 13] {
         raddle_ir::DType::ALL.map(|each| (DType::of(each), each.numpy_kind()))
     }
 }

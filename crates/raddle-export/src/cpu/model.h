@@ -49,8 +49,9 @@ typedef struct {
 } model_context;
 
 /* Computes the outputs. Tensors are dense and row-major, and no output may overlap anything else,
-   except that a stencil's field may be both an input and its output, which saves a copy. An f16 is
-   passed as its bits, and a bool as a byte of 0 or 1. After a failure the outputs mean nothing.
+   except that a stencil's field may be both an input and its output, which saves a copy. An f16 or
+   bf16 is passed as its bits, and a bool as a byte of 0 or 1. After a failure the outputs mean
+   nothing.
 
 @description@*/
 model_status model_run(model_context *context@parameters@);

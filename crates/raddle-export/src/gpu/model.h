@@ -49,8 +49,8 @@ typedef struct {
 model_status model_upload(model_context *context, const void *file);
 
 /* Queues the kernels on the stream, and waits for them only if it has values to check. Tensors are
-   on the device, dense and row-major, and no output may overlap anything else. An f16 is passed as
-   its bits, and a bool as a byte of 0 or 1. After a failure the outputs mean nothing.
+   on the device, dense and row-major, and no output may overlap anything else. An f16 or bf16 is
+   passed as its bits, and a bool as a byte of 0 or 1. After a failure the outputs mean nothing.
 
 @description@*/
 model_status model_run(model_context *context@parameters@);

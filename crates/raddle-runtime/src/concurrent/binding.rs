@@ -1,10 +1,12 @@
-//! Points kernels straight at the caller's inputs, and at fresh outputs.
+//! Points kernels straight at the caller's inputs, and at its memory for outputs or else fresh memory.
 
 use std::collections::HashMap;
 use std::slice;
 
 use raddle_ir::DType;
+use raddle_module::Module;
 
+use super::Destinations;
 use crate::bytes::normalise;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
@@ -37,6 +39,13 @@ enum Origin {
     SameAs(usize),
 }
 
+/// Whether kernels rely on its values, which another thread of the caller could change.
+fn is_relied_on(module: &Module, buffer: usize, uses: &Uses) -> bool {
+    let dtype = module.buffers[buffer].dtype;
+    let has_checks = |&(call, _): &(usize, usize)| !module.calls[call].checks.is_empty();
+    dtype == DType::Bool || dtype.is_integer() && uses.iter().any(has_checks)
+}
+
 impl IoBinding {
     pub fn of(CodeAndWeights { module, placement, .. }: &CodeAndWeights) -> IoBinding {
         let (mut uses, mut firsts) = (vec![Uses::new(); module.buffers.len()], HashMap::new());
@@ -53,27 +62,26 @@ impl IoBinding {
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
         let input = |&buffer: &usize| {
-            let mut calls = uses[buffer].iter().map(|&(call, _)| &module.calls[call]);
-            let is_relied_on = module.buffers[buffer].dtype == DType::Bool
-                || calls.any(|call| {
-                    call.writes.contains(&buffer)
-                        || (!call.checks.is_empty() && module.buffers[buffer].dtype.is_integer())
-                });
+            let is_written =
+                |&(call, _): &(usize, usize)| module.calls[call].writes.contains(&buffer);
+            let is_copied =
+                uses[buffer].iter().any(is_written) || is_relied_on(module, buffer, &uses[buffer]);
             match firsts.get(&buffer) {
                 Some(&output) => (Passing::IntoOutput(output), Uses::new()),
-                None if is_relied_on => (Passing::Copied, uses[buffer].clone()),
+                None if is_copied => (Passing::Copied, uses[buffer].clone()),
                 None => (Passing::InPlace, uses[buffer].clone()),
             }
         };
         IoBinding { inputs: module.inputs.iter().map(input).collect(), outputs }
     }
 
-    /// `sizes` have been checked, and the workspace is for the module that this was made of.
+    /// `sizes` and `destinations` have been checked, and the workspace is for the module that this was made of.
     pub fn run(
         &self,
         workspace: &mut Workspace,
         sizes: &[i64],
         inputs: &[&[u8]],
+        destinations: Destinations,
         interrupt: &Interrupt,
     ) -> Result<Vec<Output>, Error> {
         let shared = workspace.shared.clone();
@@ -84,12 +92,25 @@ impl IoBinding {
         let point = |workspace: &mut Workspace, uses: &Uses, at: *mut u8| {
             uses.iter().for_each(|&(call, n)| workspace.arguments[call][n] = at);
         };
-        let mut outputs = Vec::with_capacity(self.outputs.len());
-        for ((_, uses), &buffer) in self.outputs.iter().zip(&module.outputs) {
-            let shape = module.shape(buffer, sizes);
+        // Where kernels find each output, and where the caller wants it.
+        let (mut outputs, mut places) = (Vec::with_capacity(self.outputs.len()), Vec::new());
+        for (position, ((_, uses), &buffer)) in self.outputs.iter().zip(&module.outputs).enumerate()
+        {
+            let (shape, element) =
+                (module.shape(buffer, sizes), module.buffers[buffer].dtype.bytes());
+            let wanted = destinations
+                .get_mut(position)
+                .and_then(|own| Some(own.as_mut()?.bytes.as_mut_ptr()));
+            let direct = wanted.filter(|at| {
+                at.addr().is_multiple_of(element) && !is_relied_on(module, buffer, uses)
+            });
+            let length = length(buffer, &shape);
             // SAFETY: it is returned only once a kernel or a copy below has filled it.
-            let bytes = unsafe { AlignedBytes::unwritten(length(buffer, &shape))? };
-            point(workspace, uses, bytes.pointer());
+            let bytes =
+                unsafe { AlignedBytes::unwritten(if direct.is_some() { 0 } else { length })? };
+            let at = direct.unwrap_or(bytes.pointer());
+            point(workspace, uses, at);
+            places.push((at, length, wanted));
             outputs.push((shape, bytes));
         }
         assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
@@ -101,8 +122,8 @@ impl IoBinding {
             let copy = match passing {
                 Passing::InPlace if given.as_ptr().addr().is_multiple_of(dtype.bytes()) => None,
                 Passing::IntoOutput(output) => {
-                    assert_eq!(given.len(), outputs[*output].1.length());
-                    Some(outputs[*output].1.pointer())
+                    assert_eq!(given.len(), places[*output].1);
+                    Some(places[*output].0)
                 }
                 _ => Some(workspace.pointer(buffer).expect("such an input is placed")),
             };
@@ -120,16 +141,22 @@ impl IoBinding {
             // to an input that is read in place.
             unsafe { workspace.call(position, sizes, interrupt)? };
         }
-        for (((origin, _), &buffer), (_, bytes)) in
-            self.outputs.iter().zip(&module.outputs).zip(&outputs)
+        for (((origin, _), &buffer), &(at, length, wanted)) in
+            self.outputs.iter().zip(&module.outputs).zip(&places)
         {
             let from = match origin {
-                Origin::Computed => continue,
+                Origin::Computed => at,
                 Origin::Weight => workspace.pointer(buffer).expect("a weight is placed"),
-                Origin::SameAs(first) => outputs[*first].1.pointer(),
+                Origin::SameAs(first) => places[*first].0,
             };
-            // SAFETY: both hold the same buffer, at the same sizes.
-            unsafe { bytes.pointer().copy_from_nonoverlapping(from, bytes.length()) };
+            for to in [Some(at), wanted.filter(|&to| to != at)]
+                .into_iter()
+                .flatten()
+                .filter(|&to| to != from)
+            {
+                // SAFETY: both hold the same buffer, at the same sizes.
+                unsafe { to.copy_from_nonoverlapping(from, length) };
+            }
         }
         Ok(outputs)
     }

@@ -20,6 +20,16 @@ use workspaces::Workspaces;
 
 pub struct Concurrent(Kind);
 
+/// The caller's memory for one output, with room for `shape` in the output's type.
+pub struct Destination<'a> {
+    pub name: &'a str,
+    pub shape: Vec<usize>,
+    pub bytes: &'a mut [u8],
+}
+
+/// By output. It may be shorter than they are many.
+type Destinations<'a, 'b> = &'a mut [Option<Destination<'b>>];
+
 enum Kind {
     Here {
         shared: Arc<CodeAndWeights>,
@@ -48,37 +58,61 @@ impl Concurrent {
     }
 
     /// `should_stop` is asked ten times a second, on this thread, while the run is in this process.
+    /// Of an output that has a destination, the returned bytes mean nothing.
     ///
     /// # Panics
-    /// If an input has not the bytes of its shape at these sizes.
+    /// If an input or a destination has not the bytes of its shape at these sizes.
     pub fn run(
         &self,
         sizes: &[i64],
         inputs: &[&[u8]],
+        destinations: Destinations,
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Vec<Output>, Error> {
         match &self.0 {
             Kind::Here { shared, binding, workspaces, most } => {
                 check_sizes(&shared.module, sizes)?;
+                check_destinations(&shared.module, sizes, destinations)?;
                 let interrupt = Interrupt::new(should_stop);
                 let mut lease = workspaces.get().take(shared, *most, &interrupt)?;
-                binding.run(lease.workspace(), sizes, inputs, &interrupt)
+                binding.run(lease.workspace(), sizes, inputs, destinations, &interrupt)
             }
             Kind::Elsewhere(loaded) => {
                 let mut loaded =
                     loaded.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-                run_by_copying(loaded.as_deref_mut().ok_or(Error::Forked)?, sizes, inputs)
+                run_by_copying(
+                    loaded.as_deref_mut().ok_or(Error::Forked)?,
+                    sizes,
+                    inputs,
+                    destinations,
+                )
             }
         }
     }
+}
+
+fn check_destinations(module: &Module, sizes: &[i64], all: Destinations) -> Result<(), Error> {
+    for (destination, &buffer) in all.iter().zip(&module.outputs) {
+        let Some(Destination { name, shape, bytes }) = destination else { continue };
+        let expected = module.shape(buffer, sizes);
+        if *shape != expected {
+            let (name, given) = (name.to_string(), shape.clone());
+            return Err(Error::WrongDestination { name, expected, given });
+        }
+        let element = module.buffers[buffer].dtype.bytes();
+        assert_eq!(bytes.len(), shape.iter().product::<usize>() * element);
+    }
+    Ok(())
 }
 
 fn run_by_copying(
     loaded: &mut dyn Loaded,
     sizes: &[i64],
     inputs: &[&[u8]],
+    destinations: Destinations,
 ) -> Result<Vec<Output>, Error> {
     loaded.set_sizes(sizes)?;
+    check_destinations(loaded.module(), sizes, destinations)?;
     for (position, bytes) in inputs.iter().enumerate() {
         let (module, mut bytes) = (loaded.module(), bytes.to_vec());
         let buffer = module.inputs[position];
@@ -90,7 +124,11 @@ fn run_by_copying(
     loaded.run()?;
     let output = |position| {
         let array = loaded.output(position)?;
-        Ok((array.shape().to_vec(), AlignedBytes::copy_of(array.bytes())?))
+        let destination = destinations.get_mut(position).and_then(Option::as_mut);
+        let is_delivered =
+            destination.map(|own| own.bytes.copy_from_slice(array.bytes())).is_some();
+        let kept = if is_delivered { &[] } else { array.bytes() };
+        Ok((array.shape().to_vec(), AlignedBytes::copy_of(kept)?))
     };
     (0..loaded.module().outputs.len()).map(output).collect()
 }
