@@ -57,6 +57,8 @@ pub enum BinaryOp {
     Rem,
     /// Of floating point, as C's `pow`.
     Pow,
+    /// Of floating point: the angle of the point whose `y` and `x` these are.
+    Atan2,
     /// Propagates NaN.
     Min,
     /// Propagates NaN.
@@ -65,12 +67,16 @@ pub enum BinaryOp {
     And,
     /// Of booleans.
     Or,
-    // These three take integers.
+    // These five take integers.
     BitAnd,
     BitOr,
     BitXor,
     /// The first `i64`. The run fails unless that is from 0 to the second, which depends on no data.
     Within,
+    /// A count that is negative, or the width or more, shifts all the bits out.
+    Shl,
+    /// Rounds down. Its count is like that of `Shl`.
+    Shr,
     Eq,
     Ne,
     Lt,
@@ -204,7 +210,8 @@ impl Expr {
     pub fn binary(self, op: BinaryOp, other: Expr) -> Expr {
         let allowed = match op {
             BinaryOp::And | BinaryOp::Or => self.dtype() == DType::Bool,
-            BinaryOp::Pow => self.dtype().is_float(),
+            BinaryOp::Pow | BinaryOp::Atan2 => self.dtype().is_float(),
+            BinaryOp::Shl | BinaryOp::Shr => self.dtype().is_integer(),
             BinaryOp::Within => self.dtype() == DType::I64,
             BinaryOp::BitAnd | BinaryOp::BitOr | BinaryOp::BitXor => self.dtype().is_integer(),
             BinaryOp::Eq | BinaryOp::Ne | BinaryOp::Min | BinaryOp::Max => true,
@@ -236,7 +243,7 @@ impl Expr {
     pub fn explicit_cast(self, dtype: DType) -> Expr {
         let is_product = matches!(self.kind(), ExprKind::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
         match dtype {
-            DType::F16 if self.as_constant().is_none() || self.dtype() != dtype => {
+            DType::F16 | DType::BF16 if self.as_constant().is_none() || self.dtype() != dtype => {
                 self.cast(dtype).rounded()
             }
             _ if is_product && dtype.is_float() && self.dtype() == dtype => self.rounded(),
@@ -281,10 +288,13 @@ impl Expr {
         if (16..256).contains(&self.size()) && !seen.insert(self) {
             return 1;
         }
-        let own = match self.kind() {
-            ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _) => 17,
-            _ => u32::from(self.as_rounded().is_none()),
+        let polynomial = match self.kind() {
+            ExprKind::Unary(Exp | Erf | Tanh | Log | Library(_), _) => 16,
+            ExprKind::Binary(BinaryOp::Pow | BinaryOp::Atan2, ..) => 32,
+            _ => 0,
         };
+        let own = u32::from(self.as_rounded().is_none())
+            + if self.dtype() == DType::F64 { 2 * polynomial } else { polynomial };
         own + self.kind().operands().into_iter().map(|each| each.cost_after(seen)).sum::<u32>()
     }
 

@@ -13,6 +13,7 @@ mod function;
 mod graph;
 pub mod index;
 pub mod interpreter;
+mod lanes;
 pub mod limits;
 mod message;
 pub mod numerics;

@@ -21,13 +21,16 @@ const UNARY: [(&str, UnaryOp); 11] = [
     ("tobits", UnaryOp::ToBits),
     ("frombits", UnaryOp::FromBits),
 ];
-const BINARY: [(&str, BinaryOp); 6] = [
+const BINARY: [(&str, BinaryOp); 9] = [
     ("min", BinaryOp::Min),
     ("max", BinaryOp::Max),
     ("pow", BinaryOp::Pow),
     ("bitand", BinaryOp::BitAnd),
     ("bitor", BinaryOp::BitOr),
     ("bitxor", BinaryOp::BitXor),
+    ("shl", BinaryOp::Shl),
+    ("shr", BinaryOp::Shr),
+    ("atan2", BinaryOp::Atan2),
 ];
 
 pub fn is_built_in(name: &str) -> bool {
@@ -104,9 +107,8 @@ impl<'a> Scope<'a, '_> {
             Form::Call(name, _) => match (name.text, dtype_named(name.text)) {
                 (_, Some(dtype)) => Typing::Fixed(dtype),
                 ("isnan", _) => Typing::Fixed(DType::Bool),
-                ("abs" | "clamp" | "within" | "min" | "max" | "bitand" | "bitor" | "bitxor", _) => {
-                    common(term.form.operands())
-                }
+                ("abs" | "clamp" | "within" | "min" | "max", _)
+                | ("bitand" | "bitor" | "bitxor" | "shl" | "shr", _) => common(term.form.operands()),
                 ("tobits" | "frombits", _) => {
                     let op =
                         if name.text == "tobits" { UnaryOp::ToBits } else { UnaryOp::FromBits };
@@ -326,7 +328,7 @@ impl<'a> Scope<'a, '_> {
                 let (a, b) = (self.value(a, dtype), self.value(b, dtype));
                 let applies = match op {
                     BinaryOp::Min | BinaryOp::Max => true,
-                    BinaryOp::Pow => dtype.is_float(),
+                    BinaryOp::Pow | BinaryOp::Atan2 => dtype.is_float(),
                     _ => dtype.is_integer(),
                 };
                 self.require(applies, text, dtype, span)?;

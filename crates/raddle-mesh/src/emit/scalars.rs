@@ -60,7 +60,7 @@ fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Sub => "-",
         Mul => "*",
         Div => "/",
-        Rem | BitAnd | BitOr | BitXor | Within => {
+        Rem | BitAnd | BitOr | BitXor | Shl | Shr | Atan2 | Within => {
             unreachable!("the dialect has no {op:?} of {dtype}")
         }
         And => "and",
