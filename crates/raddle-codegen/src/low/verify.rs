@@ -168,7 +168,9 @@ impl Verifier<'_> {
             Op::Select(..) => is_truth(types[0]) && types[1..] == [own; 2],
             Op::Library(..) => own.is_scalar() && are(own),
             Op::Call(..) => own.is_scalar() && types.iter().all(|each| each.is_scalar()),
-            Op::Checked { check, .. } => types[0] == own && *check < self.function.checks.len(),
+            Op::Checked { check, .. } => {
+                types.last() == Some(&own) && *check < self.function.checks.len()
+            }
         }
     }
 }

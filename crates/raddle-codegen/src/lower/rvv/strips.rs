@@ -225,7 +225,7 @@ impl Maker<'_> {
 
     /// The memory of partial lanes that the store starts, updates or folds.
     fn partial_lanes(&self, store: &Store) -> Option<MemoryId> {
-        let read = store.value.loads().into_iter().map(|load| Frame::memory_of(load));
+        let read = store.value.loads().into_iter().map(Frame::memory_of);
         [store.memory]
             .into_iter()
             .chain(read)

@@ -1,5 +1,7 @@
 //! Attention, recurrent layers and signals.
 
+use std::slice;
+
 use raddle_ir::{DType, Expr, Index};
 use raddle_ops::attention::{self, Attention, LinearAttention, RotaryEmbedding};
 use raddle_ops::conv::CausalConv;
@@ -119,7 +121,7 @@ pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
     let optional =
         |n, role, shape: &[i64]| node.optional(n).map(|_| operand(n, role, shape)).transpose();
     let lengths = node.optional_index(4)?;
-    lengths.iter().try_for_each(|each| each.check_shape("sequence_lens", &[batch.clone()]))?;
+    lengths.iter().try_for_each(|own| own.check_shape("sequence_lens", slice::from_ref(&batch)))?;
     let state =
         if is_batch_first { [batch.get(), count, hidden] } else { [count, batch.get(), hidden] };
     let layer = Recurrent {
