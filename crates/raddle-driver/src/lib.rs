@@ -16,8 +16,9 @@ mod stencil;
 mod steps;
 
 pub use error::{Error, ErrorKind, Result, caught, guarded};
-pub use machine::{Machine, Options, Progress, Steps, phase, processors};
+pub use machine::{Machine, Options, Progress, Steps, processors};
 pub use pipeline::Pipeline;
+pub use raddle_plan::phase;
 pub use random::RandomInputs;
 pub use source::{Origin, Source};
 pub use stencil::Stencil;

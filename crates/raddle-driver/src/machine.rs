@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use raddle_ir::{Array, Graph};
 use raddle_lang::diagnostic::Source as Text;
 use raddle_module::Module;
+use raddle_plan::phase;
 use raddle_runtime::{Concurrent, Executable, Loaded, MAX_THREADS, Remote};
 use raddle_schedule::Schedule;
 use raddle_target::{Isa, Target};
@@ -156,11 +156,4 @@ impl Machine {
 /// How many this process may use.
 pub fn processors() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = work();
-    tracing::info!("{name} took {:.1?}", start.elapsed());
-    result
 }

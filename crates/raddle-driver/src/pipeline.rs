@@ -2,11 +2,12 @@
 
 use raddle_ir::{Flag, Graph, message};
 use raddle_module::Module;
+use raddle_plan::phase;
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_toolchain::{Cache, ModuleKey};
 
 use crate::error::{Error, Result};
-use crate::machine::{Machine, Options, phase};
+use crate::machine::{Machine, Options};
 use crate::source::{Origin, Source};
 use crate::steps::UserSteps;
 
@@ -39,15 +40,26 @@ impl Pipeline {
     }
 
     pub fn schedule(&self) -> Result<(Schedule, Nest)> {
-        let (graph, own) = (self.simplify(), &self.source.steps.schedule);
+        self.lower(|_| Ok(())).map(|(schedule, nest, ())| (schedule, nest))
+    }
+
+    pub fn generate(&self) -> Result<(Schedule, Nest, Module)> {
+        self.lower(|nest| {
+            phase("generate", || raddle_codegen::generate(nest, &self.machine.target))
+        })
+    }
+
+    /// What `lower` makes of the nest. If it refuses a step that a rule chose, the nest is another.
+    pub fn lower<T>(
+        &self,
+        lower: impl Fn(&Nest) -> Result<T, Refusal>,
+    ) -> Result<(Schedule, Nest, T)> {
+        let (graph, own) = (self.simplify(), &self.source.steps);
         let (target, exact) = (&self.machine.target, self.machine.options.exact);
-        let attempt = |steps: &Schedule| {
-            let schedule = phase("plan", || raddle_plan::plan(&graph, steps, target, exact))?;
-            let nest = phase("schedule", || raddle_schedule::apply(&graph, &schedule))?;
-            Ok((schedule, nest))
-        };
-        attempt(own)
-            .map_err(|first| self.source.steps.refuse_all(first, |rest| attempt(rest).err()))
+        let finish = |schedule, nest| lower(&nest).map(|made| (schedule, nest, made));
+        let retry = |rest: &_| raddle_plan::schedule(&graph, rest, target, exact, |_, _| Ok(()));
+        raddle_plan::schedule(&graph, &own.schedule, target, exact, finish)
+            .map_err(|first| own.refuse_all(first, |rest| retry(rest).err()))
     }
 
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
@@ -59,17 +71,11 @@ impl Pipeline {
         if let Some(module) = phase("look up", || cache.module(key.as_ref()?, graph)) {
             return Ok(module);
         }
-        let (_, nest) = self.schedule()?;
+        let (_, nest, module) = self.generate()?;
         nest.warnings.iter().for_each(warn);
-        let module = self.generate(&nest)?;
         if let Some(key) = key.filter(|_| nest.warnings.is_empty()) {
             cache.store_module(&key, &module);
         }
         Ok(module)
-    }
-
-    pub fn generate(&self, nest: &Nest) -> Result<Module> {
-        let module = phase("generate", || raddle_codegen::generate(nest, &self.machine.target));
-        module.map_err(|refusal| self.source.steps.refuse(&refusal))
     }
 }

@@ -46,6 +46,14 @@ fn complete(planner: Planner, user: &Schedule, exact: bool) -> Result<Schedule, 
     }
 }
 
+/// Does `work`, and traces how long that took.
+pub fn phase<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let start = std::time::Instant::now();
+    let result = work();
+    tracing::info!("{name} took {:.1?}", start.elapsed());
+    result
+}
+
 /// Plans, applies the steps, and hands them and their nest to `lower`. Refusals and warnings name
 /// only the user's steps: a stage keeps its plain loops if a step that a rule chose is refused.
 pub fn schedule<T>(
@@ -57,14 +65,14 @@ pub fn schedule<T>(
 ) -> Result<T, Refusal> {
     let is_of_rules = |own: &Refusal| own.step.as_ref().is_some_and(|s| !user.steps.contains(s));
     let attempt = |steps: Schedule| {
-        let mut nest = raddle_schedule::apply(graph, &steps)?;
+        let mut nest = phase("schedule", || raddle_schedule::apply(graph, &steps))?;
         nest.warnings.retain(|warning| !is_of_rules(warning));
         lower(steps, nest)
     };
     let mut plain = Vec::new();
     while plain.len() < MAX_FALLBACKS {
         let planner = Planner::new(graph, user, target)?.leaving_plain(&plain);
-        let refusal = match complete(planner, user, exact).and_then(attempt) {
+        let refusal = match phase("plan", || complete(planner, user, exact)).and_then(attempt) {
             Err(refusal) if is_of_rules(&refusal) => refusal,
             outcome => return outcome,
         };

@@ -142,8 +142,7 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
         let compiled = raddle_tune::open(Origin::File(program), limited).and_then(|pipeline| {
             let sizes = &pipeline.source.graph.sizes;
             has_default = sizes.iter().any(|size| !options.dimensions.contains_key(&size.name));
-            let nest = pipeline.schedule()?.1;
-            Ok(Compiled { module: pipeline.generate(&nest)?, nest, pipeline })
+            pipeline.generate().map(|(_, nest, module)| Compiled { pipeline, nest, module })
         });
         let fits = |each: &Compiled| export::workspace_bytes(&each.module) <= allowed;
         if !has_default || compiled.as_ref().is_ok_and(fits) {

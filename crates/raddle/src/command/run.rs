@@ -25,7 +25,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     notice.map_or(Ok(()), console::print)?;
     let report = phase("run", || {
         let Some(how) = arguments.check else { return Ok(loaded.run().map(|()| None)?) };
-        let (schedule, nest) = pipeline.schedule()?;
+        let (schedule, nest, _) = pipeline.generate()?;
         let check = check::Check {
             imported: &pipeline.source.graph,
             scheduled: &nest.graph,

@@ -9,7 +9,7 @@ use raddle_driver::{Error, Options, Origin, Pipeline, Result, Source, Steps};
 use raddle_ir::limits::MAX_SIZE;
 use raddle_ir::{Flag, message};
 use raddle_runtime::{Loaded, MAX_THREADS, npy};
-use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_schedule::Refusal;
 use raddle_target::Target;
 
 use super::console;
@@ -154,13 +154,6 @@ pub fn tell_notes(source: &Source) {
 
 pub fn warn(pipeline: &Pipeline) -> impl Fn(&Refusal) {
     |warning| console::tell(pipeline.source.steps.warning(warning))
-}
-
-/// The schedule and its nest, once the warnings about them are printed.
-pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
-    let (schedule, nest) = pipeline.schedule()?;
-    nest.warnings.iter().for_each(warn(pipeline));
-    Ok((schedule, nest))
 }
 
 pub fn load(pipeline: &Pipeline) -> Result<Box<dyn Loaded>> {

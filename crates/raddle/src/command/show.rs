@@ -4,12 +4,13 @@ use raddle_driver::{Error, Result, Stencil};
 use raddle_import::xtc;
 use raddle_lang::diagnostic::Source as Text;
 use raddle_module::Module;
+use raddle_schedule::Nest;
 use raddle_toolchain::{Build, Cache, Toolchain, nvrtc};
 use serde_json::json;
 
 use super::arguments::{Format, Show, Stage};
 use super::console::print;
-use super::{csl, shared::schedule};
+use super::{csl, shared::warn};
 
 pub fn show(arguments: &Show) -> Result<()> {
     let Show { shared, stage, format } = arguments;
@@ -28,18 +29,21 @@ pub fn show(arguments: &Show) -> Result<()> {
         return print(stencil.to(|program| program.tensorized())?);
     }
     let pipeline = shared.open(options)?;
-    let (target, nest) = (&pipeline.machine.target, || schedule(&pipeline).map(|both| both.1));
-    let module = || pipeline.generate(&nest()?);
+    let target = &pipeline.machine.target;
+    let tell = |nest: &Nest| nest.warnings.iter().for_each(warn(&pipeline));
+    let schedule = || pipeline.schedule().inspect(|(_, nest)| tell(nest));
+    let module = || pipeline.generate().inspect(|(_, nest, _)| tell(nest)).map(|all| all.2);
     match stage {
         Stage::Graph if *format == Some(Format::Xtc) => {
             print(xtc::write_graph(&pipeline.source.graph)?)
         }
         Stage::Graph => print(pipeline.simplify()),
-        Stage::Schedule => print(schedule(&pipeline)?.0),
-        Stage::Loops => print(nest()?),
+        Stage::Schedule => print(schedule()?.0),
+        Stage::Loops => print(schedule()?.1),
         Stage::Low => {
-            let low = raddle_codegen::show(&nest()?, target, None);
-            print(low.map_err(|refusal| pipeline.source.steps.refuse(&refusal))?)
+            let (_, nest, low) = pipeline.lower(|nest| raddle_codegen::show(nest, target, None))?;
+            tell(&nest);
+            print(low)
         }
         Stage::Tensorized => Err(Error::usage("only a .mlir stencil can be tensorized")),
         Stage::Tma => print(tensor_maps(&module()?)),

@@ -13,8 +13,8 @@ const STYLE: &str = include_str!("report.css");
 
 /// `summary` is what the command prints, and has a paragraph for each line.
 pub fn page(title: &str, summary: &str, profile: &Profile, pipeline: &Pipeline) -> Result<String> {
-    let (schedule, nest) = pipeline.schedule()?;
-    let (module, bandwidth) = (pipeline.generate(&nest)?, peak::bandwidth(&pipeline.machine)?);
+    let (schedule, nest, module) = pipeline.generate()?;
+    let bandwidth = peak::bandwidth(&pipeline.machine)?;
     let origins = origins::of_calls(&pipeline.source, &schedule, &module.calls);
     let page = html! {
         (DOCTYPE)
