@@ -148,10 +148,8 @@ fn folded(op: BinaryOp, a: Expr, b: Expr) -> Expr {
         BinaryOp::Rem => a.checked_rem(b),
         _ => None,
     });
-    value.map_or_else(
-        || a.clone().binary(op, b),
-        |n| Expr::constant(a.dtype(), raddle_ir::Scalar::Int(n)),
-    )
+    let dtype = a.dtype();
+    value.map_or_else(|| a.binary(op, b), |n| Expr::constant(dtype, raddle_ir::Scalar::Int(n)))
 }
 
 fn is_nan(value: Expr) -> Expr {

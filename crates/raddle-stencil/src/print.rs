@@ -5,17 +5,13 @@ use std::fmt;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::operators::{Operator, predicate};
-use crate::syntax::{Op, Program, Region, Value, Values, Z_OFFSET};
+use crate::syntax::{Op, Program, Region, SLICE, Value, Values, Z_OFFSET};
 use crate::types::{Attribute, Type, list, show_corners};
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut printer = Printer {
-            values: &self.values,
-            names: FxHashMap::default(),
-            taken: FxHashSet::default(),
-            rank: 0,
-        };
+        let (names, taken) = Default::default();
+        let mut printer = Printer { values: &self.values, names, taken, rank: 0 };
         let mut body = String::new();
         for op in &self.declarations {
             if let Some(Attribute::Type(own)) = op.get("function_type") {
@@ -38,6 +34,11 @@ fn braced(lines: &str) -> String {
     format!("{{\n{}}}", lines.lines().map(|line| format!("  {line}\n")).collect::<String>())
 }
 
+/// `text` between the two others, or nothing if it is empty.
+fn clause(before: &str, text: &str, after: &str) -> String {
+    if text.is_empty() { String::new() } else { [before, text, after].concat() }
+}
+
 fn symbol(op: &Op) -> String {
     match raddle_ir::identifier(op.symbol()) == op.symbol() {
         true => format!("@{}", op.symbol()),
@@ -49,17 +50,12 @@ impl Printer<'_> {
     /// Gives a value its own name if that is free, and otherwise one with a number.
     fn define(&mut self, value: Value) -> String {
         let own = self.values.name(value);
-        let stem = if own.starts_with(char::is_alphabetic) {
-            own.replace('#', "_")
-        } else {
-            String::new()
-        };
-        let numbered = (self.taken.len()..)
-            .map(|n| if stem.is_empty() { n.to_string() } else { format!("{stem}_{n}") });
-        let mut candidates = [stem.clone()].into_iter().chain(numbered);
-        let name = candidates
-            .find(|name| !name.is_empty() && !self.taken.contains(name))
-            .expect("numbers never run out");
+        let is_word = own.starts_with(char::is_alphabetic);
+        let stem = if is_word { own.replace('#', "_") } else { String::new() };
+        let numbered = (self.taken.len()..).map(|n| format!("{}{n}", clause("", &stem, "_")));
+        let is_free = |name: &String| !name.is_empty() && !self.taken.contains(name);
+        let name = [stem.clone()].into_iter().chain(numbered).find(is_free);
+        let name = name.expect("numbers never run out");
         self.taken.insert(name.clone());
         self.names.insert(value, format!("%{name}"));
         format!("%{name}")
@@ -75,11 +71,7 @@ impl Printer<'_> {
 
     /// `%a, %b : type, type`, or nothing.
     fn typed(&self, values: &[Value]) -> String {
-        if values.is_empty() {
-            String::new()
-        } else {
-            format!("{} : {}", self.names(values), self.types(values))
-        }
+        clause("", &self.names(values), " : ") + &self.types(values)
     }
 
     fn declare(&mut self, values: &[Value]) -> String {
@@ -98,21 +90,10 @@ impl Printer<'_> {
     fn function(&mut self, op: &Op) -> String {
         let body = &op.regions[0];
         let (arguments, results) = (self.declare(&body.arguments), body.yielded("func.return"));
-        let results = if results.is_empty() {
-            String::new()
-        } else {
-            format!(" -> ({})", self.types(results))
-        };
-        let end = if body.ops.last().is_some_and(|last| last.name == "func.return") {
-            ""
-        } else {
-            "func.return\n"
-        };
-        format!(
-            "func.func {}({arguments}){results} {}\n",
-            symbol(op),
-            braced(&(self.ops(body) + end))
-        )
+        let results = clause(" -> (", &self.types(results), ")");
+        let has_end = body.ops.last().is_some_and(|last| last.name == "func.return");
+        let body = self.ops(body) + if has_end { "" } else { "func.return\n" };
+        format!("func.func {}({arguments}){results} {}\n", symbol(op), braced(&body))
     }
 
     fn op(&mut self, op: &Op) -> String {
@@ -126,70 +107,42 @@ impl Printer<'_> {
             |rest| format!("{}{rest}", op.name).trim_end().to_owned(),
         );
         let results = list(op.results.iter().map(|&value| self.define(value)));
-        if results.is_empty() { text } else { format!("{results} = {text}") }
+        clause("", &results, " = ") + &text
     }
 
     fn generic(&self, op: &Op) -> String {
-        let attributes =
-            list(op.attributes.iter().map(|(key, value)| format!("\"{key}\" = {value}")));
-        let attributes =
-            if attributes.is_empty() { attributes } else { format!(" {{{attributes}}}") };
-        format!(
-            "\"{}\"({}){attributes} : ({}) -> ({})",
-            op.name,
-            self.names(&op.operands),
-            self.types(&op.operands),
-            self.types(&op.results)
-        )
+        let attributes = op.attributes.iter().map(|(key, value)| format!("\"{key}\" = {value}"));
+        let (names, attributes) = (self.names(&op.operands), clause(" {", &list(attributes), "}"));
+        let (from, to) = (self.types(&op.operands), self.types(&op.results));
+        format!("\"{}\"({names}){attributes} : ({from}) -> ({to})", op.name)
     }
 
     fn stencil_op(&mut self, op: &Op, name: &str) -> Option<String> {
         let (operands, results) = (&op.operands[..], self.types(&op.results));
         let (first, others) = operands.split_at(operands.len().min(1));
+        let (subject, rest, own) = (self.names(first), self.names(others), self.types(first));
         let index = |key| Some(format!("<{:?}>", op.integers(key).ok()?));
         Some(match name {
             "load" | "cast" | "external_load" | "buffer" => {
                 format!(" {} -> {results}", self.typed(operands))
             }
             "store" | "external_store" => {
-                let bounds = op
-                    .bounds()
-                    .map_or(String::new(), |bounds| format!("({})", show_corners(bounds)));
-                let z = op
-                    .get(Z_OFFSET)
-                    .map_or(String::new(), |start| format!(" attributes {{{Z_OFFSET} = {start}}}"));
-                format!(
-                    " {} to {}{bounds}{z} : {} to {}",
-                    self.names(first),
-                    self.names(others),
-                    self.types(first),
-                    self.types(others)
-                )
+                let bounds =
+                    clause("(", &op.bounds().map(|all| show_corners(all)).unwrap_or_default(), ")");
+                let z = op.get(Z_OFFSET).map(|z| format!(" attributes {{{Z_OFFSET} = {z}}}"));
+                let (z, field) = (z.unwrap_or_default(), self.types(others));
+                format!(" {subject} to {rest}{bounds}{z} : {own} to {field}")
             }
             "apply" => self.apply(op),
             "access" => {
                 let offsets = op.offsets().ok()?;
-                let along = |axis| {
-                    offsets
-                        .iter()
-                        .find(|each| each.0 == axis)
-                        .map_or("_".to_owned(), |each| each.1.to_string())
-                };
-                format!(
-                    " {}[{}] : {}",
-                    self.names(first),
-                    list((0..self.rank).map(along)),
-                    self.types(first)
-                )
+                let offset = |axis| offsets.iter().find(|each| each.0 == axis);
+                let along = |axis| offset(axis).map_or("_".to_owned(), |each| each.1.to_string());
+                format!(" {subject}[{}] : {own}", list((0..self.rank).map(along)))
             }
-            "dyn_access" => format!(
-                " {}[{}] in {} : {} : {}",
-                self.names(first),
-                self.names(others),
-                index("lb")?,
-                index("ub")?,
-                self.types(first)
-            ),
+            "dyn_access" => {
+                format!(" {subject}[{rest}] in {} : {} : {own}", index("lb")?, index("ub")?)
+            }
             "index" => format!(" {} {}", op.integer("dim").ok()?, index("offset")?),
             "return" | "yield" => match index("unroll") {
                 Some(unroll) => {
@@ -203,38 +156,21 @@ impl Printer<'_> {
             "combine" => {
                 let [lower, upper, only_lower, only_upper] =
                     op.sides().ok()?.map(|side| self.typed(side));
-                let extra = |word, side: String| {
-                    if side.is_empty() { side } else { format!(" {word} = {side}") }
-                };
+                let extra = clause(" lowerext = ", &only_lower, "")
+                    + &clause(" upperext = ", &only_upper, "");
                 let (axis, at) = (op.integer("dim").ok()?, op.integer("index").ok()?);
-                format!(
-                    " {axis} at {at} lower = ({lower}) upper = ({upper}){}{} : {results}",
-                    extra("lowerext", only_lower),
-                    extra("upperext", only_upper)
-                )
+                format!(" {axis} at {at} lower = ({lower}) upper = ({upper}){extra} : {results}")
             }
-            _ => format!(
-                " {} init {} {} : {}",
-                self.names(first),
-                self.names(others),
-                self.labelled(&op.regions[0]),
-                self.types(first)
-            ),
+            _ => format!(" {subject} init {rest} {} : {own}", self.labelled(&op.regions[0])),
         })
     }
 
     fn apply(&mut self, op: &Op) -> String {
         let ((inputs, destinations), body) = (op.inputs_and_destinations(), &op.regions[0]);
-        self.rank = op
-            .results
-            .iter()
-            .chain(destinations)
-            .find_map(|&value| self.values[value].grid())
-            .map_or(0, |grid| grid.rank);
-        let arguments =
-            list(body.arguments.iter().zip(inputs).map(|(&inner, &outer)| {
-                format!("{} = {}", self.define(inner), self.typed(&[outer]))
-            }));
+        let grid = op.results.iter().chain(destinations).find_map(|&own| self.values[own].grid());
+        self.rank = grid.map_or(0, |grid| grid.rank);
+        let bind = |(&inner, &outer)| format!("{} = {}", self.define(inner), self.typed(&[outer]));
+        let arguments = list(body.arguments.iter().zip(inputs).map(bind));
         let (targets, bounds) = match op.bounds().ok().filter(|_| op.results.is_empty()) {
             None => (format!("-> ({})", self.types(&op.results)), String::new()),
             Some(bounds) => (
@@ -248,22 +184,15 @@ impl Printer<'_> {
     fn standard_op(&mut self, op: &Op) -> Option<String> {
         let (operands, results) = (&op.operands[..], self.types(&op.results));
         let (inputs, last) = operands.split_at(operands.len().saturating_sub(1));
-        let arrow = if results.is_empty() { String::new() } else { format!(" -> ({results})") };
-        let slice = || {
-            let parts = ["static_offsets", "static_sizes", "static_strides"]
-                .map(|key| format!("{:?}", op.integers(key).unwrap_or_default()));
-            parts.join(" ")
-        };
+        let (names, arrow) = (self.names(operands), clause(" -> (", &results, ")"));
+        let slice =
+            SLICE.map(|key| format!("{:?}", op.integers(key).unwrap_or_default())).join(" ");
+        let (into, types) = (self.names(last), self.types(operands));
         Some(match &*op.name {
             "func.return" | "scf.yield" | "linalg.yield" | "llvm.store" => {
                 format!(" {}", self.typed(operands))
             }
-            "func.call" => format!(
-                " {}({}) : ({}) -> ({results})",
-                symbol(op),
-                self.names(operands),
-                self.types(operands)
-            ),
+            "func.call" => format!(" {}({names}) : ({types}) -> ({results})", symbol(op)),
             "arith.constant" => format!(" {}", op.get("value")?),
             "builtin.unrealized_conversion_cast" => {
                 format!(" {} to {results}", self.typed(operands))
@@ -272,55 +201,34 @@ impl Printer<'_> {
                 let (body, [first, end, step]) =
                     (&op.regions[0], [0, 1, 2].map(|n| self.names(&operands[n..=n])));
                 let counter = self.define(body.arguments[0]);
-                let carried =
-                    list(body.arguments[1..].iter().zip(&operands[3..]).map(|(&inner, &outer)| {
-                        format!("{} = {}", self.define(inner), self.names(&[outer]))
-                    }));
-                let carried = if carried.is_empty() {
-                    carried
-                } else {
-                    format!(" iter_args({carried}){arrow}")
-                };
-                let own = Some(&self.values[operands[0]])
-                    .filter(|own| **own != Type::Index)
-                    .map_or(String::new(), |own| format!(" : {own}"));
-                format!(
-                    " {counter} = {first} to {end} step {step}{carried}{own} {}",
-                    braced(&self.ops(body))
-                )
+                let bind =
+                    |(&inner, &outer)| format!("{} = {}", self.define(inner), self.names(&[outer]));
+                let carried = list(body.arguments[1..].iter().zip(&operands[3..]).map(bind));
+                let carried = clause(" iter_args(", &carried, &format!("){arrow}"));
+                let own = &self.values[operands[0]];
+                let own = if *own == Type::Index { String::new() } else { format!(" : {own}") };
+                let body = braced(&self.ops(body));
+                format!(" {counter} = {first} to {end} step {step}{carried}{own} {body}")
             }
-            "scf.if" => format!(
-                " {}{arrow} {} else {}",
-                self.names(operands),
-                braced(&self.ops(&op.regions[0])),
-                braced(&self.ops(&op.regions[1]))
-            ),
+            "scf.if" => {
+                let [then, otherwise] = [0, 1].map(|side| braced(&self.ops(&op.regions[side])));
+                format!(" {names}{arrow} {then} else {otherwise}")
+            }
             "tensor.empty" => format!("() : {results}"),
-            "tensor.extract_slice" => {
-                format!(" {}{} : {} to {results}", self.names(last), slice(), self.types(last))
+            "tensor.extract_slice" => format!(" {names}{slice} : {types} to {results}"),
+            "tensor.insert_slice" => {
+                let (part, own) = (self.names(inputs), self.types(inputs));
+                format!(" {part} into {into}{slice} : {own} into {results}")
             }
-            "tensor.insert_slice" => format!(
-                " {} into {}{} : {} into {results}",
-                self.names(inputs),
-                self.names(last),
-                slice(),
-                self.types(inputs)
-            ),
             "linalg.index" => " 0 : index".to_owned(),
             "linalg.fill" | "linalg.generic" | "linalg.map" => {
-                let ins = if inputs.is_empty() {
-                    String::new()
-                } else {
-                    format!(" ins({})", self.typed(inputs))
-                };
+                let ins = clause(" ins(", &self.typed(inputs), ")");
                 let both = format!("{ins} outs({})", self.typed(last));
                 match (&*op.name, op.get("indexing_maps")) {
-                    ("linalg.generic", Some(maps)) => {
-                        format!(
-                            " {{indexing_maps = {maps}, iterator_types = [\"parallel\"]}}{both} {} -> {results}",
-                            self.labelled(&op.regions[0])
-                        )
-                    }
+                    ("linalg.generic", Some(maps)) => format!(
+                        " {{indexing_maps = {maps}, iterator_types = [\"parallel\"]}}{both} {} -> {results}",
+                        self.labelled(&op.regions[0])
+                    ),
                     ("linalg.map", _) => format!(
                         "{both} ({}) {}",
                         self.declare(&op.regions[0].arguments),
@@ -330,8 +238,7 @@ impl Printer<'_> {
                 }
             }
             name => {
-                let (names, own) =
-                    (self.names(operands), self.types(&operands[..operands.len().min(1)]));
+                let own = self.types(&operands[..operands.len().min(1)]);
                 match Operator::named(name)? {
                     Operator::Compare(all, _) => {
                         format!(" {}, {names} : {own}", predicate(op, all).ok()?)

@@ -22,19 +22,12 @@ fn region(body: &mut Region, values: &mut Values) -> Result<()> {
     while let Some(mut op) = body.ops.pop() {
         let is_unknown =
             |&value: &Value| matches!(&values[value], Type::Temp(grid) if grid.bounds.is_none());
-        if op.name.starts_with("scf.")
-            && op
-                .operands
-                .iter()
-                .chain(&op.results)
-                .any(|&value| matches!(values[value], Type::Temp(_)))
-        {
+        let is_temp = |&value: &Value| matches!(values[value], Type::Temp(_));
+        if op.name.starts_with("scf.") && op.operands.iter().chain(&op.results).any(is_temp) {
             return op.refuse("carries a temp", "store it in a field, and carry that");
         }
-        if op.name.starts_with("stencil.")
-            && !op.results.is_empty()
-            && op.results.iter().all(is_unknown)
-        {
+        let is_unneeded = !op.results.is_empty() && op.results.iter().all(is_unknown);
+        if op.name.starts_with("stencil.") && is_unneeded {
             continue;
         }
         match &*op.name {
@@ -44,11 +37,8 @@ fn region(body: &mut Region, values: &mut Values) -> Result<()> {
                 need(&op, op.operands[1], op.bounds()?, values)?;
             }
             "stencil.load" | "stencil.buffer" | "dmp.swap" => {
-                if let Some(bounds) =
-                    op.results.first().and_then(|&result| values[result].bounds().cloned())
-                {
-                    need(&op, op.operands[0], &bounds, values)?;
-                }
+                let bounds = op.results.first().and_then(|&own| values[own].bounds().cloned());
+                bounds.map_or(Ok(()), |bounds| need(&op, op.operands[0], &bounds, values))?;
             }
             "stencil.combine" => combine(&op, values)?,
             _ => op.regions.iter_mut().try_for_each(|inner| region(inner, values))?,
@@ -67,30 +57,20 @@ fn hull(a: Bounds, b: &Bounds) -> Bounds {
 /// A temp grows to hold `wanted`, and a field must hold it already.
 fn need(op: &Op, value: Value, wanted: &Bounds, values: &mut Values) -> Result<()> {
     let name = values.name(value).to_owned();
-    match &mut values[value] {
-        Type::Temp(grid) => {
-            grid.bounds =
-                Some(grid.bounds.take().map_or(wanted.clone(), |known| hull(known, wanted)))
-        }
-        own => match own.bounds() {
-            Some(bounds) if contains(bounds, wanted) => {}
-            Some(bounds) => {
-                let (wanted, bounds) = (show_bounds(wanted), show_bounds(bounds));
-                let help = "widen the field's halo, or shrink the box that is stored";
-                return op.refuse(
-                    format_args!("needs {wanted} of `%{name}`, which has only {bounds}"),
-                    help,
-                );
-            }
-            None => {
-                return op.refuse(
-                    format_args!("uses `%{name}`, whose bounds are unknown"),
-                    "give it bounds with `stencil.cast`",
-                );
-            }
-        },
+    if let Type::Temp(grid) = &mut values[value] {
+        grid.bounds = Some(grid.bounds.take().map_or(wanted.clone(), |known| hull(known, wanted)));
+        return Ok(());
     }
-    Ok(())
+    let Some(bounds) = values[value].bounds() else {
+        let fault = format!("uses `%{name}`, whose bounds are unknown");
+        return op.refuse(fault, "give it bounds with `stencil.cast`");
+    };
+    if contains(bounds, wanted) {
+        return Ok(());
+    }
+    let (wanted, bounds) = (show_bounds(wanted), show_bounds(bounds));
+    let fault = format!("needs {wanted} of `%{name}`, which has only {bounds}");
+    op.refuse(fault, "widen the field's halo, or shrink the box that is stored")
 }
 
 /// The points at which an apply runs, once shapes are inferred.
@@ -101,39 +81,25 @@ pub fn domain(op: &Op, values: &Values) -> Result<Bounds> {
 
 fn apply(op: &Op, values: &mut Values) -> Result<()> {
     let (mut points, (inputs, destinations)) = (domain(op, values)?, op.inputs_and_destinations());
-    op.results
-        .iter()
-        .chain(destinations)
-        .try_for_each(|&value| need(op, value, &points, values))?;
+    for &value in op.results.iter().chain(destinations) {
+        need(op, value, &points, values)?;
+    }
     let unroll = op.unroll(points.len());
     if extents(&points).iter().zip(&unroll).any(|(extent, count)| extent % count != 0) {
-        return op.refuse(
-            format_args!(
-                "is unrolled by {unroll:?}, which does not divide {}",
-                show_bounds(&points)
-            ),
-            "remove the `unroll`",
-        );
+        let points = show_bounds(&points);
+        let fault = format!("is unrolled by {unroll:?}, which does not divide {points}");
+        return op.refuse(fault, "remove the `unroll`");
     }
     points.iter_mut().zip(unroll).for_each(|(range, count)| range.1 -= count - 1);
     let body = &op.regions[0];
     for inner in body.all().into_iter().filter(|inner| inner.name.ends_with("access")) {
-        let reach: Vec<_> = match &*inner.name {
-            "stencil.access" => {
-                inner.offsets()?.into_iter().map(|(axis, n)| (axis, (n, n))).collect()
-            }
-            _ => inner
-                .integers("lb")?
-                .iter()
-                .copied()
-                .zip(inner.integers("ub")?.iter().copied())
-                .enumerate()
-                .collect(),
+        let around = |axis: usize, low, high| (points[axis].0 + low, points[axis].1 + high);
+        let wanted = if inner.name == "stencil.access" {
+            inner.offsets()?.into_iter().map(|(axis, n)| around(axis, n, n)).collect()
+        } else {
+            let reach = inner.integers("lb")?.iter().zip(inner.integers("ub")?);
+            reach.enumerate().map(|(axis, (&low, &high))| around(axis, low, high)).collect()
         };
-        let wanted = reach
-            .iter()
-            .map(|&(axis, (low, high))| (points[axis].0 + low, points[axis].1 + high))
-            .collect();
         let Some(position) = body.arguments.iter().position(|&each| each == inner.operands[0])
         else {
             return inner.refuse("reads no argument of its apply", "pass the temp as an operand");

@@ -10,6 +10,8 @@ use crate::{Result, Span, fail};
 
 /// The attribute of a tensorized store that says where in the field's column its own begins.
 pub const Z_OFFSET: &str = "z_offset";
+/// The attributes of a slice.
+pub const SLICE: [&str; 3] = ["static_offsets", "static_sizes", "static_strides"];
 
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -90,6 +92,10 @@ impl Region {
 }
 
 impl Op {
+    /// One with no attributes and no regions.
+    pub fn new(name: &str, operands: Vec<Value>, results: Vec<Value>, span: &Span) -> Op {
+        Op { name: name.to_owned(), operands, results, span: span.clone(), ..Op::default() }
+    }
     pub fn all(&self) -> Vec<&Op> {
         std::iter::once(self).chain(self.regions.iter().flat_map(Region::all)).collect()
     }
@@ -107,10 +113,7 @@ impl Op {
     }
 
     fn lacks<T>(&self, key: &str, example: &str) -> Result<T> {
-        self.refuse(
-            format_args!("needs the attribute `{key}`"),
-            format!("write `{key} = {example}`"),
-        )
+        self.refuse(format!("needs the attribute `{key}`"), format!("write `{key} = {example}`"))
     }
 
     pub fn integer(&self, key: &str) -> Result<i64> {
@@ -149,12 +152,10 @@ impl Op {
         let axes = self.integers("offset_mapping").unwrap_or(&usual);
         let is_increasing =
             axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|axis| (0..3).contains(axis));
-        match is_increasing && axes.len() == offsets.len() {
-            true => {
-                Ok(axes.iter().map(|&axis| axis as usize).zip(offsets.iter().copied()).collect())
-            }
-            false => self.refuse("maps its offsets to no axes", "give one axis for each, in order"),
+        if !is_increasing || axes.len() != offsets.len() {
+            return self.refuse("maps its offsets to no axes", "give one axis for each, in order");
         }
+        Ok(axes.iter().map(|&axis| axis as usize).zip(offsets.iter().copied()).collect())
     }
 
     /// The operands of an apply: those that its body takes, and the fields that it writes.

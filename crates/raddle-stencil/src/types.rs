@@ -93,12 +93,14 @@ impl Type {
         }
     }
 
+    pub fn is_number(&self) -> bool {
+        self.dtype().is_some() && self.length().is_none()
+    }
+
     /// The shape and the numbers of the array behind a memory or a temp, with a column's axis last.
     pub fn array(&self) -> Option<(Vec<i64>, DType)> {
-        let (mut shape, element): (Vec<_>, _) = match self {
-            Type::Memref(shape, element) => {
-                (shape.iter().copied().collect::<Option<_>>()?, element)
-            }
+        let (mut shape, element) = match self {
+            Type::Memref(shape, own) => (shape.iter().copied().collect::<Option<_>>()?, own),
             _ => (extents(self.bounds()?), &self.grid()?.element),
         };
         shape.extend(element.length());

@@ -3,9 +3,9 @@
 use crate::Result;
 use crate::operators::{Operator, predicate};
 use crate::read::unknown;
-use crate::syntax::{Op, Program, Region, Values};
+use crate::syntax::{Op, Program, Region, SLICE, Values};
 use crate::types::{Attribute, Grid, Type, list};
-use raddle_ir::{Flag, message};
+use raddle_ir::{DType, Flag, message};
 
 pub fn verify(program: &Program) -> Result<()> {
     Verifier { values: &program.values, rank: None, is_in_map: false }
@@ -23,29 +23,32 @@ struct Verifier<'a> {
 const TERMINATORS: [&str; 5] =
     ["func.return", "scf.yield", "linalg.yield", "stencil.return", "stencil.yield"];
 
+/// Those that need an apply around them, as slices do.
+const AT_A_POINT: [&str; 7] = [
+    "stencil.access",
+    "stencil.dyn_access",
+    "stencil.index",
+    "stencil.store_result",
+    "stencil.reduce",
+    "linalg.generic",
+    "linalg.map",
+];
+
 /// Whether two grids can hold the same things, whatever their bounds.
 fn are_alike(a: &Grid, b: &Grid) -> bool {
     a.rank == b.rank && a.element == b.element
 }
 
-fn is_number(own: &Type) -> bool {
-    own.dtype().is_some() && own.length().is_none()
-}
-
 impl Verifier<'_> {
     fn region(self, region: &Region, terminator: &str) -> Result<()> {
         for (position, op) in region.ops.iter().enumerate() {
+            let is_last = position + 1 == region.ops.len();
+            let is_bare = op.regions.is_empty() && op.results.is_empty();
             if !TERMINATORS.contains(&&*op.name) {
                 self.op(op)?;
-            } else if op.name != terminator
-                || position + 1 < region.ops.len()
-                || !op.regions.is_empty()
-                || !op.results.is_empty()
-            {
-                return op.refuse(
-                    "cannot stand here",
-                    format!("end this region with one `{terminator}`"),
-                );
+            } else if op.name != terminator || !is_last || !is_bare {
+                let help = format!("end this region with one `{terminator}`");
+                return op.refuse("cannot stand here", help);
             }
         }
         Ok(())
@@ -66,25 +69,13 @@ impl Verifier<'_> {
 
     fn op(self, op: &Op) -> Result<()> {
         let (operands, results) = (self.values.types(&op.operands), self.values.types(&op.results));
-        let needs_apply = matches!(
-            &*op.name,
-            "stencil.access"
-                | "stencil.dyn_access"
-                | "stencil.index"
-                | "stencil.store_result"
-                | "stencil.reduce"
-        ) || op.name.ends_with("_slice")
-            || matches!(&*op.name, "linalg.generic" | "linalg.map");
+        let needs_apply = AT_A_POINT.contains(&&*op.name) || op.name.ends_with("_slice");
         let is_anywhere = !op.name.starts_with("stencil.")
             && !matches!(&*op.name, "dmp.swap" | "func.call" | "llvm.store");
-        match (needs_apply, self.rank) {
-            (true, None) => {
-                return op.refuse("is outside an apply", "move it into a `stencil.apply`");
-            }
-            (false, Some(_)) if !is_anywhere => {
-                return op.refuse("is inside an apply", "move it out");
-            }
-            _ => {}
+        if needs_apply && self.rank.is_none() {
+            return op.refuse("is outside an apply", "move it into a `stencil.apply`");
+        } else if !needs_apply && !is_anywhere && self.rank.is_some() {
+            return op.refuse("is inside an apply", "move it out");
         }
         let is_right = match op.name.strip_prefix("stencil.") {
             Some("apply") if op.regions.len() == 1 => self.apply(op, &results)?,
@@ -124,11 +115,12 @@ impl Verifier<'_> {
             }
             ("alloc", [], [own @ Field(_)]) => own.array().is_some(),
             ("store", [Temp(a), Field(b)], []) => {
-                let fits = a.element.length().is_some() == b.element.length().is_some()
-                    && a.element.length() <= b.element.length();
+                let (own, room) = (a.element.length(), b.element.length());
+                let fits = own.is_some() == room.is_some() && own <= room;
+                let has_same_lanes = a.element.lane() == b.element.lane();
                 a.rank == b.rank
                     && op.bounds()?.len() == a.rank
-                    && a.element.lane() == b.element.lane()
+                    && has_same_lanes
                     && fits
                     && is_grid(a)
             }
@@ -141,19 +133,16 @@ impl Verifier<'_> {
             ("dyn_access", [Temp(grid) | Field(grid), at @ ..], [own]) => {
                 let (lower, upper) = (op.integers("lb")?, op.integers("ub")?);
                 let is_ranked = [at.len(), lower.len(), upper.len(), grid.rank] == [rank; 4];
-                *grid.element == *own
-                    && is_number(own)
-                    && is_ranked
-                    && at.iter().all(|each| *each == Type::Index)
-                    && lower.iter().zip(upper).all(|(a, b)| a <= b)
+                let are_indices = at.iter().all(|each| *each == Type::Index);
+                let is_ordered = lower.iter().zip(upper).all(|(a, b)| a <= b);
+                *grid.element == *own && own.is_number() && is_ranked && are_indices && is_ordered
             }
             ("index", [], [Type::Index]) => {
                 op.integers("offset")?.len() == rank
                     && (0..rank as i64).contains(&op.integer("dim")?)
             }
-            ("store_result", [], [Type::Result(own)]) => own.dtype().is_some(),
-            ("store_result", [value], [Type::Result(own)]) => {
-                *value == **own && own.dtype().is_some()
+            ("store_result", [] | [_], [Type::Result(own)]) => {
+                operands.iter().all(|value| *value == **own) && own.dtype().is_some()
             }
             ("combine", ..) => {
                 let [lower, upper, only_lower, only_upper] = op.sides()?;
@@ -163,19 +152,13 @@ impl Verifier<'_> {
                         matches!((&self.values[value], result), (Temp(a), Temp(b)) if are_alike(a, b) && is_grid(a) && (0..a.rank as i64).contains(&dim))
                     })
                 };
-                let all = [lower, only_lower, only_upper].concat();
-                all.len() == results.len()
-                    && matches(&all)
-                    && matches(upper)
-                    && i32::try_from(at).is_ok()
+                let (all, is_near) =
+                    ([lower, only_lower, only_upper].concat(), i32::try_from(at).is_ok());
+                all.len() == results.len() && matches(&all) && matches(upper) && is_near
             }
-            (
-                "load" | "buffer" | "cast" | "external_load" | "external_store" | "alloc" | "store",
-                ..,
-            )
-            | ("access" | "dyn_access" | "index" | "store_result" | "apply" | "reduce", ..) => {
-                false
-            }
+            ("load" | "buffer" | "cast" | "external_load" | "external_store", ..) => false,
+            ("alloc" | "store" | "apply" | "reduce", ..) => false,
+            ("access" | "dyn_access" | "index" | "store_result", ..) => false,
             _ => return unknown(op),
         })
     }
@@ -210,17 +193,19 @@ impl Verifier<'_> {
             (Type::Temp(a), Type::Temp(b)) => are_alike(a, b),
             (a, b) => a == b,
         };
+        let has_inputs = inputs.len() == body.arguments.len();
         Ok(is_ranked
             && returned.eq(wanted)
-            && inputs.len() == body.arguments.len()
+            && has_inputs
             && inputs.iter().zip(&body.arguments).all(agrees))
     }
 
     fn plain_op(self, op: &Op, operands: &[Type], results: &[Type]) -> Result<bool> {
         use Type::Tensor;
+        const KNOWN: [&str; 5] =
+            ["scf.", "tensor.e", "tensor.insert_", "linalg.fill", "arith.constant"];
         let slice = |part: i64, whole: i64| {
-            let [start, size, stride] =
-                ["static_offsets", "static_sizes", "static_strides"].map(|key| op.integers(key));
+            let [start, size, stride] = SLICE.map(|key| op.integers(key));
             Ok(
                 matches!((start?, size?, stride?), (&[start], &[size], [1]) if size == part && (0..=whole - part).contains(&start)),
             )
@@ -230,13 +215,9 @@ impl Verifier<'_> {
                 matches!(op.get("value"), Some(Attribute::Integer(_, given) | Attribute::Float(_, given) | Attribute::Splat(_, given)) if given == own)
             }
             ("func.call", ..) if !op.symbol().starts_with("timer") => {
-                return op.refuse(
-                    "calls a function that is no timer",
-                    message!(
-                        "put the callee's body here, or run it with `{}`",
-                        Flag::Bare("entry")
-                    ),
-                );
+                let entry = Flag::Bare("entry");
+                let help = message!("put the callee's body here, or run it with `{}`", entry);
+                return op.refuse("calls a function that is no timer", help);
             }
             ("func.call", ..) | ("llvm.store", [_, Type::Other(_)], []) => true,
             ("builtin.unrealized_conversion_cast", [a], [b]) => {
@@ -260,27 +241,14 @@ impl Verifier<'_> {
                 if let Operator::Compare(names, _) = operator {
                     predicate(op, names)?;
                 }
-                let is_test = |n: usize| {
-                    n == 0 && matches!(operator, Operator::Select) && operands[0] == Type::BOOL
-                };
-                let is_even = operands
-                    .iter()
-                    .enumerate()
-                    .all(|(n, each)| each.length() == own.length() || is_test(n));
+                let has_test = matches!((operator, operands), (Operator::Select, [Type::BOOL, ..]));
+                let mut columns = operands.iter().skip(has_test.into());
                 let dtypes: Option<Vec<_>> = operands.iter().map(Type::dtype).collect();
-                is_even
-                    && dtypes
-                        .zip(own.dtype())
-                        .is_some_and(|(dtypes, result)| operator.accepts(&dtypes, result))
+                columns.all(|each| each.length() == own.length())
+                    && dtypes.zip(own.dtype()).is_some_and(|(all, own)| operator.accepts(&all, own))
             }
-            (name, ..)
-                if Operator::named(name).is_some()
-                    || ["scf.", "tensor.e", "tensor.insert_", "linalg.fill", "arith.constant"]
-                        .iter()
-                        .any(|known| name.starts_with(known)) =>
-            {
-                false
-            }
+            (name, ..) if Operator::named(name).is_some() => false,
+            (name, ..) if KNOWN.iter().any(|start| name.starts_with(start)) => false,
             _ => return unknown(op),
         })
     }
@@ -288,9 +256,8 @@ impl Verifier<'_> {
     fn nesting_op(self, op: &Op, operands: &[Type], results: &[Type]) -> Result<bool> {
         Ok(match (&*op.name, operands, &op.regions[..]) {
             ("scf.for", [first, last, step, carried @ ..], [body]) => {
-                let is_counter = is_number(first)
-                    && first.dtype().is_some_and(|dtype| dtype.is_integer())
-                    && [last, step] == [first; 2];
+                let is_whole = first.is_number() && first.dtype().is_some_and(DType::is_integer);
+                let is_counter = is_whole && [last, step] == [first; 2];
                 self.maps(body, &[&operands[..1], carried].concat(), "scf.yield", results)?
                     && is_counter
                     && carried == results
@@ -304,26 +271,19 @@ impl Verifier<'_> {
                 let lanes: Vec<_> = operands.iter().map(|own| own.lane().clone()).collect();
                 let is_identity = |map: &Attribute| {
                     let text = map.to_string().replace(' ', "");
-                    let sides = text
-                        .strip_prefix("affine_map<")
-                        .and_then(|text| text.strip_suffix('>')?.split_once("->"));
+                    let inside =
+                        text.strip_prefix("affine_map<").and_then(|it| it.strip_suffix('>'));
+                    let sides = inside.and_then(|text| text.split_once("->"));
                     sides.is_some_and(|(from, to)| from == to && !from.contains(','))
                 };
                 let is_elementwise = op.name == "linalg.map"
                     || matches!(op.get("indexing_maps"), Some(Attribute::List(maps)) if maps.iter().all(is_identity));
-                let is_even = into.length().is_some()
-                    && operands
-                        .iter()
-                        .all(|own| own.length() == into.length() && own.dtype().is_some());
-                let taken = body.arguments.len().clamp(lanes.len() - 1, lanes.len());
-                Verifier { is_in_map: true, ..self }.maps(
-                    body,
-                    &lanes[..taken],
-                    "linalg.yield",
-                    &lanes[lanes.len() - 1..],
-                )? && is_elementwise
-                    && is_even
-                    && results == [into.clone()]
+                let fits = |own: &Type| own.length() == into.length() && own.dtype().is_some();
+                let is_even = into.length().is_some() && operands.iter().all(fits);
+                let (last, inside) = (lanes.len() - 1, Verifier { is_in_map: true, ..self });
+                let taken = &lanes[..body.arguments.len().clamp(last, last + 1)];
+                let has_body = inside.maps(body, taken, "linalg.yield", &lanes[last..])?;
+                has_body && is_elementwise && is_even && results == [into.clone()]
             }
             ("scf.for" | "scf.if" | "linalg.generic" | "linalg.map", ..) => false,
             _ => return unknown(op),

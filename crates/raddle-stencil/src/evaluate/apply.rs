@@ -3,6 +3,7 @@
 use raddle_ir::{Condition, DType, Expr, Index, Subscript, Var};
 use rustc_hash::FxHashMap;
 
+use super::time_loop::as_memory;
 use super::{Evaluator, Held, Temp, zero};
 use crate::Result;
 use crate::shapes::domain;
@@ -22,9 +23,7 @@ impl Evaluator<'_> {
     pub(super) fn apply(&mut self, op: &Op) -> Result<Vec<Held>> {
         let (bounds, (inputs, destinations)) =
             (domain(op, self.values)?, op.inputs_and_destinations());
-        let memory = |&value: &Value| {
-            if let Held::Memory(memory) = self.get(value) { Some(memory) } else { None }
-        };
+        let memory = |&value: &Value| as_memory(&self.get(value));
         let written: Vec<_> = destinations.iter().filter_map(memory).collect();
         let is_written = |value| memory(value).is_some_and(|each| written.contains(&each));
         let moves = |inner: &&Op| {
@@ -33,18 +32,10 @@ impl Evaluator<'_> {
                     inner.name == "stencil.access" && all.iter().any(|each| each.1 != 0)
                 })
         };
-        let overwritten: Vec<_> = inputs
-            .iter()
-            .zip(&op.regions[0].arguments)
-            .filter(|pair| is_written(pair.0))
-            .map(|pair| *pair.1)
-            .collect();
-        if op.regions[0]
-            .all()
-            .into_iter()
-            .filter(moves)
-            .any(|inner| overwritten.contains(&inner.operands[0]))
-        {
+        let bound = inputs.iter().zip(&op.regions[0].arguments);
+        let overwritten = Vec::from_iter(bound.filter(|pair| is_written(pair.0)).map(|it| *it.1));
+        let mut moved = op.regions[0].all().into_iter().filter(moves);
+        if moved.any(|inner| overwritten.contains(&inner.operands[0])) {
             return op.refuse(
                 "reads neighbours in a field that it writes, in no set order",
                 "`load` the field, and `store` the result",
@@ -59,16 +50,11 @@ impl Evaluator<'_> {
         let returned =
             self.region(&op.regions[0], inputs.iter().map(|&value| self.get(value)).collect())?;
         let z_starts = self.point.take().expect("applies do not nest").z_starts;
-        let z_start = z_starts
-            .first()
-            .copied()
-            .flatten()
-            .filter(|_| z_starts.iter().all(|each| *each == z_starts[0]));
+        let is_level = z_starts.iter().all(|each| *each == z_starts[0]);
+        let z_start = z_starts.first().copied().flatten().filter(|_| is_level);
 
-        let copy = Index::flatten(
-            &Vec::from_iter((0..bounds.len()).map(|axis| Index::axis(axis) % unroll[axis])),
-            &unroll,
-        );
+        let digits = Vec::from_iter((0..bounds.len()).map(|axis| Index::axis(axis) % unroll[axis]));
+        let copy = Index::flatten(&digits, &unroll);
         let by_copy = |all: Vec<Expr>| {
             let choice = |(_, later), (n, own)| {
                 (n, Expr::when(vec![Condition::less(copy.clone(), n as i64 + 1)], own, later))
@@ -77,9 +63,8 @@ impl Evaluator<'_> {
         };
         let (mut results, copies) = (Vec::new(), unroll.iter().product::<i64>() as usize);
         let mut stores = Vec::new();
-        for (&target, returned) in
-            op.results.iter().chain(destinations).zip(returned.chunks(copies))
-        {
+        let targets = op.results.iter().chain(destinations);
+        for (&target, returned) in targets.zip(returned.chunks(copies)) {
             let parts = |held: &Held| match held.clone() {
                 Held::Number(value) => Ok((value, Expr::number(DType::Bool, 1.0))),
                 Held::Partial(value, is_there) => Ok((value, is_there)),
@@ -108,9 +93,13 @@ impl Evaluator<'_> {
         Ok(results)
     }
 
+    fn point(&mut self) -> &mut Point {
+        self.point.as_mut().expect("this is inside an apply")
+    }
+
     pub(super) fn op_at_point(&mut self, op: &Op) -> Result<Held> {
-        let point = self.point.as_ref().expect("this is inside an apply");
-        let (at, z) = (point.coordinates.clone(), Var::axis(point.coordinates.len()));
+        let at = self.point().coordinates.clone();
+        let z = Var::axis(at.len());
         let shifted = |column: Expr, by: i64| {
             column.map_indices(&|index| index.replace(z, &(Index::from(z) + by)))
         };
@@ -120,28 +109,18 @@ impl Evaluator<'_> {
                 let mut place: Vec<_> =
                     offsets.iter().map(|&(axis, offset)| at[axis].clone() + offset).collect();
                 place.extend(self.values[op.results[0]].length().map(|_| Index::from(z)));
-                let point = self.point.as_mut().expect("this is inside an apply");
-                point.beside.extend(
-                    offsets.iter().any(|each| each.1 != 0).then_some((op.results[0], temp.z_start)),
-                );
+                let is_beside = offsets.iter().any(|each| each.1 != 0);
+                self.point().beside.extend(is_beside.then_some((op.results[0], temp.z_start)));
                 self.element(temp.tensor, &temp, &place)
             }
             "stencil.dyn_access" => {
                 let temp = self.temp(op, op.operands[0])?;
                 let lookup = |(&value, &first): (&Value, &i64)| {
-                    Ok(Subscript::Lookup {
-                        position: self.number(op, value)? - first as f64,
-                        wraps: false,
-                    })
+                    let position = self.number(op, value)? - first as f64;
+                    Ok(Subscript::Lookup { position, wraps: false })
                 };
-                self.graph.load(
-                    temp.tensor,
-                    op.operands[1..]
-                        .iter()
-                        .zip(&temp.origin)
-                        .map(lookup)
-                        .collect::<Result<Vec<_>>>()?,
-                )
+                let lookups = op.operands[1..].iter().zip(&temp.origin).map(lookup);
+                self.graph.load(temp.tensor, lookups.collect::<Result<Vec<_>>>()?)
             }
             "stencil.index" => {
                 let axis = op.integer("dim")? as usize;
@@ -152,31 +131,22 @@ impl Evaluator<'_> {
                     unreachable!("it is verified")
                 };
                 let value = op.operands.first().map(|&value| self.number(op, value)).transpose()?;
-                let is_there = Expr::number(DType::Bool, f64::from(u8::from(value.is_some())));
-                return Ok(Held::Partial(
-                    value.unwrap_or(zero(own.dtype().expect("it is verified"))),
-                    is_there,
-                ));
+                let is_there = Expr::number(DType::Bool, f64::from(value.is_some()));
+                let value = value.unwrap_or(zero(own.dtype().expect("it is verified")));
+                return Ok(Held::Partial(value, is_there));
             }
             "tensor.extract_slice" => {
-                let (start, point) = (
-                    op.integers("static_offsets")?[0],
-                    self.point.as_mut().expect("this is inside an apply"),
-                );
-                point.z_starts.extend(
-                    point.beside.get(&op.operands[0]).map(|first| first.map(|first| first + start)),
-                );
+                let (start, point) = (op.integers("static_offsets")?[0], self.point());
+                let first = point.beside.get(&op.operands[0]);
+                point.z_starts.extend(first.map(|first| first.map(|first| first + start)));
                 shifted(self.number(op, op.operands[0])?, start)
             }
             "tensor.insert_slice" => {
                 let (start, length) =
                     (op.integers("static_offsets")?[0], op.integers("static_sizes")?[0]);
                 let inside = Condition::within(&(Index::from(z) - start), length).into();
-                Expr::when(
-                    inside,
-                    shifted(self.number(op, op.operands[0])?, -start),
-                    self.number(op, op.operands[1])?,
-                )
+                let part = shifted(self.number(op, op.operands[0])?, -start);
+                Expr::when(inside, part, self.number(op, op.operands[1])?)
             }
             "linalg.index" => Expr::index(z.into()),
             "linalg.generic" | "linalg.map" => {

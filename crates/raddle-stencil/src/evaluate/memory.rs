@@ -96,15 +96,9 @@ impl Evaluator<'_> {
                 let Some((shape, dtype)) = own.array() else {
                     return op.refuse("makes a field with no bounds", "give them");
                 };
-                let contents =
-                    match op.operands.first().map(|&value| self.temp(op, value)).transpose()? {
-                        Some(temp) => self.element(
-                            temp.tensor,
-                            &temp,
-                            &coordinates(&origin(own), shape.len(), 0),
-                        ),
-                        None => zero(dtype),
-                    };
+                let temp = op.operands.first().map(|&value| self.temp(op, value)).transpose()?;
+                let at = coordinates(&origin(own), shape.len(), 0);
+                let contents = temp.map_or(zero(dtype), |it| self.element(it.tensor, &it, &at));
                 let contents = self.stage(op, self.values.name(op.results[0]), &shape, contents)?;
                 self.new_memory(contents)
             }
@@ -124,12 +118,11 @@ impl Evaluator<'_> {
             }
             _ => !is_view(op) || matches!(held, Held::Ignored),
         };
-        match is_same {
-            true => Ok(held),
-            false => op.refuse(
-                format_args!("sees its operand as `{own}`, which is of another shape or kind"),
-                "make the extents and the elements agree",
-            ),
+        let fault = || format!("sees its operand as `{own}`, which is of another shape or kind");
+        if is_same {
+            Ok(held)
+        } else {
+            op.refuse(fault(), "make the extents and the elements agree")
         }
     }
 
@@ -141,15 +134,13 @@ impl Evaluator<'_> {
             false if room == 0 => return Ok(0),
             false => temp.z_start.or((room % 2 == 0).then_some(room / 2)),
         };
+        let fault = format!("does not say where its columns of {length} go in those of {whole}");
         let help = format!("add `attributes {{{Z_OFFSET} = N : i64}}`, with N from 0 to {room}");
         let Some(start) = start.filter(|start| (0..=room).contains(start)) else {
-            return op.refuse(
-                format_args!("does not say where its columns of {length} go in those of {whole}"),
-                help,
-            );
+            return op.refuse(fault, help);
         };
         if !is_given {
-            self.note(format!("a store does not say where its columns of {length} go in those of {whole}, so they start at {start}; to choose, {help}"));
+            self.note(format!("a store {fault}, so they start at {start}; to choose, {help}"));
         }
         Ok(start)
     }
@@ -208,11 +199,8 @@ impl Evaluator<'_> {
             let at = coordinates(&origin, shape.len(), 0);
             let is_reached = [origin[axis] < cut, origin[axis] + shape[axis] > cut];
             let [below, above] = [0, 1].map(|n| {
-                match sides[n]
-                    .filter(|_| is_reached[n])
-                    .map(|side| self.temp(op, side))
-                    .transpose()?
-                {
+                let side = sides[n].filter(|_| is_reached[n]);
+                match side.map(|side| self.temp(op, side)).transpose()? {
                     Some(Temp { written: Some(_), .. }) => {
                         op.refuse("takes a temp that lacks some points", "return a value at each")
                     }

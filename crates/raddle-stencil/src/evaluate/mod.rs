@@ -86,10 +86,8 @@ pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
     let arguments = body.arguments.iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?;
     let returned = evaluator.region(body, arguments.clone())?;
     if returned.iter().any(|each| !matches!(each, Held::Memory(_) | Held::Ignored)) {
-        return function.refuse(
-            "returns a value, and only its fields can be results",
-            "store the value in a field",
-        );
+        let fault = "returns a value, and only its fields can be results";
+        return function.refuse(fault, "store the value in a field");
     }
     let Evaluator { mut graph, memories, notes, .. } = evaluator;
     for (position, argument) in arguments.iter().enumerate() {
@@ -98,10 +96,8 @@ pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
         }
     }
     if graph.outputs().is_empty() {
-        return function.refuse(
-            "has no field among its arguments, and so no result",
-            "pass the fields as arguments",
-        );
+        let fault = "has no field among its arguments, and so no result";
+        return function.refuse(fault, "pass the fields as arguments");
     }
     Ok(Imported { graph, notes })
 }
@@ -133,15 +129,10 @@ impl Evaluator<'_> {
 
     fn add(&mut self, op: &Op, label: &str, shape: &[i64], stage: Stage) -> Result<TensorId> {
         if self.graph.ids().len() >= MAX_STAGES {
-            return op.refuse(
-                format_args!("makes more than {MAX_STAGES} stages, with its loops unrolled"),
-                "take fewer time steps in one run",
-            );
+            let fault = format!("makes more than {MAX_STAGES} stages, with its loops unrolled");
+            return op.refuse(fault, "take fewer time steps in one run");
         }
-        let axes = ["x", "y", "z", "w"]
-            .into_iter()
-            .zip(shape)
-            .map(|(name, &extent)| Axis::new(name, extent));
+        let axes = ["x", "y", "z", "w"].into_iter().zip(shape).map(|(name, &n)| Axis::new(name, n));
         let added = self.graph.add_stage(label, axes.collect(), stage);
         added.or_else(|error| {
             op.refuse(format_args!("cannot be computed: {error}"), "split it, or check its bounds")
@@ -185,13 +176,11 @@ impl Evaluator<'_> {
 
     fn count_step(&mut self, op: &Op) -> Result<()> {
         self.steps += 1;
-        match self.steps > MAX_STEPS {
-            true => op.refuse(
-                format_args!("is past the limit of {MAX_STEPS} operations, with loops unrolled"),
-                "take fewer time steps in one run",
-            ),
-            false => Ok(()),
+        if self.steps <= MAX_STEPS {
+            return Ok(());
         }
+        let fault = format!("is past the limit of {MAX_STEPS} operations, with loops unrolled");
+        op.refuse(fault, "take fewer time steps in one run")
     }
 
     fn op(&mut self, op: &Op) -> Result<Vec<Held>> {
@@ -232,13 +221,13 @@ impl Evaluator<'_> {
             _ => None,
         };
         let results: Option<Vec<_>> = then?.into_iter().zip(otherwise?).map(either).collect();
-        match results.filter(|_| self.memories.starts_with(&before)) {
-            Some(results) => Ok(results),
-            None => op.refuse(
+        let refuse = || {
+            op.refuse(
                 "chooses between fields or stores",
                 "choose between numbers, inside the apply",
-            ),
-        }
+            )
+        };
+        results.filter(|_| self.memories.starts_with(&before)).map_or_else(refuse, Ok)
     }
 
     /// A memory's shape may come from the first view of it that has bounds.
@@ -250,30 +239,25 @@ impl Evaluator<'_> {
                 views.push(op.results[0]);
             }
         }
-        let is_number = own.dtype().is_some() && own.length().is_none();
-        let array = views
-            .iter()
-            .find_map(|&view| self.values[view].array())
-            .filter(|_| !matches!(own, Type::Temp(_)));
-        let (shape, dtype) = match (array, own) {
+        let array = views.iter().find_map(|&view| self.values[view].array());
+        let (shape, dtype) = match (array.filter(|_| !matches!(own, Type::Temp(_))), own) {
             (Some(array), _) => array,
-            _ if is_number => (Vec::new(), own.dtype().expect("it is a number")),
+            _ if own.is_number() => (Vec::new(), own.dtype().expect("it is a number")),
             (None, Type::Other(_)) => return Ok(Held::Ignored),
             _ => {
-                return function.refuse(
-                    format_args!("takes `{own}`, which is no number and no memory of known size"),
-                    "give it bounds, in its type or with `stencil.cast`",
-                );
+                let fault =
+                    format!("takes `{own}`, which is no number and no memory of known size");
+                return function
+                    .refuse(fault, "give it bounds, in its type or with `stencil.cast`");
             }
         };
         let input = self.graph.add_input(name, dtype, shape.into_iter().map(Into::into).collect());
         let input = input.or_else(|error| {
             function.refuse(format_args!("cannot take {name}: {error}"), "use a smaller field")
         })?;
-        Ok(if is_number {
-            Held::Number(self.graph.load(input, Index::axes(0)))
-        } else {
-            self.new_memory(input)
+        Ok(match own.is_number() {
+            true => Held::Number(self.graph.load(input, Index::axes(0))),
+            false => self.new_memory(input),
         })
     }
 }

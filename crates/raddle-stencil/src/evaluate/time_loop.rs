@@ -28,10 +28,8 @@ impl Evaluator<'_> {
         let steps =
             (i128::from(end) - i128::from(first) + i128::from(stride) - 1) / i128::from(stride);
         if steps > MAX_TIME_STEPS.into() {
-            return op.refuse(
-                format_args!("takes {steps} steps, and the limit is 2^31"),
-                "take fewer in one run",
-            );
+            let fault = format!("takes {steps} steps, and the limit is 2^31");
+            return op.refuse(fault, "take fewer in one run");
         }
         let dtype = self.number(op, op.operands[0])?.dtype();
         let counter = Counter { dtype, first, stride, steps: steps.max(0) as i64 };
@@ -60,11 +58,8 @@ impl Evaluator<'_> {
         for field in stored_fields(&inner) {
             let memory =
                 as_memory(&self.get(field)).filter(|_| !op.regions[0].arguments.contains(&field));
-            states.extend(
-                memory
-                    .filter(|own| states.iter().all(|state| state.0 != *own))
-                    .map(|own| (own, field)),
-            );
+            let new = memory.filter(|own| states.iter().all(|state| state.0 != *own));
+            states.extend(new.map(|own| (own, field)));
         }
         if states.is_empty() || (1..rotating.len()).any(|n| rotating[..n].contains(&rotating[n])) {
             return None;
@@ -88,19 +83,14 @@ impl Evaluator<'_> {
         states: &[(usize, Value)],
     ) -> Option<Vec<Held>> {
         let (body, carried, outside) = (&op.regions[0], self.rotating.len(), self.memories.len());
-        let firsts: Vec<_> = states
-            .iter()
-            .map(|&(memory, name)| (self.values.name(name), self.memories[memory]))
-            .collect();
-        let mut open = self
-            .graph
-            .open_loop(counter.steps, self.values.name(body.arguments[0]), &firsts)
-            .ok()?;
+        let first = |&(memory, name): &(usize, _)| (self.values.name(name), self.memories[memory]);
+        let (name, firsts) =
+            (self.values.name(body.arguments[0]), Vec::from_iter(states.iter().map(first)));
+        let mut open = self.graph.open_loop(counter.steps, name, &firsts).ok()?;
         let number = |value: i64| Expr::constant(DType::I64, Scalar::Int(value));
         let step = self.graph.load(open.counter, Index::axes(0));
-        let mut arguments = vec![Held::Number(
-            (step * number(counter.stride) + number(counter.first)).cast(counter.dtype),
-        )];
+        let time = step * number(counter.stride) + number(counter.first);
+        let mut arguments = vec![Held::Number(time.cast(counter.dtype))];
         arguments.extend(open.states[..carried].iter().map(|state| self.new_memory(state.current)));
         for (&(memory, _), state) in states.iter().zip(&open.states).skip(carried) {
             self.memories[memory] = state.current;
@@ -119,10 +109,9 @@ impl Evaluator<'_> {
             return None;
         }
         let nexts = yielded.into_iter().chain(states[carried..].iter().map(|state| state.0));
-        open.states
-            .iter_mut()
-            .zip(nexts)
-            .for_each(|(state, memory)| state.next = self.memories[memory]);
+        for (state, memory) in open.states.iter_mut().zip(nexts) {
+            state.next = self.memories[memory];
+        }
         let is_alike = |state: &raddle_ir::State| {
             self.graph[state.next].extents() == self.graph[state.current].extents()
         };
@@ -132,10 +121,8 @@ impl Evaluator<'_> {
         let closed = self.graph.close_loop(open).ok()?.clone();
         let mut results = Vec::new();
         for state in &closed.states {
-            let holder = closed
-                .states
-                .iter()
-                .position(|each| Some(each.first) == self.graph[state.last].takes())?;
+            let taken = self.graph[state.last].takes();
+            let holder = closed.states.iter().position(|each| Some(each.first) == taken)?;
             self.memories[states[holder].0] = state.last;
             results.push(Held::Memory(states[holder].0));
         }
@@ -146,7 +133,7 @@ impl Evaluator<'_> {
 
 const MAX_TIME_STEPS: i64 = 1 << 31;
 
-fn as_memory(held: &Held) -> Option<usize> {
+pub fn as_memory(held: &Held) -> Option<usize> {
     if let Held::Memory(memory) = held { Some(*memory) } else { None }
 }
 

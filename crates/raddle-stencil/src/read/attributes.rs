@@ -18,7 +18,7 @@ impl Cursor<'_> {
         let start = self.here();
         let name = self.expect("!").and_then(|()| self.word("an alias"))?;
         let span = self.since(start).0;
-        let own = self.expect("=").and_then(|()| self.own_type())?;
+        let own = self.type_after("=")?;
         if own.to_string().len() > MAX_ALIAS_LENGTH {
             let message = format!("written out, this has over {MAX_ALIAS_LENGTH} characters");
             return fail(&span, message, "use a simpler type");
@@ -30,10 +30,12 @@ impl Cursor<'_> {
     }
 
     pub fn own_type(&mut self) -> Result<Type> {
-        self.descend()?;
-        let own = self.any_type();
-        self.ascend();
-        own
+        self.descend().and_then(|()| self.any_type()).inspect(|_| self.ascend())
+    }
+
+    /// A symbol, and then a type.
+    pub fn type_after(&mut self, symbol: &str) -> Result<Type> {
+        self.expect(symbol).and_then(|()| self.own_type())
     }
 
     fn any_type(&mut self) -> Result<Type> {
@@ -48,28 +50,20 @@ impl Cursor<'_> {
             (false, "index") => return Ok(Type::Index),
             (false, "i1") => return Ok(Type::BOOL),
             (false, name @ ("i8" | "i16" | "i32" | "i64" | "f32" | "f64")) => {
-                return Ok(Type::Scalar(
-                    DType::ALL.into_iter().find(|each| each.name() == name).expect("it is listed"),
-                ));
+                let dtype = DType::ALL.into_iter().find(|each| each.name() == name);
+                return Ok(Type::Scalar(dtype.expect("it is listed")));
             }
-            (false, "memref") => self.expect("<").and_then(|()| self.memref())?,
-            (false, "tensor") => match self.expect("<").and_then(|()| self.memref())? {
-                Type::Memref(shape, element) if let [Some(length)] = shape[..] => {
-                    Type::Tensor(length, element)
-                }
+            (false, "memref") => self.memref()?,
+            (false, "tensor") => match self.memref()? {
+                Type::Memref(shape, own) if let [Some(n)] = shape[..] => Type::Tensor(n, own),
                 _ => {
-                    return fail(
-                        &self.since(start).0,
-                        "this tensor is not a column",
-                        "give it one axis, of known length",
-                    );
+                    let help = "give it one axis, of known length";
+                    return self.refuse(start, "this tensor is not a column", help);
                 }
             },
             (true, "stencil.field") => Type::Field(self.grid()?),
             (true, "stencil.temp") => Type::Temp(self.grid()?),
-            (true, "stencil.result") => {
-                Type::Result(Box::new(self.expect("<").and_then(|()| self.own_type())?))
-            }
+            (true, "stencil.result") => Type::Result(Box::new(self.type_after("<")?)),
             (true, name) if !name.contains('.') && !self.is("<") => {
                 let (span, help) = (self.since(start).0, "define it above, as `!name = type`");
                 let own = self.type_aliases.get(name).cloned();
@@ -80,11 +74,8 @@ impl Cursor<'_> {
                 return Ok(Type::Other(self.since(start).1.to_owned()));
             }
             (false, name) => {
-                return fail(
-                    &self.since(start).0,
-                    format!("the type `{name:.80}` is not supported"),
-                    "use f32, f64, i1 to i64, or index",
-                );
+                let fault = format!("the type `{name:.80}` is not supported");
+                return self.refuse(start, fault, "use f32, f64, i1 to i64, or index");
             }
         };
         self.expect(">").map(|()| own)
@@ -96,17 +87,14 @@ impl Cursor<'_> {
     }
 
     fn memref(&mut self) -> Result<Type> {
+        self.expect("<")?;
         let (start, mut shape) = (self.here(), Vec::new());
         while self.is("?") || self.is_number() {
             shape.push(if self.eat("?") { None } else { Some(self.integer()?) });
             self.expect("x")?;
         }
         if shape.iter().flatten().any(|&extent| extent < 1) {
-            return fail(
-                &self.since(start).0,
-                "an axis is empty",
-                "give each at least one element",
-            );
+            return self.refuse(start, "an axis is empty", "give each at least one element");
         }
         Ok(Type::Memref(shape, Box::new(self.own_type()?)))
     }
@@ -117,11 +105,7 @@ impl Cursor<'_> {
         while self.is("?") || self.is("[") {
             if !self.eat("?") {
                 let [lower, upper] = self.integers()?[..] else {
-                    return fail(
-                        &self.since(start).0,
-                        "an axis needs two bounds",
-                        "write `[lower,upper]`",
-                    );
+                    return self.refuse(start, "an axis needs two bounds", "write `[lower,upper]`");
                 };
                 bounds.push((lower, upper));
             }
@@ -130,11 +114,8 @@ impl Cursor<'_> {
         }
         let span = self.since(start).0;
         if !(1..=MAX_RANK).contains(&rank) || ![0, rank].contains(&bounds.len()) {
-            return fail(
-                &span,
-                "these are not the bounds of a stencil",
-                "give 1 to 3 axes, all as `[lower,upper]` or all as `?`",
-            );
+            let help = "give 1 to 3 axes, all as `[lower,upper]` or all as `?`";
+            return fail(&span, "these are not the bounds of a stencil", help);
         }
         let bounds = Some(checked(bounds, &span)?).filter(|bounds| !bounds.is_empty());
         Ok(Grid { rank, bounds, element: Box::new(self.own_type()?) })
@@ -161,13 +142,11 @@ impl Cursor<'_> {
         self.expect(if is_new { "," } else { ":" })?;
         let upper = self.integers()?;
         is_new.then(|| self.expect(">")).transpose()?;
-        let span = self.since(start).0;
-        match lower.len() == upper.len() {
-            true => checked(lower.into_iter().zip(upper).collect(), &span),
-            false => {
-                fail(&span, "the corners differ in rank", "give as many upper bounds as lower ones")
-            }
+        if lower.len() != upper.len() {
+            let help = "give as many upper bounds as lower ones";
+            return self.refuse(start, "the corners differ in rank", help);
         }
+        checked(lower.into_iter().zip(upper).collect(), &self.since(start).0)
     }
 
     /// Adds what stands between braces, if they follow.
@@ -183,10 +162,7 @@ impl Cursor<'_> {
     }
 
     pub fn attribute(&mut self) -> Result<Attribute> {
-        self.descend()?;
-        let attribute = self.any_attribute();
-        self.ascend();
-        attribute
+        self.descend().and_then(|()| self.any_attribute()).inspect(|_| self.ascend())
     }
 
     fn any_attribute(&mut self) -> Result<Attribute> {
@@ -199,8 +175,7 @@ impl Cursor<'_> {
             Attribute::Integer(truth as i64, Type::BOOL)
         } else if self.eat("dense<") {
             let (span, text) = self.literal();
-            self.expect(">").and_then(|()| self.expect(":"))?;
-            let own = self.own_type()?;
+            let own = self.expect(">").and_then(|()| self.type_after(":"))?;
             Attribute::Splat(Box::new(number(&span, text, own.lane().clone())?), own)
         } else if self.eat("array<") {
             let own = self.own_type()?;
@@ -252,20 +227,11 @@ fn number(span: &Span, text: &str, own: Type) -> Result<Attribute> {
         (Some(dtype), _) => {
             let half = if dtype == DType::Bool { 1 } else { 1i128 << (8 * dtype.bytes() - 1) };
             let value = bits.map(i128::from).or(truth).or(text.parse().ok());
-            value
-                .filter(|n| (-half..2 * half).contains(n))
-                .map(|n| Attribute::Integer(n as i64, own.clone()))
+            let value = value.filter(|n| (-half..2 * half).contains(n));
+            value.map(|n| Attribute::Integer(n as i64, own.clone()))
         }
         (None, _) => None,
     };
-    value.map_or_else(
-        || {
-            fail(
-                span,
-                format!("this is not a number of type `{own}`"),
-                "correct the number or its type",
-            )
-        },
-        Ok,
-    )
+    let fault = || format!("this is not a number of type `{own}`");
+    value.map_or_else(|| fail(span, fault(), "correct the number or its type"), Ok)
 }

@@ -44,6 +44,11 @@ impl<'a> Cursor<'a> {
         (start..start + text.len(), text)
     }
 
+    /// Refuses the text since `start`.
+    pub fn refuse<T>(&self, start: usize, fault: impl Into<String>, help: &str) -> Result<T> {
+        fail(&self.since(start).0, fault, help)
+    }
+
     pub fn is(&mut self, symbol: &str) -> bool {
         self.rest().starts_with(symbol)
     }
@@ -63,16 +68,12 @@ impl<'a> Cursor<'a> {
         let (rest, start) = (self.rest(), self.here());
         let first = rest.chars().next().map_or(0, char::len_utf8);
         let length = rest.find(|c| !is_word(c)).unwrap_or(rest.len()).clamp(first, 80.max(first));
-        let found = if length == 0 {
-            "the end of the file".into()
-        } else {
-            format!("{:?}", &rest[..length])
+        let found = match length {
+            0 => "the end of the file".into(),
+            _ => format!("{:?}", &rest[..length]),
         };
-        fail(
-            &(start..start + length),
-            format!("expected {what}, but found {found}"),
-            "`xdsl-opt FILE` prints a program in the usual syntax",
-        )
+        let help = "`xdsl-opt FILE` prints a program in the usual syntax";
+        fail(&(start..start + length), format!("expected {what}, but found {found}"), help)
     }
 
     pub fn expect(&mut self, symbol: &str) -> Result<()> {
@@ -89,23 +90,17 @@ impl<'a> Cursor<'a> {
     /// A name, bare or between quotes. Escapes are left as they are.
     pub fn word(&mut self, what: &str) -> Result<&'a str> {
         if !self.eat("\"") {
-            return Some(self.take_while(is_word))
-                .filter(|word| !word.is_empty())
-                .map_or_else(|| self.expected(what), Ok);
+            let word = self.take_while(is_word);
+            return if word.is_empty() { self.expected(what) } else { Ok(word) };
         }
         let start = self.position;
+        let quote = start - 1..start;
         loop {
             self.take_while(|c| !"\"\\\n".contains(c));
             match &self.text.as_bytes()[self.position..] {
                 [b'"', ..] => break,
                 [b'\\', next, ..] if next.is_ascii() => self.position += 2,
-                _ => {
-                    return fail(
-                        &(start - 1..start),
-                        "this string does not end",
-                        "close it on its line",
-                    );
-                }
+                _ => return fail(&quote, "this string does not end", "close it on its line"),
             }
         }
         self.position += 1;
@@ -171,9 +166,8 @@ impl<'a> Cursor<'a> {
 
     pub fn descend(&mut self) -> Result<()> {
         self.depth += 1;
-        let (here, message) =
-            (self.here(), || format!("this is nested more than {MAX_DEPTH} deep"));
-        if self.depth > MAX_DEPTH { fail(&(here..here), message(), "flatten it") } else { Ok(()) }
+        let (here, fault) = (self.here(), || format!("this is nested more than {MAX_DEPTH} deep"));
+        if self.depth > MAX_DEPTH { self.refuse(here, fault(), "flatten it") } else { Ok(()) }
     }
 
     pub fn ascend(&mut self) {

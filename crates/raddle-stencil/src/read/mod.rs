@@ -16,12 +16,9 @@ use cursor::Cursor;
 const MAX_RESULTS: i64 = 1024;
 
 pub fn read(text: &str, entry: Option<&str>) -> Result<Program> {
-    let mut reader = Reader {
-        text: Cursor::new(text),
-        values: Values::default(),
-        scopes: vec![Scope::default()],
-        aliases: FxHashMap::default(),
-    };
+    let (values, aliases) = Default::default();
+    let mut reader =
+        Reader { text: Cursor::new(text), values, scopes: vec![Scope::default()], aliases };
     let mut top = Region::default();
     while !reader.text.rest().is_empty() {
         if reader.text.eat("#") {
@@ -45,11 +42,10 @@ pub fn read(text: &str, entry: Option<&str>) -> Result<Program> {
             let declarations = declarations.into_iter().cloned().collect();
             Ok(Program { function: (**function).clone(), declarations, values: reader.values })
         }
-        ([], Some(name)) if !defined.is_empty() => fail(
-            &(0..0),
-            format!("there is no function called `{name}`"),
-            format!("choose from {names}"),
-        ),
+        ([], Some(name)) if !defined.is_empty() => {
+            let fault = format!("there is no function called `{name}`");
+            fail(&(0..0), fault, format!("choose from {names}"))
+        }
         ([], _) => fail(&(0..0), "there is no function", "put the stencil in a `func.func`"),
         ([_, second, ..], None) => fail(
             &second.span,
@@ -100,22 +96,34 @@ impl Reader<'_> {
     /// `%name : type`.
     fn declaration(&mut self) -> Result<Declared> {
         let (name, span) = self.new_name()?;
-        self.text.expect(":")?;
-        Ok(Declared { name, span, own: self.text.own_type()? })
+        Ok(Declared { name, span, own: self.text.type_after(":")? })
+    }
+
+    /// `(%inner = value, ...)`: arguments of a region, and the operands that they stand for.
+    fn bindings(
+        &mut self,
+        op: &mut Op,
+        value: fn(&mut Self) -> Result<Value>,
+    ) -> Result<Vec<Declared>> {
+        self.list("(", ")", |reader| {
+            let (name, span) = reader.new_name()?;
+            let value = reader.value_after("=", value)?;
+            op.operands.push(value);
+            Ok(Declared { name, span, own: reader.values[value].clone() })
+        })
+    }
+
+    fn value_after(&mut self, word: &str, read: fn(&mut Self) -> Result<Value>) -> Result<Value> {
+        self.text.expect(word).and_then(|()| read(self))
     }
 
     fn value(&mut self) -> Result<Value> {
         let (name, span) = self.new_name()?;
         let first = self.scopes.iter().rposition(|scope| scope.is_isolated).unwrap_or(0);
         let key = name.strip_suffix("#0").unwrap_or(&name);
-        match self.scopes[first..].iter().rev().find_map(|scope| scope.names.get(key)) {
-            Some(&value) => Ok(value),
-            None => fail(
-                &span,
-                "this value is not defined here",
-                "define it first; the body of an apply sees only its own arguments",
-            ),
-        }
+        let found = self.scopes[first..].iter().rev().find_map(|scope| scope.names.get(key));
+        let help = "define it first; the body of an apply sees only its own arguments";
+        found.copied().map_or_else(|| fail(&span, "this value is not defined here", help), Ok)
     }
 
     /// Values between commas, of which there may be none.
@@ -144,8 +152,9 @@ impl Reader<'_> {
         Ok(items)
     }
 
-    /// Reads a type, which must be the value's.
-    fn type_of(&mut self, value: Value) -> Result<Type> {
+    /// Reads a symbol and a type, which must be the value's.
+    fn type_of(&mut self, before: &str, value: Value) -> Result<Type> {
+        self.text.expect(before)?;
         let start = self.text.here();
         let given = self.text.own_type()?;
         self.check_type(value, &given, &self.text.since(start).0).map(|()| given)
@@ -153,31 +162,25 @@ impl Reader<'_> {
 
     fn check_type(&self, value: Value, given: &Type, span: &Span) -> Result<()> {
         let (name, own) = (self.values.name(value), &self.values[value]);
-        match own == given {
-            true => Ok(()),
-            false => fail(
-                span,
-                format!("`%{name}` is of type `{own}`, not `{given}`"),
-                "make the two agree",
-            ),
-        }
+        let fault = || format!("`%{name}` is of type `{own}`, not `{given}`");
+        if own == given { Ok(()) } else { fail(span, fault(), "make the two agree") }
     }
 
     /// `%value : type`.
     fn typed_value(&mut self) -> Result<Value> {
         let value = self.value()?;
-        self.text.expect(":")?;
-        self.type_of(value).map(|_| value)
+        self.type_of(":", value).map(|_| value)
     }
 
     /// `%a, %b : type, type`, or nothing.
     fn typed_values(&mut self) -> Result<Vec<Value>> {
         let values = self.some_values()?;
-        for (position, &value) in values.iter().enumerate() {
-            self.text.expect(if position == 0 { ":" } else { "," })?;
-            self.type_of(value)?;
-        }
-        Ok(values)
+        self.types_of(&values).map(|()| values)
+    }
+
+    fn types_of(&mut self, values: &[Value]) -> Result<()> {
+        let symbols = std::iter::once(":").chain(std::iter::repeat(","));
+        symbols.zip(values).try_for_each(|(before, &value)| self.type_of(before, value).map(drop))
     }
 
     /// `: (operands' types) -> results' types`.
@@ -187,10 +190,9 @@ impl Reader<'_> {
         let (own, span) = (self.text.own_type()?, self.text.since(start).0);
         match own {
             Type::Function(inputs, results) if inputs.len() == op.operands.len() => {
-                op.operands
-                    .iter()
-                    .zip(&inputs)
-                    .try_for_each(|(&value, given)| self.check_type(value, given, &span))?;
+                for (&value, given) in op.operands.iter().zip(&inputs) {
+                    self.check_type(value, given, &span)?;
+                }
                 Ok(results)
             }
             _ => fail(
@@ -202,11 +204,8 @@ impl Reader<'_> {
     }
 
     fn keyword_attributes(&mut self, op: &mut Op) -> Result<()> {
-        if self.text.eat_word("attributes") {
-            self.text.dictionary(&mut op.attributes)
-        } else {
-            Ok(())
-        }
+        let are_given = self.text.eat_word("attributes");
+        if are_given { self.text.dictionary(&mut op.attributes) } else { Ok(()) }
     }
 
     /// Adds a region to `op`. Its arguments are `declared`, or follow its label.
@@ -216,11 +215,9 @@ impl Reader<'_> {
         self.scopes.push(Scope { is_isolated, ..Scope::default() });
         if declared.is_empty() && self.text.is("^") {
             self.text.name("^")?;
-            declared = if self.text.is("(") {
-                self.list("(", ")", Self::declaration)?
-            } else {
-                Vec::new()
-            };
+            if self.text.is("(") {
+                declared = self.list("(", ")", Self::declaration)?;
+            }
             self.text.expect(":")?;
         }
         let arguments =
@@ -241,11 +238,8 @@ impl Reader<'_> {
             let (name, span) = self.new_name()?;
             let count = if self.text.eat(":") { self.text.integer()? } else { 1 };
             if !(1..=MAX_RESULTS).contains(&count) {
-                return fail(
-                    &span,
-                    format!("this names {count} results"),
-                    format!("name 1 to {MAX_RESULTS}"),
-                );
+                let help = format!("name 1 to {MAX_RESULTS}");
+                return fail(&span, format!("this names {count} results"), help);
             }
             names.push((name.clone(), span.clone()));
             names.extend((1..count).map(|n| (format!("{name}#{n}"), span.clone())));
@@ -276,10 +270,8 @@ impl Reader<'_> {
                 .for_each(|map| *map = self.aliases.get(&map.to_string()).unwrap_or(map).clone());
         }
         if !names.is_empty() && names.len() != types.len() {
-            return op.refuse(
-                format_args!("has {} results, not {}", types.len(), names.len()),
-                "name each once",
-            );
+            let fault = format!("has {} results, not {}", types.len(), names.len());
+            return op.refuse(fault, "name each once");
         }
         let mut names = names.into_iter();
         for own in types {

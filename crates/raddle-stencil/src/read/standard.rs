@@ -5,7 +5,7 @@ use raddle_ir::DType;
 use super::{Declared, Reader, unknown};
 use crate::Result;
 use crate::operators::Operator;
-use crate::syntax::{Op, Region};
+use crate::syntax::{Op, Region, SLICE};
 use crate::types::{Attribute, Type};
 
 impl Reader<'_> {
@@ -28,13 +28,10 @@ impl Reader<'_> {
             }
             "arith.constant" => {
                 self.text.dictionary(&mut op.attributes)?;
+                use Attribute::{Float, Integer, Splat};
                 op.set("value", self.text.attribute()?);
                 return match op.get("value") {
-                    Some(
-                        Attribute::Integer(_, own)
-                        | Attribute::Float(_, own)
-                        | Attribute::Splat(_, own),
-                    ) => Ok(vec![own.clone()]),
+                    Some(Integer(_, own) | Float(_, own) | Splat(_, own)) => Ok(vec![own.clone()]),
                     _ => op.refuse("needs a number", "write `arith.constant 1.0 : f32`"),
                 };
             }
@@ -55,11 +52,8 @@ impl Reader<'_> {
                 return Ok(results);
             }
             "tensor.empty" => {
-                return self
-                    .text
-                    .expect("(")
-                    .and_then(|()| self.text.expect(")"))
-                    .and_then(|()| self.type_after(":"));
+                self.text.expect("(").and_then(|()| self.text.expect(")"))?;
+                return self.type_after(":");
             }
             "tensor.extract_slice" | "tensor.insert_slice" => return self.slice(op),
             "linalg.index" => {
@@ -67,18 +61,14 @@ impl Reader<'_> {
                 return self.type_after(":");
             }
             "linalg.fill" | "linalg.generic" | "linalg.map" => return self.structured(op),
-            name => {
-                return Operator::named(name)
-                    .map_or_else(|| unknown(op), Ok)
-                    .and_then(|operator| self.arithmetic(op, operator));
-            }
+            name if let Some(found) = Operator::named(name) => return self.arithmetic(op, found),
+            _ => return unknown(op),
         }
         Ok(Vec::new())
     }
 
-    fn type_after(&mut self, symbol: &str) -> Result<Vec<Type>> {
-        self.text.expect(symbol)?;
-        Ok(vec![self.text.own_type()?])
+    pub(super) fn type_after(&mut self, symbol: &str) -> Result<Vec<Type>> {
+        Ok(vec![self.text.type_after(symbol)?])
     }
 
     fn function(&mut self, op: &mut Op) -> Result<()> {
@@ -89,13 +79,10 @@ impl Reader<'_> {
         self.text.expect("@")?;
         op.set("sym_name", Attribute::Text(self.text.word("the function's name")?.to_owned()));
         let declared = self.list("(", ")", |reader| {
+            let unnamed = |own| Declared { name: String::new(), span: op.span.clone(), own };
             let declared = match reader.text.is("%") {
                 true => reader.declaration()?,
-                false => Declared {
-                    name: String::new(),
-                    span: op.span.clone(),
-                    own: reader.text.own_type()?,
-                },
+                false => unnamed(reader.text.own_type()?),
             };
             reader.text.dictionary(&mut Default::default()).map(|()| declared)
         })?;
@@ -109,21 +96,15 @@ impl Reader<'_> {
     fn repeat(&mut self, op: &mut Op) -> Result<Vec<Type>> {
         let (name, span) = self.new_name()?;
         for before in ["=", "to", "step"] {
-            self.text.expect(before)?;
-            op.operands.push(self.value()?);
+            op.operands.push(self.value_after(before, Self::value)?);
         }
         let mut declared = vec![Declared { name, span, own: self.values[op.operands[0]].clone() }];
         let mut results = Vec::new();
         if self.text.eat_word("iter_args") {
-            declared.extend(self.list("(", ")", |reader| {
-                let (name, span) = reader.new_name()?;
-                let value = reader.text.expect("=").and_then(|()| reader.value())?;
-                op.operands.push(value);
-                Ok(Declared { name, span, own: reader.values[value].clone() })
-            })?);
+            declared.extend(self.bindings(op, Self::value)?);
             results = self.text.expect("->").and_then(|()| self.text.result_types())?;
         }
-        self.text.eat(":").then(|| self.type_of(op.operands[0])).transpose()?;
+        self.text.is(":").then(|| self.type_of(":", op.operands[0])).transpose()?;
         self.region(op, declared).map(|()| results)
     }
 
@@ -131,12 +112,12 @@ impl Reader<'_> {
         op.operands = vec![self.value()?];
         let is_insert = op.name == "tensor.insert_slice";
         if is_insert {
-            op.operands.push(self.text.expect("into").and_then(|()| self.value())?);
+            op.operands.push(self.value_after("into", Self::value)?);
         }
-        for key in ["static_offsets", "static_sizes", "static_strides"] {
+        for key in SLICE {
             op.set(key, Attribute::Array(Type::Scalar(DType::I64), self.text.integers()?));
         }
-        self.text.expect(":").and_then(|()| self.type_of(op.operands[0]))?;
+        self.type_of(":", op.operands[0])?;
         self.type_after(if is_insert { "into" } else { "to" })
     }
 
@@ -145,11 +126,8 @@ impl Reader<'_> {
         // The short form of a map names one operation in place of a body.
         let mut payload = None;
         if is_map && self.text.eat("{") {
-            let mut inner = Op {
-                name: self.text.word("an operation")?.to_owned(),
-                span: op.span.clone(),
-                ..Op::default()
-            };
+            let name = self.text.word("an operation")?;
+            let mut inner = Op::new(name, Vec::new(), Vec::new(), &op.span);
             self.text.dictionary(&mut inner.attributes)?;
             payload = self.text.expect("}").map(|()| Some(inner))?;
         }
@@ -164,21 +142,11 @@ impl Reader<'_> {
         }
         let results = self.values.types(&op.operands[counts[0]..]);
         if let Some(mut inner) = payload {
-            let mut lanes = |types: Vec<Type>| {
-                Vec::from_iter(types.iter().map(|own| self.values.add(own.lane().clone(), "")))
-            };
-            let inputs = op.operands[..counts[0]].to_vec();
-            inner.results = lanes(results.clone());
-            inner.operands = inputs
-                .iter()
-                .map(|&input| self.values.add(self.values[input].lane().clone(), ""))
-                .collect();
-            let end = Op {
-                name: "linalg.yield".into(),
-                operands: inner.results.clone(),
-                span: op.span.clone(),
-                ..Op::default()
-            };
+            let inputs = self.values.types(&op.operands[..counts[0]]);
+            let mut lane = |own: &Type| self.values.add(own.lane().clone(), "");
+            inner.results = results.iter().map(&mut lane).collect();
+            inner.operands = inputs.iter().map(lane).collect();
+            let end = Op::new("linalg.yield", inner.results.clone(), Vec::new(), &op.span);
             op.regions.push(Region { arguments: inner.operands.clone(), ops: vec![inner, end] });
         } else if op.name != "linalg.fill" {
             let declared =
@@ -201,11 +169,9 @@ impl Reader<'_> {
         }
         self.text.dictionary(&mut op.attributes)?;
         let Some(&first) = op.operands.first() else { return self.text.expected("an operand") };
-        self.text.expect(":")?;
-        let own = if let Operator::Select = operator {
-            self.text.own_type()?
-        } else {
-            self.type_of(first)?
+        let own = match operator {
+            Operator::Select => self.text.type_after(":")?,
+            _ => self.type_of(":", first)?,
         };
         let second = self.text.eat(",").then(|| self.text.own_type()).transpose()?;
         Ok(match operator {

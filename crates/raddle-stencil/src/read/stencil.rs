@@ -2,7 +2,7 @@
 
 use raddle_ir::DType;
 
-use super::{Declared, Reader, unknown};
+use super::{Reader, unknown};
 use crate::Result;
 use crate::syntax::Op;
 use crate::types::{Attribute, Type};
@@ -13,13 +13,10 @@ impl Reader<'_> {
         let name = op.name.clone();
         match &name["stencil.".len()..] {
             "load" | "cast" | "external_load" | "buffer" => {
-                let own = self.only_operand(op)?;
+                op.operands = vec![self.value()?];
+                let own = self.type_of_operand(op)?;
                 let has_result = name != "stencil.buffer" || self.text.is("->");
-                Ok(vec![if has_result {
-                    self.text.expect("->").and_then(|()| self.text.own_type())?
-                } else {
-                    own
-                }])
+                if has_result { self.type_after("->") } else { Ok(vec![own]) }
             }
             "store" | "external_store" => self.store(op).map(|()| Vec::new()),
             "apply" => self.apply(op),
@@ -42,69 +39,48 @@ impl Reader<'_> {
                 if self.text.eat_word("unroll") {
                     op.set("unroll", Attribute::Index(self.text.index()?));
                 }
-                for (position, &value) in op.operands.iter().enumerate() {
-                    self.text.expect(if position == 0 { ":" } else { "," })?;
-                    self.type_of(value)?;
-                }
-                Ok(Vec::new())
+                self.types_of(&op.operands).map(|()| Vec::new())
             }
             "store_result" | "alloc" => {
                 op.operands = self.some_values()?;
-                self.text.expect(":")?;
-                Ok(vec![self.text.own_type()?])
+                self.type_after(":")
             }
             "combine" => self.combine(op),
             "reduce" => {
-                op.operands =
-                    vec![self.value()?, self.text.expect("init").and_then(|()| self.value())?];
+                op.operands = vec![self.value()?, self.value_after("init", Self::value)?];
                 self.region(op, Vec::new())?;
-                self.text.expect(":")?;
-                self.type_of(op.operands[0]).map(|_| Vec::new())
+                self.type_of(":", op.operands[0]).map(|_| Vec::new())
             }
             _ => unknown(op),
         }
     }
 
-    fn only_operand(&mut self, op: &mut Op) -> Result<Type> {
-        op.operands = vec![self.value()?];
+    fn type_of_operand(&mut self, op: &mut Op) -> Result<Type> {
         self.keyword_attributes(op)?;
-        self.text.expect(":")?;
-        self.type_of(op.operands[0])
+        self.type_of(":", op.operands[0])
     }
 
     fn element_of_operand(&mut self, op: &mut Op) -> Result<Vec<Type>> {
-        self.keyword_attributes(op)?;
-        self.text.expect(":")?;
-        match self.type_of(op.operands[0])?.grid() {
+        let help = "give it an argument of the apply";
+        match self.type_of_operand(op)?.grid() {
             Some(grid) => Ok(vec![(*grid.element).clone()]),
-            None => {
-                op.refuse("reads neither a temp nor a field", "give it an argument of the apply")
-            }
+            None => op.refuse("reads neither a temp nor a field", help),
         }
     }
 
     fn store(&mut self, op: &mut Op) -> Result<()> {
-        op.operands = vec![self.value()?, self.text.expect("to").and_then(|()| self.value())?];
+        op.operands = vec![self.value()?, self.value_after("to", Self::value)?];
         if op.name == "stencil.store" {
             self.text.expect("(")?;
             op.set("bounds", Attribute::Bounds(self.text.corners()?));
             self.text.expect(")")?;
         }
-        self.keyword_attributes(op)?;
-        for (before, value) in [":", "to"].into_iter().zip(op.operands.clone()) {
-            self.text.expect(before)?;
-            self.type_of(value)?;
-        }
-        Ok(())
+        self.type_of_operand(op)?;
+        self.type_of("to", op.operands[1]).map(drop)
     }
 
     fn apply(&mut self, op: &mut Op) -> Result<Vec<Type>> {
-        let declared = self.list("(", ")", |reader| {
-            let (name, span) = reader.new_name()?;
-            let value = reader.text.expect("=").and_then(|()| reader.typed_value())?;
-            op.operands.push(value);
-            Ok(Declared { name, span, own: reader.values[value].clone() })
-        })?;
+        let declared = self.bindings(op, Self::typed_value)?;
         let mut results = Vec::new();
         if self.text.eat_word("outs") {
             op.operands.extend(self.list("(", ")", Self::typed_value)?);
@@ -149,8 +125,7 @@ impl Reader<'_> {
             sizes.push((op.operands.len() - before) as i64);
         }
         op.set("operandSegmentSizes", Attribute::Array(Type::Scalar(DType::I32), sizes));
-        self.text.expect(":")?;
-        let mut results = vec![self.text.own_type()?];
+        let mut results = self.type_after(":")?;
         while self.text.eat(",") {
             results.push(self.text.own_type()?);
         }

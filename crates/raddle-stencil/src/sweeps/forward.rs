@@ -96,11 +96,10 @@ impl Block<'_> {
         let Statement::Sweep(sweep) = &self.body[maker] else { return None };
         let is_alone = sweep.results.len() == 1;
         let is_whole = sweep.region == [region[0], region[1], (region[2].0 + z, region[2].1 + z)];
+        let reads_field = |it: &Load| it.tensor == field && !(is_alone && offset(it) == [0, 0, -z]);
         let is_seen = (maker + 1..position).any(|n| self.reads[n].contains(&field))
             || (maker..position).any(|n| self.writes[n].contains(&field))
-            || sweep
-                .loads()
-                .any(|it| it.tensor == field && !(is_alone && offset(it) == [0, 0, -z]));
+            || sweep.loads().any(reads_field);
         let is_only_stored = self.is_temp(temp) && self.readers(temp) == [position];
         if !is_only_stored || !is_whole || is_seen || [x, y] != [0; 2] || (z != 0 && !is_alone) {
             return None;

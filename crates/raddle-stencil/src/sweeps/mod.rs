@@ -101,14 +101,9 @@ impl Sweeps {
     /// The arrays that some statement reads or writes, each with whether it is written.
     pub fn used(&self) -> Vec<(&Array, bool)> {
         let mut uses = vec![None; self.arrays.len()];
-        self.body
-            .iter()
-            .flat_map(Statement::reads)
-            .for_each(|id| uses[id.position()] = Some(false));
-        self.body
-            .iter()
-            .flat_map(Statement::writes)
-            .for_each(|id| uses[id.position()] = Some(true));
+        let reads = self.body.iter().flat_map(Statement::reads).map(|id| (id, false));
+        let writes = self.body.iter().flat_map(Statement::writes).map(|id| (id, true));
+        reads.chain(writes).for_each(|(id, is_written)| uses[id.position()] = Some(is_written));
         self.arrays.iter().zip(uses).filter_map(|(array, used)| Some((array, used?))).collect()
     }
 

@@ -66,19 +66,9 @@ pub fn walk(program: &Program) -> Result<Sweeps> {
             rank = rank.max(grid.rank);
         }
     }
-    let (held, arrays, placed, viewed, names, body) = Default::default();
-    let mut walker = Walker {
-        values,
-        held,
-        arrays,
-        placed,
-        viewed,
-        names,
-        rank,
-        body,
-        steps: 0,
-        is_in_apply: false,
-    };
+    let (held, arrays, placed, viewed, names, body, steps, is_in_apply) = Default::default();
+    let mut walker =
+        Walker { values, held, arrays, placed, viewed, names, rank, body, steps, is_in_apply };
     let mut arguments = Vec::new();
     for (position, &value) in function.regions[0].arguments.iter().enumerate() {
         let label = format!("arg{position}");
@@ -142,13 +132,9 @@ impl Walker<'_> {
     }
 
     fn require_full_rank(&self, op: &Op, bounds: &[(i64, i64)]) -> Result<()> {
-        match bounds.len() == self.rank {
-            true => Ok(()),
-            false => op.refuse(
-                format_args!("writes {} axes, and other fields have {}", bounds.len(), self.rank),
-                "only read the fields of lower rank",
-            ),
-        }
+        let fault = || format!("writes {} axes, and other fields have {}", bounds.len(), self.rank);
+        let help = "only read the fields of lower rank";
+        if bounds.len() == self.rank { Ok(()) } else { op.refuse(fault(), help) }
     }
 
     fn sweep(&mut self, op: &Op, region: Region, results: Vec<(TensorId, Expr)>) {
@@ -172,13 +158,11 @@ impl Walker<'_> {
         if matches!(array.role, Role::Argument(_)) && self.placed.insert(id) {
             (array.bounds, array.has_axis) = place;
         }
-        match (array.bounds, array.has_axis) == place {
-            true => Ok(()),
-            false => op.refuse(
-                "sees a field at other coordinates than before",
-                "give each argument one set of bounds, along the same axes",
-            ),
+        if (array.bounds, array.has_axis) == place {
+            return Ok(());
         }
+        let help = "give each argument one set of bounds, along the same axes";
+        op.refuse("sees a field at other coordinates than before", help)
     }
 
     /// A field of lower rank is settled only by its first access, which says which axes it has.
@@ -272,12 +256,9 @@ impl Walker<'_> {
         if bounds.len() < 3 {
             let length = self.array(from).extent(2);
             if length < self.array(to).extent(2) {
-                start = op.integer(Z_OFFSET).or_else(|_| {
-                    op.refuse(
-                        "does not say where its columns go in the field's",
-                        format!("add `attributes {{{Z_OFFSET} = N : i64}}`"),
-                    )
-                })?;
+                let fault = "does not say where its columns go in the field's";
+                let help = format!("add `attributes {{{Z_OFFSET} = N : i64}}`");
+                start = op.integer(Z_OFFSET).or_else(|_| op.refuse(fault, help))?;
             }
             region[2] = (start, start + length);
         }

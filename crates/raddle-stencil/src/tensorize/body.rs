@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{I64, Z};
-use crate::syntax::{Op, Region, Value, Values};
+use crate::syntax::{Op, Region, SLICE, Value, Values};
 use crate::types::{Attribute, Type};
 use crate::{Result, Span};
 
@@ -29,65 +29,46 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn new(values: &'a mut Values, span: &Span, range: (i64, i64)) -> Body<'a> {
         let (firsts, columns, varying, constants, wrapped, ops) = Default::default();
-        Body {
-            values,
-            span: span.clone(),
-            range,
-            firsts,
-            columns,
-            varying,
-            constants,
-            wrapped,
-            ops,
-        }
+        let span = span.clone();
+        Body { values, span, range, firsts, columns, varying, constants, wrapped, ops }
     }
 
     fn column_of(&self, element: &Type) -> Type {
         Type::column(self.range.1 - self.range.0, element)
     }
 
-    /// Gives its result or, if it has none, its first operand.
-    pub fn push<const N: usize>(
-        &mut self,
-        name: &str,
-        operands: Vec<Value>,
-        result: Option<(Type, &str)>,
-        attributes: [(&str, Attribute); N],
-    ) -> Value {
-        let results = Vec::from_iter(result.map(|(own, name)| self.values.add(own, name)));
-        let value = *results.first().or(operands.first()).expect("it has one or the other");
-        let attributes =
-            attributes.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        self.ops.push(Op {
-            name: name.into(),
-            operands,
-            results,
-            attributes,
-            regions: Vec::new(),
-            span: self.span.clone(),
-        });
-        value
+    /// Adds an operation, and gives its result, which has this type and this name.
+    fn push(&mut self, op: &str, operands: Vec<Value>, own: Type, name: &str) -> Value {
+        let result = self.values.add(own, name);
+        self.ops.push(Op::new(op, operands, vec![result], &self.span));
+        result
     }
 
-    pub fn sliced(
-        &mut self,
-        temp: Value,
-        offsets: &[(usize, i64)],
-        start: i64,
-        name: &str,
-    ) -> Value {
+    /// The operation that was added last.
+    fn last(&mut self) -> &mut Op {
+        self.ops.last_mut().expect("one was added")
+    }
+
+    pub fn end(&mut self, columns: Vec<Value>) {
+        self.ops.push(Op::new("stencil.return", columns, Vec::new(), &self.span));
+    }
+
+    fn constant(&mut self, value: Attribute, own: Type) -> Value {
+        let result = self.push("arith.constant", Vec::new(), own, "");
+        self.last().set("value", value);
+        result
+    }
+
+    pub fn sliced(&mut self, temp: Value, at: &[(usize, i64)], start: i64, name: &str) -> Value {
         let padded = (*self.values[temp].grid().expect("it is verified").element).clone();
         let (own, length) = (self.column_of(padded.lane()), self.range.1 - self.range.0);
-        let offset = Attribute::Index(offsets.iter().map(|each| each.1).collect());
-        let column =
-            self.push("stencil.access", vec![temp], Some((padded, "")), [("offset", offset)]);
-        let slice = [("static_offsets", start), ("static_sizes", length), ("static_strides", 1)];
-        self.push(
-            "tensor.extract_slice",
-            vec![column],
-            Some((own, name)),
-            slice.map(|(key, n)| (key, Attribute::Array(I64, vec![n]))),
-        )
+        let column = self.push("stencil.access", vec![temp], padded, "");
+        self.last().set("offset", Attribute::Index(at.iter().map(|each| each.1).collect()));
+        let slice = self.push("tensor.extract_slice", vec![column], own, name);
+        for (key, n) in SLICE.into_iter().zip([start, length, 1]) {
+            self.last().set(key, Attribute::Array(I64, vec![n]));
+        }
+        slice
     }
 
     fn column(&mut self, value: Value) -> Value {
@@ -96,15 +77,10 @@ impl<'a> Body<'a> {
         }
         let own = self.column_of(&self.values[value]);
         let column = match self.constants.get(&value).cloned() {
-            Some(number) => self.push(
-                "arith.constant",
-                Vec::new(),
-                Some((own.clone(), "")),
-                [("value", Attribute::Splat(Box::new(number), own))],
-            ),
+            Some(number) => self.constant(Attribute::Splat(Box::new(number), own.clone()), own),
             None => {
-                let empty = self.push("tensor.empty", Vec::new(), Some((own.clone(), "")), []);
-                self.push("linalg.fill", vec![value, empty], Some((own, "")), [])
+                let empty = self.push("tensor.empty", Vec::new(), own.clone(), "");
+                self.push("linalg.fill", vec![value, empty], own, "")
             }
         };
         *self.columns.entry(value).or_insert(column)
@@ -121,23 +97,15 @@ impl<'a> Body<'a> {
         let mut reads = Vec::new();
         op.regions.iter_mut().for_each(|region| take_reads(region, &mut reads));
         reads.into_iter().try_for_each(|read| self.op(read))?;
-        let name =
-            op.results.first().map_or(String::new(), |&result| self.values.name(result).to_owned());
-        let varies = op
-            .all()
-            .iter()
-            .flat_map(|each| &each.operands)
-            .any(|value| self.varying.contains(value));
+        let name = op.results.first().map_or("", |&result| self.values.name(result)).to_owned();
+        let mut used = op.all().into_iter().flat_map(|each| &each.operands);
+        let varies = used.any(|value| self.varying.contains(value));
         match &*op.name {
             "stencil.access" => {
                 match (op.offsets()?.as_slice(), self.firsts.get(&op.operands[0])) {
                     ([beside @ .., (Z, offset)], Some(first)) => {
-                        let column = self.sliced(
-                            op.operands[0],
-                            beside,
-                            self.range.0 + offset - first,
-                            &name,
-                        );
+                        let start = self.range.0 + offset - first;
+                        let column = self.sliced(op.operands[0], beside, start, &name);
                         self.define(op.results[0], column);
                     }
                     ([.., (Z, _)], None) => {
@@ -158,13 +126,9 @@ impl<'a> Body<'a> {
                 _ = self.wrapped.insert(op.results[0], value)
             }
             "stencil.return" => {
-                let plain: Vec<_> = op
-                    .operands
-                    .iter()
-                    .map(|value| *self.wrapped.get(value).unwrap_or(value))
-                    .collect();
-                let operands = plain.into_iter().map(|value| self.column(value)).collect();
-                self.push("stencil.return", operands, None, []);
+                let column = |value| self.column(*self.wrapped.get(value).unwrap_or(value));
+                let columns = op.operands.iter().map(column).collect();
+                self.end(columns);
             }
             _ if op.all().iter().any(|each| each.name.starts_with("stencil.")) => {
                 return op.refuse(
@@ -173,21 +137,14 @@ impl<'a> Body<'a> {
                 );
             }
             _ if !varies => {
-                self.constants.extend(
-                    op.get("value")
-                        .filter(|_| op.name == "arith.constant")
-                        .map(|number| (op.results[0], number.clone())),
-                );
+                let number = op.get("value").filter(|_| op.name == "arith.constant");
+                self.constants.extend(number.map(|number| (op.results[0], number.clone())));
                 self.ops.push(op);
             }
             each if ON_COLUMNS.contains(&each) => {
                 let operands = op.operands.iter().map(|&value| self.column(value)).collect();
-                let column = self.push(
-                    each,
-                    operands,
-                    Some((self.column_of(&self.values[op.results[0]]), &name)),
-                    [],
-                );
+                let own = self.column_of(&self.values[op.results[0]]);
+                let column = self.push(each, operands, own, &name);
                 self.define(op.results[0], column);
             }
             _ => op.results.iter().for_each(|&result| self.map(vec![op.clone()], result)),
@@ -198,15 +155,10 @@ impl<'a> Body<'a> {
     fn z_index(&mut self, op: &Op, name: &str) -> Result<()> {
         let outer = std::mem::take(&mut self.ops);
         let first = Attribute::Integer(self.range.0 + op.integers("offset")?[Z], Type::Index);
-        let lane = self.push(
-            "linalg.index",
-            Vec::new(),
-            Some((Type::Index, "")),
-            [("dim", Attribute::Integer(0, I64))],
-        );
-        let first =
-            self.push("arith.constant", Vec::new(), Some((Type::Index, "")), [("value", first)]);
-        let z = self.push("arith.addi", vec![lane, first], Some((Type::Index, name)), []);
+        let lane = self.push("linalg.index", Vec::new(), Type::Index, "");
+        self.last().set("dim", Attribute::Integer(0, I64));
+        let first = self.constant(first, Type::Index);
+        let z = self.push("arith.addi", vec![lane, first], Type::Index, name);
         let inner = std::mem::replace(&mut self.ops, outer);
         self.map(inner, z);
         self.define(op.results[0], self.columns[&z]);
@@ -224,32 +176,19 @@ impl<'a> Body<'a> {
         }
         let (lane, name) = (self.values[result].clone(), self.values.name(result).to_owned());
         let mut operands: Vec<_> = arguments.iter().map(|value| self.columns[value]).collect();
-        operands.push(self.push("tensor.empty", Vec::new(), Some((self.column_of(&lane), "")), []));
-        let maps = Attribute::List(vec![
-            Attribute::Other("affine_map<(d0) -> (d0)>".into());
-            operands.len()
-        ]);
-        let column = self.push(
-            "linalg.generic",
-            operands,
-            Some((self.column_of(&lane), &name)),
-            [("indexing_maps", maps)],
-        );
+        operands.push(self.push("tensor.empty", Vec::new(), self.column_of(&lane), ""));
+        let maps = vec![Attribute::Other("affine_map<(d0) -> (d0)>".into()); operands.len()];
+        let column = self.push("linalg.generic", operands, self.column_of(&lane), &name);
+        self.last().set("indexing_maps", Attribute::List(maps));
         arguments.push(self.values.add(lane, ""));
-        ops.push(Op {
-            name: "linalg.yield".into(),
-            operands: vec![result],
-            span: self.span.clone(),
-            ..Op::default()
-        });
-        self.ops.last_mut().expect("it was just added").regions.push(Region { arguments, ops });
+        ops.push(Op::new("linalg.yield", vec![result], Vec::new(), &self.span));
+        self.last().regions.push(Region { arguments, ops });
         self.define(result, column);
     }
 }
 
 fn take_reads(region: &mut Region, reads: &mut Vec<Op>) {
-    reads.extend(
-        region.ops.extract_if(.., |op| matches!(&*op.name, "stencil.access" | "stencil.index")),
-    );
+    let is_read = |op: &mut Op| matches!(&*op.name, "stencil.access" | "stencil.index");
+    reads.extend(region.ops.extract_if(.., is_read));
     region.ops.iter_mut().flat_map(|op| &mut op.regions).for_each(|inner| take_reads(inner, reads));
 }

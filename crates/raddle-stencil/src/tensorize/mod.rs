@@ -25,9 +25,8 @@ pub fn tensorize(program: &Program) -> Result<Program> {
     tensorizer.region(&mut result.function.regions[0])?;
     tensorizer.stores(&mut result.function.regions[0])?;
     if tensorizer.columns.is_empty() {
-        return program
-            .function
-            .refuse("has no stencil in three dimensions to tensorize", "run it as it is");
+        let fault = "has no stencil in three dimensions to tensorize";
+        return program.function.refuse(fault, "run it as it is");
     }
     Ok(result)
 }
@@ -58,10 +57,8 @@ struct Tensorizer<'a> {
 
 impl Tensorizer<'_> {
     fn first_z(&self, value: Value) -> Option<i64> {
-        self.columns
-            .get(&value)
-            .copied()
-            .or(self.old[value].bounds().and_then(|all| Some(all.get(Z)?.0)))
+        let declared = self.old[value].bounds().and_then(|all| Some(all.get(Z)?.0));
+        self.columns.get(&value).copied().or(declared)
     }
 
     fn region(&mut self, region: &mut Region) -> Result<()> {
@@ -75,12 +72,11 @@ impl Tensorizer<'_> {
             return op.refuse("is already tensorized", "give the program in three dimensions");
         }
         let is_solid = grids().any(|grid| grid.rank == 3);
+        let has_result = !op.results.is_empty();
         match &*op.name {
             "stencil.apply" if is_solid => return self.apply(op),
             // The temp has the operand's whole column, whatever part of it is needed.
-            "stencil.load" | "stencil.buffer" | "dmp.swap"
-                if is_solid && !op.results.is_empty() =>
-            {
+            "stencil.load" | "stencil.buffer" | "dmp.swap" if is_solid && has_result => {
                 let (from, to) = (op.operands[0], op.results[0]);
                 let (element, first) =
                     (self.new[from].grid().map(|grid| grid.element.clone()), self.first_z(from));
@@ -90,10 +86,7 @@ impl Tensorizer<'_> {
                         self.columns.insert(to, first);
                     }
                     _ if op.name == "dmp.swap" => {}
-                    _ => {
-                        return op
-                            .refuse("makes a field, which cannot be tensorized", "make a temp");
-                    }
+                    _ => op.refuse("makes a field, which cannot be tensorized", "make a temp")?,
                 }
             }
             "stencil.cast" if is_solid && self.old[op.operands[0]].bounds().is_none() => {
@@ -102,10 +95,8 @@ impl Tensorizer<'_> {
                 self.new[op.operands[0]] = Type::Field(Grid { rank: 2, bounds: None, element });
             }
             "stencil.combine" if is_solid => {
-                return op.refuse(
-                    "cannot be tensorized",
-                    "choose with `stencil.index` inside one apply",
-                );
+                let help = "choose with `stencil.index` inside one apply";
+                return op.refuse("cannot be tensorized", help);
             }
             _ => op.regions.iter_mut().try_for_each(|inner| self.region(inner))?,
         }
@@ -125,22 +116,13 @@ impl Tensorizer<'_> {
                     let argument = body.values.add(body.values[temp].clone(), "");
                     let column =
                         body.sliced(argument, &[(0, 0), (1, 0)], first - self.columns[&temp], "");
-                    body.push("stencil.return", vec![column], None, []);
+                    body.end(vec![column]);
                     let element = Box::new(body.values[column].clone());
-                    let ops = body.ops;
-                    let cut = self.new.add(
-                        Type::Temp(Grid { rank: 2, bounds: Some(bounds.clone()), element }),
-                        "",
-                    );
-                    let regions = vec![Region { arguments: vec![argument], ops }];
-                    region.ops.push(Op {
-                        name: "stencil.apply".into(),
-                        operands: vec![temp],
-                        results: vec![cut],
-                        regions,
-                        span: op.span.clone(),
-                        ..Op::default()
-                    });
+                    let regions = vec![Region { arguments: vec![argument], ops: body.ops }];
+                    let own = Type::Temp(Grid { rank: 2, bounds: Some(bounds.clone()), element });
+                    let cut = self.new.add(own, "");
+                    let apply = Op::new("stencil.apply", vec![temp], vec![cut], &op.span);
+                    region.ops.push(Op { regions, ..apply });
                     op.operands[0] = cut;
                 }
                 let field = self.first_z(op.operands[1]).expect("its bounds are known");
