@@ -123,6 +123,23 @@ fn traces_are_off_unless_asked_for() {
 }
 
 #[test]
+fn only_steps_of_the_user_are_warned_about() {
+    let text = "kernel layers(a: f32[64, 64], w: f32[64, 64]) -> y {
+      p[i, k] = exp(a[i, k])
+      c[i, j] = sum(k) p[i, k] * w[k, j]
+      y[i, j] = sum(k) c[i, k] * w[k, j]
+    }
+    schedule { p.compute_at(c, j) }";
+    let workspace = Workspace::new().file("layers.rad", text);
+    for line in ["run layers.rad", "show layers.rad --stage low", "show layers.rad --stage source"]
+    {
+        let told = workspace.raddle(line).stderr;
+        let warnings = Vec::from_iter(told.lines().filter(|each| each.starts_with("warning: ")));
+        assert_eq!(warnings, ["warning: `p.compute_at(c, j)` multiplies the work of `p`"]);
+    }
+}
+
+#[test]
 fn illegal_steps_are_reported_together_and_without_their_consequences() {
     let text = "kernel dense(a: f32[4, 6], w: f32[6, 8]) -> y {
       p[i, k] = max(a[i, k], 0.0)

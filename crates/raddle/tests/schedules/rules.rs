@@ -3,7 +3,7 @@
 use raddle_ir::Bindings;
 use raddle_ir::interpreter;
 use raddle_lang::diagnostic::Source;
-use raddle_schedule::Schedule;
+use raddle_schedule::{Refusal, Schedule};
 use raddle_target::{Isa, Target};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -231,4 +231,30 @@ fn depthwise_and_grouped_convolutions_transposes_and_joins_are_right() {
     for target in targets() {
         check(text, &target, &[3, 8, 64]);
     }
+}
+
+const TWO_LAYERS: &str = "kernel layers(a: f32[64, 64], w: f32[64, 64], v: f32[64, 64]) -> y {
+  p[i, k] = exp(a[i, k])
+  c[i, j] = sum(k) p[i, k] * w[k, j]
+  y[i, j] = sum(k) c[i, k] * v[k, j]
+}
+schedule {
+  p.compute_at(c, j)
+}";
+
+#[test]
+fn a_stage_whose_rule_is_refused_keeps_its_plain_loops_and_only_the_user_is_refused() {
+    let kernel = road::read_kernel(&Source::new("test.rad", TWO_LAYERS), Bindings::default(), 0);
+    let (kernel, target) = (kernel.unwrap(), road::planned_for(Isa::Avx2));
+    // No user's step is known to make a rule's illegal, so lowering stands in for one.
+    let refusing = |stage: &str| {
+        let lower = |all: Schedule, _| match all.steps.iter().find(|step| step.stage == stage) {
+            Some(step) => Err(Refusal::new("it is planted", "leave it out").at(step)),
+            None => Ok(all),
+        };
+        raddle_plan::schedule(&kernel.graph, &kernel.schedule, &target, false, lower)
+    };
+    assert!(refusing("none").unwrap().steps.iter().any(|step| step.stage == "y"));
+    assert!(refusing("y").unwrap().steps.contains(&kernel.schedule.steps[0]));
+    assert_eq!(refusing("p").unwrap_err().step.as_deref(), kernel.schedule.steps.first());
 }
