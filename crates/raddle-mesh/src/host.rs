@@ -49,9 +49,8 @@ impl Mesh {
             let (hops, vectors) = (launch.windows.len() as i64, launch.instructions.len() as i64);
             let item = hops * WAVELET_WORK + vectors + maps.sum::<i64>() * OPERATION_WORK;
             let calls = (1 + hops + vectors) * (launch.length() / launch.chunk);
-            work += times
-                * (width * height) as f64
-                * (launch.length() * item + calls * CALL_WORK) as f64;
+            let each = launch.length() * item + calls * CALL_WORK;
+            work += times * (width * height) as f64 * each as f64;
         }
         (work > MAX_WORK).then(|| {
             format!("this is about {work:.1e} steps of the simulator, which takes at most {MAX_WORK:.0e}")
@@ -94,10 +93,9 @@ impl Mesh {
             let (data, value) =
                 (wafer.copy_out(&name, self.holders(array), length)?, &mut values[slot(array)]);
             let mut words = vec![[0; 4]; value.len()];
-            self.order(array)
-                .into_iter()
-                .zip(data)
-                .for_each(|(n, word)| words[n] = word.to_ne_bytes());
+            for (n, word) in self.order(array).into_iter().zip(data) {
+                words[n] = word.to_ne_bytes();
+            }
             *value = Array::from_bytes(DType::F32, value.shape().to_vec(), words.into_flattened());
         }
         let fields = values.into_iter().filter(|it| !it.shape().is_empty());

@@ -50,4 +50,11 @@ macro_rules! refuse {
         return Err($crate::csl::Error::new(format!($($message)*)).into())
     };
 }
-pub(crate) use refuse;
+macro_rules! refuse_if {
+    ($condition:expr, $($message:tt)*) => {
+        if $condition {
+            $crate::csl::error::refuse!($($message)*);
+        }
+    };
+}
+pub(crate) use {refuse, refuse_if};

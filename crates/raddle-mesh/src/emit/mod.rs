@@ -7,7 +7,6 @@ mod steps;
 use raddle_ir::{DType, TensorId};
 use raddle_stencil::sweeps::{Array, Role};
 
-use crate::csl::Arch;
 use crate::program::Mesh;
 use links::Link;
 
@@ -39,7 +38,7 @@ impl Mesh {
     pub fn files(&self, mark: &str) -> Vec<(&'static str, String)> {
         let links = Vec::from_iter(self.directions().into_iter().map(|it| Link::new(self, it)));
         let [width, height] = self.size();
-        let whole = if self.arch == Arch::Wse2 { "757,996 " } else { "762,1172" };
+        let whole = self.arch.either("757,996 ", "762,1172");
         let makefile = [
             ("arch", self.arch.name().to_owned()),
             ("whole", whole.to_owned()),

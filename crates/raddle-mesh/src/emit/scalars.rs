@@ -84,11 +84,9 @@ fn cast(from: DType, to: DType, a: &str) -> String {
         ("bool", "f32") => format!("if ({a}) @as(f32, 1.0) else @as(f32, 0.0)"),
         ("bool", _) => format!("if ({a}) @as(i32, 1) else @as(i32, 0)"),
         // Both sides of a choice are computed, and one may be out of range.
-        ("f32", _) => {
-            format!(
-                "if ({a} >= -2147483648.0 and {a} < 2147483648.0) @as(i32, {a}) else @as(i32, -2147483648)"
-            )
-        }
+        ("f32", _) => format!(
+            "if ({a} >= -2147483648.0 and {a} < 2147483648.0) @as(i32, {a}) else @as(i32, -2147483648)"
+        ),
         (_, "f32") => format!("@as(f32, {a})"),
         _ => a.to_owned(),
     }
@@ -144,13 +142,7 @@ impl<'a> Scalars<'a> {
     }
 
     /// A loop that gives `target` its value at each item, given how to read some parts of that.
-    pub fn map(
-        &mut self,
-        target: &str,
-        value: &Expr,
-        leaves: impl Iterator<Item = (Expr, String)>,
-    ) {
-        let leaves: Vec<_> = leaves.collect();
+    pub fn map(&mut self, target: &str, value: &Expr, leaves: Vec<(Expr, String)>) {
         let mut open = vec![value];
         while let Some(part) = open.pop() {
             if !part.any_index(|index| index.uses(Var::axis(2))) {

@@ -134,10 +134,9 @@ impl Writer<'_> {
             self.jump_back(&format!("done < {length}"), top);
         }
         let mut scalars = Scalars::new(self.mesh, launch);
-        launch
-            .instructions
-            .iter()
-            .for_each(|each| instruction(self.mesh, launch, each, &mut scalars));
+        for each in &launch.instructions {
+            instruction(self.mesh, launch, each, &mut scalars);
+        }
         let body = lines(scalars.lines, |line| format!("  {line}"));
         self.text.functions += &format!("\nfn compute_{number}() void {{\n{body}}}\n");
     }
@@ -166,7 +165,7 @@ fn instruction(mesh: &Mesh, launch: &Launch, instruction: &Instruction, scalars:
             let mut items = places.map(|(array, at)| format!("{array}[{at} + i]"));
             let target = items.next().expect("it has a destination");
             let value: &Expr = number.as_ref().expect("a map has a value");
-            scalars.map(&target, value, leaves.iter().cloned().zip(items));
+            scalars.map(&target, value, leaves.iter().cloned().zip(items).collect());
         }
     }
 }

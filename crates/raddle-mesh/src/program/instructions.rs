@@ -77,12 +77,8 @@ fn varies(value: &Expr) -> bool {
 
 fn has_vector_form(value: &Expr) -> bool {
     use BinaryOp::{Add, Mul, Sub};
-    matches!(
-        value.kind(),
-        ExprKind::Load(_)
-            | ExprKind::Unary(UnaryOp::Neg, _)
-            | ExprKind::Binary(Add | Sub | Mul, ..)
-    )
+    use ExprKind::{Binary, Load, Unary};
+    matches!(value.kind(), Load(_) | Unary(UnaryOp::Neg, _) | Binary(Add | Sub | Mul, ..))
 }
 
 struct Selector<'a> {
@@ -162,9 +158,8 @@ impl Selector<'_> {
     /// The columns below `value` that its loop reads, and does not compute itself.
     fn find_leaves(&self, value: &Expr, leaves: &mut Vec<Expr>) {
         for operand in value.kind().operands().into_iter().filter(|each| varies(each)) {
-            if operand.dtype() != DType::F32
-                || !(has_vector_form(operand) || self.uses[operand] > 1)
-            {
+            let is_column = has_vector_form(operand) || self.uses[operand] > 1;
+            if operand.dtype() != DType::F32 || !is_column {
                 self.find_leaves(operand, leaves);
             } else if !leaves.contains(operand) {
                 leaves.push(operand.clone());

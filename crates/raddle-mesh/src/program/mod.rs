@@ -69,15 +69,8 @@ impl Launch {
         numbers::check(sweep, sweeps)?;
         let (windows, rounds) = transfers::plan(sweep, sweeps)?;
         let (instructions, registers) = instructions::select(sweep, &windows);
-        Ok(Launch {
-            region: sweep.region,
-            windows,
-            rounds,
-            instructions,
-            registers,
-            chunk: 0,
-            start: 0,
-        })
+        let region = sweep.region;
+        Ok(Launch { region, windows, rounds, instructions, registers, chunk: 0, start: 0 })
     }
 
     pub fn length(&self) -> i64 {
@@ -96,10 +89,9 @@ fn steps(body: &[Statement], sweeps: &Sweeps) -> Result<Vec<Step>, Error> {
         Ok(match statement {
             Statement::Sweep(sweep) => Step::Launch(Launch::new(sweep, sweeps)?),
             &Statement::Loop { trips, .. } if i32::try_from(trips).is_err() => {
-                return Err(sweeps.error(
-                    format!("a loop makes {trips} trips, and an element counts to {}", i32::MAX),
-                    "take fewer time steps in one run",
-                ));
+                let fault =
+                    format!("a loop makes {trips} trips, and an element counts to {}", i32::MAX);
+                return Err(sweeps.error(fault, "take fewer time steps in one run"));
             }
             Statement::Loop { counter, trips, body } => {
                 Step::Loop { counter: *counter, trips: *trips, body: steps(body, sweeps)? }

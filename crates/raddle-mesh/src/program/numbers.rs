@@ -16,17 +16,14 @@ pub fn check_arrays(sweeps: &Sweeps) -> Result<(), Error> {
             Role::Argument(position) => format!("arg{position}"),
             Role::Scratch | Role::Temp => "a temp".to_owned(),
         };
-        return Err(sweeps.error(
-            format!("{what} holds {}, and a wafer's columns hold f32", array.dtype),
-            "use f32 for fields, and f32 or i32 for scalars",
-        ));
+        let fault = format!("{what} holds {}, and a wafer's columns hold f32", array.dtype);
+        return Err(sweeps.error(fault, "use f32 for fields, and f32 or i32 for scalars"));
     }
     Ok(())
 }
 
 pub fn check(sweep: &Sweep, sweeps: &Sweeps) -> Result<(), Error> {
-    let checker = Checker { sweep, sweeps };
-    sweep.results.iter().try_for_each(|result| checker.range(&result.1).map(drop))
+    sweep.results.iter().try_for_each(|result| range(&result.1, sweep, sweeps).map(drop))
 }
 
 fn trips_of(counter: raddle_ir::TensorId, body: &[Statement]) -> Option<i64> {
@@ -37,63 +34,53 @@ fn trips_of(counter: raddle_ir::TensorId, body: &[Statement]) -> Option<i64> {
     })
 }
 
-struct Checker<'a> {
-    sweep: &'a Sweep,
-    sweeps: &'a Sweeps,
+fn coordinate(index: &Index, sweep: &Sweep) -> Range {
+    let axis = index.vars()[0].as_axis().expect("sweeps have only axes");
+    let (first, end) = sweep.region[axis];
+    (i128::from(first + index.offset()), i128::from(end - 1 + index.offset()))
 }
 
-impl Checker<'_> {
-    fn coordinate(&self, index: &Index) -> Range {
-        let axis = index.vars()[0].as_axis().expect("sweeps have only axes");
-        let (first, end) = self.sweep.region[axis];
-        (i128::from(first + index.offset()), i128::from(end - 1 + index.offset()))
-    }
-
-    /// The values that an integer can take. An element computes `i64` in 32 bits, so they must fit.
-    fn range(&self, value: &Expr) -> Result<Range, Error> {
-        let operands = value.kind().operands().into_iter().map(|each| self.range(each));
-        let operands = operands.collect::<Result<Vec<_>, _>>()?;
-        let hull = |a: Range, b: Range| (a.0.min(b.0), a.1.max(b.1));
-        let around_zero = |a: Range| hull(a, (-a.1, -a.0));
-        let refuse = |message: String, help| Err(self.sweep.error(message, help));
-        let range = match (value.kind(), &operands[..], value.dtype()) {
-            (ExprKind::Unary(UnaryOp::Erf, _), ..) => {
-                return refuse("CSL has no `erf`".into(), "write it as a polynomial");
-            }
-            (.., DType::F32) => return Ok((i64::MIN.into(), i64::MAX.into())),
-            (.., DType::Bool) => return Ok((0, 1)),
-            (.., dtype) if !matches!(dtype, DType::I32 | DType::I64) => {
-                return refuse(
-                    format!("this computes in {dtype}, which a wafer lacks"),
-                    "use f32 and i32",
-                );
-            }
-            (ExprKind::Constant(number), ..) => (number.as_i64().into(), number.as_i64().into()),
-            (ExprKind::Index(index), ..) => self.coordinate(index),
-            (ExprKind::Load(load), ..) => trips_of(load.tensor, &self.sweeps.body)
-                .map_or(I32, |trips| (0, (trips - 1).into())),
-            (ExprKind::Binary(BinaryOp::Add, ..), [a, b], _) => (a.0 + b.0, a.1 + b.1),
-            (ExprKind::Binary(BinaryOp::Sub, ..), [a, b], _) => (a.0 - b.1, a.1 - b.0),
-            (ExprKind::Binary(BinaryOp::Mul, ..), [a, b], _) => {
-                let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
-                corners.into_iter().map(|it| (it, it)).reduce(hull).expect("there are four")
-            }
-            (ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..), [a, _], _)
-            | (ExprKind::Unary(..), [a], _) => around_zero(*a),
-            (_, [.., a, b], _) => hull(*a, *b),
-            (_, [a], _) => *a,
-            (_, [], _) => unreachable!("the leaves are above"),
-        };
-        match (hull(range, I32) == I32, value.dtype()) {
-            (true, _) => Ok(range),
-            (false, DType::I32) => Ok(I32),
-            (false, _) => refuse(
-                format!(
-                    "an integer here may be from {} to {}, and a wafer's have 32 bits",
-                    range.0, range.1
-                ),
-                "compute it in i32 or f32",
-            ),
+/// The values that an integer can take. An element computes `i64` in 32 bits, so they must fit.
+fn range(value: &Expr, sweep: &Sweep, sweeps: &Sweeps) -> Result<Range, Error> {
+    let operands = value.kind().operands().into_iter().map(|each| range(each, sweep, sweeps));
+    let operands = operands.collect::<Result<Vec<_>, _>>()?;
+    let hull = |a: Range, b: Range| (a.0.min(b.0), a.1.max(b.1));
+    let around_zero = |a: Range| hull(a, (-a.1, -a.0));
+    let refuse = |message: String, help| Err(sweep.error(message, help));
+    let range = match (value.kind(), &operands[..], value.dtype()) {
+        (ExprKind::Unary(UnaryOp::Erf, _), ..) => {
+            return refuse("CSL has no `erf`".into(), "write it as a polynomial");
         }
+        (.., DType::F32) => return Ok((i64::MIN.into(), i64::MAX.into())),
+        (.., DType::Bool) => return Ok((0, 1)),
+        (.., dtype) if !matches!(dtype, DType::I32 | DType::I64) => {
+            let fault = format!("this computes in {dtype}, which a wafer lacks");
+            return refuse(fault, "use f32 and i32");
+        }
+        (ExprKind::Constant(number), ..) => (number.as_i64().into(), number.as_i64().into()),
+        (ExprKind::Index(index), ..) => coordinate(index, sweep),
+        (ExprKind::Load(load), ..) => {
+            trips_of(load.tensor, &sweeps.body).map_or(I32, |trips| (0, (trips - 1).into()))
+        }
+        (ExprKind::Binary(BinaryOp::Add, ..), [a, b], _) => (a.0 + b.0, a.1 + b.1),
+        (ExprKind::Binary(BinaryOp::Sub, ..), [a, b], _) => (a.0 - b.1, a.1 - b.0),
+        (ExprKind::Binary(BinaryOp::Mul, ..), [a, b], _) => {
+            let corners = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
+            corners.into_iter().map(|it| (it, it)).reduce(hull).expect("there are four")
+        }
+        (ExprKind::Binary(BinaryOp::Div | BinaryOp::Rem, ..), [a, _], _)
+        | (ExprKind::Unary(..), [a], _) => around_zero(*a),
+        (_, [.., a, b], _) => hull(*a, *b),
+        (_, [a], _) => *a,
+        (_, [], _) => unreachable!("the leaves are above"),
+    };
+    let (least, most) = range;
+    match (hull(range, I32) == I32, value.dtype()) {
+        (true, _) => Ok(range),
+        (false, DType::I32) => Ok(I32),
+        (false, _) => refuse(
+            format!("an integer here may be from {least} to {most}, and a wafer's have 32 bits"),
+            "compute it in i32 or f32",
+        ),
     }
 }

@@ -8,7 +8,7 @@ use super::eval::{Flow, Frame, Pending};
 use super::memory::{Buffer, Pointer};
 use super::routes::Direction;
 use super::value::{Type, Value};
-use crate::csl::error::refuse;
+use crate::csl::error::{refuse, refuse_if};
 use crate::csl::syntax::{Kind, Name, Node};
 
 impl Element {
@@ -63,11 +63,10 @@ impl Element {
         let Kind::Index(array, indices) = &access.kind else {
             refuse!("a tensor access must index an array")
         };
-        if names.len() != extents.len() || !(1..=MAX_LOOPS).contains(&names.len()) {
-            refuse!(
-                "a tensor access has 1 to {MAX_LOOPS} induction variables, and an extent for each"
-            );
-        }
+        refuse_if!(
+            names.len() != extents.len() || !(1..=MAX_LOOPS).contains(&names.len()),
+            "a tensor access has 1 to {MAX_LOOPS} induction variables, and an extent for each"
+        );
         let extents = self.eval_all(extents, frame).await?;
         let array = self.eval(array, frame).await?;
         let outer = frame.locals.len();
@@ -79,9 +78,7 @@ impl Element {
         let (base, Affine([offset, strides @ ..])) = address(&array, &indices?, false)?;
         let mut loops = Vec::new();
         for (extent, stride) in extents.iter().zip(strides) {
-            if i16::try_from(stride).is_err() {
-                refuse!("a DSD cannot hold the stride {stride}");
-            }
+            refuse_if!(i16::try_from(stride).is_err(), "a DSD cannot hold the stride {stride}");
             loops.push(Loop { extent: dsd::extent(extent)?, stride });
         }
         Ok(Value::Dsd(Rc::new(Dsd::Memory { base: base.moved(offset), loops, is_4d: true })))
@@ -105,23 +102,20 @@ pub fn item(sequence: &Value, index: i64) -> Flow<Option<Value>> {
 
 /// Flattens the indices of an array or a pointer. A single item has each index checked against its dimension.
 fn address(array: &Value, indices: &[Value], is_single: bool) -> Flow<(Pointer, Affine)> {
-    let base = match array {
-        Value::Array(buffer) => Pointer::to(buffer),
-        _ => array.pointer()?.clone(),
-    };
+    let base = array.start()?;
     if let (Value::Pointer(_), [index]) = (array, indices) {
         return Ok((base, Affine::of(index)?));
     }
     let Buffer { name, shape, .. } = &*base.buffer;
-    if indices.len() != shape.len() {
-        refuse!("`{name}` takes {} indices, not {}", shape.len(), indices.len());
-    }
+    let differs = indices.len() != shape.len();
+    refuse_if!(differs, "`{name}` takes {} indices, not {}", shape.len(), indices.len());
     let mut flat = Affine::default();
     for (index, size) in indices.iter().zip(shape) {
-        if is_single && !(0..*size as i64).contains(&index.integer()?) {
-            refuse!(
-                "index {} is outside `{name}`, which has {size} in that dimension",
-                index.integer()?
+        if is_single {
+            let (index, all) = (index.integer()?, 0..*size as i64);
+            refuse_if!(
+                !all.contains(&index),
+                "index {index} is outside `{name}`, which has {size} in that dimension"
             );
         }
         flat =
@@ -131,17 +125,13 @@ fn address(array: &Value, indices: &[Value], is_single: bool) -> Flow<(Pointer, 
 }
 
 fn predefined(name: &str) -> Flow<Value> {
-    match Type::named(name)
-        .map(Value::Type)
-        .or_else(|| Direction::named(name).map(Value::Direction))
-    {
-        Some(value) => Ok(value),
-        None => match name {
-            "true" | "false" => Ok(Value::Bool(name == "true")),
-            "f16" | "cb16" | "bf16" | "i64" | "u64" | "control_task_id" => {
-                refuse!("the type {name} is not modelled")
-            }
-            _ => refuse!("`{name}` is not declared, or not modelled"),
-        },
-    }
+    Ok(match name {
+        _ if let Some(ty) = Type::named(name) => Value::Type(ty),
+        _ if let Some(direction) = Direction::named(name) => Value::Direction(direction),
+        "true" | "false" => Value::Bool(name == "true"),
+        "f16" | "cb16" | "bf16" | "i64" | "u64" | "control_task_id" => {
+            refuse!("the type {name} is not modelled")
+        }
+        _ => refuse!("`{name}` is not declared, or not modelled"),
+    })
 }

@@ -1,6 +1,6 @@
 //! The figures that tell the wafers apart.
 
-use std::ops::RangeInclusive;
+use std::ops::Range;
 
 /// The memory of one element, for code and data together.
 pub const MEMORY_BYTES: usize = 48 * 1024;
@@ -19,42 +19,31 @@ impl Arch {
         known.into_iter().find(|each| each.0.eq_ignore_ascii_case(name)).map(|each| each.1)
     }
 
+    pub(crate) fn either<T>(self, on_wse2: T, on_wse3: T) -> T {
+        if self == Arch::Wse2 { on_wse2 } else { on_wse3 }
+    }
+
     /// As `cslc --arch` and `@is_arch` spell it.
     pub fn name(self) -> &'static str {
-        match self {
-            Arch::Wse2 => "wse2",
-            Arch::Wse3 => "wse3",
-        }
+        self.either("wse2", "wse3")
     }
 
     /// The width and height left to a program beside the memcpy library's own elements.
     pub fn largest_rectangle(self) -> (usize, usize) {
-        match self {
-            Arch::Wse2 => (750, 994),
-            Arch::Wse3 => (755, 1170),
-        }
+        self.either((750, 994), (755, 1170))
     }
 
     /// In wavelets, by queue id.
     pub fn input_depths(self) -> &'static [usize] {
-        match self {
-            Arch::Wse2 => &[6, 6, 4, 4, 2, 2, 2, 2],
-            Arch::Wse3 => &[8, 8, 4, 4, 4, 4, 4, 4],
-        }
+        self.either(&[6, 6, 4, 4, 2, 2, 2, 2], &[8, 8, 4, 4, 4, 4, 4, 4])
     }
 
     /// In wavelets, by queue id.
     pub fn output_depths(self) -> &'static [usize] {
-        match self {
-            Arch::Wse2 => &[2, 2, 6, 6, 2, 2],
-            Arch::Wse3 => &[8; 8],
-        }
+        self.either(&[2, 2, 6, 6, 2, 2][..], &[8; 8])
     }
 
-    pub fn local_task_ids(self) -> RangeInclusive<usize> {
-        match self {
-            Arch::Wse2 => 0..=30,
-            Arch::Wse3 => 8..=30,
-        }
+    pub fn local_task_ids(self) -> Range<usize> {
+        self.either(0..31, 8..31)
     }
 }

@@ -23,15 +23,11 @@ pub fn binary(operator: &str, left: &Value, right: &Value) -> Result<Value> {
     let equality =
         |equal: bool| matches!(operator, "==" | "!=").then(|| Bool(equal == (operator == "==")));
     let result = match (left, right) {
-        (Integer(a, first), Integer(b, second)) => match compare(operator, a.partial_cmp(b)) {
-            None => Some(integers(
-                operator,
-                *a,
-                *b,
-                if matches!(operator, "<<" | ">>") { *first } else { *first.max(second) },
-            )?),
-            truth => truth,
-        },
+        (Integer(a, first), Integer(b, second)) => {
+            let scalar = if matches!(operator, "<<" | ">>") { *first } else { *first.max(second) };
+            let truth = compare(operator, a.partial_cmp(b));
+            return truth.map_or_else(|| integers(operator, *a, *b, scalar), Ok);
+        }
         (ComptimeFloat(a), ComptimeFloat(b)) => floats(operator, *a, *b, ComptimeFloat),
         (Float(_) | ComptimeFloat(_), Float(_) | ComptimeFloat(_)) => {
             floats(operator, left.float()?, right.float()?, Float)
@@ -94,10 +90,7 @@ fn integers(operator: &str, a: i64, b: i64, scalar: Option<Scalar>) -> Result<Va
     };
     let Some(result) = result else { refuse!("{a} {operator} {b} overflows or is undefined") };
     let value = Value::Integer(result, None);
-    match scalar {
-        Some(scalar) => Type::Scalar(scalar).coerce(value),
-        None => Ok(value),
-    }
+    if let Some(scalar) = scalar { Type::Scalar(scalar).coerce(value) } else { Ok(value) }
 }
 
 /// `@as`.

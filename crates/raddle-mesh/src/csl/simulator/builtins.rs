@@ -1,6 +1,7 @@
 //! The `@` functions.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::task::Poll;
 
 use super::arch::{Arch, COLORS};
@@ -13,7 +14,7 @@ use super::memory::{Buffer, Pointer};
 use super::routes::Route;
 use super::value::{Fields, Scalar, Type, Value};
 use super::vector::{Operation, formula};
-use crate::csl::error::{Place, Result, refuse};
+use crate::csl::error::{Place, Result, refuse, refuse_if};
 use crate::csl::syntax::{Kind, Node};
 
 /// An array filled with one value, or with zeros.
@@ -37,9 +38,7 @@ impl Element {
         depth: usize,
     ) -> Flow<Value> {
         if let Some(formula) = formula(name) {
-            if self.is_loading.get() {
-                refuse!("@{name} cannot run at compile time");
-            }
+            refuse_if!(self.is_loading.get(), "@{name} cannot run at compile time");
             let operation = Operation::new(&self.core.borrow(), name, formula, arguments, place)?;
             self.perform(operation).await?;
             return Ok(Value::Void);
@@ -48,8 +47,7 @@ impl Element {
             ("import_module", [path, params @ ..]) if params.len() < 2 => {
                 self.check_loading(name)?;
                 let path = path.text()?;
-                let params =
-                    params.first().map(Value::fields).transpose()?.cloned().unwrap_or_default();
+                let params = Fields::optional(params)?;
                 if path.starts_with('<') {
                     return Ok(self.import_library(path, &params)?);
                 }
@@ -102,9 +100,10 @@ impl Element {
     }
 
     fn check_loading(&self, builtin: &str) -> Result<()> {
-        if !self.is_loading.get() {
-            refuse!("@{builtin} at run time is not modelled; move it to a comptime block");
-        }
+        refuse_if!(
+            !self.is_loading.get(),
+            "@{builtin} at run time is not modelled; move it to a comptime block"
+        );
         Ok(())
     }
 
@@ -115,9 +114,10 @@ impl Element {
             (_, [name]) => name.text()?,
             _ => refuse!("@export_symbol takes a symbol and, optionally, a name"),
         };
-        if self.exports.borrow_mut().insert(name.clone(), (slot, symbol.place.clone())).is_some() {
-            refuse!("`{name}` is already exported");
-        }
+        refuse_if!(
+            self.exports.borrow_mut().insert(name.clone(), (slot, symbol.place.clone())).is_some(),
+            "`{name}` is already exported"
+        );
         Ok(Value::Void)
     }
 
@@ -126,9 +126,7 @@ impl Element {
         let mut core = self.core.borrow_mut();
         match (name, arguments) {
             ("set_rectangle" | "set_tile_code" | "set_color_config" | "export_name", _) => {
-                if self.position.is_some() {
-                    refuse!("@{name} belongs in the layout");
-                }
+                refuse_if!(self.position.is_some(), "@{name} belongs in the layout");
                 self.layout.borrow_mut().builtin(core.arch, name, arguments, place)?;
                 return Ok(true);
             }
@@ -150,9 +148,8 @@ impl Element {
                     _ => (Side::Input, queue.id("input_queue")?),
                 };
                 if let Some(color) = config.fields()?.only(&["color"])?.get("color") {
-                    if core.queues(side)[id].color.is_some() {
-                        refuse!("{} queue {id} is already bound to a colour", side.name());
-                    }
+                    let is_bound = core.queues(side)[id].color.is_some();
+                    refuse_if!(is_bound, "{} queue {id} is already bound to a colour", side.name());
                     core.bind_queue(side, id, color.id("color")?)?;
                 }
             }
@@ -168,13 +165,14 @@ impl Element {
 
 /// The builtins that only compute a value.
 fn pure(arch: Arch, name: &str, arguments: &[Value]) -> Result<Value> {
-    let id = |kind, number: &Value, first: usize, last: usize| -> Result<Value> {
-        let number = number.size()?;
-        if !(first..=last).contains(&number) {
+    let id = |kind, number: &Value, all: Range<usize>| -> Result<Value> {
+        let (number, first, last) = (number.size()?, all.start, all.end - 1);
+        if !all.contains(&number) {
             refuse!("{} has no {kind} {number}; they run from {first} to {last}", arch.name());
         }
         Ok(Value::Id(kind, number))
     };
+    let (inputs, outputs) = (arch.input_depths().len(), arch.output_depths().len());
     Ok(match (name, arguments) {
         ("as", [ty, value]) => convert(ty.as_type()?, value)?,
         ("bitcast", [ty, value]) => match (ty.as_type()?, value.ty()) {
@@ -212,22 +210,14 @@ fn pure(arch: Arch, name: &str, arguments: &[Value]) -> Result<Value> {
         ("get_color", [Value::Integer(21..=23, _)]) => {
             refuse!("colours 21 to 23 belong to the memcpy library; use another")
         }
-        ("get_color", [number]) => id("color", number, 0, COLORS - 1)?,
-        ("get_input_queue", [number]) => {
-            id("input_queue", number, 0, arch.input_depths().len() - 1)?
+        ("get_color", [number]) => id("color", number, 0..COLORS)?,
+        ("get_input_queue", [number]) => id("input_queue", number, 0..inputs)?,
+        ("get_output_queue", [number]) => id("output_queue", number, 0..outputs)?,
+        ("get_ut_id", [number]) => id("ut_id", number, 0..8)?,
+        ("get_local_task_id", [number]) => id("local_task_id", number, arch.local_task_ids())?,
+        ("get_data_task_id", [source]) => {
+            Value::Id("data_task_id", source.id(arch.either("color", "input_queue"))?)
         }
-        ("get_output_queue", [number]) => {
-            id("output_queue", number, 0, arch.output_depths().len() - 1)?
-        }
-        ("get_ut_id", [number]) => id("ut_id", number, 0, 7)?,
-        ("get_local_task_id", [number]) => {
-            let ids = arch.local_task_ids();
-            id("local_task_id", number, *ids.start(), *ids.end())?
-        }
-        ("get_data_task_id", [source]) => Value::Id(
-            "data_task_id",
-            source.id(if arch == Arch::Wse2 { "color" } else { "input_queue" })?,
-        ),
         ("get_int", [Value::Id(_, number)]) => Value::Integer(*number as i64, Some(Scalar::U16)),
         ("get_dsd", [ty, fields]) => {
             Value::Dsd(Dsd::new(ty.as_type()?.name(), fields.fields()?)?.into())

@@ -7,7 +7,7 @@ use super::dsd::Channel;
 use super::routes::Route;
 use super::value::Value;
 use super::vector::Operation;
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 
 pub struct Queue {
     pub color: Option<usize>,
@@ -88,9 +88,8 @@ impl Core {
 
     pub fn bind_queue(&mut self, side: Side, id: usize, color: usize) -> Result<()> {
         let name = side.name();
-        if id == 0 || (self.arch, side, id) == (Arch::Wse3, Side::Input, 1) {
-            refuse!("{name} queue {id} belongs to the memcpy library; use another");
-        }
+        let is_reserved = id == 0 || (self.arch, side, id) == (Arch::Wse3, Side::Input, 1);
+        refuse_if!(is_reserved, "{name} queue {id} belongs to the memcpy library; use another");
         let queue = &self.queues(side)[id];
         if let Some(old) = queue.color.filter(|old| *old != color && !queue.words.is_empty()) {
             refuse!(
@@ -101,9 +100,10 @@ impl Core {
         let holds = |(other, queue): &(usize, &Queue)| *other != id && queue.color == Some(color);
         if let Some((other, queue)) = self.queues(side).iter().enumerate().find(holds) {
             let is_empty = queue.words.is_empty();
-            if !is_empty || self.arch == Arch::Wse3 || self.check_free(side, other).is_err() {
-                refuse!("colour {color} already has another {name} queue or a data task");
-            }
+            refuse_if!(
+                !is_empty || self.arch == Arch::Wse3 || self.check_free(side, other).is_err(),
+                "colour {color} already has another {name} queue or a data task"
+            );
             self.queues(side)[other].color = None;
         }
         self.queues(side)[id].color = Some(color);
@@ -114,18 +114,14 @@ impl Core {
         let uses = |operation: &&Operation| {
             operation.channels().any(|(other, channel)| (other, channel.queue) == (side, id))
         };
-        if let Some(operation) = self.operations.iter().find(uses) {
-            refuse!(
-                "{} queue {id} is still in use by the operation at {}",
-                side.name(),
-                operation.place
-            );
+        if let Some(Operation { place, .. }) = self.operations.iter().find(uses) {
+            refuse!("{} queue {id} is still in use by the operation at {place}", side.name());
         }
-        if side == Side::Input
-            && self.tasks.iter().any(|task| task.queue == Some(id) && !task.blocked)
-        {
-            refuse!("input queue {id} feeds a data task; block that task first");
-        }
+        let is_fed = |task: &Task| side == Side::Input && task.queue == Some(id) && !task.blocked;
+        refuse_if!(
+            self.tasks.iter().any(is_fed),
+            "input queue {id} feeds a data task; block that task first"
+        );
         Ok(())
     }
 
@@ -152,19 +148,15 @@ impl Core {
 
     pub fn bind_task(&mut self, function: &Value, id: usize, is_data: bool) -> Result<()> {
         let Value::Function(task, _) = function else { return function.mismatch("a task") };
-        if !task.is_task || task.parameters.len() != usize::from(is_data) {
-            refuse!(
-                "`{}` must be a task with {} parameter",
-                task.name,
-                if is_data { "one" } else { "no" }
-            );
-        }
-        if matches!(id, 21..=23 | 27..) || self.arch == Arch::Wse3 && id < 2 {
-            refuse!("task id {id} belongs to the memcpy library or the system; use another");
-        }
-        if self.tasks[id].function.replace(function.clone()).is_some() {
-            refuse!("task id {id} is already bound");
-        }
+        let fits = task.is_task && task.parameters.len() == usize::from(is_data);
+        let count = if is_data { "one" } else { "no" };
+        refuse_if!(!fits, "`{}` must be a task with {count} parameter", task.name);
+        refuse_if!(
+            matches!(id, 21..=23 | 27..) || self.arch == Arch::Wse3 && id < 2,
+            "task id {id} belongs to the memcpy library or the system; use another"
+        );
+        let is_bound = self.tasks[id].function.replace(function.clone()).is_some();
+        refuse_if!(is_bound, "task id {id} is already bound");
         if is_data && self.arch == Arch::Wse3 {
             self.tasks[id].queue = Some(id);
         } else if is_data {
@@ -195,20 +187,18 @@ impl Core {
             let Some(function) = task.function.clone() else {
                 refuse!("task id {id} was activated, but no task is bound to it")
             };
-            if self.launch == Launch::Released {
-                refuse!(
-                    "task {id} starts after unblock_cmd_stream(), racing with the host's next command"
-                );
-            }
+            refuse_if!(
+                self.launch == Launch::Released,
+                "task {id} starts after unblock_cmd_stream(), racing with the host's next command"
+            );
             return Ok(Some((function, wavelet.into_iter().collect())));
         }
         Ok(None)
     }
 
     pub fn release_host(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.launch, Launch::Released) != Launch::Running {
-            refuse!("unblock_cmd_stream() is called twice, or outside a launch");
-        }
+        let is_stray = std::mem::replace(&mut self.launch, Launch::Released) != Launch::Running;
+        refuse_if!(is_stray, "unblock_cmd_stream() is called twice, or outside a launch");
         Ok(())
     }
 }

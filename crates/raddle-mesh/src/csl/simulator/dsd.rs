@@ -2,7 +2,7 @@
 
 use super::memory::Pointer;
 use super::value::{Fields, Scalar, Value};
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 
 pub const MAX_LOOPS: usize = 4;
 
@@ -18,11 +18,8 @@ impl Affine {
     }
 
     pub fn of(value: &Value) -> Result<Affine> {
-        if let Value::Affine(affine) = value {
-            Ok(**affine)
-        } else {
-            Ok(Affine::term(0, value.integer()?))
-        }
+        let Value::Affine(affine) = value else { return Ok(Affine::term(0, value.integer()?)) };
+        Ok(**affine)
     }
 
     pub fn combine(self, operator: &str, other: Affine) -> Result<Affine> {
@@ -72,9 +69,11 @@ pub enum Dsd {
 
 /// Checks a value against the width of the descriptor's field.
 fn field(name: &str, scalar: Scalar, value: i64) -> Result<i64> {
-    if scalar.encode(&Value::Integer(value, None)).is_err() {
-        refuse!("the {name} of a DSD is of type {}, which cannot hold {value}", scalar.name());
-    }
+    refuse_if!(
+        scalar.encode(&Value::Integer(value, None)).is_err(),
+        "the {name} of a DSD is of type {}, which cannot hold {value}",
+        scalar.name()
+    );
     Ok(value)
 }
 
@@ -102,9 +101,8 @@ impl Dsd {
                     return access.mismatch("a tensor access");
                 };
                 let is_4d = kind == "mem4d_dsd";
-                if !is_4d && loops.len() != 1 {
-                    refuse!("a mem1d_dsd has one induction variable; use a mem4d_dsd");
-                }
+                let is_nested = !is_4d && loops.len() != 1;
+                refuse_if!(is_nested, "a mem1d_dsd has one induction variable; use a mem4d_dsd");
                 for Loop { stride, .. } in loops {
                     field("stride", if is_4d { Scalar::I16 } else { Scalar::I8 }, *stride)?;
                 }
@@ -115,15 +113,10 @@ impl Dsd {
                 let optional = |name, scalar, default| {
                     field(name, scalar, fields.get(name).map_or(Ok(default), Value::integer)?)
                 };
-                let base = fields.need("base_address")?.pointer()?.moved(optional(
-                    "offset",
-                    Scalar::I16,
-                    0,
-                )?);
-                let only = Loop {
-                    extent: extent(fields.need("extent")?)?,
-                    stride: optional("stride", Scalar::I8, 1)?,
-                };
+                let base = fields.need("base_address")?.pointer()?;
+                let base = base.moved(optional("offset", Scalar::I16, 0)?);
+                let extent = extent(fields.need("extent")?)?;
+                let only = Loop { extent, stride: optional("stride", Scalar::I8, 1)? };
                 Dsd::Memory { base, loops: vec![only], is_4d: false }
             }
             ("mem4d_dsd", None) => refuse!("a mem4d_dsd without `.tensor_access` is not modelled"),
@@ -141,16 +134,14 @@ impl Dsd {
         match (builtin, &mut dsd, arguments) {
             ("increment_dsd_offset", Dsd::Memory { base, .. }, [count, unit]) => {
                 let (unit, held) = (unit.as_type()?.name(), base.buffer.scalar.name());
-                if unit != held {
-                    refuse!("an offset counted in {unit} into an array of {held} is not modelled");
-                }
+                refuse_if!(
+                    unit != held,
+                    "an offset counted in {unit} into an array of {held} is not modelled"
+                );
                 *base = base.moved(field("offset", Scalar::I16, count.integer()?)?);
             }
-            ("set_dsd_base_addr", Dsd::Memory { base, .. }, [Value::Array(buffer)]) => {
-                *base = Pointer::to(buffer)
-            }
             ("set_dsd_base_addr", Dsd::Memory { base, .. }, [address]) => {
-                *base = address.pointer()?.clone()
+                *base = address.start()?
             }
             ("set_dsd_length", Dsd::Memory { loops, is_4d: false, .. }, [length]) => {
                 loops[0].extent = extent(length)?

@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use super::Options;
 use super::arch::MEMORY_BYTES;
 use super::core::Core;
-use super::eval::{Flow, Frame};
+use super::eval::{Exit, Flow, Frame};
 use super::layout::Layout;
 use super::memory::{Buffer, Pointer};
 use super::routes::Route;
 use super::value::{Fields, Type, Value};
-use crate::csl::error::{Error, Place, Result, refuse};
+use crate::csl::error::{Error, Place, Result, refuse, refuse_if};
 use crate::csl::syntax::{Class, Kind, Name, Node, parse};
 
 pub type Reader = Box<dyn Fn(&str) -> std::io::Result<String>>;
@@ -32,21 +32,19 @@ impl Shared {
         if let Some(items) = self.parsed.borrow().get(path) {
             return Ok(items.clone());
         }
-        let text = (self.read)(path)
-            .map_err(|error| Error::new(format!("cannot read {path}: {error}")))?;
-        let items: Rc<[Node]> = parse(path, &text)?.into();
+        let unreadable = |error| Error::new(format!("cannot read {path}: {error}"));
+        let items: Rc<[Node]> = parse(path, &(self.read)(path).map_err(unreadable)?)?.into();
         self.parsed.borrow_mut().insert(path.into(), items.clone());
         Ok(items)
     }
 
     pub fn spend(&self, steps: usize) -> Result<()> {
         self.steps.set(self.steps.get().saturating_add(steps as u64));
-        if self.steps.get() > self.options.max_steps {
-            refuse!(
-                "still running after {} steps; look for an endless loop, or raise the limit",
-                self.options.max_steps
-            );
-        }
+        refuse_if!(
+            self.steps.get() > self.options.max_steps,
+            "still running after {} steps; look for an endless loop, or raise the limit",
+            self.options.max_steps
+        );
         Ok(())
     }
 }
@@ -71,12 +69,10 @@ impl Slot {
             if let Value::Array(buffer) = value { Value::Array(buffer.copy(name)) } else { value };
         Ok(match value.ty() {
             _ if !is_variable => Slot::Constant(value),
-            Type::Scalar(scalar) => Slot::Number(Pointer::to(&Buffer::filled(
-                name.clone(),
-                scalar,
-                &[],
-                scalar.encode(&value)?,
-            )?)),
+            Type::Scalar(scalar) => {
+                let buffer = Buffer::filled(name.clone(), scalar, &[], scalar.encode(&value)?)?;
+                Slot::Number(Pointer::to(&buffer))
+            }
             _ => Slot::Variable(Rc::new(RefCell::new(value))),
         })
     }
@@ -143,14 +139,10 @@ pub struct Element {
 }
 
 impl Element {
-    pub fn new(
-        shared: &Rc<Shared>,
-        position: Option<(usize, usize)>,
-        routes: Vec<Route>,
-    ) -> Element {
+    pub fn new(shared: &Rc<Shared>, at: Option<(usize, usize)>, routes: Vec<Route>) -> Element {
         Element {
             shared: shared.clone(),
-            position,
+            position: at,
             layout: RefCell::default(),
             core: RefCell::new(Core::new(shared.options.arch, routes)),
             exports: RefCell::default(),
@@ -169,11 +161,10 @@ impl Element {
 
     pub fn allocate(&self, bytes: usize) -> Result<()> {
         let total = self.bytes.get().saturating_add(bytes);
-        if total > MEMORY_BYTES && self.position.is_some() {
-            refuse!(
-                "this brings the memory in use to {total} bytes, and an element has {MEMORY_BYTES}"
-            );
-        }
+        refuse_if!(
+            total > MEMORY_BYTES && self.position.is_some(),
+            "this brings the memory in use to {total} bytes, and an element has {MEMORY_BYTES}"
+        );
         self.bytes.set(total);
         self.peak_bytes.set(total.max(self.peak_bytes.get()));
         Ok(())
@@ -194,18 +185,16 @@ impl Element {
                 _ => continue,
             };
             if globals.insert(name.clone(), global).is_some() {
-                return Err(Error::new(format!("`{name}` is declared twice"))
-                    .at(&item.place)
-                    .into());
+                let error = Error::new(format!("`{name}` is declared twice"));
+                return Err(error.at(&item.place).into());
             }
         }
         for (name, _) in params.0.iter() {
             let name = name.as_deref().unwrap_or_default();
-            if !matches!(globals.get(name), Some(Global::Waiting(index))
-                if matches!(items[*index].kind, Kind::Declare { class: Class::Param, .. }))
-            {
-                refuse!("{path} has no param `{name}`");
-            }
+            let is_param =
+                |n: usize| matches!(items[n].kind, Kind::Declare { class: Class::Param, .. });
+            let is_known = matches!(globals.get(name), Some(&Global::Waiting(n)) if is_param(n));
+            refuse_if!(!is_known, "{path} has no param `{name}`");
         }
         self.modules.borrow_mut().push(Module { items: items.clone(), params, globals });
         for item in items.iter() {
@@ -222,7 +211,7 @@ impl Element {
                 Kind::Layout(body) | Kind::Comptime(body) => {
                     self.eval(body, &mut Frame::new(module, depth))
                         .await
-                        .or_else(|exit| exit.returned())?;
+                        .or_else(Exit::returned)?;
                 }
                 _ => {}
             }

@@ -7,8 +7,8 @@ use super::arithmetic::{binary, unary};
 use super::element::{Element, Slot};
 use super::memory::Pointer;
 use super::value::{Fields, Type, Value};
-use crate::csl::error::{Error, refuse};
-use crate::csl::syntax::{Class, Kind, Name, Node};
+use crate::csl::error::{Error, refuse, refuse_if};
+use crate::csl::syntax::{Class, Function, Kind, Name, Node};
 
 /// Bounds the host's stack: calls, imports and the nesting within them all count.
 const MAX_DEPTH: usize = 256;
@@ -81,9 +81,10 @@ impl Element {
 
     async fn evaluate(&self, node: &Node, frame: &mut Frame) -> Flow<Value> {
         self.shared.spend(1)?;
-        if frame.depth > MAX_DEPTH {
-            refuse!("calls, imports and expressions nest more than {MAX_DEPTH} deep");
-        }
+        refuse_if!(
+            frame.depth > MAX_DEPTH,
+            "calls, imports and expressions nest more than {MAX_DEPTH} deep"
+        );
         Ok(match &node.kind {
             Kind::Integer(integer) => match i64::try_from(*integer) {
                 Ok(integer) => Value::Integer(integer, None),
@@ -104,11 +105,8 @@ impl Element {
             Kind::Unary(operator, operand) => unary(operator, &self.eval(operand, frame).await?)?,
             Kind::Binary(operator @ ("and" | "or"), left, right) => {
                 let left = self.eval(left, frame).await?.truth()?;
-                Value::Bool(if left == (*operator == "or") {
-                    left
-                } else {
-                    self.eval(right, frame).await?.truth()?
-                })
+                let decides = left == (*operator == "or");
+                Value::Bool(if decides { left } else { self.eval(right, frame).await?.truth()? })
             }
             Kind::Binary(operator, left, right) => {
                 binary(operator, &self.eval(left, frame).await?, &self.eval(right, frame).await?)?
@@ -135,12 +133,8 @@ impl Element {
                 Box::pin(self.tensor_access(names, extents, access, frame)).await?
             }
             Kind::ArrayType(shape, item) => {
-                let shape = self
-                    .eval_all(shape, frame)
-                    .await?
-                    .iter()
-                    .map(Value::size)
-                    .collect::<Result<_, _>>()?;
+                let sizes = self.eval_all(shape, frame).await?;
+                let shape = sizes.iter().map(Value::size).collect::<Result<_, _>>()?;
                 Value::Type(Type::Array(shape, self.eval_type(item, frame).await?.into()))
             }
             Kind::PointerType(target) => {
@@ -162,10 +156,9 @@ impl Element {
             Kind::Assign { target, operator, value } => {
                 let slot = self.slot(target, frame).await?;
                 let value = self.eval(value, frame).await?;
-                slot.store(if let Some(operator) = operator {
-                    binary(operator, &slot.load()?, &value)?
-                } else {
-                    value
+                slot.store(match operator {
+                    Some(operator) => binary(operator, &slot.load()?, &value)?,
+                    None => value,
                 })?;
             }
             Kind::Block(statements) => {
@@ -176,12 +169,8 @@ impl Element {
                 flow?;
             }
             Kind::If { condition, then, otherwise } => {
-                let taken = if self.eval(condition, frame).await?.truth()? {
-                    Some(then)
-                } else {
-                    otherwise.as_ref()
-                };
-                if let Some(branch) = taken {
+                let holds = self.eval(condition, frame).await?.truth()?;
+                if let Some(branch) = holds.then_some(then).or(otherwise.as_ref()) {
                     return self.eval(branch, frame).await;
                 }
             }
@@ -241,10 +230,9 @@ impl Element {
         let Kind::Declare { class, name, ty, value } = &node.kind else {
             refuse!("expected a declaration")
         };
-        let ty = if let Some(ty) = ty {
-            self.eval_type(ty, frame).await?
-        } else {
-            Type::Other("anytype")
+        let ty = match ty {
+            Some(ty) => self.eval_type(ty, frame).await?,
+            None => Type::Other("anytype"),
         };
         let value = match (given, value, &ty) {
             (Some(given), ..) => given,
@@ -271,14 +259,7 @@ impl Element {
         let Some(body) = &function.body else {
             refuse!("the extern function `{}` is not modelled", function.name)
         };
-        if arguments.len() != function.parameters.len() {
-            refuse!(
-                "`{}` takes {} arguments, not {}",
-                function.name,
-                function.parameters.len(),
-                arguments.len()
-            );
-        }
+        check_count(function, arguments.len())?;
         let mut frame = Frame::new(module, depth);
         for ((name, ty), argument) in function.parameters.iter().zip(arguments) {
             let argument = self.eval_type(ty, &mut frame).await?.coerce(argument)?;
@@ -303,14 +284,23 @@ impl Element {
         else {
             unreachable!()
         };
-        if values.len() != buffer.words.len() {
-            refuse!("this array has {} items, but {} are given", buffer.words.len(), values.len());
-        }
+        refuse_if!(
+            values.len() != buffer.words.len(),
+            "this array has {} items, but {} are given",
+            buffer.words.len(),
+            values.len()
+        );
         for (word, (_, value)) in buffer.words.iter().zip(&values) {
             word.set(buffer.scalar.encode(value)?);
         }
         Ok(Value::Array(buffer))
     }
+}
+
+pub fn check_count(function: &Function, given: usize) -> Flow<()> {
+    let (name, count) = (&function.name, function.parameters.len());
+    refuse_if!(given != count, "`{name}` takes {count} arguments, not {given}");
+    Ok(())
 }
 
 /// Whether a loop goes on after its body ended this way.

@@ -7,10 +7,10 @@ use std::task::{Context, Poll, Waker};
 use super::arch::COLORS;
 use super::core::{Launch, Side};
 use super::element::Element;
-use super::eval::{Exit, Flow, Frame};
-use super::routes::Direction;
+use super::eval::{Exit, Flow, Frame, check_count};
+use super::routes::{Direction, Route};
 use super::value::{Type, Value};
-use crate::csl::error::{Error, Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 
 pub const WAVELET_BYTES: u64 = 4;
 const LINES_IN_A_DEADLOCK_REPORT: usize = 8;
@@ -39,14 +39,7 @@ impl Node {
             let Value::Function(function, module) = &callee else {
                 return Ok(callee.mismatch("a function")?);
             };
-            if words.len() != function.parameters.len() {
-                refuse!(
-                    "`{}` takes {} arguments, not {}",
-                    function.name,
-                    function.parameters.len(),
-                    words.len()
-                );
-            }
+            check_count(function, words.len())?;
             let mut arguments = Vec::new();
             for ((name, ty), word) in function.parameters.iter().zip(words) {
                 match element.eval_type(ty, &mut Frame::new(*module, 0)).await? {
@@ -85,13 +78,8 @@ impl Node {
             let Some(color) = queue.color.filter(|color| self.router[*color].is_none()) else {
                 continue;
             };
-            if !core
-                .routes
-                .iter()
-                .any(|route| route.color == color && route.from == Direction::Ramp)
-            {
-                refuse!("it sends on colour {color}, which has no route from RAMP here");
-            }
+            let has_route = Route::takes(&core.routes, color, Direction::Ramp);
+            refuse_if!(!has_route, "it sends on colour {color}, which has no route from RAMP here");
             self.router[color] = queue.words.pop_front();
             core.sent_bytes += WAVELET_BYTES;
             moved = true;
@@ -120,9 +108,8 @@ impl Fabric {
         loop {
             let mut moved = false;
             for index in 0..self.nodes.len() {
-                moved |= self
-                    .step(index)
-                    .map_err(|error| error.on(self.nodes[index].element.position))?;
+                let position = self.nodes[index].element.position;
+                moved |= self.step(index).map_err(|error| error.on(position))?;
             }
             if !moved {
                 return Ok(());
@@ -142,27 +129,20 @@ impl Fabric {
 
     fn neighbor(&self, index: usize, direction: Direction, color: usize) -> Result<usize> {
         let (east, south) = direction.step();
-        match (
-            (index % self.width).checked_add_signed(east),
-            (index / self.width).checked_add_signed(south),
-        ) {
-            (Some(x), Some(y)) if x < self.width && y < self.height => Ok(y * self.width + x),
-            _ => refuse!(
-                "a wavelet of colour {color} leaves the rectangle to the {}",
-                direction.name()
-            ),
-        }
+        let x = (index % self.width).checked_add_signed(east).filter(|&x| x < self.width);
+        let y = (index / self.width).checked_add_signed(south).filter(|&y| y < self.height);
+        let (Some(x), Some(y)) = (x, y) else {
+            refuse!("a wavelet of colour {color} leaves the rectangle to the {}", direction.name())
+        };
+        Ok(y * self.width + x)
     }
 
     /// Copies a wavelet to all of its route's ports at once, or to none if one is full.
     fn forward(&mut self, index: usize, color: usize, word: u32) -> Result<bool> {
         let element = self.nodes[index].element.clone();
         let core = &mut *element.core.borrow_mut();
-        let route = core
-            .routes
-            .iter()
-            .find(|route| route.color == color)
-            .expect("a wavelet entered by a route");
+        let route = core.routes.iter().find(|route| route.color == color);
+        let route = route.expect("a wavelet entered by a route");
         let mut queue =
             core.inputs.iter_mut().find(|queue| queue.color == Some(color) && queue.has_room());
         for &direction in &route.to {
@@ -174,19 +154,9 @@ impl Fabric {
             }
             let next = &self.nodes[self.neighbor(index, direction, color)?];
             let from = direction.opposite();
-            if !next
-                .element
-                .core
-                .borrow()
-                .routes
-                .iter()
-                .any(|route| route.color == color && route.from == from)
-            {
-                refuse!(
-                    "colour {color} goes {}, where no route takes it from the {}",
-                    direction.name(),
-                    from.name()
-                );
+            if !Route::takes(&next.element.core.borrow().routes, color, from) {
+                let (to, from) = (direction.name(), from.name());
+                refuse!("colour {color} goes {to}, where no route takes it from the {from}");
             }
             if next.router[color].is_some() {
                 return Ok(false);
@@ -211,33 +181,26 @@ impl Fabric {
         let mut lines = Vec::new();
         for (index, node) in self.nodes.iter().enumerate() {
             let core = node.element.core.borrow();
-            let who = || format!("\n  element ({}, {})", index % self.width, index / self.width);
+            let who = format!("\n  element ({}, {})", index % self.width, index / self.width);
             for operation in &core.operations {
                 let Some((side, channel)) = operation.obstacle(&core) else { continue };
                 let verb = if side == Side::Input { "receive" } else { "send" };
                 let (color, done, length, place) =
                     (channel.color, operation.done, operation.length, &operation.place);
-                lines.push(format!("{} waits to {verb} on colour {color} at {place}, after {done} of {length} wavelets", who()));
+                lines.push(format!("{who} waits to {verb} on colour {color} at {place}, after {done} of {length} wavelets"));
             }
             if core.operations.is_empty() && core.launch == Launch::Running {
                 let blocked = core.tasks.iter().position(|task| task.active && task.blocked);
-                let hint = blocked
-                    .map(|id| format!("; task {id} is activated but blocked"))
-                    .unwrap_or_default();
-                lines.push(format!(
-                    "{} is idle and has not called unblock_cmd_stream(){hint}",
-                    who()
-                ));
+                let hint = blocked.map(|id| format!("; task {id} is activated but blocked"));
+                let hint = hint.unwrap_or_default();
+                lines.push(format!("{who} is idle and has not called unblock_cmd_stream(){hint}"));
             }
         }
         if lines.len() > LINES_IN_A_DEADLOCK_REPORT {
             let more = lines.drain(LINES_IN_A_DEADLOCK_REPORT..).count();
             lines.push(format!("\n  and {more} more"));
         }
-        if lines.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::new(format!("deadlock:{}", lines.concat())))
-        }
+        refuse_if!(!lines.is_empty(), "deadlock:{}", lines.concat());
+        Ok(())
     }
 }

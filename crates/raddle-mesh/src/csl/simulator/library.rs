@@ -2,7 +2,7 @@
 
 use super::element::Element;
 use super::value::{Fields, Scalar, Value};
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Library {
@@ -33,11 +33,10 @@ impl Element {
             Library::Memcpy => {
                 let (column, x) =
                     (params.only(&["column"])?.need("column")?.size()?, self.coordinates()?.0);
-                if column != x {
-                    refuse!(
-                        "<memcpy/memcpy> was given get_params({column}), and needs get_params({x})"
-                    );
-                }
+                refuse_if!(
+                    column != x,
+                    "<memcpy/memcpy> was given get_params({column}), and needs get_params({x})"
+                );
                 self.has_memcpy.set(true);
             }
             Library::Layout | Library::Math => _ = params.only(&[])?,
@@ -57,18 +56,11 @@ impl Element {
             }
             (Library::Layout, "get_x_coord", []) => coordinate(self.coordinates()?.0),
             (Library::Layout, "get_y_coord", []) => coordinate(self.coordinates()?.1),
-            _ => match (library == Library::Math)
-                .then(|| math(name, arguments))
-                .transpose()?
-                .flatten()
-            {
-                Some(result) => Value::Float(result),
-                None => refuse!(
-                    "`{name}` of {} with {} arguments is not modelled",
-                    library.path(),
-                    arguments.len()
-                ),
-            },
+            (Library::Math, ..) if let Some(x) = math(name, arguments)? => Value::Float(x),
+            _ => {
+                let (path, count) = (library.path(), arguments.len());
+                refuse!("`{name}` of {path} with {count} arguments is not modelled")
+            }
         })
     }
 }

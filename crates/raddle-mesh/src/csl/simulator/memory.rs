@@ -5,9 +5,10 @@ use std::rc::Rc;
 
 use super::arch::MEMORY_BYTES;
 use super::value::{Scalar, Value};
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse_if};
 use crate::csl::syntax::Name;
 
+#[derive(Clone)]
 pub struct Buffer {
     pub name: Name,
     pub scalar: Scalar,
@@ -19,22 +20,16 @@ pub struct Buffer {
 impl Buffer {
     pub fn filled(name: Name, scalar: Scalar, shape: &[usize], word: u32) -> Result<Rc<Buffer>> {
         let bytes = shape.iter().fold(scalar.bytes(), |bytes, size| bytes.saturating_mul(*size));
-        if bytes > MEMORY_BYTES {
-            refuse!(
-                "this array takes {bytes} bytes, and an element has {MEMORY_BYTES}; spread it over more elements"
-            );
-        }
+        refuse_if!(
+            bytes > MEMORY_BYTES,
+            "this array takes {bytes} bytes, and an element has {MEMORY_BYTES}; spread it over more elements"
+        );
         let words = vec![Cell::new(word); bytes / scalar.bytes()];
         Ok(Rc::new(Buffer { name, scalar, shape: shape.to_vec(), words }))
     }
 
     pub fn copy(&self, name: &Name) -> Rc<Buffer> {
-        Rc::new(Buffer {
-            name: name.clone(),
-            scalar: self.scalar,
-            shape: self.shape.clone(),
-            words: self.words.clone(),
-        })
+        Rc::new(Buffer { name: name.clone(), ..self.clone() })
     }
 
     pub fn bytes(&self) -> usize {
@@ -60,12 +55,12 @@ impl Pointer {
     pub fn word(&self, index: i64) -> Result<&Cell<u32>> {
         let Buffer { name, words, .. } = &*self.buffer;
         let index = self.offset.saturating_add(index);
-        match usize::try_from(index).ok().and_then(|index| words.get(index)) {
-            Some(word) => Ok(word),
-            None => {
-                refuse!("index {index} is outside `{name}`, which holds {} values", words.len())
-            }
-        }
+        let count = words.len();
+        refuse_if!(
+            !(0..count as i64).contains(&index),
+            "index {index} is outside `{name}`, which holds {count} values"
+        );
+        Ok(&words[index as usize])
     }
 
     pub fn load(&self) -> Result<Value> {

@@ -23,7 +23,7 @@ use std::task::Poll;
 use rustc_hash::FxHashMap;
 
 use self::core::Launch;
-use super::error::{Result, refuse};
+use super::error::{Result, refuse, refuse_if};
 use super::syntax::Name;
 pub use arch::{Arch, MEMORY_BYTES};
 use element::{Element, Shared};
@@ -95,28 +95,21 @@ impl Simulator {
         read: impl Fn(&str) -> std::io::Result<String> + 'static,
         options: Options,
     ) -> Result<Simulator> {
-        let params = options
-            .params
-            .iter()
-            .map(|(name, value)| (Some(name.as_str().into()), Value::Integer(*value, None)));
-        let params = Fields::checked(params.collect())?;
-        let shared = Rc::new(Shared {
-            options,
-            read: Box::new(read),
-            parsed: Default::default(),
-            steps: 0.into(),
-        });
+        let field =
+            |(name, n): &(String, i64)| (Some(Name::from(&**name)), Value::Integer(*n, None));
+        let params = Fields::checked(options.params.iter().map(field).collect())?;
+        let (parsed, steps) = Default::default();
+        let shared = Rc::new(Shared { options, read: Box::new(read), parsed, steps });
         let top = Element::new(&shared, None, Vec::new());
         compile(&top, layout, params)?;
         let mut plan = top.layout.take();
         let Some((width, height)) = plan.size else {
             refuse!("{layout} never calls @set_rectangle")
         };
-        if plan.memcpy_size != plan.size {
-            refuse!(
-                "{layout} must import <memcpy/get_params> with the rectangle's size, {width} x {height}"
-            );
-        }
+        refuse_if!(
+            plan.memcpy_size != plan.size,
+            "{layout} must import <memcpy/get_params> with the rectangle's size, {width} x {height}"
+        );
         let mut nodes = Vec::new();
         for (x, y) in (0..height).flat_map(|y| (0..width).map(move |x| (x, y))) {
             let tile = plan.tiles.remove(&(x, y)).unwrap_or_default();
@@ -131,14 +124,8 @@ impl Simulator {
         }
         let mut fabric = Fabric { width, height, nodes, link_bytes: 0 };
         fabric.settle()?;
-        Ok(Simulator {
-            shared,
-            fabric,
-            names: plan.names,
-            bytes_from_host: 0,
-            bytes_to_host: 0,
-            has_failed: false,
-        })
+        let (names, bytes_from_host, bytes_to_host) = (plan.names, 0, 0);
+        Ok(Simulator { shared, fabric, names, bytes_from_host, bytes_to_host, has_failed: false })
     }
 
     /// The whole rectangle.
@@ -149,14 +136,14 @@ impl Simulator {
     /// `memcpy_h2d` of 32-bit words in row-major order: `data` is `[height][width][words]`.
     pub fn copy_in(&mut self, name: &str, region: Region, data: &[f32]) -> Result<()> {
         let count = self.count(region)?;
-        if data.is_empty() || !data.len().is_multiple_of(count) {
-            refuse!("{} words cannot be shared equally by {count} elements", data.len());
-        }
+        let is_uneven = data.is_empty() || !data.len().is_multiple_of(count);
+        refuse_if!(is_uneven, "{} words cannot be shared equally by {count} elements", data.len());
         let words = data.len() / count;
         let pointers = self.pointers(name, region, words)?;
-        if !self.names[name].1 {
-            refuse!("`{name}` is exported as immutable, so the host cannot write to it");
-        }
+        refuse_if!(
+            !self.names[name].1,
+            "`{name}` is exported as immutable, so the host cannot write to it"
+        );
         for (pointer, values) in pointers.iter().zip(data.chunks(words)) {
             for (index, value) in (0..).zip(values) {
                 pointer.word(index)?.set(value.to_bits());
@@ -181,9 +168,8 @@ impl Simulator {
 
     /// Calls a function on every element, with the bits of each argument, and runs until all have finished.
     pub fn launch(&mut self, name: &str, arguments: &[u32]) -> Result<()> {
-        let functions = (0..self.fabric.nodes.len())
-            .map(|index| self.exported(name, index))
-            .collect::<Result<Vec<_>>>()?;
+        let functions = (0..self.fabric.nodes.len()).map(|index| self.exported(name, index));
+        let functions = functions.collect::<Result<Vec<_>>>()?;
         for (node, function) in self.fabric.nodes.iter_mut().zip(functions) {
             node.element.core.borrow_mut().launch = Launch::Running;
             node.start(function, arguments.to_vec());
@@ -214,20 +200,16 @@ impl Simulator {
 
     fn count(&self, Region { x, y, width, height }: Region) -> Result<usize> {
         let (columns, rows) = (self.fabric.width, self.fabric.height);
-        if !(1..=columns.saturating_sub(x)).contains(&width)
-            || !(1..=rows.saturating_sub(y)).contains(&height)
-        {
-            refuse!(
-                "the region {width} x {height} at ({x}, {y}) is empty or outside the {columns} x {rows} rectangle"
-            );
-        }
+        refuse_if!(
+            !(1..=columns.saturating_sub(x)).contains(&width)
+                || !(1..=rows.saturating_sub(y)).contains(&height),
+            "the region {width} x {height} at ({x}, {y}) is empty or outside the {columns} x {rows} rectangle"
+        );
         Ok(width * height)
     }
 
     fn exported(&self, name: &str, index: usize) -> Result<Value> {
-        if self.has_failed {
-            refuse!("an earlier launch failed; load the program again");
-        }
+        refuse_if!(self.has_failed, "an earlier launch failed; load the program again");
         let element = &self.fabric.nodes[index].element;
         let (x, y) = element.coordinates()?;
         match element.exports.borrow().get(name) {
@@ -242,12 +224,8 @@ impl Simulator {
         for y in region.y..region.y + region.height {
             for x in region.x..region.x + region.width {
                 let pointer = self.exported(name, y * self.fabric.width + x)?.pointer()?.clone();
-                if pointer.buffer.scalar.bytes() != 4 {
-                    refuse!(
-                        "copies of {}, as in `{name}`, are not modelled",
-                        pointer.buffer.scalar.name()
-                    );
-                }
+                let (bytes, held) = (pointer.buffer.scalar.bytes(), pointer.buffer.scalar.name());
+                refuse_if!(bytes != 4, "copies of {held}, as in `{name}`, are not modelled");
                 let last = i64::try_from(words.saturating_sub(1)).unwrap_or(i64::MAX);
                 pointer.word(0).and(pointer.word(last)).map_err(|error| error.on(Some((x, y))))?;
                 pointers.push(pointer);
@@ -266,9 +244,10 @@ fn compile(element: &Element, file: &str, params: Fields) -> Result<()> {
 }
 
 fn check_exports(element: &Element, names: &FxHashMap<Name, (Type, bool)>) -> Result<()> {
-    if !element.has_memcpy.get() {
-        refuse!("a program that does not import <memcpy/memcpy> is not modelled");
-    }
+    refuse_if!(
+        !element.has_memcpy.get(),
+        "a program that does not import <memcpy/memcpy> is not modelled"
+    );
     for (name, (slot, place)) in element.exports.borrow().iter() {
         let Some((ty, _)) = names.get(name) else {
             refuse!("the layout has no @export_name for `{name}`")

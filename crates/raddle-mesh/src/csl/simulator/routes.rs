@@ -1,7 +1,7 @@
 //! The route of one colour through one router.
 
 use super::value::Value;
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -14,9 +14,8 @@ pub enum Direction {
 
 impl Direction {
     pub fn named(name: &str) -> Option<Direction> {
-        [Self::North, Self::South, Self::East, Self::West, Self::Ramp]
-            .into_iter()
-            .find(|each| each.name() == name)
+        let all = [Self::North, Self::South, Self::East, Self::West, Self::Ramp];
+        all.into_iter().find(|each| each.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -40,6 +39,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn takes(routes: &[Route], color: usize, from: Direction) -> bool {
+        routes.iter().any(|route| route.color == color && route.from == from)
+    }
+
     /// Reads the last two arguments of `@set_color_config` into the routes of one element.
     pub fn add(routes: &mut Vec<Route>, color: &Value, config: &Value) -> Result<()> {
         let color = color.id("color")?;
@@ -49,12 +52,9 @@ impl Route {
             refuse!("a route that does not receive from exactly one direction is not modelled");
         };
         let to = directions(ports.need("tx")?)?;
-        if to.is_empty() {
-            refuse!("a route that sends in no direction is not modelled");
-        }
-        if routes.iter().any(|route| route.color == color) {
-            refuse!("colour {color} already has a route on this element");
-        }
+        refuse_if!(to.is_empty(), "a route that sends in no direction is not modelled");
+        let is_routed = routes.iter().any(|route| route.color == color);
+        refuse_if!(is_routed, "colour {color} already has a route on this element");
         routes.push(Route { color, from, to });
         Ok(())
     }
@@ -67,9 +67,7 @@ fn directions(value: &Value) -> Result<Vec<Direction>> {
     let mut all = Vec::new();
     for (_, item) in value.fields()?.0.iter() {
         let Value::Direction(direction) = item else { return item.mismatch("a direction") };
-        if all.contains(direction) {
-            refuse!("{} is given twice", direction.name());
-        }
+        refuse_if!(all.contains(direction), "{} is given twice", direction.name());
         all.push(*direction);
     }
     Ok(all)

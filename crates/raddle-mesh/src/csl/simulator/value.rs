@@ -6,7 +6,7 @@ use super::dsd::{Affine, Dsd};
 use super::library::Library;
 use super::memory::{Buffer, Pointer};
 use super::routes::Direction;
-use crate::csl::error::{Result, refuse};
+use crate::csl::error::{Result, refuse, refuse_if};
 use crate::csl::syntax::{Function, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,9 +51,8 @@ impl Scalar {
             return Ok(value.float()?.to_bits());
         }
         let integer = value.integer()?;
-        if self.decode(integer as u32).integer()? != integer {
-            refuse!("{integer} does not fit in {}", self.name());
-        }
+        let changes = self.decode(integer as u32).integer()? != integer;
+        refuse_if!(changes, "{integer} does not fit in {}", self.name());
         Ok(integer as u32)
     }
 }
@@ -116,6 +115,11 @@ const MAX_FIELDS: usize = 4096;
 pub struct Fields(pub Rc<Vec<(Option<Name>, Value)>>);
 
 impl Fields {
+    /// Those of a last argument, which may be left out.
+    pub fn optional(rest: &[Value]) -> Result<Fields> {
+        Ok(rest.first().map(Value::fields).transpose()?.cloned().unwrap_or_default())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.iter().find(|(key, _)| key.as_deref() == Some(name)).map(|(_, value)| value)
     }
@@ -127,26 +131,16 @@ impl Fields {
 
     /// Ignoring a setting would be a silent wrong result.
     pub fn only(&self, modelled: &[&str]) -> Result<&Self> {
-        for (name, _) in self.0.iter() {
-            let name = name.as_deref().unwrap_or_default();
-            if !modelled.contains(&name) {
-                refuse!(
-                    "the field `.{name}` is not modelled here; these are: {}",
-                    modelled.join(", ")
-                );
-            }
-        }
-        Ok(self)
+        let mut names = self.0.iter().map(|(name, _)| name.as_deref().unwrap_or_default());
+        let Some(name) = names.find(|name| !modelled.contains(name)) else { return Ok(self) };
+        refuse!("the field `.{name}` is not modelled here; these are: {}", modelled.join(", "))
     }
 
     pub fn checked(fields: Vec<(Option<Name>, Value)>) -> Result<Fields> {
-        if fields.len() > MAX_FIELDS {
-            refuse!("a struct may have at most {MAX_FIELDS} fields");
-        }
+        refuse_if!(fields.len() > MAX_FIELDS, "a struct may have at most {MAX_FIELDS} fields");
         let mut seen = rustc_hash::FxHashSet::default();
-        if let Some(name) =
-            fields.iter().filter_map(|(name, _)| name.as_ref()).find(|name| !seen.insert(*name))
-        {
+        let mut names = fields.iter().filter_map(|(name, _)| name.as_ref());
+        if let Some(name) = names.find(|name| !seen.insert(*name)) {
             refuse!("the field `.{name}` is given twice");
         }
         Ok(Fields(Rc::new(fields)))
@@ -220,11 +214,7 @@ impl Value {
     }
 
     pub fn integer(&self) -> Result<i64> {
-        if let Value::Integer(integer, _) = self {
-            Ok(*integer)
-        } else {
-            self.mismatch("an integer")
-        }
+        if let Value::Integer(n, _) = self { Ok(*n) } else { self.mismatch("an integer") }
     }
 
     pub fn size(&self) -> Result<usize> {
@@ -259,6 +249,11 @@ impl Value {
 
     pub fn pointer(&self) -> Result<&Pointer> {
         if let Value::Pointer(pointer) = self { Ok(pointer) } else { self.mismatch("a pointer") }
+    }
+
+    /// A pointer, or one to the first item of an array.
+    pub fn start(&self) -> Result<Pointer> {
+        if let Value::Array(all) = self { Ok(Pointer::to(all)) } else { self.pointer().cloned() }
     }
 
     pub fn id(&self, wanted: &str) -> Result<usize> {

@@ -5,7 +5,7 @@ use super::core::{Core, Launch, Side};
 use super::dsd::{self, Channel, Dsd, Loop};
 use super::memory::Pointer;
 use super::value::{Fields, Scalar, Value};
-use crate::csl::error::{Place, Result, refuse};
+use crate::csl::error::{Place, Result, refuse, refuse_if};
 
 /// The number of sources, and what is computed from them.
 pub type Formula = (usize, fn([f32; 3]) -> f32);
@@ -40,19 +40,15 @@ impl Operand {
             },
             Value::Pointer(pointer) => (pointer, Vec::new()),
             Value::Integer(integer, _) if builtin == "mov32" => {
-                return Ok(Operand::Word(
-                    if *integer < 0 { Scalar::I32 } else { Scalar::U32 }.encode(value)?,
-                ));
+                let scalar = if *integer < 0 { Scalar::I32 } else { Scalar::U32 };
+                return scalar.encode(value).map(Operand::Word);
             }
             _ => return Ok(Operand::Word(value.float()?.to_bits())),
         };
         let scalar = base.buffer.scalar;
         if scalar != Scalar::F32 && !(scalar.bytes() == 4 && matches!(builtin, "mov32" | "fmovs")) {
-            refuse!(
-                "@{builtin} on `{}`, which holds {}, is not modelled",
-                base.buffer.name,
-                scalar.name()
-            );
+            let (name, held) = (&base.buffer.name, scalar.name());
+            refuse!("@{builtin} on `{name}`, which holds {held}, is not modelled");
         }
         Ok(Operand::Memory(base.clone(), loops))
     }
@@ -82,17 +78,21 @@ impl Operation {
             [values @ .., Value::Struct(options)] => (values, options.clone()),
             _ => (arguments, Fields::default()),
         };
-        if values.len() != sources + 1 {
-            refuse!("@{builtin} takes {} operands, not {}", sources + 1, values.len());
-        }
+        refuse_if!(
+            values.len() != sources + 1,
+            "@{builtin} takes {} operands, not {}",
+            sources + 1,
+            values.len()
+        );
         let operands =
             values.iter().map(|value| Operand::new(builtin, value)).collect::<Result<Vec<_>>>()?;
         if matches!(operands[0], Operand::Word(_) | Operand::Fabric(Side::Input, _)) {
             return values[0].mismatch("a destination");
         }
-        if operands[1..].iter().any(|source| matches!(source, Operand::Fabric(Side::Output, _))) {
-            refuse!("a fabout_dsd cannot be a source");
-        }
+        refuse_if!(
+            operands[1..].iter().any(|source| matches!(source, Operand::Fabric(Side::Output, _))),
+            "a fabout_dsd cannot be a source"
+        );
         if builtin == "fmacs" && !matches!(operands[3], Operand::Word(_)) {
             return values[3].mismatch("a scalar as the last operand of @fmacs");
         }
@@ -116,12 +116,12 @@ impl Operation {
             activate: options.get("activate").map(|id| id.id("local_task_id")).transpose()?,
             unblock: options.get("unblock").map(|id| core.task_id(id)).transpose()?,
         };
-        if operation.channels().filter(|(side, _)| *side == Side::Input).count() > 1 {
-            refuse!("an operation with two fabin_dsd sources is not modelled");
-        }
-        if operation.activate.is_some() && operation.unblock.is_some() {
-            refuse!("an operation may have `.activate` or `.unblock`, not both");
-        }
+        refuse_if!(
+            operation.channels().filter(|(side, _)| *side == Side::Input).count() > 1,
+            "an operation with two fabin_dsd sources is not modelled"
+        );
+        let has_both = operation.activate.is_some() && operation.unblock.is_some();
+        refuse_if!(has_both, "an operation may have `.activate` or `.unblock`, not both");
         if options.get("async").map_or(Ok(false), Value::truth)? {
             // The destination comes first, so an output queue names the microthread before an input queue does.
             let Some((_, first)) = operation.channels().next() else {
@@ -156,11 +156,10 @@ impl Operation {
     /// Goes as far as the queues allow.
     pub fn advance(&mut self, core: &mut Core) -> Result<()> {
         while self.done < self.length && self.obstacle(core).is_none() {
-            if core.launch == Launch::Released && self.microthread.is_some() {
-                refuse!(
-                    "this operation runs on after unblock_cmd_stream(), racing with the host's next command"
-                );
-            }
+            refuse_if!(
+                core.launch == Launch::Released && self.microthread.is_some(),
+                "this operation runs on after unblock_cmd_stream(), racing with the host's next command"
+            );
             let mut sources = [0.0; 3];
             for (source, operand) in sources.iter_mut().zip(&self.operands[1..]) {
                 *source = f32::from_bits(match operand {
@@ -195,12 +194,8 @@ impl Core {
             operation.advance(self).map_err(|error| error.at(&operation.place))?;
             moved |= operation.done != before || operation.done == operation.length;
             if operation.done == operation.length {
-                if let Some(id) = operation.activate {
-                    self.tasks[id].active = true;
-                }
-                if let Some(id) = operation.unblock {
-                    self.tasks[id].blocked = false;
-                }
+                operation.activate.inspect(|&id| self.tasks[id].active = true);
+                operation.unblock.inspect(|&id| self.tasks[id].blocked = false);
             }
         }
         operations.retain(|operation| operation.done < operation.length);

@@ -80,11 +80,8 @@ impl<'a> Parser<'a> {
     }
 
     fn name(&mut self) -> Result<Name> {
-        if self.peek().class == Lexeme::Word {
-            Ok(self.take().into())
-        } else {
-            self.expected("a name")
-        }
+        let is_word = self.peek().class == Lexeme::Word;
+        if is_word { Ok(self.take().into()) } else { self.expected("a name") }
     }
 
     fn list<T>(&mut self, close: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -240,11 +237,8 @@ impl<'a> Parser<'a> {
             "for" => {
                 let over = self.parenthesized()?.into();
                 self.expect("|")?;
-                Kind::For {
-                    over,
-                    names: self.list("|", Self::name)?,
-                    body: self.assignment()?.into(),
-                }
+                let names = self.list("|", Self::name)?;
+                Kind::For { over, names, body: self.assignment()?.into() }
             }
             "switch" => {
                 let on = self.parenthesized()?.into();
@@ -332,13 +326,12 @@ impl<'a> Parser<'a> {
         self.take();
         Ok(match (class, text) {
             (Lexeme::Integer, _) => {
-                let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
-                    .into_iter()
-                    .find(|(prefix, _)| text.starts_with(prefix));
-                let value = radix.map_or_else(
-                    || text.parse(),
-                    |(_, radix)| u64::from_str_radix(&text[2..], radix),
-                );
+                let value = match text.split_at_checked(2) {
+                    Some(("0x", digits)) => u64::from_str_radix(digits, 16),
+                    Some(("0o", digits)) => u64::from_str_radix(digits, 8),
+                    Some(("0b", digits)) => u64::from_str_radix(digits, 2),
+                    _ => text.parse(),
+                };
                 Kind::Integer(value.map_err(|_| self.bad_number())?)
             }
             (Lexeme::Float, _) => Kind::Float(text.parse().map_err(|_| self.bad_number())?),

@@ -39,11 +39,8 @@ pub fn split<'a>(file: &str, text: &'a str) -> Result<Vec<Token<'a>>> {
     let end = (Ok(Class::End), text.len()..text.len());
     for (class, span) in Class::lexer(text).spanned().chain([end]) {
         for character in text[seen..span.start].chars() {
-            (place.line, place.column) = if character == '\n' {
-                (place.line + 1, 1)
-            } else {
-                (place.line, place.column + 1)
-            };
+            place.line += usize::from(character == '\n');
+            place.column = if character == '\n' { 1 } else { place.column + 1 };
         }
         seen = span.start;
         let class = class.map_err(|()| {
