@@ -1,5 +1,5 @@
-//! The `raddle` command. It reads flags and prints: the work is done by the library's crates, and
-//! nothing private to this one is used.
+//! The `raddle` command. It reads flags and prints: the work is done by `raddle-driver`,
+//! `raddle-tune` and the crates below them.
 
 mod arguments;
 mod bench;
