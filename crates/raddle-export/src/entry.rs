@@ -3,7 +3,7 @@
 use raddle_module::{ALIGNMENT, Call, IndexCheck, Module, Placement};
 
 use crate::interface::{Interface, Port};
-use crate::text::{list, string};
+use crate::text::{Parts, list, string};
 use crate::weights;
 
 pub struct Entry<'a> {
@@ -30,7 +30,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The parts of templates that describe the function and its weights.
-    pub fn parts(&self) -> Vec<(&'static str, String)> {
+    pub fn parts(&self) -> Parts {
         vec![
             ("weights_bytes", (ALIGNMENT + self.placement.weight_bytes).to_string()),
             ("arena_bytes", self.placement.arena_bytes().to_string()),

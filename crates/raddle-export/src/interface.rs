@@ -58,14 +58,11 @@ impl Interface {
     pub fn parameters(&self) -> Vec<(String, String)> {
         let sizes =
             self.sizes.iter().map(|size| ("int64_t ".to_owned(), format!("size_of {}", size.name)));
-        let pointer = |port: &Port, qualifier: &str, prefix: &str| {
-            (
-                format!("{qualifier}{} *", element_type(port.dtype)),
-                format!("{prefix} {}", port.stem),
-            )
+        let pointer = |qualifier, prefix, Port { dtype, stem, .. }: &Port| {
+            (format!("{qualifier}{} *", element_type(*dtype)), format!("{prefix} {stem}"))
         };
-        let inputs = self.inputs.iter().map(|port| pointer(port, "const ", "input"));
-        let outputs = self.outputs.iter().map(|port| pointer(port, "", "output"));
+        let inputs = self.inputs.iter().map(|port| pointer("const ", "input", port));
+        let outputs = self.outputs.iter().map(|port| pointer("", "output", port));
         let mut taken = BTreeSet::new();
         let distinct = |(declared, wish): (String, String)| {
             // It must not hide one of the program's own names, such as `input_run`.
@@ -79,10 +76,7 @@ impl Interface {
 
     /// The parameters as C declares them, each after a comma.
     pub fn declarations(&self) -> String {
-        self.parameters()
-            .iter()
-            .map(|(declared, name)| format!(",\n    {declared}{name}"))
-            .collect()
+        self.parameters().iter().map(|(own, name)| format!(",\n    {own}{name}")).collect()
     }
 
     /// A line of a C comment for each parameter. A size whose name is no identifier goes by its
@@ -104,10 +98,7 @@ impl Interface {
             format!("{}[{}]{note}", port.dtype, shape.join(", "))
         });
         let width = names.iter().map(String::len).max().unwrap_or(0);
-        names
-            .iter()
-            .zip(sizes.chain(ports))
-            .map(|(name, about)| format!("     {name:width$}  {about}\n"))
-            .collect()
+        let lines = names.iter().zip(sizes.chain(ports));
+        lines.map(|(name, about)| format!("     {name:width$}  {about}\n")).collect()
     }
 }

@@ -51,6 +51,9 @@ pub fn extent(index: &Index) -> String {
     index.terms().iter().map(term).chain(offset).collect::<Vec<_>>().join(" + ")
 }
 
+/// The text for each `@key@` of a template.
+pub type Parts = Vec<(&'static str, String)>;
+
 /// A template under the program's name, with its parts filled in. They are not searched again.
 pub fn fill(template: &str, name: &str, parts: &[(&str, String)]) -> String {
     let rename = |text: &str| {
@@ -58,16 +61,12 @@ pub fn fill(template: &str, name: &str, parts: &[(&str, String)]) -> String {
         let pieces = text.split("model_").map(|piece| piece.replace("MODEL_", &upper));
         pieces.collect::<Vec<_>>().join(&format!("{name}_"))
     };
-    let mut pieces = template.split('@');
-    let mut text = rename(pieces.next().unwrap_or_default());
-    for piece in pieces.collect::<Vec<_>>().chunks(2) {
-        text += match piece[0] {
-            "" => "@",
-            "mark" => MARK,
-            "name" => name,
-            key => &parts.iter().find(|part| part.0 == key).expect("each part is given").1,
-        };
-        text += &rename(piece[1]);
-    }
-    text
+    let piece = |(position, text): (usize, &str)| match text {
+        _ if position % 2 == 0 => rename(text),
+        "" => "@".to_owned(),
+        "mark" => MARK.to_owned(),
+        "name" => name.to_owned(),
+        key => parts.iter().find(|part| part.0 == key).expect("each part is given").1.clone(),
+    };
+    template.split('@').enumerate().map(piece).collect()
 }

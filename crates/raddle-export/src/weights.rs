@@ -63,9 +63,8 @@ impl<'a> Weights<'a> {
             let constant = buffer.constant.as_ref().map(|constant| constant.load()).transpose()?;
             let data = constant.as_ref().map(|array| array.bytes()).or_else(|| {
                 let packed = self.packed.as_ref()?;
-                packed.stored(
-                    packed.module().buffers.iter().position(|each| each.tensor == buffer.tensor)?,
-                )
+                let buffers = &packed.module().buffers;
+                packed.stored(buffers.iter().position(|each| each.tensor == buffer.tensor)?)
             });
             let data = data.expect("a weight is a constant or is written by the setup");
             file.write_all(data)?;

@@ -112,9 +112,8 @@ pub fn local_response(
     let channels = x.fixed_size(1)?;
     let squares = b.sum("squares", &x.shape, &shape![size], |at, r| {
         let channel = &at[1] + &r[0] - (size - 1) / 2;
-        load!(x, at[0], channel, at[2..])
-            .squared()
-            .only_where(Condition::within(&channel, channels))
+        let square = load!(x, at[0], channel, at[2..]).squared();
+        square.only_where(Condition::within(&channel, channels))
     })?;
     b.pointwise("", x, |x, at| {
         let base = squares.at(at) * (alpha / size as f64) + bias;
@@ -165,10 +164,8 @@ impl LayerNorm {
     /// The variance is taken about the mean, in a second pass: `E[x^2] - E[x]^2` cancels badly.
     pub fn apply(&self, b: &mut Builder, x: &Value) -> Result<Vec<Value>> {
         let rows = trailing_rows(b, x, self.axis)?;
-        [&self.gain]
-            .into_iter()
-            .chain(&self.bias)
-            .try_for_each(|each| each.check_broadcast(&x.shape))?;
+        self.gain.check_broadcast(&x.shape)?;
+        self.bias.iter().try_for_each(|bias| bias.check_broadcast(&x.shape))?;
         let mean = rows.precise_mean(b, "sum")?;
         let scale = inverse_magnitude(b, &rows, self.epsilon, |at| rows.minus(&mean, at))?;
         let mut results = vec![b.map("", &x.shape, |at| {

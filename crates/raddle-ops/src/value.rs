@@ -53,14 +53,9 @@ impl Value {
         load!(self, indices)
     }
 
-    /// The element at `indices`, except that `axis` is read at `subscript`.
-    pub fn at_except(
-        &self,
-        indices: &[Index],
-        axis: usize,
-        subscript: impl Into<Subscript>,
-    ) -> Expr {
-        load!(self, indices[..axis], subscript.into(), indices[axis + 1..])
+    /// The element at `at`, except that `axis` is read at `subscript`.
+    pub fn at_except(&self, at: &[Index], axis: usize, subscript: impl Into<Subscript>) -> Expr {
+        load!(self, at[..axis], subscript.into(), at[axis + 1..])
     }
 
     pub fn first(&self) -> Expr {

@@ -3,13 +3,13 @@
 use raddle_ir::{Array, Index, Var};
 use raddle_module::Module;
 
-use crate::{Error, MAX_THREADS};
+use crate::{Error, MAX_THREADS, Result};
 
-pub(crate) fn check_threads(count: usize) -> Result<(), Error> {
+pub(crate) fn check_threads(count: usize) -> Result<()> {
     (1..=MAX_THREADS).contains(&count).then_some(()).ok_or(Error::Threads(count))
 }
 
-pub(crate) fn check_sizes(module: &Module, sizes: &[i64]) -> Result<(), Error> {
+pub(crate) fn check_sizes(module: &Module, sizes: &[i64]) -> Result<()> {
     assert_eq!(sizes.len(), module.sizes.ranges.len(), "each size needs a value");
     for (size, &given) in module.sizes.ranges.iter().zip(sizes) {
         let (least, most) = (size.least, size.most);
@@ -35,7 +35,7 @@ impl Arguments {
         &self.sizes
     }
 
-    pub fn set_sizes(&mut self, module: &Module, sizes: &[i64]) -> Result<(), Error> {
+    pub fn set_sizes(&mut self, module: &Module, sizes: &[i64]) -> Result<()> {
         check_sizes(module, sizes)?;
         let changes =
             |buffer: usize| module.shape(buffer, sizes) != module.shape(buffer, &self.sizes);
@@ -59,24 +59,20 @@ impl Arguments {
         if length == 0 || is_dense {
             return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
         }
-        let mut bytes = Vec::with_capacity(length);
-        let mut point = vec![0; shape.len()];
+        let (mut bytes, mut point) = (Vec::with_capacity(length), vec![0; shape.len()]);
         while bytes.len() < length {
             let address = buffer.address.evaluate(&|var| point[var.expect_axis()]) as usize;
             bytes.extend_from_slice(&stored[address * size..][..size]);
-            for (coordinate, &extent) in point.iter_mut().zip(&extents).rev() {
-                *coordinate += 1;
-                if *coordinate < extent {
-                    break;
-                }
-                *coordinate = 0;
-            }
+            let moving = (0..point.len()).rfind(|&n| point[n] + 1 < extents[n]);
+            let Some(axis) = moving else { break };
+            point[axis] += 1;
+            point[axis + 1..].fill(0);
         }
         Array::from_bytes(buffer.dtype, shape, bytes)
     }
 
     /// Counts the input at `position` as set, if `value` suits it.
-    pub fn accept(&mut self, module: &Module, position: usize, value: &Array) -> Result<(), Error> {
+    pub fn accept(&mut self, module: &Module, position: usize, value: &Array) -> Result<()> {
         let buffer = module.inputs[position];
         let (dtype, shape) = (module.buffers[buffer].dtype, module.shape(buffer, &self.sizes));
         if value.dtype() != dtype || value.shape() != shape {
@@ -90,7 +86,7 @@ impl Arguments {
         Ok(())
     }
 
-    pub fn require_inputs(&self, module: &Module) -> Result<(), Error> {
+    pub fn require_inputs(&self, module: &Module) -> Result<()> {
         let missing = |&buffer: &usize| Error::MissingInput(module.buffers[buffer].label.clone());
         self.unset.first().map(missing).map_or(Ok(()), Err)
     }

@@ -8,7 +8,7 @@ use std::slice;
 use raddle_ir::DType;
 use raddle_module::ALIGNMENT;
 
-use crate::{Error, memory};
+use crate::{Error, Result, memory};
 
 pub struct AlignedBytes {
     start: NonNull<u8>,
@@ -24,7 +24,7 @@ fn layout(length: usize) -> Option<Layout> {
 }
 
 impl AlignedBytes {
-    pub fn copy_of(bytes: &[u8]) -> Result<AlignedBytes, Error> {
+    pub fn copy_of(bytes: &[u8]) -> Result<AlignedBytes> {
         // SAFETY: the copy fills it.
         unsafe {
             let copy = AlignedBytes::unwritten(bytes.len())?;
@@ -35,7 +35,7 @@ impl AlignedBytes {
 
     /// # Safety
     /// Every byte must be written through [`Self::pointer`] before it is read.
-    pub(crate) unsafe fn unwritten(length: usize) -> Result<AlignedBytes, Error> {
+    pub(crate) unsafe fn unwritten(length: usize) -> Result<AlignedBytes> {
         memory::require(length)?;
         // SAFETY: the layout is not empty.
         let start = layout(length).and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }));

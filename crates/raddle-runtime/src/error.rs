@@ -74,6 +74,8 @@ pub enum Error {
     NoGpu(Message),
 }
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         use Error::*;

@@ -12,7 +12,7 @@ use crate::arguments::Arguments;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
-use crate::{Error, Loaded};
+use crate::{Loaded, Result};
 
 const MOVED_AT_ONCE: usize = 16 << 20;
 
@@ -23,13 +23,13 @@ pub struct Executable {
 
 impl Executable {
     /// Compiles what is not cached, packs the weights and starts the threads.
-    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Executable, Error> {
+    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Executable> {
         let workspace = Workspace::new(CodeAndWeights::load(module, &[], build, threads)?)?;
         Ok(Executable { workspace, arguments: Arguments::new(module) })
     }
 
     /// Counts the input as set, and says where its value goes.
-    fn accept(&mut self, position: usize, value: &Array) -> Result<*mut u8, Error> {
+    fn accept(&mut self, position: usize, value: &Array) -> Result<*mut u8> {
         let module = &self.workspace.shared.module;
         let buffer = module.inputs[position];
         self.arguments.accept(module, position, value)?;
@@ -58,18 +58,18 @@ impl Loaded for Executable {
         self.workspace.shared.evict_weights();
     }
 
-    fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
         self.arguments.set_sizes(&self.workspace.shared.module, sizes)
     }
 
-    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
         let start = self.accept(position, value)?;
         // SAFETY: the buffer is large enough, and `&mut self` shows that nothing is using it.
         unsafe { start.copy_from_nonoverlapping(value.bytes().as_ptr(), value.bytes().len()) };
         Ok(())
     }
 
-    fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
+    fn give_input(&mut self, position: usize, value: Array) -> Result<()> {
         let (to, mut bytes) = (self.accept(position, &value)?, value.into_bytes());
         for start in (0..bytes.len()).step_by(MOVED_AT_ONCE).rev() {
             let part = &bytes[start..];
@@ -81,7 +81,7 @@ impl Loaded for Executable {
         Ok(())
     }
 
-    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
+    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>> {
         let mut moved = HashMap::new();
         let output = |&position: &usize| {
             let dtype = self.module().buffers[position].dtype;
@@ -102,7 +102,7 @@ impl Loaded for Executable {
         Ok(self.module().outputs.iter().map(once).collect())
     }
 
-    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration> {
         self.arguments.require_inputs(self.module())?;
         let (start, sizes) = (Instant::now(), self.arguments.sizes());
         for position in call.map_or(0..self.module().calls.len(), |n| n..n + 1) {
@@ -112,7 +112,7 @@ impl Loaded for Executable {
         Ok(start.elapsed())
     }
 
-    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
         let row_major = |stored| self.arguments.row_major(self.module(), position, stored);
         Ok(self.stored(position).map(row_major))
     }

@@ -22,7 +22,7 @@ mod workspace;
 
 pub use bytes::{AlignedBytes, normalise};
 pub use concurrent::Concurrent;
-pub use error::{Error, ErrorKind, MAX_THREADS};
+pub use error::{Error, ErrorKind, MAX_THREADS, Result};
 pub use executable::Executable;
 pub use interrupt::is_signal_ignored;
 pub use library::POOL;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use raddle_module::{ABI, Call, Module};
 use raddle_toolchain::{Build, kernel_units};
 
-use crate::Error;
 use crate::interrupt::Interrupt;
+use crate::{Error, Result};
 
 /// The thread pool as C: its header and its definitions. Both follow [`ABI`].
 pub const POOL: [&str; 2] = [include_str!("pool.h"), include_str!("pool.c")];
@@ -27,13 +27,9 @@ pub struct Fault {
 
 impl Fault {
     /// The error that `call` reported, if any.
-    pub fn check(&self, call: &Call) -> Result<(), Error> {
-        match self.check as usize {
-            0 => Ok(()),
-            n => {
-                Err(Error::IndexOutOfRange { check: call.checks[n - 1].clone(), index: self.value })
-            }
-        }
+    pub fn check(&self, call: &Call) -> Result<()> {
+        let Some(n) = (self.check as usize).checked_sub(1) else { return Ok(()) };
+        Err(Error::IndexOutOfRange { check: call.checks[n].clone(), index: self.value })
     }
 }
 
@@ -111,7 +107,7 @@ pub struct Library {
 
 impl Library {
     /// Compiles what is not cached.
-    pub fn load(module: &Module, build: &Build) -> Result<Library, Error> {
+    pub fn load(module: &Module, build: &Build) -> Result<Library> {
         if !build.target.runs_here() {
             return Err(Error::WrongProcessor(build.target.name()));
         }
@@ -120,7 +116,7 @@ impl Library {
         build.with_library(&units, |path| Library::open(path, &symbols))?
     }
 
-    fn open(path: &Path, symbols: &[String]) -> Result<Library, Error> {
+    fn open(path: &Path, symbols: &[String]) -> Result<Library> {
         // SAFETY: the file was built from a module's sources and pool.c, which define these symbols
         // with these types and have no initialisers. The pointers die with `_code`.
         let open = || unsafe {
@@ -150,13 +146,13 @@ pub struct Pool {
 impl Pool {
     /// Starts one thread for each scratch area but the first, which is the caller's. No two areas
     /// may start at one address.
-    pub fn start(library: Arc<Library>, scratch: &[*mut u8]) -> Result<Pool, Error> {
+    pub fn start(library: Arc<Library>, scratch: &[*mut u8]) -> Result<Pool> {
         // SAFETY: the pool only copies the pointers.
         let raw = unsafe { (library.start_pool)(scratch.len() as c_int, scratch.as_ptr()) };
-        match raw.is_null() {
-            true => Err(Error::Threads(scratch.len())),
-            false => Ok(Pool { library, raw, scratch: scratch[0] }),
+        if raw.is_null() {
+            return Err(Error::Threads(scratch.len()));
         }
+        Ok(Pool { library, raw, scratch: scratch[0] })
     }
 
     /// # Safety
@@ -168,7 +164,7 @@ impl Pool {
         arguments: &[*mut u8],
         sizes: &[i64],
         interrupt: &Interrupt,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let is_long = call.flops > LONG_CALL_FLOPS && interrupt.is_possible();
         let mut fault = Fault::default();
         let raw = RawCall {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use raddle_ir::Array;
 use raddle_module::Module;
 
-use crate::Error;
+use crate::Result;
 
 /// A module that is ready to run: in this process, in another, or on a device.
 pub trait Loaded: Send {
@@ -15,40 +15,40 @@ pub trait Loaded: Send {
     fn memory_bytes(&self) -> usize;
 
     /// Copies in the value of the input at `position`, which stays until it is set again.
-    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error>;
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<()>;
 
     /// Makes one of the module's calls or, with `None`, all, and says how long that took. One call's
     /// results mean something only in the order of a run, since later calls reuse its memory.
-    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error>;
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration>;
 
     /// A row-major copy of a buffer, whatever its layout. An intermediate is valid from the call
     /// that writes it until just after its last reader. `None` if only the setup used it.
-    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error>;
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>>;
 
     /// Chooses the dynamic sizes, which start as the largest. Inputs whose shapes change must be
     /// set again.
-    fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
         assert!(sizes.is_empty(), "only processors have dynamic sizes");
         Ok(())
     }
 
     /// A copy of the output at `position`, as the last run left it.
-    fn output(&self, position: usize) -> Result<Array, Error> {
+    fn output(&self, position: usize) -> Result<Array> {
         let buffer = self.module().outputs[position];
         Ok(self.read_buffer(buffer)?.expect("every output is placed"))
     }
 
-    fn outputs(&self) -> Result<Vec<Array>, Error> {
+    fn outputs(&self) -> Result<Vec<Array>> {
         (0..self.module().outputs.len()).map(|position| self.output(position)).collect()
     }
 
     /// Sets an input, freeing the value as it goes, so that a large one is never in memory twice.
-    fn give_input(&mut self, position: usize, value: Array) -> Result<(), Error> {
+    fn give_input(&mut self, position: usize, value: Array) -> Result<()> {
         self.set_input(position, &value)
     }
 
     /// All the outputs, freeing its own memory as it copies them.
-    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>, Error> {
+    fn into_outputs(self: Box<Self>) -> Result<Vec<Array>> {
         self.outputs()
     }
 
@@ -56,16 +56,16 @@ pub trait Loaded: Send {
     fn evict_weights(&self) {}
 
     /// Sets the first inputs.
-    fn set_inputs(&mut self, values: &[Array]) -> Result<(), Error> {
+    fn set_inputs(&mut self, values: &[Array]) -> Result<()> {
         values.iter().enumerate().try_for_each(|(n, value)| self.set_input(n, value))
     }
 
-    fn run(&mut self) -> Result<(), Error> {
+    fn run(&mut self) -> Result<()> {
         self.launch(None).map(drop)
     }
 
     /// As [`Loaded::launch`], where only the time is wanted.
-    fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn time(&mut self, call: Option<usize>) -> Result<Duration> {
         self.launch(call)
     }
 }

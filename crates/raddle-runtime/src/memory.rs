@@ -6,7 +6,7 @@ use std::path::Path;
 
 use memmap2::{MmapMut, MmapRaw, UncheckedAdvice};
 
-use crate::Error;
+use crate::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// Smaller regions fit in the address cache as they are.
@@ -23,12 +23,12 @@ pub struct Region {
 
 impl Region {
     /// For memory that will all be used.
-    pub fn new(bytes: usize) -> Result<Region, Error> {
+    pub fn new(bytes: usize) -> Result<Region> {
         Region::sparse(bytes).inspect(|region| region.advise(true))
     }
 
     /// For memory that may be touched only here and there, which huge pages would take whole.
-    pub fn sparse(bytes: usize) -> Result<Region, Error> {
+    pub fn sparse(bytes: usize) -> Result<Region> {
         let page = if bytes >= LEAST_FOR_HUGE_PAGES { HUGE_PAGE } else { 1 };
         let mapped = bytes.checked_next_multiple_of(page).and_then(|n| n.checked_add(page));
         let map = mapped.and_then(|length| MmapMut::map_anon(length).ok());
@@ -43,9 +43,8 @@ impl Region {
         if self.bytes >= LEAST_FOR_HUGE_PAGES {
             use memmap2::Advice::{HugePage, NoHugePage};
             let advice = if is_dense { HugePage } else { NoHugePage };
-            self.map
-                .advise_range(advice, self.skipped, self.bytes.next_multiple_of(HUGE_PAGE))
-                .ok();
+            let length = self.bytes.next_multiple_of(HUGE_PAGE);
+            self.map.advise_range(advice, self.skipped, length).ok();
         }
     }
 
@@ -83,7 +82,7 @@ pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
 }
 
 /// Refuses what the system would grant, only to kill the process once it was used.
-pub fn require(bytes: usize) -> Result<(), Error> {
+pub fn require(bytes: usize) -> Result<()> {
     let fits = bytes < LEAST_TO_CHECK || available().is_none_or(|available| bytes <= available);
     fits.then_some(()).ok_or(Error::OutOfMemory(bytes))
 }

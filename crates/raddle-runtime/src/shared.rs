@@ -8,11 +8,11 @@ use std::sync::Arc;
 use raddle_module::{Buffer, Module, Placement, padded};
 use raddle_toolchain::Build;
 
-use crate::Error;
 use crate::arguments::check_threads;
 use crate::interrupt::Interrupt;
 use crate::library::{Library, Pool};
 use crate::memory::{self, Region};
+use crate::{Error, Result};
 
 pub struct CodeAndWeights {
     /// Without its constants, which are in `weights` now.
@@ -32,7 +32,7 @@ impl CodeAndWeights {
         external: &[usize],
         build: &Build,
         threads: usize,
-    ) -> Result<Arc<CodeAndWeights>, Error> {
+    ) -> Result<Arc<CodeAndWeights>> {
         check_threads(threads)?;
         let placement = Placement::new(module, external);
         let scratch = padded(module.scratch_bytes().max(1));
@@ -46,7 +46,7 @@ impl CodeAndWeights {
     }
 
     /// What only the setup needs gets memory of its own, from its first use to its last.
-    fn set_up(&self) -> Result<(), Error> {
+    fn set_up(&self) -> Result<()> {
         let (module, offsets) = (&self.module, &self.placement.offsets);
         for (buffer, offset) in module.buffers.iter().zip(offsets) {
             if let Some(offset) = offset {
@@ -80,7 +80,7 @@ impl CodeAndWeights {
         Ok(())
     }
 
-    pub fn start_pool(&self, region: &Region, offset: usize) -> Result<Pool, Error> {
+    pub fn start_pool(&self, region: &Region, offset: usize) -> Result<Pool> {
         let areas = (0..self.threads).map(|thread| region.pointer(offset + thread * self.scratch));
         Pool::start(self.library.clone(), &Vec::from_iter(areas))
     }
@@ -104,7 +104,7 @@ impl CodeAndWeights {
     }
 }
 
-fn fill_constant(buffer: &Buffer, region: &Region, offset: usize) -> Result<(), Error> {
+fn fill_constant(buffer: &Buffer, region: &Region, offset: usize) -> Result<()> {
     let Some(constant) = &buffer.constant else { return Ok(()) };
     assert!(constant.byte_len() <= buffer.bytes);
     // SAFETY: the buffer lies in the region, and no kernel is running.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Error;
+use crate::Result;
 use crate::interrupt::Interrupt;
 use crate::library::Pool;
 use crate::memory::{self, Region};
@@ -27,7 +27,7 @@ pub struct Workspace {
 unsafe impl Send for Workspace {}
 
 impl Workspace {
-    pub fn new(shared: Arc<CodeAndWeights>) -> Result<Workspace, Error> {
+    pub fn new(shared: Arc<CodeAndWeights>) -> Result<Workspace> {
         let bytes = shared.memory_bytes() - shared.placement.weight_bytes;
         memory::require(bytes)?;
         let is_dense = shared.module.sizes.ranges.is_empty();
@@ -62,7 +62,7 @@ impl Workspace {
         position: usize,
         sizes: &[i64],
         interrupt: &Interrupt,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let shares = self.shared.module.sizes.ranges.iter().zip(sizes);
         let shares = shares.map(|(range, &size)| size as f64 / range.most as f64);
         if !self.is_dense && shares.product::<f64>() >= DENSE_SHARE {

@@ -11,7 +11,7 @@ use raddle_target::Target;
 use rayon::prelude::*;
 
 use crate::cache::{OpenCache, key};
-use crate::{Cache, Error, Toolchain, cleanup};
+use crate::{Cache, Error, Result, Toolchain, cleanup};
 
 /// Generated code says where it wants a fused multiply-add, and the compiler may add none.
 const FLAGS: [&str; 5] =
@@ -49,7 +49,7 @@ pub struct Program {
 
 impl Program {
     /// A place for one that is yet to be linked.
-    pub(crate) fn unlinked(name: &str, cache: &Cache) -> Result<Program, Error> {
+    pub(crate) fn unlinked(name: &str, cache: &Cache) -> Result<Program> {
         let folder = cleanup::folder(&std::env::temp_dir(), "raddle-");
         let folder = folder.map_err(|cause| cache.error(cause))?;
         Ok(Program { path: folder.path().join(name), folder })
@@ -92,12 +92,12 @@ impl<'a> Build<'a> {
     }
 
     /// Compiles the module into the cache. The target need not run here.
-    pub fn compile(&self, module: &Module) -> Result<(), Error> {
+    pub fn compile(&self, module: &Module) -> Result<()> {
         self.with_library(&kernel_units(module).1, |_| ())
     }
 
     /// What the compiler makes of [`Module::c_source`].
-    pub fn assembly(&self, module: &Module) -> Result<String, Error> {
+    pub fn assembly(&self, module: &Module) -> Result<String> {
         let cache = self.cache.open()?;
         let work = cache.work_folder()?;
         let source = self.cache.write(work.path().join("kernels.c"), module.c_source())?;
@@ -110,11 +110,7 @@ impl<'a> Build<'a> {
     }
 
     /// Links C files into a shared library, and calls `user` with its path while the file must stay.
-    pub fn with_library<T>(
-        &self,
-        units: &[String],
-        user: impl FnOnce(&Path) -> T,
-    ) -> Result<T, Error> {
+    pub fn with_library<T>(&self, units: &[String], user: impl FnOnce(&Path) -> T) -> Result<T> {
         let objects: Vec<_> = units.iter().map(|unit| self.object_name(OPTIMISED, unit)).collect();
         let name = format!("{}.so", key(objects.iter().map(String::as_str)));
 
@@ -149,7 +145,7 @@ impl<'a> Build<'a> {
         instrumentation: Instrumentation,
         cached: &[String],
         fresh: &[String],
-    ) -> Result<Program, Error> {
+    ) -> Result<Program> {
         let (program, cache) = (Program::unlinked("program", self.cache)?, self.cache.open()?);
         let (folder, options) = (program.folder.path(), instrumentation.options());
         let mut inputs = self.objects(&cache, options, cached)?;
@@ -169,7 +165,7 @@ impl<'a> Build<'a> {
         cache: &OpenCache,
         options: &[&str],
         units: &[String],
-    ) -> Result<Vec<PathBuf>, Error> {
+    ) -> Result<Vec<PathBuf>> {
         let names: Vec<_> = units.iter().map(|unit| self.object_name(options, unit)).collect();
         let missing: Vec<_> = names.iter().zip(units).filter(|unit| !cache.has(unit.0)).collect();
         let done = Mutex::new(0);
@@ -203,7 +199,7 @@ impl<'a> Build<'a> {
         options: &'b [&'b str],
         work: &Path,
         arguments: impl IntoIterator<Item = &'b OsStr>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let flags = || self.flags(options).map(OsStr::new);
         self.toolchain.run(flags().chain(arguments)).map(drop).or_else(|output| {
             let probe = "#include <pthread.h>\nint main(void) { return 0; }\n";

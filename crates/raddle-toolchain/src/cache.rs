@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use nix::unistd::{Group, User, geteuid};
 
-use crate::{Error, cleanup};
+use crate::{Error, Result, cleanup};
 
 const DEFAULT_LIMIT: u64 = 4 << 30;
 const WORK_PREFIX: &str = "raddle-work-";
@@ -51,7 +51,7 @@ fn is_in_private_group(about: &Metadata) -> bool {
 
 impl Cache {
     /// The folder that `RADDLE_CACHE` names, or else `raddle` in the user's cache folder.
-    pub fn find() -> Result<Cache, Error> {
+    pub fn find() -> Result<Cache> {
         let named = std::env::var_os("RADDLE_CACHE").filter(|name| !name.is_empty());
         let usual = || Some(dirs::cache_dir().filter(|all| all.is_absolute())?.join("raddle"));
         named.map(PathBuf::from).or_else(usual).map(Cache::at).ok_or(Error::NoCache)
@@ -87,7 +87,7 @@ impl Cache {
     }
 
     /// Deletes every entry, once no other process is compiling. Other files are left alone.
-    pub fn clear(&self) -> Result<(), Error> {
+    pub fn clear(&self) -> Result<()> {
         let lock = self.lock_file()?;
         lock.lock().and_then(|()| self.shrink_to(0)).map_err(|cause| self.error(cause))
     }
@@ -103,7 +103,7 @@ impl Cache {
         }
     }
 
-    pub(crate) fn open(&self) -> Result<OpenCache<'_>, Error> {
+    pub(crate) fn open(&self) -> Result<OpenCache<'_>> {
         let lock = self.lock_file()?;
         // Where there are no locks, nothing can take the exclusive one and delete files either.
         if let Err(cause) = lock.lock_shared() {
@@ -117,11 +117,7 @@ impl Cache {
     }
 
     /// Writes a file of a build, and gives its path back.
-    pub(crate) fn write(
-        &self,
-        path: PathBuf,
-        contents: impl AsRef<[u8]>,
-    ) -> Result<PathBuf, Error> {
+    pub(crate) fn write(&self, path: PathBuf, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
         fs::write(&path, contents).map(|()| path).map_err(|cause| self.error(cause))
     }
 
@@ -130,7 +126,7 @@ impl Cache {
     }
 
     /// Makes the folders, or refuses them if another user could put code there.
-    pub fn prepare(&self) -> Result<(), Error> {
+    pub fn prepare(&self) -> Result<()> {
         for folder in [self.folder.clone(), self.store()] {
             let make = || DirBuilder::new().recursive(true).mode(0o700).create(&folder);
             let about = cleanup::uninterrupted(make).and_then(|()| folder.metadata());
@@ -144,7 +140,7 @@ impl Cache {
         Ok(())
     }
 
-    fn lock_file(&self) -> Result<File, Error> {
+    fn lock_file(&self) -> Result<File> {
         self.prepare()?;
         let path = self.store().join("lock");
         let opened = File::options().read(true).append(true).create(true).open(&path);
@@ -213,16 +209,12 @@ impl OpenCache<'_> {
         (blake3::hash(&content) == checksum[..]).then_some(content)
     }
 
-    pub fn work_folder(&self) -> Result<cleanup::Folder, Error> {
+    pub fn work_folder(&self) -> Result<cleanup::Folder> {
         cleanup::folder(&self.cache.store(), WORK_PREFIX).map_err(|cause| self.cache.error(cause))
     }
 
     /// Stores the file that `build` makes. It is given a work folder, and the file's path there.
-    pub fn insert(
-        &self,
-        name: &str,
-        build: impl FnOnce(&Path, &Path) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    pub fn insert(&self, name: &str, build: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
         let work = self.work_folder()?;
         let built = work.path().join(name);
         build(work.path(), &built)?;
@@ -235,7 +227,7 @@ impl OpenCache<'_> {
         insert().map_err(|cause| self.cache.error(cause))
     }
 
-    pub fn insert_bytes(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
+    pub fn insert_bytes(&self, name: &str, bytes: &[u8]) -> Result<()> {
         self.insert(name, |_, path| self.cache.write(path.into(), bytes).map(drop))
     }
 }

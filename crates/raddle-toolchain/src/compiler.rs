@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use raddle_target::{Architecture, Target};
 
-use crate::{Error, cleanup};
+use crate::{Error, Result, cleanup};
 
 /// Lines of the compiler's output that an error repeats.
 const REPORTED_LINES: usize = 30;
@@ -29,7 +29,7 @@ pub struct Toolchain {
 
 impl Toolchain {
     /// The compiler that `CC` names, or else `cc`, or else the fallback. Starts no process.
-    pub fn find() -> Result<Toolchain, Error> {
+    pub fn find() -> Result<Toolchain> {
         if let Some(name) = named_compiler() {
             return Toolchain::named(&name);
         }
@@ -44,7 +44,7 @@ impl Toolchain {
 
     /// For another architecture, `CC` counts only if its name has `clang` or the architecture's in
     /// it: otherwise it is this machine's compiler.
-    pub fn for_target(target: &Target) -> Result<Toolchain, Error> {
+    pub fn for_target(target: &Target) -> Result<Toolchain> {
         let Some(architecture) = target.foreign_architecture() else { return Toolchain::find() };
         let missing =
             |compiler: &str| Error::NoCrossCompiler { compiler: compiler.to_owned(), architecture };
@@ -74,7 +74,7 @@ impl Toolchain {
     }
 
     /// `command` is a program, perhaps followed by arguments. No shell reads it.
-    pub fn named(command: &str) -> Result<Toolchain, Error> {
+    pub fn named(command: &str) -> Result<Toolchain> {
         let words: Vec<_> = match which::which(command) {
             Ok(_) => vec![command],
             Err(_) => command.split_whitespace().collect(),
@@ -97,7 +97,7 @@ impl Toolchain {
     }
 
     /// The first line that the compiler prints about itself.
-    pub fn version(&self) -> Result<String, Error> {
+    pub fn version(&self) -> Result<String> {
         let text = self.run(["--version"]).map_err(|output| self.unusable(output))?;
         Ok(text.lines().next().unwrap_or_default().to_owned())
     }

@@ -61,6 +61,8 @@ pub enum Error {
     NoNvrtc(String),
 }
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 impl Error {
     pub fn message(&self) -> Message {
         let Error::NoNvrtc(cause) = self else { return self.to_string().into() };

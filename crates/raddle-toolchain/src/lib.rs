@@ -17,6 +17,6 @@ pub use build::{Build, Instrumentation, Program, kernel_flags, kernel_units};
 pub use cache::Cache;
 pub use compiler::Toolchain;
 pub use cuda_emulator::CudaEmulator;
-pub use error::Error;
+pub use error::{Error, Result};
 pub use module_cache::ModuleKey;
 pub use runner::Runner;

@@ -10,7 +10,7 @@ use raddle_target::Gpu;
 use rayon::prelude::*;
 
 use crate::cache::key;
-use crate::{Cache, Error};
+use crate::{Cache, Error, Result};
 
 /// The first to know Hopper's own instructions.
 const OLDEST: (i32, i32) = (12, 0);
@@ -34,24 +34,21 @@ pub fn set_package_folders(folders: Vec<PathBuf>) {
 /// loader finds it, and the library that it needs, by their names.
 fn load_from_elsewhere() -> Option<()> {
     let packages = PACKAGE_FOLDERS.get().into_iter().flatten().map(|own| (own.clone(), "*/lib"));
-    let named = INSTALLATIONS
-        .iter()
-        .filter_map(|&(name, below)| Some((std::env::var_os(name)?.into(), below)));
+    let installed = |&(name, below)| Some((std::env::var_os(name)?.into(), below));
+    let named = INSTALLATIONS.iter().filter_map(installed);
     let roots = packages.chain(named).chain([("/usr/local/cuda".into(), "lib64")]);
     let files = |root: &std::path::Path, pattern: &str| {
         let pattern = format!("{}/{pattern}", glob::Pattern::escape(&root.to_string_lossy()));
         glob::glob(&pattern).into_iter().flatten().flatten()
     };
-    let found = roots.filter(|(root, _)| root.is_absolute());
-    let library = found
-        .flat_map(|(root, below)| files(&root, &format!("{below}/libnvrtc.so.1[23]")))
-        .next()?;
+    let search = |(root, below): (PathBuf, _)| files(&root, &format!("{below}/libnvrtc.so.1[23]"));
+    let library = roots.filter(|(root, _)| root.is_absolute()).flat_map(search).next()?;
     let mut both = files(library.parent()?, "libnvrtc-builtins.so.*").chain([library]);
     // SAFETY: the libraries are NVIDIA's.
     both.try_for_each(|path| unsafe { libloading::Library::new(path) }.map(std::mem::forget).ok())
 }
 
-pub fn version() -> Result<(i32, i32), Error> {
+pub fn version() -> Result<(i32, i32)> {
     static FOUND: OnceLock<Option<(i32, i32)>> = OnceLock::new();
     let find = || {
         let (mut major, mut minor) = (0, 0);
@@ -73,7 +70,7 @@ pub fn version() -> Result<(i32, i32), Error> {
 }
 
 /// Machine code for each of the module's sources, whose kernel is called `kernel`.
-pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>, Error> {
+pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>> {
     let (version, open) = (format!("{:?}", version()?), cache.open()?);
     let cubin = |source: &raddle_module::Source| {
         let text = format!("{}\n#define KERNEL kernel\n{}", module.prelude, source.text);
@@ -91,7 +88,7 @@ pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>,
 }
 
 /// The PTX of all the module's kernels, once they have compiled to machine code too.
-pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String, Error> {
+pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
     version()?;
     let text = compile(&module.cuda_source("kernel"), gpu, sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
     Ok(String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned())
@@ -107,7 +104,7 @@ fn compile(
     gpu: &Gpu,
     size_of: unsafe fn(sys::nvrtcProgram, *mut usize) -> sys::nvrtcResult,
     read: unsafe fn(sys::nvrtcProgram, *mut c_char) -> sys::nvrtcResult,
-) -> Result<Vec<u8>, Error> {
+) -> Result<Vec<u8>> {
     let failed = |output: String| Error::CompilerFailed { compiler: "NVRTC".into(), output };
     let text = CString::new(text).expect("generated text has no NUL");
     let program = result::create_program(&text, None).map_err(|cause| failed(cause.to_string()))?;

@@ -2,7 +2,7 @@
 
 use raddle_target::Target;
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// A command that runs the program whose path follows it, and passes on its standard streams.
 #[derive(Clone, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Runner {
 
 impl Runner {
     /// `words` are a program and its arguments. No shell reads them.
-    pub fn new(words: Vec<String>) -> Result<Runner, Error> {
+    pub fn new(words: Vec<String>) -> Result<Runner> {
         let runner = Runner { words, is_local: false };
         match runner.words.first().map(which::which) {
             Some(Err(_)) => Err(runner.failure("there is no such command")),
@@ -24,7 +24,7 @@ impl Runner {
     }
 
     /// qemu-user, if the target needs it.
-    pub fn emulator(target: &Target) -> Result<Option<Runner>, Error> {
+    pub fn emulator(target: &Target) -> Result<Option<Runner>> {
         let found = |words: Vec<String>| {
             let missing = Error::NoEmulator(words[0].clone());
             Ok(Runner { is_local: true, ..Runner::new(words).map_err(|_| missing)? })

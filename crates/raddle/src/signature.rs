@@ -81,12 +81,8 @@ impl Signature {
         let rule = |(tensor, fixed): (&raddle_ir::Tensor, _)| {
             let axes = tensor.axes.iter().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
             let dynamic = axes.map(|(position, axis)| (position, axis.extent.index())).collect();
-            Rule {
-                tensor: tensor.clone(),
-                dynamic,
-                dimensions: dimensions_of(tensor).collect(),
-                fixed,
-            }
+            let dimensions = dimensions_of(tensor).collect();
+            Rule { tensor: tensor.clone(), dynamic, dimensions, fixed }
         };
         let outputs = graph.outputs().iter().map(|own| declare(&own.name, &graph[own.tensor]));
         Ok(Signature {

@@ -72,11 +72,8 @@ impl<'a> Lowerer<'a> {
         let body = site.block.body(graph).at(&site.block.bindings);
         let source = body.as_load().and_then(|load| Some((load.tensor, load.affine()?)));
         let Some(source) = source.filter(|_| !graph[id].is_reduction()) else {
-            return self.refuse_copy(
-                id,
-                "the copy engine only copies, and this stage computes",
-                HELP,
-            );
+            let reason = "the copy engine only copies, and this stage computes";
+            return self.refuse_copy(id, reason, HELP);
         };
         let own = (id, site.block.bindings.clone());
         let (global, shared) = if is_store { (own, source) } else { (source, own) };
@@ -108,17 +105,12 @@ impl<'a> Lowerer<'a> {
         };
         self.split_into_digits(&mut copy, &mut address);
         let Some(elements) = sort_by_address(&mut copy, &address) else {
-            return self.refuse_copy(
-                id,
-                "the tile does not lie together in shared memory, without gaps",
-                HELP,
-            );
+            let reason = "the tile does not lie together in shared memory, without gaps";
+            return self.refuse_copy(id, reason, HELP);
         };
         let held = self.local_storage(shared.0);
-        let first = held
-            .address(&shared.1)
-            .simplified(&guarded)
-            .substitute(&|var| site.is_inside(var).then(Index::default));
+        let first = held.address(&shared.1).simplified(&guarded);
+        let first = first.substitute(&|var| site.is_inside(var).then(Index::default));
         if !Interval::new(0, held.elements() - elements).contains(first.bounds(&self.ranges)) {
             return self.refuse_copy(id, "a whole tile would not fit in its storage", HELP);
         }
@@ -142,17 +134,11 @@ impl<'a> Lowerer<'a> {
         // A load is never skipped, so that its barrier always hears of the same bytes.
         copy.guards.retain(|guard| is_store && !guard.0.any_var(|var| copy.tile.contains(&var)));
         let guards = copy.guards.iter().map(|guard| guard.simplified(&self.ranges)).collect();
-        let one = Stmt::when(
-            guards,
-            vec![Stmt::Device(Device::Bulk { map, tile, coordinates, barrier })],
-        );
+        let bulk = Stmt::Device(Device::Bulk { map, tile, coordinates, barrier });
         let repeated = |body, &var: &Var| Stmt::unrolled(var, self.ranges.get(var).count(), body);
-        let statements = repeats.iter().rfold(one, repeated);
-        Ok(Copies {
-            statements,
-            elements,
-            fills_with_zero: inferred.fills_with_zero && holds_everywhere,
-        })
+        let statements = repeats.iter().rfold(Stmt::when(guards, vec![bulk]), repeated);
+        let fills_with_zero = inferred.fills_with_zero && holds_everywhere;
+        Ok(Copies { statements, elements, fills_with_zero })
     }
 
     /// Splits each of the tile's loops wherever a layout or a fuse divides it.
@@ -162,19 +148,12 @@ impl<'a> Lowerer<'a> {
             plain(address);
             copy.guards.iter_mut().for_each(|guard| plain(&mut guard.0));
             let divided = |index: &Index| {
-                index
-                    .simplified(&self.ranges)
-                    .terms()
-                    .iter()
-                    .find_map(|term| division(&term.0, &copy.tile))
+                let index = index.simplified(&self.ranges);
+                index.terms().iter().find_map(|term| division(&term.0, &copy.tile))
             };
             let divides_evenly = |&(var, by): &(Var, i64)| self.ranges.get(var).count() % by == 0;
-            let found = divided(address).or(copy
-                .subscripts
-                .iter()
-                .filter_map(divided)
-                .find(divides_evenly));
-            let Some((var, by)) = found else { break };
+            let in_subscripts = copy.subscripts.iter().filter_map(divided).find(divides_evenly);
+            let Some((var, by)) = divided(address).or(in_subscripts) else { break };
             let extent = self.ranges.get(var).count();
             let digits = [self.fresh((extent + by - 1) / by), self.fresh(by)];
             let value = Index::from(digits[0]) * by + digits[1];

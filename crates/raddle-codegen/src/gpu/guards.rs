@@ -5,11 +5,7 @@ use raddle_ir::Condition;
 use super::thread::Stmt;
 
 pub fn hoist(statements: Vec<Stmt>) -> Vec<Stmt> {
-    statements
-        .into_iter()
-        .map(|statement| statement.map_body(hoist))
-        .flat_map(out_of_loop)
-        .collect()
+    statements.into_iter().flat_map(|statement| out_of_loop(statement.map_body(hoist))).collect()
 }
 
 fn out_of_loop(statement: Stmt) -> Vec<Stmt> {

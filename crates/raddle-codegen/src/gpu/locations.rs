@@ -43,11 +43,8 @@ fn round_up(value: i64, unit: i64) -> i64 {
 impl Output {
     fn add(&mut self, place: Place, dtype: DType, elements: i64, swizzle: i64) -> MemoryId {
         let is_exchanged = place != Place::Local;
-        self.frame.memories.push(Memory {
-            swizzle,
-            is_exchanged,
-            ..Memory::new(dtype, place, elements)
-        });
+        let memory = Memory { swizzle, is_exchanged, ..Memory::new(dtype, place, elements) };
+        self.frame.memories.push(memory);
         MemoryId(self.frame.memories.len() - 1)
     }
 
@@ -94,11 +91,8 @@ impl<'a> Lowerer<'a> {
             if is_written && self.nest.gpu.space(id).is_some() {
                 let reason =
                     format!("`{}` is needed outside the loop that computes it", tensor.name);
-                return self.refuse_space(
-                    id,
-                    reason,
-                    "place it in its readers' loops with `compute_at`",
-                );
+                let help = "place it in its readers' loops with `compute_at`";
+                return self.refuse_space(id, reason, help);
             }
             // An update and its base are one argument.
             let update = self.graph.successor(id).filter(|update| self.written.contains(update));
@@ -125,21 +119,16 @@ impl<'a> Lowerer<'a> {
             let is_for_hardware = self.nest.gpu.is_bulk_copy(*id) || self.is_read_by_hardware(*id);
             let may_be_private =
                 wanted == Some(Space::Local) || (wanted.is_none() && !is_for_hardware);
-            let location = match may_be_private
-                .then(|| self.in_registers(*id, storage, holder))
-                .flatten()
-            {
+            let private = may_be_private.then(|| self.in_registers(*id, storage, holder));
+            let location = match private.flatten() {
                 Some(location) => location,
                 None if wanted != Some(Space::Local) => self.in_shared_memory(*id, storage, holder),
                 None => {
                     let name = &self.graph[*id].name;
                     let reason =
                         format!("a thread may read elements of `{name}` that another computed");
-                    return self.refuse_space(
-                        *id,
-                        reason,
-                        "use `store_in(shared)`, or bind its readers alike",
-                    );
+                    let help = "use `store_in(shared)`, or bind its readers alike";
+                    return self.refuse_space(*id, reason, help);
                 }
             };
             statements

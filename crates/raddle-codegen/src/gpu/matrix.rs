@@ -2,7 +2,7 @@
 //! addresses of its operands.
 
 use raddle_ir::index::Facts;
-use raddle_ir::{Condition, Contraction, DType, Index, Interval, Load, Var};
+use raddle_ir::{Condition, Contraction, DType, Index, Interval, Load, TensorId, Var};
 use raddle_schedule::gpu::{WARPGROUP, WGMMA_DEPTH, WGMMA_ROWS};
 use raddle_schedule::nest::{Block, Loop, loops, sites};
 use raddle_schedule::{Action, Refusal};
@@ -35,10 +35,8 @@ impl<'a> Lowerer<'a> {
         let (true, [only], Some(threads), Some(group), Some(half), Some(pair)) =
             (is_plain, &inside[..], digits.next(), digits.next(), digits.next(), digits.next())
         else {
-            return Err(Refusal::new(
-                "the instruction's loops hold other work",
-                "place stages further out",
-            ));
+            let reason = "the instruction's loops hold other work";
+            return Err(Refusal::new(reason, "place stages further out"));
         };
         let (site, origin) = self.site(only.block);
         let block = site.block;
@@ -50,20 +48,16 @@ impl<'a> Lowerer<'a> {
             let help = "leave the reduction uncut and unbound, and bind other loops to `thread.y`";
             return Err(Refusal::new(reason, help));
         };
-        let (block_threads, needed) = (
-            self.geometry.block.iter().product(),
-            4 * group.extent + self.gpu.wgmma_spare_registers,
-        );
+        let block_threads = self.geometry.block.iter().product();
+        let needed = 4 * group.extent + self.gpu.wgmma_spare_registers;
         let most = self.gpu.registers_for_each_of(block_threads);
         if needed > most {
             let reason = format!(
                 "it needs {needed} registers, and each of {block_threads} threads has {most}"
             );
             let widest = (most - self.gpu.wgmma_spare_registers) / 4 * 8;
-            return Err(Refusal::new(
-                reason,
-                format!("use at most {widest} columns, or fewer warpgroups"),
-            ));
+            let help = format!("use at most {widest} columns, or fewer warpgroups");
+            return Err(Refusal::new(reason, help));
         }
         let in_tile = |var| [group, half, pair].iter().any(|each| each.var == var);
         let results = Cell::new(tile.slot.memory, tile.slot.address.partition(in_tile).1);
@@ -84,12 +78,10 @@ impl<'a> Lowerer<'a> {
         let operand = |n: usize, own, other| {
             let (id, subscripts) = &factors[n];
             self.check_edges(*id, subscripts, &ragged)?;
-            self.operand(&self.cell(*id, subscripts, &self.ranges), own, other, depth.var)
-                .ok_or_else(|| {
-                    let reason =
-                        format!("`wgmma` cannot read `{}` as it is laid out", self.graph[*id].name);
-                    Refusal::new(reason, LAYOUT_HELP)
-                })
+            let (cell, name) = (self.cell(*id, subscripts, &self.ranges), &self.graph[*id].name);
+            self.operand(&cell, own, other, depth.var).ok_or_else(|| {
+                Refusal::new(format!("`wgmma` cannot read `{name}` as it is laid out"), LAYOUT_HELP)
+            })
         };
         let operands = [operand(0, &rows, &columns)?, operand(1, &columns, &rows)?];
         let matrix = Stmt::Device(Device::Matrix { results, columns: 8 * group.extent, operands });
@@ -97,7 +89,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// The two `f16` tiles whose products the block sums.
-    fn factors(&self, block: &Block) -> Lowered<[(raddle_ir::TensorId, Vec<Index>); 2]> {
+    fn factors(&self, block: &Block) -> Lowered<[(TensorId, Vec<Index>); 2]> {
         let tile = |load: &Load| {
             let place = &self.output.frame.memories[self.locations[&load.tensor].memory.0].place;
             let fits =
@@ -110,21 +102,14 @@ impl<'a> Lowerer<'a> {
             Contraction::with_term(&body).filter(|_| is_sum).and_then(Contraction::operands);
         operands.and_then(|[a, b]| Some([tile(a)?, tile(b)?])).ok_or_else(|| {
             let reason = "`wgmma` sums the products of two f16 tiles in shared memory";
-            Refusal::new(
-                reason,
-                "write `sum(k) f32(a[i, k]) * f32(b[k, j])`, and `pack` both operands",
-            )
+            let help = "write `sum(k) f32(a[i, k]) * f32(b[k, j])`, and `pack` both operands";
+            Refusal::new(reason, help)
         })
     }
 
     /// The instruction has no guards. Spare rows and columns must lie within the tile, and spare
     /// depth must hold zeros.
-    fn check_edges(
-        &self,
-        id: raddle_ir::TensorId,
-        subscripts: &[Index],
-        ragged: &[Condition],
-    ) -> Lowered<()> {
+    fn check_edges(&self, id: TensorId, subscripts: &[Index], ragged: &[Condition]) -> Lowered<()> {
         let (tensor, storage) = (&self.graph[id], self.local_storage(id));
         let within = |indices: &[Index], shape: Vec<i64>| -> Vec<_> {
             indices.iter().zip(shape).flat_map(|(index, n)| Condition::within(index, n)).collect()
@@ -136,19 +121,15 @@ impl<'a> Lowerer<'a> {
             return Err(Refusal::new(reason, "make the tile a whole number of instructions"));
         }
         let in_tensor = facts.assuming(&within(subscripts, tensor.shape()));
-        match ragged
-            .iter()
-            .all(|guard| self.locations[&id].is_zero_outside && in_tensor.proves(guard))
-        {
-            true => Ok(()),
-            false => Err(Refusal::new(
-                format!(
-                    "the depth is ragged, and `{}` is not known to be zero past it",
-                    tensor.name
-                ),
-                "load the tile with `tma()`, or use splits that divide the reduction",
-            )),
+        if ragged.iter().all(|it| self.locations[&id].is_zero_outside && in_tensor.proves(it)) {
+            return Ok(());
         }
+        let name = &tensor.name;
+        let reason = format!("the depth is ragged, and `{name}` is not known to be zero past it");
+        Err(Refusal::new(
+            reason,
+            "load the tile with `tma()`, or use splits that divide the reduction",
+        ))
     }
 
     /// Proposes a descriptor from a few addresses, and checks it against all of them.
@@ -196,13 +177,9 @@ impl<'a> Lowerer<'a> {
             && (leading % period == 0 || !is_transposed);
         let fits =
             [leading, stride].iter().all(|n| (0..1 << 18).contains(n)) && count <= 4 * WGMMA_ROWS;
-        let start = Cell::new(cell.memory, start);
-        (is_described && is_aligned && fits).then_some(Operand {
-            start,
-            leading,
-            stride,
-            is_transposed,
-        })
+        let operand =
+            Operand { start: Cell::new(cell.memory, start), leading, stride, is_transposed };
+        (is_described && is_aligned && fits).then_some(operand)
     }
 }
 
@@ -210,10 +187,13 @@ impl<'a> Lowerer<'a> {
 fn results(statement: &Stmt) -> Option<MemoryId> {
     match statement {
         Stmt::Device(Device::Matrix { results, .. }) => Some(results.memory),
-        _ => match statement.body() {
-            [only] => results(only),
-            _ => None,
-        },
+        _ => {
+            if let [only] = statement.body() {
+                results(only)
+            } else {
+                None
+            }
+        }
     }
 }
 

@@ -21,8 +21,7 @@ use raddle_target::Gpu;
 use rustc_hash::FxHashMap;
 
 use crate::low::Function;
-use crate::low::gpu::Threads;
-use crate::low::gpu::{Cell, Device};
+use crate::low::gpu::{Cell, Device, Threads};
 use crate::low::verify::debug_verify;
 use crate::mid::Frame;
 use geometry::Geometry;
@@ -72,10 +71,9 @@ pub fn lower(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<Function> {
         return Err(Refusal::new(reason, "unroll fewer or shorter loops"));
     }
     // An idle thread's index is past the end of its loop.
-    geometry
-        .indices
-        .iter()
-        .for_each(|&(var, i)| ranges.set(var, Interval::below(geometry.size(i))));
+    for &(var, index) in &geometry.indices {
+        ranges.set(var, Interval::below(geometry.size(index)));
+    }
     let launch = Launch {
         grid: geometry.grid.map(|n| n as u32),
         block: geometry.block.map(|n| n as u32),
@@ -144,10 +142,7 @@ impl<'a> Lowerer<'a> {
         self.path.push(each);
         let work = match each.is_instruction {
             true => self.matrix(each)?,
-            false => {
-                let body = self.iteration(each)?;
-                self.around(each, body)
-            }
+            false => self.iteration(each).map(|body| self.around(each, body))?,
         };
         self.path.pop();
         statements.extend(work);
@@ -170,10 +165,7 @@ impl<'a> Lowerer<'a> {
         match each.kind {
             _ if !self.is_sequential(each) || body.is_empty() => body,
             LoopKind::Vector => self.vector_loop(each.var, each.extent, body),
-            kind => {
-                let is_unrolled = kind == LoopKind::Unrolled;
-                vec![Stmt::For { var: each.var, extent: each.extent, is_unrolled, body }]
-            }
+            kind => Stmt::repeated(each.var, each.extent, kind == LoopKind::Unrolled, body),
         }
     }
 
@@ -188,7 +180,10 @@ impl<'a> Lowerer<'a> {
             let fence = Vec::from_iter(fence.then_some(Stmt::Device(Device::ProxyFence)));
             match stages[..] {
                 [id] if is_local(&id) && self.is_fetched(each, id) => {
-                    self.fetch(&mut pipeline, node, fence)?;
+                    match self.nest.gpu.is_bulk_copy(id) {
+                        true => self.bulk_load(&mut pipeline, node)?,
+                        false => pipeline.plain.extend([self.nodes(node)?, fence].concat()),
+                    }
                 }
                 [id] if self.nest.gpu.is_bulk_copy(id)
                     && sites(node)[0].block.sources(self.graph).iter().any(is_local) =>

@@ -17,7 +17,7 @@ pub struct Pipeline {
     buffers: i64,
     memories: Vec<MemoryId>,
     /// What all threads do to fill the present trip's tiles.
-    plain: Vec<Stmt>,
+    pub plain: Vec<Stmt>,
     /// What the elected thread does, with the barrier that hears of it and the bytes that it moves.
     pub bulk: Vec<Stmt>,
     pub barrier: Option<Cell>,
@@ -77,19 +77,6 @@ impl<'a> Lowerer<'a> {
         Ok(Pipeline { buffers, memories, barrier, ..Pipeline::default() })
     }
 
-    pub(super) fn fetch(
-        &mut self,
-        pipeline: &mut Pipeline,
-        node: &'a [Node],
-        fence: Vec<Stmt>,
-    ) -> Lowered<()> {
-        if self.nest.gpu.is_bulk_copy(sites(node)[0].block.stage) {
-            return self.bulk_load(pipeline, node);
-        }
-        pipeline.plain.extend([self.nodes(node)?, fence].concat());
-        Ok(())
-    }
-
     /// The iteration's statements, between the wait for its tiles and the refill of a buffer.
     pub(super) fn run_pipeline(&mut self, pipeline: Pipeline, mut work: Vec<Stmt>) -> Vec<Stmt> {
         let Pipeline { buffers, memories, plain, mut bulk, barrier, bytes } = pipeline;
@@ -109,9 +96,8 @@ impl<'a> Lowerer<'a> {
         if let Some(barrier) = barrier {
             let buffer = self.fresh(buffers);
             let each = vec![Stmt::Device(Device::InitBarrier(Cell::new(barrier.memory, buffer)))];
-            let all =
-                [Stmt::unrolled(buffer, buffers, each), vec![Stmt::Device(Device::ProxyFence)]]
-                    .concat();
+            let mut all = Stmt::unrolled(buffer, buffers, each);
+            all.push(Stmt::Device(Device::ProxyFence));
             self.output.prologue.extend(Stmt::when(self.geometry.elected(), all));
             let parity = (trip.clone() / buffers % 2).simplified(&self.ranges);
             work.insert(0, Stmt::Device(Device::Wait { barrier: barrier.clone(), parity }));
@@ -120,12 +106,7 @@ impl<'a> Lowerer<'a> {
         let fill = [Stmt::when(self.geometry.elected(), bulk), plain].concat();
         let first = self.fresh(ahead);
         let body = self.at_trip(&fill, first.into());
-        self.output.prologue.push(Stmt::For {
-            var: first,
-            extent: ahead,
-            is_unrolled: false,
-            body,
-        });
+        self.output.prologue.extend(Stmt::repeated(first, ahead, false, body));
         self.output.prologue.push(Stmt::Device(Device::Barrier));
         if trips > ahead {
             let exists =

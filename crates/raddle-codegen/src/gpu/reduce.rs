@@ -46,9 +46,8 @@ impl<'a> Lowerer<'a> {
         for position in 0..self.sites.len() {
             let site = self.sites[position].clone();
             let reducing = self.reducing_loops(&site);
-            if reducing.first().is_none_or(|first| first.var != top.var)
-                || !self.is_whole(&site, &reducing)
-            {
+            let starts_here = reducing.first().is_some_and(|first| first.var == top.var);
+            if !starts_here || !self.is_whole(&site, &reducing) {
                 continue;
             }
             let is_spatial = |each: &&Loop| {
@@ -81,11 +80,9 @@ impl<'a> Lowerer<'a> {
         let bindings: Vec<_> = block.reduction(self.graph).iter().map(plain).collect();
         let own: Vec<_> = reducing.iter().map(|each| (each.var, each.extent)).collect();
         let shape: Vec<_> = tensor.all_axes().skip(tensor.rank()).map(|axis| axis.size()).collect();
+        let mut indices = bindings.iter().chain(guards.iter().map(|guard| &guard.0));
         !block.spatial(self.graph).iter().any(|index| index.any_var(reduces))
-            && !bindings
-                .iter()
-                .chain(guards.iter().map(|g| &g.0))
-                .any(|i| i.any_var(|v| !reduces(v)))
+            && !indices.any(|index| index.any_var(|var| !reduces(var)))
             && judge(&own, &bindings, &guards, &shape) == Verdict::Exact
     }
 
@@ -128,10 +125,8 @@ impl<'a> Lowerer<'a> {
         let (block, (_, dtype)) = (tile.site.block, self.reducer(&tile.site));
         let mut statements = self.combine_threads(tile);
         if tile.site.loops.iter().any(|each| each.is_instruction) {
-            statements.push(Stmt::Device(Device::FinishMatrices {
-                results: tile.slot.memory,
-                pending: 0,
-            }));
+            let results = tile.slot.memory;
+            statements.push(Stmt::Device(Device::FinishMatrices { results, pending: 0 }));
         }
         let own: Vec<_> =
             block.guards.iter().filter(|guard| !tile.is_reducing(guard)).cloned().collect();
@@ -159,10 +154,8 @@ impl<'a> Lowerer<'a> {
             };
             let (digits, shape): (Vec<_>, Vec<_>) =
                 (0..3).rev().filter(|&n| is_across(n) == across).map(digit).unzip();
-            (
-                Index::flatten(&digits, &shape).simplified(&self.ranges),
-                shape.iter().product::<i64>(),
-            )
+            let count: i64 = shape.iter().product();
+            (Index::flatten(&digits, &shape).simplified(&self.ranges), count)
         };
         let ((part, parts), (group, groups)) = (flat(true), flat(false));
         if parts == 1 {
@@ -207,10 +200,9 @@ impl<'a> Lowerer<'a> {
         let name = &self.graph[id].name;
         let help = "leave the reduction uncut and inside its own stage, or use `rfactor`";
         if let Some(each) = self.reducing_loops(site).into_iter().find(|l| self.is_threaded(l)) {
-            let reason = format!(
-                "the threads of `{}` hold only a part of the reduction of `{name}`",
-                each.name
-            );
+            let own = &each.name;
+            let reason =
+                format!("the threads of `{own}` hold only a part of the reduction of `{name}`");
             let is_bind = |action: &Action| matches!(action, Action::Bind { .. });
             return Err(self.nest.gpu.blame(Refusal::new(reason, help), id, is_bind));
         }

@@ -67,8 +67,12 @@ impl Stmt {
         }
     }
 
+    pub fn repeated(var: Var, extent: i64, is_unrolled: bool, body: Vec<Stmt>) -> Vec<Stmt> {
+        vec![Stmt::For { var, extent, is_unrolled, body }]
+    }
+
     pub fn unrolled(var: Var, extent: i64, body: Vec<Stmt>) -> Vec<Stmt> {
-        vec![Stmt::For { var, extent, is_unrolled: true, body }]
+        Stmt::repeated(var, extent, true, body)
     }
 
     pub fn body(&self) -> &[Stmt] {

@@ -42,12 +42,7 @@ impl Lowerer<'_> {
             let within = |index: &Index| index.replace(var, &whole).simplified(&self.ranges);
             let body = vec![body[0].map_indices(&within)];
             let body = if count > 1 { self.vector_loop(lane, count, body) } else { body };
-            return vec![Stmt::For {
-                var: strip,
-                extent: extent / count,
-                is_unrolled: false,
-                body,
-            }];
+            return Stmt::repeated(strip, extent / count, false, body);
         }
         let lanes = Lanes { var, count: extent, origin: *origin };
         let Some(guards) = self.for_all_lanes(guards, lanes) else {
@@ -55,15 +50,9 @@ impl Lowerer<'_> {
         };
         let mut statements = Vec::new();
         let value = self.with_wide_loads(value, &[], lanes, &mut Vec::new(), &mut statements);
-        let (to, stores) = match self.staged(to, lanes, true) {
-            Some((register, stores)) => (register, stores),
-            None => (to.clone(), Vec::new()),
-        };
-        statements.extend(Stmt::unrolled(
-            var,
-            extent,
-            vec![Stmt::Store { to, value, origin: *origin }],
-        ));
+        let (to, stores) = self.staged(to, lanes, true).unwrap_or((to.clone(), Vec::new()));
+        let store = Stmt::Store { to, value, origin: *origin };
+        statements.extend(Stmt::unrolled(var, extent, vec![store]));
         statements.extend(stores);
         Stmt::when(guards, statements)
     }
@@ -107,13 +96,8 @@ impl Lowerer<'_> {
                 let Some(conditions) = self.for_all_lanes(conditions, lanes) else {
                     return value.clone();
                 };
-                let then = self.with_wide_loads(
-                    then,
-                    &[known, &conditions].concat(),
-                    lanes,
-                    loaded,
-                    loads,
-                );
+                let known = [known, &conditions].concat();
+                let then = self.with_wide_loads(then, &known, lanes, loaded, loads);
                 Expr::when(conditions, then, otherwise.clone())
             }
             _ => value
@@ -129,10 +113,8 @@ impl Lowerer<'_> {
         let run =
             [start.step(), start.offset(), lanes.count].into_iter().fold(MAX_BYTES / size, gcd);
         let gap = (cell.address.clone() - start.clone() - lanes.var).simplified(&self.ranges);
-        if memory.place == Place::Local
-            || run == 1
-            || gap.bounds(&self.ranges) != Interval::new(0, 0)
-        {
+        let is_dense = || gap.bounds(&self.ranges) == Interval::new(0, 0);
+        if memory.place == Place::Local || run == 1 || !is_dense() {
             return None;
         }
         let registers = self.output.registers(dtype, lanes.count);

@@ -7,7 +7,7 @@ use raddle_target::{Isa, Target};
 use raddle_toolchain::Instrumentation;
 
 use crate::runner;
-use crate::text::{MARK, list};
+use crate::text::{MARK, Parts, list};
 
 /// What kernels leave for the C compiler to drop.
 const UNUSED: [&str; 3] = ["variable", "but-set-variable", "parameter"];
@@ -18,12 +18,7 @@ pub fn called_sources(module: &Module) -> Vec<usize> {
 }
 
 /// The parts of templates for a program that calls the kernels. `processor` defines `has_instructions`.
-pub fn parts(
-    name: &str,
-    module: &Module,
-    target: &Target,
-    uses_f16: bool,
-) -> Vec<(&'static str, String)> {
+pub fn parts(name: &str, module: &Module, target: &Target, uses_f16: bool) -> Parts {
     let defining = |name, value: bool, text| format!("#define {name} {}\n{text}", u8::from(value));
     let processor = match target.isa {
         Isa::Avx2 | Isa::Avx512 => {

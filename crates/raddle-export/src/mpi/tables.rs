@@ -1,13 +1,13 @@
 //! The parts of `program.h`, whose types say what each number means.
 
 use raddle_ir::TensorId;
-use raddle_module::Module;
+use raddle_module::{Call, Module};
 use raddle_stencil::sweeps::{Array, Role, Statement, Sweep, Sweeps};
 use rustc_hash::FxHashMap;
 
 use super::kernels::{Kernel, Kernels};
 use super::storage::Storage;
-use crate::text::list;
+use crate::text::{Parts, list};
 
 type Ranges = [(i64, i64); 2];
 
@@ -36,7 +36,7 @@ struct Tables<'a> {
     buffers: FxHashMap<TensorId, usize>,
 }
 
-pub fn parts(sweeps: &Sweeps, kernels: &Kernels, module: &Module) -> Vec<(&'static str, String)> {
+pub fn parts(sweeps: &Sweeps, kernels: &Kernels, module: &Module) -> Parts {
     let inputs = kernels.graph.inputs().iter().copied();
     let tables = Tables {
         storage: Storage::plan(sweeps),
@@ -96,15 +96,12 @@ impl Tables<'_> {
         let inputs = kernel.windows.iter().map(|window| window.input).chain([kernel.corner]);
         let buffers = Vec::from_iter(inputs.map(|input| self.buffers[&input]));
         let position = |buffer: &usize| buffers.iter().position(|each| each == buffer);
-        let mut calls = Vec::new();
-        for call in &self.module.calls {
-            if call.writes.iter().any(|buffer| position(buffer).is_some()) {
-                let own =
-                    |buffer| position(buffer).expect("a sweep's kernel takes only its windows");
-                let arguments = braces(call.arguments.iter().map(own));
-                calls.push(format!("{{{}, {}, {arguments}}}", call.source, call.arguments.len()));
-            }
-        }
+        let own = |buffer| position(buffer).expect("a sweep's kernel takes only its windows");
+        let is_own = |call: &&Call| call.writes.iter().any(|buffer| position(buffer).is_some());
+        let calls = Vec::from_iter(self.module.calls.iter().filter(is_own).map(|call| {
+            let arguments = braces(call.arguments.iter().map(own));
+            format!("{{{}, {}, {arguments}}}", call.source, call.arguments.len())
+        }));
         format!(
             "  {{{}, {},\n   {}, (const window[]){},\n   {}, (const kernel_call[]){}}},\n",
             ranges(in_x_and_y(sweep)),

@@ -12,14 +12,9 @@ pub fn shared_parts() -> [(&'static str, String); 2] {
 }
 
 pub fn source(interface: &Interface) -> String {
-    let tensor = |port: &Port| {
-        format!(
-            "  {{{}, '{}', {}, {}, {{0}}, NULL}},\n",
-            string(&port.stem),
-            port.dtype.numpy_kind(),
-            port.dtype.bytes(),
-            port.shape.len()
-        )
+    let tensor = |Port { stem, dtype, shape, .. }: &Port| {
+        let (name, kind, bytes) = (string(stem), dtype.numpy_kind(), dtype.bytes());
+        format!("  {{{name}, '{kind}', {bytes}, {}, {{0}}, NULL}},\n", shape.len())
     };
     // An input's axis gives a size if it is a multiple of it, plus a constant.
     let size = |size: &raddle_ir::Size| {
@@ -38,10 +33,8 @@ pub fn source(interface: &Interface) -> String {
         axes.map(move |(axis, each)| format!("  tensors[{n}].shape[{axis}] = {};\n", extent(each)))
     });
     let sizes = (0..interface.sizes.len()).map(|n| format!(", sizes[{n}]"));
-    let pointers = interface
-        .ports()
-        .enumerate()
-        .map(|(n, port)| format!(", ({} *)tensors[{n}].data", element_type(port.dtype)));
+    let types = interface.ports().map(|port| element_type(port.dtype));
+    let pointers = types.enumerate().map(|(n, own)| format!(", ({own} *)tensors[{n}].data"));
     let parts = [
         ("dense_share", DENSE_SHARE.to_string()),
         ("floor", FLOOR.to_owned()),

@@ -5,20 +5,16 @@ use raddle_ops::window::MAX_SETTING;
 use raddle_ops::{Error, Result, Value, ensure};
 
 use super::node::Node;
-use super::proto::{self, AttributeKind};
+use super::proto::{Attribute, AttributeKind};
 
 impl<'p> Node<'_, 'p> {
-    fn consult(&self, name: &str) -> Option<&'p proto::Attribute> {
+    fn consult(&self, name: &str) -> Option<&'p Attribute> {
         let position = self.proto.attribute.iter().position(|each| each.name == name)?;
         self.consulted[position].set(true);
         Some(&self.proto.attribute[position])
     }
 
-    pub fn attribute(
-        &self,
-        name: &str,
-        kind: AttributeKind,
-    ) -> Result<Option<&'p proto::Attribute>> {
+    pub fn attribute(&self, name: &str, kind: AttributeKind) -> Result<Option<&'p Attribute>> {
         let found = self.consult(name);
         let fits = found.is_none_or(|attribute| attribute.kind == kind as i32);
         ensure!(fits, "attribute `{name}` must be of type {kind:?}");
@@ -91,11 +87,8 @@ impl<'p> Node<'_, 'p> {
     ) -> Result<T> {
         let value = self.text(name)?.unwrap_or(words[0].to_owned());
         let found = words.iter().position(|word| *word == value).map(|n| meanings[n]);
-        found.ok_or(Error::UnsupportedChoice {
-            attribute: name.into(),
-            value,
-            allowed: words.into(),
-        })
+        let (attribute, allowed) = (name.into(), words.into());
+        found.ok_or(Error::UnsupportedChoice { attribute, value, allowed })
     }
 
     pub fn tensor(&mut self, name: &str) -> Result<Option<Constant>> {

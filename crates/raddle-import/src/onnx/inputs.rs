@@ -11,12 +11,12 @@ use rustc_hash::FxHashMap;
 
 use super::error::{Place, Problems, within};
 use super::interface::{Size, declared_shape};
-use super::{proto, storage};
+use super::{proto::ValueInfo, storage};
 
 /// Adds `inputs` to the graph, and returns the values that were given for them.
 pub fn add_inputs(
     graph: &mut Graph,
-    inputs: &[&proto::ValueInfo],
+    inputs: &[&ValueInfo],
     bindings: &Bindings,
 ) -> std::result::Result<FxHashMap<TensorId, Array>, Problems> {
     // Beside dynamic sizes the others are plain numbers, so that equal products look equal.
@@ -46,7 +46,7 @@ pub fn add_inputs(
 
 fn add_input(
     graph: &mut Graph,
-    input: &proto::ValueInfo,
+    input: &ValueInfo,
     array: Option<&Array>,
     dimensions: &BTreeMap<String, Extent>,
 ) -> Result<TensorId> {
@@ -66,10 +66,7 @@ fn add_input(
     Ok(graph.add_input(&input.name, dtype, shape)?)
 }
 
-fn bind_dimensions(
-    inputs: &[&proto::ValueInfo],
-    bindings: &Bindings,
-) -> Result<BTreeMap<String, i64>> {
+fn bind_dimensions(inputs: &[&ValueInfo], bindings: &Bindings) -> Result<BTreeMap<String, i64>> {
     let mut names = indexmap::IndexSet::new();
     let mut bound: BTreeMap<_, _> =
         (bindings.dimensions.iter()).map(|(name, &size)| (name.clone(), (size, None))).collect();

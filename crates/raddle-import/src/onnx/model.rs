@@ -65,26 +65,21 @@ impl Model {
         };
         let of_functions =
             || model.functions.iter().filter_map(|own| highest(&own.opset_import)).max();
-        let opset = highest(&model.opset_import)
-            .or_else(of_functions)
-            .ok_or_else(|| incomplete("opset"))?;
+        let opset = highest(&model.opset_import).or_else(of_functions);
+        let (opset, (oldest, newest)) =
+            (opset.ok_or_else(|| incomplete("opset"))?, OPSETS.into_inner());
         ensure!(
             OPSETS.contains(&opset),
             Unsupported,
-            "opset {opset} is not supported; export or convert the model to one from {} to {}",
-            OPSETS.start(),
-            OPSETS.end()
+            "opset {opset} is not supported; export or convert the model to one from {oldest} to {newest}"
         );
         for proto::Node { op_type, .. } in &graph.node {
             let is_old = opset < 7 && CHANGED_AT_7.contains(&&**op_type);
             let advice = "needs opset 7 or later; convert the model from opset";
             ensure!(!is_old, Unsupported, "{op_type} {advice} {opset}");
         }
-        ensure!(
-            graph.sparse_initializer.is_empty(),
-            Unsupported,
-            "sparse initializers are not supported"
-        );
+        let is_dense = graph.sparse_initializer.is_empty();
+        ensure!(is_dense, Unsupported, "sparse initializers are not supported");
         ensure!(!graph.output.is_empty(), "the model has no outputs");
         Ok(Model { path: path.to_owned(), storage, graph, opset })
     }
@@ -134,9 +129,8 @@ impl Model {
         let mut scope = Scope { builder, storage, opset, initializers, defined, nodes };
         scope.add_nodes(&self.graph.node)?;
         for output in &self.graph.output {
-            let id = scope
-                .output(output)
-                .map_err(|own| within(Place::Output(output.name.clone()), own))?;
+            let place = |problems| within(Place::Output(output.name.clone()), problems);
+            let id = scope.output(output).map_err(place)?;
             scope.builder.graph.add_output(&output.name, id);
         }
         let fixed_inputs = scope.builder.fixed_inputs();

@@ -23,20 +23,7 @@ pub struct Node<'a, 'p> {
     pub consulted: Vec<Cell<bool>>,
 }
 
-impl<'a, 'p> Node<'a, 'p> {
-    pub fn new(
-        builder: &'a mut Builder,
-        storage: &'a mut Storage,
-        proto: &'p proto::Node,
-        opset: i64,
-        inputs: Vec<Option<Value>>,
-    ) -> Self {
-        builder.named(proto.label());
-        let consulted = vec![Cell::new(false); proto.attribute.len()];
-        let (takes_dynamic, is_subtracted) = (false, false);
-        Node { builder, opset, inputs, storage, proto, consulted, takes_dynamic, is_subtracted }
-    }
-
+impl Node<'_, '_> {
     pub fn wants_output(&self, position: usize) -> bool {
         self.proto.output.get(position).is_some_and(|name| !name.is_empty())
     }

@@ -69,11 +69,8 @@ impl Graph {
         let entries =
             tensors.filter(|tensor| tensor.is_external).flat_map(|own| &own.external_data);
         let inner = attributes().flat_map(|own| own.graph.as_deref()).flat_map(Graph::locations);
-        entries
-            .filter(|entry| entry.key == "location")
-            .map(|entry| &entry.value)
-            .chain(inner)
-            .collect()
+        let own = entries.filter(|entry| entry.key == "location").map(|entry| &entry.value);
+        own.chain(inner).collect()
     }
 
     /// Those of its nodes' outputs and of its initializers.
@@ -108,11 +105,8 @@ impl Node {
         for graph in self.attribute.iter().filter_map(|each| each.graph.as_deref()) {
             let own: FxHashSet<_> = graph.own_names().collect();
             let inner = graph.node.iter().flat_map(Node::reads);
-            names.extend(
-                inner
-                    .chain(graph.output.iter().map(|each| &each.name))
-                    .filter(|name| !own.contains(name)),
-            );
+            let read = inner.chain(graph.output.iter().map(|each| &each.name));
+            names.extend(read.filter(|name| !own.contains(name)));
         }
         names
     }

@@ -83,8 +83,19 @@ impl<'a> Scope<'a> {
             inputs.push(id.map(|id| self.builder.value(id)));
         }
         let first_new = self.builder.graph.ids().len() as u32;
-        let mut node = Node::new(&mut self.builder, self.storage, proto, self.opset, inputs);
-        node.is_subtracted = is_subtracted;
+        let (builder, storage, opset) =
+            (self.builder.named(proto.label()), &mut *self.storage, self.opset);
+        let (consulted, takes_dynamic) = (vec![false.into(); proto.attribute.len()], false);
+        let mut node = Node {
+            builder,
+            opset,
+            inputs,
+            storage,
+            proto,
+            takes_dynamic,
+            is_subtracted,
+            consulted,
+        };
         let results = if proto.op_type == operators::IF {
             let branch = chosen_branch(&mut node)?;
             self.add_branch(branch)?

@@ -86,11 +86,8 @@ impl Storage {
     }
 
     pub fn in_memory(bytes: Vec<u8>) -> Result<Storage> {
-        ensure!(
-            bytes.len() as u64 <= MAX_MODEL_BYTES,
-            Limit,
-            "an ONNX model cannot be larger than 2 GiB"
-        );
+        let fits = bytes.len() as u64 <= MAX_MODEL_BYTES;
+        ensure!(fits, Limit, "an ONNX model cannot be larger than 2 GiB");
         Ok(Storage { file: None, mapped: bytes.into(), external: FxHashMap::default() })
     }
 

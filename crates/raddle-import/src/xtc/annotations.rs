@@ -44,14 +44,13 @@ pub fn read(value: &Node, matrix: Option<usize>, errors: &mut Diagnostics) -> An
         errors.push(value.error("a tile cannot be both `full` and `partial`"));
     }
     let mut annotations = Vec::new();
-    for word in words.iter().take(WORDS.len() + 1) {
-        if words.iter().take_while(|other| !std::ptr::eq(*other, word)).any(|o| o.name == word.name)
-        {
-            errors
-                .push(Diagnostic::at(&word.span, format!("{} is given twice", quoted(&word.name))));
+    for (position, word) in words.iter().enumerate().take(WORDS.len() + 1) {
+        let Word { name, span, .. } = word;
+        if words[..position].iter().any(|earlier| earlier.name == *name) {
+            errors.push(Diagnostic::at(span, format!("{} is given twice", quoted(name))));
         }
-        annotations
-            .extend(errors.keep(word.annotation(matrix)).flatten().map(|a| (a, word.span.clone())));
+        let annotation = errors.keep(word.annotation(matrix)).flatten();
+        annotations.extend(annotation.map(|own| (own, span.clone())));
     }
     annotations
 }
@@ -100,9 +99,7 @@ pub fn number(text: &str, least: i64, span: &Span) -> Read<i64> {
     let text = text.trim();
     match text.parse() {
         Ok(value) if value >= least => Ok(value),
-        Err(_)
-            if raddle_ir::identifier(text) == text && !is_null(text) && boolean(text).is_none() =>
-        {
+        Err(_) if is_parameter(text) => {
             let error =
                 Diagnostic::at(span, format!("the parameter {} has no value", quoted(text)));
             Err(error.help("write a number in its place, or search with `raddle tune`"))
@@ -113,6 +110,10 @@ pub fn number(text: &str, least: i64, span: &Span) -> Read<i64> {
             Err(Diagnostic::at(span, message))
         }
     }
+}
+
+pub fn is_parameter(text: &str) -> bool {
+    raddle_ir::identifier(text) == text && !is_null(text) && boolean(text).is_none()
 }
 
 fn boolean(text: &str) -> Option<bool> {
@@ -157,15 +158,10 @@ impl Word {
     }
 
     fn switch(&self, value: Option<&str>) -> Read<bool> {
-        match value.map_or(Some(true), boolean) {
-            Some(is_on) => Ok(is_on),
-            None => {
-                match number(value.unwrap_or(""), 0, &self.span)? {
-                    digit @ (0 | 1) => Ok(digit == 1),
-                    _ => Err(self
-                        .error("it is a switch: leave the value out, or write `True` or `False`")),
-                }
-            }
+        let Some(text) = value else { return Ok(true) };
+        match boolean(text).map_or_else(|| number(text, 0, &self.span), |is_on| Ok(is_on.into()))? {
+            digit @ (0 | 1) => Ok(digit == 1),
+            _ => Err(self.error("it is a switch: leave the value out, or write `True` or `False`")),
         }
     }
 
@@ -182,12 +178,10 @@ impl Word {
             (&[input, memory, pad], _)
                 if (is_null(memory) || is_memory(memory)) && boolean(pad).is_some() =>
             {
-                let is_output = unquoted(input) == MATRICES[2];
-                Ok(Some(if is_output {
-                    Annotation::Buffer
-                } else {
-                    Annotation::Pack(self.input(input)?)
-                }))
+                if unquoted(input) == MATRICES[2] {
+                    return Ok(Some(Annotation::Buffer));
+                }
+                Ok(Some(Annotation::Pack(self.input(input)?)))
             }
             ([], Some(matrix)) => Ok(self.switch(value)?.then(|| of(matrix))),
             _ => Err(self.error("write `pack=(INPUT,None,False)`, or a key of its own: `B: pack`")),

@@ -6,9 +6,10 @@ use raddle_ir::{DType, Scalar, Tensor};
 use super::operators::{Borders, Operator, dtype_name};
 use super::yaml::{Node, Read, Value};
 
-/// `name` is one of the operators, and `x` its first argument.
-pub fn operator(name: &str, attributes: Attributes, x: &Tensor) -> Read<Operator> {
-    attributes.allow_only(match name {
+/// `name` is one of the operators, and `x` its first argument. `op` may leave out its `attrs`.
+pub fn operator(name: &str, op: &Node, x: &Tensor) -> Read<Operator> {
+    let attributes = op.get("attrs")?;
+    let keys: &[_] = match name {
         "conv2d" => &["stride"],
         "relu" => &["threshold"],
         "pad2d" => &["padding", "constant_value", "axes"],
@@ -17,53 +18,36 @@ pub fn operator(name: &str, attributes: Attributes, x: &Tensor) -> Read<Operator
         "transpose" => &["axes"],
         "reshape" => &["shape"],
         _ => &[],
-    })?;
-    let scalar = |key| match attributes.get(key)? {
+    };
+    attributes.map_or(Ok(()), |all| all.allow_only(keys))?;
+    let get = |key| attributes.map_or(Ok(None), |all| all.get(key));
+    let padding = || get("padding")?.ok_or_else(|| op.error("the attribute `padding` is missing"));
+    let scalar = |key| match get(key)? {
         Some(node) => scalar(node, x.dtype),
         None => Ok(Scalar::Int(0).fitted(x.dtype)),
     };
     Ok(match name {
         "conv2d" => {
-            let stride = attributes.get("stride")?.map(|node| pair(node, 1));
+            let stride = get("stride")?.map(|node| pair(node, 1));
             Operator::Conv2d { stride: stride.transpose()?.unwrap_or([1, 1]) }
         }
         "relu" => Operator::Relu { threshold: scalar("threshold")? },
         "pad2d" => {
-            let borders = image_borders(attributes.padding()?, attributes.get("axes")?, x.rank())?;
+            let borders = image_borders(padding()?, get("axes")?, x.rank())?;
             Operator::Pad { borders, value: scalar("constant_value")?, is_2d: true }
         }
         "pad" => {
-            let borders = borders(attributes.padding()?, x.rank())?;
+            let borders = borders(padding()?, x.rank())?;
             Operator::Pad { borders, value: scalar("constant_value")?, is_2d: false }
         }
-        "unpad" => Operator::Unpad { borders: borders(attributes.padding()?, x.rank())? },
-        "transpose" => {
-            Operator::Transpose { axes: permutation(attributes.get("axes")?, x.rank())? }
-        }
-        "reshape" => match attributes.get("shape")? {
+        "unpad" => Operator::Unpad { borders: borders(padding()?, x.rank())? },
+        "transpose" => Operator::Transpose { axes: permutation(get("axes")?, x.rank())? },
+        "reshape" => match get("shape")? {
             Some(node) => Operator::Reshape { shape: new_shape(node, x.elements())? },
             None => Operator::Reshape { shape: vec![x.elements()] },
         },
         _ => Operator::Matmul,
     })
-}
-
-/// A node's `op`, whose `attrs` may be left out.
-#[derive(Clone, Copy)]
-pub struct Attributes<'a>(pub &'a Node);
-
-impl<'a> Attributes<'a> {
-    fn allow_only(self, keys: &[&str]) -> Read<()> {
-        self.0.get("attrs")?.map_or(Ok(()), |attributes| attributes.allow_only(keys))
-    }
-
-    fn get(self, key: &str) -> Read<Option<&'a Node>> {
-        self.0.get("attrs")?.map_or(Ok(None), |attributes| attributes.get(key))
-    }
-
-    fn padding(self) -> Read<&'a Node> {
-        self.get("padding")?.ok_or_else(|| self.0.error("the attribute `padding` is missing"))
-    }
 }
 
 fn scalar(node: &Node, dtype: DType) -> Read<Scalar> {
@@ -174,9 +158,6 @@ fn new_shape(node: &Node, elements: i64) -> Read<Vec<i64>> {
     if let Some(open) = shape.iter().position(|&size| size == -1) {
         shape[open] = elements / count(&shape).max(1);
     }
-    if shape.iter().all(|&size| size > 0) && count(&shape) == elements {
-        Ok(shape)
-    } else {
-        Err(error)
-    }
+    let fits = shape.iter().all(|&size| size > 0) && count(&shape) == elements;
+    if fits { Ok(shape) } else { Err(error) }
 }

@@ -46,9 +46,8 @@ pub fn parse(document: &Node, errors: &mut Diagnostics) -> Option<Level> {
     };
     let level = level(entries, &mut { MAX_KEYS }, errors);
     if let Some((_, span)) = level.annotations.first() {
-        errors.push(
-            Diagnostic::at(span, "no loop is listed before this").help("list it after its loop"),
-        );
+        let error = Diagnostic::at(span, "no loop is listed before this");
+        errors.push(error.help("list it after its loop"));
     }
     Some(level)
 }
@@ -79,9 +78,8 @@ impl Level {
         if text == "constraints" {
             let error = key.error("`constraints` makes this a search space, and not one schedule");
             let is_empty = value.is_null() || value.list().is_ok_and(<[_]>::is_empty);
-            return is_empty
-                .then_some(())
-                .ok_or(error.help("remove it, and write numbers for the parameters"));
+            let help = "remove it, and write numbers for the parameters";
+            return if is_empty { Ok(()) } else { Err(error.help(help)) };
         }
         if let Some((axis, range)) = text.split_once('[') {
             let (start, end) = range_of(range, key)?;
@@ -102,10 +100,8 @@ impl Level {
         let matrix = MATRICES.iter().position(|&name| name == text);
         let annotations = annotations::read(value, matrix, errors);
         if matrix.is_some() {
-            self.loops
-                .last_mut()
-                .map_or(&mut self.annotations, |last| &mut last.annotations)
-                .extend(annotations);
+            let last = self.loops.last_mut().map(|last| &mut last.annotations);
+            last.unwrap_or(&mut self.annotations).extend(annotations);
             return Ok(());
         }
         let (axis, mut size) = match text.split_once('#') {

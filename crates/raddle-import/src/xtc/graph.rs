@@ -4,7 +4,7 @@ use raddle_ir::{DType, Flag, Graph, TensorId, message};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
 
-use super::attributes::{self, Attributes};
+use super::attributes;
 use super::operators::{NAMES, dtype_name};
 use super::yaml::{Node, Read};
 use raddle_lang::diagnostic::{Diagnostics, quoted};
@@ -38,12 +38,8 @@ pub fn build(document: &Node, errors: &mut Diagnostics) -> Option<Graph> {
             reader.graph.add_output(&format!("out{position}"), id);
         }
     }
-    if sections[2].is_empty() {
-        errors.keep(
-            document
-                .field("outputs")
-                .and_then(|at| Read::<()>::Err(at.error("the graph has no outputs"))),
-        );
+    if let ([], Ok(outputs)) = (sections[2], document.field("outputs")) {
+        errors.push(outputs.error("the graph has no outputs"));
     }
     Some(reader.graph)
 }
@@ -89,11 +85,8 @@ impl<'a> Reader<'a> {
         let at = op.field("name")?;
         let name = at.text()?.to_lowercase();
         if !NAMES.contains(&name.as_str()) {
-            let error = at.error(format!(
-                "node {} has the unknown operator {}",
-                quoted(label),
-                quoted(&name)
-            ));
+            let (label, operator) = (quoted(label), quoted(&name));
+            let error = at.error(format!("node {label} has the unknown operator {operator}"));
             return Err(error.help(did_you_mean(&name, NAMES)));
         }
         let count = if matches!(name.as_str(), "matmul" | "conv2d") { 2 } else { 1 };
@@ -104,12 +97,10 @@ impl<'a> Reader<'a> {
         let Some(arguments) = arguments?.into_iter().collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        let operator = attributes::operator(&name, Attributes(op), &self.graph[arguments[0]])?;
+        let operator = attributes::operator(&name, op, &self.graph[arguments[0]])?;
         let refuse = |cause| at.error(format!("node {}: {cause}", quoted(label)));
         let (axes, stage) = operator.define(&self.graph, &arguments).map_err(refuse)?;
-        self.graph
-            .add_stage(label, axes, stage)
-            .map(Some)
-            .map_err(|error| refuse(error.to_string()))
+        let added = self.graph.add_stage(label, axes, stage);
+        added.map(Some).map_err(|error| refuse(error.to_string()))
     }
 }

@@ -66,13 +66,11 @@ fn choose_node(graph: &Graph, name: Option<&str>) -> Result<TensorId, Diagnostic
         let chosen = if let [only] = reductions[..] { Some(only) } else { stages.last() };
         return chosen.copied().ok_or_else(|| Diagnostic::new("the graph has no node to schedule"));
     };
-    find(&|id| graph[id].name == name).or_else(|| find(&|id| graph[id].label == name)).ok_or_else(
-        || {
-            let names: Vec<_> =
-                stages.iter().take(LISTED).map(|&id| quoted(&graph[id].name)).collect();
-            let more = if stages.len() > LISTED { ", ..." } else { "" };
-            Diagnostic::new(format!("the graph has no node {}", quoted(name)))
-                .help(format!("its nodes are {}{more}", names.join(", ")))
-        },
-    )
+    let found = find(&|id| graph[id].name == name).or_else(|| find(&|id| graph[id].label == name));
+    found.ok_or_else(|| {
+        let names = Vec::from_iter(stages.iter().take(LISTED).map(|&id| quoted(&graph[id].name)));
+        let more = if stages.len() > LISTED { ", ..." } else { "" };
+        Diagnostic::new(format!("the graph has no node {}", quoted(name)))
+            .help(format!("its nodes are {}{more}", names.join(", ")))
+    })
 }

@@ -10,10 +10,8 @@ pub fn named_problems() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 /// The graph file for `NAME` or `OPERATOR:SIZExSIZE...`, either of which `:DTYPE` may follow.
 pub fn problem(text: &str) -> Result<String, String> {
-    let (text, dtype) = text
-        .rsplit_once(':')
-        .filter(|(_, last)| ["float32", "float64"].contains(last))
-        .unwrap_or((text, "float32"));
+    let typed = text.rsplit_once(':').filter(|(_, last)| ["float32", "float64"].contains(last));
+    let (text, dtype) = typed.unwrap_or((text, "float32"));
     let named = named_problems().find(|each| each.0.eq_ignore_ascii_case(text));
     let Some((operator, sizes)) = named.map_or(text, |each| each.1).split_once(':') else {
         let hint = did_you_mean(text, named_problems().map(|each| each.0));
@@ -37,10 +35,8 @@ pub fn problem(text: &str) -> Result<String, String> {
     let input = |(n, shape)| {
         format!("- {{uid: '%{n}', expr: {{type: {{shape: {shape:?}, dtype: {dtype}}}}}}}\n")
     };
-    let (inputs, arguments) = (
-        String::from_iter(shapes.iter().enumerate().map(input)),
-        ["'%0'", "'%1'"][..shapes.len()].join(", "),
-    );
+    let inputs = String::from_iter(shapes.iter().enumerate().map(input));
+    let arguments = ["'%0'", "'%1'"][..shapes.len()].join(", ");
     Ok(format!(
         "name: {operator}\ninputs:\n{inputs}outputs: [{{uid: '%2'}}]\nnodes:\n- {{name: {operator}, uid: '%2', \
          expr: {{op: {{name: {operator}, attrs: {{{attributes}}}}}, args: [{arguments}]}}}}\n"

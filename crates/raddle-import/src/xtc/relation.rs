@@ -33,25 +33,18 @@ impl Relation {
         };
         let left = sum(left)?;
         let right = match symbol {
-            " in " => right
-                .trim()
-                .strip_prefix('{')?
-                .strip_suffix('}')?
-                .split(',')
-                .map(sum)
-                .collect::<Option<_>>()?,
-            _ => vec![sum(right)?],
+            " in " => right.trim().strip_prefix('{')?.strip_suffix('}')?.split(',').collect(),
+            _ => vec![right],
         };
+        let right = right.into_iter().map(sum).collect::<Option<_>>()?;
         Some(Relation { text: text.to_owned(), left, symbol, right })
     }
 
     /// The position of the last parameter that it reads.
     pub fn last(&self) -> usize {
         let factors = self.right.iter().chain([&self.left]).flatten().flatten();
-        factors
-            .map(|factor| if let Factor::Parameter(n) = factor { *n } else { 0 })
-            .max()
-            .unwrap_or(0)
+        let position = |factor: &Factor| if let Factor::Parameter(n) = factor { *n } else { 0 };
+        factors.map(position).max().unwrap_or(0)
     }
 
     pub fn holds(&self, sample: &[i64]) -> bool {

@@ -4,9 +4,9 @@ use raddle_ir::Graph;
 use raddle_schedule::Schedule;
 use rustc_hash::FxHashMap;
 
-use super::annotations::words;
+use super::annotations::{is_parameter, words};
 use super::relation::Relation;
-use super::yaml::{self, Node, Read, Value, is_null};
+use super::yaml::{self, Node, Read, Value};
 use raddle_lang::diagnostic::{Diagnostics, Error, Source};
 
 const MAX_PARAMETERS: usize = 64;
@@ -29,10 +29,9 @@ pub struct Template {
 /// For each axis, its extent and the size of the tile at hand.
 type Sizes = FxHashMap<String, (i64, String)>;
 
-fn is_parameter(text: &str) -> bool {
-    raddle_ir::identifier(text) == text
-        && !is_null(text)
-        && text.to_lowercase().parse::<bool>().is_err()
+/// The entries of a map, but for the constraints.
+fn keys(entries: &[(Node, Node)]) -> impl Iterator<Item = &(Node, Node)> {
+    entries.iter().filter(|each| each.0.text().is_ok_and(|text| text != "constraints"))
 }
 
 impl Template {
@@ -45,11 +44,8 @@ impl Template {
             let (sizes, document): (Sizes, _) =
                 (tensor.all_axes().map(size).collect(), yaml::parse(source.text())?);
             let longest = sizes.values().map(|size| size.0).max().unwrap_or(1).max(64);
-            let mut template = Template {
-                parameters: Vec::new(),
-                relations: Vec::new(),
-                document: document.clone(),
-            };
+            let (parameters, relations) = Default::default();
+            let mut template = Template { parameters, relations, document: document.clone() };
             template.survey(&document, sizes)?;
             for written in document.get("constraints")?.map_or(Ok(&[][..]), Node::list)? {
                 template.relate(written.text()?, written, longest)?;
@@ -73,26 +69,22 @@ impl Template {
             Relation::parse(text, &mut |name| self.declare(name, Domain::Between(0, longest)));
         let help = "compare sums of products with `<=`, `>=`, `==` or `||` (divides), or write `x in {1, 2}`";
         self.relations.push(relation.ok_or_else(|| at.error("this is no constraint").help(help))?);
-        match self.parameters.len() > MAX_PARAMETERS || self.relations.len() > MAX_RELATIONS {
-            true => Err(at.error(format!(
-                "the limits are {MAX_PARAMETERS} parameters and {MAX_RELATIONS} constraints"
-            ))),
-            false => Ok(()),
+        if self.parameters.len() <= MAX_PARAMETERS && self.relations.len() <= MAX_RELATIONS {
+            return Ok(());
         }
+        let limits = format!("{MAX_PARAMETERS} parameters and {MAX_RELATIONS} constraints");
+        Err(at.error(format!("the limits are {limits}")))
     }
 
     fn survey(&mut self, level: &Node, mut sizes: Sizes) -> Read<()> {
-        for (key, value) in
-            level.map()?.iter().filter(|each| each.0.text().is_ok_and(|text| text != "constraints"))
-        {
+        for (key, value) in keys(level.map()?) {
             let text = key.text()?;
             let (axis, rest) = text.split_at(text.find(['#', '[']).unwrap_or(text.len()));
             let axis = axis.trim().to_lowercase();
             let (extent, around) = sizes.get(&axis).cloned().unwrap_or((1, "1".into()));
             if rest.starts_with('[') {
-                for cut in
-                    rest.split(['[', ':', ']']).map(str::trim).filter(|cut| is_parameter(cut))
-                {
+                let cuts = rest.split(['[', ':', ']']).map(str::trim);
+                for cut in cuts.filter(|cut| is_parameter(cut)) {
                     self.declare(cut, Domain::Between(1, extent));
                     self.relate(&format!("{cut} < {around}"), key, extent)?;
                 }
@@ -109,15 +101,11 @@ impl Template {
                 let is_partial = given("partial").is_some();
                 if is_parameter(size) {
                     let is_exact = !is_partial && around == extent.to_string();
-                    self.declare(
-                        size,
-                        if is_exact { Domain::Divides(extent) } else { Domain::Between(1, extent) },
-                    );
-                    self.relate(
-                        &format!("{size} {} {around}", if is_partial { "<=" } else { "||" }),
-                        key,
-                        extent,
-                    )?;
+                    let domain =
+                        if is_exact { Domain::Divides(extent) } else { Domain::Between(1, extent) };
+                    self.declare(size, domain);
+                    let symbol = if is_partial { "<=" } else { "||" };
+                    self.relate(&format!("{size} {symbol} {around}"), key, extent)?;
                 } else if is_parameter(&around) && size.parse::<i64>().is_ok() {
                     self.relate(&format!("{size} <= {around}"), key, extent)?;
                 }
@@ -146,12 +134,8 @@ impl Template {
         node: &str,
         sample: &[i64],
     ) -> Result<Schedule, Error> {
-        super::translate_document(
-            source,
-            Ok(self.filled(&self.document, false, sample)),
-            graph,
-            Some(node),
-        )
+        let document = self.filled(&self.document, false, sample);
+        super::translate_document(source, Ok(document), graph, Some(node))
     }
 
     /// A name is a parameter after `#`, `[`, `:` or `=`, or as the value of an annotation.
@@ -159,18 +143,13 @@ impl Template {
         let mut filled = node.clone();
         match &node.value {
             Value::Map(entries) => {
-                let is_setting = |key: &Node| {
-                    key.text().is_ok_and(|text| {
-                        SWITCHES.contains(&text) || ["unroll", "size"].contains(&text)
-                    })
-                };
-                let entries = entries
-                    .iter()
-                    .filter(|each| each.0.text().is_ok_and(|text| text != "constraints"));
+                let is_word =
+                    |text: &str| SWITCHES.contains(&text) || ["unroll", "size"].contains(&text);
                 let entry = |(key, value): &(Node, Node)| {
-                    (self.filled(key, false, sample), self.filled(value, is_setting(key), sample))
+                    let is_setting = key.text().is_ok_and(is_word);
+                    (self.filled(key, false, sample), self.filled(value, is_setting, sample))
                 };
-                filled.value = Value::Map(entries.map(entry).collect());
+                filled.value = Value::Map(keys(entries).map(entry).collect());
             }
             Value::Text(text) => {
                 let (mut result, mut is_slot) = (String::new(), is_value);

@@ -89,10 +89,8 @@ impl Translator<'_> {
     }
 
     fn position(&self, axis: &str) -> Option<usize> {
-        let names = || self.axis_names.iter();
-        names()
-            .position(|n| n == axis)
-            .or_else(|| names().position(|n| n.eq_ignore_ascii_case(axis)))
+        let exact = self.axis_names.iter().position(|name| name == axis);
+        exact.or_else(|| self.axis_names.iter().position(|name| name.eq_ignore_ascii_case(axis)))
     }
 
     fn find(&mut self, axis: &str, span: &Span) -> Option<usize> {
@@ -172,25 +170,18 @@ impl Translator<'_> {
             let axis = &mut axes[n];
             let step = self.next_size(n, axis.size, Below(&level.loops, &level.segments));
             let is_own = Some(n) == segment;
-            if is_own
-                || axis.taken != Taken::Nothing && axis.rest.is_some() && step != Some(axis.size)
-            {
+            let is_tile = axis.taken != Taken::Nothing && axis.rest.is_some();
+            if is_own || is_tile && step != Some(axis.size) {
                 let annotations = if is_own { &level.annotations } else { UNANNOTATED };
-                placed.push(Placed {
-                    name: self.take(axis, step, &prefix, span),
-                    tile: None,
-                    annotations,
-                });
+                let name = self.take(axis, step, &prefix, span);
+                placed.push(Placed { name, tile: None, annotations });
             }
         }
         for (position, key) in level.loops.iter().enumerate() {
             let Some(n) = self.find(&key.axis, &key.span) else { continue };
             self.check_key(key, &axes[n]);
-            let step = self.next_size(
-                n,
-                axes[n].size,
-                Below(&level.loops[position + 1..], &level.segments),
-            );
+            let below = Below(&level.loops[position + 1..], &level.segments);
+            let step = self.next_size(n, axes[n].size, below);
             let name = self.take(&mut axes[n], step, &prefix, &key.span);
             axes[n].taken = key.size.map_or(Taken::Whole, Taken::Part);
             placed.push(Placed { name, tile: key.size, annotations: &key.annotations });
@@ -345,10 +336,8 @@ impl Translator<'_> {
             Annotation::FuseConsumer => {
                 let consumers = &graph.readers()[self.node.position()];
                 if consumers.is_empty() {
-                    return refuse(
-                        format!("node {node} has no consumer"),
-                        "remove `fuse_consumer`",
-                    );
+                    let message = format!("node {node} has no consumer");
+                    return refuse(message, "remove `fuse_consumer`");
                 }
                 return Ok(consumers.iter().map(|&consumer| (consumer, fused.clone())).collect());
             }

@@ -97,11 +97,8 @@ fn guesses(tensor: &Tensor, body: &Expr, x: &Tensor, read: &[Index]) -> Vec<Oper
         }
         _ => {
             let value = Scalar::Int(0).fitted(tensor.dtype);
-            guesses.extend(borders(1).filter(|_| is_2d).map(|borders| Operator::Pad {
-                borders,
-                value,
-                is_2d,
-            }));
+            let image = borders(1).filter(|_| is_2d);
+            guesses.extend(image.map(|borders| Operator::Pad { borders, value, is_2d }));
             let source = |axis| read.iter().position(|index| *index == Index::axis(axis));
             let axes: Option<Vec<_>> = (0..x.rank()).map(source).collect();
             guesses.extend(axes.map(|axes| Operator::Transpose { axes }));

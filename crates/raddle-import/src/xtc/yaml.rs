@@ -79,10 +79,8 @@ pub fn parse(text: &str) -> Read<Node> {
 }
 
 fn too_large(span: &Span) -> Diagnostic {
-    Diagnostic::at(
-        span,
-        format!("the limits are {MAX_NODES} YAML nodes, nested {MAX_NESTING} deep"),
-    )
+    let message = format!("the limits are {MAX_NODES} YAML nodes, nested {MAX_NESTING} deep");
+    Diagnostic::at(span, message)
 }
 
 fn collection(items: Vec<Node>, is_map: bool, span: Span) -> Read<Node> {

@@ -9,7 +9,7 @@ use crate::bytes::normalise;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
-use crate::{AlignedBytes, Error};
+use crate::{AlignedBytes, Result};
 
 /// A result's shape and its elements.
 pub type Output = (Vec<usize>, AlignedBytes);
@@ -43,12 +43,9 @@ impl IoBinding {
         for (position, call) in module.calls.iter().enumerate() {
             call.arguments.iter().enumerate().for_each(|(n, &each)| uses[each].push((position, n)));
         }
-        let output = |(position, &buffer): (usize, &usize)| match *firsts
-            .entry(buffer)
-            .or_insert(position)
-        {
+        let output = |(n, &buffer): (usize, &usize)| match *firsts.entry(buffer).or_insert(n) {
             _ if placement.is_weight[buffer] => (Origin::Weight, Uses::new()),
-            first if first < position => (Origin::SameAs(first), Uses::new()),
+            first if first < n => (Origin::SameAs(first), Uses::new()),
             _ => (Origin::Computed, uses[buffer].clone()),
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
@@ -75,7 +72,7 @@ impl IoBinding {
         sizes: &[i64],
         inputs: &[&[u8]],
         interrupt: &Interrupt,
-    ) -> Result<Vec<Output>, Error> {
+    ) -> Result<Vec<Output>> {
         let shared = workspace.shared.clone();
         let module = &shared.module;
         let length = |buffer: usize, shape: &[usize]| {
@@ -93,9 +90,8 @@ impl IoBinding {
             outputs.push((shape, bytes));
         }
         assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
-        for (((passing, uses), given), &buffer) in
-            self.inputs.iter().zip(inputs).zip(&module.inputs)
-        {
+        let inputs = self.inputs.iter().zip(inputs).zip(&module.inputs);
+        for (((passing, uses), given), &buffer) in inputs {
             let dtype = module.buffers[buffer].dtype;
             assert_eq!(given.len(), length(buffer, &module.shape(buffer, sizes)));
             let copy = match passing {
@@ -120,9 +116,8 @@ impl IoBinding {
             // to an input that is read in place.
             unsafe { workspace.call(position, sizes, interrupt)? };
         }
-        for (((origin, _), &buffer), (_, bytes)) in
-            self.outputs.iter().zip(&module.outputs).zip(&outputs)
-        {
+        let results = self.outputs.iter().zip(&module.outputs).zip(&outputs);
+        for (((origin, _), &buffer), (_, bytes)) in results {
             let from = match origin {
                 Origin::Computed => continue,
                 Origin::Weight => workspace.pointer(buffer).expect("a weight is placed"),

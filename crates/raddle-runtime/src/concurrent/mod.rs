@@ -14,7 +14,7 @@ use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
-use crate::{AlignedBytes, Error, Loaded};
+use crate::{AlignedBytes, Error, Loaded, Result};
 use binding::{IoBinding, Output};
 use workspaces::Workspaces;
 
@@ -34,7 +34,7 @@ enum Kind {
 
 impl Concurrent {
     /// As many runs go on at once as have `threads` processors each. Others wait.
-    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent, Error> {
+    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent> {
         let shared = CodeAndWeights::load(module, &module.outputs, build, threads)?;
         let workspaces =
             PerProcess::new(Workspaces::starting_with(Workspace::new(shared.clone())?));
@@ -56,7 +56,7 @@ impl Concurrent {
         sizes: &[i64],
         inputs: &[&[u8]],
         should_stop: Option<&dyn Fn() -> bool>,
-    ) -> Result<Vec<Output>, Error> {
+    ) -> Result<Vec<Output>> {
         match &self.0 {
             Kind::Here { shared, binding, workspaces, most } => {
                 check_sizes(&shared.module, sizes)?;
@@ -73,11 +73,7 @@ impl Concurrent {
     }
 }
 
-fn run_by_copying(
-    loaded: &mut dyn Loaded,
-    sizes: &[i64],
-    inputs: &[&[u8]],
-) -> Result<Vec<Output>, Error> {
+fn run_by_copying(loaded: &mut dyn Loaded, sizes: &[i64], inputs: &[&[u8]]) -> Result<Vec<Output>> {
     loaded.set_sizes(sizes)?;
     for (position, bytes) in inputs.iter().enumerate() {
         let (module, mut bytes) = (loaded.module(), bytes.to_vec());

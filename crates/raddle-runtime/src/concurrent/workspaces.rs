@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use crate::Error;
 use crate::interrupt::{Interrupt, POLLING_INTERVAL};
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
+use crate::{Error, Result};
 
 thread_local! {
     /// The runs that this thread is in. A signal's handler may start one inside another.
@@ -47,7 +47,7 @@ impl Workspaces {
         shared: &Arc<CodeAndWeights>,
         most: usize,
         interrupt: &Interrupt,
-    ) -> Result<Lease<'_>, Error> {
+    ) -> Result<Lease<'_>> {
         let mut state = self.lock();
         while state.running >= most && DEPTH.get() == 0 {
             state.waiting += 1;

@@ -14,7 +14,7 @@ use raddle_module::gpu::{Launch, TensorMap};
 use raddle_target::Gpu;
 
 use super::program::{Device, Plan};
-use crate::Error;
+use crate::{Error, Result};
 
 fn no_gpu(cause: &str) -> Error {
     let emulated = Flag::Target("cuda-emulated");
@@ -22,7 +22,7 @@ fn no_gpu(cause: &str) -> Error {
 }
 
 /// The first GPU, which `CUDA_VISIBLE_DEVICES` chooses, and its name.
-pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String), Error> {
+pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String)> {
     // SAFETY: it only tries to load NVIDIA's library. Without this test, cudarc would panic.
     if !unsafe { sys::is_culib_present() } {
         return Err(no_gpu("no NVIDIA driver was found; install one, of version 525 or later"));
@@ -40,7 +40,7 @@ pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String), Error> {
 }
 
 /// Code for `sm_90a` runs on no other GPU, older or newer.
-fn check_capability(name: &str, (major, minor): (i32, i32), gpu: &Gpu) -> Result<(), Error> {
+fn check_capability(name: &str, (major, minor): (i32, i32), gpu: &Gpu) -> Result<()> {
     if (major, minor) == gpu.compute_capability {
         return Ok(());
     }
@@ -77,11 +77,7 @@ pub struct Hardware {
 unsafe impl Send for Hardware {}
 
 impl Hardware {
-    pub fn open(
-        context: &Arc<CudaContext>,
-        cubins: &[Vec<u8>],
-        plan: &Plan,
-    ) -> Result<Hardware, Error> {
+    pub fn open(context: &Arc<CudaContext>, cubins: &[Vec<u8>], plan: &Plan) -> Result<Hardware> {
         let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         let (stream, events) = (context.new_stream()?, [event()?, event()?]);
         // SAFETY: the memory is written before it is read, and freed when the device is dropped.
@@ -211,7 +207,7 @@ fn encode(map: &TensorMap, buffer: u64) -> Result<sys::CUtensorMap, DriverError>
 }
 
 impl Device for Hardware {
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.stream.context().bind_to_thread()?;
         let start = self.memory + offset as u64;
         // SAFETY: the plan keeps the range inside the allocation, and the copy ends here.
@@ -219,7 +215,7 @@ impl Device for Hardware {
         Ok(self.stream.synchronize()?)
     }
 
-    fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error> {
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
         self.stream.context().bind_to_thread()?;
         let mut bytes = vec![0; range.len()];
         // SAFETY: the plan keeps the range inside the allocation, and no kernel is running.
@@ -227,7 +223,7 @@ impl Device for Hardware {
         Ok(bytes)
     }
 
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, steps: Range<usize>) -> Result<Duration> {
         let graph = self.graph(steps)?;
         let [before, after] = &self.events;
         before.record(&self.stream)?;
@@ -237,7 +233,7 @@ impl Device for Hardware {
         Ok(elapsed(before, after)?)
     }
 
-    fn keep_busy(&mut self, steps: Range<usize>) -> Result<(), Error> {
+    fn keep_busy(&mut self, steps: Range<usize>) -> Result<()> {
         Ok(self.graph(steps).and_then(|graph| self.start(graph))?)
     }
 }

@@ -11,7 +11,7 @@ use raddle_toolchain::{Cache, CudaEmulator, Instrumentation};
 use tempfile::NamedTempFile;
 
 use super::program::{Device, Program, Step};
-use crate::{Error, Loaded, memory};
+use crate::{Error, Loaded, Result, memory};
 
 /// Several modules, built for the emulator together.
 pub struct Emulator {
@@ -24,13 +24,13 @@ impl Emulator {
         modules: &[&Module],
         cache: &Cache,
         instrumentation: Instrumentation,
-    ) -> Result<Emulator, Error> {
+    ) -> Result<Emulator> {
         let program = CudaEmulator::build(modules, cache, instrumentation)?.into();
         Ok(Emulator { modules: modules.iter().copied().cloned().collect(), program })
     }
 
     /// Gives the module at `position` its memory and its weights.
-    pub fn load(&self, position: usize) -> Result<Box<dyn Loaded>, Error> {
+    pub fn load(&self, position: usize) -> Result<Box<dyn Loaded>> {
         let first: usize = self.modules[..position].iter().map(|each| each.sources.len()).sum();
         let request = |Step { source, launch, pointers, results }: &Step| {
             CudaEmulator::request(first + source, launch, pointers, results)
@@ -56,17 +56,17 @@ struct Emulated {
 }
 
 impl Device for Emulated {
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.memory.as_file().write_all_at(bytes, offset as u64).map_err(crashed)
     }
 
-    fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error> {
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; range.len()];
         self.memory.as_file().read_exact_at(&mut bytes, range.start as u64).map_err(crashed)?;
         Ok(bytes)
     }
 
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, steps: Range<usize>) -> Result<Duration> {
         let outcome = self.program.run(self.memory.path(), &self.requests[steps].concat());
         outcome.map_err(crashed)?.map_err(Error::Crashed)
     }

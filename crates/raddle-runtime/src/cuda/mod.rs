@@ -10,11 +10,11 @@ use raddle_toolchain::{Cache, Instrumentation, nvrtc};
 
 pub use emulated::Emulator;
 
-use crate::{Error, Loaded};
+use crate::{Loaded, Result};
 use driver::Hardware;
 use program::Program;
 
-pub fn load(module: &Module, target: &Target, cache: &Cache) -> Result<Box<dyn Loaded>, Error> {
+pub fn load(module: &Module, target: &Target, cache: &Cache) -> Result<Box<dyn Loaded>> {
     if target.isa == Isa::CudaEmulated {
         return Emulator::build(&[module], cache, Instrumentation::Optimised)?.load(0);
     }
@@ -25,6 +25,6 @@ pub fn load(module: &Module, target: &Target, cache: &Cache) -> Result<Box<dyn L
 }
 
 /// The name of the GPU that would be used.
-pub fn device_name(gpu: &Gpu) -> Result<String, Error> {
+pub fn device_name(gpu: &Gpu) -> Result<String> {
     Ok(driver::find(gpu)?.1)
 }

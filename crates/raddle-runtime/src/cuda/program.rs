@@ -9,18 +9,18 @@ use raddle_module::{Call, Module, Placement, padded};
 
 use crate::arguments::Arguments;
 use crate::library::Fault;
-use crate::{Error, Loaded};
+use crate::{Error, Loaded, Result};
 
 const FAULT_BYTES: usize = 16;
 
 /// Addresses are offsets in the allocation.
 pub trait Device: Send + 'static {
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error>;
-    fn read(&self, range: Range<usize>) -> Result<Vec<u8>, Error>;
+    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()>;
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>>;
     /// Runs some of the plan's steps to their end, and says how long the device took.
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration, Error>;
+    fn launch(&mut self, steps: Range<usize>) -> Result<Duration>;
     /// Starts the steps and does not wait, so that a launch right after finds the device busy.
-    fn keep_busy(&mut self, _steps: Range<usize>) -> Result<(), Error> {
+    fn keep_busy(&mut self, _steps: Range<usize>) -> Result<()> {
         Ok(())
     }
 }
@@ -43,7 +43,7 @@ pub struct Step {
 }
 
 impl Plan {
-    pub fn of(module: &Module) -> Result<Plan, Error> {
+    pub fn of(module: &Module) -> Result<Plan> {
         let placement = Placement::new(module, &[]);
         let mut bytes = placement.bytes;
         let mut take = |size: usize| {
@@ -58,10 +58,8 @@ impl Plan {
         let step = |(position, call): (usize, &Call)| {
             let launch = call.launch.clone().expect("a GPU module has launches");
             if let Some(rule) = launch.maps.iter().find_map(|(_, map)| map.broken_rule()) {
-                return Err(Error::Crashed(format!(
-                    "`{}` has an illegal tensor map: {rule}",
-                    call.name
-                )));
+                let name = &call.name;
+                return Err(Error::Crashed(format!("`{name}` has an illegal tensor map: {rule}")));
             }
             let pointers = call.arguments.iter().map(|&buffer| offsets[buffer]);
             let range = |&buffer: &usize| {
@@ -92,8 +90,8 @@ impl<D: Device> Program<D> {
     /// Opens the device, copies the constants to it and runs the setup.
     pub fn start(
         module: &Module,
-        open: impl FnOnce(&Plan) -> Result<D, Error>,
-    ) -> Result<Box<dyn Loaded>, Error> {
+        open: impl FnOnce(&Plan) -> Result<D>,
+    ) -> Result<Box<dyn Loaded>> {
         let plan = Plan::of(module)?;
         let mut device = open(&plan)?;
         device.write(plan.faults, &vec![0; plan.bytes - plan.faults])?;
@@ -108,13 +106,13 @@ impl<D: Device> Program<D> {
     }
 
     /// Those of one call or, with `None`, of a whole run.
-    fn steps(&self, call: Option<usize>) -> Result<Range<usize>, Error> {
+    fn steps(&self, call: Option<usize>) -> Result<Range<usize>> {
         self.arguments.require_inputs(&self.module)?;
         let first = self.module.setup.len();
         Ok(call.map_or(first..self.plan.steps.len(), |n| first + n..first + n + 1))
     }
 
-    fn run_steps(&mut self, steps: Range<usize>) -> Result<Duration, Error> {
+    fn run_steps(&mut self, steps: Range<usize>) -> Result<Duration> {
         if steps.is_empty() {
             return Ok(Duration::ZERO);
         }
@@ -145,22 +143,22 @@ impl<D: Device> Loaded for Program<D> {
         self.plan.bytes
     }
 
-    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
         self.arguments.accept(&self.module, position, value)?;
         self.device.write(self.plan.offsets[self.module.inputs[position]], value.bytes())
     }
 
-    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration> {
         self.run_steps(self.steps(call)?)
     }
 
-    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
         let (buffer, start) = (&self.module.buffers[position], self.plan.offsets[position]);
         let stored = self.device.read(start..start + buffer.bytes)?;
         Ok(Some(self.arguments.row_major(&self.module, position, &stored)))
     }
 
-    fn time(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn time(&mut self, call: Option<usize>) -> Result<Duration> {
         let steps = self.steps(call)?;
         // An idle GPU would count the time that the host takes to start it.
         if call.is_none() && !steps.is_empty() {

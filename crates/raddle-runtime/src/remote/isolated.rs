@@ -9,7 +9,7 @@ use raddle_toolchain::{Build, Instrumentation, Program, Runner};
 
 use super::loaded::{Layout, Remote, harness, kernel_table};
 use super::process::Process;
-use crate::{Error, Loaded};
+use crate::{Error, Loaded, Result};
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -27,7 +27,7 @@ impl<'a> Isolated<'a> {
         modules: &[&'a Module],
         build: &Build,
         instrumentation: Instrumentation,
-    ) -> Result<Isolated<'a>, Error> {
+    ) -> Result<Isolated<'a>> {
         let target = build.target.name();
         let direct = build.target.runs_here().then(Runner::default);
         let runner =
@@ -37,12 +37,7 @@ impl<'a> Isolated<'a> {
     }
 
     /// The outputs of the module at `position`. Every buffer is a separate allocation.
-    pub fn run(
-        &self,
-        position: usize,
-        inputs: &[Array],
-        threads: usize,
-    ) -> Result<Vec<Array>, Error> {
+    pub fn run(&self, position: usize, inputs: &[Array], threads: usize) -> Result<Vec<Array>> {
         self.run_sized(position, &self.modules[position].sizes.largest(), inputs, threads)
     }
 
@@ -53,7 +48,7 @@ impl<'a> Isolated<'a> {
         sizes: &[i64],
         inputs: &[Array],
         threads: usize,
-    ) -> Result<Vec<Array>, Error> {
+    ) -> Result<Vec<Array>> {
         let module = self.modules[position];
         let first_kernel = self.modules[..position].iter().map(|each| each.sources.len()).sum();
         let mut process = Process::start(&self.runner, &self.program, self.target)?;

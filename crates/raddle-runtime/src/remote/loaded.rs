@@ -11,7 +11,7 @@ use raddle_toolchain::{Build, Instrumentation, Program, Runner, kernel_units};
 use super::process::{Address, Process};
 use crate::arguments::{Arguments, check_threads};
 use crate::library::{POOL, with_pool_header};
-use crate::{Error, Loaded, memory};
+use crate::{Error, Loaded, Result, memory};
 
 pub struct Remote {
     process: RefCell<Process>,
@@ -52,12 +52,7 @@ pub(crate) fn harness() -> [String; 2] {
 
 impl Remote {
     /// Compiles what is not cached, starts the program and has it pack the weights.
-    pub fn load(
-        module: &Module,
-        build: &Build,
-        runner: &Runner,
-        threads: usize,
-    ) -> Result<Remote, Error> {
+    pub fn load(module: &Module, build: &Build, runner: &Runner, threads: usize) -> Result<Remote> {
         if runner.is_local {
             memory::require(Placement::new(module, &[]).bytes)?;
         }
@@ -76,7 +71,7 @@ impl Remote {
         first_kernel: usize,
         layout: Layout,
         threads: usize,
-    ) -> Result<Remote, Error> {
+    ) -> Result<Remote> {
         check_threads(threads)?;
         let (placement, scratch) = (Placement::new(module, &[]), module.scratch_bytes());
         let areas =
@@ -120,7 +115,7 @@ impl Remote {
     }
 
     /// Puts a buffer at `start` or else in new memory, with its data if it is a constant.
-    fn make_buffer(&mut self, position: usize, start: Option<Address>) -> Result<(), Error> {
+    fn make_buffer(&mut self, position: usize, start: Option<Address>) -> Result<()> {
         let (process, buffer) = (self.process.get_mut(), &self.module.buffers[position]);
         let start = start.map_or_else(|| process.allocate(buffer.bytes), Ok)?;
         self.addresses[position] = Some(start);
@@ -128,7 +123,7 @@ impl Remote {
         process.write(start, constant.load().map_err(Error::unreadable(buffer))?.bytes())
     }
 
-    fn make_calls(&self, calls: &[Call]) -> Result<Duration, Error> {
+    fn make_calls(&self, calls: &[Call]) -> Result<Duration> {
         let address = |&buffer: &usize| self.addresses[buffer].expect("every argument has memory");
         let request = |call: &Call| {
             (self.first_kernel + call.source, call.arguments.iter().map(address).collect())
@@ -140,7 +135,7 @@ impl Remote {
         Ok(outcome.time)
     }
 
-    pub(crate) fn finish(self) -> Result<(), Error> {
+    pub(crate) fn finish(self) -> Result<()> {
         self.process.into_inner().finish()
     }
 }
@@ -154,31 +149,28 @@ impl Loaded for Remote {
         self.memory_bytes
     }
 
-    fn set_sizes(&mut self, sizes: &[i64]) -> Result<(), Error> {
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
         self.arguments.set_sizes(&self.module, sizes)
     }
 
-    fn set_input(&mut self, position: usize, value: &Array) -> Result<(), Error> {
+    fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
         self.arguments.accept(&self.module, position, value)?;
         let start = self.addresses[self.module.inputs[position]].expect("every input is placed");
         self.process.get_mut().write(start, value.bytes())
     }
 
-    fn read_buffer(&self, position: usize) -> Result<Option<Array>, Error> {
+    fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
         let Some(start) = self.addresses[position] else { return Ok(None) };
         let (module, buffer) = (&self.module, &self.module.buffers[position]);
         let elements: usize = module.shape(position, self.arguments.sizes()).iter().product();
-        let bytes = if module.is_input_or_output(position) {
-            elements * buffer.dtype.bytes()
-        } else {
-            buffer.bytes
-        };
+        let is_dense = module.is_input_or_output(position);
+        let bytes = if is_dense { elements * buffer.dtype.bytes() } else { buffer.bytes };
         let stored = self.process.borrow_mut().read(start, bytes)?;
         Ok(Some(self.arguments.row_major(module, position, &stored)))
     }
 
     /// By the other machine's clock, so that the way there does not count.
-    fn launch(&mut self, call: Option<usize>) -> Result<Duration, Error> {
+    fn launch(&mut self, call: Option<usize>) -> Result<Duration> {
         self.arguments.require_inputs(&self.module)?;
         let calls = &self.module.calls;
         self.make_calls(call.map_or(calls, |position| &calls[position..=position]))

@@ -9,8 +9,8 @@ use std::time::Duration;
 use raddle_toolchain::cleanup::{self, Tracked};
 use raddle_toolchain::{Program, Runner};
 
-use crate::Error;
 use crate::library::Fault;
+use crate::{Error, Result};
 
 const GREETING: [u8; 8] = *b"raddle!\n";
 const ILLEGAL_INSTRUCTION: i32 = 4;
@@ -52,11 +52,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(
-        runner: &Runner,
-        program: &Program,
-        target: &'static str,
-    ) -> Result<Process, Error> {
+    pub fn start(runner: &Runner, program: &Program, target: &'static str) -> Result<Process> {
         let mut words = runner.words.iter().map(AsRef::as_ref).chain([program.path.as_os_str()]);
         let mut command = Command::new(words.next().expect("the program is a word"));
         command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -90,37 +86,33 @@ impl Process {
     }
 
     /// Memory that is aligned for any buffer.
-    pub fn allocate(&mut self, bytes: usize) -> Result<Address, Error> {
+    pub fn allocate(&mut self, bytes: usize) -> Result<Address> {
         self.send(&[Request::Allocate as usize, bytes], &[])?;
         Some(self.number()? as Address).filter(|&start| start != 0).ok_or(Error::OutOfMemory(bytes))
     }
 
-    pub fn release(&mut self, start: Address) -> Result<(), Error> {
+    pub fn release(&mut self, start: Address) -> Result<()> {
         self.send(&[Request::Release as usize, start], &[])
     }
 
-    pub fn write(&mut self, start: Address, data: &[u8]) -> Result<(), Error> {
+    pub fn write(&mut self, start: Address, data: &[u8]) -> Result<()> {
         self.send(&[Request::Write as usize, start, data.len()], data)
     }
 
-    pub fn read(&mut self, start: Address, bytes: usize) -> Result<Vec<u8>, Error> {
+    pub fn read(&mut self, start: Address, bytes: usize) -> Result<Vec<u8>> {
         self.send(&[Request::Read as usize, start, bytes], &[])?;
         let mut data = vec![0; bytes];
         self.receive(&mut data).map(|()| data)
     }
 
     /// One thread for each scratch area.
-    pub fn start_threads(&mut self, scratch: &[Address]) -> Result<(), Error> {
+    pub fn start_threads(&mut self, scratch: &[Address]) -> Result<()> {
         self.send(&[&[Request::StartThreads as usize, scratch.len()], scratch].concat(), &[])?;
         (self.number()? != 0).then_some(()).ok_or(Error::Threads(scratch.len()))
     }
 
     /// Calls each kernel on its buffers, until one has a fault.
-    pub fn call(
-        &mut self,
-        calls: &[(usize, Vec<Address>)],
-        sizes: &[i64],
-    ) -> Result<Outcome, Error> {
+    pub fn call(&mut self, calls: &[(usize, Vec<Address>)], sizes: &[i64]) -> Result<Outcome> {
         let (mut buffers, mut table) = (Vec::new(), Vec::new());
         for (kernel, arguments) in calls {
             table.extend([*kernel, buffers.len()]);
@@ -139,32 +131,29 @@ impl Process {
     }
 
     /// The process dies once this time is over.
-    pub fn limit_time(&mut self, time: Duration) -> Result<(), Error> {
+    pub fn limit_time(&mut self, time: Duration) -> Result<()> {
         self.send(&[Request::LimitTime as usize, time.as_secs() as usize], &[])
     }
 
     /// Ends the process, and reports what a sanitizer finds only then.
-    pub fn finish(mut self) -> Result<(), Error> {
+    pub fn finish(mut self) -> Result<()> {
         self.requests = None;
-        if self.child.wait().is_ok_and(|status| status.success()) {
-            Ok(())
-        } else {
-            Err(self.failure())
-        }
+        let is_well = self.child.wait().is_ok_and(|status| status.success());
+        if is_well { Ok(()) } else { Err(self.failure()) }
     }
 
-    fn send(&mut self, numbers: &[usize], data: &[u8]) -> Result<(), Error> {
+    fn send(&mut self, numbers: &[usize], data: &[u8]) -> Result<()> {
         let header: Vec<_> = numbers.iter().flat_map(|&n| (n as u64).to_le_bytes()).collect();
         let write = |to: &mut BufWriter<_>| to.write_all(&header).and_then(|()| to.write_all(data));
         self.requests.as_mut().map(write).and_then(Result::ok).ok_or_else(|| self.failure())
     }
 
-    fn receive(&mut self, data: &mut [u8]) -> Result<(), Error> {
+    fn receive(&mut self, data: &mut [u8]) -> Result<()> {
         let is_sent = self.requests.as_mut().is_some_and(|requests| requests.flush().is_ok());
         if is_sent && self.answers.read_exact(data).is_ok() { Ok(()) } else { Err(self.failure()) }
     }
 
-    fn number(&mut self) -> Result<i64, Error> {
+    fn number(&mut self) -> Result<i64> {
         let mut bytes = [0; 8];
         self.receive(&mut bytes).map(|()| i64::from_le_bytes(bytes))
     }
@@ -187,11 +176,8 @@ impl Process {
         let report = format!("{status}\n{}", String::from_utf8_lossy(&said));
         // With no signal, a user's runner has more likely lost its connection.
         let is_lost = signal.is_none() && has_runner && !self.runner.is_local;
-        if self.has_greeted && !is_lost {
-            Error::Crashed(report)
-        } else {
-            self.runner.failure(report).into()
-        }
+        let is_crash = self.has_greeted && !is_lost;
+        if is_crash { Error::Crashed(report) } else { self.runner.failure(report).into() }
     }
 }
 

@@ -146,13 +146,7 @@ impl Evaluator<'_> {
     }
 
     /// Gives the field new contents: `temp` inside `bounds`, and the old ones elsewhere.
-    pub(super) fn store(
-        &mut self,
-        op: &Op,
-        temp: &Temp,
-        field: Value,
-        bounds: &Bounds,
-    ) -> Result<()> {
+    pub fn store(&mut self, op: &Op, temp: &Temp, field: Value, bounds: &Bounds) -> Result<()> {
         let (old, Held::Memory(memory)) = (self.temp(op, field)?, self.get(field)) else {
             unreachable!("it is verified to be a field")
         };

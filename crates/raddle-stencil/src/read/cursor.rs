@@ -174,17 +174,18 @@ impl<'a> Cursor<'a> {
         self.depth -= 1;
     }
 
+    /// Whether a list goes on, after the comma before its next item. If not, `close` is taken.
+    pub fn has_more(&mut self, close: &str, is_first: bool) -> Result<bool> {
+        match self.eat(close) {
+            false if !is_first && !self.eat(",") => self.expected(&format!("`,` or `{close}`")),
+            is_closed => Ok(!is_closed),
+        }
+    }
+
     /// Items between commas, up to `close`.
-    pub fn list<T>(
-        &mut self,
-        close: &str,
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
+    pub fn list<T>(&mut self, close: &str, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();
-        while !self.eat(close) {
-            if !items.is_empty() && !self.eat(",") {
-                return self.expected(&format!("`,` or `{close}`"));
-            }
+        while self.has_more(close, items.is_empty())? {
             items.push(item(self)?);
         }
         Ok(items)

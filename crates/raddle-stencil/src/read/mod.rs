@@ -72,6 +72,8 @@ struct Reader<'a> {
     aliases: FxHashMap<String, Attribute>,
 }
 
+type Read<R> = fn(&mut R) -> Result<Value>;
+
 /// A value that is about to be defined.
 struct Declared {
     name: String,
@@ -100,11 +102,7 @@ impl Reader<'_> {
     }
 
     /// `(%inner = value, ...)`: arguments of a region, and the operands that they stand for.
-    fn bindings(
-        &mut self,
-        op: &mut Op,
-        value: fn(&mut Self) -> Result<Value>,
-    ) -> Result<Vec<Declared>> {
+    fn bindings(&mut self, op: &mut Op, value: Read<Self>) -> Result<Vec<Declared>> {
         self.list("(", ")", |reader| {
             let (name, span) = reader.new_name()?;
             let value = reader.value_after("=", value)?;
@@ -113,7 +111,7 @@ impl Reader<'_> {
         })
     }
 
-    fn value_after(&mut self, word: &str, read: fn(&mut Self) -> Result<Value>) -> Result<Value> {
+    fn value_after(&mut self, word: &str, read: Read<Self>) -> Result<Value> {
         self.text.expect(word).and_then(|()| read(self))
     }
 
@@ -143,10 +141,7 @@ impl Reader<'_> {
     ) -> Result<Vec<T>> {
         self.text.expect(open)?;
         let mut items = Vec::new();
-        while !self.text.eat(close) {
-            if !items.is_empty() && !self.text.eat(",") {
-                return self.text.expected(&format!("`,` or `{close}`"));
-            }
+        while self.text.has_more(close, items.is_empty())? {
             items.push(item(self)?);
         }
         Ok(items)

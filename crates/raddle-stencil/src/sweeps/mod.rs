@@ -84,18 +84,16 @@ impl std::ops::Index<TensorId> for Sweeps {
 impl Sweeps {
     /// Each sweep, and how many times it runs.
     pub fn all(&self) -> Vec<(&Sweep, f64)> {
-        fn gather<'a>(body: &'a [Statement], times: f64, all: &mut Vec<(&'a Sweep, f64)>) {
-            for statement in body {
-                match statement {
-                    Statement::Sweep(sweep) => all.push((sweep, times)),
-                    Statement::Loop { trips, body, .. } => gather(body, times * *trips as f64, all),
-                    Statement::Rotate(_) => {}
+        fn within(statement: &Statement, times: f64) -> Vec<(&Sweep, f64)> {
+            match statement {
+                Statement::Sweep(sweep) => vec![(sweep, times)],
+                Statement::Loop { trips, body, .. } => {
+                    body.iter().flat_map(|each| within(each, times * *trips as f64)).collect()
                 }
+                Statement::Rotate(_) => Vec::new(),
             }
         }
-        let mut all = Vec::new();
-        gather(&self.body, 1.0, &mut all);
-        all
+        self.body.iter().flat_map(|each| within(each, 1.0)).collect()
     }
 
     /// The arrays that some statement reads or writes, each with whether it is written.

@@ -11,6 +11,7 @@ use crate::types::Type;
 
 const MAX_ARRAYS: usize = 2000;
 const MAX_STEPS: usize = 1_000_000;
+const KEEP_LOOPS: &str = "let each loop carry only fields, and only change their order";
 
 #[derive(Clone)]
 pub enum Held {
@@ -112,10 +113,8 @@ impl Walker<'_> {
         (bounds, has_axis): (Region, [bool; 3]),
     ) -> Result<TensorId> {
         if self.arrays.len() >= MAX_ARRAYS {
-            return op.refuse(
-                format_args!("makes more than {MAX_ARRAYS} arrays, with its loops unrolled"),
-                "let each loop carry only fields, and only change their order",
-            );
+            let fault = format!("makes more than {MAX_ARRAYS} arrays, with its loops unrolled");
+            return op.refuse(fault, KEEP_LOOPS);
         }
         let id = self.names.add_input("array", dtype, Vec::new()).expect("it has one element");
         self.arrays.push(Array { id, role, dtype, bounds, has_axis });
@@ -199,13 +198,8 @@ impl Walker<'_> {
 
     pub fn count_step(&mut self, op: &Op) -> Result<()> {
         self.steps += 1;
-        if self.steps > MAX_STEPS {
-            return op.refuse(
-                format_args!("is past {MAX_STEPS} operations, with loops unrolled"),
-                "let each loop carry only fields, and only change their order",
-            );
-        }
-        Ok(())
+        let fault = || format!("is past {MAX_STEPS} operations, with loops unrolled");
+        if self.steps > MAX_STEPS { op.refuse(fault(), KEEP_LOOPS) } else { Ok(()) }
     }
 
     /// Gives what its terminator yields.

@@ -12,7 +12,7 @@ use raddle_module::gpu::Launch;
 use rayon::prelude::*;
 
 use crate::cache::key;
-use crate::{Cache, Error, Instrumentation, Program, Toolchain, cleanup};
+use crate::{Cache, Error, Instrumentation, Program, Result, Toolchain, cleanup};
 
 const ENGINE: [&str; 4] = [
     INTERFACE,
@@ -33,7 +33,7 @@ pub struct CudaEmulator(Program);
 
 impl CudaEmulator {
     /// The compiler that `CXX` names, or else `c++`.
-    pub fn compiler() -> Result<Toolchain, Error> {
+    pub fn compiler() -> Result<Toolchain> {
         let named = std::env::var("CXX").ok().filter(|name| !name.trim().is_empty());
         let name = named.as_deref().unwrap_or("c++");
         Toolchain::named(name).map_err(|_| {
@@ -48,7 +48,7 @@ impl CudaEmulator {
         modules: &[&Module],
         cache: &Cache,
         instrumentation: Instrumentation,
-    ) -> Result<CudaEmulator, Error> {
+    ) -> Result<CudaEmulator> {
         let (compiler, entries) = (CudaEmulator::compiler()?, cache.open()?);
         let program = Program::unlinked("emulator", cache)?;
         let (kernel_flags, engine_flags): (&[&str], &[&str]) = match instrumentation {
@@ -89,7 +89,7 @@ impl CudaEmulator {
         };
         let (engine, kernels) = (ENGINE.concat(), kernels(modules));
         let units = [(&engine, engine_flags), (&kernels, kernel_flags)];
-        let objects = units.par_iter().map(compile).collect::<Result<Vec<_>, Error>>()?;
+        let objects = units.par_iter().map(compile).collect::<Result<Vec<_>>>()?;
         run(kernel_flags, &program.path, &objects)
             .map_err(|output| blame(program.folder.path(), output))?;
         drop(entries);

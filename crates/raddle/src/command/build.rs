@@ -37,16 +37,10 @@ const DEFAULT_LIMITS: [(i64, usize); 11] = [
 
 const LEAST_TELLING_LIMIT: i64 = 1 << 8;
 
-struct Compiled {
-    pipeline: Pipeline,
-    nest: Nest,
-    module: Module,
-}
-
 pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name, .. } = arguments;
     let (options, name) = (shared.options()?, chosen_name(name.as_deref(), &shared.program)?);
-    let Compiled { pipeline, nest, module } = compile(&shared.program, &options)?;
+    let (pipeline, nest, module) = compile(&shared.program, &options)?;
     tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(warn(&pipeline));
     let interface = interface(&name, &pipeline, &nest, &module)?;
@@ -133,7 +127,7 @@ fn chosen_name(given: Option<&str>, program: &Path) -> Result<String> {
     })
 }
 
-fn compile(program: &Path, options: &Options) -> Result<Compiled> {
+fn compile(program: &Path, options: &Options) -> Result<(Pipeline, Nest, Module)> {
     let is_kernel = program.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rad"));
     let mut outcome = None;
     for (most, allowed) in DEFAULT_LIMITS {
@@ -142,9 +136,9 @@ fn compile(program: &Path, options: &Options) -> Result<Compiled> {
         let compiled = raddle_tune::open(Origin::File(program), limited).and_then(|pipeline| {
             let sizes = &pipeline.source.graph.sizes;
             has_default = sizes.iter().any(|size| !options.dimensions.contains_key(&size.name));
-            pipeline.generate().map(|(_, nest, module)| Compiled { pipeline, nest, module })
+            pipeline.generate().map(|(_, nest, module)| (pipeline, nest, module))
         });
-        let fits = |each: &Compiled| export::workspace_bytes(&each.module) <= allowed;
+        let fits = |(_, _, module): &(_, _, _)| export::workspace_bytes(module) <= allowed;
         if !has_default || compiled.as_ref().is_ok_and(fits) {
             return compiled;
         }

@@ -165,8 +165,6 @@ pub fn load(pipeline: &Pipeline) -> Result<Box<dyn Loaded>> {
 
 /// Sets every input, keeping no value.
 pub fn give_inputs(source: &mut Source, loaded: &mut dyn Loaded, seed: u64) -> Result<()> {
-    source
-        .take_values(seed)
-        .enumerate()
-        .try_for_each(|(n, value)| Ok(loaded.give_input(n, value?)?))
+    let mut values = source.take_values(seed).enumerate();
+    values.try_for_each(|(n, value)| Ok(loaded.give_input(n, value?)?))
 }

@@ -110,10 +110,8 @@ impl TileCopy {
             let atoms = indices[0].as_atom().cloned().zip(indices[1].as_atom().cloned());
             atoms.is_some_and(is_fused) && axes[0].1 != axes[1].0 * axes[1].1
         };
-        match self.subscripts.windows(2).zip(self.axes.windows(2)).any(has_gap) {
-            true => Err(ACROSS_A_GAP.into()),
-            false => Ok(()),
-        }
+        let is_torn = self.subscripts.windows(2).zip(self.axes.windows(2)).any(has_gap);
+        if is_torn { Err(ACROSS_A_GAP.into()) } else { Ok(()) }
     }
 
     /// Merges the axes of a fused loop that the tile runs along.
@@ -147,10 +145,8 @@ impl TileCopy {
         let rows = rows.map(|(atom, step)| (atom.clone(), step / length));
         let row = Index::from_terms(rows, index.offset().div_euclid(length));
         all[position] = Dimension { extent: length, stride, index: index - row.clone() * length };
-        all.insert(
-            position,
-            Dimension { extent: extent / length, stride: stride * length, index: row },
-        );
+        let outer = Dimension { extent: extent / length, stride: stride * length, index: row };
+        all.insert(position, outer);
         Ok(())
     }
 

@@ -225,10 +225,6 @@ pub fn roi_align(node: &mut Node) -> Result<Value> {
     let scale = node.float_or("spatial_scale", 1.0)?;
     let is_mean = node.choice("mode", ["avg", "max"], [true, false])?;
     let bins = [node.count("output_height")?, node.count("output_width")?].map(|n| n.unwrap_or(1));
-    RoiAlign { bins, samples, scale, is_half_pixel, is_mean }.apply(
-        node.builder,
-        &x,
-        &boxes,
-        &images,
-    )
+    let layer = RoiAlign { bins, samples, scale, is_half_pixel, is_mean };
+    layer.apply(node.builder, &x, &boxes, &images)
 }

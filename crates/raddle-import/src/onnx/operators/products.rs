@@ -36,12 +36,8 @@ fn quantization(node: &Node) -> Result<Quantization> {
     let (axis, block) = (node.int("axis")?.unwrap_or(1), node.int("block_size")?.unwrap_or(0));
     ensure!(block <= i32::MAX.into(), Limit, "block_size is too large");
     let zero = node.optional(2).map(|_| node.integer_input(2)).transpose()?;
-    Ok(Quantization {
-        scale: node.float_input(1)?,
-        zero,
-        axis,
-        block: (block > 0).then_some(block),
-    })
+    let block = (block > 0).then_some(block);
+    Ok(Quantization { scale: node.float_input(1)?, zero, axis, block })
 }
 
 pub fn quantize(node: &mut Node) -> Result<Value> {

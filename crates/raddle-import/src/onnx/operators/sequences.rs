@@ -43,9 +43,8 @@ pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
     // A mask may leave out the last keys.
     let is_short = |length: i64| length < keys.size(2) && (length != 1 || node.opset >= 24);
     let mask_length = mask.as_ref().and_then(|mask| mask.shape.last().cloned());
-    key_counts
-        .iter()
-        .try_for_each(|own| own.check_shape("nonpad_kv_seqlen", &queries.shape[..1]))?;
+    let batch = &queries.shape[..1];
+    key_counts.iter().try_for_each(|own| own.check_shape("nonpad_kv_seqlen", batch))?;
     let past = node.optional(4).map(|past| past.shape[2].index());
     ensure!(past.is_none() || key_counts.is_none(), "nonpad_kv_seqlen cannot go with a past");
     let window = |name| node.int(name).map(|size| size.filter(|&size| size >= 0));
@@ -98,9 +97,8 @@ pub fn causal_conv(node: &mut Node) -> Result<Vec<Value>> {
     let (bias, past) = (node.optional_of(2, x.dtype)?, node.optional_of(3, x.dtype)?);
     let dilation = node.count("dilation")?.unwrap_or(1);
     let applies_silu = node.choice("activation", ["none", "silu", "swish"], [false, true, true])?;
-    CausalConv { weights, bias, past, dilation, applies_silu }
-        .apply(node.builder, &x)
-        .map(Vec::from)
+    let layer = CausalConv { weights, bias, past, dilation, applies_silu };
+    layer.apply(node.builder, &x).map(Vec::from)
 }
 
 pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
@@ -169,12 +167,10 @@ fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Activat
 
 pub fn dft(node: &mut Node) -> Result<Value> {
     let x = node.float_input(0)?;
-    let axis = if node.opset >= 20 {
-        node.integer(2)?.unwrap_or(-2)
-    } else {
-        node.int("axis")?.unwrap_or(1)
-    };
-    let axis = x.axis(axis)?;
+    let axis = x.axis(match node.opset {
+        20.. => node.integer(2)?.unwrap_or(-2),
+        _ => node.int("axis")?.unwrap_or(1),
+    })?;
     let (is_inverse, is_one_sided) = (node.flag("inverse", false)?, node.flag("onesided", false)?);
     let usual = if is_inverse && is_one_sided { 2 * (x.size(axis) - 1) } else { x.size(axis) };
     let length = node.integer(1)?.unwrap_or(usual);

@@ -32,10 +32,8 @@ pub fn of_calls<'a>(source: &'a Source, schedule: &Schedule, calls: &[Call]) -> 
         };
         stems.find_map(find).unwrap_or_default()
     };
-    let own: Vec<Vec<_>> = calls
-        .iter()
-        .map(|call| call.stages.iter().flat_map(|each| written(each)).collect())
-        .collect();
+    let stages = |call: &Call| Vec::from_iter(call.stages.iter().flat_map(|each| written(each)));
+    let own: Vec<_> = calls.iter().map(stages).collect();
     let is_in_a_kernel: FxHashSet<_> = own.iter().flatten().copied().collect();
 
     let origin = |(call, own): (&Call, &Vec<TensorId>)| {
