@@ -205,6 +205,10 @@ impl Graph {
         self.add_stage(label, self[id].axes.clone(), stage)
     }
 
+    pub(crate) fn retype(&mut self, id: TensorId, dtype: DType) {
+        self.tensors[id.position()].dtype = dtype;
+    }
+
     pub fn relabel(&mut self, id: TensorId, label: &str) {
         self.tensors[id.position()].label = label.to_owned();
     }

@@ -15,6 +15,14 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
     let operands: FxHashSet<_> = (live.iter().filter(|_| has_tensor_cores))
         .flat_map(|&id| product_operands(graph, id))
         .collect();
+    let outputs = Vec::from_iter(graph.outputs().iter().map(|own| (own.tensor, graph[own.tensor].dtype)));
+    // What is passed from step to step, or from element to element, is wide before its readers are.
+    let is_passed = |&id: &TensorId| {
+        graph[id].recurrence().is_some() || graph.loop_of(id).is_some_and(|each| !each.is_in_place)
+    };
+    for id in Vec::from_iter(graph.ids().filter(|&id| graph[id].dtype.is_half()).filter(is_passed)) {
+        graph.retype(id, DType::F32);
+    }
     for id in live {
         let Some(stage) = graph[id].stage().filter(|stage| has_halves(&stage.body)).cloned() else {
             continue;
@@ -28,14 +36,39 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
             let rounded = (is_field || is_final || is_operand).then(|| body.clone().cast(dtype));
             body = exactly_narrowed(&body, dtype).or(rounded).unwrap_or(body);
         }
-        let is_retyped = body.dtype() != dtype;
         graph.redefine(id, Definition::Stage(Stage { body, ..stage }));
-        if is_retyped && graph.is_output(id) {
-            let (tensor, label) = (&graph[id], format!("{}/narrow", graph[id].label));
-            let value = graph.load(id, Index::axes(tensor.rank())).cast(dtype);
-            let narrow = graph.add_stage(&label, tensor.axes.clone(), Stage::map(value))?;
+    }
+    for (id, dtype) in outputs {
+        if graph[id].dtype != dtype && graph.is_output(id) {
+            let narrow = add_cast(graph, id, dtype, "narrow")?;
             graph.replace_output(id, narrow);
         }
+    }
+    (0..graph.time_loops.len()).try_for_each(|number| widen_loop(graph, number))
+}
+
+fn add_cast(graph: &mut Graph, id: TensorId, to: DType, suffix: &str) -> Result<TensorId, GraphError> {
+    let (tensor, label) = (&graph[id], format!("{}/{suffix}", graph[id].label));
+    let value = graph.load(id, Index::axes(tensor.rank())).cast(to);
+    graph.add_stage(&label, tensor.axes.clone(), Stage::map(value))
+}
+
+/// Gives a loop what it carries and collects in the types that it now holds.
+fn widen_loop(graph: &mut Graph, number: usize) -> Result<(), GraphError> {
+    let mut each = graph.time_loops[number].clone();
+    let mut fit = |id: &mut TensorId, like: TensorId| {
+        if graph[*id].dtype != graph[like].dtype {
+            *id = add_cast(graph, *id, DType::F32, "wide")?;
+        }
+        Ok(())
+    };
+    for state in &mut each.states {
+        fit(&mut state.first, state.current)?;
+        fit(&mut state.next, state.current)?;
+    }
+    each.collected.iter_mut().try_for_each(|own| fit(&mut own.slice, own.last))?;
+    if each != graph.time_loops[number] {
+        graph.replace_loop(number, each);
     }
     Ok(())
 }

@@ -271,6 +271,16 @@ impl Graph {
         )
     }
 
+    /// For a loop that is not in place.
+    pub(crate) fn replace_loop(&mut self, number: usize, each: TimeLoop) {
+        for State { first, current, .. } in &each.states {
+            let sources = vec![*first];
+            self.redefine(*current, Definition::Looped { number, sources, takes: None, is_last: false });
+        }
+        self.time_loops[number] = each;
+        self.define_lasts(number);
+    }
+
     /// Gives what a loop leaves its sources, and its memory.
     pub(crate) fn define_lasts(&mut self, number: usize) {
         let each = self.time_loops[number].clone();
