@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from suite import kernels, models, package, report, stencils, tuner
+from suite import kernels, models, package, programs, report, stencils, tuner
 from suite.harness import RELEASE_BUILD, ROOT, Failed, Missing, Settings, Table, physical_cores
 from suite.peers import NO_TELEMETRY, PEERS
 
@@ -16,6 +16,8 @@ USUAL = [
     models.startup,
     models.ranges,
     models.operators,
+    programs.programs,
+    programs.halide,
     kernels.schedules,
     stencils.stencils,
     stencils.mpi,
@@ -24,7 +26,7 @@ USUAL = [
     package.embeddings,
     tuner.tuning,
 ]
-SLOW = [models.architectures, tuner.search, tuner.gains]
+SLOW = [programs.cliffs, models.architectures, tuner.search, tuner.gains]
 TABLES = {each.__name__: each for each in USUAL + SLOW}
 PAGE = ROOT / "docs/performance.md"
 

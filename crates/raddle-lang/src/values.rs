@@ -108,7 +108,9 @@ impl<'a> Scope<'a, '_> {
                 (_, Some(dtype)) => Typing::Fixed(dtype),
                 ("isnan", _) => Typing::Fixed(DType::Bool),
                 ("abs" | "clamp" | "within" | "min" | "max", _)
-                | ("bitand" | "bitor" | "bitxor" | "shl" | "shr", _) => common(term.form.operands()),
+                | ("bitand" | "bitor" | "bitxor" | "shl" | "shr", _) => {
+                    common(term.form.operands())
+                }
                 ("tobits" | "frombits", _) => {
                     let op =
                         if name.text == "tobits" { UnaryOp::ToBits } else { UnaryOp::FromBits };

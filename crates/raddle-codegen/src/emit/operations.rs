@@ -162,7 +162,9 @@ impl Printer<'_> {
             Op::Test(conditions) => format!("-({})", self.test(conditions)),
             Op::Load { cells, when: None } => self.load(own, cells),
             Op::Load { cells, when: Some(test) } => {
-                let zero = if is_scalar { "0".into() } else { format!("({result}){{0}}") };
+                // On a GPU, `f16` is a structure.
+                let is_number = is_scalar && own.dtype != DType::F16;
+                let zero = if is_number { "0".into() } else { format!("({result}){{0}}") };
                 format!("{} ? ({result}){} : {zero}", name(*test), self.load(own, cells))
             }
             Op::Gather { memory, addresses } => vector(

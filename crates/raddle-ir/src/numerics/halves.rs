@@ -15,12 +15,14 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
     let operands: FxHashSet<_> = (live.iter().filter(|_| has_tensor_cores))
         .flat_map(|&id| product_operands(graph, id))
         .collect();
-    let outputs = Vec::from_iter(graph.outputs().iter().map(|own| (own.tensor, graph[own.tensor].dtype)));
+    let outputs =
+        Vec::from_iter(graph.outputs().iter().map(|own| (own.tensor, graph[own.tensor].dtype)));
     // What is passed from step to step, or from element to element, is wide before its readers are.
     let is_passed = |&id: &TensorId| {
         graph[id].recurrence().is_some() || graph.loop_of(id).is_some_and(|each| !each.is_in_place)
     };
-    for id in Vec::from_iter(graph.ids().filter(|&id| graph[id].dtype.is_half()).filter(is_passed)) {
+    for id in Vec::from_iter(graph.ids().filter(|&id| graph[id].dtype.is_half()).filter(is_passed))
+    {
         graph.retype(id, DType::F32);
     }
     for id in live {
@@ -47,7 +49,12 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
     (0..graph.time_loops.len()).try_for_each(|number| widen_loop(graph, number))
 }
 
-fn add_cast(graph: &mut Graph, id: TensorId, to: DType, suffix: &str) -> Result<TensorId, GraphError> {
+fn add_cast(
+    graph: &mut Graph,
+    id: TensorId,
+    to: DType,
+    suffix: &str,
+) -> Result<TensorId, GraphError> {
     let (tensor, label) = (&graph[id], format!("{}/{suffix}", graph[id].label));
     let value = graph.load(id, Index::axes(tensor.rank())).cast(to);
     graph.add_stage(&label, tensor.axes.clone(), Stage::map(value))

@@ -275,7 +275,10 @@ impl Graph {
     pub(crate) fn replace_loop(&mut self, number: usize, each: TimeLoop) {
         for State { first, current, .. } in &each.states {
             let sources = vec![*first];
-            self.redefine(*current, Definition::Looped { number, sources, takes: None, is_last: false });
+            self.redefine(
+                *current,
+                Definition::Looped { number, sources, takes: None, is_last: false },
+            );
         }
         self.time_loops[number] = each;
         self.define_lasts(number);

@@ -17,6 +17,8 @@ RADDLE_INLINE bool raddle_claim(u64 *flag, u64 value) { return atomicCAS(flag, 0
 #ifdef __CUDACC_RTC__
 #define __builtin_inff() raddle_bits<f32>(0x7f800000u)
 #define __builtin_inf() ((f64)__builtin_inff())
+#define __builtin_nanf(payload) raddle_bits<f32>(0x7fc00000u)
+#define __builtin_nan(payload) ((f64)__builtin_nanf(payload))
 #endif
 RADDLE_INLINE f32 raddle_widen(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 RADDLE_INLINE f16 raddle_narrow(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x)); return y; }

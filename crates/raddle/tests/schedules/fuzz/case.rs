@@ -109,7 +109,11 @@ impl Case {
 
     /// The graph to compile.
     pub fn graph(&self) -> Result<Graph, String> {
-        let source = Source::new("fuzz.rad", &self.kernel());
+        self.read(&self.kernel())
+    }
+
+    pub fn read(&self, kernel: &str) -> Result<Graph, String> {
+        let source = Source::new("fuzz.rad", kernel);
         let kernel = road::read_kernel(&source, self.bindings(), self.seed);
         kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
     }

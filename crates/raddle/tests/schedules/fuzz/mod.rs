@@ -46,7 +46,7 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
     let is_gpu = setting.target.gpu().is_some();
     // Random steps would hardly ever suit the copy engine or the tensor cores.
     let is_tiled = is_gpu && seed.is_multiple_of(3);
-    let mut dice = if is_tiled { tiles::draw(seed) } else { programs::draw(seed) };
+    let mut dice = if is_tiled { tiles::draw(seed) } else { programs::draw(seed, is_gpu) };
     dice.case.open.retain(|_, _| !is_gpu);
     let graph =
         dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
@@ -263,7 +263,7 @@ fn a_planted_fault_is_shrunk_to_its_cause() {
         is_there.then(|| Failure { kind: "planted".to_owned(), detail: String::new() })
     };
     for seed in 0..10 {
-        let mut dice = programs::draw(seed);
+        let mut dice = programs::draw(seed, false);
         let graph = dice.case.graph().unwrap();
         let case = Case { schedule: steps::draw(&mut dice, &graph, false), ..dice.case };
         let Some(failure) = has_split(&case) else { continue };

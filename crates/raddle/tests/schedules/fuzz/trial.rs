@@ -46,6 +46,13 @@ pub fn compile(
     graph: Graph,
     target: &Target,
 ) -> Result<Result<Accepted, Refusal>, Failure> {
+    let text = graph.to_string();
+    let again = case.read(&text).map_or_else(|error| error, |graph| graph.to_string());
+    if again != text {
+        let differing = text.lines().zip(again.lines()).find(|pair| pair.0 != pair.1);
+        let detail = differing.map_or(String::new(), |(a, b)| format!("{a}\n{b}\n{again}"));
+        return Err(Failure { kind: "its text reads back as another graph".into(), detail });
+    }
     match catch_unwind(AssertUnwindSafe(|| {
         road::compile_with(&graph, &case.schedule, target, false)
     })) {
