@@ -10,7 +10,7 @@ RADDLE_MATH(sin) RADDLE_MATH(cos) RADDLE_MATH(tan) RADDLE_MATH(asin) RADDLE_MATH
 RADDLE_MATH(sinh) RADDLE_MATH(cosh) RADDLE_MATH(asinh) RADDLE_MATH(acosh) RADDLE_MATH(atanh)
 RADDLE_MATH(expm1) RADDLE_MATH(log1p) RADDLE_MATH(rint)
 #define RADDLE_MATH2(name) extern "C" f32 name##f(f32, f32) noexcept; extern "C" f64 name(f64, f64) noexcept;
-RADDLE_MATH2(pow) RADDLE_MATH2(fmod)
+RADDLE_MATH2(pow) RADDLE_MATH2(fmod) RADDLE_MATH2(atan2)
 extern "C" f32 fmaf(f32, f32, f32) noexcept; extern "C" f64 fma(f64, f64, f64) noexcept;
 
 RADDLE_INLINE f32 raddle_widen(f16 x) { return (f32)raddle_bits<_Float16>(x); }

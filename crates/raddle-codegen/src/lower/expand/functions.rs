@@ -170,20 +170,26 @@ fn less_one<'a>([n, p]: [Formula<'a>; 2]) -> Formula<'a> {
 
 /// `n` and `f`, where a positive `x` is `2^n (1 + f)`, and `1 + f` is within a factor of `sqrt(2)` of 1.
 fn log_parts(x: Formula) -> [Formula; 2] {
-    let (dtype, fraction) = (x.dtype(), x.fraction_bits());
-    let bits_of = |n: f64| x.by_type(n.to_bits() as i64, (n as f32).to_bits().into());
     let is_subnormal = x.below(x.by_type(f64::MIN_POSITIVE, f32::MIN_POSITIVE.into()));
-    let (normal, start) = (x.but(is_subnormal, x * fraction.exp2()), bits_of(FRAC_1_SQRT_2));
-    let raised = normal.bits() + Scalar::Int(bits_of(1.0) - start);
-    let exponent = ((raised >> fraction) | Scalar::Int(bits_of(x.rounder()))).read_as(dtype);
-    let bias = x.rounder() + x.by_type(1023.0, 127.0);
-    let m = ((raised & (fraction.exp2() - 1.0)) + Scalar::Int(start)).read_as(dtype);
-    [exponent - is_subnormal.pick(x.like(bias + fraction), bias), m - 1.0]
+    let [n, f] = normal_log_parts(x.but(is_subnormal, x * x.fraction_bits().exp2()));
+    [n - is_subnormal.pick(x.like(x.fraction_bits()), 0.0), f]
 }
 
-/// `log(x)`, plus a `small` number. With `s = f / (2 + f)`, `log(1 + f)` is `2 atanh(s)`.
+fn normal_log_parts(x: Formula) -> [Formula; 2] {
+    let (dtype, fraction) = (x.dtype(), x.fraction_bits());
+    let bits_of = |n: f64| x.by_type(n.to_bits() as i64, (n as f32).to_bits().into());
+    let start = bits_of(FRAC_1_SQRT_2);
+    let raised = x.bits() + Scalar::Int(bits_of(1.0) - start);
+    let exponent = ((raised >> fraction) | Scalar::Int(bits_of(x.rounder()))).read_as(dtype);
+    let m = ((raised & (fraction.exp2() - 1.0)) + Scalar::Int(start)).read_as(dtype);
+    [exponent - (x.rounder() + x.by_type(1023.0, 127.0)), m - 1.0]
+}
+
+/// `log(x)`, plus a `small` number if `x` is not subnormal. With `s = f / (2 + f)`, `log(1 + f)` is
+/// `2 atanh(s)`.
 fn log<'a>(x: Formula<'a>, small: Option<Formula<'a>>) -> Formula<'a> {
-    let ([n, f], [high, low]) = (log_parts(x), x.ln_2());
+    let [n, f] = if small.is_some() { normal_log_parts(x) } else { log_parts(x) };
+    let [high, low] = x.ln_2();
     let s = f / (f + 2.0);
     let z = s * s;
     let rest = small.map_or_else(|| n * low, |small| n.fma(low, small));
