@@ -11,7 +11,7 @@ use crate::bytes::normalise;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
-use crate::{AlignedBytes, Error};
+use crate::{AlignedBytes, Result};
 
 /// A result's shape and its elements.
 pub type Output = (Vec<usize>, AlignedBytes);
@@ -52,12 +52,9 @@ impl IoBinding {
         for (position, call) in module.calls.iter().enumerate() {
             call.arguments.iter().enumerate().for_each(|(n, &each)| uses[each].push((position, n)));
         }
-        let output = |(position, &buffer): (usize, &usize)| match *firsts
-            .entry(buffer)
-            .or_insert(position)
-        {
+        let output = |(n, &buffer): (usize, &usize)| match *firsts.entry(buffer).or_insert(n) {
             _ if placement.is_weight[buffer] => (Origin::Weight, Uses::new()),
-            first if first < position => (Origin::SameAs(first), Uses::new()),
+            first if first < n => (Origin::SameAs(first), Uses::new()),
             _ => (Origin::Computed, uses[buffer].clone()),
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
@@ -83,7 +80,7 @@ impl IoBinding {
         inputs: &[&[u8]],
         destinations: Destinations,
         interrupt: &Interrupt,
-    ) -> Result<Vec<Output>, Error> {
+    ) -> Result<Vec<Output>> {
         let shared = workspace.shared.clone();
         let module = &shared.module;
         let length = |buffer: usize, shape: &[usize]| {
@@ -114,9 +111,8 @@ impl IoBinding {
             outputs.push((shape, bytes));
         }
         assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
-        for (((passing, uses), given), &buffer) in
-            self.inputs.iter().zip(inputs).zip(&module.inputs)
-        {
+        let inputs = self.inputs.iter().zip(inputs).zip(&module.inputs);
+        for (((passing, uses), given), &buffer) in inputs {
             let dtype = module.buffers[buffer].dtype;
             assert_eq!(given.len(), length(buffer, &module.shape(buffer, sizes)));
             let copy = match passing {

@@ -14,7 +14,7 @@ use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
-use crate::{AlignedBytes, Error, Loaded};
+use crate::{AlignedBytes, Error, Loaded, Result};
 use binding::{IoBinding, Output};
 use workspaces::Workspaces;
 
@@ -44,7 +44,7 @@ enum Kind {
 
 impl Concurrent {
     /// As many runs go on at once as have `threads` processors each. Others wait.
-    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent, Error> {
+    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent> {
         let shared = CodeAndWeights::load(module, &module.outputs, build, threads)?;
         let workspaces =
             PerProcess::new(Workspaces::starting_with(Workspace::new(shared.clone())?));
@@ -68,7 +68,7 @@ impl Concurrent {
         inputs: &[&[u8]],
         destinations: Destinations,
         should_stop: Option<&dyn Fn() -> bool>,
-    ) -> Result<Vec<Output>, Error> {
+    ) -> Result<Vec<Output>> {
         match &self.0 {
             Kind::Here { shared, binding, workspaces, most } => {
                 check_sizes(&shared.module, sizes)?;
@@ -91,7 +91,7 @@ impl Concurrent {
     }
 }
 
-fn check_destinations(module: &Module, sizes: &[i64], all: Destinations) -> Result<(), Error> {
+fn check_destinations(module: &Module, sizes: &[i64], all: Destinations) -> Result<()> {
     for (destination, &buffer) in all.iter().zip(&module.outputs) {
         let Some(Destination { name, shape, bytes }) = destination else { continue };
         let expected = module.shape(buffer, sizes);
@@ -110,7 +110,7 @@ fn run_by_copying(
     sizes: &[i64],
     inputs: &[&[u8]],
     destinations: Destinations,
-) -> Result<Vec<Output>, Error> {
+) -> Result<Vec<Output>> {
     loaded.set_sizes(sizes)?;
     check_destinations(loaded.module(), sizes, destinations)?;
     for (position, bytes) in inputs.iter().enumerate() {

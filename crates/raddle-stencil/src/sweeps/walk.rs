@@ -11,6 +11,7 @@ use crate::types::Type;
 
 const MAX_ARRAYS: usize = 2000;
 const MAX_STEPS: usize = 1_000_000;
+const KEEP_LOOPS: &str = "let each loop carry only fields, and only change their order";
 
 #[derive(Clone)]
 pub enum Held {
@@ -66,19 +67,9 @@ pub fn walk(program: &Program) -> Result<Sweeps> {
             rank = rank.max(grid.rank);
         }
     }
-    let (held, arrays, placed, viewed, names, body) = Default::default();
-    let mut walker = Walker {
-        values,
-        held,
-        arrays,
-        placed,
-        viewed,
-        names,
-        rank,
-        body,
-        steps: 0,
-        is_in_apply: false,
-    };
+    let (held, arrays, placed, viewed, names, body, steps, is_in_apply) = Default::default();
+    let mut walker =
+        Walker { values, held, arrays, placed, viewed, names, rank, body, steps, is_in_apply };
     let mut arguments = Vec::new();
     for (position, &value) in function.regions[0].arguments.iter().enumerate() {
         let label = format!("arg{position}");
@@ -122,10 +113,8 @@ impl Walker<'_> {
         (bounds, has_axis): (Region, [bool; 3]),
     ) -> Result<TensorId> {
         if self.arrays.len() >= MAX_ARRAYS {
-            return op.refuse(
-                format_args!("makes more than {MAX_ARRAYS} arrays, with its loops unrolled"),
-                "let each loop carry only fields, and only change their order",
-            );
+            let fault = format!("makes more than {MAX_ARRAYS} arrays, with its loops unrolled");
+            return op.refuse(fault, KEEP_LOOPS);
         }
         let id = self.names.add_input("array", dtype, Vec::new()).expect("it has one element");
         self.arrays.push(Array { id, role, dtype, bounds, has_axis });
@@ -142,13 +131,9 @@ impl Walker<'_> {
     }
 
     fn require_full_rank(&self, op: &Op, bounds: &[(i64, i64)]) -> Result<()> {
-        match bounds.len() == self.rank {
-            true => Ok(()),
-            false => op.refuse(
-                format_args!("writes {} axes, and other fields have {}", bounds.len(), self.rank),
-                "only read the fields of lower rank",
-            ),
-        }
+        let fault = || format!("writes {} axes, and other fields have {}", bounds.len(), self.rank);
+        let help = "only read the fields of lower rank";
+        if bounds.len() == self.rank { Ok(()) } else { op.refuse(fault(), help) }
     }
 
     fn sweep(&mut self, op: &Op, region: Region, results: Vec<(TensorId, Expr)>) {
@@ -172,13 +157,11 @@ impl Walker<'_> {
         if matches!(array.role, Role::Argument(_)) && self.placed.insert(id) {
             (array.bounds, array.has_axis) = place;
         }
-        match (array.bounds, array.has_axis) == place {
-            true => Ok(()),
-            false => op.refuse(
-                "sees a field at other coordinates than before",
-                "give each argument one set of bounds, along the same axes",
-            ),
+        if (array.bounds, array.has_axis) == place {
+            return Ok(());
         }
+        let help = "give each argument one set of bounds, along the same axes";
+        op.refuse("sees a field at other coordinates than before", help)
     }
 
     /// A field of lower rank is settled only by its first access, which says which axes it has.
@@ -215,13 +198,8 @@ impl Walker<'_> {
 
     pub fn count_step(&mut self, op: &Op) -> Result<()> {
         self.steps += 1;
-        if self.steps > MAX_STEPS {
-            return op.refuse(
-                format_args!("is past {MAX_STEPS} operations, with loops unrolled"),
-                "let each loop carry only fields, and only change their order",
-            );
-        }
-        Ok(())
+        let fault = || format!("is past {MAX_STEPS} operations, with loops unrolled");
+        if self.steps > MAX_STEPS { op.refuse(fault(), KEEP_LOOPS) } else { Ok(()) }
     }
 
     /// Gives what its terminator yields.
@@ -272,12 +250,9 @@ impl Walker<'_> {
         if bounds.len() < 3 {
             let length = self.array(from).extent(2);
             if length < self.array(to).extent(2) {
-                start = op.integer(Z_OFFSET).or_else(|_| {
-                    op.refuse(
-                        "does not say where its columns go in the field's",
-                        format!("add `attributes {{{Z_OFFSET} = N : i64}}`"),
-                    )
-                })?;
+                let fault = "does not say where its columns go in the field's";
+                let help = format!("add `attributes {{{Z_OFFSET} = N : i64}}`");
+                start = op.integer(Z_OFFSET).or_else(|_| op.refuse(fault, help))?;
             }
             region[2] = (start, start + length);
         }

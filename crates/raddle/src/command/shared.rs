@@ -9,7 +9,7 @@ use raddle_driver::{Error, Options, Origin, Pipeline, Result, Source, Steps};
 use raddle_ir::limits::MAX_SIZE;
 use raddle_ir::{Flag, message};
 use raddle_runtime::{Loaded, MAX_THREADS, npy};
-use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_schedule::Refusal;
 use raddle_target::Target;
 
 use super::console;
@@ -156,13 +156,6 @@ pub fn warn(pipeline: &Pipeline) -> impl Fn(&Refusal) {
     |warning| console::tell(pipeline.source.steps.warning(warning))
 }
 
-/// The schedule and its nest, once the warnings about them are printed.
-pub fn schedule(pipeline: &Pipeline) -> Result<(Schedule, Nest)> {
-    let (schedule, nest) = pipeline.schedule()?;
-    nest.warnings.iter().for_each(warn(pipeline));
-    Ok((schedule, nest))
-}
-
 pub fn load(pipeline: &Pipeline) -> Result<Box<dyn Loaded>> {
     let module = pipeline.module(warn(pipeline))?;
     let mut loaded = console::with_progress(|progress| pipeline.machine.load(&module, progress))?;
@@ -172,8 +165,6 @@ pub fn load(pipeline: &Pipeline) -> Result<Box<dyn Loaded>> {
 
 /// Sets every input, keeping no value.
 pub fn give_inputs(source: &mut Source, loaded: &mut dyn Loaded, seed: u64) -> Result<()> {
-    source
-        .take_values(seed)
-        .enumerate()
-        .try_for_each(|(n, value)| Ok(loaded.give_input(n, value?)?))
+    let mut values = source.take_values(seed).enumerate();
+    values.try_for_each(|(n, value)| Ok(loaded.give_input(n, value?)?))
 }
