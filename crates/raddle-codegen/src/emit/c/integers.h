@@ -3,15 +3,18 @@
    it is given their names, which serve for registers of every size. */
 #define RADDLE_OF(element, bytes) element __attribute__((vector_size(bytes)))
 #if defined __AVX2__ && !defined __clang__
-#define RADDLE_X86(name, type, a, b, usual) __builtin_choose_expr(sizeof(type) >= 4, \
+#define RADDLE_FITS(narrow, wide) (sizeof(narrow) >= 4 && sizeof(wide) <= RADDLE_REGISTER)
+#define RADDLE_X86(name, type, a, b, usual) __builtin_choose_expr(RADDLE_FITS(type, type), \
   ({ type result; __asm__(name " %2, %1, %0" : "=v"(result) : "v"(a), "v"(b)); result; }), usual)
 #define RADDLE_CONVERT(name, type, a) \
   ({ type result; __asm__(name " %1, %0" : "=v"(result) : "v"(a)); result; })
-#define RADDLE_WIDEN(name, type, a) __builtin_choose_expr(sizeof a >= 4, \
+#define RADDLE_WIDEN(name, type, a) __builtin_choose_expr(RADDLE_FITS(a, type), \
   RADDLE_CONVERT(name, type, a), __builtin_convertvector(a, type))
 #ifdef __AVX512F__
+#define RADDLE_REGISTER 64
 #define RADDLE_NARROWER RADDLE_CONVERT
 #else
+#define RADDLE_REGISTER 32
 /* Each half of the register gathers its low bytes at its start, and the two are then joined. */
 #define RADDLE_LOW_BYTE(n, from, to) ((n) / (to) * (from) + (n) % (to)) % 16
 #define RADDLE_LOW4(n, ...) RADDLE_LOW_BYTE(n, __VA_ARGS__), RADDLE_LOW_BYTE(n + 1, __VA_ARGS__), \
@@ -26,7 +29,7 @@
   else __asm__("vpshufb %2, %1, %t0; vpermd %t0, %3, %t0" : "=&x"(narrow) : "x"(a), "x"(picks), "x"(words)); \
   narrow; })
 #endif
-#define RADDLE_NARROW(name, type, a) __builtin_choose_expr(sizeof(type) >= 4, \
+#define RADDLE_NARROW(name, type, a) __builtin_choose_expr(RADDLE_FITS(type, a), \
   RADDLE_NARROWER(name, type, a), __builtin_convertvector(a, type))
 #else
 #define RADDLE_X86(name, type, a, b, usual) usual
