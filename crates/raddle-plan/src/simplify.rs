@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use raddle_ir::numerics::pin_roundings;
 use raddle_ir::{
     Atom, BinaryOp, Condition, DType, Definition, Expr, ExprKind, Graph, Index, Reducer, Scalar,
-    Stage, Subscript, Tensor, TensorId, UnaryOp,
+    Stage, Subscript, Tensor, TensorId, UnaryOp, Var,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,7 +25,8 @@ pub fn simplify(graph: &Graph) -> Graph {
             Some((load, &twin)) => graph.load(twin, load.subscripts.clone()),
             None => folded(&node).unwrap_or(node),
         };
-        let body = with_reciprocals(&graph, &stage.body.rewrite(&mut fold), false);
+        let row = tensor.all_axes().count().checked_sub(1).map(Var::axis);
+        let body = with_reciprocals(&graph, row, &stage.body.rewrite(&mut fold), false);
         let body = body.rewrite(&mut |node| unwrapped(&graph, tensor, &node).unwrap_or(node));
         let stage = Stage { body, ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
@@ -46,17 +47,22 @@ pub fn simplify(graph: &Graph) -> Graph {
 /// Makes products of quotients. That changes nothing if the divisor is a power of two. Otherwise it
 /// costs about one rounding, and is done only for a square root or a softmax's sum: the reciprocal
 /// of those is in range, and is shared by a whole row.
-fn with_reciprocals(graph: &Graph, expr: &Expr, is_rounded: bool) -> Expr {
-    let node = expr.map_operands(|each| with_reciprocals(graph, each, expr.as_rounded().is_some()));
+fn with_reciprocals(graph: &Graph, row: Option<Var>, expr: &Expr, is_rounded: bool) -> Expr {
+    let node =
+        expr.map_operands(|each| with_reciprocals(graph, row, each, expr.as_rounded().is_some()));
     let ExprKind::Binary(BinaryOp::Div, dividend, divisor) = node.kind() else { return node };
     let is_power_of_two = |size: f64| size.to_bits() << 12 == 0 && (1e-6..1e6).contains(&size);
+    let is_root = |body: &Expr| matches!(body.kind(), ExprKind::Unary(UnaryOp::Sqrt, _));
     let is_shared = |tensor: &Tensor| {
-        let is_root = |body: &Expr| matches!(body.kind(), ExprKind::Unary(UnaryOp::Sqrt, _));
         map_body(tensor).is_some_and(is_root) || sums_shifted_powers(graph, tensor).is_some()
     };
     match (divisor.as_constant().map(Scalar::as_f64), divisor.as_load()) {
         _ if node.dtype() != DType::F32 || dividend.as_constant().is_some() => node,
         (Some(value), _) if is_power_of_two(value.abs()) => dividend.clone() * (1.0 / value),
+        // The last axis runs along a row.
+        _ if !is_rounded && is_root(divisor) && row.is_some_and(|var| !divisor.uses(var)) => {
+            dividend.clone() * (Expr::number(DType::F32, 1.0) / divisor.clone())
+        }
         (_, Some(load)) if !is_rounded && is_shared(&graph[load.tensor]) => {
             dividend.clone() * (Expr::number(DType::F32, 1.0) / divisor.clone())
         }
@@ -132,6 +138,7 @@ fn folded(node: &Expr) -> Option<Expr> {
             (BinaryOp::Mul, Some(a), Some(b)) => Some(Expr::number(dtype, a * b)),
             (BinaryOp::Div, Some(a), Some(b)) => Some(Expr::number(dtype, a / b)),
             (BinaryOp::Mul | BinaryOp::Div, _, Some(1.0)) => Some(a.clone()),
+            (BinaryOp::Pow, _, Some(2.0)) => Some(a.clone() * a.clone()),
             (BinaryOp::Mul, Some(1.0), _) => Some(b.clone()),
             _ => None,
         },

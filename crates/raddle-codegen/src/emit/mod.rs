@@ -158,12 +158,10 @@ impl<'a> Printer<'a> {
                     ));
                 }
                 Inst::Accumulate(register, a, b) => {
-                    self.line(format!(
-                        "accumulate_{}(r{register}, {}, {});",
-                        type_name(self.type_of(*a)),
-                        name(*a),
-                        name(*b)
-                    ));
+                    // A tile's registers are numbered in a row, and the first four are for its operands.
+                    let (own, place) = (type_name(self.type_of(*a)), 4 + register % 12);
+                    let (a, b) = (name(*a), name(*b));
+                    self.line(format!("accumulate_{own}({place}, r{register}, {a}, {b});"));
                 }
                 Inst::Device(own) => self.line(self.device(own)),
                 Inst::Break => self.line("break;".to_owned()),

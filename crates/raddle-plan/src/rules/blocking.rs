@@ -62,7 +62,14 @@ impl TiledProduct {
     /// The register tile and, if tiles are to stay within lines, a line's length in whole tiles.
     /// Where lines do not lie end to end, a tile across them needs an address for each row.
     fn tile(&self, planner: &Planner, region: &Region, width: i64) -> (Tile, Option<i64>) {
-        let best = |rows| best_tile(planner.target, planner.lanes(region.id), rows, width);
+        // A term that is more than a product needs registers of its own.
+        let mut target = planner.target.clone();
+        let term = planner.graph()[region.id].reduction_domain().map(|domain| domain.term);
+        let term = term.as_ref().or(planner.graph()[region.id].stage().map(|stage| &stage.body));
+        if term.is_some_and(|own| own.kind().operands().iter().any(|each| each.size() > 2)) {
+            target.vector_registers -= 4;
+        }
+        let best = |rows| best_tile(&target, planner.lanes(region.id), rows, width);
         let height: i64 = self.rows.iter().map(|&axis| region.loops[axis].extent).product();
         let (across, address) = (best(height), planner.load_address(region.id, &self.rows_operand));
         let [.., outer, inner] = self.rows[..] else {

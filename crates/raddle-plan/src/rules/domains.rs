@@ -5,7 +5,7 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{TensorId, Var};
 use raddle_schedule::Action;
 
-use super::walk::work;
+use super::walk::{Walk, work};
 use super::{Region, can_pause, even_block, long_sum, tasks_for};
 use crate::planner::{Planner, count, whole_loops};
 
@@ -32,9 +32,9 @@ pub fn inline_scatters(planner: &mut Planner) {
 pub fn make_private_copies(planner: &mut Planner) {
     for id in planner.graph().live() {
         let (tensor, scattered) = (&planner.graph()[id], planner.graph()[id].scattered_axes());
-        let Some(outer) = tensor.all_axes().skip(tensor.rank()).find(|axis| axis.size() > 1) else {
-            continue;
-        };
+        let long =
+            reduced_axes(planner, id).into_iter().filter_map(|own| tensor.all_axes().nth(own));
+        let Some(outer) = long.into_iter().find(|axis| axis.size() > 1).cloned() else { continue };
         let is_shared =
             |axis: usize| tensor.limits().iter().any(|limit| limit.value.uses(Var::axis(axis)));
         if scattered.is_empty()
@@ -49,11 +49,22 @@ pub fn make_private_copies(planner: &mut Planner) {
             worth.min(tasks_for(planner, work(planner, id))).min(MAX_SHARES).min(outer.size());
         let factor = ceil_div(outer.size(), copies.max(1));
         if let Some(partial) =
-            (copies > 1).then(|| long_sum::factor_by(planner, id, factor)).flatten()
+            (copies > 1).then(|| long_sum::factor_by(planner, id, outer, factor)).flatten()
         {
             planner.store_last_outermost(partial);
         }
     }
+}
+
+/// The axes of a scatter's points, in the order in which they lie in memory.
+fn reduced_axes(planner: &Planner, id: TensorId) -> Vec<usize> {
+    let tensor = &planner.graph()[id];
+    let mut axes = Vec::from_iter(tensor.rank()..tensor.all_axes().count());
+    if axes.len() > 1 && !tensor.scattered_axes().is_empty() {
+        let walk = Walk::of(planner, id);
+        axes.sort_by_key(|&axis| -walk.widest_stride(axis));
+    }
+    axes
 }
 
 /// For a stage whose box others choose.
@@ -79,7 +90,7 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
         order.iter().copied().filter(|axis| !scattered.contains(axis) && Some(*axis) != vector),
     );
     let (mut outer, mut inner) = (region.loops_of(&outer), region.loops_of(&scattered));
-    let reduced = region.loops[tensor.rank()..].to_vec();
+    let reduced = region.loops_of(&reduced_axes(planner, id));
     let tasks = if region.is_whole { tasks_for(planner, work(planner, id)) } else { 1 };
     let held = (planner.target.vector_registers / 2).min(8) * lanes;
 

@@ -185,19 +185,18 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
         member.axes[last] == planner.contiguous_axis(member.id)
             && graph[member.id].elements() > rows(&shared)
     };
+    let recurring =
+        members.iter().filter(|own| is_vector(own) && graph[own.id].recurrence().is_some());
     let rows = if members.iter().any(|member| TiledProduct::of(planner, member.id).is_some()) {
         even_block(
             extent,
             (planner.target.l2_bytes / row_bytes).min(for_tasks).max(planner.core.packing_rows),
             ANY_TILE_ROWS,
         )
-    } else if members
-        .iter()
-        .any(|member| is_vector(member) && graph[member.id].recurrence().is_some())
+    } else if let Some(width) = recurring.map(|member| recurrence::width(planner, member.id)).min()
     {
-        // Each vector waits for the one before it, so a few must be under way.
-        let cached = (planner.target.l2_bytes / 2 / row_bytes).min(for_tasks);
-        even_block(extent, cached.min(planner.core.chains * lanes), 2 * lanes)
+        let cached = (planner.target.l2_bytes / 2 / row_bytes).min(extent / planner.target.cores);
+        even_block(extent, cached.min(width), width.min(2 * lanes))
     } else if members.iter().any(is_vector) || row_bytes < 64 {
         even_block(extent, (block_bytes / row_bytes).min(for_tasks), 4 * lanes)
     } else {

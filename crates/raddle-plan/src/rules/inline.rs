@@ -1,6 +1,6 @@
 //! Which elementwise stages need no storage of their own.
 
-use raddle_ir::{Expr, ExprKind, Load, Tensor, TensorId, Var};
+use raddle_ir::{Expr, ExprKind, Load, Stage, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
@@ -11,6 +11,8 @@ use crate::planner::{Planner, uses_axis};
 
 pub const MAX_SHORT_AXIS: i64 = 4;
 const MAX_WRITTEN_WINDOW: i64 = 25;
+const MIN_EXPANSION: i64 = 32;
+const MAX_PAIR_COST: u32 = 8;
 
 /// From the outputs back, so that each stage sees its readers as they will be.
 pub fn inline_cheap_stages(planner: &mut Planner) {
@@ -28,12 +30,15 @@ pub fn write_out_short_reductions(planner: &mut Planner) {
     for id in planner.graph().live().into_iter().rev() {
         let tensor = &planner.graph()[id];
         let terms = tensor.points() / tensor.elements().max(1);
+        let is_small = tensor.stage().is_some_and(|stage| stage.body.cost() <= MAX_REPEATED_COST);
         let is_short_axis = |load: &&Load| {
             let last = load.subscripts.last().and_then(|own| own.as_affine()?.as_var()?.as_axis());
             last >= Some(tensor.rank()) && planner.graph()[load.tensor].elements() > 4 * terms
         };
         let loads = tensor.stage().map_or(Vec::new(), |stage| stage.body.loads());
-        let is_short = terms <= MAX_SHORT_AXIS && loads.iter().any(is_short_axis);
+        let is_short = terms <= MAX_SHORT_AXIS
+            && is_small
+            && (loads.iter().any(is_short_axis) || expands(planner, id));
         let is_window = terms <= MAX_WRITTEN_WINDOW
             && super::pipeline::is_window(planner, id)
             && !super::contraction::has_weights(planner, id);
@@ -83,6 +88,13 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         };
         return rewritten.iter().all(|(reader, stage)| !divides(&graph[*reader], &stage.body));
     }
+    // A table of all pairs is cheaper to compute again than to store, if no reader reuses it.
+    let is_no_reuse = |(reader, stage): &(TensorId, Stage)| {
+        graph[*reader].points() <= 2 * tensor.elements() && stage.body.cost() <= MAX_REPEATED_COST
+    };
+    if expands(planner, id) && body.cost() <= MAX_PAIR_COST && rewritten.iter().all(is_no_reuse) {
+        return !planner.is_constant(id);
+    }
     let [(reader, stage)] = &rewritten[..] else { return false };
     let old = &graph[*reader].stage().expect("readers are stages").body;
     if stage.body.cost() > MAX_REPEATED_COST
@@ -97,6 +109,13 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         || (is_padding(tensor) && (2..=planner.core.tested_window).contains(&window))
 }
 
+/// Whether it combines small tensors into one far larger.
+fn expands(planner: &Planner, id: TensorId) -> bool {
+    let (graph, loads) = (planner.graph(), planner.graph()[id].stage().map(|own| own.body.loads()));
+    let sizes = Vec::from_iter(loads.iter().flatten().map(|load| graph[load.tensor].elements()));
+    sizes.len() > 1 && sizes.iter().sum::<i64>() <= graph[id].elements() / MIN_EXPANSION
+}
+
 /// Whether inlining would compute no element twice.
 fn is_read_once(planner: &Planner, id: TensorId, reader: TensorId) -> bool {
     let graph = planner.graph();
@@ -104,7 +123,8 @@ fn is_read_once(planner: &Planner, id: TensorId, reader: TensorId) -> bool {
     loads.retain(|load| load.tensor == id);
     let [load] = loads[..] else { return false };
     // The results of a short row are computed together, and what they share only once.
-    let shared = super::nest::short_row(planner, reader).filter(|&axis| !uses_axis(load, axis));
+    let shared = super::nest::short_axis(planner, reader)
+        .filter(|&axis| graph[reader].is_reduction() && !uses_axis(load, axis));
     let repeats = shared.map_or(1, |axis| graph[reader].axes[axis].size());
     graph[reader].visited_points() <= repeats * graph[id].elements()
 }

@@ -1,6 +1,6 @@
 //! A very long reduction in two levels, so that threads share it and rounding does not pile up.
 
-use raddle_ir::TensorId;
+use raddle_ir::{Axis, TensorId};
 use raddle_schedule::Action;
 
 use super::contraction::TiledProduct;
@@ -33,14 +33,13 @@ pub fn factor_long_reductions(planner: &mut Planner) {
         let factor = (4 * (length.isqrt() as u64).next_power_of_two() as i64
             / (length / axis.size()))
         .max(1);
-        factor_by(planner, id, factor);
+        factor_by(planner, id, axis.clone(), factor);
     }
 }
 
-/// Makes partial results of every `factor` values of the reduction's outermost long axis.
-pub fn factor_by(planner: &mut Planner, id: TensorId, factor: i64) -> Option<TensorId> {
+/// Makes partial results of every `factor` values of one of the reduction's axes.
+pub fn factor_by(planner: &mut Planner, id: TensorId, axis: Axis, factor: i64) -> Option<TensorId> {
     let tensor = &planner.graph()[id];
-    let axis = tensor.all_axes().skip(tensor.rank()).find(|axis| axis.size() > 1)?;
     let names = (format!("{}_part", axis.name), format!("{}_within", axis.name));
     let is_taken = tensor.all_axes().any(|each| each.name == names.0 || each.name == names.1);
     (!is_taken && tensor.all_axes().count() < raddle_ir::limits::MAX_AXES).then_some(())?;

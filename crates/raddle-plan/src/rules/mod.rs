@@ -59,9 +59,9 @@ pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
         {
             group::schedule_kernel(&mut planner, source, vec![pooled]);
         }
-        if let Some(source) =
-            contraction::finished_by(&planner, id).filter(|_| planner.is_unscheduled(id))
-        {
+        let finished =
+            contraction::finished_by(&planner, id).or_else(|| recurrence::copied_by(&planner, id));
+        if let Some(source) = finished.filter(|_| planner.is_unscheduled(id)) {
             group::schedule_kernel(&mut planner, source, vec![id]);
         }
         if planner.is_unscheduled(id) {

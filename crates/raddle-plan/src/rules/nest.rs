@@ -7,7 +7,7 @@ use raddle_schedule::Action;
 use super::inline::MAX_SHORT_AXIS;
 use super::walk::{Walk, seams, work};
 use super::{Region, even_block, is_repeatable, is_short_row, tasks_for};
-use crate::planner::{Loop, Planner, Steps, count, sure_count};
+use crate::planner::{Loop, Planner, Steps, count, sure_count, uses_axis};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
 const MAX_UNROLLED_WINDOW: i64 = 16;
@@ -44,9 +44,19 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
     let idle: Vec<_> = (0..loops.len()).filter(|axis| is_own(axis) && !is_long(axis)).collect();
     let window = count(&region.loops_of(&reduced));
 
+    // The results along a short axis are computed together, and what they share only once.
+    let is_short = is_repeatable(planner, id);
+    let mut written_out = Vec::from_iter(short_axis(planner, id).filter(|axis| {
+        let is_row = window == 1 && spatial.last() == Some(axis);
+        is_short && !is_row && spatial.contains(axis) && spatial.len() > 1
+    }));
+    spatial.retain(|axis| !written_out.contains(axis));
+    let is_shared = |axis: usize| !written_out.is_empty() && walk.is_shared_along(axis);
+
     // A reduction takes its vectors from an axis that it reads along, a spatial one if it can.
-    let across =
-        spatial.iter().rposition(|&axis| walk.reads_along(axis) && 2 * loops[axis].extent >= lanes);
+    let across = spatial.iter().rposition(|&axis| {
+        (walk.reads_along(axis) || is_shared(axis)) && 2 * loops[axis].extent >= lanes
+    });
     let along = reduced.iter().rposition(|&axis| walk.reads_along(axis));
     let is_along =
         across.is_none() && along.is_some() && (window >= 2 * lanes || spatial.is_empty());
@@ -68,25 +78,18 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
     let mut run =
         axes.split_off((1..axes.len()).rfind(|&n| !joins(axes[n - 1], axes[n])).unwrap_or(0));
     // Short rows are written out, with a row in each lane.
-    let is_short = is_repeatable(planner, id);
-    let mut written_out = Vec::new();
+    let length = count(&region.loops_of(&run));
     if let Some(&rows) = spatial.last()
         && window == 1
         && is_short
-        && is_short_row(count(&region.loops_of(&run)), lanes)
+        && written_out.is_empty()
+        && is_short_row(length, lanes)
         && loops[rows].extent >= 2 * lanes
-        && walk.reads_along(rows)
+        && (walk.reads_along(rows)
+            || length <= MAX_SHORT_AXIS && walk.reads_rows_along(rows, length))
         && seams(tensor).is_none()
     {
         written_out = std::mem::replace(&mut run, spatial.split_off(spatial.len() - 1));
-    }
-    // A long reduction takes a short row of results at once, and computes what they share once.
-    if is_along
-        && is_short
-        && let Some(&last) = spatial.last()
-        && short_row(planner, id) == Some(last)
-    {
-        written_out = spatial.split_off(spatial.len() - 1);
     }
     let Some(&vector_axis) = run.last() else {
         planner.edit(id);
@@ -108,7 +111,12 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
         let is_guest = !region.is_whole && region.outer.is_empty();
         let has_all =
             loops[*axis].extent == whole[*axis] && (!is_guest || is_read_whole(planner, id, *axis));
-        window == 1 && sliding_axis.is_none() && is_own_loop && has_all && at.len() < MAX_SEGMENTS
+        window == 1
+            && written_out.is_empty()
+            && sliding_axis.is_none()
+            && is_own_loop
+            && has_all
+            && at.len() < MAX_SEGMENTS
     };
     let seams = seams(tensor).filter(is_cuttable);
 
@@ -153,15 +161,24 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
     }
 }
 
-/// The last axis of a long reduction, if it is as short as xyz.
-pub fn short_row(planner: &Planner, id: TensorId) -> Option<usize> {
-    let tensor = &planner.graph()[id];
+/// An axis as short as xyz or RGB, along which the results share their largest source or, in a long
+/// reduction, lie side by side.
+pub fn short_axis(planner: &Planner, id: TensorId) -> Option<usize> {
+    let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
+    let (loads, size) =
+        (tensor.stage()?.body.loads(), |load: &&Load| graph[load.tensor].elements());
+    let largest = loads.iter().map(size).max()?;
     let is_short = |&axis: &usize| {
         let length = tensor.axes[axis].size();
-        (2..=MAX_SHORT_AXIS).contains(&length) && tensor.elements() > length
+        let is_shared = loads.iter().any(|load| size(load) == largest && !uses_axis(load, axis));
+        let is_row = tensor.is_reduction() && planner.contiguous_axis(id) == Some(axis);
+        (2..=MAX_SHORT_AXIS).contains(&length)
+            && tensor.elements() > length
+            && (is_shared || is_row)
     };
     let is_long = tensor.points() >= 2 * planner.lanes(id) * tensor.elements();
-    planner.contiguous_axis(id).filter(is_short).filter(|_| is_long && tensor.limits().is_empty())
+    let suits = if tensor.is_reduction() { is_long } else { loads.len() > 2 };
+    (0..tensor.rank()).rfind(is_short).filter(|_| suits && tensor.limits().is_empty())
 }
 
 /// In each segment of a concatenation, the choice of source is settled.
@@ -256,8 +273,12 @@ impl Loops {
 
     /// One vector of rows by the whole of `row`.
     fn tile_rows(&mut self, steps: &mut Steps, row: &[Loop]) {
-        self.split_into_vectors(steps);
-        steps.reorder(row.iter().chain([&self.vector]));
+        // A reduction needs more results under way.
+        let vectors = if self.reduced.is_empty() { 1 } else { 2 };
+        let [strips, within] = steps.split(&self.vector, vectors * self.lanes);
+        self.outer.push(strips);
+        self.vector = within;
+        steps.reorder(self.reduced.iter().chain(row).chain([&self.vector]));
         row.iter().for_each(|each| steps.unroll(each));
     }
 

@@ -3,6 +3,7 @@
 
 use raddle_ir::index::ceil_div;
 use raddle_ir::{Index, Interval, TensorId};
+use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
 use super::inline::{after_products, is_padding};
@@ -14,6 +15,8 @@ use crate::planner::{Planner, whole_loops};
 const MAX_GUESTS: usize = 32;
 /// The furthest that a window reaches.
 const MAX_REACH: i64 = 32;
+const MAX_INLINED_ROWS: i64 = 5;
+const MAX_INLINED_COST: u32 = 400;
 /// The rows of a strip for each row that its start computes again.
 const ROWS_FOR_EACH_REPEAT: i64 = 16;
 
@@ -61,10 +64,47 @@ pub fn schedule(planner: &mut Planner) {
             && !after_products.contains(&root)
             && planner.graph()[root].rank() > 1
         {
+            let has_inlined = inline_cheap_guests(planner, root, &after_products);
             let (guests, halos) = guests(planner, root, &after_products);
-            slide(planner, root, &guests, &halos);
+            if slide(planner, root, &guests, &halos).is_none() && has_inlined {
+                Sweep::tall(planner, root).schedule_whole(planner, &[]);
+            }
         }
     }
+}
+
+/// The rows of a tall register tile share what they compute, so a producer is repeated only for each
+/// column of its window. If that is cheap, it needs no storage.
+fn inline_cheap_guests(
+    planner: &mut Planner,
+    root: TensorId,
+    excluded: &FxHashSet<TensorId>,
+) -> bool {
+    let before = planner.step_count();
+    let is_cheap = |planner: &Planner, id: TensorId| {
+        let (tensor, own) = (&planner.graph()[id], window(planner, root, id)?);
+        let ([.., rows, columns], cost) = (&own[..], tensor.stage()?.body.cost()) else {
+            return None;
+        };
+        let inlined = planner.rewriter().inlined(id).ok()?;
+        let is_alone = planner.readers(id) == [root] && !tensor.is_reduction();
+        Some(
+            is_alone
+                && own.iter().map(|each| each.count()).product::<i64>()
+                    == rows.count() * columns.count()
+                && (2..=MAX_INLINED_ROWS).contains(&rows.count())
+                && (columns.count() - 1) * i64::from(cost) <= planner.core.reload_cost / 2
+                && inlined[0].1.body.cost() <= MAX_INLINED_COST,
+        )
+    };
+    let is_wide = planner.graph()[root].shape().last() >= Some(&(2 * planner.lanes(root)));
+    while let Some(id) = (guests(planner, root, excluded).0.into_iter())
+        .filter(|_| is_wide && !planner.graph()[root].is_reduction())
+        .find(|&id| is_cheap(planner, id) == Some(true))
+    {
+        planner.rewrite(id, Action::Inline);
+    }
+    planner.step_count() > before
 }
 
 fn is_plain(planner: &Planner, id: TensorId) -> bool {
@@ -127,7 +167,7 @@ fn slide(
         .then_some(())?;
     let mut loops = whole_loops(&graph[root]);
     let is_swept = !graph[root].is_reduction() && loops[rank - 1].extent >= 2 * lanes;
-    let sweep = is_swept.then(|| Sweep::of(planner, root));
+    let sweep = is_swept.then(|| Sweep::tall(planner, root));
     let rows = sweep.as_ref().map_or(1, |own| own.tile[axis]);
     let all_work = guests.iter().chain([&root]).map(|&id| work(planner, id)).sum();
     let tasks = tasks_for(planner, all_work);

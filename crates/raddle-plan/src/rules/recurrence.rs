@@ -5,8 +5,8 @@ use raddle_ir::{Index, Load, TensorId};
 use raddle_schedule::Action;
 
 use super::operands::read_with_innermost;
-use super::walk::work;
-use super::{Region, even_block, tasks_for};
+use super::walk::{Walk, work};
+use super::{MIN_VECTOR_ROW, Region, even_block, is_repeatable, tasks_for};
 use crate::planner::{Planner, sure_count};
 
 /// Where the order runs along memory, a recurrence and what it reads are stored across it.
@@ -18,6 +18,7 @@ pub fn prepare(planner: &mut Planner) {
         {
             continue;
         }
+        planner.rewrite(id, Action::Precompute);
         if let Some(axis) =
             across(planner, id).filter(|&axis| planner.contiguous_axis(id) != Some(axis))
         {
@@ -28,7 +29,15 @@ pub fn prepare(planner: &mut Planner) {
                 planner.store_innermost(id, axis);
             }
             for (source, along) in sources_along(planner, id, axis) {
-                read_with_innermost(planner, id, source, along);
+                // What is read once is transposed in registers.
+                let (tensor, own) = (&planner.graph()[id], &planner.graph()[source]);
+                match tensor.elements() >= 2 * own.elements() || own.dtype.bytes() < 4 {
+                    true => read_with_innermost(planner, id, source, along),
+                    false if own.recurrence().is_some() => {
+                        _ = planner.store_innermost(source, along)
+                    }
+                    false => {}
+                }
             }
         }
         if let Some((axis, length)) = window(planner, id) {
@@ -85,6 +94,31 @@ fn window(planner: &Planner, id: TensorId) -> Option<(usize, i64)> {
         .then_some((axis, length))
 }
 
+/// The recurrence of which `id` is a copy in another layout.
+pub fn copied_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
+    let source = planner.graph()[id].stage()?.body.as_load()?.tensor;
+    let is_own = planner.only_reader(source) == Some(id) && planner.is_movable(source);
+    let is_transposed = planner.contiguous_axis(source) != planner.contiguous_axis(id);
+    planner.graph()[source].recurrence()?;
+    (is_own && is_transposed && planner.reads_in_place(id, source)).then_some(source)
+}
+
+/// How many independent rows a recurrence takes at once. Each vector waits for the one before it,
+/// so a few must be under way, unless their rows lie far apart and would crowd the first cache.
+pub fn width(planner: &Planner, id: TensorId) -> i64 {
+    let vectors = if crosses_memory(planner, id) { 1 } else { planner.core.chains };
+    (vectors * planner.lanes(id)).max(MIN_VECTOR_ROW)
+}
+
+fn crosses_memory(planner: &Planner, id: TensorId) -> bool {
+    let is_copied = planner.only_reader(id).is_some_and(|reader| {
+        planner.reads_in_place(reader, id)
+            && planner.contiguous_axis(reader) != planner.contiguous_axis(id)
+    });
+    is_copied
+        || planner.contiguous_axis(id).is_some_and(|own| Walk::of(planner, id).gathers_along(own))
+}
+
 pub fn stored_bytes(planner: &Planner, id: TensorId) -> i64 {
     let tensor = &planner.graph()[id];
     window(planner, id)
@@ -114,30 +148,45 @@ pub fn schedule(planner: &mut Planner, region: &Region) {
             .filter(|axis| !is_ordered(axis) && Some(*axis) != vector),
     );
     let may_share = vector.is_some_and(|axis| !is_ordered(&axis));
-    let ordered = region
+    let mut ordered = region
         .loops_of(&Vec::from_iter(order.iter().copied().filter(|axis| Some(*axis) != vector)));
     let (mut outer, mut vector) =
         (region.loops_of(&free), vector.map(|axis| region.loops[axis].clone()));
     let tasks = if region.is_whole { tasks_for(planner, work(planner, id)) } else { 1 };
-    let least = planner.core.task_vectors / 4 * lanes;
+    let (least, width) = (planner.core.task_vectors / 4 * lanes, width(planner, id));
+    let (is_crossing, is_short) = (crosses_memory(planner, id), is_repeatable(planner, id));
 
     let mut steps = planner.edit(id);
-    if let Some(row) = vector
-        .as_mut()
-        .filter(|row| may_share && sure_count(&outer) < tasks && row.extent >= 2 * least)
-    {
-        let [strips, within] = steps
-            .split(row, even_block(row.extent, (row.extent / tasks.min(4)).max(least), 4 * lanes));
-        outer.push(strips);
-        *row = within;
+    if let Some(row) = vector.as_mut().filter(|_| may_share) {
+        let is_shared = sure_count(&outer) < tasks && row.extent >= 2 * least;
+        let strip = match is_crossing {
+            true => width,
+            false if is_shared => {
+                even_block(row.extent, (row.extent / tasks.min(4)).max(least), width)
+            }
+            false => row.extent,
+        };
+        if strip < row.extent {
+            let [strips, within] = steps.split(row, strip);
+            outer.push(strips);
+            *row = within;
+        }
     }
-    steps.reorder(region.outer.iter().chain(&outer).chain(&ordered).chain(&vector));
+    // Unrolled steps pass their values on in registers, and together use whole lines of memory.
+    let is_narrow = vector.as_ref().is_none_or(|row| row.extent <= width);
+    let unrolled = ordered.last_mut().filter(|_| is_narrow && is_short).map(|last| {
+        let [turns, own] =
+            steps.split(last, if is_crossing { steps.core.line_bytes / 4 } else { 4 });
+        *last = turns;
+        own
+    });
+    steps
+        .reorder(region.outer.iter().chain(&outer).chain(&ordered).chain(&unrolled).chain(&vector));
     outer.iter().filter(|_| tasks > 1).for_each(|each| steps.parallel(each));
+    unrolled.iter().for_each(|each| steps.unroll(each));
     vector.iter().for_each(|each| steps.vectorize(each));
-    if let Some(at) = outer.last().or(region.outer.last()) {
-        region
-            .epilogues
-            .iter()
-            .for_each(|&epilogue| planner.edit(epilogue).compute_at(id, &at.name));
+    let turns = ordered.last().filter(|_| unrolled.is_some());
+    if let Some((epilogue, at)) = region.only_epilogue().zip(turns) {
+        planner.edit(epilogue).compute_at(id, &at.name);
     }
 }

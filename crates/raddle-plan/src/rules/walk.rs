@@ -80,6 +80,31 @@ impl Walk {
         self.streams.iter().any(|address| stride(address, axis) == Some(1))
     }
 
+    /// Whether it reads short rows of this length, one for each step along `axis`.
+    pub fn reads_rows_along(&self, axis: usize, length: i64) -> bool {
+        self.streams.iter().any(|address| stride(address, axis) == Some(length))
+    }
+
+    /// Whether all the results along `axis` read the same at each step of their reduction.
+    pub fn is_shared_along(&self, axis: usize) -> bool {
+        self.streams.iter().all(|address| stride(address, axis) == Some(0))
+    }
+
+    /// The largest step through memory that `axis` takes.
+    pub fn widest_stride(&self, axis: usize) -> i64 {
+        self.loads
+            .iter()
+            .filter_map(|address| stride(address, axis))
+            .map(i64::abs)
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// Whether vectors along `axis` must gather something.
+    pub fn gathers_along(&self, axis: usize) -> bool {
+        self.loads.iter().any(|address| !matches!(stride(address, axis), Some(0 | 1)))
+    }
+
     /// Whether a step of `outer` continues where `inner`, of this extent, ends.
     pub fn continues(&self, outer: usize, inner: usize, extent: i64) -> bool {
         let joins = |index: &Index| {

@@ -23,7 +23,7 @@ RADDLE_TYPE(__UINT16_TYPE__, f16)
 /* GCC would move each operation to its use, which undoes an order that fits the registers, and
    would spill a tile between the short loops of a window. */
 #if defined __GNUC__ && !defined __clang__
-#pragma GCC optimize("no-tree-ter", "no-tree-vectorize", "ira-region=one")
+#pragma GCC optimize("no-tree-ter", "no-tree-vectorize", "no-tree-reassoc", "ira-region=one")
 #endif
 #define RADDLE_FENCE __asm__ volatile("" ::: "memory")
 #define RADDLE_INLINE static inline __attribute__((always_inline, unused))
@@ -178,13 +178,16 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define smaller_f32x4 __builtin_elementwise_min
 #endif
 
-/* Given the choice of three forms and of operands in memory, GCC spills a tile that just fits
-   16 registers. */
-#define RADDLE_ACCUMULATE(suffix, sum, a, b) \
-  __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+/* Given the choice of three forms, of operands in memory and of registers, GCC spills a tile that
+   just fits 16 of them. */
+#define RADDLE_ACCUMULATE(suffix, type, place, sum, a, b) do { \
+    register type own __asm__("ymm" #place) = sum; \
+    __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(own) : "v"(a), "v"(b)); \
+    sum = own; \
+  } while (0)
 #if defined __FMA__ && defined __AVX2__
-#define accumulate_f32x8(sum, a, b) RADDLE_ACCUMULATE("ps", sum, a, b)
-#define accumulate_f64x4(sum, a, b) RADDLE_ACCUMULATE("pd", sum, a, b)
+#define accumulate_f32x8(place, sum, a, b) RADDLE_ACCUMULATE("ps", f32x8, place, sum, a, b)
+#define accumulate_f64x4(place, sum, a, b) RADDLE_ACCUMULATE("pd", f64x4, place, sum, a, b)
 #endif
 
 #ifdef __AVX2__

@@ -56,6 +56,21 @@ impl Sweep {
         Sweep { id, tile, blocks }
     }
 
+    /// For an image that is swept once. Its tiles share whole rows of what was inlined.
+    pub fn tall(planner: &Planner, id: TensorId) -> Sweep {
+        let (mut sweep, tensor) = (Sweep::of(planner, id), &planner.graph()[id]);
+        let cost = i64::from(tensor.stage().expect("only stages sweep").body.cost());
+        let is_tiled = |&axis: &usize| {
+            Footprint::all(planner.graph(), id).iter().any(|read| read.spread(axis) > 0)
+        };
+        if let Some(axis) = tensor.rank().checked_sub(2).filter(is_tiled) {
+            let room = (4 * planner.core.tile_instructions / cost).clamp(1, 2 * MAX_ROWS);
+            sweep.tile[..axis].fill(1);
+            sweep.tile[axis] = (1 << room.ilog2()).min(sweep.blocks[axis]);
+        }
+        sweep
+    }
+
     /// Over all its points, in blocks that hold the guests.
     pub fn schedule_whole(mut self, planner: &mut Planner, guests: &[TensorId]) {
         let loops = whole_loops(&planner.graph()[self.id]);
