@@ -12,6 +12,7 @@ mod extent;
 mod function;
 mod graph;
 pub mod index;
+mod integers;
 pub mod interpreter;
 mod lanes;
 pub mod limits;

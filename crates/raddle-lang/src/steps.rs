@@ -203,6 +203,7 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("pipeline", [Name(at), Number(buffers)]) => {
             Action::Pipeline { at: at.into(), buffers: *buffers }
         }
+        ("tensorize", [Name(of), Name(name)]) if name == "dot_i16" => Action::Dot { of: of.into() },
         ("tensorize", [Name(of), Name(name)]) => {
             Action::Tensorize { of: of.into(), instruction: name.into() }
         }

@@ -28,6 +28,18 @@ pub fn simplify(graph: &Graph) -> Graph {
         let row = tensor.all_axes().count().checked_sub(1).map(Var::axis);
         let body = with_reciprocals(&graph, row, &stage.body.rewrite(&mut fold), false);
         let body = body.rewrite(&mut |node| unwrapped(&graph, tensor, &node).unwrap_or(node));
+        // The points that count come first, which is the side that lowering makes fast.
+        let body = match body.kind() {
+            ExprKind::If(own, none, term)
+                if stage.is_reduction()
+                    && own.len() == 1
+                    && none.as_constant().is_some()
+                    && term.as_constant().is_none() =>
+            {
+                Expr::when(vec![own[0].negated()], term.clone(), none.clone())
+            }
+            _ => body,
+        };
         let stage = Stage { body, ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
         // What is changed in place has no twin, nor is it one.

@@ -68,6 +68,10 @@ pub enum Action {
     },
     Inline,
     Precompute,
+    /// Written `tensorize(of, dot_i16)`.
+    Dot {
+        of: String,
+    },
     /// Default: `STAGE_acc`.
     Accumulate {
         at: String,
@@ -153,6 +157,7 @@ impl Action {
             self,
             Inline
                 | Precompute
+                | Dot { .. }
                 | Rfactor { .. }
                 | Winograd { .. }
                 | Merge { .. }
@@ -265,6 +270,7 @@ impl fmt::Display for Action {
             Action::Swizzle { bytes } => write!(f, "swizzle({bytes})"),
             Action::Tma => write!(f, "tma()"),
             Action::Pipeline { at, buffers } => write!(f, "pipeline({at}, {buffers})"),
+            Action::Dot { of } => write!(f, "tensorize({of}, dot_i16)"),
             Action::Tensorize { of, instruction } => write!(f, "tensorize({of}, {instruction})"),
         }
     }

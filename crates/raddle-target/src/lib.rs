@@ -139,6 +139,10 @@ impl Target {
     }
 
     /// Whether the code learns how long its vectors are only when it runs.
+    pub fn has_dot_of_pairs(&self) -> bool {
+        matches!(self.isa, Isa::Avx2 | Isa::Avx512)
+    }
+
     pub fn is_scalable(&self) -> bool {
         matches!(self.isa, Isa::Rvv(_))
     }

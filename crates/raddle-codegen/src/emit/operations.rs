@@ -121,6 +121,13 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
         Arithmetic::ShiftLeft => ("<<", None),
         // Unlike the others, it needs the sign.
         Arithmetic::ShiftRight => return format!("({result})({a} >> {b})"),
+        Arithmetic::DotOfPairs => {
+            let unsigned = wrapping(own);
+            let low = |x| format!("({unsigned})(({result})(({unsigned}){x} << 16) >> 16)");
+            let high = |x| format!("({unsigned})({x} >> 16)");
+            let usual = format!("({result})({} * {} + {} * {})", low(a), low(b), high(a), high(b));
+            return format!("RADDLE_X86(\"vpmaddwd\", {result}, {a}, {b}, {usual})");
+        }
         Arithmetic::MulHigh => {
             let bits = 8 * own.dtype.bytes();
             return match own.is_scalar() {

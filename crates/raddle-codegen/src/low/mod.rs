@@ -51,6 +51,8 @@ pub struct Memory {
     pub is_crowded: bool,
     /// Whether it may hold values from one iteration of the loops around all its uses to the next.
     pub is_carried: bool,
+    /// Whether any of it may be read at any time, since it is all there and no other thread writes it.
+    pub is_always_readable: bool,
     pub assumptions: Assumptions,
 }
 
@@ -75,6 +77,7 @@ impl Memory {
             is_tile: false,
             is_crowded: false,
             is_carried: false,
+            is_always_readable: false,
             assumptions: Assumptions::default(),
         }
     }
@@ -236,6 +239,8 @@ pub enum Arithmetic {
     ShiftRight,
     /// The upper half of a product of unsigned integers.
     MulHigh,
+    /// Each `i32` holds two `i16`. The sum of their products.
+    DotOfPairs,
     /// `a > b ? a : b`, and so `b` if either is NaN.
     Greater,
     Lesser,

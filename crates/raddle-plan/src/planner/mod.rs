@@ -188,9 +188,9 @@ impl<'a> Planner<'a> {
         Some(added)
     }
 
-    /// Whether `precompute` applies, and leaves a tensor that passes `test`.
-    pub fn would_precompute(&mut self, id: TensorId, test: impl Fn(&Tensor) -> bool) -> bool {
-        self.rewriter.would_precompute(id, test)
+    /// For asking what a step would do.
+    pub fn trial(&mut self) -> &mut Rewriter {
+        &mut self.rewriter
     }
 
     /// Lanes of a vector of the stage's results.

@@ -11,6 +11,7 @@ use crate::planner::{Loop, Planner, Steps, count, sure_count, uses_axis};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
 const MAX_UNROLLED_WINDOW: i64 = 16;
+const BAND_ROWS: i64 = 64;
 const MAX_SEGMENTS: usize = 64;
 /// The most vectors in a task, where a run may have far fewer than its loop allows.
 const DYNAMIC_STRIP_VECTORS: i64 = 1024;
@@ -106,6 +107,16 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
         (strided_weights(planner, id, vector_axis), planner.target.vector_registers);
     let tasks = if region.is_whole { tasks_for(planner, work(planner, id)) } else { 1 };
 
+    // Pixels of many channels lie so far apart that a large window of them crowds the first cache.
+    let is_crowding = is_short
+        && window > MAX_UNROLLED_WINDOW
+        && sliding.is_some()
+        && region.is_whole
+        && spatial.len() > 1
+        && !reduced.iter().any(|&tap| walk.overlaps(vector_axis, tap, loops[tap].extent))
+        && loops[vector_axis].extent >= 8 * lanes;
+    let crowding = is_crowding.then(|| tensor.loaded());
+
     let is_cuttable = |(axis, at): &(usize, Vec<i64>)| {
         let is_own_loop = spatial.contains(axis) || run == [*axis];
         let is_guest = !region.is_whole && region.outer.is_empty();
@@ -138,7 +149,11 @@ fn schedule_loops(planner: &mut Planner, region: &Region, sliding_axis: Option<u
             nest.tile_sums(&mut steps, &region.loops_of(&written_out))
         }
         _ if is_along || seams.is_some() => {}
-        _ if !written_out.is_empty() => nest.tile_rows(&mut steps, &region.loops_of(&written_out)),
+        _ if !written_out.is_empty() => {
+            nest.split_for_tasks(&mut steps, tasks);
+            nest.tile_rows(&mut steps, &region.loops_of(&written_out));
+        }
+        _ if let Some(sources) = &crowding => nest.tile_channels(&mut steps, sliding, sources),
         _ if window > 1 && !is_short => nest.tile_one_vector(&mut steps),
         _ if window > 1 => nest.tile_window(&mut steps, sliding, registers, weights),
         Some(place) => nest.tile_transposition(&mut steps, place),
@@ -257,6 +272,27 @@ impl Loops {
             });
         }
         weights.inspect(|&tensor| steps.pack(tensor, &strips));
+    }
+
+    /// A band of rows by two vectors of channels at a time, from dense copies of the sources.
+    fn tile_channels(&mut self, steps: &mut Steps, sliding: Option<usize>, sources: &[TensorId]) {
+        let (rows, columns) = (self.outer.len() - 2, self.outer.len() - 1);
+        let [bands, band] =
+            steps.split(&self.outer[rows], even_block(self.outer[rows].extent, BAND_ROWS, 1));
+        let [tiles, neighbours] = steps.split(&self.outer[columns], steps.core.chains);
+        let [strips, within] = steps.split(&self.vector, 2 * self.lanes);
+        self.outer.splice(rows.., [bands, strips.clone()]);
+        self.vector = within;
+        sliding.inspect(|&place| self.reduced[place..].rotate_left(1));
+        let inner =
+            [&band, &tiles].into_iter().chain(&self.reduced).chain([&neighbours, &self.vector]);
+        steps.reorder(self.outer.iter().chain(inner));
+        steps.unroll(&neighbours);
+        self.reduced
+            .last()
+            .filter(|row| row.extent <= MAX_UNROLLED_WINDOW)
+            .inspect(|row| steps.unroll(row));
+        sources.iter().for_each(|&source| steps.pack(source, &strips));
     }
 
     fn split_into_vectors(&mut self, steps: &mut Steps) {

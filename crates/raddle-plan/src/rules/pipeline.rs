@@ -87,13 +87,15 @@ fn inline_cheap_guests(
             return None;
         };
         let inlined = planner.rewriter().inlined(id).ok()?;
-        let is_alone = planner.readers(id) == [root] && !tensor.is_reduction();
+        let is_alone = planner.readers(id) == [root];
+        let cost = i64::from(cost) * (tensor.points() / tensor.elements());
         Some(
             is_alone
                 && own.iter().map(|each| each.count()).product::<i64>()
                     == rows.count() * columns.count()
-                && (2..=MAX_INLINED_ROWS).contains(&rows.count())
-                && (columns.count() - 1) * i64::from(cost) <= planner.core.reload_cost / 2
+                && rows.count() <= MAX_INLINED_ROWS
+                && rows.count() * columns.count() > 1
+                && (columns.count() - 1) * cost <= planner.core.reload_cost
                 && inlined[0].1.body.cost() <= MAX_INLINED_COST,
         )
     };

@@ -3,6 +3,7 @@
 mod convolution;
 mod cook_toom;
 mod copy;
+mod dot;
 mod inline;
 mod merge;
 mod precompute;
@@ -77,6 +78,7 @@ impl Rewriter {
         }
         let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
             Action::Inline => self.inline(id),
+            Action::Dot { of } => self.dot(id, of),
             Action::Precompute => self.precompute(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
             Action::Merge { others, name } => self.merge(id, others, name.as_deref()),

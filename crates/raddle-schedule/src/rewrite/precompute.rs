@@ -1,8 +1,8 @@
 //! `precompute`: the parts of a reduction's or a recurrence's value that many of its points share become stages.
 
 use raddle_ir::{
-    Axis, BinaryOp, Contraction, Definition, Expr, ExprKind, Extent, Graph, Index, Reducer, Stage,
-    Tensor, TensorId, Var,
+    Axis, BinaryOp, Contraction, Definition, Expr, ExprKind, Extent, Graph, Index, Load, Reducer,
+    Stage, Tensor, TensorId, UnaryOp, Var,
 };
 
 use super::Rewriter;
@@ -16,17 +16,74 @@ const MIN_PADDED_REUSE: i64 = 64;
 impl Rewriter {
     /// Adds `STAGE_operand`, `STAGE_operand_2` and so on.
     pub(super) fn precompute(&mut self, id: TensorId) -> Result<(), Refusal> {
-        let stage = precomputed(&mut self.graph, id).ok_or_else(|| {
-            Refusal::new("it has no part that many points of a reduction share", "remove this step")
+        let own = || Some(vec![(id, precomputed(&mut self.graph, id)?)]);
+        let changes = { own }().or_else(|| self.with_terms_stored(id)).ok_or_else(|| {
+            Refusal::new("it has no part that many points share", "remove this step")
         })?;
-        self.redefine(id, stage);
+        changes.into_iter().for_each(|(id, stage)| self.redefine(id, stage));
         Ok(())
+    }
+
+    /// The reader of a reduction that computes its costly terms again, and the terms as it has them.
+    pub fn repeater(&self, id: TensorId) -> Option<(TensorId, Expr, Vec<Index>)> {
+        let (tensor, mut loads) = (&self.graph[id], Vec::new());
+        let term =
+            &tensor.stage().filter(|own| own.is_reduction() && has_function(&own.body))?.body;
+        let axes = Index::axes(tensor.all_axes().count());
+        let places = |load: &Load| {
+            let at = load.affine()?;
+            axes.iter()
+                .map(|axis| at.iter().position(|own| own == axis))
+                .collect::<Option<Vec<_>>>()
+        };
+        let (whole, places) =
+            term.loads().into_iter().find_map(|load| Some((load, places(load)?)))?;
+        for &reader in self.readers(whole.tensor).iter().filter(|&&reader| reader > id) {
+            let body = &self.graph[reader].stage()?.body;
+            loads.extend(
+                body.loads()
+                    .into_iter()
+                    .filter(|own| own.tensor == whole.tensor)
+                    .map(|own| (reader, body, own)),
+            );
+        }
+        let is_whole = tensor.points() == self.graph[whole.tensor].elements();
+        let is_steady = term.loads().iter().all(|own| self.graph.successor(own.tensor).is_none());
+        (is_whole && is_steady && !term.has_lookup() && tensor.update().is_none()).then_some(())?;
+        loads.into_iter().find_map(|(reader, body, load)| {
+            let at = load.affine()?;
+            let (again, mut is_there) =
+                (term.at(&Vec::from_iter(places.iter().map(|&own| at[own].clone()))), false);
+            body.visit(&mut |node| is_there |= *node == again);
+            is_there.then_some((reader, again, places.iter().map(|&own| at[own].clone()).collect()))
+        })
+    }
+
+    fn with_terms_stored(&mut self, id: TensorId) -> Option<Vec<(TensorId, Stage)>> {
+        let ((reader, again, at), tensor) = (self.repeater(id)?, self.graph[id].clone());
+        let (sum, other) = (tensor.stage()?.clone(), self.graph[reader].stage()?.clone());
+        let (label, axes) =
+            (format!("{}_terms", tensor.name), tensor.all_axes().cloned().collect());
+        let terms = self.graph.add_stage(&label, axes, Stage::map(sum.body.clone())).ok()?;
+        let own = self.graph.load(terms, Index::axes(at.len()));
+        let read = self.graph.load(terms, at);
+        let body = other.body.rewrite(&mut |node| if node == again { read.clone() } else { node });
+        Some(vec![(id, Stage { body: own, ..sum }), (reader, Stage { body, ..other })])
     }
 
     /// Whether `precompute` applies, and leaves a tensor that passes `test`.
     pub fn would_precompute(&mut self, id: TensorId, test: impl Fn(&Tensor) -> bool) -> bool {
+        self.would_redefine(id, |graph| precomputed(graph, id), test)
+    }
+
+    pub(super) fn would_redefine(
+        &mut self,
+        id: TensorId,
+        attempt: impl FnOnce(&mut Graph) -> Option<Stage>,
+        test: impl Fn(&Tensor) -> bool,
+    ) -> bool {
         let checkpoint = self.graph.checkpoint();
-        let definition = precomputed(&mut self.graph, id).map(Definition::Stage);
+        let definition = attempt(&mut self.graph).map(Definition::Stage);
         self.graph.roll_back(checkpoint);
         definition.is_some_and(|definition| test(&Tensor { definition, ..self.graph[id].clone() }))
     }
@@ -34,10 +91,43 @@ impl Rewriter {
 
 fn precomputed(graph: &mut Graph, id: TensorId) -> Option<Stage> {
     let (tensor, before) = (graph[id].clone(), graph.checkpoint());
-    let stage = tensor.stage().filter(|own| own.is_reduction() || own.recurrence.is_some())?;
+    let stage = tensor.stage()?;
     let body = padded_product(graph, &tensor).unwrap_or(stage.body.clone());
-    let body = outlined(graph, &tensor, &body, &mut Vec::new());
-    (graph.checkpoint() > before).then(|| Stage { body, ..stage.clone() })
+    let stage = expanded_distance(graph, &tensor)
+        .unwrap_or_else(|| with_operands_stored(graph, id, Stage { body, ..stage.clone() }));
+    (graph.checkpoint() > before).then_some(stage)
+}
+
+/// `stage`, which is to define `id`, reading new stages for the parts that its points share.
+pub(super) fn with_operands_stored(graph: &mut Graph, id: TensorId, stage: Stage) -> Stage {
+    let reader = Tensor { definition: Definition::Stage(stage.clone()), ..graph[id].clone() };
+    Stage { body: outlined(graph, &reader, &stage.body, &mut Vec::new()), ..stage }
+}
+
+/// Integers are exact, so their squared distance is two norms less twice a product.
+fn expanded_distance(graph: &mut Graph, sum: &Tensor) -> Option<Stage> {
+    let [gap, same] = sum.contraction().filter(|_| sum.dtype.is_integer())?.factors;
+    let ExprKind::Binary(BinaryOp::Sub, a, b) = gap.kind() else { return None };
+    let is_shared = |side: &&Expr| footprint(graph, sum, side).is_some();
+    (gap == same && sum.update().is_none() && [a, b].iter().all(is_shared)).then_some(())?;
+    let (rank, reduction) = (sum.rank(), &sum.stage()?.reduction);
+    let mut add = |suffix: &str, term: Expr| {
+        let kept = Vec::from_iter((0..rank).filter(|&axis| term.uses(Var::axis(axis))));
+        let place = |axis: usize| match axis.checked_sub(rank) {
+            Some(reduced) => kept.len() + reduced,
+            None => kept.iter().position(|&own| own == axis).unwrap_or(0),
+        };
+        let body =
+            term.at(&Vec::from_iter((0..sum.all_axes().count()).map(place).map(Index::axis)));
+        let axes = kept.iter().map(|&axis| sum.axes[axis].clone()).collect();
+        let stage = Stage::reduce(Reducer::Sum, reduction.clone(), body);
+        let id = graph.add_stage(&format!("{}_{suffix}", sum.name), axes, stage).ok()?;
+        graph.relabel(id, &sum.label);
+        Some(graph.load(id, kept.into_iter().map(Index::axis)))
+    };
+    let norms = add("norm", a.squared())? + add("norm", b.squared())?;
+    let product = add("product", a.clone() * b.clone())?;
+    Some(Stage::map(norms - product.clone() - product))
 }
 
 /// A product with finite weights under a condition, as one of a padded operand.
@@ -60,8 +150,15 @@ fn padded_product(graph: &Graph, sum: &Tensor) -> Option<Expr> {
 
 /// `done` holds the values that have been seen, each with what replaces it.
 fn outlined(graph: &mut Graph, reader: &Tensor, value: &Expr, done: &mut Vec<[Expr; 2]>) -> Expr {
-    if value.loads().is_empty() || value.as_load().is_some() {
+    // A plain stage reads each operand once anyway, so only its functions are worth a pass.
+    let is_plain = !reader.is_reduction() && reader.recurrence().is_none();
+    let is_cheap = !has_function(value) && (is_plain || value.loads().is_empty());
+    if is_cheap || value.as_load().is_some() {
         return value.clone();
+    }
+    if let Some(pairs) = value.as_dot_of_pairs() {
+        let [a, b] = pairs.map(|own| outlined(graph, reader, own, done));
+        return a.dot_of_pairs(b);
     }
     if let Some([_, known]) = done.iter().find(|own| own[0] == *value) {
         return known.clone();
@@ -74,6 +171,10 @@ fn outlined(graph: &mut Graph, reader: &Tensor, value: &Expr, done: &mut Vec<[Ex
     result
 }
 
+fn has_function(value: &Expr) -> bool {
+    value.cost() > value.size()
+}
+
 fn axes_of(reader: &Tensor, value: &Expr) -> Vec<usize> {
     let long = reader.all_axes().enumerate().filter(|own| own.1.size() > 1);
     long.map(|own| own.0).filter(|&axis| value.uses(Var::axis(axis))).collect()
@@ -81,22 +182,31 @@ fn axes_of(reader: &Tensor, value: &Expr) -> Vec<usize> {
 
 /// A product of several factors as one of two, each of which has the axes of one of them.
 fn regrouped(graph: &Graph, reader: &Tensor, product: &Expr) -> Option<Expr> {
-    fn factors(value: &Expr) -> Vec<Expr> {
+    /// Each with how it joins the others.
+    fn factors(value: &Expr) -> Vec<(BinaryOp, Expr)> {
         match value.kind() {
             ExprKind::Binary(BinaryOp::Mul, a, b) => [factors(a), factors(b)].concat(),
-            _ => vec![value.clone()],
+            ExprKind::Binary(BinaryOp::Div, a, b) if a.dtype().is_float() => {
+                [factors(a), vec![(BinaryOp::Div, b.clone())]].concat()
+            }
+            ExprKind::Unary(UnaryOp::Neg, a) if a.dtype().is_float() => {
+                [factors(a), vec![(BinaryOp::Mul, a.like(-1.0))]].concat()
+            }
+            _ => vec![(BinaryOp::Mul, value.clone())],
         }
     }
     let (mut all, mut sides) = (factors(product), Vec::<(Vec<usize>, Expr)>::new());
-    (reader.is_reduction() && all.len() > 2).then_some(())?;
-    all.sort_by_key(|factor| std::cmp::Reverse(axes_of(reader, factor).len()));
+    let is_term =
+        reader.stage().is_some_and(|own| own.is_reduction() && own.reducer == Reducer::Sum);
+    (is_term && all.len() > 2).then_some(())?;
+    all.sort_by_key(|factor| std::cmp::Reverse(axes_of(reader, &factor.1).len()));
     let is_given = |value: &Expr| {
         value
             .loads()
             .iter()
             .all(|own| matches!(graph[own.tensor].definition, Definition::Constant(_)))
     };
-    for factor in all {
+    for (op, factor) in all {
         let own = axes_of(reader, &factor);
         // A side that has every axis is read once, and is worth no copy.
         let is_whole =
@@ -112,8 +222,9 @@ fn regrouped(graph: &Graph, reader: &Tensor, product: &Expr) -> Option<Expr> {
             )
         };
         match takers.min_by_key(cost) {
-            Some((_, side)) => *side = side.clone() * factor,
-            None => sides.push((own, factor)),
+            Some((_, side)) => *side = side.clone().binary(op, factor),
+            None if op == BinaryOp::Mul => sides.push((own, factor)),
+            None => return None,
         }
     }
     let [(_, left), (_, right)] = <[_; 2]>::try_from(sides).ok()?;

@@ -10,7 +10,9 @@ mod stores;
 mod values;
 mod writer;
 
-use raddle_ir::{BinaryOp, Condition, Expr, ExprKind, Index, Interval, Ranges, Subscript, Var};
+use raddle_ir::{
+    BinaryOp, Condition, DType, Expr, ExprKind, Index, Interval, Load, Ranges, Subscript, Var,
+};
 use raddle_target::Target;
 
 use super::MAX_INSTRUCTIONS;
@@ -184,13 +186,21 @@ impl Expander<'_> {
             return self.branch(&store.guards, |this| this.pieces(&store, &[], &[]), |_| Some(()));
         };
         self.ranges.set(var, Interval::below(extent));
-        let Some(store) = simplified_store(store, &self.ranges) else { return Some(()) };
+        let Some(mut store) = simplified_store(store, &self.ranges) else { return Some(()) };
         let (in_lanes, uniform): (Vec<_>, Vec<_>) =
             store.guards.iter().cloned().partition(|guard| guard.0.uses(var));
         let varies_at_run_time = |condition: &Condition| {
             condition.0.uses(var) && condition.0.any_var(|other| other != var)
         };
         let (ends, fixed): (Vec<_>, Vec<_>) = in_lanes.into_iter().partition(varies_at_run_time);
+        if self.has_masks && store.choices().into_iter().flatten().any(varies_at_run_time) {
+            store.value = store.value.rewrite(&mut |node| match node.kind() {
+                ExprKind::If(own, ..) if own.iter().any(varies_at_run_time) => {
+                    self.as_selection(&node, var).unwrap_or(node)
+                }
+                _ => node,
+            });
+        }
         let is_maskable =
             |end: &Condition| self.has_masks && end.0.is_dynamic() && end.end_of(var).is_some();
         let by_lane = !ends.iter().all(is_maskable)
@@ -205,6 +215,28 @@ impl Expander<'_> {
             ));
         }
         self.branch(&uniform, |this| this.pieces(&store, &fixed, &ends), |_| Some(()))
+    }
+
+    /// A choice by position that computes both its sides, if nothing that they read needs it.
+    fn as_selection(&self, choice: &Expr, lane: Var) -> Option<Expr> {
+        let ExprKind::If(conditions, a, b) = choice.kind() else { return None };
+        let is_safe = |load: &&Load| {
+            let memory = &self.writer.frame.memories[Frame::memory_of(load).0];
+            let address = load.subscripts[0].as_affine().map(|own| own.bounds(&self.ranges));
+            memory.is_always_readable
+                && address.is_some_and(|own| Interval::below(memory.elements).contains(own))
+        };
+        let holds = |own: &Condition| {
+            let (lanes, others) = own.0.partition(|var| var == lane);
+            let is_small =
+                |part: &Index| Interval::new(-1 << 30, 1 << 30).contains(part.bounds(&self.ranges));
+            let [least, value] = [-others, lanes]
+                .map(|part| is_small(&part).then(|| Expr::index(part).cast(DType::I32)));
+            Some(least?.at_most(value?))
+        };
+        (!choice.has_lookup() && choice.loads().iter().all(is_safe)).then_some(())?;
+        let tests = conditions.iter().map(holds).collect::<Option<Vec<_>>>()?;
+        Some(tests.into_iter().reduce(|a, b| a.and(b))?.pick(a.clone(), b.clone()))
     }
 
     /// `guards` settle the lanes now, and `ends` cut off the last of them at run time.

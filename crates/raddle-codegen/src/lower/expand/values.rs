@@ -22,6 +22,13 @@ impl Writer<'_> {
                 let [a, b, c] = operands.map(|operand| self.value(&operand, context));
                 self.fma(a, b, c)
             }
+            _ if let Some(pairs) = expr.as_dot_of_pairs()
+                && !(self.is_for_gpu || self.may_be_scalable)
+                && let [a, b] = pairs.map(|operand| self.value(operand, context))
+                && !(self.type_of(a).is_scalar() && self.type_of(b).is_scalar()) =>
+            {
+                self.arithmetic(Arithmetic::DotOfPairs, a, b)
+            }
             ExprKind::Binary(BinaryOp::Add, a, b)
                 if !self.is_for_gpu
                     && let Some(x) = absorbed_exponent(a, b) =>

@@ -313,7 +313,9 @@ impl Flattener<'_> {
             if is_private { Place::Private(self.scratch) } else { Place::Caller(self.scratch) };
         self.scratch += (elements as usize * dtype.bytes()).next_multiple_of(ALIGNMENT);
         self.frame.scratch = self.frame.scratch.max(self.scratch);
-        self.frame.memories.push(Memory::new(dtype, place, elements));
+        let memory =
+            Memory { is_always_readable: is_private, ..Memory::new(dtype, place, elements) };
+        self.frame.memories.push(memory);
         MemoryId(self.frame.memories.len() - 1)
     }
 
@@ -330,6 +332,9 @@ impl Flattener<'_> {
         let (graph, axes) = (self.graph, &self.graph[id].axes);
         let is_dense = axes.iter().any(|axis| axis.extent.is_dynamic())
             && (graph[id].stage().is_none() || graph.is_kept(id));
+        let is_written = self.stages.iter().any(|&own| graph.owner(own) == graph.owner(id));
+        self.frame.memories[memory.0].is_always_readable =
+            !(is_dense || is_written || self.time_loop.is_some());
         Location {
             memory,
             dense: is_dense.then(|| axes.iter().map(|axis| axis.extent.index()).collect()),

@@ -139,6 +139,9 @@ impl Builder {
         let last = x.shape.len().checked_sub(1).filter(|_| x.is_number())?;
         let (mut shape, dtype) = (x.shape.clone(), x.range.dtype);
         let depth = std::mem::replace(&mut shape[last], self.size());
+        if x.range.is_exact() && self.chance(0.4) {
+            return self.integer_product(x, shape, depth);
+        }
         let other = self.operand(dtype, vec![depth.clone(), shape[last].clone()]);
         let (a, b) = (x.with(&[(last, "r".into())]), other.at(&["r".into(), index(last)]).0);
         let (scale, range) = self.operand(dtype, vec![depth.clone()]).at(&["r".into()]);
@@ -154,6 +157,17 @@ impl Builder {
         };
         let body = format!("(sum(r < {}) {term}) + 1", depth.text);
         self.map(shape, (body, range.summed(depth.value).plus(Range::exact(dtype, 1.0))))
+    }
+
+    /// Of small integers that fill their types, summed in 32 bits.
+    fn integer_product(&mut self, x: &Tensor, shape: Vec<Size>, depth: Size) -> Option<Tensor> {
+        let (last, dtype) = (shape.len() - 1, self.pick(&[DType::I8, DType::U8, DType::I16]));
+        x.range.cast(DType::I32).filter(|_| self.case.values == Values::Whole)?;
+        let other = self.operand(dtype, vec![depth.clone(), shape[last].clone()]);
+        let a = format!("i32({dtype}(i32({}) * 7919))", x.with(&[(last, "r".into())]));
+        let b = format!("i32({} * 53)", other.at(&["r".into(), index(last)]).0);
+        let term = self.pick(&[format!("{a} * {b}"), format!("({a} - {b}) * ({a} - {b})")]);
+        self.reduce(shape, "sum", &[depth], (term, Range::exact(DType::I32, 1e30)))
     }
 
     /// Two neighbours along each of some axes, with borders that repeat, wrap round or are zero.

@@ -119,9 +119,10 @@ impl Drawer<'_> {
                 others: vec![graph[other].name.clone()],
                 name: None,
             };
+            let dot = Action::Dot { of: self.dice.pick(&["r", "r", "s"]).into() };
             let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
             for action in
-                sums[position + 1..].iter().map(merge).chain([winograd, Action::Precompute])
+                sums[position + 1..].iter().map(merge).chain([winograd, dot, Action::Precompute])
             {
                 let step = Step::new(&graph[id].name, action);
                 self.steps.extend(
