@@ -85,7 +85,7 @@ fn definitions_mean_what_they_say_and_so_does_their_printed_graph() {
 fn mistakes_are_named() {
     let cases = [
         ("y[i] = z[i]", "unknown tensor `z`"),
-        ("y[i] = y[i]", "`y` is not defined yet"),
+        ("y[i] = x[i] + y[i]", "no order"),
         ("y[i] = x[i]\ny[i] = x[i]", "`y` is defined twice"),
         ("y[i, i] = x[i]", "index `i` is declared twice"),
         ("y[i] = x[j]", "unknown index `j`"),

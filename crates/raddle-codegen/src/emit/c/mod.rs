@@ -23,7 +23,7 @@ pub fn prelude(target: &Target) -> String {
             };
             let definitions = [
                 ("fma", "a, b, c", format!("RADDLE_FMA({element}, {lanes}, a, b, c)")),
-                ("accumulate", "sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
+                ("accumulate", "place, sum, a, b", format!("sum = fma_{vector}(a, b, sum)")),
                 ("sqrt", "a", format!("RADDLE_EACH({vector}, {lanes}, sqrt_{element}((a)[n]))")),
                 (
                     "greater",

@@ -226,6 +226,16 @@ impl Expander<'_> {
             memory.is_always_readable
                 && address.is_some_and(|own| Interval::below(memory.elements).contains(own))
         };
+        // What all lanes read alike is there if any lane needs it.
+        let for_any = match &conditions[..] {
+            [only] if only.0.stride(lane).is_some() => {
+                vec![only.relaxed(&self.ranges, |var| var == lane)]
+            }
+            _ => Vec::new(),
+        };
+        let is_shared = |load: &&Load| {
+            !for_any.is_empty() && load.subscripts[0].as_affine().is_some_and(|own| !own.uses(lane))
+        };
         let holds = |own: &Condition| {
             let (lanes, others) = own.0.partition(|var| var == lane);
             let is_small =
@@ -234,9 +244,12 @@ impl Expander<'_> {
                 .map(|part| is_small(&part).then(|| Expr::index(part).cast(DType::I32)));
             Some(least?.at_most(value?))
         };
-        (!choice.has_lookup() && choice.loads().iter().all(is_safe)).then_some(())?;
+        let are_safe = a.loads().iter().all(|own| is_safe(own) || is_shared(own))
+            && b.loads().iter().all(is_safe);
+        (are_safe && !choice.has_lookup()).then_some(())?;
         let tests = conditions.iter().map(holds).collect::<Option<Vec<_>>>()?;
-        Some(tests.into_iter().reduce(|a, b| a.and(b))?.pick(a.clone(), b.clone()))
+        let selection = tests.into_iter().reduce(|a, b| a.and(b))?.pick(a.clone(), b.clone());
+        Some(Expr::when(for_any, selection, b.clone()))
     }
 
     /// `guards` settle the lanes now, and `ends` cut off the last of them at run time.
