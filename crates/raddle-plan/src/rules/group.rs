@@ -278,6 +278,14 @@ fn joining(planner: &Planner, members: &[Member], id: TensorId) -> Option<Member
     let shared = |axes: &[Option<usize>]| axes.iter().flatten().count();
     let has_rows =
         members.iter().any(|member| graph[member.id].is_reduction()) && members.len() > 1;
-    let narrows = shared(&axes) < shared(&members[members.len() - 1].axes);
+    let mut before = members[members.len() - 1].axes.clone();
+    // The columns of a product that the root finishes are no rows.
+    if let [root, product] = members
+        && finished_by(planner, root.id) == Some(product.id)
+        && let Some(found) = TiledProduct::of(planner, product.id)
+    {
+        before.retain(|own| *own != Some(found.column));
+    }
+    let narrows = shared(&axes) < shared(&before);
     (shared(&axes) > 0 && !(has_rows && narrows)).then_some(Member { id, axes })
 }

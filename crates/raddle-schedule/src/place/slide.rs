@@ -68,7 +68,8 @@ impl Builder<'_> {
             let [newest, oldest] = if stride > 0 { [old, 0] } else { [0, new] };
             for position in 0..if old > 0 { parts.len() } else { 0 } {
                 let mut first = parts[position].clone();
-                first.0[axis] = Span { origin: origin.clone() - moving.clone() + oldest, count: old };
+                first.0[axis] =
+                    Span { origin: origin.clone() - moving.clone() + oldest, count: old };
                 first
                     .1
                     .push(Condition::at_least(Index::default(), moving.clone() * stride.signum()));

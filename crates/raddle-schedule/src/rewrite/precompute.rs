@@ -266,8 +266,9 @@ fn footprint(graph: &Graph, reader: &Tensor, value: &Expr) -> Option<Vec<(Index,
     }
     let is_smaller = indices.iter().all(|index| placed(&by_subscripts, index).is_some())
         && elements(&by_subscripts) <= elements(&by_axes);
+    let is_window = by_subscripts.iter().any(|own| own.0.vars().len() > 1);
+    let reuse = if is_padded && is_window { MIN_PADDED_REUSE } else { MIN_REUSE };
     let axes = if is_smaller { by_subscripts } else { by_axes };
-    let reuse = if is_padded { MIN_PADDED_REUSE } else { MIN_REUSE };
     (!value.has_lookup() && elements(&axes).saturating_mul(reuse) <= reader.visited_points())
         .then_some(axes)
 }

@@ -118,7 +118,7 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 
 #if defined __FMA__ && __has_builtin(__builtin_ia32_vfmaddps256)
 #ifndef __clang__
-#define fma_f32x2(a, b, c) ({ f32x2 fused = c; RADDLE_FMA("ps", fused, a, b); fused; })
+#define fma_f32x2(a, b, c) ({ f32x2 fused = c; RADDLE_FMA231("ps", fused, a, b); fused; })
 #endif
 #define fma_f32x4 __builtin_ia32_vfmaddps
 #define fma_f32x8 __builtin_ia32_vfmaddps256
@@ -178,12 +178,12 @@ RADDLE_INLINE i64 raddle_checked(const raddle_call *call, i64 check, i64 positio
 #define smaller_f32x4 __builtin_elementwise_min
 #endif
 
-#define RADDLE_FMA(suffix, sum, a, b) __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define RADDLE_FMA231(suffix, sum, a, b) __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 /* Given the choice of three forms, of operands in memory and of registers, GCC spills a tile that
    just fits 16 of them. */
 #define RADDLE_ACCUMULATE(suffix, type, place, sum, a, b) do { \
     register type own __asm__("ymm" #place) = sum; \
-    RADDLE_FMA(suffix, own, a, b); \
+    RADDLE_FMA231(suffix, own, a, b); \
     sum = own; \
   } while (0)
 #if defined __FMA__ && defined __AVX2__
