@@ -153,7 +153,11 @@ impl Graph {
             ExprKind::Load(load) => {
                 let spelled = |(subscript, axis): (&Subscript, &Axis)| match subscript {
                     Subscript::Lookup { position, wraps } => {
-                        let from_end = data(position) + axis.extent.index().to_expr();
+                        let length = axis.extent.index();
+                        let length = length
+                            .as_constant()
+                            .map_or(length.to_expr(), |own| position.like(own as f64));
+                        let from_end = data(position) + length;
                         let is_negative = data(position).binary(BinaryOp::Lt, position.like(0.0));
                         let position = if *wraps {
                             is_negative.pick(from_end, data(position))

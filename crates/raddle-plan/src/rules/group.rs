@@ -157,6 +157,16 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     let (graph, root, lanes) = (planner.graph(), region.id, planner.lanes(region.id));
     let is_shared = |axis: &usize| members.iter().all(|member| member.axes[*axis].is_some());
     let mut shared: Vec<_> = planner.storage_order(root).into_iter().filter(is_shared).collect();
+    // A product's rows are what it needs many of, so its batches go outside them.
+    let products = Vec::from_iter(
+        members.iter().filter_map(|own| Some((own, TiledProduct::of(planner, own.id)?))),
+    );
+    let is_batch = |axis: usize| {
+        products.iter().any(|(own, found)| {
+            own.axes[axis].is_some_and(|own| own != found.column && !found.rows.contains(&own))
+        })
+    };
+    shared.sort_by_key(|&axis| !is_batch(axis));
     let bytes: i64 =
         members.iter().map(|member| recurrence::stored_bytes(planner, member.id)).sum();
     let rows = |shared: &[usize]| {
@@ -187,7 +197,7 @@ fn blocks(planner: &Planner, region: &Region, members: &[Member]) -> Option<Bloc
     };
     let recurring =
         members.iter().filter(|own| is_vector(own) && graph[own.id].recurrence().is_some());
-    let rows = if members.iter().any(|member| TiledProduct::of(planner, member.id).is_some()) {
+    let rows = if !products.is_empty() {
         even_block(
             extent,
             (planner.target.l2_bytes / row_bytes).min(for_tasks).max(planner.core.packing_rows),

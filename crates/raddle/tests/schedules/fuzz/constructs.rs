@@ -162,7 +162,7 @@ impl Builder {
     /// Of small integers that fill their types, summed in 32 bits.
     fn integer_product(&mut self, x: &Tensor, shape: Vec<Size>, depth: Size) -> Option<Tensor> {
         let (last, dtype) = (shape.len() - 1, self.pick(&[DType::I8, DType::U8, DType::I16]));
-        x.range.cast(DType::I32).filter(|_| self.case.values == Values::Whole)?;
+        (self.case.values != Values::Whole || x.range.cast(DType::I32).is_some()).then_some(())?;
         let other = self.operand(dtype, vec![depth.clone(), shape[last].clone()]);
         let a = format!("i32({dtype}(i32({}) * 7919))", x.with(&[(last, "r".into())]));
         let b = format!("i32({} * 53)", other.at(&["r".into(), index(last)]).0);
