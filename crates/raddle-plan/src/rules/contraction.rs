@@ -168,7 +168,9 @@ pub fn finished_by(planner: &Planner, id: TensorId) -> Option<TensorId> {
     let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
     let loads = tensor
         .stage()
-        .filter(|stage| !stage.is_reduction() && is_repeatable(planner, id))?
+        .filter(|stage| {
+            !stage.is_reduction() && stage.recurrence.is_none() && is_repeatable(planner, id)
+        })?
         .body
         .loads();
     let axes: Vec<_> = tensor

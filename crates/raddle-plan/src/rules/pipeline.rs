@@ -2,7 +2,7 @@
 //! the image a few rows ahead of their reader, in folded storage that stays in the cache.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Index, Interval, TensorId};
+use raddle_ir::{Index, Interval, TensorId, Var};
 use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
@@ -30,14 +30,14 @@ fn window(planner: &Planner, reader: TensorId, source: TensorId) -> Option<Vec<I
     });
     let mut hull = None::<Vec<Interval>>;
     for (subscripts, ranges) in reads {
-        let offset = |(axis, at): (usize, Index)| (at - Index::axis(axis)).bounds(&ranges);
-        let own = Vec::from_iter(
-            subscripts
-                .filter(|own| own.len() == tensor.rank())?
-                .into_iter()
-                .enumerate()
-                .map(offset),
-        );
+        let offset = |(axis, at): (usize, Index)| {
+            let step = |other: usize| at.stride(Var::axis(other));
+            let is_apart = (0..tensor.rank()).all(|other| other == axis || step(other) == Some(0));
+            (is_apart && matches!(step(axis), Some(0 | 1)))
+                .then(|| (at.clone() - Index::axis(axis)).bounds(&ranges))
+        };
+        let subscripts = subscripts.filter(|own| own.len() == tensor.rank())?;
+        let own = subscripts.into_iter().enumerate().map(offset).collect::<Option<Vec<_>>>()?;
         hull =
             Some(hull.map_or(own.clone(), |hull| {
                 hull.iter().zip(own).map(|(a, b)| a.hull(b)).collect()
