@@ -169,9 +169,10 @@ impl Printer<'_> {
             Op::Test(conditions) => format!("-({})", self.test(conditions)),
             Op::Load { cells, when: None } => self.load(own, cells),
             Op::Load { cells, when: Some(test) } => {
-                // On a GPU, `f16` is a structure.
-                let is_number = is_scalar && own.dtype != DType::F16;
-                let zero = if is_number { "0".into() } else { format!("({result}){{0}}") };
+                let zero = match is_scalar {
+                    true => literal(own.dtype, Scalar::Int(0).fitted(own.dtype)),
+                    false => format!("({result}){{0}}"),
+                };
                 format!("{} ? ({result}){} : {zero}", name(*test), self.load(own, cells))
             }
             Op::Gather { memory, addresses } => vector(

@@ -47,6 +47,8 @@ fn prepared(statements: Vec<Stmt>, ranges: &mut Ranges) -> Vec<Stmt> {
         Stmt::Store(store) => Some(Stmt::Store(match store.lanes {
             Some(lanes) => Store {
                 lanes: Some(VectorLoop { var: LANE, ..lanes }),
+                // A strip has any number of lanes, so those can narrow no loop.
+                domain: store.domain.iter().filter(|own| !own.0.uses(lanes.var)).cloned().collect(),
                 ..store.map_indices(&|index| index.replace(lanes.var, &LANE.into()))
             },
             None => store,
