@@ -165,9 +165,13 @@ def cliffs(settings: Settings) -> Table:
             ]
         times = dict(zip(forms, np.min(rounds, axis=0), strict=True))
         least, slowest = min(times.values()), max(times, key=times.__getitem__)
-        print(*(f"{name} {ms / least:.2f}" for name, ms in times.items()), sep=", ", file=sys.stderr)
+        print(
+            *(f"{name} {ms / least:.2f}" for name, ms in times.items()), sep=", ", file=sys.stderr
+        )
         ratio = f"{times[slowest] / least:.2f}"
         table.add(path.stem, str(len(forms)), digits(least), f"`{slowest}`", ratio)
         if slow := [f"`{name}`" for name, ms in times.items() if ms > CLIFF * least]:
-            table.notes.append(f"- More than {CLIFF} times as long in {path.stem}: {', '.join(slow)}.")
+            table.notes.append(
+                f"- More than {CLIFF} times as long in {path.stem}: {', '.join(slow)}."
+            )
     return table

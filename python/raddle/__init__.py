@@ -5,7 +5,7 @@
 >>> model.run({"x": [1, 2, 3]})
 {'y': array([1., 4., 9.], dtype=float32)}
 
-A script for ONNX Runtime needs only `import raddle as onnxruntime`.
+A script for ONNX Runtime needs only `raddle.stand_in_for_onnxruntime()`.
 """
 
 from raddle import _native, _tools
@@ -20,15 +20,19 @@ from raddle._errors import (
     UsageError,
 )
 from raddle._native import Model
-from raddle._ort import (
+from raddle._ort import InferenceSession, ModelMetadata, NodeArg
+from raddle._ort_options import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
-    InferenceSession,
-    NodeArg,
+    RunOptions,
     SessionOptions,
     get_available_providers,
+    get_device,
 )
+from raddle._ort_values import IOBinding, OrtValue
 from raddle._schedule import Schedule, Stage
+from raddle._stand_in import stand_in_for_onnxruntime
 from raddle._tune import Tuning, tune
 
 __version__: str = _native.VERSION
@@ -53,6 +57,13 @@ __all__ = [
     "compile",
     "get_available_providers",
     "tune",
+    "ExecutionOrder",
+    "IOBinding",
+    "ModelMetadata",
+    "OrtValue",
+    "RunOptions",
+    "get_device",
+    "stand_in_for_onnxruntime",
 ]
 
 _tools.offer()

@@ -1,66 +1,20 @@
-"""The part of ONNX Runtime's interface that scripts use to run a model."""
+"""ONNX Runtime's session."""
 
-import enum
+import os
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from raddle import _native
-from raddle._errors import InputError
+from raddle._errors import Error, InputError
+from raddle._ort_options import PROVIDER, SessionOptions, refuse
+from raddle._ort_values import TYPES, IOBinding, OrtValue, dtype_of
 from raddle._program import Choices, PathLike, ProgramLike, program_of
 from raddle._variants import Input, Variants
 
-_PROVIDER = "CPUExecutionProvider"
-# By ONNX's number: ONNX Runtime's name for a type, and NumPy's for what holds it.
-_TYPES = {
-    1: ("float", "float32"),
-    2: ("uint8", "uint8"),
-    3: ("int8", "int8"),
-    4: ("uint16", "uint16"),
-    5: ("int16", "int16"),
-    6: ("int32", "int32"),
-    7: ("int64", "int64"),
-    9: ("bool", "bool"),
-    10: ("float16", "float16"),
-    11: ("double", "float64"),
-    12: ("uint32", "uint32"),
-    13: ("uint64", "uint64"),
-    16: ("bfloat16", "bfloat16"),
-}
-_UNKNOWN_TYPE = ("undefined", "float32")
-
-
-class GraphOptimizationLevel(enum.IntEnum):
-    """Accepted, with no effect: raddle always optimises."""
-
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    """Accepted, with no effect: kernels run one after another, each on all the threads."""
-
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. With 0, there is a thread for each processor."""
-
-    intra_op_num_threads: int = 0
-    inter_op_num_threads: int = 0
-    graph_optimization_level: int = GraphOptimizationLevel.ORT_ENABLE_ALL
-    execution_mode: int = ExecutionMode.ORT_SEQUENTIAL
-    log_severity_level: int = 2
-    enable_cpu_mem_arena: bool = True
-    enable_mem_pattern: bool = True
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect: the keys are settings of ONNX Runtime's own machinery."""
+Providers = Sequence[str | tuple[str, Any]]
 
 
 class NodeArg(NamedTuple):
@@ -71,16 +25,53 @@ class NodeArg(NamedTuple):
     shape: list[int | str | None]
 
 
-def get_available_providers() -> list[str]:
-    """A session runs on the processor."""
-    return [_PROVIDER]
+class ModelMetadata(NamedTuple):
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
-def _node_arg(name: str, number: int, shape: list[int | tuple[str, bool]] | None) -> NodeArg:
-    sizes = [
-        each if isinstance(each, int) else each[0] if each[1] else None for each in shape or []
-    ]
-    return NodeArg(name, f"tensor({_TYPES.get(number, _UNKNOWN_TYPE)[0]})", sizes)
+class _Port(NamedTuple):
+    name: str
+    element_type: int
+    # A dimension has a name, and says whether the model gave it that.
+    shape: list[int | tuple[str, bool]] | None
+    has_default: bool
+    # A classifier's classes, and whether they are those of the columns.
+    classes: tuple[list[Any], bool] | None
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> "_Port":
+        def size(each: int | tuple[str, bool]) -> int | tuple[str, bool]:
+            return each if isinstance(each, int) else sizes.get(each[0], each)
+
+        return self._replace(shape=self.shape and list(map(size, self.shape)))
+
+    def node_arg(self) -> NodeArg:
+        kind = f"tensor({TYPES.get(self.element_type, ['undefined'])[0]})"
+        if self.classes and self.classes[1]:
+            key = "string" if str in map(type, self.classes[0]) else "int64"
+            kind = f"seq(map({key},tensor(float)))"
+        shape = self.shape or []
+        sizes = [n if isinstance(n, int) else n[0] if n[1] else None for n in shape]
+        return NodeArg(self.name, kind, sizes)
+
+
+def _named(array: Any, classes: list[Any], are_columns: bool) -> Any:
+    import numpy
+
+    if are_columns:
+        return [dict(zip(classes, row, strict=True)) for row in array.tolist()]
+    return numpy.array(classes, object)[array]
+
+
+def _warn_of(providers: Providers | None) -> None:
+    first = next((each if isinstance(each, str) else each[0] for each in providers or []), None)
+    if first not in (None, PROVIDER):
+        warnings.warn(f"{first} is not available, so the CPU is used", stacklevel=3)
 
 
 class InferenceSession:
@@ -88,44 +79,53 @@ class InferenceSession:
 
     A model of fixed shapes is compiled at once, and any other on its first run. A dimension that
     is then seen to vary is compiled for a wide range of sizes, so new shapes seldom cost a compile.
-    `db` names the records of `raddle.tune`.
+    `db` names the records of `raddle.tune`. Further keywords are ignored, as ONNX Runtime's are
+    about its own optimisers and providers.
     """
 
     def __init__(
         self,
         path_or_bytes: ProgramLike,
         sess_options: Any = None,
-        providers: Sequence[str | tuple[str, Any]] | None = None,
+        providers: Providers | None = None,
         provider_options: Any = None,
         *,
         db: PathLike | None = None,
+        **_: Any,
     ) -> None:
         import numpy
 
         from raddle import _arrays
 
-        first = next((each if isinstance(each, str) else each[0] for each in providers or []), None)
-        if first not in (None, _PROVIDER):
-            warnings.warn(f"{first} is not available, so the CPU is used", stacklevel=2)
-        program = program_of(path_or_bytes)
-        inputs, outputs = _native.onnx_interface(program)
-        self._inputs = [_node_arg(*port[:3]) for port in inputs if not port[3]]
-        self._outputs = [_node_arg(*port[:3]) for port in outputs]
-        names = {name: _TYPES.get(number, _UNKNOWN_TYPE)[1] for name, number, *_ in inputs}
-        self._dtypes = {
-            name: _arrays.bfloat16() if own == "bfloat16" else numpy.dtype(own)
-            for name, own in names.items()
-        }
+        _warn_of(providers)
+        self._options = options = sess_options or SessionOptions()
+        for name in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(options, name, None):
+                refuse(f"the option `{name}`")
+        is_file = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_file else None  # type: ignore[arg-type]
+        program = program_of(path_or_bytes if self._model_path is None else Path(self._model_path))
+        inputs, outputs, (texts, version, properties) = _native.onnx_interface(program)
+        self._inputs, self._outputs = (
+            [_Port(*port).with_sizes(getattr(options, "_sizes", {})) for port in ports]
+            for ports in (inputs, outputs)
+        )
+        version = 2**63 - 1 if version is None else version
+        self._metadata = ModelMetadata._make([*texts, version, dict(properties)])
+        self._classes = {port.name: port.classes for port in self._outputs if port.classes}
+        self._dtypes = {port.name: dtype_of(port.element_type) for port in self._inputs}
         self._array, self._dense = numpy.ndarray, _arrays.dense
         declared = {
-            name: Input(
-                None if shape is None else [n if isinstance(n, int) else n[0] for n in shape],
-                is_optional,
-            )
-            for name, _, shape, is_optional in inputs
+            name: Input(shape and [n if isinstance(n, int) else n[0] for n in shape], has_default)
+            for name, _, shape, has_default, _ in self._inputs
         }
-        threads = None if sess_options is None else sess_options.intra_op_num_threads or None
-        choices = Choices(threads=threads, db=None if db is None else Path(db).absolute())
+        named = {n[0] for port in inputs for n in port[2] or [] if not isinstance(n, int)}
+        sizes = getattr(options, "_sizes", {}).items()
+        choices = Choices(
+            dims={name: (size, size) for name, size in sizes if name in named},
+            threads=options.intra_op_num_threads or None,
+            db=None if db is None else Path(db).absolute(),
+        )
         self._variants = Variants(program, declared, choices)
 
     def run(
@@ -134,12 +134,17 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Any]:
-        """The named outputs, or all of them. `run_options` has no effect."""
+        """The named outputs, or all of them."""
+        if run_options is not None and run_options.terminate:
+            raise Error("the run was cancelled, since its options have `terminate` set")
         arrays = dict(input_feed)
         for name, value in arrays.items():
             if type(value) is not self._array:
-                arrays[name] = self._dense(name, value, self._dtypes.get(name))
+                plain = value.numpy() if isinstance(value, OrtValue) else value
+                arrays[name] = self._dense(name, plain, self._dtypes.get(name))
         results = self._variants.model_for(arrays).run(arrays)
+        for name, classes in self._classes.items():
+            results[name] = _named(results[name], *classes)
         if not output_names:
             return [results[each.name] for each in self._outputs]
         try:
@@ -150,14 +155,73 @@ class InferenceSession:
                 f"`{error.args[0]}` is not an output; the model gives `{names}`"
             ) from None
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        """Runs on a new thread, and calls back with the outputs, `user_data` and any error."""
+
+        def run() -> None:
+            try:
+                results, fault = self.run(output_names, input_feed, run_options), ""
+            except Error as error:
+                results, fault = [], str(error)
+            callback(results, user_data, fault)
+
+        threading.Thread(target=run).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not iobinding._outputs:
+            raise InputError("no output is bound")
+        iobinding._receive(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be given."""
-        return list(self._inputs)
+        return [port.node_arg() for port in self._inputs if not port.has_default]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that a run may be given."""
+        return [port.node_arg() for port in self._inputs if port.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, in the order in which `run` returns them."""
-        return list(self._outputs)
+        return [port.node_arg() for port in self._outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    def get_session_options(self) -> Any:
+        return self._options
 
     def get_providers(self) -> list[str]:
         """A session runs on the processor."""
-        return [_PROVIDER]
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Any = None
+    ) -> None:
+        _warn_of(providers)
+
+    def enable_fallback(self) -> None:
+        """Has no effect, since there is one provider."""
+
+    def disable_fallback(self) -> None:
+        """Has no effect, since there is one provider."""

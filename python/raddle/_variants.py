@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from raddle import _native
@@ -56,12 +57,17 @@ class Variants:
         self._has_warned = False
         # A forked process must not wait for a lock that its parent held.
         self._locks: dict[int, threading.RLock] = {}
-        is_fixed = self._compile_if_fixed(program)
-        if not is_fixed or any(each.is_optional for each in inputs.values()):
-            # Only then can a run call for a compile.
+        # A snapshot is taken for ONNX whatever its file is called.
+        is_misnamed = isinstance(program, Path) and program.suffix.lower() != ".onnx"
+        if is_misnamed:
+            self._program = _native.snapshot(program, choices.db)
+        is_fixed = self._compile_if_fixed(self._program if is_misnamed else program)
+        # Only otherwise can a run call for a compile.
+        is_final = is_fixed and not any(each.is_optional for each in inputs.values())
+        if not (is_misnamed or is_final):
             self._program = _native.snapshot(program, choices.db)
 
-    def _compile_if_fixed(self, program: Program) -> bool:
+    def _compile_if_fixed(self, program: Program | _native.Snapshot) -> bool:
         needed = {name: each.shape for name, each in self._inputs.items() if not each.is_optional}
         if any(shape is None or str in map(type, shape) for shape in needed.values()):
             return False
@@ -88,7 +94,8 @@ class Variants:
         return model
 
     def _find_or_compile(self, arrays: Mapping[str, Any]) -> _native.Model:
-        sizes, rest = self._sizes(arrays), self._rest(arrays)
+        sizes = self._sizes(arrays)
+        rest = self._rest(arrays, sizes)
         variant = next((each for each in self._variants if each.covers(sizes, rest)), None)
         if variant is None:
             variant = self._compile(sizes, arrays)
@@ -98,33 +105,38 @@ class Variants:
         return variant.model
 
     def _sizes(self, arrays: Mapping[str, Any]) -> Ranges:
-        """The dimensions' sizes in these inputs, which must suit the model."""
+        """The dimensions' sizes in these inputs. A name that has two is left out."""
         needed = [name for name, each in self._inputs.items() if not each.is_optional]
         for name in [*arrays, *needed]:
             if name not in self._inputs or name not in arrays:
                 fault = "is not an input" if name in arrays else "has no value"
                 raise InputError(f"`{name}` {fault}; the model takes `{'`, `'.join(needed)}`")
         sizes: Ranges = {}
+        loose = set()
         for name, array in arrays.items():
             if (shape := self._inputs[name].shape) is None:
                 continue
-            for axis, size in zip(shape, array.shape, strict=False):
-                if isinstance(axis, str):
-                    sizes.setdefault(axis, (size, size))
-            known: dict[int | str, int] = {axis: size for axis, (size, _) in sizes.items()}
-            expected = [known.get(axis, axis) for axis in shape]
-            if expected != list(array.shape):
-                here = "" if expected == shape else f", here {expected}"
+            pairs = list(zip(shape, array.shape, strict=False))
+            if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in pairs):
                 raise InputError(
-                    f"input `{name}` must have the shape {shape}{here}, not {list(array.shape)}"
+                    f"input `{name}` must have the shape {shape}, not {list(array.shape)}"
                 )
-        return sizes
+            for axis, size in pairs:
+                if isinstance(axis, str) and sizes.setdefault(axis, (size, size))[0] != size:
+                    loose.add(axis)
+        return {name: own for name, own in sizes.items() if name not in loose}
 
-    def _rest(self, arrays: Mapping[str, Any]) -> Hashable:
+    def _rest(self, arrays: Mapping[str, Any], sizes: Ranges) -> Hashable:
         def particulars(name: str, array: Any) -> Hashable:
             if name in self._shaping:
                 return array.shape, array.tobytes()
-            return array.shape if self._inputs[name].shape is None else None
+            if (shape := self._inputs[name].shape) is None:
+                return array.shape
+            pairs = enumerate(zip(shape, array.shape, strict=True))
+            return (
+                tuple((n, b) for n, (a, b) in pairs if isinstance(a, str) and a not in sizes)
+                or None
+            )
 
         return frozenset((name, particulars(name, array)) for name, array in arrays.items())
 
@@ -146,7 +158,7 @@ class Variants:
             ranges, model = sizes, _native.compile(self._program, fixed)
         stuck = [name for name in varied if ranges[name] == sizes[name]]
         self._warn(stuck or (sorted(self._shaping) if self._variants else []))
-        return _Variant(ranges, self._rest(arrays), model)
+        return _Variant(ranges, self._rest(arrays, sizes), model)
 
     def _widest(self, name: str, choices: Choices) -> tuple[int, int]:
         """The widest range, around a dimension's present size, that the model has a meaning for."""

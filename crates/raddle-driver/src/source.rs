@@ -76,7 +76,7 @@ impl Source {
         let mut source = match origin {
             Origin::File(path) => read_file(path, &extension, machine)?,
             Origin::Kernel(text) => read_kernel(Text::given("kernel", text)?, machine)?,
-            _ => read_onnx(origin.onnx()?, options)?,
+            _ => read_onnx(origin.onnx()?, machine)?,
         };
         let has_tensor_cores = machine.is_gpu();
         widen_halves(&mut source.graph, has_tensor_cores)?;
@@ -138,7 +138,7 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
         _ if let Some(problem) = path.to_str().and_then(|name| name.strip_prefix("xtc:")) => {
             xtc_graph(Text::new(problem, &xtc::problem(problem).map_err(Error::refused)?))
         }
-        "onnx" => read_onnx(onnx::Model::open(path)?, options),
+        "onnx" => read_onnx(onnx::Model::open(path)?, machine),
         "rad" => read_kernel(Text::read(path)?, machine),
         "mlir" => {
             let stencil = Stencil::read(Text::read(path)?, options.entry.as_deref())?;
@@ -165,9 +165,11 @@ fn bindings(options: &Options, given: &Given) -> Bindings {
     bindings
 }
 
-fn read_onnx(model: onnx::Model, options: &Options) -> Result<Source> {
+fn read_onnx(model: onnx::Model, machine: &Machine) -> Result<Source> {
+    let options = &machine.options;
     let (given, weights) = (Given::gather(options, &model.input_names())?, model.weight_files());
-    let onnx::Imported { graph, nodes, fixed_inputs } = model.import(&bindings(options, &given))?;
+    let bindings = Bindings { is_for_gpu: machine.is_gpu(), ..bindings(options, &given) };
+    let onnx::Imported { graph, nodes, fixed_inputs } = model.import(&bindings)?;
     Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })
 }
 

@@ -31,6 +31,8 @@ pub struct Bindings {
     pub inputs: BTreeMap<String, Array>,
     /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
     pub clamps_are_lookups: bool,
+    /// A GPU runs no loop region and no recurrence, so operators take other forms.
+    pub is_for_gpu: bool,
 }
 
 impl Size {

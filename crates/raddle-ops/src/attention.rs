@@ -1,10 +1,9 @@
 //! Attention, and what goes with it. Operands have a batch, heads, a sequence and features.
 
-use raddle_ir::builder::one_of;
-use raddle_ir::{Condition, DType, Expr, Extent, Index};
+use raddle_ir::{Condition, DType, Expr, Extent, Index, Subscript};
 
 use crate::normalize::Exponentials;
-use crate::recurrent::check_steps;
+use crate::region::Carried;
 use crate::shape::fixed;
 use crate::{Builder, Result, Value};
 
@@ -183,12 +182,20 @@ impl LinearAttention {
         rates.iter().try_for_each(|rates| rates.check_broadcast(&tokens))?;
         let shape = shape![batch.get(), keys.size(1), keys.size(3), values.size(3)];
         let zero = Expr::number(queries.dtype, 0.0);
-        let mut state = state.map_or_else(|| b.fill("state", &shape, zero), Ok)?;
+        let state = state.map_or_else(|| b.fill("state", &shape, zero), Ok)?;
         state.check_shape("past_state", &shape)?;
-        check_steps(&keys.shape[2])?;
         ensure!(keys.size(2) == steps.get(), "the keys and the queries differ in length");
-        let mut outputs = Vec::new();
-        for step in 0..steps.get() {
+        let Carried { mut states, slices } = b.repeat(&steps, vec![state], |b, step, states| {
+            let (mut state, step) = (states[0].clone(), step.first().checked());
+            // A single decay or rate stands for all.
+            let of_step = |x: &Value, whole: &[Extent], at: Vec<Subscript>| {
+                let skipped = whole.len() - x.rank();
+                let is_long = |axis: usize| x.size(axis - skipped) > 1;
+                let own = |(axis, at): (usize, Subscript)| {
+                    if is_long(axis) { at } else { Index::from(0).into() }
+                };
+                x.lookup(at.into_iter().enumerate().skip(skipped).map(own).collect())
+            };
             let recall = |b: &mut Builder, state: &Value, by: &Value, group: i64| {
                 b.sum("read", &shape![batch, by.shape[1], shape[3]], &shape[2..3], |at, r| {
                     load!(by, at[..2], step, r) * load!(state, at[0], &at[1] / group, r, at[2])
@@ -196,24 +203,24 @@ impl LinearAttention {
             };
             if let Some(decay) = &decay {
                 state = b.pointwise("decayed", &state, |old, at| {
-                    old * decay.broadcast(&keys.shape, &indices![at[..2], step, at[2]]).exp()
+                    old * of_step(decay, &keys.shape, list!(Subscript: at[..2], step, at[2])).exp()
                 })?;
             }
             let known = rates.as_ref().map(|_| recall(b, &state, keys, 1)).transpose()?;
             state = b.pointwise("state", &state, |old, at| {
                 let mut value = load!(values, at[..2], step, at[3]);
                 if let Some((rates, known)) = rates.as_ref().zip(known) {
-                    let rate = rates.broadcast(&tokens, &indices![at[0], step, at[1]]);
+                    let rate = of_step(rates, &tokens, list!(Subscript: at[0], step, at[1]));
                     value = rate * (value - load!(known, at[..2], at[3]));
                 }
                 old + load!(keys, at[..2], step, at[2]) * value
             })?;
-            outputs.push(recall(b, &state, queries, group)?);
-        }
+            Ok(Carried { slices: vec![recall(b, &state, queries, group)?], states: vec![state] })
+        })?;
         let scale = scale.unwrap_or(usual_scale(keys));
         let y = b.map("", &shape![queries.shape[..3], shape[3]], |at| {
-            one_of(&at[2], outputs.iter().map(|each| load!(each, at[..2], at[3]) * scale))
+            load!(slices[0], at[2], at[..2], at[3]) * scale
         })?;
-        Ok([y, state])
+        Ok([y, states.remove(0)])
     }
 }

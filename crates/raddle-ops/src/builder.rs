@@ -17,6 +17,7 @@ use crate::{Error, Result, Value};
 const FOLDED_POINTS: i64 = 4096;
 /// The most points that are evaluated for one tensor whose values an operator needs.
 const MAX_EVALUATED_POINTS: i64 = 1 << 22;
+const MAX_SWITCHES: i64 = 8;
 
 #[derive(Default)]
 pub struct Builder {
@@ -29,11 +30,45 @@ pub struct Builder {
     /// The elements of small tensors that depend on a named dimension. If that is dynamic, the
     /// tensor is not known, and stays a stage.
     symbolic: FxHashMap<TensorId, Vec<Extent>>,
+    pub(crate) is_for_gpu: bool,
+    /// That of the loop whose stages are being added.
+    pub(crate) open_counter: Option<TensorId>,
 }
 
 impl Builder {
-    pub fn new(graph: Graph, given: FxHashMap<TensorId, Array>) -> Builder {
-        Builder { graph, given, ..Builder::default() }
+    pub fn new(graph: Graph, given: FxHashMap<TensorId, Array>, is_for_gpu: bool) -> Builder {
+        Builder { graph, given, is_for_gpu, ..Builder::default() }
+    }
+
+    /// Forgets the tensors from a [`Graph::checkpoint`] on, and the inputs that were bound for them.
+    pub fn roll_back(&mut self, checkpoint: usize, fixed_inputs: &[TensorId]) {
+        self.graph.roll_back(checkpoint);
+        let is_kept = |id: &TensorId| id.position() < checkpoint;
+        self.open_counter = self.open_counter.filter(is_kept);
+        self.symbolic.retain(|id, _| is_kept(id));
+        let has_new_inputs = self.fixed_inputs() != fixed_inputs;
+        let is_constant =
+            |id: TensorId| matches!(self.graph[id].definition, Definition::Constant(_));
+        self.known.retain(|id, _| {
+            is_kept(id) && (!has_new_inputs || is_constant(*id) || fixed_inputs.contains(id))
+        });
+    }
+
+    /// Whether it depends on nothing but constants and switches: given inputs of a few integers.
+    pub fn is_setting(&self, value: &Value) -> bool {
+        self.graph.needed_by([value.id]).into_iter().all(|id| match &self.graph[id] {
+            _ if self.known.contains_key(&id) => true,
+            own if matches!(own.definition, Definition::Input) => {
+                self.given.contains_key(&id)
+                    && !own.dtype.is_float()
+                    && own.elements() <= MAX_SWITCHES
+            }
+            own => {
+                !own.is_dynamic()
+                    && self.graph.loop_of(id).is_none()
+                    && Some(id) != self.open_counter
+            }
+        })
     }
 
     /// Names the operator whose tensors are added next.
@@ -42,7 +77,7 @@ impl Builder {
         self
     }
 
-    fn label(&self, role: &str) -> String {
+    pub(crate) fn label(&self, role: &str) -> String {
         if role.is_empty() { self.name.clone() } else { format!("{}/{role}", self.name) }
     }
 
@@ -138,7 +173,7 @@ impl Builder {
     pub fn try_evaluate(&mut self, value: &Value) -> Result<Option<Array>> {
         let can_evaluate = |id: TensorId| {
             let tensor = &self.graph[id];
-            !matches!(tensor.definition, Definition::Input)
+            !matches!(tensor.definition, Definition::Input | Definition::Looped { .. })
                 && !tensor.is_dynamic()
                 && tensor.points() <= MAX_EVALUATED_POINTS
         };
@@ -156,8 +191,24 @@ impl Builder {
 
     /// The elements of `value`. Any input that they depend on is bound to its given value.
     pub fn evaluate(&mut self, value: &Value) -> Result<Array> {
-        for id in self.graph.needed_by([value.id]) {
-            if self.known.contains_key(&id) {
+        let needed = self.graph.needed_by([value.id]);
+        let is_looped =
+            |id: &TensorId| matches!(self.graph[*id].definition, Definition::Looped { .. });
+        let varies = needed
+            .iter()
+            .any(|id| is_looped(id) && self.open_counter.is_some_and(|own| *id >= own));
+        ensure!(
+            !varies,
+            Unsupported,
+            "`{}` must be the same in each step",
+            self.graph[value.id].label
+        );
+        // The stages of a loop have no values of their own, so only its results are kept.
+        let has_loop = needed.iter().any(is_looped);
+        for id in needed {
+            let is_computed =
+                !self.graph[id].sources().is_empty() || self.graph.loop_of(id).is_some();
+            if self.known.contains_key(&id) || has_loop && is_computed && id != value.id {
                 continue;
             }
             let (tensor, wanted) = (&self.graph[id], &self.graph[value.id].label);
@@ -209,7 +260,7 @@ impl Builder {
             Some(elements) => elements[position].clone(),
             None => self.known[&id].get(position).as_i64().into(),
         };
-        let stage = graph[id].stage().filter(|stage| !stage.is_reduction());
+        let stage = graph[id].stage().filter(|own| !own.is_reduction() && own.recurrence.is_none());
         let at = |position: i64| {
             SymbolicEvaluator { graph, element, point: Index::from(position).unflatten(&shape) }
                 .value(&stage?.body)

@@ -1,15 +1,14 @@
-//! Recurrent layers, with stages for each step.
+//! Recurrent layers, as loops whose products with the input are taken beforehand.
 
 use std::ops::Range;
 
 use raddle_ir::builder::one_of;
-use raddle_ir::{DType, Expr, Extent, Index};
+use raddle_ir::{Expr, Extent, Index};
 
+use crate::region::Carried;
 use crate::{Builder, Result, Value};
 
-const MAX_STEPS: i64 = 2048;
-
-pub type Activation = fn(Expr) -> Expr;
+pub type Activation = Box<dyn Fn(Expr) -> Expr>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
@@ -67,30 +66,23 @@ struct Pass<'a> {
     activations: &'a [Activation],
 }
 
-pub fn check_steps(steps: &Extent) -> Result<()> {
-    let fits = (1..=MAX_STEPS).contains(&steps.get());
-    ensure!(fits, Limit, "it has {steps} steps, and must have from 1 to {MAX_STEPS}");
-    Ok(())
-}
-
 impl Recurrent {
     /// The state after each step, of shape `[steps, directions, batch, hidden]`, then the last
     /// state, and then an LSTM's last memory.
     pub fn apply(&self, b: &mut Builder, x: &Value) -> Result<Vec<Value>> {
         let [steps, batch, _] = self.laid_out(x.extents()?);
-        check_steps(&steps)?;
         let (count, hidden) = (self.is_backward.len() as i64, self.state_weights.size(2));
         let (mut histories, mut finals) = (Vec::new(), Vec::new());
         let activations = self.activations.chunks(self.activations.len() / count as usize);
         for (direction, activations) in (0..count).zip(activations) {
-            let shape = shape![steps.get(), batch.get(), self.cell.gates() * hidden];
+            let shape = shape![steps, batch, self.cell.gates() * hidden];
             let inputs = b.sum("inputs", &shape, &x.shape[2..], |at, r| {
                 let input = load!(x, self.laid_out([&at[0], &at[1], &r[0]])[..]);
                 input * load!(self.input_weights, direction, at[2], r)
             })?;
-            let (history, states) =
-                Pass { layer: self, direction, inputs, activations }.run(b, &batch)?;
-            histories.push(history);
+            let pass = Pass { layer: self, direction, inputs, activations };
+            let Carried { states, mut slices } = pass.run(b, &batch)?;
+            histories.push(slices.remove(0));
             finals.push(states);
         }
         let (shape, order) = match self.is_batch_first {
@@ -99,10 +91,13 @@ impl Recurrent {
         };
         let mut results = vec![b.map("", &shape, |at| {
             let [step, direction, item] = order.map(|axis| &at[axis]);
-            let along = |all: &Vec<Value>| one_of(step, all.iter().map(|y| load!(y, item, at[3])));
-            one_of(direction, histories.iter().map(along))
+            let along = |(all, &is_backward): (&Value, _)| {
+                let back = steps.index() - 1 - step.clone();
+                load!(all, if is_backward { &back } else { step }, item, at[3])
+            };
+            one_of(direction, histories.iter().zip(self.is_backward).map(along))
         })?];
-        let shape = shape![self.laid_out([count, batch.get(), hidden])[..]];
+        let shape = shape![self.laid_out([count.into(), batch, Extent::from(hidden)])[..]];
         for state in 0..finals[0].len() {
             results.push(b.map("final", &shape, |at| {
                 let [direction, item, unit] = self.laid_out([&at[0], &at[1], &at[2]]);
@@ -120,7 +115,7 @@ impl Recurrent {
 
 impl Pass<'_> {
     /// The result of each step, and the last states.
-    fn run(&self, b: &mut Builder, batch: &Extent) -> Result<(Vec<Value>, Vec<Value>)> {
+    fn run(&self, b: &mut Builder, batch: &Extent) -> Result<Carried> {
         let Pass { layer, direction, .. } = *self;
         let start = |given: &Option<Value>| {
             b.map("initial", &shape![batch, layer.state_weights.size(2)], |at| match given {
@@ -131,34 +126,33 @@ impl Pass<'_> {
             })
         };
         let initial = &layer.initial[..1 + usize::from(layer.cell == Cell::Lstm)];
-        let mut states = initial.iter().map(start).collect::<Result<Vec<_>>>()?;
-        let (steps, is_backward) = (self.inputs.size(0), layer.is_backward[direction as usize]);
-        let mut history = Vec::new();
-        for step in (0..steps).map(|n| if is_backward { steps - 1 - n } else { n }) {
-            let mut next = self.step(b, step, &states)?;
+        let firsts = initial.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let steps = &self.inputs.shape[0];
+        b.repeat(steps, firsts, |b, number, states| {
+            let step = match layer.is_backward[direction as usize] {
+                true => (steps.index() - 1).to_expr() - number.first(),
+                false => number.first(),
+            };
+            let mut next = self.step(b, &step, states)?;
             let mut shown = next[0].clone();
             if let Some(lengths) = &layer.lengths {
-                let is_live = |at: &[Index]| load!(lengths, at[0]).above(step as f64);
+                let is_live = |at: &[Index]| load!(lengths, at[0]).cast(step.dtype()).above(&step);
                 shown = b.pointwise("shown", &shown, |new, at| is_live(at).pick(new, 0.0))?;
-                for (new, old) in next.iter_mut().zip(&states) {
+                for (new, old) in next.iter_mut().zip(states) {
                     *new = b.pointwise("kept", new, |new, at| is_live(at).pick(new, old.at(at)))?;
                 }
             }
-            history.insert(if is_backward { 0 } else { history.len() }, shown);
-            states = next;
-        }
-        Ok((history, states))
+            Ok(Carried { states: next, slices: vec![shown] })
+        })
     }
 
     /// The next states, from the last ones.
-    fn step(&self, b: &mut Builder, step: i64, states: &[Value]) -> Result<Vec<Value>> {
+    fn step(&self, b: &mut Builder, step: &Expr, states: &[Value]) -> Result<Vec<Value>> {
         let (layer, direction, old) = (self.layer, self.direction, &states[0]);
         let (hidden, gates) = (old.size(1), self.inputs.size(2) / old.size(1).max(1));
-        // With its number as data, each step has the same code, which is compiled once.
-        let number = b.table("step", DType::I64, &[], [step as f64])?;
-        let number = b.graph.load(number.id, Index::axes(0)).looked_up();
+        let number = step.checked();
         let project = |b: &mut Builder, state: &Value, gates: Range<i64>| {
-            let shape = shape![old.size(0), (gates.end - gates.start) * hidden];
+            let shape = shape![old.shape[0], (gates.end - gates.start) * hidden];
             b.sum("gates", &shape, &shape![hidden], |at, r| {
                 let row = &at[1] + gates.start * hidden;
                 load!(state, at[0], r) * load!(layer.state_weights, direction, row, r)

@@ -99,15 +99,25 @@ impl Resize {
         stretches.retain(|each| each.exact != each.from as f64 || each.region != [0.0, 1.0]);
         let dtype = x.dtype;
         let is_copy = matches!(self.mode, ResizeMode::Nearest(_)) || stretches.is_empty();
-        ensure!(is_copy || dtype.is_float(), Unsupported, "only `nearest` applies to {dtype}");
-        let mut x = b.cast("wide", x, if is_copy { dtype } else { dtype.max(DType::F32) })?;
+        let is_byte = matches!(dtype, DType::U8 | DType::I8) && self.mode == ResizeMode::Linear;
+        ensure!(
+            is_copy || is_byte || dtype.is_float(),
+            Unsupported,
+            "this mode does not apply to {dtype}"
+        );
+        let wide = if is_byte { DType::F32 } else { dtype.max(DType::F32) };
+        let mut x = b.cast("wide", x, if is_copy { dtype } else { wide })?;
         // Those that shrink go first, and of the others the last axis, whose taps are the dearest.
         stretches.sort_by_key(|each| (each.to > each.from, std::cmp::Reverse(each.axis)));
         for stretch in stretches {
             x.fixed_size(stretch.axis)?;
             x = self.along(b, &x, &stretch)?;
         }
-        b.cast("narrow", &x, dtype)
+        // Truncation must not take a level from a flat region, whose weights add up to nearly 1.
+        match is_byte && !is_copy {
+            true => b.pointwise("narrow", &x, |x, _| (x * (1.0 + 1e-6)).cast(dtype)),
+            false => b.cast("narrow", &x, dtype),
+        }
     }
 
     fn source(&self, stretch: &Stretch, index: i64) -> f64 {
@@ -168,7 +178,7 @@ impl Resize {
         let fits = from > 0 && exact > 0.0 && 2.0 * reach * exact.max(1.0) <= MAX_TAPS;
         ensure!(fits, "a size of {from} cannot be resized to {exact}");
         ensure!(
-            !matches!(self.coordinates, Coordinates::AlignCorners | Coordinates::Crop { .. })
+            !matches!(self.coordinates, Coordinates::Crop { .. })
                 || (exact - to as f64).abs() <= 1e-6 * exact,
             Unsupported,
             "the scale makes {from} into {exact:.2}, and runtimes differ on where the corners then \

@@ -6,7 +6,7 @@ use raddle_ir::{Condition, DType, Expr, Reducer};
 use crate::lists::{removed, replaced};
 use crate::{Builder, Result, Value};
 
-/// Each pass of a scan combines so many partial results, and so reaches so many times as far.
+/// On a GPU, each pass of a scan combines so many partial results, and so reaches so many times as far.
 const RADIX: i64 = 16;
 /// Each round of a selection keeps one candidate in so many.
 const ELIMINATION: i64 = 4;
@@ -25,6 +25,25 @@ impl Scan {
     pub fn apply(self, b: &mut Builder, x: &Value) -> Result<Value> {
         let Scan { reducer, axis, is_reversed, is_exclusive } = self;
         let (extent, back) = (&x.shape[axis], if is_reversed { 1 } else { -1 });
+        if !b.is_for_gpu {
+            return b.recurrence("", x.dtype, &x.shape, |own, at| {
+                let before = &at[axis] + back;
+                let inside = if is_reversed {
+                    Condition::less(&before, extent.index())
+                } else {
+                    Condition(before.clone())
+                };
+                let (first, term) = match is_exclusive {
+                    true => (reducer.identity(x.dtype), x.at_except(at, axis, before.clone())),
+                    false => (x.at(at), x.at(at)),
+                };
+                Expr::when(
+                    vec![inside],
+                    own.at_except(at, axis, before).binary(reducer.op(), term),
+                    first,
+                )
+            });
+        }
         let (mut x, mut stride, mut skipped) = (x.clone(), 1, i64::from(is_exclusive));
         loop {
             let terms = ceil_div(extent.get(), stride).min(RADIX);

@@ -1,5 +1,5 @@
-//! Operators that write at positions given by another tensor. Each cell looks for its updates, so
-//! the stages stay pure. Without a reducer an update replaces its cell, and of several the last wins.
+//! Operators that write at positions given by another tensor. Each is a reduction whose domain
+//! has one point for each update. Without a reducer an update replaces its cell, and of several the last wins.
 
 use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript};
 
@@ -9,7 +9,7 @@ use crate::reshape::reshaped;
 use crate::shape::{product, sizes};
 use crate::{Builder, Result, Value};
 
-/// Cells times the updates that each must look through.
+/// Cells times the updates that each must look through, on a GPU.
 const MAX_COMPARISONS: i64 = 1 << 36;
 /// The most cells for which known positions are inverted when compiling.
 const MAX_INVERTED: i64 = 1 << 24;
@@ -19,7 +19,7 @@ fn valid_indices(b: &mut Builder, size: &Extent) -> Result<Value> {
     b.map("target", &shape![size], |at| at[0].to_expr())
 }
 
-/// For each of `cells`, the `reducer` of its updates or, with none, the number of its last or -1.
+/// For each of `cells`, the `reducer` of its updates or, with none, the number of its last or a negative one.
 /// `candidate` gives, for a cell and a number, whether that update is the cell's, and its value.
 fn search(
     b: &mut Builder,
@@ -28,13 +28,14 @@ fn search(
     candidate: impl FnOnce(&[Index], &Index) -> (Expr, Expr),
 ) -> Result<Value> {
     let (cell_count, updates) = (product(cells)?.get(), count.get());
-    let fits = cell_count.saturating_mul(updates) <= MAX_COMPARISONS;
+    let fits = !b.is_for_gpu || cell_count.saturating_mul(updates) <= MAX_COMPARISONS;
+    let number = if updates < i32::MAX.into() { DType::I32 } else { DType::I64 };
     ensure!(fits, Limit, "{updates} updates for each of {cell_count} cells are too many to search");
     b.reduce("found", cells, (reducer.unwrap_or(Reducer::Maximum), &shape![count]), |at, r| {
         let (is_hit, value) = candidate(at, &r[0]);
         match reducer {
             Some(reducer) => is_hit.pick(value.clone(), reducer.identity(value.dtype())),
-            None => is_hit.pick(r[0].to_expr(), -1.0),
+            None => is_hit.pick(r[0].to_expr().cast(number), Reducer::Maximum.identity(number)),
         }
     })
 }

@@ -1,14 +1,16 @@
-//! Fourier transforms, as products with a table in `f64`, and their windows.
+//! Fourier transforms, as products with small tables in `f64`, and their windows.
 
 use std::f64::consts::TAU;
 
 use raddle_ir::builder::one_of;
-use raddle_ir::{DType, Expr, Function};
+use raddle_ir::{Condition, DType, Expr, Function, Index};
 
 use crate::{Builder, Result, Value};
 
-/// The table grows with the square of the length.
-const MAX_LENGTH: i64 = 4096;
+/// A table grows with the square of its length, so longer transforms are taken in factors.
+const MAX_FACTOR: i64 = 32;
+const MAX_PRIME: i64 = 4096;
+const MAX_LENGTH: i64 = 1 << 28;
 
 pub struct Dft {
     /// The samples are cut or padded to this.
@@ -23,33 +25,76 @@ impl Dft {
     pub fn apply(self, b: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
         let (Dft { length, is_inverse, is_one_sided }, last) = (self, x.rank() - 1);
         let fits = (1..=MAX_LENGTH).contains(&length);
-        ensure!(fits, Limit, "the length is {length}, and must be from 1 to {MAX_LENGTH}");
+        ensure!(fits, Limit, "the length is {length}, and must be from 1 to 2^28");
         let has_parts = axis < last && matches!(x.size(last), 1 | 2);
         ensure!(has_parts, "the last axis must hold 1 or 2 parts of each number");
-        let is_real = is_inverse && is_one_sided;
-        let samples = x.size(axis).min(if is_real { length / 2 + 1 } else { length });
+        let (is_real, parts) = (is_inverse && is_one_sided, x.fixed_size(last)?);
+        let samples = x.fixed_size(axis)?.min(if is_real { length / 2 + 1 } else { length });
+        let rows = shape![x.shape[..axis], x.shape[axis + 1..last]];
+        let rank = rows.len();
+        let planes = b.map("planes", &shape![rows, parts, length], |at| {
+            let sample = |n: &Index| {
+                let value = load!(x, at[..axis], n, at[axis..=rank]).cast(DType::F64);
+                value.only_where([Condition::less(n, samples)])
+            };
+            let (own, mirrored) = (&at[rank + 1], sample(&(-&at[rank + 1] + length)));
+            let conjugate = one_of(&at[rank], [mirrored.clone(), -mirrored]);
+            let is_given = is_real.then(|| Condition::less(own, length / 2 + 1));
+            Expr::when(Vec::from_iter(is_given), sample(own), conjugate)
+        })?;
+        let all = transform(b, &planes, if is_inverse { TAU } else { -TAU })?;
         let count = if is_one_sided && !is_real { length / 2 + 1 } else { length };
-        let parts = if is_real { 1 } else { 2 };
-        let table = b.map("table", &shape![count, parts, samples, x.size(last)], |at| {
-            let turns = (at[0].to_expr() * at[2].to_expr()).remainder(length as f64);
-            let angle =
-                turns.cast(DType::F64) * (if is_inverse { TAU } else { -TAU } / length as f64);
-            let [cosine, sine] = [Function::Cos, Function::Sin].map(|each| angle.call(each));
-            let real = one_of(&at[3], [cosine.clone(), -&sine]);
-            let factor = one_of(&at[1], [real, one_of(&at[3], [sine, cosine])]);
-            // The other half of a one-sided spectrum mirrors this one, but for its ends.
-            let is_mirrored = (&at[2] * 2).to_expr().remainder(length as f64).differs(0.0);
-            let factor = if is_real { is_mirrored.pick(&factor * 2.0, factor) } else { factor };
-            if is_inverse { factor / length as f64 } else { factor }
-        })?;
-        let wide = b.cast("wide", x, DType::F64)?;
-        let shape = shape![x.shape[..axis], count, x.shape[axis + 1..last], parts];
-        let sum = b.sum("", &shape, &table.shape[2..], |at, r| {
-            load!(wide, at[..axis], r[0], at[axis + 1..last], r[1])
-                * load!(table, at[axis], at[last], r)
-        })?;
-        b.cast("narrow", &sum, x.dtype)
+        let shape =
+            shape![x.shape[..axis], count, x.shape[axis + 1..last], if is_real { 1 } else { 2 }];
+        b.map("", &shape, |at| {
+            let value = load!(all, at[..axis], at[axis + 1..], at[axis]);
+            if is_inverse { value / length as f64 } else { value }.cast(x.dtype)
+        })
     }
+}
+
+/// The factor of part `from` of a sample in part `to` of its product with `a * b` steps of a `turn`.
+fn rotation(turn: f64, steps: i64, [a, b]: [&Index; 2], [to, from]: [&Index; 2]) -> Expr {
+    let taken = (a.to_expr() * b.to_expr()).remainder(steps as f64);
+    let angle = taken.cast(DType::F64) * (turn / steps as f64);
+    let [cosine, sine] = [Function::Cos, Function::Sin].map(|each| angle.call(each));
+    one_of(to, [one_of(from, [cosine.clone(), -&sine]), one_of(from, [sine, cosine])])
+}
+
+/// Cooley and Tukey's algorithm, along the last axis. The one before it has the parts.
+fn transform(b: &mut Builder, x: &Value, turn: f64) -> Result<Value> {
+    let rank = x.rank() - 2;
+    let (rows, parts, length) = (&x.shape[..rank], x.size(rank), x.size(rank + 1));
+    let passes = (length as f64).log(MAX_FACTOR as f64).ceil().max(1.0);
+    let wanted = (length as f64).powf(1.0 / passes).round() as i64;
+    let mut factors = (2..=wanted).rev().chain(wanted + 1..=MAX_PRIME);
+    let first = if length == 1 { Some(1) } else { factors.find(|own| length % own == 0) };
+    let first =
+        first.ok_or_else(|| error!(Limit, "the length has a prime factor above {MAX_PRIME}"))?;
+    let rest = length / first;
+    let table = b.map("table", &shape![2, first, parts, first], |at| {
+        rotation(turn, first, [&at[1], &at[3]], [&at[0], &at[2]])
+    })?;
+    let sums = b.sum("sums", &shape![rows, 2, first, rest], &table.shape[2..], |at, r| {
+        load!(x, at[..rank], r[0], &r[1] * rest + &at[rank + 2])
+            * load!(table, at[rank..rank + 2], r)
+    })?;
+    if rest == 1 {
+        return b.map("spectrum", &shape![rows, 2, first], |at| load!(sums, at, 0));
+    }
+    let twiddles = b.map("twiddles", &shape![2, 2, first, rest], |at| {
+        rotation(turn, length, [&at[2], &at[3]], [&at[0], &at[1]])
+    })?;
+    let turned = b.map("turned", &shape![rows, first, 2, rest], |at| {
+        let [k, part, n] = [0, 1, 2].map(|axis| &at[rank + axis]);
+        let term =
+            |from: i64| load!(sums, at[..rank], from, k, n) * load!(twiddles, part, from, k, n);
+        term(0) + term(1)
+    })?;
+    let inner = transform(b, &turned, turn)?;
+    b.map("spectrum", &shape![rows, 2, length], |at| {
+        load!(inner, at[..rank], &at[rank + 1] % first, at[rank], &at[rank + 1] / first)
+    })
 }
 
 /// Cuts a batch of samples, with their parts, into frames of `length` that start `step` apart.

@@ -20,6 +20,18 @@ impl Builder {
         self.stage(role, Axis::lettered(shape.to_vec()), stage)
     }
 
+    /// Adds a stage whose `body` is given the stage itself too, to read its earlier elements.
+    pub fn recurrence(
+        &mut self,
+        role: &str,
+        dtype: DType,
+        shape: &[Extent],
+        body: impl FnOnce(&Value, &[Index]) -> Expr,
+    ) -> Result<Value> {
+        let own = Value { id: self.graph.next_id(), dtype, shape: shape.to_vec(), scalar: None };
+        self.map(role, shape, |at| body(&own, at))
+    }
+
     /// Adds a stage with the axes of `source`, whose `body` is given its element too.
     pub fn pointwise(
         &mut self,

@@ -86,7 +86,9 @@ impl Window {
         let slack = size + before + after - span;
         // One more window is added if it starts before the end padding.
         let extra_start = ceil_div(slack, stride) * stride;
-        let has_extra = self.rounds_up && extra_start >= 0 && extra_start < size + before;
+        // So is the only one, where the image is a little too small for it, as in ONNX Runtime.
+        let has_extra =
+            (self.rounds_up || slack < 0) && extra_start >= 0 && extra_start < size + before;
         let overhang = if has_extra { extra_start - slack } else { 0 };
         ensure!(slack + overhang >= 0, "a window of {span} does not fit an image of size {size}");
         let mut end = checked(extent.checked_add(&(slack + overhang + 1 - size).into()))?;

@@ -7,7 +7,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use raddle::Options;
-use raddle::bindings::{self, Declared, Origin, Size};
+use raddle::bindings::{self, Classes, Declared, Origin, Size};
 
 use crate::model::{Model, Named};
 use crate::signals::in_background;
@@ -102,22 +102,29 @@ pub fn shaping_inputs(py: Python, program: Program, choices: Choices) -> PyResul
     in_background(py, move || bindings::shaping_inputs(program.origin(), options))
 }
 
-/// A name, ONNX's number for a type, a shape, and whether an initializer gives a value. A dynamic
-/// size is its name, and whether the model gave it that.
-type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool);
+/// A name, ONNX's number for a type, a shape, whether an initializer gives a value, and any classes
+/// with whether they are those of its columns. A dynamic size is its name, and whether the model
+/// gave it that.
+type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool, Option<Py<PyAny>>);
+type Metadata = ([String; 5], Option<i64>, Vec<(String, String)>);
 
 #[pyfunction]
-pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<Port>)> {
-    let [inputs, outputs] = in_background(py, move || bindings::onnx_interface(program.origin()))?;
+pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<Port>, Metadata)> {
+    let own = in_background(py, move || bindings::onnx_interface(program.origin()))?;
     let size = |size: Size| match size {
         Size::Fixed(size) => size.into_py_any(py),
         Size::Named(name) => (name, true).into_py_any(py),
         Size::Unnamed(name) => (name, false).into_py_any(py),
     };
-    let port = |Declared { name, element_type, shape, has_default }| {
+    let keys = |classes: Classes| match classes {
+        Classes::Labels(names) => (names, false).into_py_any(py),
+        Classes::NamedColumns(names) => (names, true).into_py_any(py),
+        Classes::NumberedColumns(numbers) => (numbers, true).into_py_any(py),
+    };
+    let port = |Declared { name, element_type, shape, has_default, classes }| {
         let shape = shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?;
-        Ok((name, element_type, shape, has_default))
+        Ok((name, element_type, shape, has_default, classes.map(keys).transpose()?))
     };
     let ports = |all: Vec<Declared>| all.into_iter().map(port).collect::<PyResult<_>>();
-    Ok((ports(inputs)?, ports(outputs)?))
+    Ok((ports(own.inputs)?, ports(own.outputs)?, (own.texts, own.version, own.properties)))
 }

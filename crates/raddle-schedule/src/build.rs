@@ -72,7 +72,11 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         }
     }
     for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {
-        buffers.insert(id, program.buffer(id)?);
+        // Inlining can leave a whole loop unread, and its memories unwritten.
+        let owner = program.graph.owner(id);
+        if program.graph[owner].stage().is_none() || buffers.contains_key(&owner) {
+            buffers.insert(id, program.buffer(id)?);
+        }
     }
     // An empty tensor has no kernel.
     for id in program.graph.live().into_iter().filter(|&id| program.graph[id].elements() == 0) {

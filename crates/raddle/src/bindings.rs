@@ -3,7 +3,7 @@
 pub use raddle_driver::Origin;
 use raddle_driver::{Machine, Pipeline, Result, Source, guarded};
 use raddle_import::onnx;
-pub use raddle_import::onnx::{Declared, Size};
+pub use raddle_import::onnx::{Classes, Declared, Interface, Size};
 pub use raddle_ir::{Flag, Spelling};
 pub use raddle_runtime::Destination;
 use raddle_toolchain::Cache;
@@ -21,7 +21,7 @@ pub fn shaping_inputs(origin: Origin, options: Options) -> Result<Vec<String>> {
 }
 
 /// An ONNX model's inputs, and its outputs.
-pub fn onnx_interface(origin: Origin) -> Result<[Vec<Declared>; 2]> {
+pub fn onnx_interface(origin: Origin) -> Result<Interface> {
     guarded(|| Ok(origin.onnx()?.interface()))
 }
 

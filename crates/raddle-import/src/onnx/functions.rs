@@ -8,7 +8,7 @@ use super::proto::{Attribute, Function, Graph, Node};
 /// Calls and subgraphs inside each other.
 const MAX_DEPTH: usize = 64;
 /// Functions that call others twice could double the graph at each level.
-const MAX_NODES: usize = 1 << 19;
+pub const MAX_NODES: usize = 1 << 19;
 
 pub fn inline(graph: &mut Graph, functions: &[Function]) -> Result<()> {
     let key = |each: &Function| (each.domain.clone(), each.name.clone(), each.overload.clone());

@@ -53,12 +53,22 @@ fn add_input(
     let kind =
         input.tensor_type().ok_or_else(|| error!(Unsupported, "only tensors are supported"))?;
     let dtype = storage::dtype(kind.elem_type.into())?;
-    let extent = |size: &Size| match size {
+    let extent = |(axis, size): (usize, &Size)| match size {
         Size::Fixed(size) => Extent::from(*size),
-        Size::Named(name) | Size::Unnamed(name) => dimensions[name].clone(),
+        // A name is a hint, which the given array may overrule.
+        Size::Named(name) | Size::Unnamed(name) => {
+            match array.map(|own| own.shape()[axis] as i64) {
+                Some(given)
+                    if !dimensions[name].is_dynamic() && given != dimensions[name].get() =>
+                {
+                    given.into()
+                }
+                _ => dimensions[name].clone(),
+            }
+        }
     };
     let shape: Vec<_> = match (declared_shape(input), array) {
-        (Some(shape), _) => shape.iter().map(extent).collect(),
+        (Some(shape), _) => shape.iter().enumerate().map(extent).collect(),
         (None, Some(array)) => array.shape().iter().map(|&size| (size as i64).into()).collect(),
         (None, None) => return Err(Error::NeedsShape { input: input.name.clone() }),
     };
@@ -91,7 +101,7 @@ fn bind_dimensions(inputs: &[&ValueInfo], bindings: &Bindings) -> Result<BTreeMa
             names.insert(name.clone());
             let Some(size) = array.map(|array| array.shape()[axis] as i64) else { continue };
             let (first, origin) = *bound.entry(name.clone()).or_insert((size, Some(&input.name)));
-            if first != size {
+            if first != size && (origin.is_none() || bindings.ranges.contains_key(&name)) {
                 let (origin, input) = (origin.cloned(), input.name.clone());
                 return Err(Error::TwoSizes { name, sizes: [first, size], origin, input });
             }

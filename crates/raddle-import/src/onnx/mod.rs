@@ -2,6 +2,7 @@
 //! `raddle-ops`.
 
 mod attributes;
+mod control;
 mod error;
 mod functions;
 mod inputs;
@@ -15,7 +16,7 @@ mod scope;
 mod storage;
 
 pub use error::{Error, Place, Problem};
-pub use interface::{Declared, Size};
+pub use interface::{Classes, Declared, Interface, Size};
 pub use model::{Imported, Model};
 pub use operators::operator_table;
 pub use raddle_ops::Error as ErrorKind;

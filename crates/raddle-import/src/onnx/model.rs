@@ -8,13 +8,15 @@ use raddle_ops::{Builder, ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::error::{Error, Place, Problems, within};
-use super::interface::{Declared, interface};
-use super::scope::Scope;
+use super::interface::{Interface, interface};
+use super::scope::{Item, Scope};
 use super::storage::{NewFile, Storage};
 use super::{functions, inputs, operators, proto};
 
 /// The end is the newest that the operators were read in.
 const OPSETS: RangeInclusive<i64> = 1..=29;
+/// ONNX's number for that type of element.
+const TEXT: i32 = 8;
 /// Before opset 7 these meant something else. Other old meanings need attributes, which are refused.
 const CHANGED_AT_7: [&str; 7] =
     ["BatchNormalization", "Dropout", "GRU", "If", "LSTM", "PRelu", "RNN"];
@@ -35,6 +37,7 @@ pub struct Model {
     storage: Storage,
     graph: proto::Graph,
     opset: i64,
+    interface: Interface,
 }
 
 impl Model {
@@ -53,12 +56,12 @@ impl Model {
     }
 
     fn decode(path: &Path, storage: Storage) -> raddle_ops::Result<Model> {
-        let model = storage.decode()?;
+        let mut model = storage.decode()?;
         let incomplete =
             |part| error!("this is not an ONNX model, or it is truncated (it has no {part})");
-        let mut graph = model.graph.ok_or_else(|| incomplete("graph"))?;
+        let mut graph = model.graph.take().ok_or_else(|| incomplete("graph"))?;
         functions::inline(&mut graph, &model.functions)?;
-        operators::check_all_supported(&graph.node)?;
+        operators::check_all_supported(&graph)?;
         let highest = |sets: &[proto::OperatorSet]| {
             let standard = sets.iter().filter(|set| proto::is_standard_domain(&set.domain));
             standard.map(|set| set.version).max()
@@ -66,6 +69,9 @@ impl Model {
         let of_functions =
             || model.functions.iter().filter_map(|own| highest(&own.opset_import)).max();
         let opset = highest(&model.opset_import).or_else(of_functions);
+        let is_foreign = !model.opset_import.is_empty()
+            && graph.node.iter().all(|own| !proto::is_standard_domain(&own.domain));
+        let opset = opset.or(is_foreign.then_some(*OPSETS.end()));
         let (opset, (oldest, newest)) =
             (opset.ok_or_else(|| incomplete("opset"))?, OPSETS.into_inner());
         ensure!(
@@ -81,7 +87,16 @@ impl Model {
         let is_dense = graph.sparse_initializer.is_empty();
         ensure!(is_dense, Unsupported, "sparse initializers are not supported");
         ensure!(!graph.output.is_empty(), "the model has no outputs");
-        Ok(Model { path: path.to_owned(), storage, graph, opset })
+        let interface = interface(&model, &graph);
+        if let Some(own) =
+            interface.outputs.iter().find(|own| own.element_type == TEXT && own.classes.is_none())
+        {
+            return Err(error!(
+                Unsupported,
+                "the output `{}` is text, and no classifier's label", own.name
+            ));
+        }
+        Ok(Model { path: path.to_owned(), storage, graph, opset, interface })
     }
 
     /// The names of the inputs. One that has an initializer may be left out, and is then constant.
@@ -89,9 +104,8 @@ impl Model {
         self.graph.input.iter().map(|input| input.name.clone()).collect()
     }
 
-    /// The inputs, and the outputs.
-    pub fn interface(&self) -> [Vec<Declared>; 2] {
-        interface(&self.graph)
+    pub fn interface(&self) -> Interface {
+        self.interface.clone()
     }
 
     /// The files that hold its external data.
@@ -121,12 +135,16 @@ impl Model {
         let mut defined = FxHashMap::default();
         for (input, &id) in variables.iter().zip(graph.inputs()) {
             let name = input.name.as_str();
-            ensure!(defined.insert(name, id).is_none(), "two inputs are named `{name}`");
+            ensure!(
+                defined.insert(name, Item::Tensor(id)).is_none(),
+                "two inputs are named `{name}`"
+            );
         }
 
-        let builder = Builder::new(graph, given);
+        let builder = Builder::new(graph, given, bindings.is_for_gpu);
         let (storage, opset, nodes) = (&mut self.storage, self.opset, Vec::new());
-        let mut scope = Scope { builder, storage, opset, initializers, defined, nodes };
+        let mut scope =
+            Scope { builder, storage, opset, initializers, defined, nodes, converted: 0 };
         scope.add_nodes(&self.graph.node)?;
         for output in &self.graph.output {
             let place = |problems| within(Place::Output(output.name.clone()), problems);

@@ -8,12 +8,31 @@ use rustc_hash::FxHashSet;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
+    #[prost(bytes = "vec", tag = "2")]
+    pub producer_name: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub domain: Vec<u8>,
+    #[prost(int64, optional, tag = "5")]
+    pub model_version: Option<i64>,
+    #[prost(bytes = "vec", tag = "6")]
+    pub doc_string: Vec<u8>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: Vec<Property>,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
+}
+
+/// Its text need not be UTF-8, since nothing that is computed depends on it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Property {
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -52,6 +71,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = "5")]
     pub initializer: Vec<Tensor>,
+    #[prost(bytes = "vec", tag = "10")]
+    pub doc_string: Vec<u8>,
     #[prost(message, repeated, tag = "11")]
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
@@ -73,10 +94,12 @@ impl Graph {
         own.chain(inner).collect()
     }
 
-    /// Those of its nodes' outputs and of its initializers.
+    /// Those of its inputs, its nodes' outputs and its initializers.
     pub fn own_names(&self) -> impl Iterator<Item = &String> {
         let computed = self.node.iter().flat_map(|node| &node.output);
-        computed.chain(self.initializer.iter().map(|tensor| &tensor.name))
+        computed
+            .chain(self.input.iter().map(|input| &input.name))
+            .chain(self.initializer.iter().map(|tensor| &tensor.name))
     }
 }
 

@@ -1,19 +1,37 @@
-//! Converts the nodes of a graph, and of the branches that it takes.
+//! Converts the nodes of a graph, and of its subgraphs.
 
 use raddle_ir::{DType, Index, Stage, TensorId};
-use raddle_ops::{Builder, ensure, error};
+use raddle_ops::{Builder, Value, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::control::{self, Control};
 use super::error::{Place, Problems, within};
-use super::node::{Node, required};
-use super::proto::{self, AttributeKind};
+use super::functions::MAX_NODES;
+use super::node::Node;
+use super::operators::{self, lists};
 use super::storage::{self, Storage};
-use super::{operators, order};
+use super::{order, proto};
 
 /// The most failed nodes of one graph that are reported.
 const MAX_FAILURES: usize = 20;
 
-type Result<T> = std::result::Result<T, Problems>;
+pub type Result<T> = std::result::Result<T, Problems>;
+
+/// What a name stands for.
+#[derive(Clone)]
+pub enum Item {
+    Tensor(TensorId),
+    Sequence(Vec<TensorId>),
+}
+
+impl Item {
+    fn ids(&self) -> &[TensorId] {
+        match self {
+            Item::Tensor(id) => std::slice::from_ref(id),
+            Item::Sequence(all) => all,
+        }
+    }
+}
 
 /// The tensors that nodes may read, by their names in the model.
 pub struct Scope<'a> {
@@ -21,15 +39,17 @@ pub struct Scope<'a> {
     pub storage: &'a mut Storage,
     pub opset: i64,
     pub initializers: FxHashMap<&'a str, &'a proto::Tensor>,
-    pub defined: FxHashMap<&'a str, TensorId>,
+    pub defined: FxHashMap<&'a str, Item>,
     /// The name of each node that is computed at run time, and its stages.
     pub nodes: Vec<(String, Vec<TensorId>)>,
+    /// How often a node has been converted.
+    pub converted: usize,
 }
 
 impl<'a> Scope<'a> {
-    pub fn resolve(&mut self, name: &'a str) -> Result<TensorId> {
-        if let Some(&id) = self.defined.get(name) {
-            return Ok(id);
+    pub fn resolve(&mut self, name: &'a str) -> Result<Item> {
+        if let Some(item) = self.defined.get(name) {
+            return Ok(item.clone());
         }
         let tensor = self.initializers.get(name).ok_or_else(|| {
             error!("`{name}` is not an input, an initializer or the output of any node")
@@ -37,13 +57,42 @@ impl<'a> Scope<'a> {
         let data = self.storage.read(tensor);
         let data = data.map_err(|error| within(Place::Initializer(name.to_owned()), error))?;
         let id = self.builder.named(name).constant("", data)?.id;
-        self.defined.insert(name, id);
-        Ok(id)
+        self.defined.insert(name, Item::Tensor(id));
+        Ok(Item::Tensor(id))
+    }
+
+    pub fn values(&self, items: &[Item]) -> Result<Vec<Value>> {
+        let value = |item: &Item| match item {
+            Item::Tensor(id) => Ok(self.builder.value(*id)),
+            Item::Sequence(_) => {
+                Err(error!(Unsupported, "a sequence is not supported here").into())
+            }
+        };
+        items.iter().map(value).collect()
+    }
+
+    /// What `work` gives, if it is wanted and succeeds. Otherwise it leaves nothing behind.
+    pub fn attempt<T>(
+        &mut self,
+        is_wanted: bool,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Option<T> {
+        is_wanted.then_some(())?;
+        let (first, nodes, fixed) =
+            (self.builder.graph.checkpoint(), self.nodes.len(), self.builder.fixed_inputs());
+        let result = work(self).ok();
+        if result.is_none() {
+            self.builder.roll_back(first, &fixed);
+            self.nodes.truncate(nodes);
+            self.defined.retain(|_, item| item.ids().iter().all(|id| id.position() < first));
+        }
+        result
     }
 
     /// An operator leaves it to the model whether a state that starts from nothing is `f16` or `f32`.
     pub fn output(&mut self, declared: &'a proto::ValueInfo) -> Result<TensorId> {
-        let (id, graph) = (self.resolve(&declared.name)?, &self.builder.graph);
+        let item = self.resolve(&declared.name)?;
+        let (id, graph) = (self.values(&[item])?[0].id, &self.builder.graph);
         let wanted =
             declared.tensor_type().and_then(|own| storage::dtype(own.elem_type.into()).ok());
         if !graph[id].dtype.is_half() || wanted != Some(DType::F32) {
@@ -77,10 +126,29 @@ impl<'a> Scope<'a> {
     }
 
     fn add_node(&mut self, proto: &'a proto::Node, is_subtracted: bool) -> Result<()> {
+        self.converted += 1;
+        ensure!(
+            self.converted <= MAX_NODES,
+            Limit,
+            "with its loops written out, the model has over {MAX_NODES} nodes"
+        );
+        let given = proto
+            .input
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| self.resolve(name)).transpose());
+        let given = given.collect::<Result<Vec<_>>>()?;
+        let is_standard = proto::is_standard_domain(&proto.domain);
+        let is_among = |names: &[&str]| is_standard && names.contains(&&*proto.op_type);
+        let takes_sequences =
+            is_among(&control::OPERATORS) || is_among(&lists::OPERATORS) || is_among(&["Identity"]);
         let mut inputs = Vec::new();
-        for name in &proto.input {
-            let id = (!name.is_empty()).then(|| self.resolve(name)).transpose()?;
-            inputs.push(id.map(|id| self.builder.value(id)));
+        for item in &given {
+            let value =
+                item.as_ref().map(|item| self.values(std::slice::from_ref(item))).transpose();
+            inputs.push(
+                if takes_sequences { value.ok().flatten() } else { value? }
+                    .and_then(|mut own| own.pop()),
+            );
         }
         let first_new = self.builder.graph.ids().len() as u32;
         let (builder, storage, opset) =
@@ -96,16 +164,20 @@ impl<'a> Scope<'a> {
             is_subtracted,
             consulted,
         };
-        let results = if proto.op_type == operators::IF {
-            let branch = chosen_branch(&mut node)?;
-            self.add_branch(branch)?
+        let results = if is_among(&control::OPERATORS) {
+            let control = Control::read(&node)?;
+            self.add_control(proto.label(), control, &given)?
         } else {
-            let results = operators::convert(&mut node)?;
+            let results = match given.first().and_then(Option::as_ref) {
+                first if is_among(&lists::OPERATORS) => vec![lists::convert(&mut node, first)?],
+                Some(all @ Item::Sequence(_)) => vec![all.clone()],
+                _ => control::items(&operators::convert(&mut node)?),
+            };
             let graph = &self.builder.graph;
             let added = (first_new..graph.ids().len() as u32).map(TensorId);
             let stages: Vec<_> = added.filter(|&id| graph[id].stage().is_some()).collect();
             self.nodes.extend((!stages.is_empty()).then(|| (proto.label().to_owned(), stages)));
-            results.iter().map(|value| value.id).collect()
+            results
         };
         for (position, name) in proto.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
             let result = results.get(position);
@@ -113,7 +185,7 @@ impl<'a> Scope<'a> {
                 result.ok_or_else(|| error!(Unsupported, "output {position} is not supported"))?;
             let fresh = !self.initializers.contains_key(name.as_str());
             ensure!(
-                fresh && self.defined.insert(name, *result).is_none(),
+                fresh && self.defined.insert(name, result.clone()).is_none(),
                 "its output `{name}` is also an input or an initializer"
             );
         }
@@ -121,12 +193,15 @@ impl<'a> Scope<'a> {
     }
 
     /// Returns its outputs. Its own names end with it, and hide equal ones until then.
-    fn add_branch(&mut self, branch: &'a proto::Graph) -> Result<Vec<TensorId>> {
-        operators::check_all_supported(&branch.node)?;
+    pub fn add_body(&mut self, branch: &'a proto::Graph, inputs: &[Item]) -> Result<Vec<Item>> {
+        let (found, wanted) = (branch.input.len(), inputs.len());
+        ensure!(found == wanted, "its subgraph has {found} inputs, and must have {wanted}");
         let mut hide =
             |name: &'a str| (name, self.defined.remove(name), self.initializers.remove(name));
         let hidden: Vec<_> = branch.own_names().map(|name| hide(name)).collect();
         self.initializers.extend(branch.initializer.iter().map(|each| (each.name.as_str(), each)));
+        self.defined
+            .extend(branch.input.iter().map(|each| each.name.as_str()).zip(inputs.iter().cloned()));
         let results = (self.add_nodes(&branch.node))
             .and_then(|()| branch.output.iter().map(|each| self.resolve(&each.name)).collect());
         for (name, id, tensor) in hidden.into_iter().rev() {
@@ -137,12 +212,4 @@ impl<'a> Scope<'a> {
         }
         results
     }
-}
-
-fn chosen_branch<'p>(node: &mut Node<'_, 'p>) -> Result<&'p proto::Graph> {
-    node.input_of(0, DType::Bool)?;
-    let name =
-        if required("cond", node.number(0)?)? != 0.0 { "then_branch" } else { "else_branch" };
-    let attribute = node.attribute(name, AttributeKind::Graph)?;
-    Ok(required(name, attribute.and_then(|attribute| attribute.graph.as_deref()))?)
 }

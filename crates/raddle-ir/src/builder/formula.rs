@@ -106,6 +106,11 @@ impl Expr {
         weight.differs(0.0).pick(self * weight, 0.0)
     }
 
+    /// As a subscript that is checked at run time, and is never negative.
+    pub fn checked(&self) -> Subscript {
+        Subscript::Lookup { position: self.clone().cast(DType::I64), wraps: false }
+    }
+
     /// As a subscript that is checked at run time. -1 is the last element.
     pub fn looked_up(&self) -> Subscript {
         Subscript::Lookup { position: self.clone().cast(DType::I64), wraps: true }

@@ -1,8 +1,11 @@
 //! The operators: a table, and conversions that read a node and call `raddle-ops`.
 
+mod classical;
 mod elementwise;
 mod images;
 mod indexing;
+pub mod lists;
+mod microsoft;
 mod operator;
 mod products;
 mod reductions;
@@ -14,14 +17,18 @@ use indexmap::IndexMap;
 use raddle_ops::{Error, Result, Value};
 
 use super::node::Node;
-use super::proto;
+use super::{control, proto};
 use operator::Operator;
 
-/// It has no conversion: the nodes of one of its branches take its place.
-pub const IF: &str = "If";
+fn full_name(node: &proto::Node) -> String {
+    match proto::is_standard_domain(&node.domain) {
+        true => node.op_type.clone(),
+        false => format!("{}.{}", node.domain, node.op_type),
+    }
+}
 
-fn find(op_type: &str) -> Option<&'static Operator> {
-    table::OPERATORS.iter().find(|operator| operator.name == op_type)
+fn find(name: &str) -> Option<&'static Operator> {
+    table::OPERATORS.iter().find(|operator| operator.name == name)
 }
 
 /// The rows of the manual's table, in Markdown.
@@ -29,21 +36,28 @@ pub fn operator_table() -> String {
     table::OPERATORS.iter().map(Operator::row).collect()
 }
 
-/// Refuses a model with unsupported operators, listing all of them.
-pub fn check_all_supported(nodes: &[proto::Node]) -> Result<()> {
+/// Refuses a model with unsupported operators, listing all of them, and those of its subgraphs.
+pub fn check_all_supported(graph: &proto::Graph) -> Result<()> {
     let mut users = IndexMap::<String, Vec<String>>::new();
-    for node in nodes {
-        let name = match proto::is_standard_domain(&node.domain) {
-            true if node.op_type == IF || find(&node.op_type).is_some() => continue,
-            true => node.op_type.clone(),
-            false => format!("{}.{}", node.domain, node.op_type),
-        };
-        users.entry(name).or_default().push(node.label().to_owned());
+    let mut graphs = vec![graph];
+    while let Some(graph) = graphs.pop() {
+        for node in &graph.node {
+            graphs.extend(node.attribute.iter().filter_map(|each| each.graph.as_deref()));
+            let name = full_name(node);
+            let is_special =
+                control::OPERATORS.contains(&&*name) || lists::OPERATORS.contains(&&*name);
+            if !is_special && find(&name).is_none() {
+                users.entry(name).or_default().push(node.label().to_owned());
+            }
+        }
     }
     if users.is_empty() { Ok(()) } else { Err(Error::UnsupportedOperators(Vec::from_iter(users))) }
 }
 
 /// The node's outputs, in order.
 pub fn convert(node: &mut Node) -> Result<Vec<Value>> {
-    find(&node.proto.op_type).expect("operators are checked when the model is opened").convert(node)
+    let name = full_name(node.proto);
+    find(&name)
+        .ok_or_else(|| Error::UnsupportedOperators(vec![(name, vec![node.proto.label().into()])]))?
+        .convert(node)
 }

@@ -2,11 +2,11 @@
 
 use std::slice;
 
-use raddle_ir::{DType, Expr, Index};
+use raddle_ir::{DType, Expr, Extent, Index};
 use raddle_ops::attention::{self, Attention, LinearAttention, RotaryEmbedding};
 use raddle_ops::conv::CausalConv;
-use raddle_ops::recurrent::{Activation, Cell, Recurrent, check_steps};
-use raddle_ops::shape::extents;
+use raddle_ops::recurrent::{Activation, Cell, Recurrent};
+use raddle_ops::shape::{extents, fixed};
 use raddle_ops::signal::{self, Dft};
 use raddle_ops::{Result, Value, activation, ensure, error, rearrange};
 
@@ -104,32 +104,31 @@ pub fn causal_conv(node: &mut Node) -> Result<Vec<Value>> {
 pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
     let (x, is_batch_first) = (node.float_input(0)?, node.flag("layout", false)?);
     let [first, second, width] = x.extents()?;
-    let (steps, batch) = if is_batch_first { (second, first) } else { (first, second) };
-    check_steps(&steps)?;
+    let (batch, width) = (if is_batch_first { first } else { second }, fixed(&width)?);
     let is_coupled = cell == Cell::Lstm && node.flag("input_forget", false)?;
     ensure!(!is_coupled, Unsupported, "input_forget is not supported");
     let words = ["forward", "reverse", "bidirectional"];
     let is_backward = node.choice("direction", words, [&[false][..], &[true], &[false, true]])?;
     let hidden = node.count("hidden_size")?.unwrap_or(node.input(2)?.extents::<3>()?[2].get());
     let (count, units) = (is_backward.len() as i64, cell.gates() * hidden);
-    let operand = |position: usize, role: &str, shape: &[i64]| {
+    let operand = |position: usize, role: &str, shape: &[Extent]| {
         let value = node.input_of(position, x.dtype)?;
-        value.check_shape(role, &extents(shape)).map(|()| value)
+        value.check_shape(role, shape).map(|()| value)
     };
     let optional =
-        |n, role, shape: &[i64]| node.optional(n).map(|_| operand(n, role, shape)).transpose();
+        |n, role, shape: &[Extent]| node.optional(n).map(|_| operand(n, role, shape)).transpose();
     let lengths = node.optional_index(4)?;
     lengths.iter().try_for_each(|own| own.check_shape("sequence_lens", slice::from_ref(&batch)))?;
-    let state =
-        if is_batch_first { [batch.get(), count, hidden] } else { [count, batch.get(), hidden] };
+    let mut state = [count.into(), batch, hidden.into()];
+    state.swap(0, usize::from(is_batch_first));
     let layer = Recurrent {
         cell,
         is_backward,
         is_batch_first,
-        input_weights: operand(1, "W", &[count, units, width.get()])?,
-        state_weights: operand(2, "R", &[count, units, hidden])?,
-        bias: optional(3, "B", &[count, 2 * units])?,
-        peepholes: optional(7, "P", &[count, 3 * hidden])?,
+        input_weights: operand(1, "W", &extents(&[count, units, width]))?,
+        state_weights: operand(2, "R", &extents(&[count, units, hidden]))?,
+        bias: optional(3, "B", &extents(&[count, 2 * units]))?,
+        peepholes: optional(7, "P", &extents(&[count, 3 * hidden]))?,
         lengths,
         initial: [optional(5, "initial_h", &state)?, optional(6, "initial_c", &state)?],
         activations: activations(node, cell, is_backward.len())?,
@@ -144,25 +143,53 @@ pub fn gru(node: &mut Node) -> Result<Vec<Value>> {
 
 /// Those of each direction in turn.
 fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
-    let (sigmoid, tanh): (Activation, Activation) = (activation::sigmoid, |x: Expr| x.tanh());
     let usual = match cell {
-        Cell::Plain => [tanh].repeat(directions),
-        Cell::Gru { .. } => [sigmoid, tanh].repeat(directions),
-        Cell::Lstm => [sigmoid, tanh, tanh].repeat(directions),
+        Cell::Plain => ["Tanh"].repeat(directions),
+        Cell::Gru { .. } => ["Sigmoid", "Tanh"].repeat(directions),
+        Cell::Lstm => ["Sigmoid", "Tanh", "Tanh"].repeat(directions),
     };
-    let Some(given) = node.attribute("activations", AttributeKind::Strings)? else {
-        return Ok(usual);
+    let given = node.attribute("activations", AttributeKind::Strings)?.map(|own| &own.texts);
+    ensure!(
+        given.is_none_or(|own| own.len() >= usual.len()),
+        "it needs {} activations",
+        usual.len()
+    );
+    let [alphas, betas] = ["activation_alpha", "activation_beta"].map(|name| node.floats(name));
+    let (mut alphas, mut betas) = (alphas?.unwrap_or_default(), betas?.unwrap_or_default());
+    let name = |n: usize| given.map_or(usual[n].into(), |own| String::from_utf8_lossy(&own[n]));
+    (0..usual.len()).map(|n| activation(&name(n), [&mut betas, &mut alphas])).collect()
+}
+
+/// A function by its operator's name. It takes the next of the betas and of the alphas, if it has such.
+pub fn activation(name: &str, [betas, alphas]: [&mut Vec<f64>; 2]) -> Result<Activation> {
+    let next =
+        |all: &mut Vec<f64>, default: f64| if all.is_empty() { default } else { all.remove(0) };
+    let with = |function: fn(Expr, f64) -> Expr, alpha| -> Activation {
+        Box::new(move |x| function(x, alpha))
     };
-    ensure!(given.texts.len() >= usual.len(), "it needs {} activations", usual.len());
-    let names = given.texts[..usual.len()].iter().map(|name| String::from_utf8_lossy(name));
-    let allowed = "it may be Sigmoid, Tanh or Relu";
-    let found = names.map(|name| match &*name.to_lowercase() {
-        "sigmoid" => Ok(sigmoid),
-        "tanh" => Ok(tanh),
-        "relu" => Ok(activation::relu as Activation),
-        _ => Err(error!(Unsupported, "the activation `{name}` is not supported; {allowed}")),
-    });
-    found.collect()
+    let with_both = |function: fn(Expr, f64, f64) -> Expr, alpha, beta| -> Activation {
+        Box::new(move |x| function(x, alpha, beta))
+    };
+    Ok(match &*name.to_lowercase() {
+        "sigmoid" => Box::new(activation::sigmoid),
+        "tanh" => Box::new(|x| x.tanh()),
+        "relu" => Box::new(activation::relu),
+        "softsign" => Box::new(|x| &x / (x.abs() + 1.0)),
+        "softplus" => Box::new(activation::softplus),
+        "leakyrelu" => with(activation::leaky_relu, next(alphas, 0.01)),
+        "thresholdedrelu" => with(activation::thresholded_relu, next(alphas, 1.0)),
+        "elu" => with(activation::elu, next(alphas, 1.0)),
+        "hardsigmoid" => with_both(activation::hard_sigmoid, next(alphas, 0.2), next(betas, 0.5)),
+        "affine" => {
+            with_both(|x, alpha, beta| x * alpha + beta, next(alphas, 1.0), next(betas, 0.0))
+        }
+        "scaledtanh" => with_both(
+            |x, alpha, beta| (x * beta).tanh() * alpha,
+            next(alphas, 1.0),
+            next(betas, 1.0),
+        ),
+        _ => return Err(error!(Unsupported, "the activation `{name}` is not supported")),
+    })
 }
 
 pub fn dft(node: &mut Node) -> Result<Value> {
@@ -178,7 +205,11 @@ pub fn dft(node: &mut Node) -> Result<Value> {
 }
 
 pub fn stft(node: &mut Node) -> Result<Value> {
-    let x = node.float_input(0)?;
+    let mut x = node.float_input(0)?;
+    // PyTorch leaves out the axis of a real signal's one part.
+    if x.rank() == 2 {
+        x = raddle_ops::reshape::unsqueeze(node.builder, &x, &[2])?;
+    }
     let ([_, samples, _], window) = (x.extents()?, node.optional_of(2, x.dtype)?);
     let step = required("frame_step", node.integer(1)?)?;
     let usual = window.as_ref().and_then(|own| own.sizes().pop()).unwrap_or(samples.get());

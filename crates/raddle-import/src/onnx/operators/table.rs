@@ -10,11 +10,11 @@ use super::elementwise::{
 };
 use super::operator::{Operator, one, several};
 use super::reductions::{self, of_numbers, over_classes, over_image};
-use super::{images, indexing, products, sequences, shapes};
+use super::{classical, images, indexing, microsoft, products, sequences, shapes};
 use crate::onnx::node::Node;
 
 const VARIADIC: usize = usize::MAX;
-const RECURRENT: &str = "up to 2,048 steps; the activations Sigmoid, Tanh and Relu";
+const FOURIER: &str = "the length's prime factors are at most 4,096";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Abs", 1, |node| on_number(node, |x| x.unary(UnaryOp::Abs))).dynamic(),
@@ -61,7 +61,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Cosh", 1, |node| library(node, Function::Cosh)).dynamic(),
     one("CumProd", 2, |node| reductions::cumulative(node, Reducer::Prod)).wide().dynamic(),
     one("CumSum", 2, |node| reductions::cumulative(node, Reducer::Sum)).wide().dynamic(),
-    one("DFT", 3, sequences::dft).limit("lengths up to 4,096, in quadratic time"),
+    one("DFT", 3, sequences::dft).dynamic().limit(FOURIER),
     one("DeformConv", 5, images::deform_conv).wide(),
     one("DepthToSpace", 1, shapes::depth_to_space).dynamic_batch(),
     one("DequantizeLinear", 3, products::dequantize).dynamic(),
@@ -81,7 +81,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("EyeLike", 1, shapes::eye_like).dynamic(),
     one("Flatten", 1, shapes::flatten).dynamic(),
     one("Floor", 1, |node| on_float(node, |x| x.unary(UnaryOp::Floor))).dynamic(),
-    several("GRU", 6, sequences::gru).wide().limit(RECURRENT),
+    several("GRU", 6, sequences::gru).wide().dynamic(),
     one("Gather", 2, indexing::gather).dynamic(),
     one("GatherElements", 2, indexing::gather_elements).dynamic(),
     one("GatherND", 2, indexing::gather_nd).dynamic(),
@@ -110,14 +110,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("IsInf", 1, elementwise::is_infinite).dynamic(),
     one("IsNaN", 1, |node| on_float(node, |x| x.unary(UnaryOp::IsNan))).dynamic(),
     one("LRN", 1, reductions::local_response).wide().dynamic(),
-    several("LSTM", 8, |node| sequences::recurrent(node, Cell::Lstm)).wide().limit(RECURRENT),
+    several("LSTM", 8, |node| sequences::recurrent(node, Cell::Lstm)).wide().dynamic(),
     several("LayerNormalization", 3, reductions::layer_norm).dynamic(),
     one("LeakyRelu", 1, |node| with_alpha(node, 0.01, activation::leaky_relu)).wide().dynamic(),
     one("Less", 2, |node| binary(node, Node::number_input, BinaryOp::Lt)).dynamic(),
     one("LessOrEqual", 2, |node| binary(node, Node::number_input, BinaryOp::Le)).dynamic(),
     several("LinearAttention", 6, sequences::linear_attention)
         .typed_by(&[0, 3])
-        .limit("up to 2,048 steps; no `v_num_heads`"),
+        .limit("no `v_num_heads`"),
     one("Log", 1, |node| on_float(node, |x| x.unary(UnaryOp::Log))).dynamic(),
     one("Log1p", 1, |node| library(node, Function::Log1p)).dynamic(),
     one("LogSoftmax", 1, |node| over_classes(node, log_softmax)).wide().dynamic(),
@@ -127,8 +127,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MatMulInteger", 4, products::matmul_integer).dynamic(),
     one("Max", VARIADIC, |node| variadic(node, BinaryOp::Max)).dynamic(),
     several("MaxPool", 1, images::max_pool).dynamic_batch(),
-    one("MaxUnpool", 3, images::max_unpool)
-        .limit("quadratic time; no `output_shape` that differs from the usual"),
+    one("MaxUnpool", 3, images::max_unpool).limit("no `output_shape` that differs from the usual"),
     one("Mean", VARIADIC, elementwise::mean).wide().dynamic(),
     one("MeanVarianceNormalization", 1, reductions::mean_variance).wide().dynamic(),
     one("Min", VARIADIC, |node| variadic(node, BinaryOp::Min)).dynamic(),
@@ -148,7 +147,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("QLinearMatMul", 8, products::quantized_matmul).dynamic(),
     one("QuantizeLinear", 3, products::quantize).dynamic(),
     one("RMSNormalization", 2, reductions::rms_norm).dynamic(),
-    several("RNN", 6, |node| sequences::recurrent(node, Cell::Plain)).wide().limit(RECURRENT),
+    several("RNN", 6, |node| sequences::recurrent(node, Cell::Plain)).wide().dynamic(),
     one("Range", 3, shapes::range).dynamic(),
     one("Reciprocal", 1, |node| on_float(node, |x| x.reciprocal())).dynamic(),
     one("ReduceL1", 2, |node| of_numbers(node)?.norm(node.builder, 1)).wide().dynamic(),
@@ -168,24 +167,22 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Relu", 1, |node| on_number(node, activation::relu)).dynamic(),
     one("Reshape", 2, shapes::reshape).dynamic(),
     one("Resize", 4, images::resize).dynamic_batch().limit(
-        "integers only with `nearest`; aligned corners only if the scale gives a whole size",
+        "integers only with `nearest`, and bytes with `linear`; aligned corners as in ONNX Runtime",
     ),
     one("ReverseSequence", 2, indexing::reverse_sequence).dynamic(),
     one("RoiAlign", 3, images::roi_align).wide().limit("`sampling_ratio` must be given"),
     one("RotaryEmbedding", 4, sequences::rotary_embedding).wide().dynamic(),
     one("Round", 1, |node| library(node, Function::Rint)).dynamic(),
-    one("STFT", 4, sequences::stft).limit("frames up to 4,096, in quadratic time"),
-    one("Scatter", 3, indexing::scatter_elements)
-        .limit("each cell searches the updates of its row"),
-    one("ScatterElements", 3, indexing::scatter_elements)
-        .limit("each cell searches the updates of its row"),
-    one("ScatterND", 3, indexing::scatter_nd)
-        .limit("each slice searches all the updates, unless the indices are constant"),
+    one("STFT", 4, sequences::stft).dynamic_batch().limit(FOURIER),
+    one("Scatter", 3, indexing::scatter_elements),
+    one("ScatterElements", 3, indexing::scatter_elements),
+    one("ScatterND", 3, indexing::scatter_nd),
     one("Selu", 1, elementwise::selu).wide().dynamic(),
     one("Shape", 1, shapes::shape).dynamic(),
     one("Shrink", 1, elementwise::shrink).dynamic(),
     one("Sigmoid", 1, |node| on_float(node, activation::sigmoid)).wide().dynamic(),
     one("Sign", 1, |node| on_number(node, sign)).dynamic(),
+    one("SimplifiedLayerNormalization", 2, reductions::rms_norm).dynamic(),
     one("Sin", 1, |node| library(node, Function::Sin)).dynamic(),
     one("Sinh", 1, |node| library(node, Function::Sinh)).dynamic(),
     one("Size", 1, shapes::size).dynamic(),
@@ -216,4 +213,50 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Upsample", 2, images::upsample).dynamic_batch(),
     one("Where", 3, elementwise::select).dynamic(),
     one("Xor", 2, |node| binary(node, Node::bool_input, BinaryOp::Ne)).dynamic(),
+    one("ai.onnx.ml.ArrayFeatureExtractor", 2, classical::extract_features).dynamic(),
+    one("ai.onnx.ml.Binarizer", 1, classical::binarizer).dynamic(),
+    one("ai.onnx.ml.Imputer", 1, classical::imputer).dynamic().limit("floating point"),
+    several("ai.onnx.ml.LinearClassifier", 1, classical::linear_classifier)
+        .dynamic_batch()
+        .limit("coefficients for each class"),
+    one("ai.onnx.ml.LinearRegressor", 1, classical::linear_regressor).dynamic_batch(),
+    one("ai.onnx.ml.Normalizer", 1, classical::normalizer).dynamic(),
+    one("ai.onnx.ml.Scaler", 1, classical::scaler).dynamic(),
+    several("ai.onnx.ml.TreeEnsembleClassifier", 1, classical::tree_classifier)
+        .dynamic_batch()
+        .limit("not on a GPU"),
+    one("ai.onnx.ml.TreeEnsembleRegressor", 1, classical::tree_regressor)
+        .dynamic_batch()
+        .limit("not on a GPU; sums and averages"),
+    one("ai.onnx.ml.ZipMap", 1, classical::zip_map)
+        .dynamic_batch()
+        .limit("only a session makes the maps"),
+    several("com.microsoft.Attention", 6, microsoft::attention)
+        .wide()
+        .dynamic()
+        .limit("no rotation, and no shared buffer"),
+    one("com.microsoft.BiasGelu", 2, |node| microsoft::biased(node, activation::gelu))
+        .wide()
+        .dynamic(),
+    several("com.microsoft.EmbedLayerNormalization", 9, microsoft::embed_norm).dynamic(),
+    one("com.microsoft.FastGelu", 2, |node| microsoft::biased(node, activation::gelu_tanh))
+        .wide()
+        .dynamic(),
+    one("com.microsoft.FusedConv", 4, microsoft::fused_conv).wide().dynamic_batch(),
+    one("com.microsoft.FusedGemm", 3, microsoft::fused_gemm).wide().dynamic(),
+    one("com.microsoft.FusedMatMul", 2, microsoft::fused_matmul).wide().dynamic(),
+    one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),
+    several("com.microsoft.MultiHeadAttention", 8, microsoft::multi_head_attention)
+        .wide()
+        .dynamic()
+        .limit("no packed inputs, and no shared buffer"),
+    one("com.microsoft.QuickGelu", 1, microsoft::quick_gelu).wide().dynamic(),
+    several("com.microsoft.SkipLayerNormalization", 5, |node| microsoft::skip_norm(node, false))
+        .wide()
+        .dynamic(),
+    several("com.microsoft.SkipSimplifiedLayerNormalization", 4, |node| {
+        microsoft::skip_norm(node, true)
+    })
+    .wide()
+    .dynamic(),
 ];
