@@ -45,7 +45,7 @@ def compile(
         program: the path of a .onnx, .rad, .mlir or .yaml file; an `onnx.ModelProto` or its
             bytes; or the text of a kernel.
         dims: the size of each named dimension. With `(least, most)`, each run may have any size
-            from `least` to `most`.
+            from `least` to `most`, and with None any size at all.
         schedule: a `Schedule`, an XTC descriptor as a dict, or the path or the text of either.
         target: "native", which is the default, or another name that the command takes.
         threads: how many each run uses. The default is one for each processor.

@@ -6,6 +6,8 @@ class Error(Exception):
 
     # Whether giving an input would mend it.
     _needs_input = False
+    # If a compile for these inputs would mend it, the sizes that the run computed from them.
+    _unsuited: list[tuple[str, int]] | None = None
 
 
 class CompileError(Error):

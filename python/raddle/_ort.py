@@ -50,6 +50,11 @@ class _Port(NamedTuple):
 
         return self._replace(shape=self.shape and list(map(size, self.shape)))
 
+    def sizes(self) -> list[int | str] | None:
+        if self.shape is None:
+            return None
+        return [size if isinstance(size, int) else size[0] for size in self.shape]
+
     def node_arg(self) -> NodeArg:
         kind = f"tensor({TYPES.get(self.element_type, ['undefined'])[0]})"
         if self.classes and self.classes[1]:
@@ -77,8 +82,7 @@ def _warn_of(providers: Providers | None) -> None:
 class InferenceSession:
     """Runs an ONNX model, as `onnxruntime.InferenceSession` does.
 
-    A model of fixed shapes is compiled at once, and any other on its first run. A dimension that
-    is then seen to vary is compiled for a wide range of sizes, so new shapes seldom cost a compile.
+    A model of fixed shapes is compiled at once, and any other on its first run, for all sizes.
     `db` names the records of `raddle.tune`. Further keywords are ignored, as ONNX Runtime's are
     about its own optimisers and providers.
     """
@@ -115,10 +119,7 @@ class InferenceSession:
         self._classes = {port.name: port.classes for port in self._outputs if port.classes}
         self._dtypes = {port.name: dtype_of(port.element_type) for port in self._inputs}
         self._array, self._dense = numpy.ndarray, _arrays.dense
-        declared = {
-            name: Input(shape and [n if isinstance(n, int) else n[0] for n in shape], has_default)
-            for name, _, shape, has_default, _ in self._inputs
-        }
+        declared = {port.name: Input(port.sizes(), port.has_default) for port in self._inputs}
         named = {n[0] for port in inputs for n in port[2] or [] if not isinstance(n, int)}
         sizes = getattr(options, "_sizes", {}).items()
         choices = Choices(
@@ -142,7 +143,7 @@ class InferenceSession:
             if type(value) is not self._array:
                 plain = value.numpy() if isinstance(value, OrtValue) else value
                 arrays[name] = self._dense(name, plain, self._dtypes.get(name))
-        results = self._variants.model_for(arrays).run(arrays)
+        results = self._variants.run(arrays)
         for name, classes in self._classes.items():
             results[name] = _named(results[name], *classes)
         if not output_names:

@@ -20,7 +20,7 @@ class ModelProto(Protocol):
 PathLike: TypeAlias = str | os.PathLike[str]
 ProgramLike: TypeAlias = PathLike | bytes | ModelProto
 ScheduleLike: TypeAlias = PathLike | Schedule | Mapping[str, Any]
-Dims: TypeAlias = Mapping[str, int | tuple[int, int] | range]
+Dims: TypeAlias = Mapping[str, int | tuple[int, int] | range | None]
 # A file, the bytes of an ONNX model, or the text of a kernel.
 Program: TypeAlias = Path | bytes | str
 
@@ -71,10 +71,12 @@ def count(what: str, given: Any, least: int = 0) -> int:
     return operator.index(given)
 
 
-def ranges_of(dims: Dims | None) -> dict[str, tuple[int, int]]:
-    """The least and the largest size of each dimension."""
-    ranges = {}
+def ranges_of(dims: Dims | None) -> dict[str, tuple[int, int] | None]:
+    """The least and the largest size of each dimension, or None for any."""
+    ranges: dict[str, tuple[int, int] | None] = dict.fromkeys(dims or {})
     for name, sizes in dict(dims or {}).items():
+        if sizes is None:
+            continue
         if isinstance(sizes, range) and sizes:
             sizes = (sizes[0], sizes[-1])
         is_pair = isinstance(sizes, tuple | list) and len(sizes) == 2
@@ -86,7 +88,7 @@ def ranges_of(dims: Dims | None) -> dict[str, tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Choices:
-    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    dims: Mapping[str, tuple[int, int] | None] = field(default_factory=dict)
     inputs: Mapping[str, Any] = field(default_factory=dict)
     schedule: Path | str | None = None
     target: str | None = None
@@ -95,6 +97,8 @@ class Choices:
     node: str | None = None
     entry: str | None = None
     exact: bool = False
+    # Makes `inputs` an example of those to come. It has what runs found for sizes from data.
+    example: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
         if self.threads is not None:

@@ -5,6 +5,7 @@ mod gpu;
 mod low;
 mod lower;
 mod mid;
+mod strides;
 
 use std::fmt::Write;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use low::Function;
 use lower::Trace;
+use strides::Strides;
 
 pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
     let emitted = |kernel: &Kernel| {
@@ -60,7 +62,7 @@ fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<
 
 /// The module of a nest, given the text and the Low of each kernel.
 fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Function>) -> Module {
-    let graph = &nest.graph;
+    let (graph, typical) = (&nest.graph, nest.graph.at_typical_sizes());
     let mut module = Module { prelude, ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
@@ -101,11 +103,15 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
                 .into_iter()
                 .map(|id| (buffer_of(id, &mut module.buffers), id))
                 .collect(),
+            yields: graph.sizes.iter().enumerate().find_map(|(position, size)| {
+                let stage = size.stage().filter(|id| written.contains(id))?;
+                Some((position, buffer_of(stage, &mut module.buffers)))
+            }),
             scratch: function.scratch,
             checks: function.checks,
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
-            flops: usual.map(|&id| flops(&graph[id])).sum::<f64>() * steps as f64,
+            flops: usual.map(|&id| flops(&typical[id])).sum::<f64>() * steps as f64,
             launch: function.threads.map(|threads| threads.launch),
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
@@ -120,19 +126,22 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
 }
 
 fn buffer(nest: &Nest, id: TensorId) -> Buffer {
-    let (tensor, storage) = (&nest.graph[id], &nest.buffers[&id]);
-    Buffer {
+    let (tensor, strides) = (&nest.graph[id], Strides::of_buffer(nest, id));
+    let typical = Vec::from_iter(nest.graph.sizes.iter().map(|size| size.typical));
+    let buffer = Buffer {
         tensor: id,
         label: tensor.label.clone(),
         dtype: tensor.dtype,
         shape: tensor.shape(),
-        address: storage.address(&Index::axes(tensor.rank())),
-        bytes: (storage.elements() as usize).saturating_mul(tensor.dtype.bytes()),
+        address: strides.address(&Index::axes(tensor.rank())),
+        bytes: (nest.buffers[&id].elements() as usize).saturating_mul(tensor.dtype.bytes()),
+        extents: if strides.is_dynamic() { strides.extents } else { Vec::new() },
         constant: match &tensor.definition {
             Definition::Constant(data) => Some(data.clone()),
             _ => None,
         },
-    }
+    };
+    Buffer { bytes: buffer.bytes_at(&typical), ..buffer }
 }
 
 fn flops(tensor: &Tensor) -> f64 {

@@ -17,6 +17,8 @@ pub struct Error {
     message: Message,
     /// Whether it is laid out as a compiler's complaint about a file, which needs its heading.
     is_diagnostic: bool,
+    /// If another compile may suit these inputs, the sizes that the run computed from their data.
+    unsuited: Option<Vec<(String, i64)>>,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -31,7 +33,7 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<Message>) -> Error {
-        Error { kind, message: message.into(), is_diagnostic: false }
+        Error { kind, message: message.into(), is_diagnostic: false, unsuited: None }
     }
 
     pub fn refused(message: impl Into<Message>) -> Error {
@@ -40,6 +42,15 @@ impl Error {
 
     pub fn input(message: impl Into<Message>) -> Error {
         Error::new(ErrorKind::Input, message)
+    }
+
+    /// Inputs that are not those that the program was compiled for.
+    pub fn unsuited(message: impl Into<Message>) -> Error {
+        Error { unsuited: Some(Vec::new()), ..Error::input(message) }
+    }
+
+    pub fn unsuited_sizes(&self) -> Option<&[(String, i64)]> {
+        self.unsuited.as_deref()
     }
 
     pub fn usage(message: impl Into<Message>) -> Error {
@@ -72,7 +83,12 @@ conversions! {
     error: raddle_ir::GraphError => Error::refused(error.to_string()),
     error: raddle_ir::interpreter::Error => Error::refused(error.to_string()),
     error: raddle_lang::diagnostic::Error => Error { is_diagnostic: true, ..Error::refused(error.0) },
-    error: raddle_runtime::Error => Error::new(error.kind(), error.message()),
+    error: raddle_runtime::Error => match error {
+        raddle_runtime::Error::UnsuitedSizes { reason, computed } => {
+            Error { unsuited: Some(computed), ..Error::input(reason) }
+        }
+        _ => Error::new(error.kind(), error.message()),
+    },
     error: raddle_runtime::npy::Error => Error::refused(error.to_string()),
     error: raddle_schedule::Refusal => Error::refused(error.in_full()),
     error: raddle_toolchain::Error => raddle_runtime::Error::from(error).into(),

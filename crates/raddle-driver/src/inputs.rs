@@ -91,7 +91,7 @@ pub fn agreed_sizes<'a>(
     let mut origins = vec![None; sizes.len()];
     for (input, n, size) in given {
         if let Some(origin) = origins[n].filter(|_| sizes[n] != size) {
-            return Err(Error::input(format!(
+            return Err(Error::unsuited(format!(
                 "dimension `{}` is {} in input `{origin}`, but {size} in input `{input}`",
                 dimensions[n].name, sizes[n]
             )));
@@ -111,7 +111,8 @@ pub fn check_type(input: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
         (false, true) => "convert it to that type",
         (_, false) => "give it that shape",
     };
-    Err(Error::input(format!(
+    let refusal = if has_shape { Error::input } else { Error::unsuited };
+    Err(refusal(format!(
         "input `{}` must be {}[{}], but its value is {dtype}{shape:?}; {advice}",
         input.label,
         input.dtype,

@@ -22,8 +22,10 @@ pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 pub struct Options {
     pub inputs: BTreeMap<String, Array>,
     pub inputs_folder: Option<PathBuf>,
-    /// Where a range has several sizes, each run chooses one.
+    /// Where a range has several sizes, each run chooses one. That of all numbers declares nothing.
     pub dimensions: BTreeMap<String, RangeInclusive<usize>>,
+    /// As [`raddle_ir::Bindings::example`].
+    pub example: Option<BTreeMap<String, i64>>,
     /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
     /// and its unbound `const` arguments are inputs.
     pub default_most: Option<i64>,

@@ -18,8 +18,9 @@ type Limits = (i64, i64);
 /// For integers that are not indices. Sums and products of a few stay within eight bits.
 const SMALL: Limits = (-8, 8);
 
-pub struct RandomInputs<'a> {
-    graph: &'a Graph,
+pub struct RandomInputs {
+    /// At its typical sizes.
+    graph: Graph,
     /// What the elements of each tensor must lie within, for the indices made of them to be valid.
     limits: FxHashMap<TensorId, Limits>,
     /// The ends of ranges, which share out an axis if they are in order.
@@ -27,11 +28,16 @@ pub struct RandomInputs<'a> {
     seed: u64,
 }
 
-impl<'a> RandomInputs<'a> {
-    pub fn new(graph: &'a Graph, seed: u64) -> RandomInputs<'a> {
+impl RandomInputs {
+    pub fn new(graph: &Graph, seed: u64) -> RandomInputs {
+        let graph = &graph.at_sizes(&Vec::from_iter(graph.sizes.iter().map(|size| size.typical)));
         let counts = graph.time_loops().iter().filter_map(|each| Some((each.count?, (1, SMALL.1))));
-        let mut inputs =
-            RandomInputs { graph, limits: counts.collect(), ascending: Vec::new(), seed };
+        let mut inputs = RandomInputs {
+            graph: graph.clone(),
+            limits: counts.collect(),
+            ascending: Vec::new(),
+            seed,
+        };
         for id in graph.live().into_iter().rev() {
             let Some(stage) = graph[id].stage() else { continue };
             if let Some(&limits) = inputs.limits.get(&id) {
@@ -39,8 +45,11 @@ impl<'a> RandomInputs<'a> {
             }
             stage.body.visit(&mut |node| {
                 if let ExprKind::Binary(BinaryOp::Within, own, most) = node.kind() {
-                    let ExprKind::Index(most) = most.kind() else { return };
-                    inputs.confine(own, (0, most.bounds(&Ranges::default()).max.min(1 << 24)));
+                    let most = match most.kind() {
+                        ExprKind::Index(most) => most.bounds(&Ranges::default()).max,
+                        _ => most.as_constant().map_or(0, Scalar::as_i64),
+                    };
+                    inputs.confine(own, (0, most.min(1 << 24)));
                     inputs.ascending.extend(own.loads().iter().map(|load| load.tensor));
                 }
             });

@@ -109,13 +109,16 @@ impl Source {
         inputs.map(move |&id| given.remove(&graph[id].label).map_or_else(|| random.value(id), Ok))
     }
 
-    /// The size of each dynamic dimension in the given inputs, or else its largest.
+    /// The size of each dynamic dimension in the given inputs, or else its typical one.
     pub fn sizes(&self) -> Result<Vec<i64>> {
         let given = self.given_inputs().flat_map(|(input, value)| {
             dimensions_of(input).map(|(axis, n)| (&*input.label, n, value.shape()[axis] as i64))
         });
-        let largest = self.graph.sizes.iter().map(|size| size.most).collect();
-        agreed_sizes(&self.graph.sizes, largest, given)
+        agreed_sizes(
+            &self.graph.sizes,
+            self.graph.sizes.iter().map(|size| size.typical).collect(),
+            given,
+        )
     }
 
     /// The name of a node's costliest stage.
@@ -155,7 +158,14 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
 }
 
 fn bindings(options: &Options, given: &Given) -> Bindings {
-    let mut bindings = Bindings { inputs: given.values.clone(), ..Bindings::default() };
+    let (inputs, example) = (
+        given.values.clone(),
+        options
+            .example
+            .clone()
+            .or(std::env::var("RADDLE_EXAMPLE").ok().map(|_| Default::default())),
+    );
+    let mut bindings = Bindings { inputs, example, ..Bindings::default() };
     for (name, sizes) in options.dimensions.clone() {
         match [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX)) {
             [least, most] if least == most => bindings.dimensions.extend([(name, most)]),
@@ -181,6 +191,7 @@ fn read_kernel(text: Text, machine: &Machine) -> Result<Source> {
     if let Some(most) = options.default_most.filter(|_| !machine.is_gpu()) {
         add_default_ranges(&text, &mut bindings, most);
     }
+    raddle_lang::find_undeclared_ranges(&text, &mut bindings);
     let mut kernel = raddle_lang::read_kernel(&text, &bindings)?;
     let unbound_constants = std::mem::take(&mut kernel.unbound_constants);
     if let Some(first) = unbound_constants.first().filter(|_| options.default_most.is_none()) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use raddle_ir::{Array, DType, Graph, Index, Size};
+use raddle_ir::{Array, DType, Graph, Index, Size, SizeSource};
 use raddle_module::{Module, Sizes};
 
 use crate::text::{element_type, identifier};
@@ -10,6 +10,7 @@ use crate::text::{element_type, identifier};
 pub struct Interface {
     /// An identifier, with which every exported name starts.
     pub name: String,
+    /// Those that the caller gives, which come first among the module's.
     pub sizes: Vec<Size>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -31,7 +32,9 @@ impl Interface {
     /// `stems` are those of the module's inputs, and then of its outputs. `scheduled` is the graph
     /// that the module was generated from.
     pub fn new(name: &str, module: &Module, scheduled: &Graph, stems: Vec<String>) -> Interface {
-        let Sizes { ranges, inputs, outputs, .. } = module.sizes.clone();
+        let Sizes { mut ranges, inputs, outputs, .. } = module.sizes.clone();
+        ranges.retain(|size| size.source == SizeSource::Caller);
+
         let buffers = module.inputs.iter().chain(&module.outputs);
         let port = |((&buffer, shape), stem): ((&usize, _), _)| Port {
             stem,

@@ -17,7 +17,7 @@ use std::io::Read;
 use raddle_module::Module;
 use raddle_target::Target;
 
-pub use cpu::workspace_bytes;
+pub use cpu::workspace::workspace_bytes;
 pub use interface::Interface;
 pub use text::{MARK, identifier};
 pub use weights::Weights;

@@ -6,7 +6,8 @@ use crate::{Axis, Condition, Definition, Expr, Graph, GraphError, Index, Size, S
 impl Graph {
     /// What holds of the sizes in every run.
     pub fn size_conditions(&self) -> Vec<Condition> {
-        self.sizes.iter().map(Size::condition).collect()
+        let ranges = self.sizes.iter().filter(|size| size.least > 1).map(Size::condition);
+        ranges.chain(self.guards.iter().cloned()).collect()
     }
 
     /// What holds at each point of a stage.
@@ -16,18 +17,34 @@ impl Graph {
         Facts::new(tensor.ranges()).assuming(self.size_conditions().iter().chain(&inside))
     }
 
-    /// No axis is empty in only some runs, so that a reduction always has a first point.
+    /// Whether it holds in every run.
+    pub fn proves(&self, goal: &Condition) -> bool {
+        goal.decide(&Default::default()) == Some(true)
+            || Facts::default().assuming(&self.size_conditions()).proves(goal)
+    }
+
     pub(crate) fn check_dynamic_axes(&self, tensor: &Tensor) -> Result<(), GraphError> {
-        let is_filled = |axis: &&Axis| {
-            let facts = Facts::default().assuming(&self.size_conditions());
-            facts.proves(&Condition::at_least(axis.extent.index(), 1))
-        };
-        match tensor.all_axes().find(|axis| axis.extent.is_dynamic() && !is_filled(axis)) {
-            Some(axis) => Err(GraphError::MaybeEmpty {
+        let mut dynamic = tensor.all_axes().filter(|axis| axis.extent.is_dynamic());
+        match dynamic.find(|axis| !self.proves(&Condition(axis.extent.index()))) {
+            Some(axis) => Err(GraphError::MaybeNegative {
                 tensor: tensor.label.clone(),
                 extent: axis.extent.to_string(),
             }),
             None => Ok(()),
+        }
+    }
+
+    /// A reduction always has a first point. Where a run may leave it none, it gets one that adds nothing.
+    pub(crate) fn fill_empty_reduction(&self, tensor: &mut Tensor) {
+        let Definition::Stage(stage) = &mut tensor.definition else { return };
+        let is_filled = |axis: &Axis| Condition::at_least(axis.extent.index(), 1);
+        for axis in stage.reduction.iter_mut().filter(|axis| axis.extent.is_dynamic()) {
+            let known = self.size_conditions().into_iter().chain(tensor.axes.iter().map(is_filled));
+            if !Facts::default().assuming(&Vec::from_iter(known)).proves(&is_filled(axis)) {
+                let nothing = stage.reducer.identity(stage.body.dtype());
+                stage.body = Expr::when(vec![is_filled(axis)], stage.body.clone(), nothing);
+                axis.extent = axis.extent.at_least_one();
+            }
         }
     }
 

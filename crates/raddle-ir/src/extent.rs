@@ -27,6 +27,8 @@ enum Factor {
 
 /// Past this many factors an extent keeps only its value, so that arithmetic stays cheap.
 const MAX_FACTORS: usize = 64;
+/// A dynamic one has no value to keep, and is refused.
+const MAX_DYNAMIC_FACTORS: usize = 2048;
 
 impl Extent {
     /// The dimension `name`, bound to `value`.
@@ -61,6 +63,24 @@ impl Extent {
         }
     }
 
+    /// Gives its sizes other variables, or values.
+    pub(crate) fn change(&mut self, change: impl Fn(&Index) -> Index) {
+        match self.dynamic.as_ref().map(change) {
+            Some(index) if index.is_dynamic() => {
+                (self.value, self.dynamic) = (index.bounds(&Ranges::default()).max, Some(index))
+            }
+            Some(index) => *self = index.offset().into(),
+            None => {}
+        }
+    }
+
+    /// 1 in a run where it is 0. It must not be negative.
+    pub fn at_least_one(&self) -> Extent {
+        let most = Extent::from(self.value.max(1));
+        let lack = most.checked_sub(self).and_then(|room| room.checked_div(&most));
+        lack.and_then(|lack| self.checked_add(&lack)).unwrap_or_else(|| self.clone())
+    }
+
     /// Its value or, if it is dynamic, its expression.
     pub fn show_value(&self) -> String {
         if self.is_dynamic() { self.to_string() } else { self.value.to_string() }
@@ -72,9 +92,8 @@ impl Extent {
         operands: [&Extent; 2],
         result: impl Fn(Index, Index) -> Index,
     ) -> Option<Self> {
-        const MAX_TERMS: usize = 16;
         if !operands.iter().any(|each| each.is_dynamic()) {
-            return Some(self);
+            return Some(if self.factor_count() > MAX_FACTORS { self.value.into() } else { self });
         }
         let [a, b] = operands.map(Extent::index);
         let largest = |index: &Index| {
@@ -84,10 +103,15 @@ impl Extent {
         if largest(&a).saturating_mul(largest(&b)) > MAX_COEFFICIENT << 16 {
             return None;
         }
-        let index = result(a, b);
+        let index = result(a, b).simplified(&Ranges::default());
         let value = index.bounds(&Ranges::default()).max;
-        let is_small = index.size() <= MAX_TERMS && index.checked_scale(1).is_some();
-        is_small.then(|| Extent { value, dynamic: index.is_dynamic().then_some(index), ..self })
+        let is_small =
+            self.factor_count() <= MAX_DYNAMIC_FACTORS && index.checked_scale(1).is_some();
+        is_small.then(|| match index.is_dynamic() && !self.is_fixed() {
+            true => Extent { value, dynamic: Some(index), ..self },
+            false if index.is_dynamic() => self.terms.values().sum::<i64>().into(),
+            false => value.into(),
+        })
     }
 
     /// Whether it depends on no named dimension.
@@ -124,6 +148,9 @@ impl Extent {
         if self.is_fixed() && divisor.is_fixed() && !self.is_dynamic() {
             return Some(value.into());
         }
+        if let Some(flat) = self.nested_quotient(divisor) {
+            return Some(flat);
+        }
         let quotient = self.exact_quotient(divisor, value).or_else(|| {
             let quotient = Factor::Quotient(Arc::new((self.clone(), divisor.clone())));
             Extent::collect(value, [Some((vec![quotient], 1))].into_iter())
@@ -131,12 +158,24 @@ impl Extent {
         quotient?.combined([self, divisor], |a, _| a / divisor.value)
     }
 
+    /// `(a / b + c) / d` as `(a + b * c) / (b * d)`, so that a chain of strides has one spelling.
+    fn nested_quotient(&self, divisor: &Extent) -> Option<Extent> {
+        let mut terms = self.terms.iter().filter(|term| !term.0.is_empty() && self.is_dynamic());
+        let ((factors, 1), None) = (terms.next()?, terms.next()) else { return None };
+        let [Factor::Quotient(pair)] = &factors[..] else { return None };
+        let rest = Extent::from(self.terms.get(&Vec::new()).copied().unwrap_or(0));
+        pair.0.checked_add(&pair.1.checked_mul(&rest)?)?.checked_div(&pair.1.checked_mul(divisor)?)
+    }
+
     /// The quotient by a product of `sizes` that divides each of its terms.
     pub fn without_factor(&self, divisor: &Extent, sizes: &[Size]) -> Option<Extent> {
         let times = |product: Extent, factor: &Factor| {
-            let size =
-                sizes.iter().find(|size| *factor == Factor::Named(size.name.as_str().into()));
-            product.checked_mul(&Extent::of_size(size?))
+            product.checked_mul(&match factor {
+                Factor::Named(name) => {
+                    Extent::of_size(sizes.iter().find(|own| own.name == **name)?)
+                }
+                Factor::Quotient(pair) => pair.0.checked_div(&pair.1)?,
+            })
         };
         let quotient = self.exact_quotient(divisor, 0)?;
         quotient.terms.iter().try_fold(Extent::from(0), |sum, (factors, &coefficient)| {
@@ -167,11 +206,11 @@ impl Extent {
             *sum = sum.checked_add(coefficient)?;
         }
         terms.retain(|_, coefficient| *coefficient != 0);
-        let extent = Extent { value, dynamic: None, terms };
-        Some(if extent.factor_count() > MAX_FACTORS { value.into() } else { extent })
+        Some(Extent { value, dynamic: None, terms })
     }
 
-    fn factor_count(&self) -> usize {
+    /// How long its expression is.
+    pub fn factor_count(&self) -> usize {
         let count = |factor: &Factor| match factor {
             Factor::Named(_) => 1,
             Factor::Quotient(pair) => 1 + pair.0.factor_count() + pair.1.factor_count(),
@@ -187,6 +226,12 @@ impl From<i64> for Extent {
             dynamic: None,
             terms: (value != 0).then(|| (Vec::new(), value)).into_iter().collect(),
         }
+    }
+}
+
+impl From<&Extent> for Extent {
+    fn from(extent: &Extent) -> Extent {
+        extent.clone()
     }
 }
 

@@ -5,11 +5,12 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::limits::{
-    MAX_AXES, MAX_ELEMENTS, MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE, MAX_POINTS,
+    MAX_AXES, MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS, MAX_ELEMENTS, MAX_EXPRESSION_DEPTH,
+    MAX_EXPRESSION_SIZE, MAX_POINTS,
 };
 use crate::{
-    Axis, Constant, DType, Definition, Expr, Extent, Size, Stage, Subscript, Tensor, TensorId,
-    TimeLoop,
+    Axis, Condition, Constant, DType, Definition, Expr, Extent, Size, Stage, Subscript, Tensor,
+    TensorId, TimeLoop,
 };
 
 #[derive(Clone, Debug)]
@@ -44,9 +45,9 @@ pub enum GraphError {
         extent: String,
     },
     #[error(
-        "`{tensor}` has an axis of length `{extent}`, which is below 1 for some of the sizes allowed"
+        "`{tensor}` has an axis of length `{extent}`, which is negative for some of the sizes allowed"
     )]
-    MaybeEmpty { tensor: String, extent: String },
+    MaybeNegative { tensor: String, extent: String },
     #[error("`{0}` reads its own elements at distances that are not constant")]
     VaryingOffset(String),
     #[error(
@@ -63,6 +64,8 @@ pub struct Graph {
     pub name: String,
     /// The dimensions that each run gives a size, by position.
     pub sizes: Vec<Size>,
+    /// What the program assumes of them. A run checks each as soon as it knows their sizes.
+    pub guards: Vec<Condition>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) inputs: Vec<TensorId>,
     pub(crate) outputs: Vec<Output>,
@@ -132,9 +135,11 @@ impl Graph {
         definition: Definition,
     ) -> Result<TensorId, GraphError> {
         let (name, label) = (identifier(label), label.to_owned());
-        let mut tensor = Tensor { name, label, dtype, axes, definition };
+        let mut tensor = Tensor { name, label, dtype, axes, definition, awaits: None };
         check_size(&tensor)?;
         self.check_dynamic_axes(&tensor)?;
+        self.fill_empty_reduction(&mut tensor);
+        tensor.awaits = tensor.stage().and(self.last_size_in(&tensor));
         self.check_region(&tensor);
         let id = self.next_id();
         tensor.find_recurrence(id)?;
@@ -190,6 +195,9 @@ impl Graph {
             tensor.dtype = stage.body.dtype();
         }
         tensor.definition = definition;
+        let own = &self.tensors[id.position()];
+        let awaits = own.stage().and(own.awaits.max(self.last_size_in(own)));
+        self.tensors[id.position()].awaits = awaits;
     }
 
     /// Moves the stage of `id` to a new tensor, with the memory that it takes. The caller then defines
@@ -241,9 +249,9 @@ impl Graph {
         self.outputs.iter().any(|output| output.tensor == id)
     }
 
-    /// The tensors that the outputs need, each after those that it reads.
+    /// The tensors that the outputs and the sizes need, each after those that it reads.
     pub fn live(&self) -> Vec<TensorId> {
-        self.needed_by(self.outputs.iter().map(|output| output.tensor))
+        self.needed_by(self.size_stages().chain(self.outputs.iter().map(|output| output.tensor)))
     }
 
     /// `roots` and all that they read, each after its sources and otherwise oldest first.
@@ -290,7 +298,7 @@ impl Graph {
             constant[id.position()] =
                 !matches!(self[id].definition, Definition::Input | Definition::Looped { .. })
                     && self.successor(id).is_none()
-                    && (self.sizes.is_empty() || !self[id].is_dynamic())
+                    && (self.sizes.is_empty() || !self[id].is_dynamic() && !self.is_size(id))
                     && self[id].sources().iter().all(|source| constant[source.position()]);
         }
         constant
@@ -313,7 +321,11 @@ fn check_size(tensor: &Tensor) -> Result<(), GraphError> {
     if let Some(&extent) = extents.iter().find(|extent| **extent < 0) {
         return Err(GraphError::NegativeExtent { tensor: label(), extent });
     }
-    for (extents, limit) in [(&extents[..tensor.rank()], MAX_ELEMENTS), (&extents, MAX_POINTS)] {
+    let [elements, points] = match tensor.all_axes().any(|axis| axis.extent.is_dynamic()) {
+        true => [MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS],
+        false => [MAX_ELEMENTS, MAX_POINTS],
+    };
+    for (extents, limit) in [(&extents[..tensor.rank()], elements), (&extents, points)] {
         if extents.iter().fold(1i64, |count, &n| count.saturating_mul(n.max(1))) > limit {
             let (extents, limit) = (extents.to_vec(), limit.ilog2());
             return Err(GraphError::TooLarge { tensor: label(), extents, limit });

@@ -36,7 +36,7 @@ pub use graph::{Graph, GraphError, Output, identifier};
 pub use index::{Atom, Condition, Index, Interval, Ranges, Var};
 pub use message::{Flag, Message, Spelling};
 pub use recurrence::Recurrence;
-pub use size::{Bindings, Size};
+pub use size::{ANY_SIZE, Bindings, Size, SizeSource, TYPICAL_LENGTH};
 pub use tensor::{Axis, Definition, Reducer, Stage, Tensor, TensorId};
 pub use time_loop::{Collected, State, TimeLoop};
 pub use update::Update;

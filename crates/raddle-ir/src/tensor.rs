@@ -155,6 +155,8 @@ pub struct Tensor {
     pub dtype: DType,
     pub axes: Vec<Axis>,
     pub definition: Definition,
+    /// The stage of a size that must be known before it is computed.
+    pub awaits: Option<TensorId>,
 }
 
 impl Tensor {
@@ -211,11 +213,15 @@ impl Tensor {
 
     /// Whether an extent or a value depends on a size that is known only at run time.
     pub fn is_dynamic(&self) -> bool {
-        self.all_axes().any(|axis| axis.extent.is_dynamic())
-            || self
-                .update()
-                .is_some_and(|update| update.region.iter().any(|own| own.1.is_dynamic()))
-            || self.stage().is_some_and(|stage| stage.body.any_index(Index::is_dynamic))
+        self.any_index(Index::is_dynamic)
+    }
+
+    /// Whether a dynamic extent, or an index in its value, passes `test`.
+    pub fn any_index(&self, test: impl Fn(&Index) -> bool + Copy) -> bool {
+        let region = self.update().into_iter().flat_map(|own| &own.region).map(|own| &own.1);
+        let mut extents = self.all_axes().map(|axis| &axis.extent).chain(region);
+        extents.any(|extent| extent.is_dynamic() && test(&extent.index()))
+            || self.stage().is_some_and(|stage| stage.body.any_index(test))
     }
 
     /// The distinct other tensors that its body reads.
@@ -236,6 +242,7 @@ impl Tensor {
         }
         let mut sources = self.loaded();
         sources.extend(self.takes().filter(|base| !sources.contains(base)));
+        sources.extend(self.awaits.filter(|size| !sources.contains(size)));
         sources
     }
 }

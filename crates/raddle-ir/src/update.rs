@@ -70,6 +70,7 @@ impl Graph {
             || self[id].takes().is_some()
             || self.successor(id).is_some()
             || self.serves_loop(id)
+            || self.is_size(id)
     }
 
     /// How many tensors have had its memory before it.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{Constant, Extent, Flag, Graph, GraphError, Message, Size, TensorId, message};
+use raddle_ir::{
+    Constant, Extent, Flag, Graph, GraphError, Message, Size, TYPICAL_LENGTH, TensorId, message,
+};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashSet;
 
@@ -82,9 +84,12 @@ impl<'a> Dimensions<'a> {
             let (least, most) = (*range.start(), *range.end());
             let size = Size::new(sizes.len(), name, least, most).ok_or_else(|| {
                 let message = format!("dimension {} cannot range from {least} to {most}", quoted(name));
-                Diagnostic::new(message).help(message!("up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}; `{}` fixes one", dim(name)))
+                Diagnostic::new(message).help(message!("up to {MAX_SIZES} dimensions may each have two or more of the sizes 0 to {MAX_SIZE}; `{}` fixes one", dim(name)))
             });
-            let size = errors.keep(size);
+            let size = errors.keep(size).map(|own| match bindings.undeclared.contains(name) {
+                true => Size { typical: TYPICAL_LENGTH.min(most), is_declared: false, ..own },
+                false => own,
+            });
             values.insert(name, size.as_ref().map(Extent::of_size));
             sizes.extend(size);
         }
@@ -209,7 +214,7 @@ pub fn add_argument(
 pub fn explain_size(error: &GraphError, span: &Span) -> Diagnostic {
     let diagnostic = Diagnostic::at(span, error.to_string());
     match error {
-        GraphError::MaybeEmpty { .. } => {
+        GraphError::MaybeNegative { .. } => {
             diagnostic.help(message!("allow fewer, with `{}`", Flag::AnyRange))
         }
         _ => diagnostic,

@@ -14,11 +14,13 @@ mod syntax;
 mod tokens;
 mod values;
 
-use raddle_ir::Graph;
+use std::ops::RangeInclusive;
+
+use raddle_ir::limits::MAX_SIZE;
+use raddle_ir::{ANY_SIZE, Bindings, Graph};
 use raddle_schedule::Schedule;
 
 use crate::diagnostic::{Diagnostic, Diagnostics, Error, Source};
-use raddle_ir::Bindings;
 use tokens::Cursor;
 
 #[derive(Clone, Debug)]
@@ -34,6 +36,31 @@ pub struct Kernel {
 pub fn unbound_dimensions(source: &Source, bindings: &Bindings) -> Vec<String> {
     let kernel = parse(source, &mut Diagnostics::default()).0;
     kernel.map_or(Vec::new(), |kernel| arguments::unbound(&kernel, bindings))
+}
+
+/// Gives each dimension that may have any size the widest range that the kernel allows, from the least
+/// size at which it has a meaning.
+pub fn find_undeclared_ranges(source: &Source, bindings: &mut Bindings) {
+    const MAX_LEAST: i64 = 64;
+    let undeclared = bindings.ranges.iter().filter(|own| *own.1 == ANY_SIZE);
+    bindings.undeclared = undeclared.map(|own| own.0.clone()).collect();
+    let names = bindings.undeclared.clone();
+    let mut allows = |name: Option<&String>, range: RangeInclusive<i64>| {
+        let changed = names.iter().filter(|own| name.is_none_or(|only| only == *own));
+        bindings.ranges.extend(changed.map(|own| (own.clone(), range.clone())));
+        read_kernel(source, bindings).is_ok()
+    };
+    let mut mosts =
+        (7..=MAX_SIZE.ilog2()).rev().map(|bits| 1 << bits).filter(|_| !names.is_empty());
+    // One step short of the limits, so that the rules may still pad and tile.
+    let Some(most) = mosts.find(|&most| allows(None, MAX_LEAST..=most)) else { return };
+    let most = if most < MAX_SIZE { most / 2 } else { most };
+    allows(None, MAX_LEAST..=most);
+    for name in &names {
+        let least =
+            Vec::from_iter(0..MAX_LEAST).partition_point(|&own| !allows(Some(name), own..=most));
+        allows(Some(name), least as i64..=most);
+    }
 }
 
 /// Reads a kernel and the schedule that may follow it.

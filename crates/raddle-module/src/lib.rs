@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId, Var};
+use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId};
 
-pub use placement::{Placement, padded};
+pub use placement::{Phase, Placement, Slot, padded};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
 pub const ABI: &str = include_str!("abi.h");
@@ -48,8 +48,9 @@ impl Module {
     }
 
     /// The bytes of scratch memory that suit every call, those of the setup included.
-    pub fn scratch_bytes(&self) -> usize {
-        self.setup.iter().chain(&self.calls).map(|call| call.scratch).max().unwrap_or(0)
+    pub fn scratch_bytes(&self, sizes: &[i64]) -> usize {
+        let all = self.setup.iter().chain(&self.calls);
+        all.map(|call| call.scratch_bytes(sizes)).max().unwrap_or(0)
     }
 
     /// For each buffer that the setup uses, the position of the last call there that does.
@@ -60,10 +61,9 @@ impl Module {
 
     /// The part of a buffer that a run with these sizes uses.
     pub fn shape(&self, buffer: usize, sizes: &[i64]) -> Vec<usize> {
-        let size = |var: Var| sizes[var.as_size().expect("a shape depends only on sizes")];
         match sizes {
             [] => self.buffers[buffer].shape.iter().map(|&extent| extent as usize).collect(),
-            _ => self.sizes.buffers[buffer].iter().map(|it| it.evaluate(&size) as usize).collect(),
+            _ => self.sizes.buffers[buffer].iter().map(|it| it.at_sizes(sizes) as usize).collect(),
         }
     }
 
@@ -84,12 +84,13 @@ impl Module {
     }
 }
 
-/// The dynamic sizes, which each run chooses. Buffers and scratch suit the largest sizes, and so
-/// does a [`Buffer::shape`]; but inputs and outputs are dense for the sizes of the run.
+/// The dynamic sizes, which a run is given or computes. Inputs and outputs are dense for them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sizes {
     /// In the order of `call->sizes`. Kernels trust that each is within its range.
     pub ranges: Vec<Size>,
+    /// They also trust that none of these is negative.
+    pub guards: Vec<Index>,
     /// The shape of each input, as functions of the sizes.
     pub inputs: Vec<Vec<Index>>,
     pub outputs: Vec<Vec<Index>>,
@@ -102,14 +103,21 @@ impl Sizes {
         let shape = |id: TensorId| graph[id].axes.iter().map(|axis| axis.extent.index()).collect();
         Sizes {
             ranges: graph.sizes.clone(),
+            guards: graph.guards.iter().map(|guard| guard.0.clone()).collect(),
             inputs: graph.inputs().iter().map(|&id| shape(id)).collect(),
             outputs: graph.outputs().iter().map(|output| shape(output.tensor)).collect(),
             buffers: buffers.iter().map(|buffer| shape(buffer.tensor)).collect(),
         }
     }
 
-    pub fn largest(&self) -> Vec<i64> {
-        self.ranges.iter().map(|size| size.most).collect()
+    pub fn typical(&self) -> Vec<i64> {
+        self.ranges.iter().map(|size| size.typical).collect()
+    }
+
+    /// A guard as a user would write it.
+    pub fn show(&self, guard: &Index) -> String {
+        let name = |var: raddle_ir::Var| &self.ranges[var.as_size().expect("it is a size")].name;
+        raddle_ir::Condition(guard.clone()).show(&|var| name(var).clone())
     }
 }
 
@@ -137,12 +145,25 @@ pub struct Buffer {
     pub label: String,
     pub dtype: DType,
     pub shape: Vec<i64>,
-    /// Where each element lies, counted in elements, as a function of the tensor's axes.
+    /// Where each element lies, counted in elements, as a function of the tensor's axes and the sizes.
     pub address: Index,
+    /// For the typical sizes.
     pub bytes: usize,
+    /// Those of its storage, if one is dynamic.
+    pub extents: Vec<Index>,
     /// The data of a constant. Other buffers are inputs, or are written by the calls.
     #[serde(skip)]
     pub constant: Option<Constant>,
+}
+
+impl Buffer {
+    /// An empty axis counts as one element, which a failed check of an index may read.
+    pub fn bytes_at(&self, sizes: &[i64]) -> usize {
+        let extents = self.extents.iter().map(|own| own.at_sizes(sizes).max(1) as usize);
+        extents
+            .reduce(usize::saturating_mul)
+            .map_or(self.bytes, |n| n.saturating_mul(self.dtype.bytes()))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,8 +176,10 @@ pub struct Call {
     pub writes: Vec<usize>,
     /// The buffers that hold a result afterwards, each with the tensor that it then is.
     pub results: Vec<(usize, TensorId)>,
-    /// Bytes of scratch memory that each thread needs.
-    pub scratch: usize,
+    /// The dynamic size that it computes, and the buffer that then holds it.
+    pub yields: Option<(usize, usize)>,
+    /// Each thread needs the largest of these many bytes of scratch memory.
+    pub scratch: Vec<Index>,
     /// The run-time index checks, by the number that `raddle_fault` reports less one.
     pub checks: Vec<IndexCheck>,
     /// The name of the stage that owns the outermost loop.
@@ -167,6 +190,12 @@ pub struct Call {
     pub flops: f64,
     /// Only for a GPU.
     pub launch: Option<gpu::Launch>,
+}
+
+impl Call {
+    pub fn scratch_bytes(&self, sizes: &[i64]) -> usize {
+        self.scratch.iter().map(|own| own.at_sizes(sizes).max(0) as usize).max().unwrap_or(0)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

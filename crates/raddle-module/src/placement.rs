@@ -1,19 +1,55 @@
 //! Decides where each buffer lies, as offsets in one region.
 //!
 //! First come the weights, in order of first use, so that a run streams through them. Then comes
-//! the arena, where buffers that are never live together share memory.
+//! the arena, where buffers that are never live together share memory. With dynamic sizes, each
+//! run lays its arenas out again, in the order that suited the typical sizes.
 
 use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
 
+use raddle_ir::Index;
+
 use crate::{ALIGNMENT, Module};
 
 pub struct Placement {
-    /// `None` for a buffer that no run uses.
+    /// For the typical sizes. `None` for a buffer that no run uses.
     pub offsets: Vec<Option<usize>>,
     pub is_weight: Vec<bool>,
     pub weight_bytes: usize,
     pub bytes: usize,
+    pub phases: Vec<Phase>,
+}
+
+/// Calls up to one that computes a size. The buffers that they are first to use have an arena.
+pub struct Phase {
+    pub calls: Range<usize>,
+    /// From the start of the arena on.
+    pub slots: Vec<Slot>,
+    /// For each size, whether it is known.
+    pub known: Vec<bool>,
+}
+
+pub struct Slot {
+    pub buffer: usize,
+    /// The positions of the slots that it must lie beyond.
+    pub beyond: Vec<usize>,
+}
+
+impl Phase {
+    pub fn knows(&self, index: &Index) -> bool {
+        !index.any_var(|var| var.as_size().is_some_and(|size| !self.known[size]))
+    }
+
+    /// The bytes of each slot within the arena.
+    pub fn lay_out(&self, module: &Module, sizes: &[i64]) -> Vec<Range<usize>> {
+        let mut places: Vec<Range<usize>> = Vec::with_capacity(self.slots.len());
+        for Slot { buffer, beyond } in &self.slots {
+            let start = beyond.iter().map(|&slot| places[slot].end).max().unwrap_or(0);
+            places
+                .push(start..start.saturating_add(padded(module.buffers[*buffer].bytes_at(sizes))));
+        }
+        places
+    }
 }
 
 /// Sums of sizes saturate, so that an absurd module is refused as too large.
@@ -45,30 +81,67 @@ impl Placement {
         let mut in_arena = lifetimes(module);
         in_arena.retain(|(buffer, _)| !is_weight[*buffer] && !external.contains(buffer));
         in_arena.sort_by_key(|(buffer, _)| Reverse(size(*buffer)));
-        // Sorted by start.
-        let mut placed: Vec<(Range<usize>, RangeInclusive<usize>)> = Vec::new();
-        let mut bytes = weight_bytes;
-        for (buffer, life) in in_arena {
-            let mut start = weight_bytes;
-            for (taken, other) in &placed {
-                if start.saturating_add(size(buffer)) <= taken.start {
-                    break;
-                }
-                if life.start() <= other.end() && other.start() <= life.end() {
-                    start = start.max(taken.end);
-                }
+        let (mut bytes, mut phases) = (weight_bytes, phases(module));
+        for phase in &mut phases {
+            let is_last = phase.calls.end == module.calls.len() && phase.known.iter().all(|&is| is);
+            let starts_here = |own: &&Life| {
+                phase.calls.contains(own.1.start()) || is_last && *own.1.start() == phase.calls.end
+            };
+            let placed = packed(in_arena.iter().filter(starts_here), size);
+            for (position, (place, (buffer, life))) in placed.iter().enumerate() {
+                offsets[*buffer] = Some(bytes.saturating_add(place.start));
+                let beyond = (0..position).filter(|&n| overlap(life, &placed[n].1.1)).collect();
+                phase.slots.push(Slot { buffer: *buffer, beyond });
             }
-            let end = start.saturating_add(size(buffer));
-            placed.insert(placed.partition_point(|each| each.0.start < start), (start..end, life));
-            offsets[buffer] = Some(start);
-            bytes = bytes.max(end);
+            bytes = bytes.saturating_add(placed.iter().map(|own| own.0.end).max().unwrap_or(0));
         }
-        Placement { offsets, is_weight, weight_bytes, bytes }
+        Placement { offsets, is_weight, weight_bytes, bytes, phases }
     }
 }
 
+type Life = (usize, RangeInclusive<usize>);
+
+fn overlap(a: &RangeInclusive<usize>, b: &RangeInclusive<usize>) -> bool {
+    a.start() <= b.end() && b.start() <= a.end()
+}
+
+/// Gives each buffer in turn the first gap that holds it. The result is sorted by start.
+fn packed<'a>(
+    buffers: impl Iterator<Item = &'a Life>,
+    size: impl Fn(usize) -> usize,
+) -> Vec<(Range<usize>, &'a Life)> {
+    let mut placed: Vec<(Range<usize>, &Life)> = Vec::new();
+    for own @ (buffer, life) in buffers {
+        let mut start = 0usize;
+        for (taken, other) in &placed {
+            if start.saturating_add(size(*buffer)) <= taken.start {
+                break;
+            }
+            if overlap(life, &other.1) {
+                start = start.max(taken.end);
+            }
+        }
+        let end = start.saturating_add(size(*buffer));
+        placed.insert(placed.partition_point(|each| each.0.start < start), (start..end, own));
+    }
+    placed
+}
+
+fn phases(module: &Module) -> Vec<Phase> {
+    let mut known = Vec::from_iter(module.sizes.ranges.iter().map(|size| size.stage().is_none()));
+    let (mut phases, mut first) = (Vec::new(), 0);
+    for (end, call) in (1..).zip(&module.calls) {
+        if let Some((size, _)) = call.yields {
+            phases.push(Phase { calls: first..end, slots: Vec::new(), known: known.clone() });
+            (first, known[size]) = (end, true);
+        }
+    }
+    phases.push(Phase { calls: first..module.calls.len(), slots: Vec::new(), known });
+    phases
+}
+
 /// The calls during which each buffer that a run uses must be kept. Inputs last from run to run.
-fn lifetimes(module: &Module) -> Vec<(usize, RangeInclusive<usize>)> {
+fn lifetimes(module: &Module) -> Vec<Life> {
     let end = module.calls.len();
     let calls = module.calls.iter().map(|call| &call.arguments).enumerate();
     let moments = [(0, &module.inputs)].into_iter().chain(calls);

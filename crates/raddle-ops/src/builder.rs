@@ -5,19 +5,28 @@
 
 use raddle_ir::builder::one_of;
 use raddle_ir::{
-    Array, Axis, Constant, DType, Definition, Extent, Graph, Index, Scalar, Stage, TensorId,
-    interpreter,
+    Array, Axis, Constant, DType, Definition, Extent, Graph, Index, Scalar, Stage, Tensor,
+    TensorId, interpreter,
 };
 use rustc_hash::FxHashMap;
 
 use crate::symbolic::SymbolicEvaluator;
-use crate::{Error, Result, Value};
+use crate::{Assumptions, Error, Result, Value};
 
 /// Integer stages of up to this many points are folded: shapes, axes and positions.
 const FOLDED_POINTS: i64 = 4096;
 /// The most points that are evaluated for one tensor whose values an operator needs.
 const MAX_EVALUATED_POINTS: i64 = 1 << 22;
 const MAX_SWITCHES: i64 = 8;
+const MAX_PARAMETERS: i64 = 64;
+
+/// A moment that [`Builder::roll_back`] can return to.
+pub struct Checkpoint {
+    pub tensors: usize,
+    guards: usize,
+    fixed_inputs: Vec<TensorId>,
+    assumptions: Assumptions,
+}
 
 #[derive(Default)]
 pub struct Builder {
@@ -26,10 +35,11 @@ pub struct Builder {
     name: String,
     /// The given values of inputs, in case a shape depends on them.
     given: FxHashMap<TensorId, Array>,
-    known: FxHashMap<TensorId, Array>,
+    pub(crate) known: FxHashMap<TensorId, Array>,
     /// The elements of small tensors that depend on a named dimension. If that is dynamic, the
     /// tensor is not known, and stays a stage.
-    symbolic: FxHashMap<TensorId, Vec<Extent>>,
+    pub(crate) symbolic: FxHashMap<TensorId, Vec<Extent>>,
+    pub assumptions: Assumptions,
     pub(crate) is_for_gpu: bool,
     /// That of the loop whose stages are being added.
     pub(crate) open_counter: Option<TensorId>,
@@ -40,9 +50,23 @@ impl Builder {
         Builder { graph, given, is_for_gpu, ..Builder::default() }
     }
 
-    /// Forgets the tensors from a [`Graph::checkpoint`] on, and the inputs that were bound for them.
-    pub fn roll_back(&mut self, checkpoint: usize, fixed_inputs: &[TensorId]) {
+    pub fn checkpoint(&self) -> Checkpoint {
+        let (tensors, guards) = (self.graph.checkpoint(), self.graph.guards.len());
+        Checkpoint {
+            tensors,
+            guards,
+            fixed_inputs: self.fixed_inputs(),
+            assumptions: self.assumptions.clone(),
+        }
+    }
+
+    /// Forgets the tensors and the sizes that were added since, and all that was assumed for them.
+    pub fn roll_back(&mut self, to: Checkpoint) {
+        let Checkpoint { tensors: checkpoint, guards, fixed_inputs, assumptions } = to;
         self.graph.roll_back(checkpoint);
+        self.graph.guards.truncate(guards);
+        self.graph.sizes.truncate(assumptions.examples.len());
+        self.assumptions = assumptions;
         let is_kept = |id: &TensorId| id.position() < checkpoint;
         self.open_counter = self.open_counter.filter(is_kept);
         self.symbolic.retain(|id, _| is_kept(id));
@@ -56,12 +80,21 @@ impl Builder {
 
     /// Whether it depends on nothing but constants and switches: given inputs of a few integers.
     pub fn is_setting(&self, value: &Value) -> bool {
+        self.depends_only_on(value, |own| !own.dtype.is_float() && own.elements() <= MAX_SWITCHES)
+    }
+
+    /// Whether it is better evaluated when compiling than made a size: it depends on nothing but
+    /// constants and given inputs of a few numbers.
+    pub(crate) fn is_parameter(&self, value: &Value) -> bool {
+        !self.can_compute_sizes()
+            || self.depends_only_on(value, |own| own.elements() <= MAX_PARAMETERS)
+    }
+
+    fn depends_only_on(&self, value: &Value, allows: impl Fn(&Tensor) -> bool) -> bool {
         self.graph.needed_by([value.id]).into_iter().all(|id| match &self.graph[id] {
             _ if self.known.contains_key(&id) => true,
             own if matches!(own.definition, Definition::Input) => {
-                self.given.contains_key(&id)
-                    && !own.dtype.is_float()
-                    && own.elements() <= MAX_SWITCHES
+                self.given.contains_key(&id) && !own.is_dynamic() && allows(own)
             }
             own => {
                 !own.is_dynamic()
@@ -85,7 +118,8 @@ impl Builder {
         // A named dimension stays a load, so that it can be followed into later shapes.
         let plain = self.known.get(&id).filter(|_| !self.symbolic.contains_key(&id));
         let scalar = plain.filter(|array| array.len() == 1).map(|array| array.get(0));
-        Value { id, dtype: self.graph[id].dtype, shape: self.graph[id].extents(), scalar }
+        let shape = self.graph[id].axes.iter().map(|axis| self.canonical(&axis.extent)).collect();
+        Value { id, dtype: self.graph[id].dtype, shape, scalar }
     }
 
     /// The inputs whose given values were built into the graph.
@@ -123,7 +157,16 @@ impl Builder {
     }
 
     pub fn stage(&mut self, role: &str, axes: Vec<Axis>, stage: Stage) -> Result<Value> {
+        for axis in axes.iter().chain(&stage.reduction).filter(|own| own.extent.is_dynamic()) {
+            self.check_extent(&axis.extent)?;
+        }
         let id = self.graph.add_stage(&self.label(role), axes, stage)?;
+        let relies_on_sizes = |id: &TensorId| self.graph[*id].is_dynamic();
+        if !self.graph.sizes.is_empty()
+            && self.graph[id].loaded().iter().chain([&id]).any(relies_on_sizes)
+        {
+            self.graph.await_all_sizes(id);
+        }
         let tensor = &self.graph[id];
         let most = if tensor.dtype.is_float() { 1 } else { FOLDED_POINTS };
         // An `f16` between operators is to be widened, not rounded.
@@ -136,12 +179,16 @@ impl Builder {
     }
 
     fn fold(&mut self, id: TensorId) -> Result<()> {
-        let (tensor, sources) = (&self.graph[id], self.graph[id].sources());
+        let (tensor, sources) = (self.graph[id].clone(), self.graph[id].loaded());
         let is_known = |id: &TensorId| self.known.contains_key(id);
         let is_symbolic = |id: &TensorId| self.symbolic.contains_key(id);
+        let (has_symbols, is_followed) = (
+            sources.iter().any(is_symbolic),
+            sources.iter().all(|id| is_known(id) || is_symbolic(id)),
+        );
         let (array, elements) = if sources.iter().all(is_known) {
             let array = self.interpret(id)?;
-            let followed = if sources.iter().any(is_symbolic) && tensor.dtype.is_integer() {
+            let followed = if has_symbols && tensor.dtype.is_integer() {
                 self.evaluate_symbolically(id)
             } else {
                 Vec::new()
@@ -150,7 +197,7 @@ impl Builder {
             let elements =
                 elements.map(|(own, value)| own.unwrap_or(value.as_i64().into())).collect();
             (Some(array), elements)
-        } else if sources.iter().all(|id| is_known(id) || is_symbolic(id))
+        } else if is_followed
             && let Some(elements) =
                 self.evaluate_symbolically(id).into_iter().collect::<Option<Vec<_>>>()
         {
@@ -191,6 +238,9 @@ impl Builder {
 
     /// The elements of `value`. Any input that they depend on is bound to its given value.
     pub fn evaluate(&mut self, value: &Value) -> Result<Array> {
+        if let Some(array) = self.evaluate_by_guards(value) {
+            return Ok(array);
+        }
         let needed = self.graph.needed_by([value.id]);
         let is_looped =
             |id: &TensorId| matches!(self.graph[*id].definition, Definition::Looped { .. });
@@ -240,12 +290,39 @@ impl Builder {
         Ok(self.evaluate(value)?.values().map(Scalar::as_f64).collect())
     }
 
-    /// The elements of an integer tensor, in terms of named dimensions where they come from some.
+    /// The elements of an integer tensor, in terms of sizes where they come from some or from data.
     pub fn evaluate_extents(&mut self, value: &Value) -> Result<Vec<Extent>> {
-        match self.symbolic.get(&value.id) {
-            Some(elements) => Ok(elements.clone()),
-            None => Ok(self.evaluate(value)?.values().map(|value| value.as_i64().into()).collect()),
+        if let Some(all) = self.follow_all(value) {
+            return Ok(all);
+        } else if self.is_parameter(value) {
+            return Ok(self.evaluate(value)?.values().map(|value| value.as_i64().into()).collect());
         }
+        let count = crate::shape::all_fixed(&value.shape)?.iter().product::<i64>();
+        ensure!(count <= FOLDED_POINTS, Limit, "a shape cannot have {count} elements");
+        (0..count as usize).map(|n| SymbolicEvaluator::new(self, true).size(value.id, n)).collect()
+    }
+
+    /// The elements of a small tensor of integers that depends only on sizes.
+    fn follow_all(&mut self, value: &Value) -> Option<Vec<Extent>> {
+        let is_symbolic = self.symbolic.contains_key(&value.id);
+        let is_new = !self.graph.sizes.is_empty() && !self.known.contains_key(&value.id);
+        let count = crate::shape::all_fixed(&value.shape).ok()?.iter().product::<i64>();
+        (is_symbolic || is_new && count <= FOLDED_POINTS && !value.dtype.is_float())
+            .then_some(())?;
+        let guards = self.graph.guards.len();
+        let all: Option<_> = (0..count as usize)
+            .map(|n| SymbolicEvaluator::new(self, true).element(value.id, n))
+            .collect();
+        self.graph.guards.truncate(if all.is_some() { usize::MAX } else { guards });
+        all
+    }
+
+    /// The same, where guards leave each element one value.
+    pub fn evaluate_by_guards(&mut self, value: &Value) -> Option<Array> {
+        (!self.known.contains_key(&value.id)).then_some(())?;
+        let all = crate::shape::all_fixed(&self.follow_all(value)?).ok()?;
+        let shape = value.sizes().into_iter().map(|size| size as usize).collect();
+        Some(Array::from_values(value.dtype, shape, all.into_iter().map(Scalar::Int)))
     }
 
     fn interpret(&self, id: TensorId) -> Result<Array> {
@@ -254,17 +331,10 @@ impl Builder {
     }
 
     /// Follows named dimensions through a stage of integers, where it can.
-    fn evaluate_symbolically(&self, id: TensorId) -> Vec<Option<Extent>> {
-        let (graph, shape) = (&self.graph, self.graph[id].shape());
-        let element = &|id, position: usize| match self.symbolic.get(&id) {
-            Some(elements) => elements[position].clone(),
-            None => self.known[&id].get(position).as_i64().into(),
-        };
-        let stage = graph[id].stage().filter(|own| !own.is_reduction() && own.recurrence.is_none());
-        let at = |position: i64| {
-            SymbolicEvaluator { graph, element, point: Index::from(position).unflatten(&shape) }
-                .value(&stage?.body)
-        };
-        (0..graph[id].elements()).map(at).collect()
+    fn evaluate_symbolically(&mut self, id: TensorId) -> Vec<Option<Extent>> {
+        let count = self.graph[id].elements() as usize;
+        (0..count)
+            .map(|position| SymbolicEvaluator::new(self, false).follow(id, position))
+            .collect()
     }
 }

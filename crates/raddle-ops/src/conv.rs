@@ -4,6 +4,7 @@ use raddle_ir::{Axis, Expr, Index, Reducer, Stage};
 
 use crate::activation::sigmoid;
 use crate::rearrange::concat;
+use crate::shape::{all_fixed, fixed};
 use crate::window::{Slide, Window, check_settings};
 use crate::window::{pad_image, result_axes, under_window, window_axes};
 use crate::{Builder, Result, Value};
@@ -17,12 +18,14 @@ pub fn conv(
     window: &Window,
 ) -> Result<Value> {
     kernel_of(x, weights, groups, false)?;
-    sum_windows(b, x, weights, groups, &window.slides(&x.shape)?)
+    let slides = window.slides(b, &x.shape)?;
+    sum_windows(b, x, weights, groups, &slides)
 }
 
 /// The sizes of the window, if the weights fit the input.
 pub fn kernel_of(x: &Value, weights: &Value, groups: i64, is_transposed: bool) -> Result<Vec<i64>> {
-    let (own, input) = (weights.sizes(), x.sizes());
+    let (own, input) = (all_fixed(&weights.shape)?, x.sizes());
+    x.shape.get(1).map(fixed).transpose()?;
     let channels = || if is_transposed { Some(own[0]) } else { own[1].checked_mul(groups) };
     let has_ranks = own.len() == input.len() && input.len() > 2;
     ensure!(
@@ -52,7 +55,7 @@ pub(crate) fn sum_windows(
 /// Adds a number to each channel, if there is a bias.
 pub fn add_bias(b: &mut Builder, sum: Value, bias: Option<Value>) -> Result<Value> {
     let Some(bias) = bias else { return Ok(sum) };
-    let (found, filters) = (bias.sizes(), sum.size(1));
+    let (found, filters) = (all_fixed(&bias.shape)?, sum.size(1));
     ensure!(found == [filters], "the bias has shape {found:?}, for {filters} filters");
     b.pointwise("bias", &sum, |sum, at| sum + load!(bias, at[1]))
 }
@@ -78,12 +81,12 @@ impl CausalConv {
         let past = past.map_or_else(|| b.fill("past", &shape, Expr::number(x.dtype, 0.0)), Ok)?;
         past.check_shape("past_state", &shape)?;
         let all = concat(b, "all", &[past, x.clone()], 2)?;
-        let slide = Slide::dense(all.size(2), kernel, dilation, 0);
+        let slide = Slide::dense(&all.shape[2], kernel, dilation, 0)?;
         let sum = sum_windows(b, &all, &weights, all.size(1), &[slide])?;
         let mut y = add_bias(b, sum, bias)?;
         if applies_silu {
             y = b.pointwise("silu", &y, |y, _| sigmoid(y.clone()) * y)?;
         }
-        Ok([y, b.map("present", &shape, |at| load!(all, at[..2], &at[2] + length.get()))?])
+        Ok([y, b.map("present", &shape, |at| load!(all, at[..2], &at[2] + length.index()))?])
     }
 }

@@ -4,7 +4,7 @@ use raddle_ir::index::ceil_div;
 use raddle_ir::{Array, Condition, Extent, Index};
 
 use crate::conv::{kernel_of, sum_windows};
-use crate::shape::check_limits;
+use crate::shape::{all_fixed, check_limits, checked, fixed};
 use crate::window::{Padding, Slide, Window, spatial_rank};
 use crate::{Builder, Result, Value};
 
@@ -17,6 +17,10 @@ pub struct ConvTranspose {
     pub extra: Vec<i64>,
     /// The result's spatial sizes. If given, they decide the padding.
     pub sizes: Option<Vec<i64>>,
+}
+
+fn within(index: &Index, end: Index) -> [Condition; 2] {
+    [Condition(index.clone()), Condition::less(index, end)]
 }
 
 /// A transposed convolution of one input.
@@ -37,7 +41,8 @@ impl ConvTranspose {
     pub fn apply(&self, b: &mut Builder, x: &Value, weights: &Value) -> Result<Value> {
         let (groups, window, rank) = (self.groups, &self.window, spatial_rank(&x.shape)?);
         let kernel = kernel_of(x, weights, groups, true)?;
-        let (starts, sizes): (_, Vec<_>) = (0..rank).map(|n| self.crop(n, x.size(2 + n))).unzip();
+        let crops = (0..rank).map(|n| self.crop(n, &x.shape[2 + n]));
+        let (starts, sizes): (_, Vec<_>) = crops.collect::<Result<_>>()?;
         let (filters, channels) = (weights.size(1), x.size(1) / groups);
         check_limits(&shape![groups, filters, window.strides])?;
         let shape = shape![x.shape[0], groups * filters, sizes];
@@ -52,17 +57,19 @@ impl ConvTranspose {
     }
 
     /// Where the result starts in the full one along a spatial axis, and its size.
-    fn crop(&self, axis: usize, input: i64) -> (i64, i64) {
+    fn crop(&self, axis: usize, input: &Extent) -> Result<(i64, Extent)> {
         let (stride, padding) = (self.window.strides[axis], &self.window.padding);
-        let full = stride * (input - 1) + self.window.span(axis) + self.extra[axis];
-        let size = match (&self.sizes, padding) {
-            (Some(sizes), _) => sizes[axis],
+        let spread = checked(input.checked_mul(&stride.into()))?;
+        let more = self.window.span(axis) + self.extra[axis] - stride;
+        let (cropped, size) = match (&self.sizes, padding) {
+            (Some(sizes), _) => (fixed(&spread)? + more - sizes[axis], sizes[axis].into()),
             (None, Padding::Explicit(margins)) => {
-                return (margins[axis][0], full - margins[axis][0] - margins[axis][1]);
+                let [before, after] = margins[axis];
+                return Ok((before, checked(spread.checked_add(&(more - before - after).into()))?));
             }
-            _ => input * stride,
+            _ => (more, spread),
         };
-        (((full - size).max(0) + i64::from(*padding != Padding::SameUpper)) / 2, size)
+        Ok(((cropped.max(0) + i64::from(*padding != Padding::SameUpper)) / 2, size))
     }
 }
 
@@ -81,8 +88,8 @@ impl Plan<'_> {
             let taps = Vec::from_iter((0..rank).map(tap));
             load!(self.weights, &parts[0] * channels + &at[1], parts[rank + 1], taps)
         })?;
-        let slides = (0..rank).map(|n| Slide::dense(x.size(2 + n), taps[n], 1, taps[n] - 1));
-        let sums = sum_windows(b, x, &phased, groups, &Vec::from_iter(slides))?;
+        let slides = (0..rank).map(|n| Slide::dense(&x.shape[2 + n], taps[n], 1, taps[n] - 1));
+        let sums = sum_windows(b, x, &phased, groups, &slides.collect::<Result<Vec<_>>>()?)?;
         b.map("interleaved", &self.shape, |at| {
             let place = |n: usize| &at[2 + n] + self.starts[n];
             let (pixel, phase): (Vec<_>, Vec<_>) =
@@ -90,7 +97,7 @@ impl Plan<'_> {
             let parts = at[1].unflatten(&[groups, filters]);
             let filter =
                 (&parts[0] * phases + Index::flatten(&phase, strides)) * filters + &parts[1];
-            let inside = |n: usize| Condition::within(&place(n), sums.size(2 + n) * strides[n]);
+            let inside = |n: usize| within(&place(n), sums.shape[2 + n].index() * strides[n]);
             load!(sums, at[0], filter, pixel).only_where((0..rank).flat_map(inside))
         })
     }
@@ -106,7 +113,9 @@ impl Plan<'_> {
             let parts = at[0].unflatten(&digits);
             load!(self.weights, &parts[0] * channels + &at[1], parts[rank + 1], parts[1..=rank])
         })?;
-        let slides = Vec::from_iter((0..rank).map(|n| Slide::dense(x.size(2 + n), 1, 1, 0)));
+        let slides = (0..rank)
+            .map(|n| Slide::dense(&x.shape[2 + n], 1, 1, 0))
+            .collect::<Result<Vec<_>>>()?;
         let columns = sum_windows(b, x, &by_tap, groups, &slides)?;
         // Without a dilation, only every stride-th tap can fall on an element.
         let step = |n: usize| if dilations[n] == 1 { strides[n] } else { 1 };
@@ -125,7 +134,7 @@ impl Plan<'_> {
                 } else {
                     pixel.push(place / strides[n] - &r[n]);
                 }
-                exists.extend(Condition::within(&pixel[n], x.size(2 + n)));
+                exists.extend(within(&pixel[n], x.shape[2 + n].index()));
                 parts.insert(1 + n, tap);
             }
             load!(columns, at[0], Index::flatten(&parts, &digits), pixel).only_where(exists)
@@ -145,7 +154,8 @@ pub fn columns_to_image(
     let taps = kernel.iter().product::<i64>();
     let shape = shape![batch, rows.get() / taps, image];
     check_limits(&shape)?;
-    let slides = window.slides(&shape)?;
+    all_fixed(image)?;
+    let slides = window.slides(b, &shape)?;
     let counts = Vec::from_iter(slides.iter().map(|slide| slide.positions.get()));
     check_limits(&shape![counts])?;
     let columns: i64 = counts.iter().product();
@@ -153,7 +163,7 @@ pub fn columns_to_image(
     b.sum("", &shape, &shape![kernel], |at, r| {
         let (mut column, mut exists) = (Vec::new(), Vec::new());
         for (n, slide) in slides.iter().enumerate() {
-            let offset = &at[2 + n] + slide.before - &r[n] * slide.dilation;
+            let offset = &at[2 + n] + slide.before.index() - &r[n] * slide.dilation;
             exists.push(Condition::less(&offset % slide.stride, 1));
             column.push(offset / slide.stride);
             exists.extend(Condition::within(&column[n], counts[n]));

@@ -1,6 +1,6 @@
 //! Why a program cannot become a graph. The front end adds the file and the node.
 
-use raddle_ir::{Flag, GraphError, Message, message};
+use raddle_ir::{Extent, Flag, GraphError, Message, message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,9 +30,11 @@ pub enum Error {
     /// The first size is from the input `origin`, or else from the options.
     #[error("{}", self.message())]
     TwoSizes { name: String, sizes: [i64; 2], origin: Option<String>, input: String },
-    /// `name` is a dimension's, or an expression of dimensions.
-    #[error("`{name}` cannot have a range here; give it one size")]
-    NeedsFixedSize { name: String },
+    #[error("`{size}` cannot have a range here; give it one size")]
+    NeedsFixedSize { size: Extent },
+    /// The `refusal` stands unless the extents turn out equal or, if they `may_stretch`, one is 1.
+    #[error("{refusal}")]
+    MayBeEqual { extents: Box<[Extent; 2]>, may_stretch: bool, refusal: Box<Error> },
     #[error(
         "the values of `{tensor}` must be known when compiling, but they depend on a dimension \
          that has a range"
@@ -77,6 +79,10 @@ impl Error {
             }
             plain => plain.to_string().into(),
         }
+    }
+
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Error::Limit(_) | Error::Graph(GraphError::TooLarge { .. }))
     }
 
     pub fn unreadable(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Error {

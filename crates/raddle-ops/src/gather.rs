@@ -1,9 +1,11 @@
 //! Operators that read at positions given by another tensor. -1 is the last position.
 
-use raddle_ir::{Array, DType, Extent, Index, Subscript};
+use raddle_ir::builder::one_of;
+use raddle_ir::{Array, Condition, DType, Extent, Index, Reducer, Scalar, Subscript};
 
-use crate::lists::replaced;
-use crate::{Builder, Result, Value};
+use crate::reshape::reshaped;
+use crate::shape::{checked, product, require_equal, shown};
+use crate::{Builder, Error, Result, Value};
 
 /// The axes of `positions` take the place of `axis`.
 pub fn gather(b: &mut Builder, x: &Value, positions: &Value, axis: usize) -> Result<Value> {
@@ -19,7 +21,7 @@ pub fn gather_elements(
     positions: &Value,
     axis: usize,
 ) -> Result<Value> {
-    check_elements_fit(x, positions, axis)?;
+    check_elements_fit(b, x, positions, axis)?;
     let chosen = subscript(b, positions, 0, None, &x.shape[axis])?;
     b.map("", &positions.shape, |at| x.at_except(at, axis, chosen))
 }
@@ -29,23 +31,33 @@ pub fn gather_elements(
 pub fn gather_slices(b: &mut Builder, x: &Value, positions: &Value, batch: usize) -> Result<Value> {
     let outer = positions.rank() - 1;
     let depth = positions.fixed_size(outer)? as usize;
-    let fits = batch + depth <= x.rank() && positions.sizes()[..batch] == x.sizes()[..batch];
-    check_fit(fits, x, positions)?;
+    check_fit(batch + depth <= x.rank(), x, positions)?;
+    require_equal(&positions.shape[..batch], &x.shape[..batch], || misfit(x, positions))?;
     let shape = shape![positions.shape[..outer], x.shape[batch + depth..]];
     let chosen = (0..depth).map(|n| subscript(b, positions, 0, Some(n), &x.shape[batch + n]));
     let chosen = chosen.collect::<Result<Vec<_>>>()?;
     b.map("", &shape, |at| load!(x, at[..batch], chosen, at[outer..]))
 }
 
-pub(crate) fn check_elements_fit(x: &Value, positions: &Value, axis: usize) -> Result<()> {
-    let fits = |other| other == axis || positions.size(other) <= x.size(other);
-    check_fit(positions.rank() == x.rank() && (0..x.rank()).all(fits), x, positions)
+pub(crate) fn check_elements_fit(
+    b: &mut Builder,
+    x: &Value,
+    positions: &Value,
+    axis: usize,
+) -> Result<()> {
+    check_fit(positions.rank() == x.rank(), x, positions)?;
+    (0..x.rank()).filter(|&other| other != axis).try_for_each(|other| {
+        check_fit(b.assume_at_most(&positions.shape[other], &x.shape[other])?, x, positions)
+    })
 }
 
 pub(crate) fn check_fit(fits: bool, x: &Value, positions: &Value) -> Result<()> {
-    let (own, data) = (positions.sizes(), x.sizes());
-    ensure!(fits, "indices of shape {own:?} do not fit data of shape {data:?}");
-    Ok(())
+    if fits { Ok(()) } else { Err(misfit(x, positions)) }
+}
+
+fn misfit(x: &Value, positions: &Value) -> Error {
+    let [own, data] = [positions, x].map(|each| shown(&each.shape));
+    error!("indices of shape {own} do not fit data of shape {data}")
 }
 
 /// Reverses the first steps along the axis `time`: for each item along `batch`, its `lengths`.
@@ -62,30 +74,50 @@ pub fn reverse_sequence(
     })
 }
 
-/// The row-major positions of the elements that are not zero. They must be known when compiling.
-fn nonzero_places(b: &mut Builder, x: &Value) -> Result<Vec<i64>> {
-    let numbered = (0..).zip(b.evaluate_numbers(x)?);
-    Ok(numbered.filter(|each| each.1 != 0.0).map(|each| each.0).collect())
+/// The positions at which a vector of truths holds.
+pub(crate) fn places_of(b: &mut Builder, is_kept: &Value) -> Result<Value> {
+    let [length] = is_kept.extents()?;
+    if !b.can_compute_sizes() || length.get() == 0 || b.try_evaluate(is_kept)?.is_some() {
+        let numbered = (0..).zip(b.evaluate_numbers(is_kept)?);
+        let places =
+            Vec::from_iter(numbered.filter(|own| own.1 != 0.0).map(|own| f64::from(own.0)));
+        return b.table("places", DType::I64, &[places.len() as i64], places);
+    }
+    let dtype = if length.get() < i32::MAX.into() { DType::I32 } else { DType::I64 };
+    let before =
+        b.recurrence("before", dtype, &[checked(length.checked_add(&1.into()))?], |own, at| {
+            let last = &at[0] - 1;
+            (load!(own, last) + load!(is_kept, last).cast(dtype)).only_where([Condition(last)])
+        })?;
+    let count = b.compute_size(load!(before, length.index()), length.get())?;
+    // Of the positions with so many before them, the last is the one that is kept.
+    let room = [checked(count.checked_add(&1.into()))?];
+    let all = b.reduce("last", &room, (Reducer::Maximum, &[length]), |at, r| {
+        let is_there = before.at(r).equals(at[0].to_expr().cast(dtype));
+        is_there.pick(r[0].to_expr(), Reducer::Maximum.identity(DType::I64))
+    })?;
+    b.map("places", &[count], |at| all.at(at))
 }
 
 /// The slices along `axis` for which the vector `is_kept` holds.
 pub fn compress(b: &mut Builder, x: &Value, is_kept: &Value, axis: usize) -> Result<Value> {
-    is_kept.extents::<1>()?;
-    let places = nonzero_places(b, is_kept)?;
-    let count = places.len() as i64;
-    let places = b.table("places", DType::I64, &[count], places.iter().map(|&n| n as f64))?;
-    let chosen = subscript(b, &places, axis, None, &x.shape[axis])?;
-    b.map("", &replaced(&x.shape, axis, count), |at| x.at_except(at, axis, chosen))
+    let places = places_of(b, is_kept)?;
+    gather(b, x, &places, axis)
 }
 
 /// The indices of the elements that are not zero, with a row for each axis.
 pub fn nonzero(b: &mut Builder, x: &Value) -> Result<Value> {
-    let (sizes, places) = (x.sizes(), nonzero_places(b, x)?);
-    let along = |axis: usize| {
-        let (stride, size) = (sizes[axis + 1..].iter().product::<i64>(), sizes[axis]);
-        places.iter().map(move |place| (place / stride % size) as f64)
-    };
-    b.table("", DType::I64, &[x.rank() as i64, places.len() as i64], (0..x.rank()).flat_map(along))
+    let is_kept = b.cast("is_kept", x, DType::Bool)?;
+    let flat = reshaped(b, "flat", &is_kept, &[product(&x.shape)?])?;
+    let places = places_of(b, &flat)?;
+    b.map("", &shape![x.rank() as i64, places.shape], |at| {
+        let (mut rest, mut digits) = (load!(places, at[1]), Vec::new());
+        for size in x.shape.iter().skip(1).rev().map(|own| own.index().to_expr()) {
+            digits.insert(0, rest.remainder(&size));
+            rest = rest / size;
+        }
+        one_of(&at[0], [rest].into_iter().chain(digits))
+    })
 }
 
 /// The subscript that `positions` gives into an axis of `size`, when it is read along the stage's
@@ -99,6 +131,13 @@ fn subscript(
 ) -> Result<Subscript> {
     let rank = positions.rank() - usize::from(component.is_some());
     let at: Vec<_> = (first_axis..first_axis + rank).map(Index::axis).collect();
+    if let Some(only) = positions.scalar.filter(|_| size.is_dynamic()).map(Scalar::as_i64) {
+        let reach =
+            Extent::from(if only < 0 { only.saturating_neg() } else { only.saturating_add(1) });
+        if crate::symbolic::compare(&b.graph, &reach, size) == Some(true) {
+            return Ok(if only < 0 { size.index() + only } else { only.into() }.into());
+        }
+    }
     if let Some(array) = b.read_constant(positions)?.filter(|_| !size.is_dynamic()) {
         let values = known_positions(&array, component, size.get())?;
         if let Some(index) = affine_fit(&values, &positions.sizes()[..rank], &at) {

@@ -7,11 +7,14 @@ use crate::lists::{inserted, removed};
 use crate::shape::{fixed, steps_between};
 use crate::{Builder, Result, Value};
 
-/// From `start` up to `end`. Each operand has one element, which must be known when compiling or
-/// be made of dimensions.
+/// From `start` up to `end`. Each operand has one element.
 pub fn range(b: &mut Builder, start: &Value, end: &Value, step: &Value) -> Result<Value> {
     let dtype = start.dtype;
-    let count = if dtype.is_float() {
+    let is_known = [start, end, step].iter().all(|own| b.is_parameter(own));
+    let count = if !is_known && (dtype.is_float() || step.scalar.is_none()) {
+        let [start, end, step] = [start, end, step].map(|own| own.first().cast(DType::F64));
+        b.compute_size((-((start - end) / step).floor()).max(0.0), MAX_ELEMENTS)?
+    } else if dtype.is_float() {
         let mut number = |x| b.evaluate_numbers(x).map(|all| all[0]);
         let count = ((number(end)? - number(start)?) / number(step)?).ceil();
         ensure!(count.abs() <= MAX_ELEMENTS as f64, Limit, "a range cannot have {count} elements");
@@ -19,7 +22,9 @@ pub fn range(b: &mut Builder, start: &Value, end: &Value, step: &Value) -> Resul
     } else {
         let step = fixed(&b.evaluate_extents(step)?[0])?;
         ensure!(step != 0, "the step is zero");
-        steps_between(&b.evaluate_extents(start)?[0], &b.evaluate_extents(end)?[0], step)?
+        let (start, end) =
+            (b.evaluate_extents(start)?.remove(0), b.evaluate_extents(end)?.remove(0));
+        steps_between(&start, &b.extreme(&end, &start, step > 0)?, step)?
     };
     let working = if dtype.is_float() { dtype.max(DType::F32) } else { dtype };
     let (start, step) = (start.first().cast(working), step.first().cast(working));

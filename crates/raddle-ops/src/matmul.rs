@@ -2,15 +2,17 @@
 
 use raddle_ir::{Axis, Expr, Index, Reducer, Stage};
 
-use crate::shape::{broadcast_indices, broadcast_shape, shown};
+use crate::shape::{broadcast_indices, broadcast_shape, require_equal, shown};
 use crate::{Builder, Result, Value};
 
 /// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column axis.
 pub fn matmul(b: &mut Builder, left: &Value, right: &Value) -> Result<Value> {
     let (left_batch, left_matrix) = left.shape.split_at(left.rank().saturating_sub(2));
     let (right_batch, right_matrix) = right.shape.split_at(right.rank().saturating_sub(2));
-    let fits = left_matrix.last().zip(right_matrix.first()).is_some_and(|(a, b)| a.equals(b));
-    ensure!(fits, "shapes {} and {} cannot be multiplied", shown(&left.shape), shown(&right.shape));
+    let refusal =
+        || error!("shapes {} and {} cannot be multiplied", shown(&left.shape), shown(&right.shape));
+    let (own, other) = left_matrix.last().zip(right_matrix.first()).ok_or_else(refusal)?;
+    require_equal(&shape![own], &shape![other], refusal)?;
     let batch = broadcast_shape([left_batch, right_batch])?;
     let batch_at = |own| broadcast_indices(own, &batch, &Index::axes(batch.len()));
     let batch_axis = |n: usize| Axis::new(format!("b{n}"), batch[n].clone());
@@ -43,14 +45,14 @@ impl Gemm {
         ensure!(are_matrices, "{:?} and {:?} must be matrices", left.sizes(), right.sizes());
         // Where each operand has the axis that is summed over.
         let [left_k, right_k] = [!is_transposed[0], is_transposed[1]].map(usize::from);
-        ensure!(
-            left.shape[left_k].equals(&right.shape[right_k]),
-            "shapes {} and {} cannot be multiplied: the inner sizes are {} and {}",
-            shown(&left.shape),
-            shown(&right.shape),
-            left.size(left_k),
-            right.size(right_k)
-        );
+        let (own, other) = (&left.shape[left_k], &right.shape[right_k]);
+        require_equal(&shape![own], &shape![other], || {
+            let [left, right] = [left, right].map(|x| shown(&x.shape));
+            let [own, other] = [own, other].map(|size| size.show_value());
+            error!(
+                "shapes {left} and {right} cannot be multiplied: the inner sizes are {own} and {other}"
+            )
+        })?;
         let read = |x: &Value, k: usize, own_axis: usize| {
             x.at(&[0, 1].map(|n| Index::axis(if n == k { 2 } else { own_axis })))
         };

@@ -5,13 +5,13 @@ use raddle_ir::{Axis, Condition, DType, Expr, Extent, Index, Reducer, Stage};
 use crate::reduce::{magnitude, root};
 use crate::reshape::reshaped;
 use crate::scatter::scatter_slices;
-use crate::shape::product;
+use crate::shape::{all_fixed, product};
 use crate::window::{IMAGE_AXES, Window, named_axes};
 use crate::window::{pad_image, result_axes, under_window, window_axes};
 use crate::{Builder, Result, Value};
 
 pub fn pool(b: &mut Builder, x: &Value, window: &Window, reducer: Reducer) -> Result<Value> {
-    let slides = window.slides(&x.shape)?;
+    let slides = window.slides(b, &x.shape)?;
     let axes = result_axes(x, Axis::new("c", x.shape[1].clone()), &slides)?;
     let image = pad_image(b, x, &slides, reducer.identity(x.dtype))?;
     let body = under_window(&image, Index::axis(1), &slides, x.rank());
@@ -25,9 +25,10 @@ pub fn max_indices(
     window: &Window,
     is_column_major: bool,
 ) -> Result<Value> {
-    let (slides, kernel, rank) = (window.slides(&x.shape)?, &window.kernel, window.kernel.len());
+    all_fixed(&x.shape[1..])?;
+    let (slides, kernel, rank) = (window.slides(b, &x.shape)?, &window.kernel, window.kernel.len());
     let first = b.reduce("tap", &largest.shape, (Reducer::Minimum, &shape![kernel]), |at, r| {
-        let place = |n: usize| slides[n].index(2 + n, x.rank() + n) - slides[n].before;
+        let place = |n: usize| slides[n].index(2 + n, x.rank() + n) - slides[n].before.index();
         let inside = (0..rank).flat_map(|n| Condition::within(&place(n), x.size(2 + n))).collect();
         let own = load!(x, at[..2], Vec::from_iter((0..rank).map(place)));
         let is_largest = own.equals(largest.at(at)).or(own.differs(&own));
@@ -37,7 +38,7 @@ pub fn max_indices(
     b.pointwise("indices", &first, |tap, at| {
         let along = |n: usize| {
             let tap = &tap / kernel[n + 1..].iter().product::<i64>() as f64;
-            let start = &at[2 + n] * slides[n].stride - slides[n].before;
+            let start = &at[2 + n] * slides[n].stride - slides[n].before.index();
             start.to_expr() + tap.remainder(kernel[n] as f64) * slides[n].dilation as f64
         };
         let axes = (0..rank).map(|n| if is_column_major { rank - 1 - n } else { n });
@@ -64,16 +65,17 @@ pub fn lp(b: &mut Builder, x: &Value, window: &Window, p: i64) -> Result<Value> 
 }
 
 pub fn average(b: &mut Builder, x: &Value, window: &Window, counts_padding: bool) -> Result<Value> {
-    let (sum, slides) = (pool(b, x, window, Reducer::Sum)?, window.slides(&x.shape)?);
+    let (sum, slides) = (pool(b, x, window, Reducer::Sum)?, window.slides(b, &x.shape)?);
     let mut counted = Vec::new();
     for (n, slide) in slides.iter().enumerate() {
-        let padded = slide.before + x.size(2 + n) + slide.after;
-        let (start, end) =
-            if counts_padding { (0, padded) } else { (slide.before, padded - slide.after) };
+        let (before, size) = (slide.before.index(), x.shape[2 + n].index());
+        let padded = &before + &size + slide.after.index();
+        let (start, length) =
+            if counts_padding { (0.into(), padded.clone()) } else { (before, size) };
         // The overhang is never counted, as in ONNX Runtime and PyTorch.
-        if (start, end) != (0, padded + slide.overhang) {
+        if length != padded + slide.overhang.index() {
             let index = slide.index(n, slides.len() + n) - start;
-            counted.extend(Condition::within(&index, end - start));
+            counted.extend([Condition::less(&index, length), Condition(index)].into_iter().rev());
         }
     }
     if counted.is_empty() {

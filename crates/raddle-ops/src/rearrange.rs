@@ -1,11 +1,10 @@
 //! Operators that cut, join and repeat tensors.
 
 use raddle_ir::builder::piecewise;
-use raddle_ir::{Extent, Graph, Index};
+use raddle_ir::{Extent, Index, Subscript};
 
 use crate::lists::replaced;
-use crate::shape::{all_fixed, are_equal, broadcast_shape, checked, sizes, steps_between};
-use crate::symbolic::{is_at_most, ordered};
+use crate::shape::{broadcast_shape, checked, require_equal, shown, sizes, steps_between};
 use crate::{Builder, Result, Value};
 
 /// Broadcasts `x` together with `shape`.
@@ -19,12 +18,14 @@ pub fn tile(b: &mut Builder, x: &Value, repeats: &[Extent]) -> Result<Value> {
     ensure!(counts.len() == rank, "repeats {counts:?} do not fit rank {rank}");
     let shape = x.shape.iter().zip(repeats).map(|(extent, count)| extent.checked_mul(count));
     let shape: Vec<_> = checked(shape.collect())?;
-    let index = |axis: usize| match counts[axis] {
-        1 => Ok(Index::axis(axis)),
-        _ => x.fixed_size(axis).map(|size| Index::axis(axis) % size.max(1)),
+    let index = |axis: usize| match &x.shape[axis] {
+        _ if repeats[axis].equals(&1.into()) => Index::axis(axis).into(),
+        own if own.is_dynamic() => {
+            Index::axis(axis).to_expr().remainder(own.index().to_expr()).checked()
+        }
+        own => Subscript::from(Index::axis(axis) % own.get().max(1)),
     };
-    let indices = (0..rank).map(index).collect::<Result<Vec<_>>>()?;
-    b.map("", &shape, |_| x.at(&indices))
+    b.map("", &shape, |_| x.lookup((0..rank).map(index).collect()))
 }
 
 /// Python's `start:end:step` along one axis.
@@ -42,8 +43,9 @@ pub fn slice(b: &mut Builder, x: &Value, slices: impl IntoIterator<Item = Slice>
         let size = &x.shape[axis];
         let last = checked(size.checked_sub(&1.into()))?;
         let (least_end, most) = if step > 0 { (0, size) } else { (-1, &last) };
-        let start = slice_bound(&b.graph, &start, size, [&0.into(), most])?;
-        let end = slice_bound(&b.graph, &end, size, [&least_end.into(), most])?;
+        let start = slice_bound(b, &start, size, [&0.into(), most])?;
+        let end = slice_bound(b, &end, size, [&least_end.into(), most])?;
+        let end = b.extreme(&end, &start, step > 0)?;
         shape[axis] = steps_between(&start, &end, step)?;
         let step = if shape[axis].get() > 1 { step } else { 1 };
         indices[axis] = Index::axis(axis) * step + start.index();
@@ -51,16 +53,20 @@ pub fn slice(b: &mut Builder, x: &Value, slices: impl IntoIterator<Item = Slice>
     b.map("", &shape, |_| x.at(&indices))
 }
 
-fn slice_bound(graph: &Graph, bound: &Extent, size: &Extent, ends: [&Extent; 2]) -> Result<Extent> {
+fn slice_bound(
+    b: &mut Builder,
+    bound: &Extent,
+    size: &Extent,
+    ends: [&Extent; 2],
+) -> Result<Extent> {
     // Bounds are often the extremes of `i64`, which no dynamic size can be added to.
     let bound = match bound.is_dynamic() || bound.get() >= -size.get() {
-        true if is_at_most(graph, bound, &(-1).into())? => checked(bound.checked_add(size))?,
+        true if b.is_at_most(bound, &(-1).into())? => checked(bound.checked_add(size))?,
         true => bound.clone(),
         false => (-1).into(),
     };
-    let [_, raised] = ordered(graph, &bound, ends[0])?;
-    let [lowered, _] = ordered(graph, &raised, ends[1])?;
-    Ok(lowered)
+    let raised = b.extreme(&bound, ends[0], true)?;
+    b.extreme(&raised, ends[1], false)
 }
 
 /// The sizes of `count` equal parts. If the last may be shorter, it is what the others leave.
@@ -78,14 +84,19 @@ pub fn split(
     count: usize,
     parts: Vec<Extent>,
 ) -> Result<Vec<Value>> {
-    let (total, lengths) = (x.fixed_size(axis)?, all_fixed(&parts)?);
-    let sum: i128 = lengths.iter().map(|&length| i128::from(length)).sum();
-    let fits = lengths.len() == count && lengths.iter().all(|&n| n >= 0) && sum == total.into();
-    ensure!(fits, "a size of {total} cannot be split into {count} parts of sizes {lengths:?}");
-    let mut end = 0;
+    let refusal = || {
+        let (total, parts) = (x.shape[axis].show_value(), shown(&parts));
+        error!("a size of {total} cannot be split into {count} parts of sizes {parts}")
+    };
+    let sum = parts.iter().try_fold(Extent::from(0), |all, own| all.checked_add(own));
+    let fits = parts.len() == count && parts.iter().all(|own| own.get() >= 0);
+    if !b.assume_equal(&x.shape[axis], &sum.filter(|_| fits).ok_or_else(refusal)?) {
+        return Err(refusal());
+    }
+    let mut end = Index::default();
     let piece = |(position, part): (usize, Extent)| {
-        let index = Index::axis(axis) + end;
-        end += part.get();
+        let index = Index::axis(axis) + &end;
+        end = &end + part.index();
         let shape = replaced(&x.shape, axis, part);
         b.map(&format!("part{position}"), &shape, |at| x.at_except(at, axis, index))
     };
@@ -95,14 +106,12 @@ pub fn split(
 pub fn concat(b: &mut Builder, role: &str, inputs: &[Value], axis: usize) -> Result<Value> {
     let (first, mut total, mut pieces) = (&inputs[0], Extent::from(0), Vec::new());
     for x in inputs {
-        ensure!(
-            x.rank() == first.rank()
-                && axis < x.rank()
-                && are_equal(&replaced(&x.shape, axis, first.shape[axis].clone()), &first.shape),
-            "shapes {:?} and {:?} cannot be joined along axis {axis}",
-            first.sizes(),
-            x.sizes()
-        );
+        let refusal = || {
+            let [first, x] = [first, x].map(|own| shown(&own.shape));
+            error!("shapes {first} and {x} cannot be joined along axis {axis}")
+        };
+        (x.rank() == first.rank() && axis < x.rank()).then_some(()).ok_or_else(refusal)?;
+        require_equal(&replaced(&x.shape, axis, first.shape[axis].clone()), &first.shape, refusal)?;
         let element = x.at_except(&Index::axes(x.rank()), axis, Index::axis(axis) - total.index());
         total = checked(total.checked_add(&x.shape[axis]))?;
         pieces.extend((x.size(axis) > 0).then(|| (total.index(), element)));

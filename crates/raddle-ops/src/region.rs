@@ -4,7 +4,7 @@ use raddle_ir::builder::one_of;
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{Axis, DType, Extent, Index, Stage, TensorId, TimeLoop};
 
-use crate::shape::{are_equal, fixed, shown};
+use crate::shape::{fixed, require_equal, shown};
 use crate::{Builder, Result, Value};
 
 /// The most steps of a loop that is written out.
@@ -12,6 +12,8 @@ pub const MAX_UNROLLED_STEPS: i64 = 2048;
 
 pub enum Trips {
     Known(Extent),
+    /// A condition may end it sooner, and what it collects is 0 from there on.
+    AtMost(Extent),
     /// An integer with one element. Nothing can be collected along it.
     Data(Value),
 }
@@ -45,8 +47,12 @@ impl Builder {
 
     pub fn open_loop(&mut self, trips: Trips, firsts: &[Value]) -> Result<OpenLoop> {
         let (most, count) = match &trips {
-            Trips::Known(own) if !own.is_dynamic() && own.get() > 0 => (own.get(), None),
-            Trips::Known(own) => (own.get().max(1), Some(own.index().to_expr())),
+            Trips::Known(own) | Trips::AtMost(own) if !own.is_dynamic() && own.get() > 0 => {
+                (own.get(), None)
+            }
+            Trips::Known(own) | Trips::AtMost(own) => {
+                (own.get().max(1), Some(own.index().to_expr()))
+            }
             Trips::Data(own) => (MAX_ELEMENTS, Some(own.first())),
         };
         let count = count.map(|own| self.own_stage("count", &[], Stage::map(own))).transpose()?;
@@ -68,10 +74,12 @@ impl Builder {
     ) -> Result<Carried> {
         let OpenLoop { states, mut region, trips, .. } = open;
         for ((state, old), new) in region.states.iter_mut().zip(&states).zip(&next.states) {
-            let is_alike = old.dtype == new.dtype && are_equal(&old.shape, &new.shape);
             let [before, after] =
                 [old, new].map(|own| format!("{}{}", own.dtype, shown(&own.shape)));
-            ensure!(is_alike, Unsupported, "a carried value changes from {before} to {after}");
+            let refusal =
+                || error!(Unsupported, "a carried value changes from {before} to {after}");
+            require_equal(&old.shape, &new.shape, refusal)?;
+            (old.dtype == new.dtype).then_some(()).ok_or_else(refusal)?;
             state.next = new.id;
         }
         let test =
@@ -79,7 +87,8 @@ impl Builder {
         region.condition = test.transpose()?;
         let mut slices = Vec::new();
         for slice in &next.slices {
-            let (Trips::Known(steps), None) = (&trips, goes_on) else {
+            let ((Trips::Known(steps), None) | (Trips::AtMost(steps), _)) = (&trips, goes_on)
+            else {
                 return Err(error!(Unsupported, "the number of its results depends on data"));
             };
             let copy = Stage::map(slice.at(&Index::axes(slice.rank())));

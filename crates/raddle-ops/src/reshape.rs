@@ -2,7 +2,7 @@
 
 use raddle_ir::{Expr, Extent, Index, Ranges, Subscript};
 
-use crate::shape::{check_limits, product, resolve_axes, shown, sizes};
+use crate::shape::{check_limits, checked, product, require_equal, resolve_axes, shown, sizes};
 use crate::symbolic::quotient;
 use crate::{Builder, Result, Value};
 
@@ -19,11 +19,37 @@ pub fn reshape(b: &mut Builder, x: &Value, wanted: &[Extent], zero_copies: bool)
         }
     }
     check_limits(&shape)?;
-    let total = product(&x.shape)?;
-    if let Some(axis) = inferred {
-        shape[axis] = quotient(&b.graph, &total, &product(&shape)?).ok_or_else(mismatch)?;
+    // Axes that both have are left out, so that the counts stay simple.
+    let (mut old, mut new) = (x.shape.clone(), Vec::new());
+    for extent in &shape {
+        match old.iter().position(|own| own.is_dynamic() && own.equals(extent)) {
+            Some(shared) => _ = old.remove(shared),
+            None => new.push(extent.clone()),
+        }
     }
-    if product(&shape)?.equals(&total) { reshaped(b, "", x, &shape) } else { Err(mismatch()) }
+    let (total, mut count) = (product(&old)?, product(&new)?);
+    let is_alike = |own: &&Extent, other: &Extent| {
+        own.is_dynamic() && other.is_dynamic() && b.example(&(own.index() - other.index())) == 0
+    };
+    let pair =
+        new.iter().find_map(|other| Some([old.iter().find(|own| is_alike(own, other))?, other]));
+    if let Some([own, other]) = pair.filter(|_| !total.equals(&count)) {
+        require_equal(&shape![own], &shape![other], mismatch)?;
+    }
+    if let Some(axis) = inferred {
+        shape[axis] = match quotient(&b.graph, &total, &count) {
+            None if count.is_dynamic() => b.compute_size(
+                total.index().to_expr() / count.index().to_expr().max(1.0),
+                total.get(),
+            )?,
+            exact => exact.ok_or_else(mismatch)?,
+        };
+        count = checked(count.checked_mul(&shape[axis]))?;
+    }
+    match b.assume_equal(&count, &total) {
+        true => reshaped(b, "", x, &shape),
+        false => Err(mismatch()),
+    }
 }
 
 /// `shape` must hold as many elements as `x` has.
@@ -44,8 +70,12 @@ fn group_ends(old: &[Extent], new: &[Extent]) -> Result<Vec<(usize, usize)>> {
     let mut ends = Vec::new();
     for end in (1..old.len()).filter(|_| old.iter().any(Extent::is_dynamic)) {
         let count = product(&old[..end])?;
-        let matches = |&other: &usize| product(&new[..other]).is_ok_and(|own| own.equals(&count));
-        ends.extend((0..=new.len()).find(matches).map(|other| (end, other)));
+        let rest = product(&old[end..])?;
+        let is =
+            |part: &[Extent], wanted: &Extent| product(part).is_ok_and(|own| own.equals(wanted));
+        let matches = |&other: &usize| is(&new[..other], &count) || is(&new[other..], &rest);
+        let first = ends.last().map_or(0, |last: &(usize, usize)| last.1);
+        ends.extend((first..=new.len()).find(matches).map(|other| (end, other)));
     }
     ends.push((old.len(), new.len()));
     Ok(ends)
@@ -75,7 +105,8 @@ fn regrouped(old: &[Extent], new: &[Extent], at: &[Index], ranges: &Ranges) -> V
 /// Removes axes of size 1.
 pub fn squeeze(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     for &axis in axes {
-        ensure!(x.size(axis) == 1, "axis {axis} of shape {:?} does not have size 1", x.sizes());
+        let refusal = || error!("axis {axis} of shape {} does not have size 1", shown(&x.shape));
+        require_equal(&x.shape[axis..=axis], &shape![1], refusal)?;
     }
     transpose(b, x, &Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis))))
 }
@@ -115,22 +146,30 @@ pub struct PixelBlocks {
 
 impl PixelBlocks {
     pub fn depth_to_space(&self, b: &mut Builder, x: &Value) -> Result<Value> {
-        let (block, [_, channels, height, width]) = (self.size, x.extents()?.map(|n| n.get()));
-        let depth = channels / (block * block);
+        let (block, [_, _, height, width]) = (self.size, x.extents()?);
+        let depth = x.fixed_size(1)? / (block * block);
         let (middle, order) = match self.are_innermost {
             true => ([depth, block, block], [0, 1, 4, 2, 5, 3]),
             false => ([block, block, depth], [0, 3, 4, 1, 5, 2]),
         };
         let parts = shape![x.shape[0], middle[..], height, width];
-        shuffle(b, x, &parts, order, [depth, height * block, width * block])
+        let [height, width] = [height, width].map(|own| checked(own.checked_mul(&block.into())));
+        shuffle(b, x, &parts, order, &shape![depth, height?, width?])
     }
 
     pub fn space_to_depth(&self, b: &mut Builder, x: &Value) -> Result<Value> {
-        let (block, [_, channels, height, width]) = (self.size, x.extents()?.map(|n| n.get()));
-        let (height, width) = (height / block, width / block);
+        let (block, [_, _, height, width]) = (self.size, x.extents()?);
+        let [height, width] = [height, width].map(|own| checked(own.checked_div(&block.into())));
+        let (channels, height, width) = (x.fixed_size(1)?, height?, width?);
         let order = if self.are_innermost { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
         let parts = shape![x.shape[0], channels, height, block, width, block];
-        shuffle(b, x, &parts, order, [(channels * block).saturating_mul(block), height, width])
+        shuffle(
+            b,
+            x,
+            &parts,
+            order,
+            &shape![(channels * block).saturating_mul(block), height, width],
+        )
     }
 }
 
@@ -140,10 +179,10 @@ fn shuffle(
     x: &Value,
     parts: &[Extent],
     order: [usize; 6],
-    image: [i64; 3],
+    image: &[Extent],
 ) -> Result<Value> {
     check_limits(parts)?;
-    let divides = product(parts)?.equals(&product(&x.shape)?);
+    let divides = b.assume_equal(&product(&parts[1..])?, &product(&x.shape[1..])?);
     ensure!(divides, "blocksize does not divide shape {}", shown(&x.shape));
     let split = reshaped(b, "blocks", x, parts)?;
     let moved = transpose(b, &split, &order)?;

@@ -9,6 +9,8 @@ use crate::{Builder, Result, Value};
 
 /// Keeps a coordinate within the range of integers.
 const FAR: f64 = (1 << 30) as f64;
+/// The most samples along a side of a bin, where its box decides them.
+const MAX_SAMPLES: i64 = 256;
 
 /// Its value is the number of taps along each axis.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +49,14 @@ struct Taps {
     weights: Value,
 }
 
+/// Its value, as a number of this type.
+pub(crate) fn number(extent: &Extent, dtype: DType) -> Expr {
+    match extent.is_dynamic() {
+        true => extent.index().to_expr().cast(dtype),
+        false => Expr::number(dtype, extent.get() as f64),
+    }
+}
+
 fn cubic(distance: Expr) -> Expr {
     const A: f64 = -0.75;
     let x = distance.abs();
@@ -59,19 +69,20 @@ impl Sampler {
     pub fn grid_sample(self, b: &mut Builder, x: &Value, grid: &Value) -> Result<Value> {
         let (rank, own, input) = (x.rank().saturating_sub(2), grid.sizes(), x.sizes());
         ensure!(
-            rank > 0 && own.len() == x.rank() && own[0] == input[0] && own[rank + 1] == rank as i64,
+            rank > 0 && own.len() == x.rank(),
             "a grid of shape {own:?} does not fit an input of shape {input:?}"
         );
+        grid.check_shape("the grid", &shape![x.shape[0], grid.shape[1..=rank], rank as i64])?;
         let along = |n: usize| {
-            let size = input[2 + n];
+            let size = number(&x.shape[2 + n], x.dtype);
             let coordinates = b.map("at", &grid.shape[..=rank], |at| {
                 let unit = load!(grid, at, (rank - 1 - n) as i64).cast(x.dtype) + 1.0;
                 match self.aligns_corners {
-                    true => unit * 0.5 * (size - 1) as f64,
-                    false => (unit * size as f64 - 1.0) * 0.5,
+                    true => unit * 0.5 * (size - 1.0),
+                    false => (unit * size - 1.0) * 0.5,
                 }
             })?;
-            self.taps(b, &coordinates, size)
+            self.taps(b, &coordinates, &x.shape[2 + n])
         };
         let taps = (0..rank).map(along).collect::<Result<Vec<_>>>()?;
         let shape = shape![x.shape[..2], grid.shape[1..=rank]];
@@ -80,15 +91,15 @@ impl Sampler {
         })
     }
 
-    fn taps(self, b: &mut Builder, coordinates: &Value, size: i64) -> Result<Taps> {
-        ensure!(size > 0, "the image is empty");
+    fn taps(self, b: &mut Builder, coordinates: &Value, size: &Extent) -> Result<Taps> {
+        ensure!(b.assume_at_most(&1.into(), size)?, "the image is empty");
         let (rank, last, count) =
-            (coordinates.rank(), (size - 1) as f64, self.interpolation as i64);
+            (coordinates.rank(), (size.index() - 1).to_expr(), self.interpolation as i64);
         let (shape, gap) = (shape![coordinates.shape, count], f64::from(!self.aligns_corners));
-        let period = (2.0 * last + gap * 2.0).max(1.0);
+        let period = ((&last + gap) * 2.0).max(1.0);
         let coordinate = coordinates.at(&Index::axes(rank));
         let coordinate = match self.outside {
-            Outside::Reflection => coordinate.remainder(period),
+            Outside::Reflection => coordinate.remainder(period.clone().cast(coordinates.dtype)),
             _ => coordinate.clamp(-FAR, FAR),
         };
         // Far out, floating point cannot tell neighbours apart, so the taps are counted from here.
@@ -96,9 +107,9 @@ impl Sampler {
         let offset = (Index::axis(rank) - (count - 1) / 2).to_expr();
         let index = base.clone().cast(DType::I64) + offset.clone();
         let places = b.map("places", &shape, |_| {
-            let Outside::Reflection = self.outside else { return index.clamp(0.0, last) };
-            let turn = index.modulo(period);
-            turn.min(turn.like(period - gap) - turn.clone())
+            let Outside::Reflection = self.outside else { return index.max(0.0).min(&last) };
+            let turn = index.modulo(&period);
+            turn.min(&period - gap - turn.clone())
         })?;
         let distance = offset.cast(coordinates.dtype) - (coordinate - base);
         let weight = match self.interpolation {
@@ -158,8 +169,8 @@ pub fn affine_grid(
 pub struct RoiAlign {
     /// Down and across.
     pub bins: [i64; 2],
-    /// Along each side of a bin.
-    pub samples: i64,
+    /// Along each side of a bin. The default is one for each element of the image.
+    pub samples: Option<i64>,
     /// From the boxes' coordinates to the image's.
     pub scale: f64,
     /// Whether the middle of the first element is at 0.5.
@@ -174,25 +185,52 @@ impl RoiAlign {
         let RoiAlign { bins, samples, scale, is_half_pixel, is_mean } = self;
         let ([_, channels, _, _], [count]) = (x.extents()?, images.extents()?);
         boxes.check_shape("rois", &shape![count, 4])?;
-        let mut along = |n: usize| {
-            let (size, shift) = (x.size(2 + n), if is_half_pixel { 0.5 } else { 0.0 });
-            let coordinates = b.map("at", &shape![count.get(), bins[n], samples], |at| {
-                let end = |column: usize| load!(boxes, at[0], column as i64) * scale - shift;
-                let (start, length) = (end(1 - n), end(3 - n) - end(1 - n));
-                let length = if is_half_pixel { length } else { length.max(1.0) };
-                let sample = (&at[1] * samples + &at[2]).to_expr().cast(x.dtype);
-                let place = start + (sample + 0.5) * (length / (bins[n] * samples) as f64);
-                let is_outside = place.below(-1.0).or(place.above(size as f64));
-                is_outside.not().pick(place.clamp(0.0, (size - 1) as f64), -FAR)
-            })?;
-            BILINEAR.taps(b, &coordinates, size)
+        let shift = if is_half_pixel { 0.5 } else { 0.0 };
+        // Where a box starts along an axis, its length, and the samples in each of its bins.
+        let side = |own: &Index, n: usize| {
+            let end = |column: usize| load!(boxes, own, column as i64) * scale - shift;
+            let (start, length) = (end(1 - n), end(3 - n) - end(1 - n));
+            let length = if is_half_pixel { length } else { length.max(1.0) };
+            let fitting = || (-(&length / -bins[n] as f64).floor()).max(0.0);
+            [start, length.clone(), samples.map_or_else(fitting, |own| length.like(own as f64))]
         };
-        let (taps, shape) = ([along(0)?, along(1)?], shape![count, channels, bins[..]]);
+        let mut along = |n: usize| {
+            let most = match samples {
+                Some(own) => own.into(),
+                None => {
+                    let most =
+                        b.reduce("samples", &[], (Reducer::Maximum, &images.shape), |_, r| {
+                            side(&r[0], n)[2].clone()
+                        })?;
+                    b.compute_size(most.first().max(1.0), MAX_SAMPLES)?
+                }
+            };
+            let size = number(&x.shape[2 + n], x.dtype);
+            let coordinates = b.map("at", &shape![count, bins[n], most], |at| {
+                let [start, length, samples] = side(&at[0], n);
+                let [bin, within] = [1, 2].map(|axis| at[axis].to_expr().cast(x.dtype));
+                let place = start
+                    + (bin * samples.clone() + within.clone() + 0.5)
+                        * (length / (&samples * bins[n] as f64));
+                let is_outside =
+                    place.below(-1.0).or(place.above(&size)).or(samples.at_most(within));
+                is_outside.not().pick(place.max(0.0).min(size - 1.0), -FAR)
+            })?;
+            Result::Ok((BILINEAR.taps(b, &coordinates, &x.shape[2 + n])?, most))
+        };
+        let [(down, rows), (across, columns)] = [along(0)?, along(1)?];
+        let (taps, shape) = ([down, across], shape![count, channels, bins[..]]);
+        ensure!(is_mean || samples.is_some(), Unsupported, "a maximum needs a sampling_ratio");
         let reducer = if is_mean { Reducer::Sum } else { Reducer::Maximum };
-        let share = if is_mean { 1.0 / (samples * samples) as f64 } else { 1.0 };
-        b.reduce("", &shape, (reducer, &shape![samples, samples, 2, 2]), |at, r| {
+        let all = b.reduce("", &shape, (reducer, &shape![rows, columns, 2, 2]), |at, r| {
             let plane = (load!(images, at[0]).looked_up(), &at[1]);
-            term(x, plane, &taps, |n| indices![at[0], at[2 + n], r[n], r[2 + n]]) * share
+            term(x, plane, &taps, |n| indices![at[0], at[2 + n], r[n], r[2 + n]])
+        })?;
+        if !is_mean {
+            return Ok(all);
+        }
+        b.pointwise("mean", &all, |sum, at| {
+            sum / (&side(&at[0], 0)[2] * side(&at[0], 1)[2].clone()).max(1.0)
         })
     }
 }
@@ -212,7 +250,7 @@ pub struct DeformConv {
 impl DeformConv {
     pub fn apply(self, b: &mut Builder, x: &Value, weights: &Value) -> Result<Value> {
         let DeformConv { groups, window, offset_groups: sets, offsets, mask } = self;
-        let (kernel, slides) = (kernel_of(x, weights, groups, false)?, window.slides(&x.shape)?);
+        let (kernel, slides) = (kernel_of(x, weights, groups, false)?, window.slides(b, &x.shape)?);
         let (channels, rank, count) = (x.size(1), kernel.len(), kernel.iter().product::<i64>());
         let divides = channels % sets == 0 && channels > 0;
         ensure!(divides, "offset_group does not divide {channels} channels");
@@ -224,11 +262,11 @@ impl DeformConv {
         let along = |n: usize| {
             let coordinates = b.map("at", &over(&[sets * count]), |at| {
                 let (tap, slide) = (&(&at[1] % count).unflatten(&kernel)[n], &slides[n]);
-                let index = &at[2 + n] * slide.stride + tap * slide.dilation - slide.before;
+                let index = &at[2 + n] * slide.stride + tap * slide.dilation - slide.before.index();
                 let offset = offsets.at_except(at, 1, &at[1] * rank as i64 + n as i64);
                 index.to_expr().cast(x.dtype) + offset
             })?;
-            BILINEAR.taps(b, &coordinates, x.size(2 + n))
+            BILINEAR.taps(b, &coordinates, &x.shape[2 + n])
         };
         let taps = (0..rank).map(along).collect::<Result<Vec<_>>>()?;
         let columns =

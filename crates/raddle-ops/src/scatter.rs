@@ -6,7 +6,7 @@ use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript
 use crate::gather::{check_elements_fit, check_fit, known_positions};
 use crate::lists::replaced;
 use crate::reshape::reshaped;
-use crate::shape::{product, sizes};
+use crate::shape::{checked, fixed, product, shown, sizes};
 use crate::{Builder, Result, Value};
 
 /// Cells times the updates that each must look through, on a GPU.
@@ -62,7 +62,7 @@ pub fn scatter_elements(
     reducer: Option<Reducer>,
 ) -> Result<Value> {
     updates.check_shape("updates", &indices.shape)?;
-    check_elements_fit(x, indices, axis)?;
+    check_elements_fit(b, x, indices, axis)?;
     if indices.sizes().contains(&0) {
         return Ok(x.clone());
     }
@@ -74,8 +74,8 @@ pub fn scatter_elements(
         (targets.at(&own).equals(at[axis].to_expr()), updates.at(&own))
     })?;
     b.pointwise("", x, |old, at| {
-        let short = (0..x.rank()).filter(|&n| cells[n].get() < x.size(n));
-        let inside = short.map(|n| Condition::less(&at[n], cells[n].get())).collect();
+        let short = (0..x.rank()).filter(|&n| !cells[n].equals(&x.shape[n]));
+        let inside = short.map(|n| Condition::less(&at[n], cells[n].index())).collect();
         let update = |number| updates.at_except(at, axis, number);
         Expr::when(inside, updated(old.clone(), found.at(at), reducer, update), old)
     })
@@ -88,7 +88,7 @@ pub fn scatter_slices(
     [indices, updates]: [&Value; 2],
     reducer: Option<Reducer>,
 ) -> Result<Value> {
-    let depth = indices.sizes().last().map_or(usize::MAX, |&depth| depth as usize);
+    let depth = indices.shape.last().map(fixed).transpose()?.map_or(usize::MAX, |own| own as usize);
     check_fit(depth <= x.rank(), x, indices)?;
     let (outer, (cells, slice)) = (&indices.shape[..indices.rank() - 1], x.shape.split_at(depth));
     let (count, cell_sizes) = (product(outer)?, sizes(cells));
@@ -97,21 +97,25 @@ pub fn scatter_slices(
         return Ok(x.clone());
     }
     let updates = reshaped(b, "updates", updates, &shape![count, slice])?;
-    let can_invert = reducer.is_none() && product(cells)?.get() <= MAX_INVERTED;
+    let can_invert =
+        reducer.is_none() && fixed(&product(cells)?).is_ok_and(|own| own <= MAX_INVERTED);
     let found = if can_invert && let Some(known) = b.try_evaluate(indices)? {
         b.table("found", DType::I64, &cell_sizes, last_updates(&known, count.get(), &cell_sizes)?)?
     } else {
         let valid = cells.iter().map(|size| valid_indices(b, size)).collect::<Result<Vec<_>>>()?;
-        let targets = b.map("targets", &shape![count], |at| {
-            (0..depth).fold(Expr::index(0.into()), |flat, n| {
-                let index = load!(indices, at[0].unflatten(&sizes(outer)), n as i64);
-                flat * cell_sizes[n] as f64 + load!(valid[n], index.looked_up())
+        let indices = reshaped(b, "indices", indices, &shape![count, depth as i64])?;
+        let along = |n: usize| {
+            b.map("targets", &shape![count], |at| {
+                load!(valid[n], load!(indices, at, n as i64).looked_up())
             })
-        })?;
+        };
+        let targets = (0..depth).map(along).collect::<Result<Vec<_>>>()?;
         search(b, (if reducer.is_some() { &x.shape } else { cells }, &count), reducer, |at, n| {
-            let cell = Index::flatten(&at[..depth], &cell_sizes).to_expr();
+            let hits =
+                targets.iter().zip(at).map(|(own, cell)| load!(own, n).equals(cell.to_expr()));
+            let is_hit = hits.reduce(|a, b| a.and(b)).unwrap_or(Expr::number(DType::Bool, 1.0));
             let within = Index::axes(x.rank()).split_off(depth);
-            (load!(targets, n).equals(cell), load!(updates, n, within))
+            (is_hit, load!(updates, n, within))
         })?
     };
     b.pointwise("", x, |old, at| {
@@ -144,22 +148,25 @@ pub struct CacheUpdate {
 impl CacheUpdate {
     pub fn apply(self, b: &mut Builder, cache: &Value, rows: &Value) -> Result<Value> {
         let (CacheUpdate { axis, starts, is_circular }, own, all) =
-            (self, rows.sizes(), cache.sizes());
+            (self, &rows.shape, &cache.shape);
         ensure!(
-            axis > 0 && own.len() == all.len() && own[axis] <= all[axis],
-            "an update of shape {own:?} does not fit a cache of shape {all:?} along axis {axis}"
+            axis > 0 && own.len() == all.len() && b.assume_at_most(&own[axis], &all[axis])?,
+            "an update of shape {} does not fit a cache of shape {} along axis {axis}",
+            shown(own),
+            shown(all)
         );
-        let (length, count) = (all[axis], own[axis]);
-        rows.check_shape("the update", &replaced(&cache.shape, axis, count))?;
-        let valid = valid_indices(b, &(length - count + 1).into())?;
+        rows.check_shape("the update", &replaced(all, axis, &own[axis]))?;
+        let room = all[axis].checked_sub(&own[axis]).and_then(|left| left.checked_add(&1.into()));
+        let valid = valid_indices(b, &checked(room)?)?;
+        let [length, count] = [all, own].map(|shape| shape[axis].index().to_expr());
         let starts = b.map("start", &cache.shape[..1], |at| match starts {
             Some(given) if is_circular => given.at(at),
             Some(given) => load!(valid, Subscript::Lookup { position: given.at(at), wraps: false }),
             None => Expr::index(0.into()),
         })?;
         b.pointwise("", cache, |old, at| {
-            let row = (at[axis].to_expr() - load!(starts, at[0])).modulo(length as f64);
-            row.below(count as f64).pick(rows.at_except(at, axis, row.looked_up()), old)
+            let row = (at[axis].to_expr() - load!(starts, at[0])).modulo(length);
+            row.below(count).pick(rows.at_except(at, axis, row.looked_up()), old)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The rules of shapes: their limits, their axes, and broadcasting.
 
-use raddle_ir::limits::{MAX_AXES, MAX_ELEMENTS};
+use raddle_ir::limits::{MAX_AXES, MAX_DYNAMIC_ELEMENTS, MAX_ELEMENTS};
 use raddle_ir::{Extent, Index};
 
 use crate::error::{Error, Result};
@@ -16,7 +16,7 @@ pub fn extents(sizes: &[i64]) -> Vec<Extent> {
 /// Refuses a dynamic size.
 pub fn fixed(extent: &Extent) -> Result<i64> {
     match extent.is_dynamic() {
-        true => Err(Error::NeedsFixedSize { name: extent.to_string() }),
+        true => Err(Error::NeedsFixedSize { size: extent.clone() }),
         false => Ok(extent.get()),
     }
 }
@@ -25,8 +25,23 @@ pub fn all_fixed(shape: &[Extent]) -> Result<Vec<i64>> {
     shape.iter().map(fixed).collect()
 }
 
-pub(crate) fn are_equal(a: &[Extent], b: &[Extent]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.equals(b))
+fn unequal(a: &Extent, b: &Extent, may_stretch: bool, refusal: Error) -> Error {
+    match a.is_dynamic() || b.is_dynamic() {
+        true => Error::MayBeEqual {
+            extents: [a.clone(), b.clone()].into(),
+            may_stretch,
+            refusal: refusal.into(),
+        },
+        false => refusal,
+    }
+}
+
+pub fn require_equal(a: &[Extent], b: &[Extent], refusal: impl FnOnce() -> Error) -> Result<()> {
+    match a.iter().zip(b).find(|(a, b)| !a.equals(b)) {
+        _ if a.len() != b.len() => Err(refusal()),
+        Some((a, b)) => Err(unequal(a, b, false, refusal())),
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn shown(shape: &[Extent]) -> String {
@@ -55,11 +70,13 @@ pub(crate) fn steps_between(start: &Extent, end: &Extent, step: i64) -> Result<E
 
 /// Refuses a shape past the limits. Index arithmetic over one within them cannot overflow.
 pub fn check_limits(shape: &[Extent]) -> Result<()> {
-    let (rank, sizes, most) = (shape.len(), sizes(shape), MAX_ELEMENTS.ilog2());
+    let limit =
+        if shape.iter().any(Extent::is_dynamic) { MAX_DYNAMIC_ELEMENTS } else { MAX_ELEMENTS };
+    let (rank, sizes, most) = (shape.len(), sizes(shape), limit.ilog2());
     ensure!(rank <= MAX_AXES, Limit, "a rank of {rank} is past the limit of {MAX_AXES}");
     ensure!(sizes.iter().all(|&size| size >= 0), "shape {sizes:?} has a negative size");
     let count = sizes.iter().fold(1i64, |count, &size| count.saturating_mul(size.max(1)));
-    let fits = count <= MAX_ELEMENTS;
+    let fits = count <= limit;
     ensure!(fits, Limit, "shape {sizes:?} is too large: the limit is 2^{most} elements");
     Ok(())
 }
@@ -90,11 +107,12 @@ pub(crate) fn broadcast_shape<'a>(
     let mut result = vec![one.clone(); rank];
     for shape in shapes.clone() {
         for (merged, extent) in result[rank - shape.len()..].iter_mut().zip(shape) {
-            if *merged == one || (merged.get() == 1 && extent.get() != 1) {
+            if *merged == one || (merged.equals(&one) && !extent.equals(&one)) {
                 *merged = extent.clone();
-            } else if extent.get() != 1 && !extent.equals(merged) {
+            } else if !extent.equals(&one) && !extent.equals(merged) {
                 let all: Vec<_> = shapes.into_iter().map(shown).collect();
-                return Err(error!("shapes {} do not broadcast", all.join(" and ")));
+                let refusal = error!("shapes {} do not broadcast", all.join(" and "));
+                return Err(unequal(merged, extent, true, refusal));
             }
         }
     }
@@ -105,7 +123,7 @@ pub(crate) fn broadcast_shape<'a>(
 pub(crate) fn broadcast_indices(from: &[Extent], to: &[Extent], indices: &[Index]) -> Vec<Index> {
     let aligned = to.iter().zip(indices).skip(to.len() - from.len());
     let index = |(own, (extent, index)): (&Extent, (&Extent, &Index))| {
-        if own.get() == extent.get() { index.clone() } else { Index::from(0) }
+        if own.equals(extent) { index.clone() } else { Index::from(0) }
     };
     from.iter().zip(aligned).map(index).collect()
 }

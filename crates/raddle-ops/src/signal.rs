@@ -106,11 +106,12 @@ pub fn frames(
     window: Option<Value>,
 ) -> Result<Value> {
     let [batch, samples, parts] = x.extents()?;
-    let fits = step > 0 && (1..=samples.get()).contains(&length);
+    let fits = step > 0 && length > 0 && b.assume_at_most(&length.into(), &samples)?;
     ensure!(fits, "frames of {length} in steps of {step} do not fit {samples} samples");
     window.iter().try_for_each(|window| window.check_shape("the window", &shape![length]))?;
     let step = step.min(samples.get());
-    b.map("frames", &shape![batch, (samples.get() - length) / step + 1, length, parts], |at| {
+    let count = crate::shape::steps_between(&(length - 1).into(), &samples, step)?;
+    b.map("frames", &shape![batch, count, length, parts], |at| {
         let sample = load!(x, at[0], &at[1] * step + &at[2], at[3]);
         window.iter().fold(sample, |sample, window| sample * load!(window, at[2]))
     })

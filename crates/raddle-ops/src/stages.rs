@@ -39,7 +39,8 @@ impl Builder {
         source: &Value,
         body: impl FnOnce(Expr, &[Index]) -> Expr,
     ) -> Result<Value> {
-        let (axes, at) = (self.graph[source.id].axes.clone(), Index::axes(source.rank()));
+        let (mut axes, at) = (self.graph[source.id].axes.clone(), Index::axes(source.rank()));
+        axes.iter_mut().zip(&source.shape).for_each(|(axis, own)| axis.extent = own.clone());
         self.stage(role, axes, Stage::map(body(source.at(&at), &at)))
     }
 

@@ -3,7 +3,7 @@
 use raddle_ir::{DType, Expr, Extent, Index, Scalar, Subscript, TensorId};
 
 use crate::error::Result;
-use crate::shape::{are_equal, broadcast_indices, broadcast_shape};
+use crate::shape::{broadcast_indices, broadcast_shape, require_equal};
 use crate::shape::{fixed, resolve_axis, shown, sizes};
 
 #[derive(Clone, Debug)]
@@ -77,16 +77,16 @@ impl Value {
 
     /// Refuses a value that broadcasting would not bring to exactly `shape`.
     pub fn check_broadcast(&self, shape: &[Extent]) -> Result<()> {
-        let fits = are_equal(&broadcast_shape([shape, &self.shape])?, shape);
-        ensure!(fits, "shape {:?} does not broadcast to {:?}", self.sizes(), sizes(shape));
-        Ok(())
+        require_equal(&broadcast_shape([shape, &self.shape])?, shape, || {
+            error!("shape {} does not broadcast to {}", shown(&self.shape), shown(shape))
+        })
     }
 
     /// Refuses a value of any other shape. `role` names it.
     pub fn check_shape(&self, role: &str, shape: &[Extent]) -> Result<()> {
         let own = &self.shape;
-        let fits = are_equal(own, shape);
-        ensure!(fits, "{role} has shape {}, but must have {}", shown(own), shown(shape));
-        Ok(())
+        require_equal(own, shape, || {
+            error!("{role} has shape {}, but must have {}", shown(own), shown(shape))
+        })
     }
 }

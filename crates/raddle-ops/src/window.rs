@@ -1,11 +1,10 @@
 //! A window that slides over an image, as in convolution and pooling. An image has a batch,
 //! channels and one to three spatial axes.
 
-use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, Expr, Extent, Index, Stage};
+use raddle_ir::{Axis, Condition, Expr, Extent, Index, Stage};
 
 use crate::pad::padded;
-use crate::shape::{check_limits, checked, sizes, steps_between};
+use crate::shape::{check_limits, checked, fixed, sizes, steps_between};
 use crate::{Builder, Result, Value};
 
 /// The largest kernel size, stride, count of heads or the like. Products of them stay within 64 bits.
@@ -40,10 +39,10 @@ pub(crate) struct Slide {
     pub kernel: i64,
     pub stride: i64,
     pub dilation: i64,
-    pub before: i64,
-    pub after: i64,
+    pub before: Extent,
+    pub after: Extent,
     /// How far the last window reaches past the padding.
-    pub overhang: i64,
+    pub overhang: Extent,
     pub positions: Extent,
 }
 
@@ -69,43 +68,65 @@ impl Window {
         (self.kernel[axis] - 1) * self.dilations[axis] + 1
     }
 
-    pub(crate) fn slides(&self, image: &[Extent]) -> Result<Vec<Slide>> {
-        (0..spatial_rank(image)?).map(|axis| self.slide(axis, &image[2 + axis])).collect()
+    pub(crate) fn slides(&self, b: &mut Builder, image: &[Extent]) -> Result<Vec<Slide>> {
+        (0..spatial_rank(image)?).map(|axis| self.slide(b, axis, &image[2 + axis])).collect()
     }
 
-    fn slide(&self, axis: usize, extent: &Extent) -> Result<Slide> {
-        let (kernel, stride, dilation) =
-            (self.kernel[axis], self.strides[axis], self.dilations[axis]);
-        let (size, span) = (extent.get(), self.span(axis));
-        let same = ((ceil_div(size, stride) - 1) * stride + span - size).max(0);
-        let [before, after] = match &self.padding {
-            Padding::Explicit(margins) => margins[axis],
-            Padding::SameUpper => [same / 2, same - same / 2],
-            Padding::SameLower => [same - same / 2, same / 2],
+    fn slide(&self, b: &mut Builder, axis: usize, size: &Extent) -> Result<Slide> {
+        let (kernel, stride, dilation, span) =
+            (self.kernel[axis], self.strides[axis], self.dilations[axis], self.span(axis));
+        let sum = |parts: &[&Extent], more: i64| {
+            checked(parts.iter().try_fold(Extent::from(more), |all, own| all.checked_add(own)))
         };
-        let slack = size + before + after - span;
-        // One more window is added if it starts before the end padding.
-        let extra_start = ceil_div(slack, stride) * stride;
-        // So is the only one, where the image is a little too small for it, as in ONNX Runtime.
-        let has_extra =
-            (self.rounds_up || slack < 0) && extra_start >= 0 && extra_start < size + before;
-        let overhang = if has_extra { extra_start - slack } else { 0 };
-        ensure!(slack + overhang >= 0, "a window of {span} does not fit an image of size {size}");
-        let mut end = checked(extent.checked_add(&(slack + overhang + 1 - size).into()))?;
-        if self.rounds_up && end.get() > size + before {
-            end = checked(extent.checked_add(&before.into()))?;
+        // How far a distance is from the next multiple of the stride.
+        let shortfall = |distance: &Extent| {
+            let count = sum(&[distance], stride - 1)?.checked_div(&stride.into());
+            checked(count.and_then(|own| own.checked_mul(&stride.into())?.checked_sub(distance)))
+        };
+        let [before, after] = match &self.padding {
+            Padding::Explicit(margins) => margins[axis].map(Extent::from),
+            side => {
+                let both =
+                    b.extreme(&sum(&[&shortfall(size)?], span - stride)?, &0.into(), true)?;
+                let less = checked(both.checked_div(&2.into()))?;
+                let more = checked(both.checked_sub(&less))?;
+                if *side == Padding::SameUpper { [less, more] } else { [more, less] }
+            }
+        };
+        let (slack, image_end) = (sum(&[size, &before, &after], -span)?, sum(&[size, &before], 0)?);
+        let mut overhang = Extent::from(0);
+        let is_explicit = matches!(self.padding, Padding::Explicit(_));
+        // One more window is added if it starts before the end padding. So is the only one, where the
+        // image is a little too small for it, as in ONNX Runtime.
+        if self.rounds_up && is_explicit || !slack.is_dynamic() && slack.get() < 0 {
+            let extra = shortfall(&slack)?;
+            let start = sum(&[&slack, &extra], 0)?;
+            if b.is_at_most(&0.into(), &start)? && !b.is_at_most(&image_end, &start)? {
+                overhang = extra;
+            }
         }
-        let positions = steps_between(&0.into(), &end, stride)?;
+        let mut end = sum(&[&slack, &overhang], 1)?;
+        let may_be_empty =
+            size.is_dynamic() && !b.graph.proves(&Condition::at_least(size.index(), 1));
+        let least = Extent::from(i64::from(stride > 1 || !may_be_empty));
+        if is_explicit && !b.is_at_most(&least, &end)? {
+            fixed(size)?;
+            return Err(error!("a window of {span} does not fit an image of size {}", size.get()));
+        }
+        if self.rounds_up && !b.is_at_most(&end, &image_end)? {
+            end = image_end;
+        }
+        let positions = steps_between(&0.into(), if is_explicit { &end } else { size }, stride)?;
         Ok(Slide { kernel, stride, dilation, before, after, overhang, positions })
     }
 }
 
 impl Slide {
     /// In steps of one, over an image with so much padding on each side.
-    pub fn dense(size: i64, kernel: i64, dilation: i64, padding: i64) -> Slide {
-        let positions = (size + 2 * padding - (kernel - 1) * dilation).into();
-        let (before, after) = (padding, padding);
-        Slide { kernel, stride: 1, dilation, before, after, overhang: 0, positions }
+    pub fn dense(size: &Extent, kernel: i64, dilation: i64, padding: i64) -> Result<Slide> {
+        let positions = checked(size.checked_add(&(2 * padding - (kernel - 1) * dilation).into()))?;
+        let [before, after, overhang] = [padding, padding, 0].map(Extent::from);
+        Ok(Slide { kernel, stride: 1, dilation, before, after, overhang, positions })
     }
 
     /// The element of the padded image that `tap` of the window at `position` lies on.
@@ -143,9 +164,11 @@ pub(crate) fn under_window(x: &Value, channel: Index, slides: &[Slide], first_ta
 }
 
 pub(crate) fn pad_image(b: &mut Builder, x: &Value, slides: &[Slide], fill: Expr) -> Result<Value> {
-    let spatial = slides.iter().map(|slide| [slide.before, slide.after + slide.overhang]);
-    let margins: Vec<_> = [[0, 0]; 2].into_iter().chain(spatial).collect();
-    if margins.iter().all(|&margin| margin == [0, 0]) {
+    let mut margins = vec![[0, 0].map(Extent::from); 2];
+    for slide in slides {
+        margins.push([slide.before.clone(), checked(slide.after.checked_add(&slide.overhang))?]);
+    }
+    if margins.iter().flatten().all(|margin| margin.equals(&0.into())) {
         return Ok(x.clone());
     }
     let (shape, body) = padded(x, &margins, fill)?;

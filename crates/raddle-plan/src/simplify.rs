@@ -43,7 +43,9 @@ pub fn simplify(graph: &Graph) -> Graph {
         let stage = Stage { body, ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
         // What is changed in place has no twin, nor is it one.
-        let is_field = tensor.takes().or(graph.successor(id)).is_some() || graph.serves_loop(id);
+        let is_field = tensor.takes().or(graph.successor(id)).is_some()
+            || graph.serves_loop(id)
+            || graph.is_size(id);
         match first_of.entry((tensor.rank(), extents, stage.reducer, stage.body.clone())) {
             _ if is_field => {}
             Entry::Occupied(first) if !graph.is_output(id) => _ = twins.insert(id, *first.get()),

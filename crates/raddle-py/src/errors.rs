@@ -16,6 +16,7 @@ pub fn raise(py: Python, error: raddle::Error) -> PyErr {
     let made = py.import("raddle._errors").and_then(|errors| {
         let exception = errors.call_method1(class, (message.spelled(Spelling::Keywords),))?;
         let needs_input = message.flags.iter().any(|flag| matches!(flag, Flag::Input(_)));
+        exception.setattr("_unsuited", error.unsuited_sizes())?;
         exception.setattr("_needs_input", needs_input).map(|()| exception)
     });
     made.map_or_else(|failure| failure, PyErr::from_value)

@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::program::{Snapshot, compile, onnx_interface, shaping_inputs, snapshot};
+    use crate::program::{Snapshot, compile, onnx_interface, snapshot};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -134,6 +134,12 @@ impl Model {
         self.model.notes().to_vec()
     }
 
+    /// Whether a run can find that its sizes do not suit it.
+    #[getter]
+    fn _has_sizes(&self) -> bool {
+        self.model.has_sizes()
+    }
+
     fn __repr__(&self) -> String {
         format!("<raddle.{:?}>", self.model)
     }

@@ -44,7 +44,8 @@ impl Program {
 
 #[derive(FromPyObject)]
 pub struct Choices<'py> {
-    dims: BTreeMap<String, (usize, usize)>,
+    dims: BTreeMap<String, Option<(usize, usize)>>,
+    example: Option<BTreeMap<String, i64>>,
     inputs: Bound<'py, PyAny>,
     schedule: Option<Steps>,
     target: Option<String>,
@@ -68,9 +69,13 @@ fn with<T>(options: Options, value: Option<T>, set: impl Fn(Options, T) -> Optio
 impl Choices<'_> {
     fn options(self) -> PyResult<Options> {
         let mut options = Options::new().exact(self.exact);
-        for (name, (least, most)) in self.dims {
-            options = options.dim_range(name, least..=most);
+        for (name, range) in self.dims {
+            options = match range {
+                Some((least, most)) => options.dim_range(name, least..=most),
+                None => options.any_dim(name),
+            };
         }
+        options = with(options, self.example, bindings::by_example);
         for (name, value) in Named::of(&self.inputs, &[])?.tensors(self.inputs.py())? {
             options = options.input(name, &value);
         }
@@ -94,12 +99,6 @@ pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model
         _ => raddle::Model::new(program.origin(), &options),
     });
     Model::new(py, model?)
-}
-
-#[pyfunction]
-pub fn shaping_inputs(py: Python, program: Program, choices: Choices) -> PyResult<Vec<String>> {
-    let options = choices.options()?;
-    in_background(py, move || bindings::shaping_inputs(program.origin(), options))
 }
 
 /// A name, ONNX's number for a type, a shape, whether an initializer gives a value, and any classes

@@ -55,8 +55,9 @@ pub enum Error {
     WrongInput { tensor: String, expected: String, given: String },
     #[error("output `{name}` has the shape {expected:?}, but its array has {given:?}")]
     WrongDestination { name: String, expected: Vec<usize>, given: Vec<usize> },
-    #[error("`{name}` is {given}, but the program was compiled for {least} to {most}")]
-    WrongSize { name: String, given: i64, least: i64, most: i64 },
+    /// A range or a guard does not hold. It has the sizes that the run computed until then.
+    #[error("{reason}")]
+    UnsuitedSizes { reason: String, computed: Vec<(String, i64)> },
     #[error("input `{0}` has no value")]
     MissingInput(String),
     #[error("{}", check.message(&format!("index {index}")))]
@@ -87,7 +88,7 @@ impl Error {
             WrongProcessor(_) | IllegalInstruction { .. } => ErrorKind::Missing,
             OutOfMemory(_) | Unreadable { .. } => ErrorKind::Refused,
             Threads(_) | Forked => ErrorKind::Usage,
-            WrongInput { .. } | WrongSize { .. } | MissingInput(_) => ErrorKind::Input,
+            WrongInput { .. } | UnsuitedSizes { .. } | MissingInput(_) => ErrorKind::Input,
             IndexOutOfRange { .. } | WrongDestination { .. } => ErrorKind::Input,
             Interrupted => ErrorKind::Interrupted,
             Crashed(_) => ErrorKind::Internal,

@@ -8,7 +8,7 @@ use raddle_ir::Array;
 use raddle_module::Module;
 use raddle_toolchain::Build;
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, row_major};
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
@@ -30,18 +30,18 @@ impl Executable {
 
     /// Counts the input as set, and says where its value goes.
     fn accept(&mut self, position: usize, value: &Array) -> Result<*mut u8> {
-        let module = &self.workspace.shared.module;
-        let buffer = module.inputs[position];
-        self.arguments.accept(module, position, value)?;
-        assert!(value.bytes().len() <= module.buffers[buffer].bytes);
-        Ok(self.workspace.pointer(buffer).expect("every input is placed"))
+        self.workspace.enter(0)?;
+        let (module, sizes) = (&self.workspace.shared.module, &self.workspace.sizes);
+        self.arguments.accept(module, sizes, position, value)?;
+        Ok(self.workspace.pointer(module.inputs[position]).expect("every input is placed"))
     }
 
     /// A buffer as it lies in memory.
     pub fn stored(&self, position: usize) -> Option<&[u8]> {
         let start = self.workspace.pointer(position)?;
+        let bytes = self.module().buffers[position].bytes_at(self.sizes());
         // SAFETY: the buffer lies in its region, and kernels write only under `&mut self`.
-        Some(unsafe { slice::from_raw_parts(start, self.module().buffers[position].bytes) })
+        Some(unsafe { slice::from_raw_parts(start, bytes) })
     }
 }
 
@@ -51,7 +51,7 @@ impl Loaded for Executable {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.workspace.shared.memory_bytes()
+        self.workspace.shared.placement.weight_bytes + self.workspace.bytes()
     }
 
     fn evict_weights(&self) {
@@ -59,7 +59,12 @@ impl Loaded for Executable {
     }
 
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
-        self.arguments.set_sizes(&self.workspace.shared.module, sizes)
+        self.arguments.set_sizes(&self.workspace.shared.module, &mut self.workspace.sizes, sizes);
+        self.workspace.enter(0)
+    }
+
+    fn sizes(&self) -> &[i64] {
+        &self.workspace.sizes
     }
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
@@ -85,7 +90,7 @@ impl Loaded for Executable {
         let mut moved = HashMap::new();
         let output = |&position: &usize| {
             let dtype = self.module().buffers[position].dtype;
-            let shape = self.module().shape(position, self.arguments.sizes());
+            let shape = self.module().shape(position, self.sizes());
             let placed = self.workspace.place(position).zip(self.stored(position));
             let ((region, offset), stored) = placed.expect("every output is placed");
             let length = shape.iter().product::<usize>() * dtype.bytes();
@@ -104,16 +109,24 @@ impl Loaded for Executable {
 
     fn launch(&mut self, call: Option<usize>) -> Result<Duration> {
         self.arguments.require_inputs(self.module())?;
-        let (start, sizes) = (Instant::now(), self.arguments.sizes());
-        for position in call.map_or(0..self.module().calls.len(), |n| n..n + 1) {
-            // SAFETY: the sizes were checked, and every argument has a place.
-            unsafe { self.workspace.call(position, sizes, &Interrupt::default())? };
+        let (start, shared) = (Instant::now(), self.workspace.shared.clone());
+        if call.is_none() {
+            self.arguments.start_run(&shared.module, &mut self.workspace.sizes);
+        }
+        for (number, phase) in shared.placement.phases.iter().enumerate() {
+            if call.is_some_and(|position| position + 1 < phase.calls.start) {
+                break;
+            }
+            self.workspace.enter(number)?;
+            for position in phase.calls.clone().filter(|&n| call.is_none_or(|own| own == n)) {
+                // SAFETY: the phases so far were entered, and every argument has a place.
+                unsafe { self.workspace.call(position, &Interrupt::default())? };
+            }
         }
         Ok(start.elapsed())
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
-        let row_major = |stored| self.arguments.row_major(self.module(), position, stored);
-        Ok(self.stored(position).map(row_major))
+        Ok(self.stored(position).map(|own| row_major(self.module(), position, self.sizes(), own)))
     }
 }

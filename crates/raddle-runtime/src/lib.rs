@@ -28,4 +28,3 @@ pub use interrupt::is_signal_ignored;
 pub use library::POOL;
 pub use loaded::Loaded;
 pub use remote::{Isolated, Remote};
-pub use workspace::DENSE_SHARE;

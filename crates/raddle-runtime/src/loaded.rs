@@ -25,11 +25,16 @@ pub trait Loaded: Send {
     /// that writes it until just after its last reader. `None` if only the setup used it.
     fn read_buffer(&self, position: usize) -> Result<Option<Array>>;
 
-    /// Chooses the dynamic sizes, which start as the largest. Inputs whose shapes change must be
-    /// set again.
+    /// Chooses the dynamic sizes, which start as the typical ones. If they change, the inputs must
+    /// be set again.
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
         assert!(sizes.is_empty(), "only processors have dynamic sizes");
         Ok(())
+    }
+
+    /// The dynamic sizes, with those that the last run computed.
+    fn sizes(&self) -> &[i64] {
+        &[]
     }
 
     /// A copy of the output at `position`, as the last run left it.

@@ -22,30 +22,22 @@ pub struct Region {
 }
 
 impl Region {
-    /// For memory that will all be used.
     pub fn new(bytes: usize) -> Result<Region> {
-        Region::sparse(bytes).inspect(|region| region.advise(true))
-    }
-
-    /// For memory that may be touched only here and there, which huge pages would take whole.
-    pub fn sparse(bytes: usize) -> Result<Region> {
         let page = if bytes >= LEAST_FOR_HUGE_PAGES { HUGE_PAGE } else { 1 };
         let mapped = bytes.checked_next_multiple_of(page).and_then(|n| n.checked_add(page));
         let map = mapped.and_then(|length| MmapMut::map_anon(length).ok());
         let map = MmapRaw::from(map.ok_or(Error::OutOfMemory(bytes))?);
         let skipped = map.as_ptr().align_offset(page);
-        Ok(Region { map, skipped, bytes }).inspect(|region| region.advise(false))
+        #[cfg(target_os = "linux")]
+        if page == HUGE_PAGE {
+            // Only a hint: a system without transparent huge pages refuses it.
+            map.advise_range(memmap2::Advice::HugePage, skipped, bytes.next_multiple_of(page)).ok();
+        }
+        Ok(Region { map, skipped, bytes })
     }
 
-    /// Only a hint: a system without transparent huge pages refuses it.
-    pub fn advise(&self, is_dense: bool) {
-        #[cfg(target_os = "linux")]
-        if self.bytes >= LEAST_FOR_HUGE_PAGES {
-            use memmap2::Advice::{HugePage, NoHugePage};
-            let advice = if is_dense { HugePage } else { NoHugePage };
-            let length = self.bytes.next_multiple_of(HUGE_PAGE);
-            self.map.advise_range(advice, self.skipped, length).ok();
-        }
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn pointer(&self, offset: usize) -> *mut u8 {

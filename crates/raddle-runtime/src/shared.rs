@@ -19,8 +19,6 @@ pub struct CodeAndWeights {
     pub module: Module,
     pub placement: Placement,
     pub threads: usize,
-    /// The bytes for each thread.
-    scratch: usize,
     library: Arc<Library>,
     pub weights: Region,
 }
@@ -35,11 +33,11 @@ impl CodeAndWeights {
     ) -> Result<Arc<CodeAndWeights>> {
         check_threads(threads)?;
         let placement = Placement::new(module, external);
-        let scratch = padded(module.scratch_bytes().max(1));
-        memory::require(placement.bytes.saturating_add(scratch.saturating_mul(threads)))?;
+        let is_fixed = module.sizes.ranges.is_empty();
+        memory::require(if is_fixed { placement.bytes } else { placement.weight_bytes })?;
         let weights = Region::new(placement.weight_bytes)?;
         let (library, module) = (Library::load(module, build)?.into(), module.clone());
-        let mut shared = CodeAndWeights { module, placement, threads, scratch, library, weights };
+        let mut shared = CodeAndWeights { module, placement, threads, library, weights };
         shared.set_up()?;
         shared.module.buffers.iter_mut().for_each(|buffer| buffer.constant = None);
         Ok(Arc::new(shared))
@@ -56,8 +54,10 @@ impl CodeAndWeights {
         if module.setup.is_empty() {
             return Ok(());
         }
-        let scratch = Region::new(self.scratch * self.threads)?;
-        let (mut pool, sizes) = (self.start_pool(&scratch, 0)?, module.sizes.largest());
+        let sizes = module.sizes.typical();
+        let most = module.setup.iter().map(|call| call.scratch_bytes(&sizes)).fold(1, usize::max);
+        let scratch = Region::new(padded(most).saturating_mul(self.threads))?;
+        let mut pool = self.start_pool(&scratch)?;
         let last_use = module.last_uses_in_setup();
         let mut temporary = HashMap::new();
         for (position, call) in module.setup.iter().enumerate() {
@@ -80,14 +80,10 @@ impl CodeAndWeights {
         Ok(())
     }
 
-    pub fn start_pool(&self, region: &Region, offset: usize) -> Result<Pool> {
-        let areas = (0..self.threads).map(|thread| region.pointer(offset + thread * self.scratch));
+    /// Each thread gets an equal share of `scratch`.
+    pub fn start_pool(&self, scratch: &Region) -> Result<Pool> {
+        let areas = (0..self.threads).map(|n| scratch.pointer(scratch.bytes() / self.threads * n));
         Pool::start(self.library.clone(), &Vec::from_iter(areas))
-    }
-
-    /// The bytes of the weights and of one workspace.
-    pub fn memory_bytes(&self) -> usize {
-        self.placement.bytes + self.scratch * self.threads
     }
 
     /// Drops the weights from the caches of an x86 processor, as the rest of a large model would.

@@ -2,75 +2,142 @@
 
 use std::sync::Arc;
 
+use raddle_module::padded;
+
 use crate::Result;
+use crate::arguments::check_sizes;
 use crate::interrupt::Interrupt;
 use crate::library::Pool;
 use crate::memory::{self, Region};
 use crate::shared::CodeAndWeights;
 
-/// An arena is laid out for the largest sizes, and smaller ones leave gaps all over it. It gets huge
-/// pages once the product of a run's sizes is this share of the largest.
-pub const DENSE_SHARE: f64 = 0.5;
-
-/// The threads and the memory of one run at a time.
+/// The threads and the memory of one run at a time. The memory grows with the sizes.
 pub struct Workspace {
-    /// Declared first, so that its threads stop before their memory goes.
-    pool: Pool,
-    arena: Region,
-    is_dense: bool,
-    /// For each of the module's calls. A buffer that has no place is null.
-    pub arguments: Vec<Vec<*mut u8>>,
+    /// The pool comes first, so that its threads stop before their scratch goes.
+    threads: Option<(Pool, Region)>,
+    /// For each phase, with the sizes that it is laid out for.
+    arenas: Vec<Option<(Region, Vec<i64>)>>,
+    /// The arena of each buffer, and its offset there.
+    places: Vec<Option<(usize, usize)>>,
+    /// Where kernels find each buffer, unless it is in its place.
+    pub elsewhere: Vec<Option<*mut u8>>,
+    arguments: Vec<*mut u8>,
+    spare: Vec<Region>,
+    /// Those that the run has not yet computed are left from the last.
+    pub sizes: Vec<i64>,
     pub shared: Arc<CodeAndWeights>,
 }
 
-// SAFETY: the pointers are into memory that it keeps, and the pool serves any one calling thread.
+// SAFETY: the pointers are into memory that it keeps, or are set by each run. The pool serves any
+// one calling thread.
 unsafe impl Send for Workspace {}
 
 impl Workspace {
     pub fn new(shared: Arc<CodeAndWeights>) -> Result<Workspace> {
-        let bytes = shared.memory_bytes() - shared.placement.weight_bytes;
-        memory::require(bytes)?;
-        let is_dense = shared.module.sizes.ranges.is_empty();
-        let arena = if is_dense { Region::new(bytes) } else { Region::sparse(bytes) }?;
-        let pool = shared.start_pool(&arena, shared.placement.arena_bytes())?;
-        let mut workspace = Workspace { pool, arena, is_dense, arguments: Vec::new(), shared };
-        let pointer = |&buffer: &usize| workspace.pointer(buffer).unwrap_or_default();
-        let calls = workspace.shared.module.calls.iter();
-        workspace.arguments =
-            calls.map(|call| call.arguments.iter().map(pointer).collect()).collect();
+        let count = shared.module.buffers.len();
+        let mut workspace = Workspace {
+            threads: None,
+            arenas: shared.placement.phases.iter().map(|_| None).collect(),
+            places: vec![None; count],
+            elsewhere: vec![None; count],
+            arguments: Vec::new(),
+            spare: Vec::new(),
+            sizes: shared.module.sizes.typical(),
+            shared,
+        };
+        if workspace.sizes.is_empty() {
+            workspace.enter(0)?;
+        }
         Ok(workspace)
+    }
+
+    /// Checks the sizes that a phase knows, and gives it memory for them.
+    pub fn enter(&mut self, number: usize) -> Result<()> {
+        if self.arenas[number].as_ref().is_some_and(|own| own.1 == self.sizes) {
+            return Ok(());
+        }
+        let CodeAndWeights { module, placement, threads, .. } = &*self.shared;
+        let (phase, sizes) = (&placement.phases[number], &self.sizes);
+        check_sizes(module, phase, sizes)?;
+        let places = phase.lay_out(module, sizes);
+        let bytes = places.iter().map(|place| place.end).max().unwrap_or(0);
+        let calls = module.calls[phase.calls.clone()].iter();
+        let scratch = padded(calls.map(|call| call.scratch_bytes(sizes)).fold(1, usize::max));
+        // Room that is never touched costs nothing, and spares slightly larger sizes their page faults.
+        let roomy = |bytes: usize| {
+            padded(bytes.saturating_add(if sizes.is_empty() { 0 } else { bytes / 2 }))
+        };
+        if self.threads.as_ref().is_none_or(|own| own.1.bytes() / threads < scratch) {
+            self.threads = None;
+            memory::require(scratch.saturating_mul(*threads))?;
+            let region = Region::new(roomy(scratch) * threads)?;
+            self.threads = Some((self.shared.start_pool(&region)?, region));
+        }
+        let region = match self.arenas[number].take().filter(|own| own.0.bytes() >= bytes) {
+            Some((region, _)) => region,
+            None => memory::require(bytes).and_then(|()| Region::new(roomy(bytes)))?,
+        };
+        for (slot, place) in phase.slots.iter().zip(places) {
+            self.places[slot.buffer] = Some((number, place.start));
+        }
+        self.arenas[number] = Some((region, sizes.clone()));
+        Ok(())
     }
 
     /// The region of a buffer that has a place, and its offset there.
     pub fn place(&self, buffer: usize) -> Option<(&Region, usize)> {
         let CodeAndWeights { placement, weights, .. } = &*self.shared;
-        Some(match (placement.offsets[buffer]?, placement.is_weight[buffer]) {
-            (offset, true) => (weights, offset),
-            (offset, false) => (&self.arena, offset - placement.weight_bytes),
-        })
+        if placement.is_weight[buffer] {
+            return Some((weights, placement.offsets[buffer]?));
+        }
+        let (arena, offset) = self.places[buffer]?;
+        Some((&self.arenas[arena].as_ref()?.0, offset))
     }
 
     pub fn pointer(&self, buffer: usize) -> Option<*mut u8> {
         self.place(buffer).map(|(region, offset)| region.pointer(offset))
     }
 
-    /// # Safety
-    /// `sizes` are within the module's ranges. Any of the call's arguments that has no place here,
-    /// or was changed, points at memory that suits those sizes.
-    pub unsafe fn call(
-        &mut self,
-        position: usize,
-        sizes: &[i64],
-        interrupt: &Interrupt,
-    ) -> Result<()> {
-        let shares = self.shared.module.sizes.ranges.iter().zip(sizes);
-        let shares = shares.map(|(range, &size)| size as f64 / range.most as f64);
-        if !self.is_dense && shares.product::<f64>() >= DENSE_SHARE {
-            self.is_dense = true;
-            self.arena.advise(true);
+    /// Memory for an empty buffer that has no place, which a failed check of an index may read.
+    pub fn room_for_empty(&mut self, buffer: usize) -> Result<*mut u8> {
+        let bytes = self.shared.module.buffers[buffer].bytes_at(&self.sizes);
+        if self.spare.last().is_none_or(|own| own.bytes() < bytes) {
+            self.spare.push(Region::new(bytes.next_power_of_two())?);
         }
-        let (call, arguments) = (&self.shared.module.calls[position], &self.arguments[position]);
-        // SAFETY: the placement keeps one call's arguments apart, and the scratch suits every call.
-        unsafe { self.pool.call(call, arguments, sizes, interrupt) }
+        Ok(self.spare[self.spare.len() - 1].pointer(0))
+    }
+
+    /// The bytes of its arenas and its scratch, as the last run needed them.
+    pub fn bytes(&self) -> usize {
+        let CodeAndWeights { module, placement, threads, .. } = &*self.shared;
+        let ends = placement.phases.iter().filter_map(|phase| {
+            phase.lay_out(module, &self.sizes).into_iter().map(|place| place.end).max()
+        });
+        ends.sum::<usize>() + padded(module.scratch_bytes(&self.sizes).max(1)) * threads
+    }
+
+    /// Makes a call, and notes any size that it computes.
+    ///
+    /// # Safety
+    /// Its phase and those before have been entered. Each argument that is `elsewhere` has memory for
+    /// the sizes.
+    pub unsafe fn call(&mut self, position: usize, interrupt: &Interrupt) -> Result<()> {
+        let (call, mut arguments) =
+            (&self.shared.module.calls[position], std::mem::take(&mut self.arguments));
+        let pointer = |&buffer: &usize| {
+            self.elsewhere[buffer].or_else(|| self.pointer(buffer)).expect("it has memory")
+        };
+        arguments.clear();
+        arguments.extend(call.arguments.iter().map(pointer));
+        let yields = call.yields.map(|(size, buffer)| (size, pointer(&buffer)));
+        let (pool, _) = self.threads.as_mut().expect("a phase was entered");
+        // SAFETY: the placement keeps one call's arguments apart, and the scratch suits the phase.
+        unsafe { pool.call(call, &arguments, &self.sizes, interrupt)? };
+        if let Some((size, at)) = yields {
+            // SAFETY: the call has written that `i64`.
+            self.sizes[size] = unsafe { at.cast::<i64>().read_unaligned() };
+        }
+        self.arguments = arguments;
+        Ok(())
     }
 }

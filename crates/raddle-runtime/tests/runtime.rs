@@ -71,7 +71,8 @@ fn call(arguments: [usize; 3]) -> Call {
         arguments: arguments.to_vec(),
         results: Vec::new(),
         writes: vec![arguments[2]],
-        scratch: 8,
+        yields: None,
+        scratch: vec![8.into()],
         checks: vec![IndexCheck {
             reader,
             tensor: Some(tensor),
@@ -96,6 +97,7 @@ fn module(source: Source, length: usize, calls: &[[usize; 3]]) -> Module {
         shape: vec![length as i64],
         address: Index::axis(0),
         bytes: length * 8,
+        extents: Vec::new(),
         constant: None,
     };
     Module {
@@ -180,26 +182,24 @@ fn what_only_the_setup_reads_is_released() {
 }
 
 #[test]
-fn an_arena_gets_huge_pages_once_a_run_fills_it() {
-    let is_supported = Path::new("/sys/kernel/mm/transparent_hugepage").exists();
-    let fixed = module(kernel("1", "y[0] = (raddle_int)y;"), 1 << 16, &[[0, 0, 1]]);
-    let (mut open, shape) = (fixed.clone(), vec![vec![Index::from(1 << 16)]]);
-    let size = Size::new(0, "N", 1, 100).unwrap();
+fn memory_follows_the_sizes_of_a_run() {
+    let mut open = module(kernel("call->sizes[0]", "y[i] = a[i] + 1;"), 1 << 24, &[[0, 0, 1]]);
+    let size = Size::new(0, "N", 0, 1 << 24).unwrap();
+    let shape = vec![vec![Index::from(size.var)]];
+    open.buffers.iter_mut().for_each(|buffer| buffer.extents = shape[0].clone());
     let (inputs, buffers) = (shape.clone(), [&shape[..]; 2].concat());
-    open.sizes = Sizes { ranges: vec![size], inputs, outputs: shape, buffers };
-    let is_huge = |module: &Module, sizes: &[i64]| {
-        let mut executable = Executable::load(module, &Rig::new().build(), 1).unwrap();
-        executable.set_sizes(sizes).unwrap();
-        executable.set_input(0, &integers(&[0; 1 << 16])).unwrap();
+    let guards = vec![Index::from(9000) - size.var];
+    open.sizes = Sizes { ranges: vec![size], guards, inputs, outputs: shape, buffers };
+    let mut executable = Executable::load(&open, &Rig::new().build(), 1).unwrap();
+    for length in [8, 8000, 0, 16] {
+        executable.set_sizes(&[length as i64]).unwrap();
+        executable.set_input(0, &integers(&vec![4; length])).unwrap();
         executable.run().unwrap();
-        let address = executable.output(0).unwrap().get(0).as_i64();
-        let end = |line: &str| i64::from_str_radix(line.split([' ', '-']).nth(1)?, 16).ok();
-        let table = fs::read_to_string("/proc/self/smaps").unwrap();
-        let mut rest = table.lines().skip_while(|line| end(line).is_none_or(|end| end <= address));
-        rest.find(|line| line.starts_with("VmFlags")).unwrap().contains(" hg")
-    };
-    let found = [is_huge(&fixed, &[]), is_huge(&open, &[9]), is_huge(&open, &[90])];
-    assert_eq!(found, [is_supported, false, is_supported]);
+        assert_eq!(executable.output(0).unwrap(), integers(&vec![5; length]));
+        assert!((16 * length..16 * length + 256).contains(&executable.memory_bytes()));
+    }
+    let refusal = executable.set_sizes(&[9001]).unwrap_err().to_string();
+    assert_eq!(refusal, "`N` is 9001, but the program was compiled for sizes with N < 9001");
 }
 
 #[test]

@@ -50,8 +50,8 @@ impl Uses {
                 uses.written.push(id);
                 uses.overwritten.extend(base);
             }
-            uses.taken
-                .extend(sources.into_iter().chain(base).filter(|&source| taken.insert(source)));
+            let needed = sources.into_iter().chain(base).chain(graph[id].awaits);
+            uses.taken.extend(needed.filter(|&source| taken.insert(source)));
         }
         uses.taken.retain(|id| !written.contains(id));
         uses
@@ -102,7 +102,9 @@ pub fn in_running_order(program: &Program, kernels: Vec<Kernel>) -> Result<Vec<K
             matches!(graph[id].definition, Definition::Input | Definition::Looped { .. })
         };
         let varies = taken.iter().any(|&id| is_given(id) || varying.contains(&id))
-            || written.iter().any(|&id| graph[id].is_dynamic() || graph.successor(id).is_some());
+            || written.iter().any(|&id| {
+                graph[id].is_dynamic() || graph.is_size(id) || graph.successor(id).is_some()
+            });
         varying.extend(written.iter().copied().filter(|_| varies));
         order.extend(kernels[n].take().map(|kernel| Kernel { is_setup: !varies, ..kernel }));
     }

@@ -1,6 +1,6 @@
 //! Where each tensor lives: `layout`, `pad`, and the innermost loop that can hold it.
 
-use raddle_ir::limits::MAX_ELEMENTS;
+use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_ELEMENTS};
 use raddle_ir::{Graph, Index, Tensor, TensorId, Var};
 
 use crate::limits::MAX_DISTANCE;
@@ -48,7 +48,7 @@ impl Program {
                 piece.origin = piece.origin.clone() - *before;
                 piece.extent += before + after;
             }
-            check_elements(&storage).map_err(|refusal| refusal.at(step))?;
+            check_elements(&self.graph[id], &storage).map_err(|refusal| refusal.at(step))?;
         }
         self.folded(id, storage)
     }
@@ -215,7 +215,7 @@ fn chosen_layout(tensor: &Tensor, dimensions: &[LayoutDimension]) -> Result<Stor
     };
     let storage =
         Storage { dimensions: dimensions.iter().map(dimension).collect::<Result<_, _>>()? };
-    check_elements(&storage)?;
+    check_elements(tensor, &storage)?;
     if !is_one_to_one(&storage, &tensor.shape()) {
         let help =
             "name every axis, and both parts of one that is divided, as in `c / 16` and `c % 16`";
@@ -224,8 +224,9 @@ fn chosen_layout(tensor: &Tensor, dimensions: &[LayoutDimension]) -> Result<Stor
     Ok(storage)
 }
 
-fn check_elements(storage: &Storage) -> Result<(), Refusal> {
-    match storage.elements() > MAX_ELEMENTS {
+fn check_elements(tensor: &Tensor, storage: &Storage) -> Result<(), Refusal> {
+    let most = if tensor.is_dynamic() { MAX_DYNAMIC_ELEMENTS } else { MAX_ELEMENTS };
+    match storage.elements() > most {
         true => Err(Refusal::new(
             "the storage would have more than 2^40 elements",
             "use less padding, and each axis once",

@@ -49,7 +49,8 @@ impl ModuleKey {
         });
         let mut recorder = Recorder::default();
         (env!("CARGO_PKG_VERSION"), (*BUILD)?, settings).hash(&mut recorder);
-        (graph.inputs(), &graph.sizes, graph.time_loops(), graph.ids().len()).hash(&mut recorder);
+        (graph.inputs(), &graph.sizes, &graph.guards, graph.time_loops(), graph.ids().len())
+            .hash(&mut recorder);
         for tensor in graph.ids().map(|id| &graph[id]) {
             (&tensor.name, &tensor.label, tensor.dtype, &tensor.axes, tensor.stage())
                 .hash(&mut recorder);

@@ -1,7 +1,9 @@
 //! What the Python package needs besides the library. None of it is promised to stay.
 
+use std::collections::BTreeMap;
+
 pub use raddle_driver::Origin;
-use raddle_driver::{Machine, Pipeline, Result, Source, guarded};
+use raddle_driver::{Pipeline, Result, guarded};
 use raddle_import::onnx;
 pub use raddle_import::onnx::{Classes, Declared, Interface, Size};
 pub use raddle_ir::{Flag, Spelling};
@@ -12,12 +14,11 @@ use raddle_tune::Database;
 
 use crate::{Model, Options};
 
-/// Reads a program without compiling it, and names the inputs whose values its shapes depend on.
-pub fn shaping_inputs(origin: Origin, options: Options) -> Result<Vec<String>> {
-    guarded(|| {
-        let source = Source::read(origin, &Machine::new(options.0)?)?;
-        Ok(source.fixed_inputs.iter().map(|&id| source.graph[id].label.clone()).collect())
-    })
+/// Makes the inputs only an example of those to come. `computed` has what earlier runs found for
+/// sizes that depend on data.
+pub fn by_example(mut options: Options, computed: BTreeMap<String, i64>) -> Options {
+    options.0.example = Some(computed);
+    options
 }
 
 /// An ONNX model's inputs, and its outputs.

@@ -69,6 +69,11 @@ impl Model {
         &self.notes
     }
 
+    #[doc(hidden)]
+    pub fn has_sizes(&self) -> bool {
+        !self.signature.sizes.is_empty()
+    }
+
     /// Computes the outputs. Inputs are read where they lie, and never changed. One that a shape
     /// was computed from may be left out, since it can have only the value that it was compiled for.
     pub fn run(&self, inputs: &[(&str, Tensor)]) -> Result<Outputs> {

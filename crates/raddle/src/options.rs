@@ -36,6 +36,11 @@ impl Options {
         self
     }
 
+    /// Lets them give it any size, from 0 up.
+    pub fn any_dim(self, name: impl Into<String>) -> Options {
+        self.dim_range(name, 0..=usize::MAX)
+    }
+
     /// A file of steps, or an XTC descriptor.
     pub fn schedule(self, path: impl Into<PathBuf>) -> Options {
         Options(Inner { schedule: Some(Steps::File(path.into())), ..self.0 })

@@ -58,7 +58,7 @@ pub struct Signature {
     pub inputs: Vec<Declaration>,
     pub outputs: Vec<Declaration>,
     rules: Vec<Rule>,
-    sizes: Vec<Size>,
+    pub sizes: Vec<Size>,
     /// For a size that no input's axis gives.
     default_sizes: Vec<i64>,
 }
@@ -109,10 +109,12 @@ impl Signature {
         }
         let sizes = self.sizes_in(&values)?;
         let bytes = |(rule, value): (&'a Rule, Option<&'a Tensor>)| match (value, &rule.fixed) {
-            (Some(value), Some(fixed)) if value.to_array() != *fixed => Err(Error::input(format!(
-                "a shape depends on the value of `{}`; compile again to change it",
-                rule.tensor.label
-            ))),
+            (Some(value), Some(fixed)) if value.to_array() != *fixed => {
+                Err(Error::unsuited(format!(
+                    "a shape depends on the value of `{}`; compile again to change it",
+                    rule.tensor.label
+                )))
+            }
             (Some(value), _) => rule.check_sizes(value.shape(), &sizes).map(|()| value.bytes()),
             (None, Some(fixed)) => rule.check_sizes(fixed.shape(), &sizes).map(|()| fixed.bytes()),
             (None, None) => Err(Error::input(format!(
@@ -135,7 +137,7 @@ impl Signature {
         for (input, n, size) in given.clone() {
             let Size { name, least, most, .. } = &self.sizes[n];
             if !(least..=most).contains(&&size) {
-                return Err(Error::input(format!(
+                return Err(Error::unsuited(format!(
                     "`{name}` is {size} in input `{input}`, but the program was compiled for {least} to {most}"
                 )));
             }
@@ -147,10 +149,9 @@ impl Signature {
 impl Rule {
     fn check_sizes(&self, shape: &[usize], sizes: &[i64]) -> Result<()> {
         for (axis, size) in &self.dynamic {
-            let needed =
-                size.evaluate(&|var| sizes[var.as_size().expect("a shape has only sizes")]);
+            let needed = size.at_sizes(sizes);
             if shape[*axis] as i64 != needed {
-                return Err(Error::input(format!(
+                return Err(Error::unsuited(format!(
                     "axis {axis} of input `{}` must be {}, which is {needed} in this run, but it is {}",
                     self.tensor.label,
                     self.tensor.axes[*axis].extent.show_value(),

@@ -102,8 +102,13 @@ impl Printer<'_> {
         let first = turns.iter().filter_map(|term| self.depth(&term.0)).max().unwrap_or(0);
         let start = |this: &mut Self| match &memory.place {
             Place::Argument(n) => format!("call->buffers[{}]", this.index(n)),
-            Place::Caller(offset) => format!("({declared})(call->scratch + {offset})"),
-            Place::Private(offset) => format!("({declared})({} + {offset})", this.scratch),
+            Place::Caller(offset) => {
+                format!("({declared})(call->scratch + {})", this.index(offset))
+            }
+            Place::Private(offset) => {
+                let offset = this.index(offset);
+                format!("({declared})({} + {offset})", this.scratch)
+            }
             Place::Block(_) | Place::Local => unreachable!("a GPU's cells have no pointers"),
         };
         let mut reached = Index::default();

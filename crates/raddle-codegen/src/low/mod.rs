@@ -13,8 +13,8 @@ pub struct Function {
     /// The tensors that the caller passes.
     pub arguments: Vec<TensorId>,
     pub memories: Vec<Memory>,
-    /// Bytes for each thread.
-    pub scratch: usize,
+    /// Each thread needs the largest of these many bytes.
+    pub scratch: Vec<Index>,
     pub checks: Vec<IndexCheck>,
     /// By [`Value`].
     pub types: Vec<Type>,
@@ -88,9 +88,9 @@ pub enum Place {
     /// The position may depend on the step of a time loop, which is how buffers rotate.
     Argument(Index),
     /// At a byte offset in the scratch of the thread that called the kernel.
-    Caller(usize),
+    Caller(Index),
     /// At a byte offset in the scratch of the running thread.
-    Private(usize),
+    Private(Index),
     /// At a byte offset in the shared memory of a GPU's block.
     Block(i64),
     /// An array of one GPU thread, which is registers once its loops are unrolled.

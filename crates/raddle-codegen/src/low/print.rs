@@ -18,8 +18,8 @@ pub fn memories(f: &mut Formatter, memories: &[Memory]) -> fmt::Result {
     memories.iter().enumerate().try_for_each(|(n, Memory { dtype, place, elements, .. })| {
         let place = match place {
             Place::Argument(position) => format!("argument {position:?}"),
-            Place::Caller(offset) => format!("the caller's scratch at {offset}"),
-            Place::Private(offset) => format!("the thread's scratch at {offset}"),
+            Place::Caller(offset) => format!("the caller's scratch at {offset:?}"),
+            Place::Private(offset) => format!("the thread's scratch at {offset:?}"),
             Place::Block(offset) => format!("shared memory at {offset}"),
             Place::Local => "registers".into(),
         };

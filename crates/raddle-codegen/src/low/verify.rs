@@ -195,7 +195,8 @@ mod tests {
         let load = Inst::Let(x, Op::Load { cells: at(0.into(), 4), when: None });
         let store = |address: Index, lanes| Inst::Store(at(address, lanes), x);
         let is_sound = |body: &[Inst]| {
-            let tile = Memory { is_tile: true, ..Memory::new(DType::F32, Place::Caller(0), 8) };
+            let tile =
+                Memory { is_tile: true, ..Memory::new(DType::F32, Place::Caller(0.into()), 8) };
             let frame = Frame { memories: vec![tile], ..Frame::default() };
             verify(&frame.into_function(body.to_vec(), vec![vector, vector.element()])).is_ok()
         };

@@ -71,7 +71,7 @@ pub struct Store {
 pub struct Frame {
     pub arguments: Vec<TensorId>,
     pub memories: Vec<Memory>,
-    pub scratch: usize,
+    pub scratch: Vec<Index>,
     pub checks: Vec<IndexCheck>,
     /// By check, the extent of an axis that is dynamic. The check itself then has an extent of 0.
     pub dynamic_extents: BTreeMap<usize, Index>,

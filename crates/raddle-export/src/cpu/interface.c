@@ -10,6 +10,7 @@ extern void (*const model_kernels[])(const raddle_call *);
 typedef struct {
   void (*parallel)(const raddle_call *, raddle_task *, const raddle_int *, raddle_int);
   void *pool;
+  int (*reserve)(model_pool *, size_t scratch_bytes);
 } pool_start;
 
 @processor@
@@ -61,14 +62,53 @@ static model_status check(model_context *context) {
     model_kernels[kernel](&call); \
   } while (0)
 
+enum { SLOTS = @slot_count@ };
+
+static raddle_int most(raddle_int a, raddle_int b) { return a > b ? a : b; }
+
+static raddle_int padded(raddle_int bytes) {
+  return (bytes + MODEL_ALIGNMENT - 1) / MODEL_ALIGNMENT * MODEL_ALIGNMENT;
+}
+
+/* Where each buffer starts in a workspace, then where the scratch does, and then its end. */
+static void lay_out(const raddle_int *sizes, raddle_int starts[SLOTS + 2]) {
+  /* For each buffer, those that it must lie beyond, and -1. */
+  static const int beyond[] = {@beyond@};
+  const raddle_int bytes[] = {@slot_bytes@}, scratch[] = {@scratch@};
+  const int *next = beyond;
+  starts[SLOTS] = starts[SLOTS + 1] = 0;
+  for (int n = 0; n < SLOTS; n++, next++) {
+    for (starts[n] = 0; *next >= 0; next++) starts[n] = most(starts[n], starts[*next] + padded(bytes[*next]));
+    starts[SLOTS] = most(starts[SLOTS], starts[n] + padded(bytes[n]));
+  }
+  for (size_t n = 0; n < sizeof scratch / sizeof *scratch; n++)
+    starts[SLOTS + 1] = most(starts[SLOTS + 1], starts[SLOTS] + padded(scratch[n]));
+  (void)sizes;
+}
+
+size_t model_workspace_bytes(@size_parameters@) {
+  raddle_int starts[SLOTS + 2];
+  lay_out((const raddle_int[]){@given_sizes@}, starts);
+  return (size_t)most(starts[SLOTS + 1], MODEL_ALIGNMENT);
+}
+
+__attribute__((unused)) static raddle_int next_run(void) {
+  static unsigned runs;
+  return __atomic_fetch_add(&runs, 1, __ATOMIC_RELAXED);
+}
+
 model_status model_run(model_context *context@parameters@) {
   model_status status = check(context);
   if (status != MODEL_OK) return status;
-@checks@  char *weights = (char *)context->weights, *workspace = (char *)context->workspace;
   const raddle_int sizes[] = {@sizes@};
+@checks@  char *weights = (char *)context->weights, *workspace = (char *)context->workspace;
+  raddle_int starts[SLOTS + 2];
+  lay_out(sizes, starts);
   raddle_fault fault = {0, 0};
-  raddle_call call = {NULL, workspace + @arena_bytes@, &fault, alone, NULL, sizes};
+  raddle_call call = {NULL, workspace + starts[SLOTS], &fault, alone, NULL, sizes};
   const pool_start *pool = (const pool_start *)context->pool;
+  if (pool && !pool->reserve(context->pool, (size_t)(starts[SLOTS + 1] - starts[SLOTS])))
+    return refuse(context, MODEL_BAD_MEMORY, "the threads' scratch does not fit in memory", 0);
   if (pool) call.parallel = pool->parallel, call.pool = pool->pool;
   (void)weights, (void)call;
 

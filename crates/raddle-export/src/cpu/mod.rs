@@ -1,12 +1,14 @@
 //! The files of a program that is exported for a processor.
 
 pub mod kernels;
+pub mod workspace;
 
-use raddle_module::{ALIGNMENT, Module, padded};
+use raddle_ir::SizeSource;
+use raddle_module::Module;
 use raddle_runtime::POOL;
 use raddle_target::Target;
 
-use crate::entry::{self, Entry};
+use crate::entry::Entry;
 use crate::interface::Interface;
 use crate::runner;
 use crate::text::{FLOOR, extent, fill, list};
@@ -18,18 +20,25 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         Some(each) => (format!("clang-19 --target={}", each.triple()), "-static -fuse-ld=lld"),
         None => ("cc".to_owned(), ""),
     };
+    let void = entry.sizes.is_empty().then(|| "void".to_owned());
+    let numbered = module.sizes.ranges.iter().filter(|size| size.source == SizeSource::RunNumber);
+    let numbers = numbered.map(|size| format!("next_run() % {}", size.most));
+    let given = list((0..entry.sizes.len()).map(|n| format!("sizes[{n}]")));
     let mut parts = vec![
-        ("workspace_bytes", workspace_bytes(module).to_string()),
-        ("scratch_bytes", scratch_bytes(module).to_string()),
+        (
+            "size_parameters",
+            list(entry.sizes.iter().map(|own| format!("int64_t {own}")).chain(void)),
+        ),
+        ("given_sizes", list(entry.sizes.iter().map(String::as_str).chain(["0", "0"]))),
         ("pool", POOL.join("\n")),
         ("compiler", compiler),
         ("linking", linking.to_owned()),
         ("floor", FLOOR.to_owned()),
-        ("sizes", list(entry.sizes.iter().map(String::as_str).chain(["0"]))),
+        ("sizes", list(entry.sizes.iter().cloned().chain(numbers).chain(["0".to_owned()]))),
         ("checks", checks(&entry)),
         ("calls", calls(&entry)),
     ];
-    parts.extend(entry.parts());
+    parts.extend(entry.parts().into_iter().chain(workspace::parts(&entry)));
     parts.extend(kernels::parts(name, module, target, interface.uses_f16));
     let filled = |template| fill(template, name, &parts);
     vec![
@@ -37,19 +46,9 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         ("interface.c".into(), filled(include_str!("interface.c"))),
         ("kernels.c".into(), filled("@kernels@")),
         ("threads.c".into(), filled(include_str!("threads.c"))),
-        ("run.c".into(), runner::source(interface)),
+        ("run.c".into(), runner::source(interface, format!("{name}_workspace_bytes({given})"))),
         ("Makefile".into(), filled(include_str!("rules.mk"))),
     ]
-}
-
-/// The memory that one run needs besides its weights, inputs and outputs. Never 0, so that it can
-/// be the length of an array.
-pub fn workspace_bytes(module: &Module) -> usize {
-    entry::placement(module).arena_bytes().saturating_add(scratch_bytes(module)).max(ALIGNMENT)
-}
-
-fn scratch_bytes(module: &Module) -> usize {
-    padded(module.calls.iter().map(|call| call.scratch).max().unwrap_or(0))
 }
 
 fn checks(entry: &Entry) -> String {
@@ -59,6 +58,10 @@ fn checks(entry: &Entry) -> String {
         let message = format!("`{}` must be from {least} to {most}", size.name);
         let test = format!("{name} < {least} || {name} > {most}");
         text += &entry.refusal(&test, "BAD_SIZE", &message, name);
+    }
+    for guard in &entry.module.sizes.guards {
+        let message = format!("the sizes must have {}", entry.module.sizes.show(guard));
+        text += &entry.refusal(&format!("{} < 0", extent(guard)), "BAD_SIZE", &message, "0");
     }
     for (port, name, bytes) in entry.fixed_inputs() {
         let (values, count) = (list(bytes), bytes.len());
@@ -80,10 +83,14 @@ fn calls(entry: &Entry) -> String {
         |input: usize| Some(copy(entry.port(module.inputs[input])?, ports[input].clone()));
     let mut text: String =
         module.overwritten_inputs().into_iter().filter_map(into_output).collect();
+    let pointer = |buffer: usize| {
+        let slot = entry.placement.phases[0].slots.iter().position(|own| own.buffer == buffer);
+        slot.map_or_else(|| entry.pointer(buffer, "void"), |n| format!("workspace + starts[{n}]"))
+    };
     let sources = kernels::called_sources(module);
     for call in &module.calls {
         let kernel = sources.binary_search(&call.source).expect("a run calls it");
-        let buffers = list(call.arguments.iter().map(|&each| entry.pointer(each, "void")));
+        let buffers = list(call.arguments.iter().map(|&each| pointer(each)));
         text += &format!("  CALL({kernel}, {buffers});\n{}", entry.refuse_faults(call));
     }
     // An output that no kernel writes is an input, a weight or another output.

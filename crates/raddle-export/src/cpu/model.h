@@ -18,10 +18,9 @@
 extern "C" {
 #endif
 
-/* The size of @name@.weights, and that of a workspace. */
+/* The size of @name@.weights and, if each size has a declared range, of a workspace for any run. */
 #define MODEL_WEIGHTS_BYTES ((size_t)@weights_bytes@)
-#define MODEL_WORKSPACE_BYTES ((size_t)@workspace_bytes@)
-/* Both must start at a multiple of this many bytes. Large programs run faster in huge pages. */
+@workspace_macro@/* Both must start at a multiple of this many bytes. Large programs run faster in huge pages. */
 #define MODEL_ALIGNMENT 64
 
 typedef enum {
@@ -55,6 +54,9 @@ typedef struct {
 
 @description@*/
 model_status model_run(model_context *context@parameters@);
+
+/* The size of a workspace for a run with these sizes, which must be within their ranges. */
+size_t model_workspace_bytes(@size_parameters@);
 
 /* Starts `threads - 1` POSIX threads, which share each run with its caller. Any number from 1 to
    1024 gives the same bits. Returns null if the system refuses. */

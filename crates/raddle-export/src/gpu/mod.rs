@@ -35,7 +35,10 @@ pub fn sources(interface: &Interface, module: &Module) -> Vec<(String, String)> 
         ("kernels.cu".into(), format!("/* {MARK}. launch.cu includes it. */\n\n{kernels}")),
         ("launch.cu".into(), filled(include_str!("launch.cu"))),
         ("staged.cu".into(), filled(include_str!("staged.cu"))),
-        ("run.c".into(), runner::source(interface)),
+        (
+            "run.c".into(),
+            runner::source(interface, format!("{}_WORKSPACE_BYTES", name.to_ascii_uppercase())),
+        ),
         ("Makefile".into(), filled(include_str!("rules.mk"))),
     ]
 }

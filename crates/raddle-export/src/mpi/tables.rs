@@ -57,7 +57,7 @@ pub fn parts(sweeps: &Sweeps, kernels: &Kernels, module: &Module) -> Parts {
         ("halo", ranges(hull(reaches.chain([[(0, 0); 2]])).expect("there is one"))),
         ("most_planes", kernels.graph.sizes[0].most.to_string()),
         ("most_buffers", (windows + 1).to_string()),
-        ("scratch_bytes", module.scratch_bytes().to_string()),
+        ("scratch_bytes", module.scratch_bytes(&module.sizes.typical()).to_string()),
         ("array_count", tables.storage.owners.len().to_string()),
         ("arrays", tables.storage.owners.iter().map(|array| tables.array(array)).collect()),
         ("sweep_count", all.len().to_string()),

@@ -1,7 +1,5 @@
 //! The source of `./run`, which calls an exported program on `.npy` files.
 
-use raddle_runtime::DENSE_SHARE;
-
 use crate::interface::{Interface, Port};
 use crate::text::{FLOOR, element_type, extent, fill, list, string};
 
@@ -11,7 +9,8 @@ pub fn shared_parts() -> [(&'static str, String); 2] {
     [("npy", files), ("guard", include_str!("guard.mk").to_owned())]
 }
 
-pub fn source(interface: &Interface) -> String {
+/// `workspace_bytes` is an expression in C.
+pub fn source(interface: &Interface, workspace_bytes: String) -> String {
     let tensor = |Port { stem, dtype, shape, .. }: &Port| {
         let (name, kind, bytes) = (string(stem), dtype.numpy_kind(), dtype.bytes());
         format!("  {{{name}, '{kind}', {bytes}, {}, {{0}}, NULL}},\n", shape.len())
@@ -36,7 +35,7 @@ pub fn source(interface: &Interface) -> String {
     let types = interface.ports().map(|port| element_type(port.dtype));
     let pointers = types.enumerate().map(|(n, own)| format!(", ({own} *)tensors[{n}].data"));
     let parts = [
-        ("dense_share", DENSE_SHARE.to_string()),
+        ("workspace_bytes", workspace_bytes),
         ("floor", FLOOR.to_owned()),
         ("input_count", interface.inputs.len().to_string()),
         ("tensor_count", interface.ports().count().to_string()),

@@ -18,19 +18,16 @@ typedef struct {
   tensor found;
 } npy_file;
 
-/* Huge pages spare a large program the misses of the address cache, but take whole what is only
-   touched here and there. */
-static void *allocate_for(size_t bytes, int is_dense) {
+/* Huge pages spare a large program the misses of the address cache. */
+static void *allocate(size_t bytes) {
   size_t page = bytes < (256 << 10) ? 64 : 2 << 20, whole = (bytes / page + 1) * page;
   void *memory;
   if (posix_memalign(&memory, page, whole)) fail(1, "%zu bytes do not fit in memory", bytes);
 #ifdef MADV_HUGEPAGE
-  if (page > 64) madvise(memory, whole, is_dense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  if (page > 64) madvise(memory, whole, MADV_HUGEPAGE);
 #endif
   return memory;
 }
-
-static void *allocate(size_t bytes) { return allocate_for(bytes, 1); }
 
 /* No output may replace these. */
 typedef struct input_file {

@@ -79,6 +79,7 @@ static const struct {
 };
 
 static int64_t sizes[SIZES + 1];
+static char is_given[SIZES + 1];
 
 @floor@
 
@@ -99,6 +100,7 @@ static void give_size(const char *text) {
   for (int n = 0; dimensions[n].name && text[length]; n++)
     if (strlen(dimensions[n].name) == length && !strncmp(text, dimensions[n].name, length)) {
       sizes[n] = (int64_t)number("--dim", text + length + 1, dimensions[n].least, dimensions[n].most);
+      is_given[n] = 1;
       return;
     }
   fail(2, "--dim takes NAME=N, with one of the sizes in @name@.h, not `%s`", text);
@@ -108,7 +110,7 @@ static void read_inputs(const char *folder) {
   static npy_file files[INPUTS + 1];
   for (int n = 0; n < INPUTS; n++) files[n] = npy_open(path_in(folder, tensors[n].name, ".npy"));
   for (int n = 0; dimensions[n].name; n++) {
-    if (sizes[n]) continue;
+    if (is_given[n]) continue;
     const char *name = dimensions[n].name;
     if (dimensions[n].input < 0) fail(2, "no input gives the size `%s`; add --dim %s=N", name, name);
     const npy_file *file = &files[dimensions[n].input];
@@ -130,13 +132,6 @@ static void *read_weights(const char *path) {
     fail(1, "%s: the weights must be %zu bytes long; copy them again", path, MODEL_WEIGHTS_BYTES);
   fclose(file);
   return weights;
-}
-
-/* The workspace is laid out for the largest sizes, and smaller ones leave gaps all over it. */
-static void *make_workspace(void) {
-  double share = 1;
-  for (int n = 0; dimensions[n].name; n++) share *= (double)sizes[n] / (double)dimensions[n].most;
-  return allocate_for(MODEL_WORKSPACE_BYTES, share >= @dense_share@);
 }
 
 static void write_outputs(char *folder, output *const *planned) {
@@ -197,7 +192,7 @@ int main(int count, char **words) {
   if (given < 2) fail(2, "name two folders\n%s", usage);
 
   read_inputs(folders[0]);
-  model_context context = {read_weights(weights), make_workspace(), NULL, NULL, 0};
+  model_context context = {read_weights(weights), allocate(@workspace_bytes@), NULL, NULL, 0};
   static output *planned[TENSORS];
   for (int n = INPUTS; n < TENSORS; n++) planned[n] = plan_output(folders[1], tensors[n].name, new_owner());
 #if THREADS

@@ -4,7 +4,7 @@
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{DType, Extent, TensorId};
 use raddle_ops::region::{self, Carried, MAX_UNROLLED_STEPS, Trips};
-use raddle_ops::shape::{fixed, resolve_axis};
+use raddle_ops::shape::{fixed, require_equal, resolve_axis};
 use raddle_ops::{Value, ensure, error};
 
 use super::node::{Node, required};
@@ -110,7 +110,8 @@ impl<'a> Scope<'a> {
         };
         match control {
             Control::If { test, branches } => {
-                let is_data = !self.builder.is_setting(&test);
+                let is_data = !self.builder.is_setting(&test)
+                    && self.builder.evaluate_by_guards(&test).is_none();
                 if let Some(both) =
                     self.attempt(is_data, |scope| scope.select(label, &test, branches))
                 {
@@ -132,8 +133,10 @@ impl<'a> Scope<'a> {
             Control::Scan { inputs: scanned, outputs, body } => {
                 let firsts = self.values(&carried(&inputs[..inputs.len() - scanned.len()])?)?;
                 let steps = scanned[0].0.shape[scanned[0].1].clone();
-                let are_alike = scanned.iter().all(|(x, axis, _)| x.shape[*axis].equals(&steps));
-                ensure!(are_alike, "its scanned inputs differ in length");
+                for (x, axis, _) in &scanned {
+                    let refusal = || error!("its scanned inputs differ in length");
+                    require_equal(&x.shape[*axis..=*axis], std::slice::from_ref(&steps), refusal)?;
+                }
                 let step = |scope: &mut Self, number: &Value, states: &[Value]| {
                     let mut given = items(states);
                     for (x, axis, is_backward) in &scanned {
@@ -203,7 +206,9 @@ impl<'a> Scope<'a> {
         });
         let (then, otherwise, graph) = (then?, otherwise?, &self.builder.graph);
         let may_fail = |id: TensorId| {
-            graph[id].stage().is_some_and(|own| own.body.has_lookup()) || graph.is_last(id)
+            graph[id].stage().is_some_and(|own| own.body.has_lookup())
+                || graph.is_last(id)
+                || graph.is_size(id)
         };
         ensure!(
             !graph.ids().skip(first).any(may_fail) && then.len() == otherwise.len(),

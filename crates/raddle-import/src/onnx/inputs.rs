@@ -1,11 +1,12 @@
 //! The model's inputs: their types, and the binding of their named dimensions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{Array, Bindings, Extent, Graph, TensorId};
+use raddle_ir::{ANY_SIZE, Array, Bindings, Extent, Graph, TYPICAL_LENGTH};
 use raddle_ops::shape::check_limits;
-use raddle_ops::{Error, Result, ensure, error};
+use raddle_ops::{Builder, Error, Result, ensure, error};
 use raddle_schedule::did_you_mean;
 use rustc_hash::FxHashMap;
 
@@ -13,76 +14,77 @@ use super::error::{Place, Problems, within};
 use super::interface::{Size, declared_shape};
 use super::{proto::ValueInfo, storage};
 
-/// Adds `inputs` to the graph, and returns the values that were given for them.
-pub fn add_inputs(
-    graph: &mut Graph,
+/// The least size that the rules plan for on a first axis, which is usually a batch.
+const TYPICAL_BATCH: i64 = 4;
+
+/// What one attempt at an import makes of the sizes that have no declared range.
+#[derive(Clone)]
+pub struct Freedom {
+    /// How many times its typical value each may be.
+    pub growth: i64,
+    /// The dimensions of an example that keep their size after all.
+    pub fixed: BTreeSet<String>,
+    /// If not, the inputs that a shape depends on are built into the graph.
+    pub computes_sizes: bool,
+}
+
+struct Dimension {
+    /// The size that it has in an input, and that input.
+    given: Option<(i64, String)>,
+    is_batch: bool,
+}
+
+/// A builder whose graph has `inputs`.
+pub fn start(
+    mut graph: Graph,
     inputs: &[&ValueInfo],
     bindings: &Bindings,
-) -> std::result::Result<FxHashMap<TensorId, Array>, Problems> {
-    // Beside dynamic sizes the others are plain numbers, so that equal products look equal.
-    let fixed = |(name, size): (String, i64)| {
-        let extent =
-            if bindings.ranges.is_empty() { Extent::named(&name, size) } else { size.into() };
-        (name, extent)
-    };
-    let mut dimensions: BTreeMap<_, _> =
-        bind_dimensions(inputs, bindings)?.into_iter().map(fixed).collect();
-    for (name, range) in &bindings.ranges {
-        let size = raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end()).ok_or_else(|| {
-            error!(Limit, "`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 1 to {MAX_SIZE}")
-        })?;
-        dimensions.insert(name.clone(), Extent::of_size(&size));
-        graph.sizes.push(size);
-    }
+    freedom: &Freedom,
+) -> std::result::Result<Builder, Problems> {
+    let (shapes, all) = dimensions(inputs, bindings)?;
+    let (extents, examples) = bind(&mut graph, &all, bindings, freedom)?;
     let mut given = FxHashMap::default();
-    for input in inputs {
-        let array = bindings.inputs.get(&input.name);
-        let id = add_input(graph, input, array, &dimensions)
-            .map_err(|error| within(Place::Input(input.name.clone()), error))?;
-        given.extend(array.map(|array| (id, array.clone())));
+    for (input, shape) in inputs.iter().zip(shapes) {
+        let add = || {
+            let kind = input.tensor_type();
+            let kind = kind.ok_or_else(|| error!(Unsupported, "only tensors are supported"))?;
+            let extent = |size: Size| match size {
+                Size::Fixed(size) => size.into(),
+                Size::Named(name) | Size::Unnamed(name) => extents[&name].clone(),
+            };
+            let shape = shape.ok_or_else(|| Error::NeedsShape { input: input.name.clone() })?;
+            let shape = Vec::from_iter(shape.into_iter().map(extent));
+            check_limits(&shape)?;
+            Result::Ok(graph.add_input(
+                &input.name,
+                storage::dtype(kind.elem_type.into())?,
+                shape,
+            )?)
+        };
+        let id = { add }().map_err(|error| within(Place::Input(input.name.clone()), error))?;
+        given.extend(bindings.inputs.get(&input.name).map(|array| (id, array.clone())));
     }
-    Ok(given)
+    let mut builder = Builder::new(graph, given, bindings.is_for_gpu);
+    builder.assumptions.examples = examples;
+    builder.assumptions.found = bindings.example.clone();
+    builder.assumptions.growth = freedom.computes_sizes.then_some(freedom.growth);
+    Ok(builder)
 }
 
-fn add_input(
-    graph: &mut Graph,
-    input: &ValueInfo,
-    array: Option<&Array>,
-    dimensions: &BTreeMap<String, Extent>,
-) -> Result<TensorId> {
-    let kind =
-        input.tensor_type().ok_or_else(|| error!(Unsupported, "only tensors are supported"))?;
-    let dtype = storage::dtype(kind.elem_type.into())?;
-    let extent = |(axis, size): (usize, &Size)| match size {
-        Size::Fixed(size) => Extent::from(*size),
-        // A name is a hint, which the given array may overrule.
-        Size::Named(name) | Size::Unnamed(name) => {
-            match array.map(|own| own.shape()[axis] as i64) {
-                Some(given)
-                    if !dimensions[name].is_dynamic() && given != dimensions[name].get() =>
-                {
-                    given.into()
-                }
-                _ => dimensions[name].clone(),
-            }
-        }
-    };
-    let shape: Vec<_> = match (declared_shape(input), array) {
-        (Some(shape), _) => shape.iter().enumerate().map(extent).collect(),
-        (None, Some(array)) => array.shape().iter().map(|&size| (size as i64).into()).collect(),
-        (None, None) => return Err(Error::NeedsShape { input: input.name.clone() }),
-    };
-    check_limits(&shape)?;
-    Ok(graph.add_input(&input.name, dtype, shape)?)
-}
+type Dimensions = IndexMap<String, Dimension>;
 
-fn bind_dimensions(inputs: &[&ValueInfo], bindings: &Bindings) -> Result<BTreeMap<String, i64>> {
-    let mut names = indexmap::IndexSet::new();
-    let mut bound: BTreeMap<_, _> =
-        (bindings.dimensions.iter()).map(|(name, &size)| (name.clone(), (size, None))).collect();
+/// The shape of each input, and the dimensions in them. A name is a hint: an axis that is given
+/// another size than the name's first has a dimension of its own.
+fn dimensions(
+    inputs: &[&ValueInfo],
+    bindings: &Bindings,
+) -> Result<(Vec<Option<Vec<Size>>>, Dimensions)> {
+    let (mut shapes, mut all) = (Vec::new(), Dimensions::new());
     for input in inputs {
-        let shape = declared_shape(input);
         let array = bindings.inputs.get(&input.name);
+        let own_name = |axis: usize| Size::Unnamed(format!("{}[{axis}]", input.name));
+        let of_array = |array: &Array| (0..array.shape().len()).map(own_name).collect();
+        let mut shape: Option<Vec<_>> = declared_shape(input).or(array.map(of_array));
         if let (Some(shape), Some(array)) = (&shape, array) {
             let shown = shape.iter().map(|size| match size {
                 Size::Fixed(size) => size.to_string(),
@@ -96,24 +98,104 @@ fn bind_dimensions(inputs: &[&ValueInfo], bindings: &Bindings) -> Result<BTreeMa
                 array.shape()
             );
         }
-        for (axis, size) in shape.into_iter().flatten().enumerate() {
+        for (axis, size) in shape.iter_mut().flatten().enumerate() {
             let Some(name) = size.name().cloned() else { continue };
-            names.insert(name.clone());
-            let Some(size) = array.map(|array| array.shape()[axis] as i64) else { continue };
-            let (first, origin) = *bound.entry(name.clone()).or_insert((size, Some(&input.name)));
-            if first != size && (origin.is_none() || bindings.ranges.contains_key(&name)) {
-                let (origin, input) = (origin.cloned(), input.name.clone());
-                return Err(Error::TwoSizes { name, sizes: [first, size], origin, input });
+            let given = array.map(|array| (array.shape()[axis] as i64, input.name.clone()));
+            let stated = bindings.dimensions.get(&name).map(|&size| (size, None));
+            let earlier = all.get(&name).and_then(|own| own.given.clone());
+            let first = stated.or(earlier.map(|(size, origin)| (size, Some(origin))));
+            if let Some(((first, origin), (own, input))) =
+                first.zip(given.clone()).filter(|(a, b)| a.0 != b.0)
+            {
+                if origin.is_none() || bindings.ranges.contains_key(&name) {
+                    return Err(Error::TwoSizes { name, sizes: [first, own], origin, input });
+                }
+                *size = own_name(axis);
             }
+            let name = size.name().cloned().unwrap_or(name);
+            let entry = all.entry(name).or_insert(Dimension { given: None, is_batch: true });
+            entry.is_batch &= axis == 0 && array.is_none_or(|own| own.shape().len() > 1);
+            entry.given = entry.given.take().or(given);
         }
+        shapes.push(shape);
     }
     for name in bindings.dimensions.keys().chain(bindings.ranges.keys()) {
-        let hint = || did_you_mean(name, names.iter().map(String::as_str));
-        ensure!(names.contains(name), "no input has a dimension named `{name}`; {}", hint());
+        let hint = || did_you_mean(name, all.keys().map(String::as_str));
+        ensure!(all.contains_key(name), "no input has a dimension named `{name}`; {}", hint());
     }
-    names.retain(|name| !bound.contains_key(name) && !bindings.ranges.contains_key(name));
-    if !names.is_empty() {
-        return Err(Error::UnboundDimensions { names: names.into_iter().collect() });
+    Ok((shapes, all))
+}
+
+/// The extent of each dimension, and the example of each size that it adds to the graph.
+fn bind(
+    graph: &mut Graph,
+    all: &Dimensions,
+    bindings: &Bindings,
+    freedom: &Freedom,
+) -> Result<(BTreeMap<String, Extent>, Vec<Option<i64>>)> {
+    let (mut extents, mut examples) = (BTreeMap::new(), Vec::new());
+    let given = |name: &String| all[name].given.as_ref().map(|own| own.0);
+    for name in BTreeSet::from_iter(all.keys()) {
+        let is_free = bindings.example.is_some()
+            && !bindings.dimensions.contains_key(name)
+            && !freedom.fixed.contains(name);
+        let floor = if all[name].is_batch { TYPICAL_BATCH } else { TYPICAL_LENGTH };
+        let typical = (given(name).unwrap_or(0).max(floor) as u64).next_power_of_two() as i64;
+        let undeclared = |least| {
+            raddle_ir::Size::undeclared(graph.sizes.len(), name, [least, typical, freedom.growth])
+        };
+        let size = match (bindings.ranges.get(name), given(name)) {
+            (Some(range), _) if *range == ANY_SIZE => undeclared(0),
+            (Some(range), _) => {
+                raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end())
+            }
+            (None, Some(given)) if is_free && given <= MAX_SIZE => undeclared(given.min(1)),
+            _ => continue,
+        };
+        let size = size.ok_or_else(|| {
+            error!(Limit, "`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 0 to {MAX_SIZE}")
+        })?;
+        examples.push(given(name).filter(|own| (size.least..=size.most).contains(own)));
+        extents.insert(name.clone(), Extent::of_size(&size));
+        graph.sizes.push(size);
     }
-    Ok(bound.into_iter().map(|(name, (size, _))| (name, size)).collect())
+    let stated = |name| Some((name, bindings.dimensions.get(name).copied()?));
+    let (mut unbound, has_sizes) = (Vec::new(), !graph.sizes.is_empty());
+    // Beside dynamic sizes the others are plain numbers, so that equal products look equal.
+    let fixed =
+        |name: &str, size| if has_sizes { Extent::from(size) } else { Extent::named(name, size) };
+    extents.extend(
+        all.keys().filter_map(stated).map(|(name, size)| (name.clone(), fixed(name, size))),
+    );
+    for name in all.keys() {
+        let sum = sum_of(name, &extents).filter(|own| own.is_dynamic() || given(name).is_none());
+        match sum.or(given(name).map(|size| fixed(name, size))) {
+            _ if extents.contains_key(name) => {}
+            Some(extent) => _ = extents.insert(name.clone(), extent),
+            None => unbound.push(name.clone()),
+        }
+    }
+    if unbound.is_empty() {
+        Ok((extents, examples))
+    } else {
+        Err(Error::UnboundDimensions { names: unbound })
+    }
+}
+
+/// What a name such as `past + 2*new - 1` stands for.
+fn sum_of(name: &str, known: &BTreeMap<String, Extent>) -> Option<Extent> {
+    let factor = |text: &str| match text.trim().parse::<i64>() {
+        Ok(number) => Some(Extent::from(number)),
+        Err(_) => known.get(text.trim()).cloned(),
+    };
+    let term = |text: &str| {
+        text.split('*').try_fold(Extent::from(1), |all, own| all.checked_mul(&factor(own)?))
+    };
+    name.contains(['+', '-', '*']).then_some(())?;
+    name.split('+').try_fold(Extent::from(0), |sum, part| {
+        let mut terms = part.split('-').map(term);
+        terms.next()?.and_then(|first| {
+            terms.try_fold(sum.checked_add(&first)?, |all, own| all.checked_sub(&own?))
+        })
+    })
 }

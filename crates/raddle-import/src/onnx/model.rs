@@ -1,13 +1,16 @@
 //! A decoded model, and its conversion to a graph.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use raddle_ir::{Bindings, Graph, TensorId};
-use raddle_ops::{Builder, ensure, error};
+use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS};
+use raddle_ir::{Bindings, Graph, Size, SizeSource, TensorId};
+use raddle_ops::{ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::error::{Error, Place, Problems, within};
+use super::inputs::Freedom;
 use super::interface::{Interface, interface};
 use super::scope::{Item, Scope};
 use super::storage::{NewFile, Storage};
@@ -15,6 +18,10 @@ use super::{functions, inputs, operators, proto};
 
 /// The end is the newest that the operators were read in.
 const OPSETS: RangeInclusive<i64> = 1..=29;
+/// A size with no declared range may first be so many times its typical value. That shrinks in steps
+/// until the tensors are within the limits.
+const MAX_GROWTH: i64 = 1 << 12;
+const GROWTH_STEP: i64 = 4;
 /// ONNX's number for that type of element.
 const TEXT: i32 = 8;
 /// Before opset 7 these meant something else. Other old meanings need attributes, which are refused.
@@ -38,6 +45,16 @@ pub struct Model {
     graph: proto::Graph,
     opset: i64,
     interface: Interface,
+}
+
+/// Whether steps may still pad and tile its tensors, at the largest sizes that no one has declared.
+fn leaves_room(graph: &Graph) -> bool {
+    const ROOM: i64 = 16;
+    let fits = |id| {
+        graph[id].elements() <= MAX_DYNAMIC_ELEMENTS / ROOM
+            && graph[id].points() <= MAX_DYNAMIC_POINTS / ROOM
+    };
+    graph.sizes.iter().all(|size| size.is_declared) || graph.ids().all(fits)
 }
 
 impl Model {
@@ -119,10 +136,48 @@ impl Model {
     }
 
     pub fn import(mut self, bindings: &Bindings) -> Result<Imported, Error> {
-        self.convert(bindings).map_err(|Problems(problems)| Error { path: self.path, problems })
+        let mut freedom =
+            Freedom { growth: MAX_GROWTH, fixed: BTreeSet::new(), computes_sizes: true };
+        loop {
+            let mut suspects = Vec::new();
+            let outcome = self.convert(bindings, &freedom, &mut suspects);
+            let is_too_large = match &outcome {
+                Ok(imported) => !leaves_room(&imported.graph),
+                Err(problems) => {
+                    !suspects.is_empty() && problems.0.iter().any(|own| own.kind.is_limit())
+                }
+            };
+            let is_open = |size: &&Size| {
+                bindings.example.is_some() && size.source == SizeSource::Caller && !size.is_declared
+            };
+            if is_too_large && freedom.growth > GROWTH_STEP {
+                freedom.growth /= GROWTH_STEP;
+            } else if let Ok(imported) = outcome {
+                return Ok(imported);
+            } else if let Some(size) = suspects.iter().filter(is_open).max_by_key(|own| own.typical)
+            {
+                tracing::info!(
+                    "`{}` keeps its size: {:?}",
+                    size.name,
+                    outcome.err().map(|own| own.0)
+                );
+                (_, freedom.growth) = (freedom.fixed.insert(size.name.clone()), MAX_GROWTH);
+            } else if freedom.computes_sizes && suspects.iter().any(|own| own.stage().is_some()) {
+                tracing::info!("no size is computed: {:?}", outcome.err().map(|own| own.0));
+                (freedom.computes_sizes, freedom.growth) = (false, MAX_GROWTH);
+            } else {
+                return outcome.map_err(|Problems(problems)| Error { path: self.path, problems });
+            }
+        }
     }
 
-    fn convert(&mut self, bindings: &Bindings) -> Result<Imported, Problems> {
+    /// After a failure, `suspects` has the sizes with no declared range that may be its cause.
+    fn convert(
+        &mut self,
+        bindings: &Bindings,
+        freedom: &Freedom,
+        suspects: &mut Vec<Size>,
+    ) -> Result<Imported, Problems> {
         let initializers: FxHashMap<_, _> =
             self.graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
         let is_variable = |input: &&proto::ValueInfo| {
@@ -130,10 +185,10 @@ impl Model {
         };
         let variables: Vec<_> = self.graph.input.iter().filter(is_variable).collect();
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
-        let mut graph = Graph::new(raddle_ir::identifier(&stem));
-        let given = inputs::add_inputs(&mut graph, &variables, bindings)?;
+        let builder =
+            inputs::start(Graph::new(raddle_ir::identifier(&stem)), &variables, bindings, freedom)?;
         let mut defined = FxHashMap::default();
-        for (input, &id) in variables.iter().zip(graph.inputs()) {
+        for (input, &id) in variables.iter().zip(builder.graph.inputs()) {
             let name = input.name.as_str();
             ensure!(
                 defined.insert(name, Item::Tensor(id)).is_none(),
@@ -141,11 +196,20 @@ impl Model {
             );
         }
 
-        let builder = Builder::new(graph, given, bindings.is_for_gpu);
         let (storage, opset, nodes) = (&mut self.storage, self.opset, Vec::new());
-        let mut scope =
-            Scope { builder, storage, opset, initializers, defined, nodes, converted: 0 };
-        scope.add_nodes(&self.graph.node)?;
+        let mut scope = Scope {
+            builder,
+            storage,
+            opset,
+            initializers,
+            defined,
+            nodes,
+            converted: 0,
+            suspects: None,
+        };
+        let added = scope.add_nodes(&self.graph.node);
+        *suspects = scope.suspects.take().unwrap_or_default();
+        added?;
         for output in &self.graph.output {
             let place = |problems| within(Place::Output(output.name.clone()), problems);
             let id = scope.output(output).map_err(place)?;

@@ -1,7 +1,7 @@
 //! Converts the nodes of a graph, and of its subgraphs.
 
-use raddle_ir::{DType, Index, Stage, TensorId};
-use raddle_ops::{Builder, Value, ensure, error};
+use raddle_ir::{DType, GraphError, Index, Size, Stage, TensorId};
+use raddle_ops::{Builder, Error, Value, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::control::{self, Control};
@@ -44,6 +44,8 @@ pub struct Scope<'a> {
     pub nodes: Vec<(String, Vec<TensorId>)>,
     /// How often a node has been converted.
     pub converted: usize,
+    /// The sizes with no declared range that the first failed node had to do with.
+    pub suspects: Option<Vec<Size>>,
 }
 
 impl<'a> Scope<'a> {
@@ -78,15 +80,63 @@ impl<'a> Scope<'a> {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Option<T> {
         is_wanted.then_some(())?;
-        let (first, nodes, fixed) =
-            (self.builder.graph.checkpoint(), self.nodes.len(), self.builder.fixed_inputs());
-        let result = work(self).ok();
-        if result.is_none() {
-            self.builder.roll_back(first, &fixed);
-            self.nodes.truncate(nodes);
-            self.defined.retain(|_, item| item.ids().iter().all(|id| id.position() < first));
-        }
+        let suspects = self.suspects.clone();
+        let result = self.whole_or_nothing(work).ok();
+        self.suspects = suspects;
         result
+    }
+
+    fn whole_or_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (before, nodes) = (self.builder.checkpoint(), self.nodes.len());
+        work(self).inspect_err(|_| {
+            self.defined
+                .retain(|_, item| item.ids().iter().all(|id| id.position() < before.tensors));
+            self.builder.roll_back(before);
+            self.nodes.truncate(nodes);
+        })
+    }
+
+    /// Converts a node, and again with each assumption about sizes that it turns out to need.
+    fn add_assuming(&mut self, node: &'a proto::Node, is_subtracted: bool) -> Result<()> {
+        loop {
+            let mut made = Vec::new();
+            let outcome = self.whole_or_nothing(|scope| {
+                let count = scope.builder.graph.sizes.len();
+                scope
+                    .add_node(node, is_subtracted)
+                    .inspect_err(|_| made = scope.builder.graph.sizes[count..].to_vec())
+            });
+            let Err(mut problems) = outcome else { return Ok(()) };
+            let inputs =
+                node.reads().into_iter().filter_map(|name| self.defined.get(name.as_str()));
+            let inputs = Vec::from_iter(inputs.flat_map(Item::ids).copied());
+            let (b, first) = (&mut self.builder, &mut problems.0[0]);
+            let is_old =
+                |own: &raddle_ir::Extent| !made.iter().any(|size| own.index().uses(size.var));
+            let outcome = match &first.kind {
+                _ if !first.places.is_empty() => Ok(false),
+                Error::MayBeEqual { extents, may_stretch, .. } if extents.iter().all(is_old) => {
+                    b.unify(extents, *may_stretch)
+                }
+                Error::Graph(GraphError::OutOfBounds { .. }) => {
+                    Ok(inputs.iter().any(|&id| b.assume_filled(&b.value(id))))
+                }
+                _ => Ok(false),
+            };
+            match outcome {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => first.kind = error,
+            }
+            let graph = &b.graph;
+            let is_suspect = |size: &&Size| match &first.kind {
+                Error::NeedsFixedSize { size: extent } => extent.index().uses(size.var),
+                _ => b.involves(&inputs, size),
+            };
+            let old = graph.sizes.iter().filter(|size| !size.is_declared).filter(is_suspect);
+            self.suspects.get_or_insert_with(|| old.cloned().chain(made).collect());
+            return Err(problems);
+        }
     }
 
     /// An operator leaves it to the model whether a state that starts from nothing is `f16` or `f32`.
@@ -112,7 +162,7 @@ impl<'a> Scope<'a> {
         for node in order::sorted(nodes)? {
             let is_subtracted = differences.contains(&(node.input.first(), node.output.first()));
             if lost.is_empty() || node.reads().iter().all(|name| !lost.contains(name)) {
-                let Err(problems) = self.add_node(node, is_subtracted) else { continue };
+                let Err(problems) = self.add_assuming(node, is_subtracted) else { continue };
                 let (name, operator) = (node.label().to_owned(), node.op_type.clone());
                 failures.push(within(Place::Node { name, operator }, problems).0);
             }

@@ -63,7 +63,9 @@ impl Ranges {
 
     pub fn get(&self, var: Var) -> Interval {
         self.vars.get(&var).copied().unwrap_or(match var {
-            Var::Size { most, .. } => Interval::new(1, most.into()),
+            Var::Size { most, can_be_zero, .. } => {
+                Interval::new((!can_be_zero).into(), most.into())
+            }
             _ => Interval::ANY,
         })
     }

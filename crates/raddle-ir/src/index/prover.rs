@@ -38,9 +38,16 @@ impl Facts {
         let implies = |known: &Condition| {
             known.0.terms() == goal.0.terms() && known.0.offset() <= goal.0.offset()
         };
+        // A program's guards are many, and few proofs need them.
+        let without_guards = || {
+            let mut rest = self.conditions.clone();
+            rest.retain(|known| known.0.any_var(|var| !var.is_size()));
+            rest.len() < self.conditions.len() && self.refutes(vec![goal.negated()], &mut rest)
+        };
         self.contradictory
             || goal.decide(&self.ranges) == Some(true)
             || self.conditions.iter().any(implies)
+            || without_guards()
             || self.refutes(vec![goal.negated()], &mut self.conditions.clone())
     }
 

@@ -20,7 +20,8 @@ pub enum Var {
     /// A dynamic size. It carries its largest value, so that a proof holds for all sizes unasked.
     Size {
         most: u32,
-        position: u8,
+        position: u16,
+        can_be_zero: bool,
     },
     /// The subscript along this axis of a load, where that depends on data.
     Lookup(u32),

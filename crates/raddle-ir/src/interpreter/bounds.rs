@@ -170,7 +170,9 @@ impl Bound {
     fn is_monotonic(op: BinaryOp, dtype: DType, a: Bound, b: Bound) -> bool {
         let ([a_low, a_high], [b_low, b_high]) = (a.numbers(dtype), b.numbers(dtype));
         let [least, most] = Bound::anything(dtype).numbers(dtype);
-        let fits = |x: f64| dtype.is_float() || least <= x && x <= most;
+        // As an `f64`, a 64-bit integer that has just wrapped looks like one that has not.
+        let is_clear = |x: f64| dtype.bytes() < 8 || x.abs() < most / 2.0;
+        let fits = |x: f64| dtype.is_float() || least <= x && x <= most && is_clear(x);
         let corners = [(a_low, b_low), (a_low, b_high), (a_high, b_low), (a_high, b_high)];
         let is_infinite = |x: f64, y: f64| x.is_infinite() || y.is_infinite();
         match op {

@@ -33,7 +33,8 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(graph: &Graph, user: &Schedule, target: &'a Target) -> Result<Planner<'a>, Refusal> {
-        let (mut rewriter, exact) = (Rewriter::new(graph), exact_tensors(graph));
+        let (mut rewriter, exact) =
+            (Rewriter::new(&graph.at_typical_sizes()), exact_tensors(graph));
         user.steps.iter().try_for_each(|step| rewriter.push(step))?;
         rewriter.place_partials();
         let graph = rewriter.graph();
@@ -55,7 +56,9 @@ impl<'a> Planner<'a> {
         }
         pinned.extend(scheduled.iter().flat_map(|&id| graph[id].sources().into_iter().chain([id])));
         pinned.extend(graph.ids().filter(|&id| {
-            graph[id].takes().or(graph.successor(id)).is_some() || graph.serves_loop(id)
+            graph[id].takes().or(graph.successor(id)).is_some()
+                || graph.serves_loop(id)
+                || graph.is_size(id)
         }));
         let constant = graph
             .ids()

@@ -1,12 +1,12 @@
 //! Points kernels straight at the caller's inputs, and at its memory for outputs or else fresh memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::slice;
 
 use raddle_ir::DType;
-use raddle_module::Module;
+use raddle_module::Phase;
 
-use super::Destinations;
+use super::{Destination, Destinations};
 use crate::bytes::normalise;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
@@ -16,12 +16,23 @@ use crate::{AlignedBytes, Result};
 /// A result's shape and its elements.
 pub type Output = (Vec<usize>, AlignedBytes);
 
-/// Where an input or an output is among the arguments: the call, and the position in it.
-type Uses = Vec<(usize, usize)>;
-
 pub struct IoBinding {
-    inputs: Vec<(Passing, Uses)>,
-    outputs: Vec<(Origin, Uses)>,
+    inputs: Vec<Passing>,
+    outputs: Vec<OutputBinding>,
+}
+
+struct OutputBinding {
+    origin: Origin,
+    /// The first that knows its shape.
+    phase: usize,
+    is_relied_on: bool,
+}
+
+/// Where kernels find an output, and where the caller wants it.
+struct Place {
+    at: *mut u8,
+    length: usize,
+    wanted: Option<*mut u8>,
 }
 
 enum Passing {
@@ -39,121 +50,133 @@ enum Origin {
     SameAs(usize),
 }
 
-/// Whether kernels rely on its values, which another thread of the caller could change.
-fn is_relied_on(module: &Module, buffer: usize, uses: &Uses) -> bool {
-    let dtype = module.buffers[buffer].dtype;
-    let has_checks = |&(call, _): &(usize, usize)| !module.calls[call].checks.is_empty();
-    dtype == DType::Bool || dtype.is_integer() && uses.iter().any(has_checks)
-}
-
 impl IoBinding {
     pub fn of(CodeAndWeights { module, placement, .. }: &CodeAndWeights) -> IoBinding {
-        let (mut uses, mut firsts) = (vec![Uses::new(); module.buffers.len()], HashMap::new());
-        for (position, call) in module.calls.iter().enumerate() {
-            call.arguments.iter().enumerate().for_each(|(n, &each)| uses[each].push((position, n)));
-        }
-        let output = |(n, &buffer): (usize, &usize)| match *firsts.entry(buffer).or_insert(n) {
-            _ if placement.is_weight[buffer] => (Origin::Weight, Uses::new()),
-            first if first < n => (Origin::SameAs(first), Uses::new()),
-            _ => (Origin::Computed, uses[buffer].clone()),
+        let checking = module.calls.iter().filter(|call| !call.checks.is_empty());
+        let checked: HashSet<_> = checking.flat_map(|call| &call.arguments).collect();
+        let written: HashSet<_> = module.calls.iter().flat_map(|call| &call.writes).collect();
+        // Another thread of the caller could change such values under the kernels.
+        let is_relied_on = |buffer: usize| {
+            let dtype = module.buffers[buffer].dtype;
+            dtype == DType::Bool || dtype.is_integer() && checked.contains(&buffer)
+        };
+        let mut firsts = HashMap::new();
+        let output = |(n, &buffer): (usize, &usize)| {
+            let origin = match *firsts.entry(buffer).or_insert(n) {
+                _ if placement.is_weight[buffer] => Origin::Weight,
+                first if first < n => Origin::SameAs(first),
+                _ => Origin::Computed,
+            };
+            let knows = |own: &Phase| module.buffers[buffer].extents.iter().all(|it| own.knows(it));
+            let phase = placement.phases.iter().position(knows).expect("the last knows all");
+            OutputBinding { origin, phase, is_relied_on: is_relied_on(buffer) }
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
-        let input = |&buffer: &usize| {
-            let is_written =
-                |&(call, _): &(usize, usize)| module.calls[call].writes.contains(&buffer);
-            let is_copied =
-                uses[buffer].iter().any(is_written) || is_relied_on(module, buffer, &uses[buffer]);
-            match firsts.get(&buffer) {
-                Some(&output) => (Passing::IntoOutput(output), Uses::new()),
-                None if is_copied => (Passing::Copied, uses[buffer].clone()),
-                None => (Passing::InPlace, uses[buffer].clone()),
-            }
+        let input = |&buffer: &usize| match firsts.get(&buffer) {
+            Some(&output) => Passing::IntoOutput(output),
+            None if written.contains(&buffer) || is_relied_on(buffer) => Passing::Copied,
+            None => Passing::InPlace,
         };
         IoBinding { inputs: module.inputs.iter().map(input).collect(), outputs }
     }
 
-    /// `sizes` and `destinations` have been checked, and the workspace is for the module that this was made of.
+    /// The workspace is for the module that this was made of, and has the caller's sizes.
     pub fn run(
         &self,
         workspace: &mut Workspace,
-        sizes: &[i64],
         inputs: &[&[u8]],
         destinations: Destinations,
         interrupt: &Interrupt,
     ) -> Result<Vec<Output>> {
         let shared = workspace.shared.clone();
-        let module = &shared.module;
-        let length = |buffer: usize, shape: &[usize]| {
-            shape.iter().product::<usize>() * module.buffers[buffer].dtype.bytes()
-        };
-        let point = |workspace: &mut Workspace, uses: &Uses, at: *mut u8| {
-            uses.iter().for_each(|&(call, n)| workspace.arguments[call][n] = at);
-        };
-        // Where kernels find each output, and where the caller wants it.
-        let (mut outputs, mut places) = (Vec::with_capacity(self.outputs.len()), Vec::new());
-        for (position, ((_, uses), &buffer)) in self.outputs.iter().zip(&module.outputs).enumerate()
-        {
-            let (shape, element) =
-                (module.shape(buffer, sizes), module.buffers[buffer].dtype.bytes());
-            let wanted = destinations
-                .get_mut(position)
-                .and_then(|own| Some(own.as_mut()?.bytes.as_mut_ptr()));
-            let direct = wanted.filter(|at| {
-                at.addr().is_multiple_of(element) && !is_relied_on(module, buffer, uses)
-            });
-            let length = length(buffer, &shape);
-            // SAFETY: it is returned only once a kernel or a copy below has filled it.
-            let bytes =
-                unsafe { AlignedBytes::unwritten(if direct.is_some() { 0 } else { length })? };
-            let at = direct.unwrap_or(bytes.pointer());
-            point(workspace, uses, at);
-            places.push((at, length, wanted));
-            outputs.push((shape, bytes));
-        }
-        assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
-        let inputs = self.inputs.iter().zip(inputs).zip(&module.inputs);
-        for (((passing, uses), given), &buffer) in inputs {
-            let dtype = module.buffers[buffer].dtype;
-            assert_eq!(given.len(), length(buffer, &module.shape(buffer, sizes)));
-            let copy = match passing {
-                Passing::InPlace if given.as_ptr().addr().is_multiple_of(dtype.bytes()) => None,
-                Passing::IntoOutput(output) => {
-                    assert_eq!(given.len(), places[*output].1);
-                    Some(places[*output].0)
-                }
-                _ => Some(workspace.pointer(buffer).expect("such an input is placed")),
-            };
-            if let Some(copy) = copy {
-                // SAFETY: the place suits the largest sizes, and only this run uses it.
-                unsafe {
-                    copy.copy_from_nonoverlapping(given.as_ptr(), given.len());
-                    normalise(dtype, slice::from_raw_parts_mut(copy, given.len()));
-                }
+        let mut outputs = Vec::from_iter(self.outputs.iter().map(|_| None));
+        for (number, phase) in shared.placement.phases.iter().enumerate() {
+            workspace.enter(number)?;
+            for n in (0..outputs.len()).filter(|&n| self.outputs[n].phase == number) {
+                let destination = destinations.get_mut(n).and_then(Option::as_mut);
+                outputs[n] = Some(self.place_output(workspace, n, destination)?);
             }
-            point(workspace, uses, copy.unwrap_or(given.as_ptr().cast_mut()));
+            if number == 0 {
+                self.place_inputs(workspace, inputs, &outputs);
+            }
+            for position in phase.calls.clone() {
+                // SAFETY: every input and output so far has memory for these sizes, and no kernel
+                // writes to an input that is read in place.
+                unsafe { workspace.call(position, interrupt)? };
+            }
         }
-        for position in 0..module.calls.len() {
-            // SAFETY: every input and output now has memory for these sizes, and no kernel writes
-            // to an input that is read in place.
-            unsafe { workspace.call(position, sizes, interrupt)? };
-        }
-        for (((origin, _), &buffer), &(at, length, wanted)) in
-            self.outputs.iter().zip(&module.outputs).zip(&places)
-        {
-            let from = match origin {
+        let (outputs, places): (Vec<_>, Vec<_>) = outputs.into_iter().flatten().unzip();
+        let all = self.outputs.iter().zip(&shared.module.outputs).zip(&places);
+        for ((own, &buffer), &Place { at, length, wanted }) in all {
+            let from = match own.origin {
                 Origin::Computed => at,
                 Origin::Weight => workspace.pointer(buffer).expect("a weight is placed"),
-                Origin::SameAs(first) => places[*first].0,
+                Origin::SameAs(first) => places[first].at,
             };
-            for to in [Some(at), wanted.filter(|&to| to != at)]
-                .into_iter()
-                .flatten()
-                .filter(|&to| to != from)
-            {
+            let targets = [Some(at), wanted.filter(|&to| to != at)].into_iter().flatten();
+            for to in targets.filter(|&to| to != from) {
                 // SAFETY: both hold the same buffer, at the same sizes.
                 unsafe { to.copy_from_nonoverlapping(from, length) };
             }
         }
         Ok(outputs)
+    }
+
+    fn place_output(
+        &self,
+        workspace: &mut Workspace,
+        position: usize,
+        destination: Option<&mut Destination>,
+    ) -> Result<(Output, Place)> {
+        let (own, module) = (&self.outputs[position], &workspace.shared.module);
+        let buffer = module.outputs[position];
+        let (shape, element) =
+            (module.shape(buffer, &workspace.sizes), module.buffers[buffer].dtype.bytes());
+        destination.iter().try_for_each(|own| own.check(&shape, element))?;
+        let (length, wanted) = (
+            shape.iter().product::<usize>() * element,
+            destination.map(|own| own.bytes.as_mut_ptr()),
+        );
+        let direct = wanted.filter(|at| at.addr().is_multiple_of(element) && !own.is_relied_on);
+        // SAFETY: it is returned only once a kernel or a copy has filled it.
+        let bytes = unsafe { AlignedBytes::unwritten(if direct.is_some() { 0 } else { length })? };
+        let at = direct.unwrap_or(bytes.pointer());
+        if let Origin::Computed = own.origin {
+            let at = if length == 0 { workspace.room_for_empty(buffer)? } else { at };
+            workspace.elsewhere[buffer] = Some(at);
+        }
+        Ok(((shape, bytes), Place { at, length, wanted }))
+    }
+
+    fn place_inputs(
+        &self,
+        workspace: &mut Workspace,
+        inputs: &[&[u8]],
+        outputs: &[Option<(Output, Place)>],
+    ) {
+        assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
+        let module = &workspace.shared.module;
+        for ((passing, given), &buffer) in self.inputs.iter().zip(inputs).zip(&module.inputs) {
+            let (dtype, shape) =
+                (module.buffers[buffer].dtype, module.shape(buffer, &workspace.sizes));
+            assert_eq!(given.len(), shape.iter().product::<usize>() * dtype.bytes());
+            let is_usable =
+                !given.is_empty() && given.as_ptr().addr().is_multiple_of(dtype.bytes());
+            let (copy, elsewhere) = match *passing {
+                Passing::InPlace if is_usable => (None, Some(given.as_ptr().cast_mut())),
+                Passing::IntoOutput(output) => {
+                    (outputs[output].as_ref().map(|own| own.1.at), workspace.elsewhere[buffer])
+                }
+                _ => (workspace.pointer(buffer), None),
+            };
+            if let Some(copy) = copy {
+                // SAFETY: the place suits the sizes, and only this run uses it.
+                unsafe {
+                    copy.copy_from_nonoverlapping(given.as_ptr(), given.len());
+                    normalise(dtype, slice::from_raw_parts_mut(copy, given.len()));
+                }
+            }
+            workspace.elsewhere[buffer] = elsewhere;
+        }
     }
 }

@@ -3,13 +3,14 @@
 mod binding;
 mod workspaces;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use raddle_ir::Array;
 use raddle_module::Module;
 use raddle_toolchain::Build;
 
-use crate::arguments::check_sizes;
+use crate::arguments::number_run;
 use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
@@ -37,6 +38,7 @@ enum Kind {
         workspaces: PerProcess<Workspaces>,
         /// How many runs may go on at once.
         most: usize,
+        runs: AtomicU64,
     },
     /// A forked process has `None`, since the device or the pipes are its parent's.
     Elsewhere(PerProcess<Mutex<Option<Box<dyn Loaded>>>>),
@@ -49,7 +51,8 @@ impl Concurrent {
         let workspaces =
             PerProcess::new(Workspaces::starting_with(Workspace::new(shared.clone())?));
         let most = (std::thread::available_parallelism().map_or(1, usize::from) / threads).max(1);
-        Ok(Concurrent(Kind::Here { binding: IoBinding::of(&shared), shared, workspaces, most }))
+        let (binding, runs) = (IoBinding::of(&shared), AtomicU64::default());
+        Ok(Concurrent(Kind::Here { binding, shared, workspaces, most, runs }))
     }
 
     /// For a module on a device or in another process, which makes one run at a time.
@@ -70,12 +73,14 @@ impl Concurrent {
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Vec<Output>> {
         match &self.0 {
-            Kind::Here { shared, binding, workspaces, most } => {
-                check_sizes(&shared.module, sizes)?;
-                check_destinations(&shared.module, sizes, destinations)?;
+            Kind::Here { shared, binding, workspaces, most, runs } => {
                 let interrupt = Interrupt::new(should_stop);
                 let mut lease = workspaces.get().take(shared, *most, &interrupt)?;
-                binding.run(lease.workspace(), sizes, inputs, destinations, &interrupt)
+                let workspace = lease.workspace();
+                workspace.sizes.copy_from_slice(sizes);
+                let number = runs.fetch_add(1, Ordering::Relaxed);
+                number_run(&shared.module, &mut workspace.sizes, number);
+                binding.run(workspace, inputs, destinations, &interrupt)
             }
             Kind::Elsewhere(loaded) => {
                 let mut loaded =
@@ -91,18 +96,15 @@ impl Concurrent {
     }
 }
 
-fn check_destinations(module: &Module, sizes: &[i64], all: Destinations) -> Result<()> {
-    for (destination, &buffer) in all.iter().zip(&module.outputs) {
-        let Some(Destination { name, shape, bytes }) = destination else { continue };
-        let expected = module.shape(buffer, sizes);
-        if *shape != expected {
-            let (name, given) = (name.to_string(), shape.clone());
-            return Err(Error::WrongDestination { name, expected, given });
+impl Destination<'_> {
+    fn check(&self, expected: &[usize], element: usize) -> Result<()> {
+        if self.shape != expected {
+            let (name, given) = (self.name.to_string(), self.shape.clone());
+            return Err(Error::WrongDestination { name, expected: expected.to_vec(), given });
         }
-        let element = module.buffers[buffer].dtype.bytes();
-        assert_eq!(bytes.len(), shape.iter().product::<usize>() * element);
+        assert_eq!(self.bytes.len(), expected.iter().product::<usize>() * element);
+        Ok(())
     }
-    Ok(())
 }
 
 fn run_by_copying(
@@ -112,7 +114,6 @@ fn run_by_copying(
     destinations: Destinations,
 ) -> Result<Vec<Output>> {
     loaded.set_sizes(sizes)?;
-    check_destinations(loaded.module(), sizes, destinations)?;
     for (position, bytes) in inputs.iter().enumerate() {
         let (module, mut bytes) = (loaded.module(), bytes.to_vec());
         let buffer = module.inputs[position];
@@ -122,13 +123,16 @@ fn run_by_copying(
         loaded.set_input(position, &value)?;
     }
     loaded.run()?;
-    let output = |position| {
-        let array = loaded.output(position)?;
+    let outputs = loaded.outputs()?;
+    for (own, array) in destinations.iter().zip(&outputs) {
+        own.iter().try_for_each(|own| own.check(array.shape(), array.dtype().bytes()))?;
+    }
+    let output = |(position, array): (usize, Array)| {
         let destination = destinations.get_mut(position).and_then(Option::as_mut);
         let is_delivered =
             destination.map(|own| own.bytes.copy_from_slice(array.bytes())).is_some();
         let kept = if is_delivered { &[] } else { array.bytes() };
         Ok((array.shape().to_vec(), AlignedBytes::copy_of(kept)?))
     };
-    (0..loaded.module().outputs.len()).map(output).collect()
+    outputs.into_iter().enumerate().map(output).collect()
 }

@@ -7,7 +7,7 @@ use raddle_ir::{Array, TensorId};
 use raddle_module::gpu::Launch;
 use raddle_module::{Call, Module, Placement, padded};
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, row_major};
 use crate::library::Fault;
 use crate::{Error, Loaded, Result};
 
@@ -144,7 +144,7 @@ impl<D: Device> Loaded for Program<D> {
     }
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
-        self.arguments.accept(&self.module, position, value)?;
+        self.arguments.accept(&self.module, &[], position, value)?;
         self.device.write(self.plan.offsets[self.module.inputs[position]], value.bytes())
     }
 
@@ -155,7 +155,7 @@ impl<D: Device> Loaded for Program<D> {
     fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
         let (buffer, start) = (&self.module.buffers[position], self.plan.offsets[position]);
         let stored = self.device.read(start..start + buffer.bytes)?;
-        Ok(Some(self.arguments.row_major(&self.module, position, &stored)))
+        Ok(Some(row_major(&self.module, position, &[], &stored)))
     }
 
     fn time(&mut self, call: Option<usize>) -> Result<Duration> {

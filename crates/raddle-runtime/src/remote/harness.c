@@ -54,6 +54,7 @@ static void start_threads(void) {
   raddle_int threads;
   char **scratch = list(&threads);
   own_scratch = scratch[0];
+  if (pool) raddle_pool_stop(pool);
   pool = raddle_pool_start((int)threads, scratch);
   answer(pool != NULL);
   free(scratch);

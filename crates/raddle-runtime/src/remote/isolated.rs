@@ -38,7 +38,7 @@ impl<'a> Isolated<'a> {
 
     /// The outputs of the module at `position`. Every buffer is a separate allocation.
     pub fn run(&self, position: usize, inputs: &[Array], threads: usize) -> Result<Vec<Array>> {
-        self.run_sized(position, &self.modules[position].sizes.largest(), inputs, threads)
+        self.run_sized(position, &self.modules[position].sizes.typical(), inputs, threads)
     }
 
     /// As [`Isolated::run`], with these dynamic sizes.

@@ -1,6 +1,7 @@
 //! A module that is ready to run in another process: under an emulator, or on another machine.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::slice;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use raddle_module::{Call, Module, Placement};
 use raddle_toolchain::{Build, Instrumentation, Program, Runner, kernel_units};
 
 use super::process::{Address, Process};
-use crate::arguments::{Arguments, check_threads};
+use crate::arguments::{Arguments, check_sizes, check_threads, row_major};
 use crate::library::{POOL, with_pool_header};
 use crate::{Error, Loaded, Result, memory};
 
@@ -19,7 +20,14 @@ pub struct Remote {
     /// The number of the module's first kernel among those of the program.
     first_kernel: usize,
     addresses: Vec<Option<Address>>,
-    memory_bytes: usize,
+    placement: Placement,
+    layout: Layout,
+    /// For each phase, where its buffers lie in its arena, and the memory that it has taken.
+    arenas: Vec<(Vec<Range<usize>>, Vec<Address>)>,
+    /// The bytes of each thread's scratch, and those areas.
+    scratch: (usize, Vec<Address>),
+    threads: usize,
+    sizes: Vec<i64>,
     arguments: Arguments,
     /// Unless someone else keeps it.
     _program: Option<Program>,
@@ -53,7 +61,7 @@ pub(crate) fn harness() -> [String; 2] {
 impl Remote {
     /// Compiles what is not cached, starts the program and has it pack the weights.
     pub fn load(module: &Module, build: &Build, runner: &Runner, threads: usize) -> Result<Remote> {
-        if runner.is_local {
+        if runner.is_local && module.sizes.ranges.is_empty() {
             memory::require(Placement::new(module, &[]).bytes)?;
         }
         let (symbols, mut units) = kernel_units(module);
@@ -66,33 +74,33 @@ impl Remote {
     }
 
     pub(crate) fn set_up(
-        mut process: Process,
+        process: Process,
         module: &Module,
         first_kernel: usize,
         layout: Layout,
         threads: usize,
     ) -> Result<Remote> {
         check_threads(threads)?;
-        let (placement, scratch) = (Placement::new(module, &[]), module.scratch_bytes());
-        let areas =
-            (0..threads).map(|_| process.allocate(scratch)).collect::<Result<Vec<_>, _>>()?;
-        process.start_threads(&areas)?;
-        let region = match layout {
-            Layout::Packed => Some(process.allocate(placement.bytes)?),
-            Layout::Apart => None,
-        };
+        let (placement, sizes) = (Placement::new(module, &[]), module.sizes.typical());
+        let offsets = placement.offsets.clone();
         let mut remote = Remote {
             process: process.into(),
             module: module.clone(),
             first_kernel,
             addresses: vec![None; module.buffers.len()],
-            memory_bytes: placement.bytes + scratch * threads,
+            arenas: vec![Default::default(); placement.phases.len()],
+            placement,
+            layout,
+            scratch: Default::default(),
+            threads,
+            sizes,
             arguments: Arguments::new(module),
             _program: None,
         };
-        for (buffer, offset) in placement.offsets.iter().enumerate() {
-            if let Some(offset) = offset {
-                remote.make_buffer(buffer, region.map(|start| start + offset))?;
+        remote.start_threads(&module.setup)?;
+        for buffer in (0..offsets.len()).filter(|&n| offsets[n].is_some()) {
+            if remote.placement.is_weight[buffer] {
+                remote.make_buffer(buffer)?;
             }
         }
         // What only the setup needs has memory of its own, from its first use to its last.
@@ -100,12 +108,11 @@ impl Remote {
         for (position, call) in module.setup.iter().enumerate() {
             for &buffer in &call.arguments {
                 if remote.addresses[buffer].is_none() {
-                    remote.make_buffer(buffer, None)?;
+                    remote.make_buffer(buffer)?;
                 }
             }
             remote.make_calls(slice::from_ref(call))?;
-            let is_spent =
-                |each: &&usize| placement.offsets[**each].is_none() && last_use[each] == position;
+            let is_spent = |each: &&usize| offsets[**each].is_none() && last_use[each] == position;
             for &buffer in call.arguments.iter().filter(is_spent) {
                 let start = remote.addresses[buffer].take();
                 start.map_or(Ok(()), |start| remote.process.get_mut().release(start))?;
@@ -114,10 +121,51 @@ impl Remote {
         Ok(remote)
     }
 
-    /// Puts a buffer at `start` or else in new memory, with its data if it is a constant.
-    fn make_buffer(&mut self, position: usize, start: Option<Address>) -> Result<()> {
+    /// Gives the threads scratch for these calls, unless they have it.
+    fn start_threads(&mut self, calls: &[Call]) -> Result<()> {
+        let bytes = calls.iter().map(|call| call.scratch_bytes(&self.sizes)).max().unwrap_or(0);
+        if self.scratch.1.is_empty() || bytes > self.scratch.0 {
+            let process = self.process.get_mut();
+            let areas =
+                (0..self.threads).map(|_| process.allocate(bytes)).collect::<Result<_>>()?;
+            let (_, old) = std::mem::replace(&mut self.scratch, (bytes, areas));
+            process.start_threads(&self.scratch.1)?;
+            old.into_iter().try_for_each(|area| process.release(area))?;
+        }
+        Ok(())
+    }
+
+    /// Checks the sizes that a phase knows, and gives it memory for them.
+    fn enter(&mut self, number: usize) -> Result<()> {
+        let phase = &self.placement.phases[number];
+        check_sizes(&self.module, phase, &self.sizes)?;
+        let mut places = phase.lay_out(&self.module, &self.sizes);
+        for (place, slot) in places.iter_mut().zip(&phase.slots) {
+            place.end = place.start + self.module.buffers[slot.buffer].bytes_at(&self.sizes);
+        }
+        let (process, (old, taken)) = (self.process.get_mut(), &mut self.arenas[number]);
+        if places != *old {
+            taken.drain(..).try_for_each(|start| process.release(start))?;
+            if let Layout::Packed = self.layout {
+                taken.push(process.allocate(places.iter().map(|own| own.end).max().unwrap_or(0))?);
+            }
+            for (slot, place) in phase.slots.iter().zip(&places) {
+                self.addresses[slot.buffer] = Some(match self.layout {
+                    Layout::Packed => taken[0] + place.start,
+                    Layout::Apart => {
+                        process.allocate(place.len()).inspect(|&start| taken.push(start))?
+                    }
+                });
+            }
+            *old = places;
+        }
+        self.start_threads(&self.module.calls[phase.calls.clone()].to_vec())
+    }
+
+    /// Puts a buffer in new memory, with its data if it is a constant.
+    fn make_buffer(&mut self, position: usize) -> Result<()> {
         let (process, buffer) = (self.process.get_mut(), &self.module.buffers[position]);
-        let start = start.map_or_else(|| process.allocate(buffer.bytes), Ok)?;
+        let start = process.allocate(buffer.bytes)?;
         self.addresses[position] = Some(start);
         let Some(constant) = &buffer.constant else { return Ok(()) };
         process.write(start, constant.load().map_err(Error::unreadable(buffer))?.bytes())
@@ -129,7 +177,7 @@ impl Remote {
             (self.first_kernel + call.source, call.arguments.iter().map(address).collect())
         };
         let requests: Vec<_> = calls.iter().map(request).collect();
-        let outcome = self.process.borrow_mut().call(&requests, self.arguments.sizes())?;
+        let outcome = self.process.borrow_mut().call(&requests, &self.sizes)?;
         let last = calls.iter().take(outcome.made).next_back();
         last.map_or(Ok(()), |last| outcome.fault.check(last))?;
         Ok(outcome.time)
@@ -146,33 +194,59 @@ impl Loaded for Remote {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.memory_bytes
+        let arenas = self.placement.phases.iter().filter_map(|phase| {
+            phase.lay_out(&self.module, &self.sizes).into_iter().map(|place| place.end).max()
+        });
+        let scratch = self.module.scratch_bytes(&self.sizes) * self.threads;
+        self.placement.weight_bytes + arenas.sum::<usize>() + scratch
     }
 
     fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
-        self.arguments.set_sizes(&self.module, sizes)
+        self.arguments.set_sizes(&self.module, &mut self.sizes, sizes);
+        self.enter(0)
+    }
+
+    fn sizes(&self) -> &[i64] {
+        &self.sizes
     }
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
-        self.arguments.accept(&self.module, position, value)?;
+        self.enter(0)?;
+        self.arguments.accept(&self.module, &self.sizes, position, value)?;
         let start = self.addresses[self.module.inputs[position]].expect("every input is placed");
         self.process.get_mut().write(start, value.bytes())
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>> {
         let Some(start) = self.addresses[position] else { return Ok(None) };
-        let (module, buffer) = (&self.module, &self.module.buffers[position]);
-        let elements: usize = module.shape(position, self.arguments.sizes()).iter().product();
-        let is_dense = module.is_input_or_output(position);
-        let bytes = if is_dense { elements * buffer.dtype.bytes() } else { buffer.bytes };
+        let bytes = self.module.buffers[position].bytes_at(&self.sizes);
         let stored = self.process.borrow_mut().read(start, bytes)?;
-        Ok(Some(self.arguments.row_major(module, position, &stored)))
+        Ok(Some(row_major(&self.module, position, &self.sizes, &stored)))
     }
 
     /// By the other machine's clock, so that the way there does not count.
     fn launch(&mut self, call: Option<usize>) -> Result<Duration> {
         self.arguments.require_inputs(&self.module)?;
-        let calls = &self.module.calls;
-        self.make_calls(call.map_or(calls, |position| &calls[position..=position]))
+        if call.is_none() {
+            self.arguments.start_run(&self.module, &mut self.sizes);
+        }
+        let mut time = Duration::ZERO;
+        for number in 0..self.placement.phases.len() {
+            let mut own = self.placement.phases[number].calls.clone();
+            if call.is_some_and(|position| position + 1 < own.start) {
+                break;
+            }
+            self.enter(number)?;
+            match call {
+                Some(position) if own.contains(&position) => own = position..position + 1,
+                Some(_) => continue,
+                None => {}
+            }
+            time += self.make_calls(&self.module.calls[own.clone()])?;
+            if let Some((size, buffer)) = self.module.calls[own].last().and_then(|it| it.yields) {
+                self.sizes[size] = self.read_buffer(buffer)?.expect("it is placed").get(0).as_i64();
+            }
+        }
+        Ok(time)
     }
 }

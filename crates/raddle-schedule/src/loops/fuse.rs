@@ -1,5 +1,5 @@
 use raddle_ir::Index;
-use raddle_ir::limits::MAX_POINTS;
+use raddle_ir::limits::MAX_DYNAMIC_POINTS;
 
 use super::{Tree, unprefixed};
 use crate::Refusal;
@@ -30,7 +30,7 @@ impl Tree<'_> {
         }
         let shape: Vec<_> = parts.iter().map(|part| part.extent).collect();
         let extent = shape.iter().fold(1i64, |count, &n| count.saturating_mul(n));
-        if extent > MAX_POINTS {
+        if extent > MAX_DYNAMIC_POINTS {
             return Err(Refusal::new("the fused loop would be too long", "fuse fewer loops"));
         }
         let mut body = chain[parts.len() - 1].body.clone();

@@ -63,7 +63,7 @@ impl Rewriter {
     }
 
     pub fn is_live(&self, id: TensorId) -> bool {
-        !self.readers(id).is_empty() || self.graph.is_output(id)
+        !self.readers(id).is_empty() || self.graph.is_output(id) || self.graph.is_size(id)
     }
 
     /// The steps of a stage that are still to be applied.

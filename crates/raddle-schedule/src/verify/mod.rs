@@ -101,7 +101,11 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
         taken.iter().try_for_each(|&id| {
             require(available.contains(&id) && nest.buffers.contains_key(&id), &[id], missing(id))
         })?;
-        if let Some(&id) = written.iter().find(|&&id| kernel.is_setup && graph[id].is_dynamic()) {
+        let is_early = |id: &&TensorId| {
+            kernel.is_setup && graph[**id].is_dynamic()
+                || graph[**id].awaits.is_some_and(|size| !stored.contains(&size))
+        };
+        if let Some(&id) = written.iter().find(is_early) {
             require(false, &[id], || {
                 format!("`{}` is computed before its size is known", graph[id].name)
             })?;

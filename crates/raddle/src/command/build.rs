@@ -64,9 +64,12 @@ pub fn build(arguments: &Export) -> Result<()> {
     for Size { name, least, most, .. } in &interface.sizes {
         console::print(format_args!("{name}: an argument, from {least} to {most}"))?;
     }
-    let workspace = export::workspace_bytes(&module).div_ceil(1 << 10);
+    let workspace = export::workspace_bytes(&module)
+        .map_or("that follows the sizes".to_owned(), |own| {
+            format!("of {} KiB", own.div_ceil(1 << 10))
+        });
     console::print(format_args!(
-        "wrote {} for {}, with a workspace of {workspace} KiB; `make` builds it",
+        "wrote {} for {}, with a workspace {workspace}; `make` builds it",
         folder.join(format!("{name}.h")).display(),
         pipeline.machine.target.name()
     ))
@@ -138,7 +141,7 @@ fn compile(program: &Path, options: &Options) -> Result<(Pipeline, Nest, Module)
             has_default = sizes.iter().any(|size| !options.dimensions.contains_key(&size.name));
             pipeline.generate().map(|(_, nest, module)| (pipeline, nest, module))
         });
-        let fits = |(_, _, module): &(_, _, _)| export::workspace_bytes(module) <= allowed;
+        let fits = |(_, _, module): &(_, _, _)| export::workspace_bytes(module) <= Some(allowed);
         if !has_default || compiled.as_ref().is_ok_and(fits) {
             return compiled;
         }
@@ -152,6 +155,12 @@ fn compile(program: &Path, options: &Options) -> Result<(Pipeline, Nest, Module)
 
 fn interface(name: &str, pipeline: &Pipeline, nest: &Nest, module: &Module) -> Result<Interface> {
     let (source, graph) = (&pipeline.source, &pipeline.source.graph);
+    if let Some(size) = graph.size_stages().next() {
+        return Err(Error::refused(format!(
+            "`{}` is a size that is computed from data, which an exported program cannot have; use `run` or a library",
+            graph[size].label
+        )));
+    }
     let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| graph[id].label.as_str()));
     let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
     let stems = [files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat();

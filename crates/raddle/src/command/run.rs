@@ -2,7 +2,7 @@
 
 use raddle_driver::check::{self, Report};
 use raddle_driver::{Result, Source, files, phase};
-use raddle_ir::{Array, DType, Graph, Scalar};
+use raddle_ir::{Array, DType, Graph, Scalar, SizeSource};
 use raddle_runtime::npy;
 
 use super::arguments::{Check, Run};
@@ -14,7 +14,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     let flags = &arguments.shared;
     let mut pipeline = flags.open(flags.options()?)?;
     let notice = prepare(arguments, &pipeline.source)?;
-    let (mut loaded, sizes) = (shared::load(&pipeline)?, pipeline.source.sizes()?);
+    let mut loaded = shared::load(&pipeline)?;
     let mut inputs = Vec::new();
     if arguments.check.is_some() {
         inputs = pipeline.source.take_values(flags.seed).collect::<Result<_>>()?;
@@ -26,6 +26,11 @@ pub fn run(arguments: &Run) -> Result<()> {
     let report = phase("run", || {
         let Some(how) = arguments.check else { return Ok(loaded.run().map(|()| None)?) };
         let (schedule, nest, _) = pipeline.generate()?;
+        // A first run finds the sizes that depend on data, and may change a field.
+        if nest.graph.sizes.iter().any(|size| size.source != SizeSource::Caller) {
+            loaded.run().and_then(|()| loaded.set_inputs(&inputs))?;
+        }
+        let sizes = loaded.sizes().to_vec();
         let check = check::Check {
             imported: &pipeline.source.graph,
             scheduled: &nest.graph,

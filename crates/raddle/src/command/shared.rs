@@ -139,11 +139,10 @@ fn named_size(text: &str) -> Result<(String, RangeInclusive<usize>), &'static st
         |text: &str| text.trim().parse().map_err(|_| "N must be a whole number from 0 to 2^40");
     let range = match size.split_once("..") {
         None => number(size)?..=number(size)?,
+        Some(("", "")) => 0..=usize::MAX,
         Some((least, most)) => Some(number(least)?..=number(most)?)
-            .filter(|range| {
-                *range.start() >= 1 && !range.is_empty() && *range.end() <= MAX_SIZE as usize
-            })
-            .ok_or("a range must rise, and lie within 1..16777216")?,
+            .filter(|range| !range.is_empty() && *range.end() <= MAX_SIZE as usize)
+            .ok_or("a range must rise, and lie within 0..16777216; `..` alone is any size")?,
     };
     Ok((name.to_owned(), range))
 }

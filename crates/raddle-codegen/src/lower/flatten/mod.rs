@@ -23,6 +23,7 @@ use rustc_hash::FxHashMap;
 use super::vector_loops::width;
 use crate::low::{Memory, MemoryId, Place, Range};
 use crate::mid::{Frame, Repeat, Stmt, Store, VectorLoop};
+use crate::strides::Strides;
 use branches::Decision;
 use domains::Bound;
 use prefetch::Pending;
@@ -48,7 +49,7 @@ pub fn flatten(nest: &Nest, kernel: &Kernel, target: &Target) -> (Vec<Stmt>, Fra
         tiles: Vec::new(),
         prefetches: Vec::new(),
         outer: Vec::new(),
-        scratch: 0,
+        scratch: Index::default(),
         vars: Vars::after(nodes),
         decided: Vec::new(),
         domains: FxHashMap::default(),
@@ -87,7 +88,7 @@ struct Flattener<'a> {
     /// The headers of the loops around the current node.
     outer: Vec<Loop>,
     /// The bytes of scratch in use inside the current loop.
-    scratch: usize,
+    scratch: Index,
     vars: Vars,
     /// The choices that are made inside the current branch.
     decided: Vec<Decision>,
@@ -103,23 +104,14 @@ struct Flattener<'a> {
 #[derive(Clone)]
 struct Location {
     memory: MemoryId,
-    storage: Storage,
-    /// The extents of an input or an output, which is dense for the sizes of each run.
-    dense: Option<Vec<Index>>,
+    strides: Strides,
     /// For what a time loop collects, the step. It comes before the element's own subscripts.
     step: Option<Index>,
 }
 
 impl Location {
-    fn new(memory: MemoryId, storage: Storage) -> Location {
-        Location { memory, storage, dense: None, step: None }
-    }
-
     fn address(&self, element: &[Index]) -> Index {
-        let element = &Vec::from_iter(self.step.iter().chain(element).cloned());
-        let Some(extents) = &self.dense else { return self.storage.address(element) };
-        let digits = element.iter().zip(extents);
-        digits.fold(Index::default(), |sum, (index, extent)| sum.times(extent) + index.clone())
+        self.strides.address(&Vec::from_iter(self.step.iter().chain(element).cloned()))
     }
 
     fn load(&self, dtype: DType, element: &[Index]) -> Expr {
@@ -211,11 +203,11 @@ impl Flattener<'_> {
 
     /// The body of a loop, which is the last of `self.outer`.
     fn iteration(&mut self, each: &Loop) -> Vec<Stmt> {
-        let before = (self.locations.len(), self.prefetches.len(), self.scratch);
+        let before = (self.locations.len(), self.prefetches.len(), self.scratch.clone());
         for (id, storage) in &each.locals {
-            let memory = self.allocate(self.graph[*id].dtype, storage.elements());
-            self.frame.memories[memory.0].is_carried = self.is_carried(*id, each);
-            self.locations.push((*id, Location::new(memory, storage.clone())));
+            let location = self.local(*id, storage);
+            self.frame.memories[location.memory.0].is_carried = self.is_carried(*id, each);
+            self.locations.push((*id, location));
         }
         let mut body = self.prefetches_in(each);
         body.extend(match &each.accumulation {
@@ -307,16 +299,32 @@ impl Flattener<'_> {
     }
 
     /// Scratch memory that lasts until the current loop ends.
-    fn allocate(&mut self, dtype: DType, elements: i64) -> MemoryId {
+    fn allocate(&mut self, dtype: DType, elements: Index) -> MemoryId {
         let is_private = self.outer.iter().any(|each| each.kind == LoopKind::Parallel);
-        let place =
-            if is_private { Place::Private(self.scratch) } else { Place::Caller(self.scratch) };
-        self.scratch += (elements as usize * dtype.bytes()).next_multiple_of(ALIGNMENT);
-        self.frame.scratch = self.frame.scratch.max(self.scratch);
-        let memory =
-            Memory { is_always_readable: is_private, ..Memory::new(dtype, place, elements) };
-        self.frame.memories.push(memory);
+        let (start, line) = (self.scratch.clone(), ALIGNMENT as i64);
+        let bytes = (elements.clone() * dtype.bytes() as i64 + (line - 1)) / line * line;
+        self.scratch = start.clone() + bytes.simplified(&Ranges::default());
+        let (ends, end) = (&mut self.frame.scratch, &self.scratch);
+        match ends.iter_mut().find(|known| known.terms() == end.terms()) {
+            Some(known) => *known = end.clone().max(known.clone()),
+            None => ends.push(end.clone()),
+        }
+        let place = if is_private { Place::Private(start) } else { Place::Caller(start) };
+        self.frame.memories.push(Memory {
+            is_always_readable: is_private && !elements.is_dynamic(),
+            ..Memory::new(dtype, place, elements.bounds(&Ranges::default()).max)
+        });
         MemoryId(self.frame.memories.len() - 1)
+    }
+
+    fn local(&mut self, id: TensorId, storage: &Storage) -> Location {
+        let outer = self.outer.iter().map(|each| (each.var, each.extent)).collect();
+        let strides = Strides::of_local(&self.graph[id], storage, &outer);
+        Location {
+            memory: self.allocate(self.graph[id].dtype, strides.elements()),
+            strides,
+            step: None,
+        }
     }
 
     fn location(&mut self, id: TensorId) -> Location {
@@ -329,18 +337,11 @@ impl Flattener<'_> {
             return Location { step: self.time.clone(), ..self.location(own.last) };
         }
         let memory = self.argument(id);
-        let (graph, axes) = (self.graph, &self.graph[id].axes);
-        let is_dense = axes.iter().any(|axis| axis.extent.is_dynamic())
-            && (graph[id].stage().is_none() || graph.is_kept(id));
+        let (graph, strides) = (self.graph, Strides::of_buffer(self.nest, id));
         let is_written = self.stages.iter().any(|&own| graph.owner(own) == graph.owner(id));
         self.frame.memories[memory.0].is_always_readable =
-            !(is_dense || is_written || self.time_loop.is_some());
-        Location {
-            memory,
-            dense: is_dense.then(|| axes.iter().map(|axis| axis.extent.index()).collect()),
-            storage: self.nest.buffers[&id].clone(),
-            step: None,
-        }
+            !(strides.is_dynamic() || is_written || self.time_loop.is_some());
+        Location { memory, strides, step: None }
     }
 
     /// The memory of a tensor that the caller holds. Each of a ring's states has one of its own, which

@@ -43,11 +43,11 @@ impl Flattener<'_> {
         let slot =
             Index::flatten(&spatial.iter().map(|each| each.var.into()).collect::<Vec<_>>(), &shape);
         let slots: i64 = shape.iter().product();
-        let (results, location) = (self.allocate(dtype, slots), self.location(id));
+        let (results, location) = (self.allocate(dtype, slots.into()), self.location(id));
         let (memory, lane_slot) = match partial {
             None => (results, slot.clone()),
             Some(VectorLoop { var, extent, width, .. }) => (
-                self.allocate(dtype, slots * (extent + width)),
+                self.allocate(dtype, (slots * (extent + width)).into()),
                 slot.clone() * (extent + width) + var,
             ),
         };
@@ -175,13 +175,13 @@ impl Flattener<'_> {
 
     /// The loop's body, with its owner's results in a buffer of their own.
     pub(super) fn in_buffer(&mut self, each: &Loop, storage: &Storage) -> Vec<Stmt> {
-        let (graph, id, storage) = (self.graph, each.owner, storage.clone());
+        let (graph, id) = (self.graph, each.owner);
         let (writing, rest) = writing_part(each);
         let mut writers = sites(writing);
         writers.retain(|site| site.block.stage == id);
         let ongoing = ongoing_guards(&writers);
         let (dtype, tensor) = (graph[id].dtype, self.location(id));
-        let buffer = Location::new(self.allocate(dtype, storage.elements()), storage);
+        let buffer = self.local(id, storage);
         let skeleton = spatial_skeleton(graph, writing, id);
 
         let copy = |this: &Self, from: &Location, to: &Location| {

@@ -4,7 +4,7 @@ use raddle_ir::Reducer;
 use raddle_ops::conv_transpose::{self, ConvTranspose};
 use raddle_ops::resize::{Coordinates, Resize, ResizeMode, Rounding, Stretch};
 use raddle_ops::sample::{self, DeformConv, Interpolation, Outside, RoiAlign, Sampler};
-use raddle_ops::shape::{check_limits, extents, resolve_axes, sizes};
+use raddle_ops::shape::{all_fixed, check_limits, extents, resolve_axes, sizes};
 use raddle_ops::window::{Padding, Window, check_settings, spatial_rank};
 use raddle_ops::{Result, Value, conv, ensure, pool};
 
@@ -170,15 +170,17 @@ pub fn resize(node: &mut Node) -> Result<Value> {
         has_one && region.len() == 2 * count,
         "give either scales or sizes, for each of {count} axes, and for a crop also its roi"
     );
+    policy.map(|_| all_fixed(&sizes)).transpose()?;
     let ratios = sizes.iter().zip(&axes).map(|(size, &n)| size.get() as f64 / x.size(n) as f64);
     let common = policy.and_then(|choose| ratios.reduce(choose));
-    let stretch = |n: usize| match (sizes.get(n), common) {
-        (_, Some(scale)) => Ok(Stretch::by_scale_to_nearest(&x, axes[n], scale)),
-        (Some(size), None) => Stretch::to_size(&x, axes[n], size),
-        (None, None) => Ok(Stretch::by_scale(&x, axes[n], scales[n])),
+    let mut stretch = |n: usize| match (sizes.get(n), common) {
+        (_, Some(scale)) => Stretch::by_scale_to_nearest(&x, axes[n], scale),
+        (Some(size), None) => Ok(Stretch::to_size(&x, axes[n], size.clone())),
+        (None, None) => Stretch::by_scale(node.builder, &x, axes[n], scales[n]),
     };
     let stretches = (0..count).map(|n| Ok(stretch(n)?.within([region[n], region[count + n]])));
-    method.apply(node.builder, &x, stretches.collect::<Result<_>>()?)
+    let stretches = stretches.collect::<Result<_>>()?;
+    method.apply(node.builder, &x, stretches)
 }
 
 /// Also `Resize` before opset 11.
@@ -193,7 +195,9 @@ pub fn upsample(node: &mut Node) -> Result<Value> {
         Unsupported,
         "before opset 11 nothing says which neighbour is nearest when shrinking; use a newer opset"
     );
-    let stretches = (0..x.rank()).map(|axis| Stretch::by_scale(&x, axis, scales[axis])).collect();
+    let stretches = (0..x.rank())
+        .map(|axis| Stretch::by_scale(node.builder, &x, axis, scales[axis]))
+        .collect::<Result<_>>()?;
     let method = Resize { mode, coordinates, excludes_outside: false, antialiases: false };
     method.apply(node.builder, &x, stretches)
 }
@@ -221,7 +225,10 @@ pub fn roi_align(node: &mut Node) -> Result<Value> {
         16.. => node.choice(name, ["half_pixel", "output_half_pixel"], [true, false])?,
         _ => node.choice(name, ["output_half_pixel"], [false])?,
     };
-    let samples = required("sampling_ratio", node.count("sampling_ratio")?)?;
+    let samples = match node.int("sampling_ratio")? {
+        None | Some(0) => None,
+        _ => node.count("sampling_ratio")?,
+    };
     let scale = node.float_or("spatial_scale", 1.0)?;
     let is_mean = node.choice("mode", ["avg", "max"], [true, false])?;
     let bins = [node.count("output_height")?, node.count("output_width")?].map(|n| n.unwrap_or(1));

@@ -1,10 +1,11 @@
 //! Gathers and scatters.
 
-use raddle_ir::{DType, Reducer};
+use raddle_ir::{DType, Expr, Reducer};
+use raddle_ops::boxes::Suppression;
 use raddle_ops::generate::OneHot;
 use raddle_ops::scatter::{self, CacheUpdate};
 use raddle_ops::shape::{product, resolve_axis};
-use raddle_ops::{Result, Value, ensure, gather, reshape};
+use raddle_ops::{Result, Value, ensure, gather, reshape, sort};
 
 use crate::onnx::node::{Node, required};
 
@@ -44,6 +45,26 @@ pub fn compress(node: &mut Node) -> Result<Value> {
 
 pub fn nonzero(node: &mut Node) -> Result<Value> {
     gather::nonzero(node.builder, &node.input(0)?)
+}
+
+pub fn unique(node: &mut Node) -> Result<Vec<Value>> {
+    let (mut x, is_sorted) = (node.input(0)?, node.flag("sorted", true)?);
+    if node.int("axis")?.is_none() {
+        x = reshape::reshaped(node.builder, "flat", &x, &[product(&x.shape)?])?;
+    }
+    let axis = node.axis(&x, 0)?;
+    sort::unique(node.builder, &x, axis, is_sorted).map(Vec::from)
+}
+
+pub fn non_max_suppression(node: &mut Node) -> Result<Value> {
+    let [boxes, scores] = [node.input_of(0, DType::F32)?, node.input_of(1, DType::F32)?];
+    let or_zero = |position, dtype| {
+        Result::Ok(node.optional_scalar(position, dtype)?.unwrap_or(Expr::number(dtype, 0.0)))
+    };
+    let (most, overlap) = (or_zero(2, DType::I64)?, or_zero(3, DType::F32)?);
+    let (least_score, is_centred) =
+        (node.optional_scalar(4, DType::F32)?, node.flag("center_point_box", false)?);
+    Suppression { most, overlap, least_score, is_centred }.apply(node.builder, &boxes, &scores)
 }
 
 pub fn one_hot(node: &mut Node) -> Result<Value> {

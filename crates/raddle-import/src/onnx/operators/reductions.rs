@@ -6,7 +6,7 @@ use raddle_ir::Reducer;
 use raddle_ops::loss::{LossReduction, NegativeLogLikelihood};
 use raddle_ops::normalize::{self, GroupNorm, LayerNorm};
 use raddle_ops::reduce::Reduction;
-use raddle_ops::scan::{self, Scan};
+use raddle_ops::scan::Scan;
 use raddle_ops::shape::resolve_axes;
 use raddle_ops::{Builder, Result, Value, ensure};
 
@@ -74,8 +74,11 @@ pub fn top_k(node: &mut Node) -> Result<Vec<Value>> {
     node.ignore(&["sorted"]);
     let x = node.number_input(0)?;
     let (axis, is_largest) = (node.axis(&x, -1)?, node.flag("largest", true)?);
-    let k = required("k", node.integer(1)?.or(node.int("k")?))?;
-    scan::top_k(node.builder, &x, axis, k, is_largest).map(Vec::from)
+    let k = match node.optional_scalar(1, raddle_ir::DType::I64)? {
+        Some(_) => node.extents(1)?.remove(0),
+        None => required("k", node.int("k")?)?.into(),
+    };
+    raddle_ops::sort::top_k(node.builder, &x, axis, &k, is_largest).map(Vec::from)
 }
 
 type Softmax = fn(&mut Builder, &Value, Range<usize>) -> Result<Value>;

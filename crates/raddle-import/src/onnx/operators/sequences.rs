@@ -212,8 +212,9 @@ pub fn stft(node: &mut Node) -> Result<Value> {
     }
     let ([_, samples, _], window) = (x.extents()?, node.optional_of(2, x.dtype)?);
     let step = required("frame_step", node.integer(1)?)?;
-    let usual = window.as_ref().and_then(|own| own.sizes().pop()).unwrap_or(samples.get());
-    let (length, is_one_sided) = (node.integer(3)?.unwrap_or(usual), node.flag("onesided", true)?);
+    let usual = || fixed(window.as_ref().and_then(|own| own.shape.last()).unwrap_or(&samples));
+    let (length, is_one_sided) =
+        (node.integer(3)?.map_or_else(usual, Ok)?, node.flag("onesided", true)?);
     let frames = signal::frames(node.builder, &x, length, step, window)?;
     Dft { length, is_inverse: false, is_one_sided }.apply(node.builder, &frames, 2)
 }

@@ -1,10 +1,10 @@
 //! Constants, and the operators that compute or change shapes.
 
-use raddle_ir::{Array, Constant, DType, Expr, Scalar};
+use raddle_ir::{Array, Constant, DType, Expr, Extent, Scalar};
 use raddle_ops::pad::{self, PadMode};
 use raddle_ops::rearrange::{self, Slice};
 use raddle_ops::reshape::{self, PixelBlocks};
-use raddle_ops::shape::{all_fixed, product, resolve_axes};
+use raddle_ops::shape::{product, resolve_axes, sizes};
 use raddle_ops::{Error, Result, Value, ensure, error, generate};
 
 use crate::onnx::node::{Node, required};
@@ -76,12 +76,17 @@ pub fn pad(node: &mut Node) -> Result<Value> {
     let x = node.input(0)?;
     let meanings = [PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Wrap];
     let mode = node.choice("mode", ["constant", "edge", "reflect", "wrap"], meanings)?;
-    let amounts = required("pads", node.operand_ints(1, "pads")?)?;
+    let amounts = required("pads", node.operand_extents(1, "pads")?)?;
     let axes = node.operand_ints(3, "axes")?.unwrap_or(x.all_axes());
-    ensure!(amounts.len() == 2 * axes.len(), "pads {amounts:?} do not fit {} axes", axes.len());
-    let mut margins = vec![[0, 0]; x.rank()];
+    ensure!(
+        amounts.len() == 2 * axes.len(),
+        "pads {:?} do not fit {} axes",
+        sizes(&amounts),
+        axes.len()
+    );
+    let mut margins = vec![[0, 0].map(Extent::from); x.rank()];
     for (n, axis) in resolve_axes(&axes, x.rank())?.into_iter().enumerate() {
-        margins[axis] = [amounts[n], amounts[axes.len() + n]];
+        margins[axis] = [n, axes.len() + n].map(|n| amounts[n].clone());
     }
     let stated = Expr::number(x.dtype, node.float_or("value", 0.0)?);
     pad::pad(node.builder, &x, &margins, mode, node.optional_scalar(2, x.dtype)?.unwrap_or(stated))
@@ -91,10 +96,10 @@ pub fn center_crop_pad(node: &mut Node) -> Result<Value> {
     let (x, wanted) = (node.input(0)?, node.extents(1)?);
     let axes = node.ints("axes")?.unwrap_or(x.all_axes());
     ensure!(wanted.len() == axes.len(), "the shape does not fit {} axes", axes.len());
-    let mut margins = vec![[0, 0]; x.rank()];
+    let mut margins = vec![[0, 0].map(Extent::from); x.rank()];
     for (axis, size) in resolve_axes(&axes, x.rank())?.into_iter().zip(wanted) {
         let growth = size.get().saturating_sub(x.size(axis));
-        margins[axis] = [growth / 2, growth - growth / 2];
+        margins[axis] = [growth / 2, growth - growth / 2].map(Extent::from);
     }
     pad::pad(node.builder, &x, &margins, PadMode::Constant, Expr::number(x.dtype, 0.0))
 }
@@ -124,7 +129,7 @@ pub fn slice(node: &mut Node) -> Result<Value> {
 pub fn split(node: &mut Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
     let (axis, count) = (node.axis(&x, 0)?, node.proto.output.len() as i64);
-    let stated = x.fixed_size(axis).and(node.int("num_outputs"))?;
+    let stated = node.int("num_outputs")?;
     ensure!(count > 0 && stated.is_none_or(|n| n == count), "num_outputs does not fit its outputs");
     let parts = match node.operand_extents(1, "split")? {
         Some(parts) => parts,
@@ -168,7 +173,16 @@ pub fn squeeze(node: &mut Node) -> Result<Value> {
     let x = node.input(0)?;
     let axes = match node.operand_ints(1, "axes")? {
         Some(axes) => resolve_axes(&axes, x.rank())?,
-        None => all_fixed(&x.shape).map(|all| (0..x.rank()).filter(|&n| all[n] == 1).collect())?,
+        None => {
+            let mut is_one = |size| {
+                Result::Ok(
+                    node.builder.is_at_most(size, &1.into())?
+                        && node.builder.is_at_most(&1.into(), size)?,
+                )
+            };
+            let ones = x.shape.iter().map(&mut is_one).collect::<Result<Vec<_>>>()?;
+            (0..x.rank()).filter(|&axis| ones[axis]).collect()
+        }
     };
     reshape::squeeze(node.builder, &x, &axes)
 }

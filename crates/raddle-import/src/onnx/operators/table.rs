@@ -10,10 +10,11 @@ use super::elementwise::{
 };
 use super::operator::{Operator, one, several};
 use super::reductions::{self, of_numbers, over_classes, over_image};
-use super::{classical, images, indexing, microsoft, products, sequences, shapes};
+use super::{classical, images, indexing, microsoft, products, random, sequences, shapes};
 use crate::onnx::node::Node;
 
 const VARIADIC: usize = usize::MAX;
+const RANDOM: &str = "not on a GPU; the numbers depend on the seed and on the runs so far";
 const FOURIER: &str = "the length's prime factors are at most 4,096";
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -32,9 +33,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("Attention", 7, sequences::attention).typed_by(&[0, 1, 2]).dynamic(),
     one("AveragePool", 1, images::average_pool)
         .wide()
-        .dynamic_batch()
+        .dynamic()
         .limit("what `ceil_mode` adds beyond the padding is never counted, as in ONNX Runtime"),
     one("BatchNormalization", 5, reductions::batch_norm).wide().dynamic().limit("inference only"),
+    one("Bernoulli", 1, random::bernoulli).dynamic().limit(RANDOM),
     one("BitCast", 1, elementwise::bit_cast).dynamic().limit("no 16-bit floating point"),
     one("BitShift", 2, elementwise::bit_shift).dynamic().limit("unsigned integers"),
     one("BitwiseAnd", 2, |node| binary(node, Node::integer_input, BinaryOp::BitAnd)).dynamic(),
@@ -50,20 +52,20 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("CenterCropPad", 2, shapes::center_crop_pad),
     one("Clip", 3, elementwise::clip).dynamic(),
     one("Col2Im", 3, images::columns_to_image).wide().dynamic_batch(),
-    one("Compress", 2, indexing::compress).limit("the condition must be known when compiling"),
+    one("Compress", 2, indexing::compress).dynamic(),
     one("Concat", VARIADIC, shapes::concat).dynamic(),
     one("Constant", 0, shapes::constant).dynamic().limit("dense numbers only"),
     one("ConstantOfShape", 1, shapes::constant_of_shape).dynamic(),
-    one("Conv", 3, images::conv).wide().dynamic_batch(),
-    one("ConvInteger", 4, products::conv_integer).dynamic_batch(),
-    one("ConvTranspose", 3, images::conv_transpose).wide().dynamic_batch(),
+    one("Conv", 3, images::conv).wide().dynamic(),
+    one("ConvInteger", 4, products::conv_integer).dynamic(),
+    one("ConvTranspose", 3, images::conv_transpose).wide().dynamic(),
     one("Cos", 1, |node| library(node, Function::Cos)).dynamic(),
     one("Cosh", 1, |node| library(node, Function::Cosh)).dynamic(),
     one("CumProd", 2, |node| reductions::cumulative(node, Reducer::Prod)).wide().dynamic(),
     one("CumSum", 2, |node| reductions::cumulative(node, Reducer::Sum)).wide().dynamic(),
     one("DFT", 3, sequences::dft).dynamic().limit(FOURIER),
     one("DeformConv", 5, images::deform_conv).wide(),
-    one("DepthToSpace", 1, shapes::depth_to_space).dynamic_batch(),
+    one("DepthToSpace", 1, shapes::depth_to_space).dynamic(),
     one("DequantizeLinear", 3, products::dequantize).dynamic(),
     one("Div", 2, |node| binary(node, Node::number_input, BinaryOp::Div)).dynamic(),
     several("Dropout", 3, elementwise::dropout).dynamic().limit("inference only"),
@@ -98,7 +100,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     .dynamic(),
     one("Greater", 2, |node| swapped(node, BinaryOp::Lt)).dynamic(),
     one("GreaterOrEqual", 2, |node| swapped(node, BinaryOp::Le)).dynamic(),
-    one("GridSample", 2, images::grid_sample).wide(),
+    one("GridSample", 2, images::grid_sample).wide().dynamic(),
     one("GroupNormalization", 3, reductions::group_norm).wide().dynamic(),
     one("HammingWindow", 1, sequences::hamming_window),
     one("HannWindow", 1, |node| sequences::window(node, &[0.5, -0.5])),
@@ -122,11 +124,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Log1p", 1, |node| library(node, Function::Log1p)).dynamic(),
     one("LogSoftmax", 1, |node| over_classes(node, log_softmax)).wide().dynamic(),
     one("LpNormalization", 1, reductions::lp_norm).wide().dynamic(),
-    one("LpPool", 1, images::lp_pool).wide().dynamic_batch(),
+    one("LpPool", 1, images::lp_pool).wide().dynamic(),
     one("MatMul", 2, products::matmul).wide().dynamic(),
     one("MatMulInteger", 4, products::matmul_integer).dynamic(),
     one("Max", VARIADIC, |node| variadic(node, BinaryOp::Max)).dynamic(),
-    several("MaxPool", 1, images::max_pool).dynamic_batch(),
+    several("MaxPool", 1, images::max_pool).dynamic(),
     one("MaxUnpool", 3, images::max_unpool).limit("no `output_shape` that differs from the usual"),
     one("Mean", VARIADIC, elementwise::mean).wide().dynamic(),
     one("MeanVarianceNormalization", 1, reductions::mean_variance).wide().dynamic(),
@@ -134,20 +136,28 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Mish", 1, |node| on_float(node, activation::mish)).wide().dynamic(),
     one("Mod", 2, elementwise::remainder).dynamic(),
     one("Mul", 2, |node| binary(node, Node::number_input, BinaryOp::Mul)).dynamic(),
+    one("Multinomial", 1, random::multinomial).dynamic().limit(RANDOM),
     one("Neg", 1, |node| on_number(node, |x| x.unary(UnaryOp::Neg))).dynamic(),
     one("NegativeLogLikelihoodLoss", 3, reductions::negative_log_likelihood).wide().dynamic(),
-    one("NonZero", 1, indexing::nonzero).limit("the input must be known when compiling"),
+    one("NonMaxSuppression", 5, indexing::non_max_suppression)
+        .dynamic()
+        .limit("not on a GPU or inside a loop"),
+    one("NonZero", 1, indexing::nonzero).dynamic(),
     one("Not", 1, elementwise::not).dynamic(),
     one("OneHot", 3, indexing::one_hot).dynamic(),
     one("Or", 2, |node| binary(node, Node::bool_input, BinaryOp::Or)).dynamic(),
     one("PRelu", 2, elementwise::prelu).dynamic(),
     one("Pad", 4, shapes::pad).dynamic(),
     one("Pow", 2, elementwise::pow).dynamic(),
-    one("QLinearConv", 9, products::quantized_conv).dynamic_batch(),
+    one("QLinearConv", 9, products::quantized_conv).dynamic(),
     one("QLinearMatMul", 8, products::quantized_matmul).dynamic(),
     one("QuantizeLinear", 3, products::quantize).dynamic(),
     one("RMSNormalization", 2, reductions::rms_norm).dynamic(),
     several("RNN", 6, |node| sequences::recurrent(node, Cell::Plain)).wide().dynamic(),
+    one("RandomNormal", 0, random::normal).dynamic().limit(RANDOM),
+    one("RandomNormalLike", 1, random::normal).dynamic().limit(RANDOM),
+    one("RandomUniform", 0, random::uniform).dynamic().limit(RANDOM),
+    one("RandomUniformLike", 1, random::uniform).dynamic().limit(RANDOM),
     one("Range", 3, shapes::range).dynamic(),
     one("Reciprocal", 1, |node| on_float(node, |x| x.reciprocal())).dynamic(),
     one("ReduceL1", 2, |node| of_numbers(node)?.norm(node.builder, 1)).wide().dynamic(),
@@ -166,17 +176,17 @@ pub(super) const OPERATORS: &[Operator] = &[
         .dynamic(),
     one("Relu", 1, |node| on_number(node, activation::relu)).dynamic(),
     one("Reshape", 2, shapes::reshape).dynamic(),
-    one("Resize", 4, images::resize).dynamic_batch().limit(
+    one("Resize", 4, images::resize).dynamic().limit(
         "integers only with `nearest`, and bytes with `linear`; aligned corners as in ONNX Runtime",
     ),
     one("ReverseSequence", 2, indexing::reverse_sequence).dynamic(),
-    one("RoiAlign", 3, images::roi_align).wide().limit("`sampling_ratio` must be given"),
+    one("RoiAlign", 3, images::roi_align).wide().dynamic().limit("`max` needs a `sampling_ratio`"),
     one("RotaryEmbedding", 4, sequences::rotary_embedding).wide().dynamic(),
     one("Round", 1, |node| library(node, Function::Rint)).dynamic(),
-    one("STFT", 4, sequences::stft).dynamic_batch().limit(FOURIER),
-    one("Scatter", 3, indexing::scatter_elements),
-    one("ScatterElements", 3, indexing::scatter_elements),
-    one("ScatterND", 3, indexing::scatter_nd),
+    one("STFT", 4, sequences::stft).dynamic().limit(FOURIER),
+    one("Scatter", 3, indexing::scatter_elements).dynamic(),
+    one("ScatterElements", 3, indexing::scatter_elements).dynamic(),
+    one("ScatterND", 3, indexing::scatter_nd).dynamic(),
     one("Selu", 1, elementwise::selu).wide().dynamic(),
     one("Shape", 1, shapes::shape).dynamic(),
     one("Shrink", 1, elementwise::shrink).dynamic(),
@@ -191,7 +201,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("SoftmaxCrossEntropyLoss", 3, reductions::softmax_cross_entropy).wide().dynamic(),
     one("Softplus", 1, |node| on_float(node, activation::softplus)).wide().dynamic(),
     one("Softsign", 1, |node| on_float(node, |x| &x / (x.abs() + 1.0))).wide().dynamic(),
-    one("SpaceToDepth", 1, shapes::space_to_depth).dynamic_batch(),
+    one("SpaceToDepth", 1, shapes::space_to_depth).dynamic(),
     several("Split", 2, shapes::split).dynamic(),
     one("Sqrt", 1, |node| on_float(node, |x| x.unary(UnaryOp::Sqrt))).dynamic(),
     one("Squeeze", 2, shapes::squeeze).dynamic(),
@@ -201,16 +211,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Swish", 1, elementwise::swish).wide().dynamic(),
     one("Tan", 1, |node| library(node, Function::Tan)).dynamic(),
     one("Tanh", 1, |node| on_float(node, |x| x.unary(UnaryOp::Tanh))).dynamic(),
-    one("TensorScatter", 3, indexing::tensor_scatter),
+    one("TensorScatter", 3, indexing::tensor_scatter).dynamic(),
     one("ThresholdedRelu", 1, |node| with_alpha(node, 1.0, activation::thresholded_relu))
         .wide()
         .dynamic(),
     one("Tile", 2, shapes::tile).dynamic(),
-    several("TopK", 2, reductions::top_k).limit("its time grows with k times the length"),
+    several("TopK", 2, reductions::top_k).dynamic(),
     one("Transpose", 1, shapes::transpose).dynamic(),
     one("Trilu", 2, shapes::triangle).dynamic(),
+    several("Unique", 1, indexing::unique).dynamic(),
     one("Unsqueeze", 2, shapes::unsqueeze).dynamic(),
-    one("Upsample", 2, images::upsample).dynamic_batch(),
+    one("Upsample", 2, images::upsample).dynamic(),
     one("Where", 3, elementwise::select).dynamic(),
     one("Xor", 2, |node| binary(node, Node::bool_input, BinaryOp::Ne)).dynamic(),
     one("ai.onnx.ml.ArrayFeatureExtractor", 2, classical::extract_features).dynamic(),
@@ -242,7 +253,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.FastGelu", 2, |node| microsoft::biased(node, activation::gelu_tanh))
         .wide()
         .dynamic(),
-    one("com.microsoft.FusedConv", 4, microsoft::fused_conv).wide().dynamic_batch(),
+    one("com.microsoft.FusedConv", 4, microsoft::fused_conv).wide().dynamic(),
     one("com.microsoft.FusedGemm", 3, microsoft::fused_gemm).wide().dynamic(),
     one("com.microsoft.FusedMatMul", 2, microsoft::fused_matmul).wide().dynamic(),
     one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),

@@ -28,7 +28,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let notice = shared.require_all_or_none(source)?;
     let mut executable = load(&pipeline)?;
     let compile_s = start.elapsed().as_secs_f64();
-    let is_largest = source.graph.sizes.iter().map(|size| size.most).eq(source.sizes()?);
+    let is_typical = source.graph.sizes.iter().map(|size| size.typical).eq(source.sizes()?)
+        && source.graph.size_stages().next().is_none();
     give_inputs(&mut pipeline.source, &mut *executable, shared.seed)?;
     let (machine, target) = (&pipeline.machine, &pipeline.machine.target);
 
@@ -38,7 +39,7 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let mut profile = None;
     if arguments.per_kernel || report.is_some() {
-        let kernels = time_kernels(&mut *executable, *seconds / 2, is_largest)?;
+        let kernels = time_kernels(&mut *executable, *seconds / 2, is_typical)?;
         // Its threads would compete with those that measure the peak.
         drop(executable);
         profile = Some(Profile { kernels, peak_gflops: peak::gflops(machine)? });

@@ -27,13 +27,13 @@ fn gflops(flops: f64, ms: f64) -> f64 {
 }
 
 /// Each kernel's least time within whole runs, so that it meets the caches as it really does.
-/// Operations and bytes are known for the largest sizes only, and are 0 for others.
+/// Operations and bytes are known for the typical sizes only, and are 0 for others.
 pub fn time_kernels(
     executable: &mut dyn Loaded,
     budget: Duration,
-    is_largest: bool,
+    is_typical: bool,
 ) -> Result<Vec<Kernel>> {
-    let (module, known) = (executable.module(), f64::from(u8::from(is_largest)));
+    let (module, known) = (executable.module(), f64::from(u8::from(is_typical)));
     let untimed = |call: &Call| Kernel {
         call: Call { flops: known * call.flops, ..call.clone() },
         ms: f64::INFINITY,
