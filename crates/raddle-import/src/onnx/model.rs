@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS};
-use raddle_ir::{Bindings, Graph, Size, SizeSource, TensorId};
+use raddle_ir::{ANY_SIZE, Bindings, Graph, Size, SizeSource, TensorId};
 use raddle_ops::{ensure, error};
 use rustc_hash::FxHashMap;
 
@@ -138,13 +138,14 @@ impl Model {
     pub fn import(mut self, bindings: &Bindings) -> Result<Imported, Error> {
         let mut freedom =
             Freedom { growth: MAX_GROWTH, fixed: BTreeSet::new(), computes_sizes: true };
+        let has_open_inputs = bindings.example.is_some() || bindings.ranges.values().any(|own| *own == ANY_SIZE);
         loop {
             let mut suspects = Vec::new();
             let outcome = self.convert(bindings, &freedom, &mut suspects);
             let is_too_large = match &outcome {
                 Ok(imported) => !leaves_room(&imported.graph),
                 Err(problems) => {
-                    !suspects.is_empty() && problems.0.iter().any(|own| own.kind.is_limit())
+                    (!suspects.is_empty() || has_open_inputs) && problems.0.iter().any(|own| own.kind.is_limit())
                 }
             };
             let is_open = |size: &&Size| {
