@@ -114,7 +114,9 @@ class Variants:
                 )
 
     def _compile(self, arrays: Arrays, computed: Mapping[str, int]) -> None:
-        choices = replace(self._choices, inputs=arrays, example=computed)
+        # Tuning records are for fixed sizes, so the first inputs then get code of their own.
+        is_tuned = self._choices.db is not None and not self._variants
+        choices = replace(self._choices, inputs=arrays, example=None if is_tuned else computed)
         self._put_first(_Variant(frozenset(arrays), _native.compile(self._program, choices)))
         self._compiles += 1
         if self._compiles == _COMPILES_BEFORE_WARNING:

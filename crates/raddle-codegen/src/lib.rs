@@ -128,20 +128,20 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
 fn buffer(nest: &Nest, id: TensorId) -> Buffer {
     let (tensor, strides) = (&nest.graph[id], Strides::of_buffer(nest, id));
     let typical = Vec::from_iter(nest.graph.sizes.iter().map(|size| size.typical));
-    let buffer = Buffer {
+    let lengths = strides.extents.iter().map(|own| own.at_sizes(&typical) as usize);
+    Buffer {
         tensor: id,
         label: tensor.label.clone(),
         dtype: tensor.dtype,
         shape: tensor.shape(),
         address: strides.address(&Index::axes(tensor.rank())),
-        bytes: (nest.buffers[&id].elements() as usize).saturating_mul(tensor.dtype.bytes()),
+        bytes: lengths.fold(tensor.dtype.bytes(), usize::saturating_mul),
         extents: if strides.is_dynamic() { strides.extents } else { Vec::new() },
         constant: match &tensor.definition {
             Definition::Constant(data) => Some(data.clone()),
             _ => None,
         },
-    };
-    Buffer { bytes: buffer.bytes_at(&typical), ..buffer }
+    }
 }
 
 fn flops(tensor: &Tensor) -> f64 {

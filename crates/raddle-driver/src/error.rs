@@ -49,6 +49,11 @@ impl Error {
         Error { unsuited: Some(Vec::new()), ..Error::input(message) }
     }
 
+    /// Names the input whose value was built in.
+    pub fn with_changed(self, input: &str) -> Error {
+        Error { unsuited: Some(vec![(input.to_owned(), 0)]), ..self }
+    }
+
     pub fn unsuited_sizes(&self) -> Option<&[(String, i64)]> {
         self.unsuited.as_deref()
     }

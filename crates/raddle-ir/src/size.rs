@@ -46,7 +46,8 @@ pub struct Bindings {
     /// values, the graph is right for those values only.
     pub inputs: BTreeMap<String, Array>,
     /// Whether the inputs are only an example: each other dimension takes any size, where it can.
-    /// The map has what earlier runs found for sizes that are computed from data.
+    /// The map has what earlier runs found for sizes that are computed from data, and names the
+    /// inputs whose values were built in and then changed.
     pub example: Option<BTreeMap<String, i64>>,
     /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
     pub clamps_are_lookups: bool,

@@ -3,6 +3,7 @@
 
 use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript};
 
+use crate::bits::reinterpret;
 use crate::gather::{check_elements_fit, check_fit, known_positions};
 use crate::lists::replaced;
 use crate::reshape::reshaped;
@@ -69,15 +70,22 @@ pub fn scatter_elements(
     let valid = valid_indices(b, &x.shape[axis])?;
     let targets = b.pointwise("targets", indices, |index, _| load!(valid, index.looked_up()))?;
     let cells = replaced(&indices.shape, axis, x.shape[axis].clone());
-    let found = search(b, (&cells, &indices.shape[axis]), reducer, |at, n| {
+    // A number carries its update in its low half, so that no cell has to look that up.
+    let is_packed = reducer.is_none() && x.dtype == DType::F32 && indices.size(axis) < i32::MAX.into();
+    let found = search(b, (&cells, &indices.shape[axis]), reducer.or(is_packed.then_some(Reducer::Maximum)), |at, n| {
         let own = replaced(at, axis, n);
-        (targets.at(&own).equals(at[axis].to_expr()), updates.at(&own))
+        let packed = || (n * (1 << 32)).to_expr() + reinterpret(updates.at(&own), DType::U32).cast(DType::I64);
+        (targets.at(&own).equals(at[axis].to_expr()), if is_packed { packed() } else { updates.at(&own) })
     })?;
     b.pointwise("", x, |old, at| {
         let short = (0..x.rank()).filter(|&n| !cells[n].equals(&x.shape[n]));
         let inside = short.map(|n| Condition::less(&at[n], cells[n].index())).collect();
         let update = |number| updates.at_except(at, axis, number);
-        Expr::when(inside, updated(old.clone(), found.at(at), reducer, update), old)
+        let new = match found.at(at) {
+            own if is_packed => own.below(0.0).pick(old.clone(), reinterpret(own.cast(DType::I32), DType::F32)),
+            own => updated(old.clone(), own, reducer, update),
+        };
+        Expr::when(inside, new, old)
     })
 }
 

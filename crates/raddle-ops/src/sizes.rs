@@ -136,6 +136,7 @@ impl Builder {
             .filter(|_| !self.is_computed(&from.index()));
         match given {
             _ if to.equals(&from) || !from.is_dynamic() => return Ok(false),
+            Some(size) if !to.is_dynamic() && self.graph.sizes[size].is_declared => return Ok(false),
             Some(_) if !to.is_dynamic() => return Err(Error::NeedsFixedSize { size: from }),
             _ => {}
         }

@@ -30,7 +30,7 @@ fn key(x: Expr) -> Expr {
             let bits = x.equals(0.0).pick(x.like(0.0), &x).unary(UnaryOp::ToBits);
             let most = bits.dtype().highest();
             let ordered = bits.below(0.0).pick(flip(bits.clone(), most), &bits);
-            x.is_nan().pick(Expr::constant(bits.dtype(), most), ordered)
+            x.is_nan().pick(Expr::constant(bits.dtype(), most) - 1.0, ordered)
         }
         DType::U64 => flip(x.cast(DType::I64), DType::I64.lowest()),
         DType::U32 | DType::I64 => x.cast(DType::I64),
@@ -39,12 +39,16 @@ fn key(x: Expr) -> Expr {
 }
 
 /// Of a key and a position: whether the first pair comes before the second.
-fn precedes([key, place]: &[Expr; 2], [other_key, other_place]: &[Expr; 2]) -> Expr {
+/// With `has_room`, no key is the largest of its type.
+fn precedes([key, place]: &[Expr; 2], [other_key, other_place]: &[Expr; 2], has_room: bool) -> Expr {
+    if has_room {
+        return (key + place.below(other_place).cast(key.dtype())).above(other_key);
+    }
     key.above(other_key).or(key.equals(other_key).and(place.below(other_place)))
 }
 
 /// The `places` along the last axis, in the falling order of their `keys`.
-fn sorted(b: &mut Builder, keys: &Value, places: &Value) -> Result<Value> {
+fn sorted(b: &mut Builder, keys: &Value, places: &Value, has_room: bool) -> Result<Value> {
     let (last, shape) = (keys.rank() - 1, &keys.shape);
     if shape[last].get() > MAX_COMPARED && b.can_open_loop() {
         return merged(b, keys, places);
@@ -52,7 +56,7 @@ fn sorted(b: &mut Builder, keys: &Value, places: &Value) -> Result<Value> {
     let ranks = b.sum("rank", shape, &shape[last..], |at, r| {
         let [other, own] =
             [&r[0], &at[last]].map(|n| [keys, places].map(|x| load!(x, at[..last], n)));
-        precedes(&other, &own).cast(DType::I32)
+        precedes(&other, &own, has_room).cast(DType::I32)
     })?;
     b.sum("order", shape, &shape[last..], |at, r| {
         let is_there = load!(ranks, at[..last], r).equals(at[last].to_expr().cast(DType::I32));
@@ -82,7 +86,7 @@ fn merged(b: &mut Builder, keys: &Value, places: &Value) -> Result<Value> {
             let partner = partner.below(length.to_expr()).pick(partner, &place);
             let own = [0, 1].map(|n| open.states[n].at(at));
             let other = [0, 1].map(|n| open.states[n].at_except(at, last, partner.checked()));
-            precedes(&other, &own).equals(place.below(partner)).pick(other[n].clone(), &own[n])
+            precedes(&other, &own, false).equals(place.below(partner)).pick(other[n].clone(), &own[n])
         })
     };
     let states = (0..2).map(next).collect::<Result<_>>()?;
@@ -91,7 +95,7 @@ fn merged(b: &mut Builder, keys: &Value, places: &Value) -> Result<Value> {
 
 /// The positions of the largest `k` along the last axis, or of more, in order. They lie in the `k`
 /// blocks that have the largest maxima, so each round ranks only the elements of those.
-fn best(b: &mut Builder, keys: &Value, k: &Extent) -> Result<Value> {
+fn best(b: &mut Builder, keys: &Value, k: &Extent, has_room: bool) -> Result<Value> {
     let (last, worst) = (keys.rank() - 1, Reducer::Maximum.identity(keys.dtype));
     let (rows, length) = (&keys.shape[..last], &keys.shape[last]);
     let block = (CANDIDATES / k.get().max(1)).clamp(2, MAX_BLOCK);
@@ -104,7 +108,7 @@ fn best(b: &mut Builder, keys: &Value, k: &Extent) -> Result<Value> {
             Expr::when(vec![Condition::less(&at[last], length.index())], keys.at(at), worst)
         })?;
         let places = b.map("places", &shape, |at| at[last].to_expr().cast(DType::I32))?;
-        return sorted(b, &all, &places);
+        return sorted(b, &all, &places, has_room);
     }
     let maxima =
         b.reduce("maxima", &shape![rows, blocks], (Reducer::Maximum, &shape![block]), |at, r| {
@@ -112,7 +116,7 @@ fn best(b: &mut Builder, keys: &Value, k: &Extent) -> Result<Value> {
             let inside = vec![Condition::less(&index, length.index())];
             Expr::when(inside, keys.at_except(at, last, index), worst.clone())
         })?;
-    let winners = best(b, &maxima, k)?;
+    let winners = best(b, &maxima, k, has_room)?;
     let places = b.map("places", &shape![rows, k.get() * block], |at| {
         let within = (&at[last] / k.get()).to_expr().cast(DType::I32);
         winners.at_except(at, last, &at[last] % k.get()) * block as f64 + within
@@ -121,7 +125,7 @@ fn best(b: &mut Builder, keys: &Value, k: &Extent) -> Result<Value> {
         let end = length.index().to_expr().cast(DType::I32);
         place.below(&end).pick(keys.at_except(at, last, place.min(end - 1.0).checked()), worst)
     })?;
-    sorted(b, &candidates, &places)
+    sorted(b, &candidates, &places, has_room)
 }
 
 /// The best `k` along `axis`, in order, and their positions. Of equal ones the earlier comes first.
@@ -144,7 +148,7 @@ pub fn top_k(
         let own = key(load!(x, at[..axis], at.last(), at[axis..at.len() - 1]));
         if is_largest { own } else { own.like(-1.0) - own }
     })?;
-    let order = best(b, &keys, k)?;
+    let order = best(b, &keys, k, x.dtype.is_float() || x.dtype.bytes() < 4)?;
     let places = b.map("indices", &replaced(&x.shape, axis, k), |at| {
         load!(order, removed(at, axis), at[axis]).cast(DType::I64)
     })?;

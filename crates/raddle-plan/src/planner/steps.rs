@@ -40,7 +40,7 @@ impl Steps<'_> {
     }
 
     pub fn split(&mut self, of: &Loop, factor: i64) -> [Loop; 2] {
-        let factor = factor.clamp(1, of.extent);
+        let factor = factor.clamp(1, if of.is_dynamic { factor.max(1) } else { of.extent });
         let [outer, inner] = ["o", "i"].map(|suffix| self.unused(format!("{}{suffix}", of.name)));
         self.push(Action::Split {
             of: of.name.clone(),
@@ -49,7 +49,7 @@ impl Steps<'_> {
         });
         [
             Loop { name: outer, extent: (of.extent - 1) / factor + 1, ..*of },
-            Loop { name: inner, extent: factor, is_dynamic: of.is_dynamic && factor == of.extent },
+            Loop { name: inner, extent: factor, is_dynamic: of.is_dynamic && factor >= of.extent },
         ]
     }
 
@@ -91,12 +91,14 @@ impl Steps<'_> {
     }
 
     pub fn unroll(&mut self, of: &Loop) {
-        self.actions
-            .extend((of.extent > 1).then(|| Action::Unroll { of: of.name.clone(), factor: None }));
+        // A loop that no split has bounded may be far longer than it was planned for.
+        let is_unbounded = of.is_dynamic && self.tensor.all_axes().any(|axis| axis.name == of.name);
+        let factor = is_unbounded.then_some(of.extent);
+        self.actions.extend((of.extent > 1).then(|| Action::Unroll { of: of.name.clone(), factor }));
     }
 
     pub fn parallel(&mut self, of: &Loop) {
-        self.actions.extend((of.extent > 1).then(|| Action::Parallel { of: of.name.clone() }));
+        self.actions.extend((of.extent > 1 || of.is_dynamic).then(|| Action::Parallel { of: of.name.clone() }));
     }
 
     pub fn compute_at(&mut self, host: TensorId, at: &str) {

@@ -14,6 +14,9 @@ use crate::planner::{Loop, Planner, count, whole_loops};
 /// The most rows of a block, as a tuner may choose them.
 const BLOCK_ROWS: [i64; 12] = [12, 24, 36, 48, 72, 100, 150, 200, 300, 400, 800, 3200];
 
+/// Lines are taken together only while that leaves so many blocks.
+const MIN_BLOCKS_OF_LINES: i64 = 2;
+
 /// The stage's loops, by what they do.
 struct Roles {
     batch: Vec<Loop>,
@@ -30,6 +33,8 @@ struct Sizes {
     keeps_lines: bool,
     /// `None` if all tiles are one block.
     block_tiles: Option<i64>,
+    /// How many of the product's `lines` a block has.
+    block_lines: i64,
     /// How many parts the reduction is taken in, so that a panel does not crowd the cache.
     parts: i64,
     is_parallel: bool,
@@ -102,8 +107,9 @@ impl TiledProduct {
             planner.choose(region.id, "parts", own, &[1, 2, 3, 4, 6, 8]).min(roles.summed[0].extent)
         };
 
+        let lines = self.lines.map_or(1, |axis| region.loops[axis].extent);
         let row_bytes =
-            (graph[self.rows_operand.tensor].elements() / height).clamp(1, depth) * bytes;
+            (graph[self.rows_operand.tensor].elements() / height / lines).clamp(1, depth) * bytes;
         let cached_rows = target.l2_bytes / 2 / row_bytes;
         let for_cache = if cached_rows >= planner.core.cached_rows {
             cached_rows
@@ -122,6 +128,9 @@ impl TiledProduct {
         let other_tasks =
             count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
         let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(planner.core.task_rows);
+        let block_lines = (for_cache / height).clamp(1, (lines / MIN_BLOCKS_OF_LINES).max(1));
+        // A run may have more rows than were planned for.
+        let has_blocks = roles.rows.iter().any(|each| each.is_dynamic);
         let most = planner.choose(region.id, "block_rows", for_cache.min(for_tasks), &BLOCK_ROWS);
         let mut block_rows =
             even_block(height, most, line.filter(|&line| line <= most).unwrap_or(tile.rows));
@@ -163,7 +172,8 @@ impl TiledProduct {
             tile,
             keeps_lines: line.is_some(),
             width,
-            block_tiles: (block_rows < height).then_some(block_rows / tile.rows),
+            block_tiles: (block_rows < height || has_blocks).then_some(block_rows / tile.rows),
+            block_lines,
             parts,
             is_parallel: tasks > 1,
             packs,
@@ -192,6 +202,13 @@ impl TiledProduct {
         steps.reorder(
             region.outer.iter().chain(&shared).chain(&rows).chain([&column]).chain(&summed),
         );
+        let mut lines = None;
+        if let Some(axis) = self.lines.filter(|_| sizes.block_lines > 1) {
+            let all = shared.iter_mut().find(|each| each.name == region.loops[axis].name);
+            let all = all.expect("the lines are among the batch");
+            let [blocks, within] = steps.split(all, sizes.block_lines);
+            (*all, lines) = (blocks, Some(within));
+        }
         if sizes.width < column.extent {
             let [group, within] = steps.split(&column, sizes.width);
             shared.push(group);
@@ -221,13 +238,13 @@ impl TiledProduct {
             part
         });
         steps.reorder(
-            shared.iter().chain(&part).chain(&tiles).chain(&summed).chain(&row).chain([&vector]),
+            shared.iter().chain(&part).chain(&lines).chain(&tiles).chain(&summed).chain(&row).chain([&vector]),
         );
 
         row.iter().for_each(|row| steps.unroll(row));
         steps.vectorize(&vector);
         let last = &summed[summed.len() - 1];
-        if last.extent <= steps.core.unrolled_depth && summed.len() > 1 {
+        if last.extent <= steps.core.unrolled_depth && !last.is_dynamic && summed.len() > 1 {
             steps.unroll(last);
         } else if unrolled > 1 && last.extent % unrolled == 0 {
             steps.push(Action::Unroll { of: last.name.clone(), factor: Some(unrolled) });

@@ -23,6 +23,8 @@ pub struct TiledProduct {
     pub run: i64,
     /// The axes that only the rows' operand has.
     pub rows: Vec<usize>,
+    /// The last such axis that cannot be among them, since one of those is dynamic.
+    pub lines: Option<usize>,
 }
 
 impl TiledProduct {
@@ -108,9 +110,8 @@ impl TiledProduct {
         let mut rows: Vec<_> =
             long_axes().filter(|&axis| !uses_axis(columns_operand, axis)).collect();
         // Rows become one loop, which only its outermost axis can end early.
-        rows.drain(
-            ..rows.iter().rposition(|&axis| tensor.axes[axis].extent.is_dynamic()).unwrap_or(0),
-        );
+        let first = rows.iter().rposition(|&axis| tensor.axes[axis].extent.is_dynamic());
+        let lines = rows.drain(..first.unwrap_or(0)).next_back();
         // A matrix that is read once, along its rows, is better summed in vectors than transposed.
         let is_along_rows =
             planner.load_address(id, columns_operand).stride(Var::axis(column)) != Some(1);
@@ -129,6 +130,7 @@ impl TiledProduct {
             column,
             run: run(column),
             rows,
+            lines,
         })
     }
 }

@@ -2,7 +2,7 @@
 //! of a softmax, a normalisation or a whole attention.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Index, TensorId};
+use raddle_ir::{Index, TensorId, Var};
 
 use super::contraction::{TiledProduct, finished_by, has_weights};
 use super::walk::work;
@@ -235,7 +235,7 @@ pub(crate) fn members(
     let mut members = vec![Member { id: root, axes: axes.collect() }];
     let may_join = |id: TensorId| {
         let is_free = planner.is_movable(id)
-            && graph[id].limits().is_empty()
+            && (graph[id].limits().is_empty() || !graph[id].scattered_axes().is_empty())
             && !graph.is_output(id)
             && planner.is_constant(id) == planner.is_constant(root);
         is_free
@@ -279,6 +279,7 @@ fn joining(planner: &Planner, members: &[Member], id: TensorId) -> Option<Member
         (0..graph[id].rank()).find(|&axis| {
             is_shared
                 && !graph[id].is_ordered_along(axis)
+                && graph[id].limits().iter().all(|own| !own.position.uses(Var::axis(axis)) && own.value.uses(Var::axis(axis)))
                 && graph[id].axes[axis].extent.index() == size
                 && readers.iter().all(|reader| follows(axis, reader))
         })

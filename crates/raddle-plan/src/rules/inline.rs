@@ -5,12 +5,14 @@ use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
 use super::contraction::TiledProduct;
+use super::nest::MAX_UNROLLED_WINDOW;
 use super::pooling::Pooling;
 use super::{MAX_REPEATED_COST, winograd};
 use crate::planner::{Planner, uses_axis};
 
 pub const MAX_SHORT_AXIS: i64 = 4;
 const MAX_WRITTEN_WINDOW: i64 = 25;
+const MIN_TESTED_ROW: i64 = 64;
 const MIN_EXPANSION: i64 = 32;
 const MAX_PAIR_COST: u32 = 8;
 
@@ -105,8 +107,11 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         return false;
     }
     let window = graph[*reader].points() / graph[*reader].elements().max(1);
+    // Most of a small image is border, where the tests of a large window are not settled.
+    let is_small = tensor.axes.last().is_some_and(|row| row.size() < MIN_TESTED_ROW);
+    let most_tested = if is_small { MAX_UNROLLED_WINDOW } else { planner.core.tested_window };
     (is_read_once(planner, id, *reader) && !is_chosen_by_position(old, id))
-        || (is_padding(tensor) && (2..=planner.core.tested_window).contains(&window))
+        || (is_padding(tensor) && (2..=most_tested).contains(&window))
 }
 
 /// Whether it combines small tensors into one far larger.

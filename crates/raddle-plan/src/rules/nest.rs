@@ -10,7 +10,7 @@ use super::{Region, even_block, is_repeatable, is_short_row, tasks_for};
 use crate::planner::{Loop, Planner, Steps, count, sure_count, uses_axis};
 
 /// A window of up to this many points is unrolled whole, and a larger one a row at a time.
-const MAX_UNROLLED_WINDOW: i64 = 16;
+pub const MAX_UNROLLED_WINDOW: i64 = 16;
 const BAND_ROWS: i64 = 64;
 const MAX_SEGMENTS: usize = 64;
 /// The most vectors in a task, where a run may have far fewer than its loop allows.

@@ -1,6 +1,6 @@
 //! Recognises the convolutions that Winograd's algorithm can compute.
 
-use raddle_ir::{Axis, Graph, Index, Load, TensorId, Var};
+use raddle_ir::{Axis, Graph, Index, Load, Tensor, TensorId, Var};
 
 /// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
 #[derive(Clone)]
@@ -22,10 +22,17 @@ impl Convolution {
         let [a, b] = tensor.contraction().filter(|_| is_shaped)?.uncast_operands()?;
         let conv = Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))?;
-        // Tiles are numbered along one axis, which only its outermost digit can end early.
-        let mut dynamic =
-            tensor.all_axes().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
-        dynamic.all(|(position, _)| conv.batch.first() == Some(&position)).then_some(conv)
+        let is_fixed = |axis| tensor.all_axes().nth(axis).is_some_and(|own| !own.extent.is_dynamic());
+        [conv.filter, conv.channel, conv.window[0], conv.window[1]].into_iter().all(is_fixed).then_some(conv)
+    }
+
+    /// The axes of the batch and of the plane, outermost first. Tiles are numbered along one axis,
+    /// which only its outermost digit can end early, so those before the last dynamic one stay apart.
+    pub fn grid(&self, tensor: &Tensor) -> [Vec<usize>; 2] {
+        let mut apart = [&self.batch[..], &self.plane].concat();
+        let last = apart.iter().rposition(|&axis| tensor.axes[axis].extent.is_dynamic());
+        let numbered = apart.split_off(last.unwrap_or(0));
+        [apart, numbered]
     }
 
     fn with_roles(

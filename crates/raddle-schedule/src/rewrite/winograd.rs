@@ -3,9 +3,9 @@
 //! The transforms mix all the pixels of a tile, so a loud pixel's rounding reaches results that do not
 //! depend on it. The step therefore watches the image, and takes such a tile from the direct sum.
 
-use raddle_ir::index::ceil_div;
+use raddle_ir::limits::MAX_AXES;
 use raddle_ir::{
-    Axis, BinaryOp, Condition, DType, Expr, Index, Load, Reducer, Stage, Tensor, TensorId, UnaryOp,
+    Axis, BinaryOp, Condition, DType, Expr, Extent, Index, Load, Ranges, Reducer, Stage, Tensor, TensorId, UnaryOp,
 };
 
 use super::Rewriter;
@@ -54,15 +54,18 @@ struct Builder<'a> {
     tile: i64,
     /// Of the stage's axes, the reduction's included.
     sizes: Vec<i64>,
-    /// The tiles along each axis of the batch and of the plane.
+    /// The tiles along each of the axes that [`Convolution::grid`] numbers.
     grid: Vec<i64>,
     tiles: Axis,
+    /// The others. Each stage of `tiled` has them first, and its body is written as if it had not.
+    lines: Vec<Axis>,
+    tiled: Vec<TensorId>,
 }
 
 impl Rewriter {
     pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
         let Some(conv) = Convolution::of(&self.graph, id) else {
-            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed sizes but for the batch";
+            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed channels";
             return Err(Refusal::new(reason, "leave this step out"));
         };
         let Some(transforms) = Transforms::of(tile) else {
@@ -73,21 +76,19 @@ impl Rewriter {
         };
         let tensor = self.graph[id].clone();
         let sizes: Vec<_> = tensor.all_axes().map(Axis::size).collect();
-        let batch = conv.batch.iter().map(|&axis| sizes[axis]);
-        let grid: Vec<_> =
-            batch.chain(conv.plane.map(|axis| ceil_div(sizes[axis], tile))).collect();
-        let batch = conv
-            .batch
-            .first()
-            .map(|&axis| &tensor.axes[axis].extent)
-            .filter(|all| all.is_dynamic());
-        let count = batch.map_or(Some(grid.iter().product::<i64>().into()), |batch| {
-            batch.checked_mul(&grid[1..].iter().product::<i64>().into())
-        });
-        let count =
-            count.ok_or_else(|| Refusal::new("there are too many tiles", "leave this step out"))?;
-        let tiles = Axis::new("t", count);
-        let mut builder = Builder { rewriter: self, tensor, conv: &conv, tile, sizes, grid, tiles };
+        let too_many = || Refusal::new("there are too many tiles", "leave this step out");
+        let tiles_along = |&axis: &usize| {
+            let size = if conv.plane.contains(&axis) { tile } else { 1 };
+            let whole = tensor.axes[axis].extent.checked_add(&(size - 1).into());
+            whole.and_then(|own| own.checked_div(&size.into())).ok_or_else(too_many)
+        };
+        let [apart, grid] = conv.grid(&tensor).map(|axes| axes.iter().map(tiles_along).collect::<Result<Vec<_>, _>>());
+        let (apart, grid) = (apart?.into_iter().enumerate(), grid?);
+        let lines = apart.map(|(n, extent)| Axis::new(format!("l{n}"), extent)).collect();
+        let count = grid.iter().try_fold(Extent::from(1), |all, own| all.checked_mul(own));
+        let tiles = Axis::new("t", count.ok_or_else(too_many)?);
+        let grid = grid.iter().map(Extent::get).collect();
+        let mut builder = Builder { rewriter: self, tensor, conv: &conv, tile, sizes, grid, tiles, lines, tiled: Vec::new() };
         let (passes, direct) = (builder.passes(&transforms)?, builder.direct()?);
         let peaks = builder.peaks()?;
         let is_even = builder.is_even(peaks)?;
@@ -111,16 +112,27 @@ fn axis(position: usize) -> Index {
     Index::axis(position)
 }
 
+/// The position along one of the `lines`, until a stage is added.
+fn line(position: usize) -> Index {
+    axis(MAX_AXES + position)
+}
+
 impl Builder<'_> {
     fn add(&mut self, suffix: &str, axes: &[&Axis], stage: Stage) -> Result<TensorId, Refusal> {
         debug_assert!(Winograd::SUFFIXES.contains(&suffix));
-        let (name, axes) =
-            (format!("{}_{suffix}", self.tensor.name), axes.iter().copied().cloned());
-        self.rewriter.add(&name, &self.tensor.label, axes.collect(), stage)
+        let is_tiled = axes.contains(&&self.tiles);
+        let lines = if is_tiled { &self.lines[..] } else { &[] };
+        let moved = (0..MAX_AXES).map(|n| axis(lines.len() + n)).chain(Index::axes(lines.len()));
+        let stage = Stage { body: stage.body.at(&Vec::from_iter(moved)), ..stage };
+        let axes = lines.iter().chain(axes.iter().copied()).cloned().collect();
+        let id = self.rewriter.add(&format!("{}_{suffix}", self.tensor.name), &self.tensor.label, axes, stage)?;
+        self.tiled.extend(is_tiled.then_some(id));
+        Ok(id)
     }
 
     fn load(&self, id: TensorId, at: impl IntoIterator<Item = Index>) -> Expr {
-        self.rewriter.graph.load(id, at)
+        let lines = (0..self.lines.len()).filter(|_| self.tiled.contains(&id)).map(line);
+        self.rewriter.graph.load(id, lines.chain(at))
     }
 
     fn number(&self, value: f64) -> Expr {
@@ -162,13 +174,14 @@ impl Builder<'_> {
         (margin, outside): (i64, Expr),
         read: impl FnOnce(Vec<Index>) -> Expr,
     ) -> Expr {
-        let (mut place, mut inside) = (tile.unflatten(&self.grid), Vec::new());
+        let (mut place, mut inside) = (Vec::from_iter((0..self.lines.len()).map(line).chain(tile.unflatten(&self.grid))), Vec::new());
         let plane = place[self.conv.batch.len()..].iter_mut().zip(self.conv.plane);
         for ((index, axis), offset) in plane.zip(offsets) {
-            let size = self.sizes[axis];
+            let size = self.tensor.axes[axis].extent.index();
+            let is_whole = (&size % self.tile).simplified(&Ranges::default()) == 0.into();
             *index = index.clone() * self.tile + offset;
             inside.extend(
-                (size % self.tile != 0).then(|| Condition::less(index.clone(), size + margin)),
+                (!is_whole).then(|| Condition::less(index.clone(), size + margin)),
             );
         }
         Expr::when(inside, read(place), outside)
@@ -181,32 +194,31 @@ impl Builder<'_> {
     }
 
     fn passes(&mut self, transforms: &Transforms) -> Result<[TensorId; 6], Refusal> {
-        let ([c, f], t, dtype) =
-            (self.channels_and_filters(), self.tiles.clone(), self.tensor.dtype);
+let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
         let [a, b] = ["a", "b"].map(|name| Axis::new(name, self.tile + 2));
         // One pass along `along`, of a tensor with the same four axes.
-        let pass = |matrix: &[Vec<f64>], source: TensorId, along: usize| {
+        let pass = |this: &Self, matrix: &[Vec<f64>], source: TensorId, along: usize| {
             let element = |n: i64| {
                 let at = (0..4).map(|each| if each == along { n.into() } else { axis(each) });
-                Expr::load(source, dtype, at)
+                this.load(source, at)
             };
             Stage::map(product(matrix, &axis(along), element))
         };
         let tap = |r: i64| self.weight([r.into(), axis(1), axis(2), axis(3)]);
         let taps = Stage::map(product(&transforms.weights, &axis(0), tap));
         let taps = self.add("taps", &[&a, &Axis::new("b", 3), &c, &f], taps)?;
-        let weights = self.add("weights", &[&a, &b, &c, &f], pass(&transforms.weights, taps, 1))?;
+        let weights = self.add("weights", &[&a, &b, &c, &f], pass(self, &transforms.weights, taps, 1))?;
 
         let rows = product(&transforms.image, &axis(0), |row| self.tile_pixel(row.into()));
         let rows = self.add("rows", &[&a, &b, &t, &c], Stage::map(rows))?;
-        let tiles = self.add("tiles", &[&a, &b, &t, &c], pass(&transforms.image, rows, 1))?;
+        let tiles = self.add("tiles", &[&a, &b, &t, &c], pass(self, &transforms.image, rows, 1))?;
 
         let term =
             self.load(tiles, [0, 1, 2, 4].map(axis)) * self.load(weights, [0, 1, 4, 3].map(axis));
         let products = Stage::reduce(Reducer::Sum, vec![c], term);
         let products = self.add("products", &[&a, &b, &t, &f], products)?;
         let axes = [&Axis::new("a", self.tile), &b, &t, &f];
-        let sums = self.add("sums", &axes, pass(&transforms.result, products, 0))?;
+        let sums = self.add("sums", &axes, pass(self, &transforms.result, products, 0))?;
         Ok([taps, weights, rows, tiles, products, sums])
     }
 
@@ -259,7 +271,7 @@ impl Builder<'_> {
         let (scales, [c, _]) = (self.scales()?, self.channels_and_filters());
         let batch = self.conv.batch.iter().map(|&axis| self.tensor.axes[axis].extent.clone());
         let axes =
-            Axis::lettered(batch.chain(self.conv.plane.map(|axis| (self.sizes[axis] + 2).into())));
+            Axis::lettered(batch.chain(self.conv.plane.map(|axis| self.tensor.axes[axis].extent.checked_add(&2.into()).expect("the image has so many"))));
         let rank = axes.len();
         let scaled = self.pixel(Index::axes(rank), axis(rank)) * self.load(scales, [axis(rank)]);
         let bits = scaled.unary(UnaryOp::Abs).unary(UnaryOp::ToBits);
@@ -292,15 +304,13 @@ impl Builder<'_> {
     ) -> Expr {
         let (conv, tile) = (self.conv, self.tile);
         let batch = conv.batch.iter().copied().map(axis);
-        let place: Vec<_> = batch.chain(conv.plane.map(|each| axis(each) / tile)).collect();
+        let mut lines: Vec<_> = batch.chain(conv.plane.map(|each| axis(each) / tile)).collect();
+        let place = lines.split_off(self.lines.len());
         let (number, [row, column]) =
             (Index::flatten(&place, &self.grid), conv.plane.map(|each| axis(each) % tile));
         let at = |b: Index| [row.clone(), b, number.clone(), axis(conv.filter)];
         let transformed = product(&transforms.result, &column, |b| self.load(sums, at(b.into())));
-        Expr::select(
-            is_even.at(std::slice::from_ref(&number)),
-            transformed,
-            self.load(direct, at(column)),
-        )
+        let is_even = is_even.at(std::slice::from_ref(&number));
+        Expr::select(is_even, transformed, self.load(direct, at(column))).at(&[Index::axes(MAX_AXES), lines].concat())
     }
 }

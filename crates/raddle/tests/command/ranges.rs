@@ -50,7 +50,7 @@ fn what_holds_for_only_some_sizes_is_refused() {
     };
     let run = "run model.onnx --dim n=2..9 --check";
     model("Add", &["x", "c"]).fails(run, 1, &["[n] and [9] do not broadcast"]);
-    model("TopK", &["x", "five"]).fails(run, 1, &["`n` cannot have a range"]);
+    model("TopK", &["x", "five"]).fails(run, 1, &["narrow the range"]);
     model("Slice", &["x", "zero", "five"]).fails(run, 1, &["narrow the range"]);
     model("Slice", &["x", "zero", "five"]).succeeds("run model.onnx --dim n=5..9 --check");
 }

@@ -66,7 +66,7 @@ fn a_shape_chooses_the_branch() {
     gives(model.clone(), &[1.0, -2.0, 3.0], &[2.0, 4.0, 6.0]);
     let open = Workspace::of(model.input("x", F32, "n").output("y"));
     open.succeeds("run model.onnx --dim n=3..9 --check");
-    open.fails("run model.onnx --dim n=1..9", 1, &["(If)", "has a range"]);
+    open.succeeds("run model.onnx --dim n=1..9 --check");
 }
 
 #[test]

@@ -240,7 +240,7 @@ fn what_holds_for_only_some_sizes_is_refused() {
         ("y = x[1]", "must stay within 0..N"),
         ("y[i < 8] = x[i]", "must stay within 0..N"),
         ("y[i] = x[i] + z[i]", "`i` runs over N in `x`, but M in `z`"),
-        ("y[i < N - 1] = x[i + 1]", "below 1 for some of the sizes"),
+        ("y[i < N - 2] = x[i + 2]", "negative for some of the sizes"),
         ("y[i < N] = x[i % N]", "divided only by a positive constant"),
         ("y[i < 8 / N] = 1.0", "not positive and fixed"),
     ] {
@@ -250,6 +250,6 @@ fn what_holds_for_only_some_sizes_is_refused() {
     }
     let constant = read("kernel f(const w: f32[N]) -> y { y[i] = w[i] }", &[("N", 1, 8)]);
     assert!(constant.unwrap_err().contains("cannot wait for run time"));
-    let empty = read("kernel f(x: f32[N]) -> y { y[i] = x[i] }", &[("N", 0, 8)]);
-    assert!(empty.unwrap_err().contains("cannot range from 0 to 8"));
+    let empty = read("kernel f(x: f32[N]) -> y { y = x[0] }", &[("N", 0, 8)]);
+    assert!(empty.unwrap_err().contains("must stay within 0..N"));
 }

@@ -4,7 +4,7 @@ use raddle_ir::TensorId;
 use raddle_ir::index::ceil_div;
 use raddle_schedule::{Action, Digit, LayoutDimension, Winograd};
 
-use super::{Blocking, Transformed, blocking, planned};
+use super::{Blocking, Transformed, blocking};
 use crate::planner::{Loop, Planner, whole_loops};
 use crate::rules::blocking::streams;
 use crate::rules::pooling::Pooling;
@@ -44,7 +44,7 @@ impl Transformed {
     fn sizes(&self, planner: &Planner) -> Sizes {
         let [_, _, _, tiles, products, _] = self.step.passes;
         let ([.., c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
-        let count = planned(planner, &planner.graph()[tiles].axes[2]);
+        let [_, count] = super::tiles(planner, self.root, &self.step.convolution, self.step.tile);
         let Blocking { tile, block, .. } =
             blocking(planner, self.root, self.step.tile, [count, c.extent, f.extent]);
         let tile = tile.or_chosen(planner, products);
@@ -55,7 +55,7 @@ impl Transformed {
             lanes: planner.lanes(self.root),
             tile,
             block,
-            is_fused: planner.choose_whether(
+            is_fused: planner.graph()[tiles].rank() > 4 || planner.choose_whether(
                 products,
                 "fuses_image",
                 ceil_div(count, block) >= MIN_BLOCKS,
@@ -74,6 +74,7 @@ impl Transformed {
     fn schedule_result(&self, planner: &mut Planner, sizes: &Sizes) -> Places {
         let (root, conv, [.., sums]) = (self.root, &self.step.convolution, self.step.passes);
         let own = whole_loops(&planner.graph()[root]);
+        let apart = conv.grid(&planner.graph()[root])[0].len();
         let mut streams = streams(planner, root, sums);
         streams.retain(|stream| !self.step.direct.contains(stream));
         let mut steps = planner.edit(root);
@@ -84,13 +85,13 @@ impl Transformed {
         let batch = conv.batch.iter().map(|&axis| own[axis].clone());
         let grid: Vec<_> = batch.chain([tile_row, tile_column]).collect();
         steps.reorder(grid.iter().chain([&panel, &vectors, &row, &column, &vector]));
-        let all = steps.fuse(&grid);
+        let all = steps.fuse(&grid[apart..]);
         let [blocks, tiles] = steps.split(&all, sizes.block);
         steps.reorder([&panel, &tiles]);
         steps.unroll(&row);
         steps.unroll(&column);
         steps.vectorize(&vector);
-        steps.parallel(&blocks);
+        grid[..apart].iter().chain([&blocks]).for_each(|each| steps.parallel(each));
         for &stream in streams.iter().filter(|_| sizes.tiles_ahead > 0) {
             steps.prefetch(stream, &tiles, sizes.tiles_ahead);
         }
@@ -113,9 +114,10 @@ impl Transformed {
     fn schedule_products(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
         let [_, weights, _, tiles, products, _] = self.step.passes;
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
+        let lines = lines_of(planner, products);
         let mut steps = planner.edit(products);
         steps.compute_at(self.root, &places.panel.name);
-        let dimensions = [&t, &a, &b, &f].map(|each| LayoutDimension::whole(&each.name)).into();
+        let dimensions = lines.iter().chain([&t, &a, &b, &f]).map(|each| LayoutDimension::whole(&each.name)).collect();
         steps.push(Action::Layout { dimensions });
         let [register_tiles, register_row] =
             steps.split(&Loop { extent: places.tiles.extent, ..t }, sizes.tile.rows);
@@ -191,7 +193,7 @@ pub fn place_direct_sums(planner: &mut Planner) {
         let (lanes, weights) = (planner.lanes(direct), convolution.weights.tensor);
         let (has_weights, mut loops) =
             (planner.is_constant(weights), whole_loops(&planner.graph()[direct]));
-        let (summed, [a, b, t, f]) = (loops.split_off(4), loops_of(planner, direct));
+        let (summed, [a, b, t, f]) = (loops.split_off(planner.graph()[direct].rank()), loops_of(planner, direct));
         let mut steps = planner.edit(direct);
         places.iter().for_each(|place| steps.push(place.clone()));
         let ([vectors, vector], [pairs, row]) = (steps.split(&f, lanes), steps.split(&a, 2));
@@ -204,10 +206,15 @@ pub fn place_direct_sums(planner: &mut Planner) {
     }
 }
 
-/// The spatial loops of a stage that the step added.
+/// The loops over lines of tiles, which a stage that the step added has first.
+fn lines_of(planner: &Planner, id: TensorId) -> Vec<Loop> {
+    whole_loops(&planner.graph()[id])[..planner.graph()[id].rank() - 4].to_vec()
+}
+
+/// Its other spatial loops.
 fn loops_of(planner: &Planner, id: TensorId) -> [Loop; 4] {
     let loops = whole_loops(&planner.graph()[id]);
-    std::array::from_fn(|axis| loops[axis].clone())
+    std::array::from_fn(|axis| loops[planner.graph()[id].rank() - 4 + axis].clone())
 }
 
 /// One pass over one tile, in registers.

@@ -3,7 +3,7 @@
 mod loops;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, DType, Graph, Index, TensorId, Var};
+use raddle_ir::{Axis, DType, Graph, Index, TensorId};
 use raddle_schedule::{Action, Convolution, Winograd};
 
 use super::inline::is_padding;
@@ -128,11 +128,22 @@ fn layers_after(graph: &Graph) -> Vec<usize> {
     layers
 }
 
-/// A dynamic batch is planned for at its least, since more images only repeat the work of one.
-fn planned(planner: &Planner, axis: &Axis) -> i64 {
-    let least =
-        |var: Var| planner.graph().sizes[var.as_size().expect("an extent has only sizes")].least;
-    axis.extent.index().evaluate(&least)
+/// The sizes of a convolution's axes. A dynamic batch counts at its least, since more images only
+/// repeat the work of one.
+fn planned(planner: &Planner, id: TensorId, convolution: &Convolution) -> Vec<i64> {
+    let least = Vec::from_iter(planner.graph().sizes.iter().map(|size| size.least.max(1)));
+    let size = |(position, axis): (usize, &Axis)| match convolution.batch.contains(&position) {
+        true => axis.extent.index().at_sizes(&least).max(1),
+        false => axis.size(),
+    };
+    planner.graph()[id].all_axes().enumerate().map(size).collect()
+}
+
+/// The lines of tiles that are worked through apart, and the tiles in each.
+fn tiles(planner: &Planner, id: TensorId, convolution: &Convolution, size: i64) -> [i64; 2] {
+    let sizes = planned(planner, id, convolution);
+    let along = |&axis: &usize| ceil_div(sizes[axis], if convolution.plane.contains(&axis) { size } else { 1 });
+    convolution.grid(&planner.graph()[id]).map(|axes| axes.iter().map(along).product())
 }
 
 /// The tile size that takes the least time, if any beats the direct sum.
@@ -142,23 +153,18 @@ fn best_size(
     convolution: &Convolution,
     allowed: &[i64],
 ) -> Option<i64> {
-    let sizes: Vec<_> = planner.graph()[id].all_axes().map(|axis| planned(planner, axis)).collect();
+    let sizes = planned(planner, id, convolution);
     let (channels, filters, lanes) =
         (sizes[convolution.channel], sizes[convolution.filter], planner.lanes(id));
-    let tiles = |size: i64| {
-        convolution
-            .batch
-            .iter()
-            .map(|&axis| sizes[axis])
-            .chain(convolution.plane.map(|axis| ceil_div(sizes[axis], size)))
-            .product()
-    };
-    let direct = best_tile(planner.target, lanes, tiles(1), filters).cost
+    let [lines, pixels] = tiles(planner, id, convolution, 1);
+    let direct = best_tile(planner.target, lanes, pixels, filters).cost
+        * lines as f64
         * (9.0 * channels as f64 + planner.core.tile_overhead);
     let direct = overlapped(planner, direct, 9 * channels * filters / lanes);
-    let costs = allowed
-        .iter()
-        .map(|&size| (size, blocking(planner, id, size, [tiles(size), channels, filters]).cost));
+    let costs = allowed.iter().map(|&size| {
+        let [lines, tiles] = tiles(planner, id, convolution, size);
+        (size, lines as f64 * blocking(planner, id, size, [tiles, channels, filters]).cost)
+    });
     // A larger tile also costs memory and accuracy, so it must win clearly.
     let best =
         costs.fold(

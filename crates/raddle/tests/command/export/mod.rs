@@ -71,7 +71,7 @@ fn default_ranges_start_at_the_least_size_that_a_kernel_allows() {
     let workspace = Workspace::new().file("k.rad", kernel).array("in/x.npy", &weights(&[1, 3]));
     let report = workspace.succeeds("build k.rad --output c");
     assert!(
-        report.contains("M: an argument, from 1 ") && report.contains("N: an argument, from 3 ")
+        report.contains("M: an argument, from 1 ") && report.contains("N: an argument, from 2 ")
     );
     workspace.shell(COMPILE);
     agrees(&workspace, "c/run in found", "k.rad");
@@ -104,13 +104,13 @@ fn no_name_of_a_dimension_reaches_the_source() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn the_runner_keeps_to_its_affinity_and_spares_a_sparse_workspace_huge_pages() {
+fn the_runner_keeps_to_its_affinity_and_takes_the_workspace_that_its_sizes_need() {
     let kernel = "kernel k(x: f32[N]) -> y { t[i, j] = x[i] * x[j]\n y[i] = sum(j) t[i, j] * t[j, i] } schedule { t.parallel(i) }";
     let mut workspace =
         Workspace::new().file("k.rad", kernel).file("c/spy.c", include_str!("spy.c"));
-    workspace.succeeds("build k.rad --dim N=1..1000 --output c");
+    workspace.succeeds("build k.rad --dim N=.. --output c");
     workspace.shell(&format!("{COMPILE} spy.c -Wl,--wrap=pthread_create,--wrap=madvise"));
-    for (size, printed) in [(9, "small pages\n"), (1000, "huge pages\n")] {
+    for (size, printed) in [(9, ""), (1000, "huge pages\n")] {
         workspace = workspace.array("in/x.npy", &weights(&[size]));
         assert_eq!(workspace.shell("c/run in out"), printed);
     }

@@ -16,7 +16,7 @@ pub struct Case {
     pub seed: u64,
     /// What `$0$`, `$1$`, ... stand for in the tensors' text.
     pub sizes: Vec<i64>,
-    /// By position, the sizes that wait for run time: whether each may be as small as 1, and by how
+    /// By position, the sizes that wait for run time: whether each may be as small as 0 or 1, and by how
     /// much the largest exceeds it.
     pub open: BTreeMap<usize, (bool, i64)>,
     pub tensors: Vec<Tensor>,
@@ -102,7 +102,7 @@ impl Case {
 
     fn bindings(&self) -> Bindings {
         let range = |(&n, &(from_one, more)): (&usize, &(bool, i64))| {
-            (format!("N{n}"), if from_one { 1 } else { self.sizes[n] }..=self.sizes[n] + more)
+            (format!("N{n}"), if from_one { (self.seed % 2) as i64 } else { self.sizes[n] }..=self.sizes[n] + more)
         };
         Bindings { ranges: self.open.iter().map(range).collect(), ..Bindings::default() }
     }
