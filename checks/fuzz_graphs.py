@@ -4,8 +4,9 @@
 
 The graphs share values, broadcast, have odd sizes and give intermediate results as outputs. Their
 inputs have outliers, NaN, infinities, flat rows, exact multiples and equal operands. Each element
-has a tolerance of its own, and must pass `--check=full` too. Every third graph is compiled for
-ranges of its two dimensions. The folder of a case that fails is kept, and the exit status is 1.
+has a tolerance of its own, and must pass `--check=full` too. One graph in three is compiled for
+ranges of its two dimensions, and one for any sizes, which it must then also serve with one of them
+at 0. The folder of a case that fails is kept, and the exit status is 1.
 """
 
 from __future__ import annotations
@@ -24,10 +25,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from random_graphs import Graph, Value, evaluate
+from random_graphs import Graph, Tensors, Value, evaluate
 
 # Why ranges of sizes may be refused for a model that ONNX Runtime runs at all of those sizes.
-REFUSALS = ["cannot have a range here", "for some of the sizes"]
+REFUSALS = ["cannot have a range here", "for some of the sizes", "compiled for sizes with"]
 
 
 def is_right(found: np.ndarray, expected: Value) -> np.ndarray:
@@ -66,8 +67,12 @@ def verdict(seed: int, folder: Path, options: argparse.Namespace) -> str:
     command += [f"--threads={1 + seed % 2}", f"--target={options.target}"]
     draw = random.Random(seed).randint
     ranges = {n: (draw(1, s), s + draw(1, 30)) for n, s in graph.named.items() if seed % 3 == 2}
-    done = run(command + [f"--dim={n}={low}..{high}" for n, (low, high) in ranges.items()], folder)
+    dims = [f"--dim={n}={low}..{high}" for n, (low, high) in ranges.items()]
     passed = "passed with ranges" if ranges else "passed"
+    if seed % 3 == 1:
+        ranges = {name: (size, size + 2) for name, size in graph.named.items()}
+        dims, passed = [f"--dim={name}=.." for name in ranges], "passed with any size"
+    done = run(command + dims, folder)
     if ranges and done.returncode == 1:
         if any(why in done.stderr for why in REFUSALS) or not runs_at_all(graph, model, ranges):
             done, passed = run(command, folder), "passed once its ranges were refused"
@@ -81,7 +86,33 @@ def verdict(seed: int, folder: Path, options: argparse.Namespace) -> str:
         if len(places := np.argwhere(~is_right(found, output))):
             at = tuple(places[0].tolist())
             return f"`{name}`{at} is {found[at]}, not {value[at]} within {output.tolerance()[at]}"
+    if passed == "passed with any size":
+        return when_empty(graph, model, inputs, command + dims, folder) or passed
     return passed
+
+
+def when_empty(
+    graph: Graph, model: onnx.ModelProto, inputs: Tensors, command: list[str], folder: Path
+) -> str:
+    """Runs with a dimension of 0. The shapes must be those of a compile for that size."""
+    axis = graph.input_shape.index(graph.random.choice(list(graph.named)))
+    empty = {name: value.take([], axis) for name, value in inputs.items()}
+    for name, value in empty.items():
+        np.save(folder / "in" / f"{name}.npy", value)
+    fixed = run([each for each in command if not each.startswith("--dim")], folder)
+    if fixed.returncode != 0:
+        return "" if fixed.returncode == 1 else f"failed when empty: {fixed.stderr[:300]}"
+    names = [each.name for each in model.graph.output]
+    expected = [np.load(folder / "out" / f"{name}.npy") for name in names]
+    done = run(command, folder)
+    if done.returncode != 0:
+        is_refused = done.returncode == 1 and any(why in done.stderr for why in REFUSALS)
+        return "" if is_refused else f"failed when empty: {done.stderr[:300]}"
+    for name, value in zip(names, expected, strict=True):
+        found = np.load(folder / "out" / f"{name}.npy")
+        if found.shape != value.shape:
+            return f"when empty, `{name}` is {found.shape}, not {value.shape}"
+    return "passed with any size, and when empty"
 
 
 def check(seed: int, options: argparse.Namespace) -> str:

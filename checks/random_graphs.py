@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,7 +44,7 @@ CANCELLING = {"Resize", "InstanceNormalization", "GroupNormalization", "BatchNor
 # ONNX Runtime's error in these is a share of 1, or of the operand, however small the result is.
 COARSE = set(
     "Sigmoid Erf Gelu Elu Selu Softplus Mish HardSwish HardSigmoid Sin Cos Log LogSoftmax "
-    "ReduceLogSumExp InstanceNormalization GroupNormalization BatchNormalization".split()
+    "Loop Scan ReduceLogSumExp InstanceNormalization GroupNormalization BatchNormalization".split()
 )
 Tensors = dict[str, np.ndarray]
 
@@ -195,12 +196,18 @@ class Graph:
         return [self.random.randint(least, most) for _ in range(count)]
 
     def add(
-        self, op: str, *inputs: Value | None, outputs: int = 1, exact: bool = False, **settings: Any
+        self,
+        op: str,
+        *inputs: Value | None,
+        outputs: int = 1,
+        exact: bool = False,
+        captured: Sequence[Value] = (),
+        **settings: Any,
     ) -> Value:
         """One of the node's outputs. It is `exact` if it must be rounded just as it is written."""
         names = [f"v{len(self.nodes)}_{n}" for n in range(outputs)]
         node = helper.make_node(op, [v.name if v else "" for v in inputs], names, **settings)
-        given = {each.name: each for each in inputs if each}
+        given = {each.name: each for each in [*inputs, *captured] if each}
         ends = [helper.make_empty_tensor_value_info(name) for name in names]
         model = model_of([node], [declared(each) for each in given.values()], ends)
         is_finite = all(np.isfinite(each.array).all() for each in given.values())
@@ -424,8 +431,52 @@ def index(g: Graph, x: Value) -> Value:
     return g.add(op, x, g.constant(places), g.weights(shape), axis=axis, reduction=how)
 
 
+def subgraph(g: Graph, signature: str, nodes: str) -> onnx.GraphProto:
+    """Names that start with `_` are its own."""
+    text = re.sub(r"\b_", f"s{len(g.nodes)}_", f"body {signature} {{ {nodes} }}")
+    return onnx.parser.parse_graph(text)
+
+
+def branch(g: Graph, x: Value) -> Value:
+    require(x.is_exact)
+    test = g.add("Less", g.add("ReduceMax", x, keepdims=0), g.constant(0.9, np.float32))
+    ops = g.random.sample(["Neg", "Abs", "Relu", "Identity"], 2)
+    then, otherwise = (subgraph(g, "() => (_y)", f"_y = {op}({x.name})") for op in ops)
+    return g.add("If", test, captured=[x], then_branch=then, else_branch=otherwise)
+
+
+def repetition(g: Graph, x: Value) -> Value:
+    step = "_t = Tanh(_old) _new = Sub(_t, {0}) _slice = Abs(_new)"
+    if g.random.random() < 0.5:
+        nodes = step.format(x.name) + " _more = Identity(_on)"
+        body = subgraph(g, "(int64 _n, bool _on, _old) => (bool _more, _new, _slice)", nodes)
+        steps = g.constant(g.random.randint(1, 5))
+        return g.add("Loop", steps, g.constant(True, bool), x, outputs=2, body=body)
+    axis = g.axis(x)
+    start = g.add("ReduceSum", x, g.constant([axis]), keepdims=0)
+    body = subgraph(g, "(_old, _row) => (_new, _slice)", step.format("_row"))
+    ways = {"scan_input_axes": [axis], "scan_input_directions": g.small(1, 0, 1)}
+    return g.add("Scan", start, x, outputs=2, body=body, num_scan_inputs=1, **ways)
+
+
+def selection(g: Graph, x: Value) -> Value:
+    """Its size depends on the data."""
+    require(x.is_exact and x.rank > 0)
+    limit, axis = g.constant(g.random.uniform(-1, 1), np.float32), g.axis(x) % x.rank
+    if g.random.random() < 0.3:
+        return g.add("Unique", x, outputs=4, sorted=g.random.randint(0, 1), exact=True)
+    if g.random.random() < 0.5:
+        places = g.add("Transpose", g.add("NonZero", g.add("Less", x, limit), exact=True))
+        return g.add("GatherND", x, places, exact=True)
+    require(x.rank > 1)
+    others = g.constant([n for n in range(x.rank) if n != axis])
+    is_kept = g.add("Less", limit, g.add("ReduceMax", x, others, keepdims=0))
+    return g.add("Compress", x, is_kept, axis=axis, exact=True)
+
+
 RECIPES: list[Callable[[Graph, Value], Value]] = [
     *[unary, binary, window, product] * 3,
     *[reduction, along_axis, transpose, reshape, grow] * 2,
     *[of_positive, choice, by_channel, resize, cut, index, stepped, cancelling],
+    *[branch, repetition, selection],
 ]

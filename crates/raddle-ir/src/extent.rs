@@ -74,11 +74,17 @@ impl Extent {
         }
     }
 
-    /// 1 in a run where it is 0. It must not be negative.
+    /// 1 in a run where it is 0. It must be dynamic, and not negative.
     pub fn at_least_one(&self) -> Extent {
-        let most = Extent::from(self.value.max(1));
-        let lack = most.checked_sub(self).and_then(|room| room.checked_div(&most));
-        lack.and_then(|lack| self.checked_add(&lack)).unwrap_or_else(|| self.clone())
+        let (most, own) = (self.value.max(1), self.index());
+        let mut room = self.clone();
+        room.terms.values_mut().for_each(|coefficient| *coefficient = -*coefficient);
+        *room.terms.entry(Vec::new()).or_default() += most;
+        room.dynamic = Some(-own.clone() + most);
+        let mut terms = self.terms.clone();
+        terms.insert(vec![Factor::Quotient(Arc::new((room.clone(), most.into())))], 1);
+        let index = own + room.index() / most;
+        Extent { value: index.bounds(&Ranges::default()).max, dynamic: Some(index), terms }
     }
 
     /// Its value or, if it is dynamic, its expression.

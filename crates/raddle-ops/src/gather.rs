@@ -89,7 +89,7 @@ pub(crate) fn places_of(b: &mut Builder, is_kept: &Value) -> Result<Value> {
             let last = &at[0] - 1;
             (load!(own, last) + load!(is_kept, last).cast(dtype)).only_where([Condition(last)])
         })?;
-    let count = b.compute_size(load!(before, length.index()), length.get())?;
+    let count = b.compute_size(load!(before, length.index()), &length)?;
     // Of the positions with so many before them, the last is the one that is kept.
     let room = [checked(count.checked_add(&1.into()))?];
     let all = b.reduce("last", &room, (Reducer::Maximum, &[length]), |at, r| {

@@ -39,9 +39,7 @@ pub fn reshape(b: &mut Builder, x: &Value, wanted: &[Extent], zero_copies: bool)
     if let Some(axis) = inferred {
         shape[axis] = match quotient(&b.graph, &total, &count) {
             None if count.is_dynamic() => b.compute_size(
-                total.index().to_expr() / count.index().to_expr().max(1.0),
-                total.get(),
-            )?,
+                total.index().to_expr() / count.index().to_expr().max(1.0), &total)?,
             exact => exact.ok_or_else(mismatch)?,
         };
         count = checked(count.checked_mul(&shape[axis]))?;
@@ -96,10 +94,10 @@ fn regrouped(old: &[Extent], new: &[Extent], at: &[Index], ranges: &Ranges) -> V
     let mut rest: Expr = at.iter().zip(new).fold(Expr::index(0.into()), append);
     let mut digits = Vec::new();
     for extent in old.iter().skip(1).rev() {
-        digits.insert(0, rest.remainder(size(extent)).looked_up());
+        digits.insert(0, rest.remainder(size(extent)).checked());
         rest = rest / size(extent);
     }
-    [vec![rest.looked_up()], digits].concat()
+    [vec![rest.checked()], digits].concat()
 }
 
 /// Removes axes of size 1.

@@ -204,7 +204,7 @@ impl Builder {
     }
 
     /// A size that each run computes as `value`, which must be from 0 to `most`.
-    pub(crate) fn compute_size(&mut self, value: Expr, most: i64) -> Result<Extent> {
+    pub(crate) fn compute_size(&mut self, value: Expr, most: impl Into<Extent>) -> Result<Extent> {
         let (position, label) = (self.graph.sizes.len(), self.label("size"));
         let growth = self.assumptions.growth.filter(|_| self.can_open_loop());
         let growth = growth.ok_or_else(|| Error::DependsOnDynamicSize { tensor: label.clone() })?;
@@ -218,7 +218,9 @@ impl Builder {
         let is_valid = example.is_none_or(|own| (0..=MAX_SIZE).contains(&own));
         ensure!(is_valid, Limit, "`{label}` is a size, and must be from 0 to {MAX_SIZE}");
         let typical = (example.unwrap_or(0).max(TYPICAL_LENGTH) as u64).next_power_of_two() as i64;
-        let most = most.min(typical.saturating_mul(growth)).clamp(2, MAX_SIZE);
+        let most: Extent = most.into();
+        let expected = if most.is_dynamic() { typical.max(self.example(&most.index())) } else { typical };
+        let most = most.get().min(expected.saturating_mul(growth)).clamp(2, MAX_SIZE);
         let size = Size::new(position, &name, 0, most)
             .ok_or_else(|| error!(Limit, "the model has more than {MAX_SIZES} dynamic sizes"))?;
         let (typical, source) = (typical.min(most), SizeSource::Stage(id));
