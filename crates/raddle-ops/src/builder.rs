@@ -34,7 +34,7 @@ pub struct Builder {
     /// What the labels of new tensors start with.
     name: String,
     /// The given values of inputs, in case a shape depends on them.
-    given: FxHashMap<TensorId, Array>,
+    pub(crate) given: FxHashMap<TensorId, Array>,
     pub(crate) known: FxHashMap<TensorId, Array>,
     /// The elements of small tensors that depend on a named dimension. If that is dynamic, the
     /// tensor is not known, and stays a stage.

@@ -7,6 +7,9 @@ use crate::lists::replaced;
 use crate::shape::{broadcast_shape, checked, require_equal, shown, sizes, steps_between};
 use crate::{Builder, Result, Value};
 
+/// More parts are joined in groups, since the time to compile one stage grows faster than its parts.
+const MAX_JOINED: usize = 48;
+
 /// Broadcasts `x` together with `shape`.
 pub fn expand(b: &mut Builder, x: &Value, shape: &[Extent]) -> Result<Value> {
     let shape = broadcast_shape([&x.shape, shape])?;
@@ -104,6 +107,11 @@ pub fn split(
 }
 
 pub fn concat(b: &mut Builder, role: &str, inputs: &[Value], axis: usize) -> Result<Value> {
+    if inputs.len() > MAX_JOINED {
+        let groups = inputs.chunks(MAX_JOINED).map(|group| concat(b, "group", group, axis));
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        return concat(b, role, &groups, axis);
+    }
     let (first, mut total, mut pieces) = (&inputs[0], Extent::from(0), Vec::new());
     for x in inputs {
         let refusal = || {

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{Condition, DType, Definition, Expr, Extent, Index, Size, SizeSource, Stage};
+use raddle_ir::{Axis, Condition, DType, Definition, Expr, Extent, Index, Size, SizeSource, Stage};
 use raddle_ir::{TYPICAL_LENGTH, TensorId, Var, identifier, interpreter};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Builder, Error, Result, Value};
 
@@ -229,24 +229,70 @@ impl Builder {
         Ok(Extent::of_size(&self.graph.sizes[position]))
     }
 
-    /// Its value, if it depends on no data but through sizes whose examples are known.
-    fn example_of_stage(&self, id: TensorId) -> Option<i64> {
-        const MAX_POINTS: i64 = 1 << 16;
-        let mut needed = vec![id];
+    /// The tensors that `id` is computed from, if none is large and all pass `test`.
+    fn few_sources(&self, id: TensorId, test: impl Fn(TensorId) -> bool) -> Option<Vec<TensorId>> {
+        const MAX_POINTS: i64 = 1 << 22;
+        let (mut needed, mut seen, mut points) = (vec![id], FxHashSet::default(), 0i64);
         for position in 0.. {
-            let Some(tensor) = needed.get(position).map(|&own| &self.graph[own]) else { break };
-            let is_plain =
-                matches!(tensor.definition, Definition::Stage(_) | Definition::Constant(_));
-            let is_guessed = tensor.any_index(|index| self.is_guessed(index));
-            (is_plain && !is_guessed && tensor.points() <= MAX_POINTS).then_some(())?;
-            needed.extend(Vec::from_iter(
-                tensor.loaded().into_iter().filter(|own| !needed.contains(own)),
-            ));
+            let Some(&own) = needed.get(position) else { break };
+            let (tensor, length) = (&self.graph[own], |axis: &Axis| self.example(&axis.extent.index()));
+            points = points.saturating_add(tensor.all_axes().map(length).fold(1, i64::saturating_mul));
+            (points <= MAX_POINTS && test(own)).then_some(())?;
+            needed.extend(tensor.loaded().into_iter().filter(|&source| seen.insert(source)));
         }
-        let sizes =
-            Vec::from_iter(self.graph.sizes.iter().map(|size| self.example(&size.var.into())));
-        let results = interpreter::evaluate(&self.graph.at_sizes(&sizes), &[id], |_| None);
-        Some(results.ok()?[0].get(0).as_i64())
+        Some(needed)
+    }
+
+    /// Its value for the given inputs, if that is cheap to find.
+    fn example_of_stage(&self, id: TensorId) -> Option<i64> {
+        self.few_sources(id, |own| match &self.graph[own] {
+            tensor if tensor.any_index(|index| self.is_guessed(index)) => false,
+            tensor if matches!(tensor.definition, Definition::Input) => self.given.contains_key(&own),
+            _ => self.graph.loop_of(own).is_none(),
+        })?;
+        let sizes = Vec::from_iter(self.graph.sizes.iter().map(|size| self.example(&size.var.into())));
+        let given = |own| self.given.get(&own).cloned();
+        Some(interpreter::evaluate(&self.graph.at_sizes(&sizes), &[id], given).ok()?[0].get(0).as_i64())
+    }
+
+    /// Whether it depends on no data but through sizes.
+    pub fn is_of_sizes(&self, value: &Value) -> bool {
+        let is_plain = |id| matches!(self.graph[id].definition, Definition::Stage(_) | Definition::Constant(_));
+        self.few_sources(value.id, is_plain).is_some()
+    }
+
+    /// Whether a truth that depends on data holds in all the runs that the program will accept.
+    pub fn assume_truth(&mut self, test: &Value) -> Result<bool> {
+        let size = self.compute_size(test.first(), 1)?.index();
+        let holds = !self.is_guessed(&size) && self.example(&size) > 0;
+        self.guard(if holds { Condition::at_least(size, 1) } else { Condition::less(size, 1) });
+        Ok(holds)
+    }
+
+    /// Whether a run has found that sizes from data broke a guard.
+    pub fn has_failed_guard(&self) -> bool {
+        self.assumptions.found.as_ref().is_some_and(|all| !all.is_empty())
+    }
+
+    /// `then` or `otherwise`, whose shapes may differ, as the truth `test` says.
+    pub fn choose(&mut self, test: &Value, [then, otherwise]: [&Value; 2]) -> Result<Value> {
+        let are_alike = then.dtype == otherwise.dtype && then.rank() == otherwise.rank();
+        ensure!(are_alike, "their types or their ranks differ");
+        let mut shape = then.shape.clone();
+        for (own, other) in shape.iter_mut().zip(&otherwise.shape).filter(|(a, b)| !a.equals(b)) {
+            let size = test.first().pick(own.index().to_expr(), other.index().to_expr());
+            *own = self.compute_size(size, if own.get() > other.get() { &*own } else { other })?;
+        }
+        self.map("", &shape, |at| {
+            let read = |x: &Value| {
+                let subscript = |n: usize| match x.shape[n].equals(&shape[n]) {
+                    true => at[n].clone().into(),
+                    false => at[n].to_expr().checked(),
+                };
+                if x.sizes().contains(&0) { Expr::number(x.dtype, 0.0) } else { x.lookup((0..x.rank()).map(subscript).collect()) }
+            };
+            test.first().pick(read(then), read(otherwise))
+        })
     }
 
     /// The number of the run, counted from 0.

@@ -1,5 +1,5 @@
-//! `If`, `Loop` and `Scan`. Each first tries the form that serves any data, and otherwise evaluates
-//! its conditions when compiling.
+//! `If`, `Loop` and `Scan`. Each first tries the form that serves any data, and otherwise decides its
+//! conditions when compiling.
 
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{DType, Extent, TensorId};
@@ -117,7 +117,10 @@ impl<'a> Scope<'a> {
                 {
                     return Ok(both);
                 }
-                let holds = self.holds(&test)?;
+                let holds = match is_data && self.builder.can_compute_sizes() {
+                    true => self.builder.named(label).assume_truth(&test)?,
+                    false => self.holds(&test)?,
+                };
                 self.add_body(branches[usize::from(!holds)], &[])
             }
             Control::Loop { most, test, body } => {
@@ -192,7 +195,8 @@ impl<'a> Scope<'a> {
         Ok(self.builder.evaluate_numbers(test)?[0] != 0.0)
     }
 
-    /// Computes both branches, if their results are alike and nothing in them can fail.
+    /// Computes both branches, if nothing in them can fail. That is not asked where the condition is
+    /// one of sizes, as an exporter's test for no boxes is, until a guard has failed.
     fn select(
         &mut self,
         label: &str,
@@ -210,19 +214,10 @@ impl<'a> Scope<'a> {
                 || graph.is_last(id)
                 || graph.is_size(id)
         };
-        ensure!(
-            !graph.ids().skip(first).any(may_fail) && then.len() == otherwise.len(),
-            "they cannot both run"
-        );
-        let choose = |(a, b): (&Value, &Value)| {
-            b.check_shape("a result", &a.shape)?;
-            ensure!(a.dtype == b.dtype, "their types differ");
-            let chosen = self
-                .builder
-                .named(label)
-                .pointwise("", a, |a, at| test.first().pick(a, b.at(at)))?;
-            Ok(Item::Tensor(chosen.id))
-        };
+        let is_trusted = self.builder.is_of_sizes(test) && !self.builder.has_failed_guard();
+        let is_safe = is_trusted || !graph.ids().skip(first).any(may_fail);
+        ensure!(is_safe && then.len() == otherwise.len(), "they cannot both run");
+        let choose = |(a, b)| Ok(Item::Tensor(self.builder.named(label).choose(test, [a, b])?.id));
         then.iter().zip(&otherwise).map(choose).collect()
     }
 

@@ -22,6 +22,8 @@ pub type Result<T> = std::result::Result<T, Problems>;
 pub enum Item {
     Tensor(TensorId),
     Sequence(Vec<TensorId>),
+    /// An empty optional.
+    Nothing,
 }
 
 impl Item {
@@ -29,6 +31,7 @@ impl Item {
         match self {
             Item::Tensor(id) => std::slice::from_ref(id),
             Item::Sequence(all) => all,
+            Item::Nothing => &[],
         }
     }
 }
@@ -66,9 +69,7 @@ impl<'a> Scope<'a> {
     pub fn values(&self, items: &[Item]) -> Result<Vec<Value>> {
         let value = |item: &Item| match item {
             Item::Tensor(id) => Ok(self.builder.value(*id)),
-            Item::Sequence(_) => {
-                Err(error!(Unsupported, "a sequence is not supported here").into())
-            }
+            _ => Err(error!(Unsupported, "a sequence or an empty optional is not supported here").into()),
         };
         items.iter().map(value).collect()
     }
@@ -220,7 +221,7 @@ impl<'a> Scope<'a> {
         } else {
             let results = match given.first().and_then(Option::as_ref) {
                 first if is_among(&lists::OPERATORS) => vec![lists::convert(&mut node, first)?],
-                Some(all @ Item::Sequence(_)) => vec![all.clone()],
+                Some(all @ (Item::Sequence(_) | Item::Nothing)) => vec![all.clone()],
                 _ => control::items(&operators::convert(&mut node)?),
             };
             let graph = &self.builder.graph;

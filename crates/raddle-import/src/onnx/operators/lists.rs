@@ -1,4 +1,5 @@
-//! Sequences of tensors. Their lengths and the positions in them are known when compiling.
+//! Sequences of tensors, and optionals. What they hold, and where, is known when compiling. An
+//! optional is the item that it holds.
 
 use raddle_ir::{DType, Extent};
 use raddle_ops::shape::resolve_axis;
@@ -7,8 +8,11 @@ use raddle_ops::{Result, Value, ensure, error, rearrange, reshape};
 use crate::onnx::node::{Node, required};
 use crate::onnx::scope::Item;
 
-pub const OPERATORS: [&str; 8] = [
+pub const OPERATORS: [&str; 11] = [
     "ConcatFromSequence",
+    "Optional",
+    "OptionalGetElement",
+    "OptionalHasElement",
     "SequenceAt",
     "SequenceConstruct",
     "SequenceEmpty",
@@ -23,6 +27,16 @@ const MAX_PARTS: i64 = 1 << 16;
 pub fn convert(node: &mut Node, first: Option<&Item>) -> Result<Item> {
     let list = |all: &[Value]| Item::Sequence(all.iter().map(|value| value.id).collect());
     let result = match (&*node.proto.op_type, first) {
+        ("Optional", _) => {
+            node.ignore(&["type"]);
+            first.cloned().unwrap_or(Item::Nothing)
+        }
+        ("OptionalGetElement", None | Some(Item::Nothing)) => return Err(error!("it holds nothing")),
+        ("OptionalGetElement", Some(item)) => item.clone(),
+        ("OptionalHasElement", _) => {
+            let has = !matches!(first, None | Some(Item::Nothing));
+            Item::Tensor(node.builder.table("", DType::Bool, &[], [has.into()])?.id)
+        }
         ("SequenceEmpty", _) => {
             node.ignore(&["dtype"]);
             list(&[])
