@@ -45,12 +45,12 @@ def attention_feed(batch, length):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """The ranges of each compile."""
+    """The choices of each compile."""
     made, compile = [], raddle._native.compile
 
     def counted(program, choices):
         compiled = compile(program, choices)
-        made.append(dict(choices.dims))
+        made.append(choices)
         return compiled
 
     monkeypatch.setattr(raddle._native, "compile", counted)
@@ -87,15 +87,10 @@ def test_open_sizes_are_names_or_none():
     assert ours.get_inputs() == [(a.name, a.type, a.shape) for a in theirs.get_inputs()]
 
 
-def test_new_shapes_cost_few_compiles(compiles):
+def test_all_shapes_cost_one_compile(compiles):
     shapes = [(1, 5), (1, 5), (1, 9), (1, 1), (3, 9), *((n % 7 + 1, n) for n in range(1, 500, 9))]
     assert_agree(ATTENTION, [attention_feed(*each) for each in [*shapes, (2, 600)]], ["p", "y"])
-    assert [(each["batch"], each["length"]) for each in compiles] == [
-        ((1, 1), (5, 5)),
-        ((1, 1), (1, 512)),
-        ((1, 32), (1, 512)),
-        ((1, 32), (1, 2048)),
-    ]
+    assert len(compiles) == 1
 
 
 def test_an_empty_batch_is_no_obstacle():
@@ -114,23 +109,45 @@ def test_a_range_ends_where_the_models_table_does(compiles):
         zero=[0],
     )
     assert_agree(positions, [{"x": noise(1, n)} for n in (3, 4, 77, 1, 50)])
-    assert compiles == [{"n": (3, 3)}, {"n": (1, 77)}]
+    assert len(compiles) == 1
+    with pytest.raises(raddle.CompileError, match="broadcast"):
+        raddle.InferenceSession(positions).run(None, {"x": noise(1, 78)})
 
 
-def test_a_size_that_can_have_no_range_warns_once(compiles):
-    shapes = [(1, 4), (2, 4), (3, 5), (4, 4), (9, 5), (1, 6)]
-    with pytest.warns(raddle.CompileWarning, match="each value of `h`") as caught:
-        assert_agree(CONVOLUTION, [{"x": noise(n, 2, h, 6)} for n, h in shapes])
+def test_an_image_may_have_any_size(compiles):
+    shapes = [(1, 4), (2, 4), (3, 5), (4, 3), (9, 500), (1, 6)]
+    assert_agree(CONVOLUTION, [{"x": noise(n, 2, h, 6)} for n, h in shapes])
+    assert len(compiles) == 1
+
+
+def test_an_output_that_declares_no_shape_has_one_inferred():
+    proto = onnx.load_from_string(CONVOLUTION)
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    sessions = (own.InferenceSession(proto.SerializeToString()) for own in (raddle, onnxruntime))
+    assert [own.get_outputs()[0].shape for own in sessions] == [["n", 3, None, 4]] * 2
+
+
+def test_a_failed_guard_compiles_another_version(compiles):
+    total = model("g (float[n, 3] x, float[m, 3] z) => (float[?, 3] y) { y = Add (x, z) }")
+    sizes = [(4, 4), (9, 9), (1, 1), (5, 1), (7, 1), (6, 6), (1, 8), (1, 2)]
+    assert_agree(total, [{"x": noise(n, 3), "z": noise(m, 3) + 1} for n, m in sizes])
+    assert len(compiles) == 3
+
+
+def test_a_size_that_must_stay_fixed_warns_once(compiles):
+    transform = model("g (float[1, n, 1] x) => (float[1, n, 2] y) { y = DFT (x) }")
+    with pytest.warns(raddle.CompileWarning, match="compiled 4 times") as caught:
+        assert_agree(transform, [{"x": noise(1, n, 1)} for n in (2, 4, 8, 4, 16, 1)])
     assert [each.filename for each in caught] == [__file__]
-    assert [each["h"] for each in compiles] == [(4, 4), (4, 4), (5, 5), (6, 6)]
+    assert len(compiles) == 5
 
 
 def test_a_shape_may_come_from_an_input(compiles):
     reshape = model("g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape (x, to) }")
-    with pytest.warns(raddle.CompileWarning, match="each value of `to`"):
-        feeds = [{"x": noise(6), "to": np.array(to)} for to in ([2, 3], [3, 2], [2, 3])]
-        assert_agree(reshape, feeds)
+    shapes = [2, 3], [3, 2], [2, 3], [6, 1], [1, 6]
+    assert_agree(reshape, [{"x": noise(6), "to": np.array(to)} for to in shapes])
     assert len(compiles) == 2
+    assert_agree(reshape, [{"x": noise(6), "to": np.array(to)} for to in ([2, 3], [-1, 2], [0, 1])])
 
 
 def test_an_initializer_may_be_overridden():
@@ -184,7 +201,8 @@ def test_a_session_keeps_its_records(tmp_path):
     db = raddle.tune(tmp_path / "m.onnx", dims={"n": 4}, trials=1, db=tmp_path / "a.db").db
     session = raddle.InferenceSession(tmp_path / "m.onnx", db=db)
     db.unlink()
-    assert "matched 1 of 1" in session._variants.model_for({"x": noise(4, 64)}).notes[0]
+    session.run(None, {"x": noise(4, 64)})
+    assert "matched 1 of 1" in session._variants._variants[0].model.notes[0]
 
 
 def test_a_new_session_sees_an_edit_through_a_memory_map(tmp_path):
@@ -217,7 +235,7 @@ def test_callers_bring_new_shapes_at_once():
         (["z"], {}, "`z` is not an output; the model gives `y`, `p`"),
         (None, {"z": noise(1)}, "`z` is not an input; the model takes `x`, `unused`"),
         (None, {"x": noise(5, 8)}, r"must have the shape \['batch', 'length', 8\]"),
-        (None, {"x": noise(1, 5, 9)}, r"here \[1, 5, 8\], not \[1, 5, 9\]"),
+        (None, {"x": noise(1, 5, 9)}, r"'length', 8\], not \[1, 5, 9\]"),
         (None, {"x": np.zeros((1, 5, 8))}, "f32.*f64"),
         (None, {"x": np.zeros((1, 6, 8))}, "f32.*f64"),
     ],
@@ -233,8 +251,8 @@ def test_a_wrong_call_says_what_was_expected(names, change, message, compiles):
 
 
 def test_an_unknown_operator_is_refused_at_once():
-    with pytest.raises(raddle.CompileError, match="Unique"):
-        raddle.InferenceSession(model("g (float[n] x) => (float[?] y) { y = Unique (x) }"))
+    with pytest.raises(raddle.CompileError, match="ImageDecoder"):
+        raddle.InferenceSession(model("g (float[n] x) => (float[?] y) { y = ImageDecoder (x) }"))
 
 
 def test_another_provider_is_a_warning():

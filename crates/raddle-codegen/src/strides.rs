@@ -50,7 +50,8 @@ impl Strides {
             let unit =
                 if position > 0 && position + 1 == storage.dimensions.len() { ROW_UNIT } else { 1 };
             // It starts beyond the end of a short axis, if it starts past the first element.
-            let extent = ((used + first.min.max(0) + (unit - 1)) / unit * unit).simplified(&Ranges::default());
+            let extent = ((used + first.min.max(0) + (unit - 1)) / unit * unit)
+                .simplified(&Ranges::default());
             if extent.is_dynamic() { extent } else { dimension.extent.into() }
         };
         let extents = storage.dimensions.iter().enumerate().map(extent).collect();

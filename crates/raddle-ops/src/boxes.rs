@@ -1,10 +1,11 @@
 //! Non-maximum suppression.
 
 use raddle_ir::builder::one_of;
-use raddle_ir::{DType, Expr, Extent, Reducer};
+use raddle_ir::{Condition, DType, Expr, Extent, Index, Reducer};
 
 use crate::gather::nonzero;
 use crate::region::{Carried, Trips};
+use crate::shape::checked;
 use crate::{Builder, Result, Value};
 
 /// Keeps, for each image and class, the best boxes that overlap no better one too much.
@@ -26,31 +27,39 @@ impl Suppression {
         let [images, _, count] = scores.extents()?;
         boxes.check_shape("boxes", &shape![images, count, 4])?;
         ensure!(b.can_open_loop(), Unsupported, "it cannot run on a GPU or inside a loop");
+        // One more box, which is gone from the start, spares the reductions a test for none.
+        let room = checked(count.checked_add(&1.into()))?;
+        let is_real = |at: &[Index]| vec![Condition::less(&at[2], count.index())];
         // The low and the high end along each of two axes, and the area.
-        let edges = b.map("edges", &shape![images, 5, count], |at| {
+        let edges = b.map("edges", &shape![images, 5, room], |at| {
             let ends = |axis: i64| {
                 let [p, q] = [axis, axis + 2].map(|n| load!(boxes, at[0], at[2], n));
                 if self.is_centred { [&p - &q / 2.0, p + q / 2.0] } else { [p.min(&q), p.max(q)] }
             };
             let [[top, bottom], [left, right]] = [0, 1].map(ends);
             let area = (&bottom - top.clone()) * (&right - left.clone());
-            one_of(&at[1], [top, bottom, left, right, area])
+            one_of(&at[1], [top, bottom, left, right, area]).only_where(is_real(at))
         })?;
         let gone = Reducer::Maximum.identity(scores.dtype);
-        let left = b.pointwise("left", scores, |score, _| {
+        let left = b.map("left", &shape![scores.shape[..2], room], |at| {
+            let score = scores.at(at);
             let is_kept = self.least_score.map_or(score.is_nan().not(), |least| score.above(least));
             // The lowest finite score stands for an infinite one, which marks a box that is gone.
-            is_kept.pick(score.max(-scores.dtype.precision()[2]), &gone)
+            Expr::when(
+                is_real(at),
+                is_kept.pick(score.max(-scores.dtype.precision()[2]), &gone),
+                gone.clone(),
+            )
         })?;
         let limit = self.most.as_constant().map(|own| own.as_i64().max(0));
         let steps = match limit.filter(|&own| own < b.example(&count.index())) {
             Some(few) => Extent::from(few),
             None => count.clone(),
         };
-        let start =
-            b.map("start", &[], |_| self.most.above(0.0).and(count.index().to_expr().above(0.0)))?;
+        let start = b.map("start", &[], |_| self.most.above(0.0))?;
         let open = b.open_loop(Trips::AtMost(steps), &[start, left])?;
-        let (left, classes, along) = (&open.states[1], &scores.shape[..2], &scores.shape[2..]);
+        let (left, classes, along) =
+            (&open.states[1], &scores.shape[..2], &open.states[1].shape[2..]);
         let top =
             b.reduce("top", classes, (Reducer::Maximum, along), |at, r| load!(left, at, r))?;
         let best = b.reduce("best", classes, (Reducer::Minimum, along), |at, r| {

@@ -80,15 +80,21 @@ impl Builder {
 
     /// Whether it depends on nothing but constants and switches: given inputs of a few integers.
     pub fn is_setting(&self, value: &Value) -> bool {
-        self.depends_only_on(value, |id, own| self.given.contains_key(&id) && !own.dtype.is_float() && own.elements() <= MAX_SWITCHES)
+        self.depends_only_on(value, |id, own| {
+            self.given.contains_key(&id) && !own.dtype.is_float() && own.elements() <= MAX_SWITCHES
+        })
     }
 
     /// Whether it is better evaluated when compiling than made a size: it depends on nothing but
     /// constants and inputs of a few numbers, which no run has found changed.
     pub(crate) fn is_parameter(&self, value: &Value) -> bool {
-        let has_changed = |input: &Tensor| self.assumptions.found.iter().any(|all| all.contains_key(&input.label));
+        let has_changed = |input: &Tensor| {
+            self.assumptions.found.iter().any(|all| all.contains_key(&input.label))
+        };
         !self.can_compute_sizes()
-            || self.depends_only_on(value, |_, own| own.elements() <= MAX_PARAMETERS && !has_changed(own))
+            || self.depends_only_on(value, |_, own| {
+                own.elements() <= MAX_PARAMETERS && !has_changed(own)
+            })
     }
 
     fn depends_only_on(&self, value: &Value, allows: impl Fn(TensorId, &Tensor) -> bool) -> bool {

@@ -88,3 +88,21 @@ impl Forest {
         })
     }
 }
+
+/// How often each row of `grams`, a table of integers, occurs along the last axis of `x`. Its
+/// elements may lie up to `gaps` further apart, all alike.
+pub fn count_grams(b: &mut Builder, x: &Value, grams: &Value, gaps: i64) -> Result<Value> {
+    let (last, [count, length]) = (x.axis(-1)?, grams.extents()?);
+    let over = shape![if length.get() > 1 { gaps + 1 } else { 1 }, x.shape[last]];
+    b.sum("counts", &shape![x.shape[..last], count], &over, |at, r| {
+        let place = |n: i64| &r[1] + (&r[0] + 1) * n;
+        let matches = |n: i64| {
+            load!(x, at[..last], place(n)).cast(DType::I64).equals(load!(grams, at[last], n))
+        };
+        let all = (1..length.get()).fold(matches(0), |all, n| all.and(matches(n)));
+        all.cast(DType::F32).only_where([raddle_ir::Condition::less(
+            place(length.get() - 1),
+            x.shape[last].index(),
+        )])
+    })
+}

@@ -1,8 +1,10 @@
-//! Matrix products.
+//! Matrix products, and determinants.
 
 use raddle_ir::{Axis, Expr, Index, Reducer, Stage};
 
+use crate::region::Carried;
 use crate::shape::{broadcast_indices, broadcast_shape, require_equal, shown};
+use crate::sort::top_k;
 use crate::{Builder, Result, Value};
 
 /// NumPy's `matmul`: leading axes broadcast, and a vector has no row or column axis.
@@ -75,4 +77,36 @@ impl Gemm {
             }
         }
     }
+}
+
+/// The determinant of each matrix, by elimination with partial pivoting.
+pub fn determinant(b: &mut Builder, x: &Value) -> Result<Value> {
+    let row = x.axis(-2)?;
+    let (batch, size) = (&x.shape[..row], &x.shape[row..=row]);
+    x.check_shape("the input", &shape![batch, size, size])?;
+    let one = b.fill("one", batch, Expr::number(x.dtype, 1.0))?;
+    let step = |b: &mut Builder, step: &Value, states: &[Value]| {
+        let (a, k) = (&states[0], step.first());
+        let sizes = b.map("sizes", &shape![batch, size], |at| {
+            at[row].to_expr().below(&k).not().pick(load!(a, at, k.checked()).abs(), -1.0)
+        })?;
+        let [_, best] = top_k(b, &sizes, row, &1.into(), true)?;
+        let best = |at: &[Index]| load!(best, at[..row], 0);
+        let pivot = |at: &[Index]| load!(a, at[..row], best(at).checked(), k.checked());
+        // The pivot's row is done with, and row `k` takes its place.
+        let next = b.map("reduced", &x.shape, |at| {
+            let own = at[row].to_expr();
+            let source = own.equals(best(at)).pick(k.clone(), own).checked();
+            let factor = pivot(at)
+                .differs(0.0)
+                .pick(load!(a, at[..row], source, k.checked()) / pivot(at), 0.0);
+            load!(a, at[..row], source, at[row + 1])
+                - factor * load!(a, at[..row], best(at).checked(), at[row + 1])
+        })?;
+        let product = b.pointwise("", &states[1], |own, at| {
+            own * best(at).equals(&k).pick(pivot(at), -pivot(at))
+        })?;
+        Ok(Carried { states: vec![next, product], slices: Vec::new() })
+    };
+    Ok(b.repeat(&size[0], vec![x.clone(), one], step)?.states.remove(1))
 }

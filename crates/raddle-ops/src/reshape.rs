@@ -38,8 +38,9 @@ pub fn reshape(b: &mut Builder, x: &Value, wanted: &[Extent], zero_copies: bool)
     }
     if let Some(axis) = inferred {
         shape[axis] = match quotient(&b.graph, &total, &count) {
-            None if count.is_dynamic() => b.compute_size(
-                total.index().to_expr() / count.index().to_expr().max(1.0), &total)?,
+            None if count.is_dynamic() => {
+                b.compute_size(total.index().to_expr() / count.index().to_expr().max(1.0), &total)?
+            }
             exact => exact.ok_or_else(mismatch)?,
         };
         count = checked(count.checked_mul(&shape[axis]))?;

@@ -71,18 +71,32 @@ pub fn scatter_elements(
     let targets = b.pointwise("targets", indices, |index, _| load!(valid, index.looked_up()))?;
     let cells = replaced(&indices.shape, axis, x.shape[axis].clone());
     // A number carries its update in its low half, so that no cell has to look that up.
-    let is_packed = reducer.is_none() && x.dtype == DType::F32 && indices.size(axis) < i32::MAX.into();
-    let found = search(b, (&cells, &indices.shape[axis]), reducer.or(is_packed.then_some(Reducer::Maximum)), |at, n| {
-        let own = replaced(at, axis, n);
-        let packed = || (n * (1 << 32)).to_expr() + reinterpret(updates.at(&own), DType::U32).cast(DType::I64);
-        (targets.at(&own).equals(at[axis].to_expr()), if is_packed { packed() } else { updates.at(&own) })
-    })?;
+    let is_packed =
+        reducer.is_none() && x.dtype == DType::F32 && indices.size(axis) < i32::MAX.into();
+    let found = search(
+        b,
+        (&cells, &indices.shape[axis]),
+        reducer.or(is_packed.then_some(Reducer::Maximum)),
+        |at, n| {
+            let own = replaced(at, axis, n);
+            let packed = || {
+                (n * (1 << 32)).to_expr()
+                    + reinterpret(updates.at(&own), DType::U32).cast(DType::I64)
+            };
+            (
+                targets.at(&own).equals(at[axis].to_expr()),
+                if is_packed { packed() } else { updates.at(&own) },
+            )
+        },
+    )?;
     b.pointwise("", x, |old, at| {
         let short = (0..x.rank()).filter(|&n| !cells[n].equals(&x.shape[n]));
         let inside = short.map(|n| Condition::less(&at[n], cells[n].index())).collect();
         let update = |number| updates.at_except(at, axis, number);
         let new = match found.at(at) {
-            own if is_packed => own.below(0.0).pick(old.clone(), reinterpret(own.cast(DType::I32), DType::F32)),
+            own if is_packed => {
+                own.below(0.0).pick(old.clone(), reinterpret(own.cast(DType::I32), DType::F32))
+            }
             own => updated(old.clone(), own, reducer, update),
         };
         Expr::when(inside, new, old)

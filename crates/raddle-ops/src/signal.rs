@@ -56,8 +56,10 @@ impl Dft {
 /// The factor of part `from` of a sample in part `to` of its product with `a * b` steps of a `turn`.
 fn rotation(turn: f64, steps: i64, [a, b]: [&Index; 2], [to, from]: [&Index; 2]) -> Expr {
     let taken = (a.to_expr() * b.to_expr()).remainder(steps as f64);
-    let angle = taken.cast(DType::F64) * (turn / steps as f64);
+    let angle = taken.clone().cast(DType::F64) * (turn / steps as f64);
     let [cosine, sine] = [Function::Cos, Function::Sin].map(|each| angle.call(each));
+    // The sine of half a turn is 0, so that the last bin of a real signal is real.
+    let sine = (taken * 2.0).differs(steps as f64).pick(sine, 0.0);
     one_of(to, [one_of(from, [cosine.clone(), -&sine]), one_of(from, [sine, cosine])])
 }
 
@@ -132,5 +134,30 @@ pub fn cosine_window(
             sum + (&angle * f64::from(turns)).call(Function::Cos) * weight
         };
         (1..).zip(&weights[1..]).fold(angle.like(weights[0]), term).cast(dtype)
+    })
+}
+
+/// Triangular filters, evenly spaced in mels between two frequencies, with a column for each.
+pub fn mel_weights(
+    b: &mut Builder,
+    [count, length, rate]: [i64; 3],
+    edges: [f64; 2],
+    dtype: DType,
+) -> Result<Value> {
+    ensure!(count > 0 && length > 0 && rate > 0, "the counts and the rate must be positive");
+    let [low, high] = edges.map(|hertz| 2595.0 * (1.0 + hertz / 700.0).log10());
+    let bins = b.map("bins", &shape![count.saturating_add(2)], |at| {
+        let mel = at[0].to_expr().cast(DType::F64) * ((high - low) / (count as f64 + 2.0)) + low;
+        let hertz = (mel.like(10.0).pow(mel / 2595.0) - 1.0) * 700.0;
+        (hertz * (length as f64 + 1.0) / rate as f64).floor()
+    })?;
+    b.map("", &shape![length / 2 + 1, count], |at| {
+        let (bin, [start, peak, end]) =
+            (at[0].to_expr().cast(DType::F64), [0, 1, 2].map(|n| load!(bins, &at[1] + n)));
+        let (rising, falling) = (
+            (&bin - start.clone()) / (&peak - start).max(1.0),
+            (&end - bin.clone()) / (end - peak.clone()).max(1.0),
+        );
+        bin.differs(&peak).pick(bin.below(&peak).pick(rising, falling).max(0.0), 1.0).cast(dtype)
     })
 }

@@ -136,7 +136,9 @@ impl Builder {
             .filter(|_| !self.is_computed(&from.index()));
         match given {
             _ if to.equals(&from) || !from.is_dynamic() => return Ok(false),
-            Some(size) if !to.is_dynamic() && self.graph.sizes[size].is_declared => return Ok(false),
+            Some(size) if !to.is_dynamic() && self.graph.sizes[size].is_declared => {
+                return Ok(false);
+            }
             Some(_) if !to.is_dynamic() => return Err(Error::NeedsFixedSize { size: from }),
             _ => {}
         }
@@ -219,7 +221,8 @@ impl Builder {
         ensure!(is_valid, Limit, "`{label}` is a size, and must be from 0 to {MAX_SIZE}");
         let typical = (example.unwrap_or(0).max(TYPICAL_LENGTH) as u64).next_power_of_two() as i64;
         let most: Extent = most.into();
-        let expected = if most.is_dynamic() { typical.max(self.example(&most.index())) } else { typical };
+        let expected =
+            if most.is_dynamic() { typical.max(self.example(&most.index())) } else { typical };
         let most = most.get().min(expected.saturating_mul(growth)).clamp(2, MAX_SIZE);
         let size = Size::new(position, &name, 0, most)
             .ok_or_else(|| error!(Limit, "the model has more than {MAX_SIZES} dynamic sizes"))?;
@@ -235,8 +238,10 @@ impl Builder {
         let (mut needed, mut seen, mut points) = (vec![id], FxHashSet::default(), 0i64);
         for position in 0.. {
             let Some(&own) = needed.get(position) else { break };
-            let (tensor, length) = (&self.graph[own], |axis: &Axis| self.example(&axis.extent.index()));
-            points = points.saturating_add(tensor.all_axes().map(length).fold(1, i64::saturating_mul));
+            let (tensor, length) =
+                (&self.graph[own], |axis: &Axis| self.example(&axis.extent.index()));
+            points =
+                points.saturating_add(tensor.all_axes().map(length).fold(1, i64::saturating_mul));
             (points <= MAX_POINTS && test(own)).then_some(())?;
             needed.extend(tensor.loaded().into_iter().filter(|&source| seen.insert(source)));
         }
@@ -247,17 +252,26 @@ impl Builder {
     fn example_of_stage(&self, id: TensorId) -> Option<i64> {
         self.few_sources(id, |own| match &self.graph[own] {
             tensor if tensor.any_index(|index| self.is_guessed(index)) => false,
-            tensor if matches!(tensor.definition, Definition::Input) => self.given.contains_key(&own),
+            tensor if matches!(tensor.definition, Definition::Input) => {
+                self.given.contains_key(&own)
+            }
             _ => self.graph.loop_of(own).is_none(),
         })?;
-        let sizes = Vec::from_iter(self.graph.sizes.iter().map(|size| self.example(&size.var.into())));
+        let sizes =
+            Vec::from_iter(self.graph.sizes.iter().map(|size| self.example(&size.var.into())));
         let given = |own| self.given.get(&own).cloned();
-        Some(interpreter::evaluate(&self.graph.at_sizes(&sizes), &[id], given).ok()?[0].get(0).as_i64())
+        Some(
+            interpreter::evaluate(&self.graph.at_sizes(&sizes), &[id], given).ok()?[0]
+                .get(0)
+                .as_i64(),
+        )
     }
 
     /// Whether it depends on no data but through sizes.
     pub fn is_of_sizes(&self, value: &Value) -> bool {
-        let is_plain = |id| matches!(self.graph[id].definition, Definition::Stage(_) | Definition::Constant(_));
+        let is_plain = |id| {
+            matches!(self.graph[id].definition, Definition::Stage(_) | Definition::Constant(_))
+        };
         self.few_sources(value.id, is_plain).is_some()
     }
 
@@ -289,7 +303,11 @@ impl Builder {
                     true => at[n].clone().into(),
                     false => at[n].to_expr().checked(),
                 };
-                if x.sizes().contains(&0) { Expr::number(x.dtype, 0.0) } else { x.lookup((0..x.rank()).map(subscript).collect()) }
+                if x.sizes().contains(&0) {
+                    Expr::number(x.dtype, 0.0)
+                } else {
+                    x.lookup((0..x.rank()).map(subscript).collect())
+                }
             };
             test.first().pick(read(then), read(otherwise))
         })

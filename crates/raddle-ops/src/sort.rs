@@ -16,6 +16,8 @@ const MAX_COMPARED: i64 = 2048;
 /// A round of a tournament aims for so many candidates, from blocks of at most `MAX_BLOCK`.
 const CANDIDATES: i64 = 128;
 const MAX_BLOCK: i64 = 16;
+/// A length that cannot pass this has rounds for its largest value.
+const MAX_PLANNED: i64 = 1 << 18;
 /// Positions are `i32`.
 const MAX_LENGTH_BITS: u32 = 29;
 
@@ -40,7 +42,11 @@ fn key(x: Expr) -> Expr {
 
 /// Of a key and a position: whether the first pair comes before the second.
 /// With `has_room`, no key is the largest of its type.
-fn precedes([key, place]: &[Expr; 2], [other_key, other_place]: &[Expr; 2], has_room: bool) -> Expr {
+fn precedes(
+    [key, place]: &[Expr; 2],
+    [other_key, other_place]: &[Expr; 2],
+    has_room: bool,
+) -> Expr {
     if has_room {
         return (key + place.below(other_place).cast(key.dtype())).above(other_key);
     }
@@ -86,7 +92,9 @@ fn merged(b: &mut Builder, keys: &Value, places: &Value) -> Result<Value> {
             let partner = partner.below(length.to_expr()).pick(partner, &place);
             let own = [0, 1].map(|n| open.states[n].at(at));
             let other = [0, 1].map(|n| open.states[n].at_except(at, last, partner.checked()));
-            precedes(&other, &own, false).equals(place.below(partner)).pick(other[n].clone(), &own[n])
+            precedes(&other, &own, false)
+                .equals(place.below(partner))
+                .pick(other[n].clone(), &own[n])
         })
     };
     let states = (0..2).map(next).collect::<Result<_>>()?;
@@ -99,10 +107,16 @@ fn best(b: &mut Builder, keys: &Value, k: &Extent, has_room: bool) -> Result<Val
     let (last, worst) = (keys.rank() - 1, Reducer::Maximum.identity(keys.dtype));
     let (rows, length) = (&keys.shape[..last], &keys.shape[last]);
     let block = (CANDIDATES / k.get().max(1)).clamp(2, MAX_BLOCK);
+    let expected =
+        if length.get() <= MAX_PLANNED { length.get() } else { b.example(&length.index()) };
     let blocks = steps_between(&0.into(), length, block)?;
-    if k.is_dynamic() || k.get() == 0 || ceil_div(b.example(&length.index()), block) <= k.get() {
+    if k.is_dynamic() || k.get() == 0 || ceil_div(expected, block) <= k.get() {
         // Of a length that was expected to be larger, fewer than `k` may be left.
-        let spare = if length.is_dynamic() && !k.is_dynamic() { k.clone() } else { 0.into() };
+        let spare = if k.is_dynamic() || !length.is_dynamic() && k.get() <= length.get() {
+            0.into()
+        } else {
+            k.clone()
+        };
         let shape = shape![rows, checked(length.checked_add(&spare))?];
         let all = b.map("keys", &shape, |at| {
             Expr::when(vec![Condition::less(&at[last], length.index())], keys.at(at), worst)
@@ -148,7 +162,9 @@ pub fn top_k(
         let own = key(load!(x, at[..axis], at.last(), at[axis..at.len() - 1]));
         if is_largest { own } else { own.like(-1.0) - own }
     })?;
-    let order = best(b, &keys, k, x.dtype.is_float() || x.dtype.bytes() < 4)?;
+    // A count from data often has a small limit, and so many are then ranked.
+    let ranked = if k.get() <= MAX_COMPARED / 2 { k.get().into() } else { k.clone() };
+    let order = best(b, &keys, &ranked, x.dtype.is_float() || x.dtype.bytes() < 4)?;
     let places = b.map("indices", &replaced(&x.shape, axis, k), |at| {
         load!(order, removed(at, axis), at[axis]).cast(DType::I64)
     })?;

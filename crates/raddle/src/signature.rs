@@ -109,12 +109,11 @@ impl Signature {
         }
         let sizes = self.sizes_in(&values)?;
         let bytes = |(rule, value): (&'a Rule, Option<&'a Tensor>)| match (value, &rule.fixed) {
-            (Some(value), Some(fixed)) if value.to_array() != *fixed => {
-                Err(Error::input(format!(
+            (Some(value), Some(fixed)) if value.to_array() != *fixed => Err(Error::input(format!(
                 "a shape depends on the value of `{}`; compile again to change it",
                 rule.tensor.label
-            )).with_changed(&rule.tensor.label))
-            }
+            ))
+            .with_changed(&rule.tensor.label)),
             (Some(value), _) => rule.check_sizes(value.shape(), &sizes).map(|()| value.bytes()),
             (None, Some(fixed)) => rule.check_sizes(fixed.shape(), &sizes).map(|()| fixed.bytes()),
             (None, None) => Err(Error::input(format!(

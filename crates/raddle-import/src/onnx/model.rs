@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS};
-use raddle_ir::{ANY_SIZE, Bindings, Graph, Size, SizeSource, TensorId};
+use raddle_ir::{ANY_SIZE, Axis, Bindings, Graph, Size, SizeSource, TensorId};
 use raddle_ops::{ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::error::{Error, Place, Problems, within};
 use super::inputs::Freedom;
-use super::interface::{Interface, interface};
+use super::interface::{self, Interface, interface};
 use super::scope::{Item, Scope};
 use super::storage::{NewFile, Storage};
 use super::{functions, inputs, operators, proto};
@@ -121,8 +121,32 @@ impl Model {
         self.graph.input.iter().map(|input| input.name.clone()).collect()
     }
 
-    pub fn interface(&self) -> Interface {
-        self.interface.clone()
+    /// An output that declares no shape gets the one that it has at any size, if that can be found.
+    pub fn interface(self) -> Interface {
+        let mut interface = self.interface.clone();
+        if interface.outputs.iter().all(|own| own.shape.is_some() || own.classes.is_some()) {
+            return interface;
+        }
+        let inputs = interface.inputs.iter().filter(|own| !own.has_default);
+        let sizes = Vec::from_iter(inputs.flat_map(|own| own.shape.iter().flatten()).cloned());
+        let ranges = sizes.iter().filter_map(|own| Some((own.name()?.clone(), ANY_SIZE))).collect();
+        let Ok(Imported { graph, .. }) = self.import(&Bindings { ranges, ..Bindings::default() })
+        else {
+            return interface;
+        };
+        for (declared, found) in interface.outputs.iter_mut().zip(graph.outputs()) {
+            let size = |axis: &Axis| match sizes
+                .iter()
+                .find(|own| own.name() == Some(&axis.extent.to_string()))
+            {
+                _ if !axis.extent.is_dynamic() => interface::Size::Fixed(axis.size()),
+                own => own.cloned().unwrap_or(interface::Size::Unnamed(axis.extent.to_string())),
+            };
+            declared
+                .shape
+                .get_or_insert_with(|| graph[found.tensor].axes.iter().map(size).collect());
+        }
+        interface
     }
 
     /// The files that hold its external data.
@@ -138,14 +162,16 @@ impl Model {
     pub fn import(mut self, bindings: &Bindings) -> Result<Imported, Error> {
         let mut freedom =
             Freedom { growth: MAX_GROWTH, fixed: BTreeSet::new(), computes_sizes: true };
-        let has_open_inputs = bindings.example.is_some() || bindings.ranges.values().any(|own| *own == ANY_SIZE);
+        let has_open_inputs =
+            bindings.example.is_some() || bindings.ranges.values().any(|own| *own == ANY_SIZE);
         loop {
             let mut suspects = Vec::new();
             let outcome = self.convert(bindings, &freedom, &mut suspects);
             let is_too_large = match &outcome {
                 Ok(imported) => !leaves_room(&imported.graph),
                 Err(problems) => {
-                    (!suspects.is_empty() || has_open_inputs) && problems.0.iter().any(|own| own.kind.is_limit())
+                    (!suspects.is_empty() || has_open_inputs)
+                        && problems.0.iter().any(|own| own.kind.is_limit())
                 }
             };
             let is_open = |size: &&Size| {

@@ -69,7 +69,10 @@ impl<'a> Scope<'a> {
     pub fn values(&self, items: &[Item]) -> Result<Vec<Value>> {
         let value = |item: &Item| match item {
             Item::Tensor(id) => Ok(self.builder.value(*id)),
-            _ => Err(error!(Unsupported, "a sequence or an empty optional is not supported here").into()),
+            _ => {
+                Err(error!(Unsupported, "a sequence or an empty optional is not supported here")
+                    .into())
+            }
         };
         items.iter().map(value).collect()
     }

@@ -94,11 +94,14 @@ impl Steps<'_> {
         // A loop that no split has bounded may be far longer than it was planned for.
         let is_unbounded = of.is_dynamic && self.tensor.all_axes().any(|axis| axis.name == of.name);
         let factor = is_unbounded.then_some(of.extent);
-        self.actions.extend((of.extent > 1).then(|| Action::Unroll { of: of.name.clone(), factor }));
+        self.actions
+            .extend((of.extent > 1).then(|| Action::Unroll { of: of.name.clone(), factor }));
     }
 
     pub fn parallel(&mut self, of: &Loop) {
-        self.actions.extend((of.extent > 1 || of.is_dynamic).then(|| Action::Parallel { of: of.name.clone() }));
+        self.actions.extend(
+            (of.extent > 1 || of.is_dynamic).then(|| Action::Parallel { of: of.name.clone() }),
+        );
     }
 
     pub fn compute_at(&mut self, host: TensorId, at: &str) {

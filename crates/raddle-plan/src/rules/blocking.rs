@@ -238,7 +238,14 @@ impl TiledProduct {
             part
         });
         steps.reorder(
-            shared.iter().chain(&part).chain(&lines).chain(&tiles).chain(&summed).chain(&row).chain([&vector]),
+            shared
+                .iter()
+                .chain(&part)
+                .chain(&lines)
+                .chain(&tiles)
+                .chain(&summed)
+                .chain(&row)
+                .chain([&vector]),
         );
 
         row.iter().for_each(|row| steps.unroll(row));

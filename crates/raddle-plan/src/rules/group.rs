@@ -279,7 +279,9 @@ fn joining(planner: &Planner, members: &[Member], id: TensorId) -> Option<Member
         (0..graph[id].rank()).find(|&axis| {
             is_shared
                 && !graph[id].is_ordered_along(axis)
-                && graph[id].limits().iter().all(|own| !own.position.uses(Var::axis(axis)) && own.value.uses(Var::axis(axis)))
+                && graph[id].limits().iter().all(|own| {
+                    !own.position.uses(Var::axis(axis)) && own.value.uses(Var::axis(axis))
+                })
                 && graph[id].axes[axis].extent.index() == size
                 && readers.iter().all(|reader| follows(axis, reader))
         })

@@ -62,7 +62,10 @@ fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
 /// over side by side.
 fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
     let reader = planner.only_reader(id).filter(|_| is_padding(&planner.graph()[id]))?;
-    let subscripts = TiledProduct::of(planner, reader).filter(|own| own.rows_operand.tensor == id)?.rows_operand.affine()?;
+    let subscripts = TiledProduct::of(planner, reader)
+        .filter(|own| own.rows_operand.tensor == id)?
+        .rows_operand
+        .affine()?;
     let is_channel = |(axis, index): &(usize, &Index)| {
         let is_summed =
             index.vars().iter().any(|var| var.as_axis() >= Some(planner.graph()[reader].rank()));

@@ -22,8 +22,12 @@ impl Convolution {
         let [a, b] = tensor.contraction().filter(|_| is_shaped)?.uncast_operands()?;
         let conv = Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))?;
-        let is_fixed = |axis| tensor.all_axes().nth(axis).is_some_and(|own| !own.extent.is_dynamic());
-        [conv.filter, conv.channel, conv.window[0], conv.window[1]].into_iter().all(is_fixed).then_some(conv)
+        let is_fixed =
+            |axis| tensor.all_axes().nth(axis).is_some_and(|own| !own.extent.is_dynamic());
+        [conv.filter, conv.channel, conv.window[0], conv.window[1]]
+            .into_iter()
+            .all(is_fixed)
+            .then_some(conv)
     }
 
     /// The axes of the batch and of the plane, outermost first. Tiles are numbered along one axis,

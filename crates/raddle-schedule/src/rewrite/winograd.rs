@@ -5,7 +5,8 @@
 
 use raddle_ir::limits::MAX_AXES;
 use raddle_ir::{
-    Axis, BinaryOp, Condition, DType, Expr, Extent, Index, Load, Ranges, Reducer, Stage, Tensor, TensorId, UnaryOp,
+    Axis, BinaryOp, Condition, DType, Expr, Extent, Index, Load, Ranges, Reducer, Stage, Tensor,
+    TensorId, UnaryOp,
 };
 
 use super::Rewriter;
@@ -82,13 +83,25 @@ impl Rewriter {
             let whole = tensor.axes[axis].extent.checked_add(&(size - 1).into());
             whole.and_then(|own| own.checked_div(&size.into())).ok_or_else(too_many)
         };
-        let [apart, grid] = conv.grid(&tensor).map(|axes| axes.iter().map(tiles_along).collect::<Result<Vec<_>, _>>());
+        let [apart, grid] = conv
+            .grid(&tensor)
+            .map(|axes| axes.iter().map(tiles_along).collect::<Result<Vec<_>, _>>());
         let (apart, grid) = (apart?.into_iter().enumerate(), grid?);
         let lines = apart.map(|(n, extent)| Axis::new(format!("l{n}"), extent)).collect();
         let count = grid.iter().try_fold(Extent::from(1), |all, own| all.checked_mul(own));
         let tiles = Axis::new("t", count.ok_or_else(too_many)?);
         let grid = grid.iter().map(Extent::get).collect();
-        let mut builder = Builder { rewriter: self, tensor, conv: &conv, tile, sizes, grid, tiles, lines, tiled: Vec::new() };
+        let mut builder = Builder {
+            rewriter: self,
+            tensor,
+            conv: &conv,
+            tile,
+            sizes,
+            grid,
+            tiles,
+            lines,
+            tiled: Vec::new(),
+        };
         let (passes, direct) = (builder.passes(&transforms)?, builder.direct()?);
         let peaks = builder.peaks()?;
         let is_even = builder.is_even(peaks)?;
@@ -125,7 +138,12 @@ impl Builder<'_> {
         let moved = (0..MAX_AXES).map(|n| axis(lines.len() + n)).chain(Index::axes(lines.len()));
         let stage = Stage { body: stage.body.at(&Vec::from_iter(moved)), ..stage };
         let axes = lines.iter().chain(axes.iter().copied()).cloned().collect();
-        let id = self.rewriter.add(&format!("{}_{suffix}", self.tensor.name), &self.tensor.label, axes, stage)?;
+        let id = self.rewriter.add(
+            &format!("{}_{suffix}", self.tensor.name),
+            &self.tensor.label,
+            axes,
+            stage,
+        )?;
         self.tiled.extend(is_tiled.then_some(id));
         Ok(id)
     }
@@ -174,15 +192,16 @@ impl Builder<'_> {
         (margin, outside): (i64, Expr),
         read: impl FnOnce(Vec<Index>) -> Expr,
     ) -> Expr {
-        let (mut place, mut inside) = (Vec::from_iter((0..self.lines.len()).map(line).chain(tile.unflatten(&self.grid))), Vec::new());
+        let (mut place, mut inside) = (
+            Vec::from_iter((0..self.lines.len()).map(line).chain(tile.unflatten(&self.grid))),
+            Vec::new(),
+        );
         let plane = place[self.conv.batch.len()..].iter_mut().zip(self.conv.plane);
         for ((index, axis), offset) in plane.zip(offsets) {
             let size = self.tensor.axes[axis].extent.index();
             let is_whole = (&size % self.tile).simplified(&Ranges::default()) == 0.into();
             *index = index.clone() * self.tile + offset;
-            inside.extend(
-                (!is_whole).then(|| Condition::less(index.clone(), size + margin)),
-            );
+            inside.extend((!is_whole).then(|| Condition::less(index.clone(), size + margin)));
         }
         Expr::when(inside, read(place), outside)
     }
@@ -194,7 +213,7 @@ impl Builder<'_> {
     }
 
     fn passes(&mut self, transforms: &Transforms) -> Result<[TensorId; 6], Refusal> {
-let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
+        let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
         let [a, b] = ["a", "b"].map(|name| Axis::new(name, self.tile + 2));
         // One pass along `along`, of a tensor with the same four axes.
         let pass = |this: &Self, matrix: &[Vec<f64>], source: TensorId, along: usize| {
@@ -207,7 +226,8 @@ let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
         let tap = |r: i64| self.weight([r.into(), axis(1), axis(2), axis(3)]);
         let taps = Stage::map(product(&transforms.weights, &axis(0), tap));
         let taps = self.add("taps", &[&a, &Axis::new("b", 3), &c, &f], taps)?;
-        let weights = self.add("weights", &[&a, &b, &c, &f], pass(self, &transforms.weights, taps, 1))?;
+        let weights =
+            self.add("weights", &[&a, &b, &c, &f], pass(self, &transforms.weights, taps, 1))?;
 
         let rows = product(&transforms.image, &axis(0), |row| self.tile_pixel(row.into()));
         let rows = self.add("rows", &[&a, &b, &t, &c], Stage::map(rows))?;
@@ -270,8 +290,9 @@ let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
     fn peaks(&mut self) -> Result<TensorId, Refusal> {
         let (scales, [c, _]) = (self.scales()?, self.channels_and_filters());
         let batch = self.conv.batch.iter().map(|&axis| self.tensor.axes[axis].extent.clone());
-        let axes =
-            Axis::lettered(batch.chain(self.conv.plane.map(|axis| self.tensor.axes[axis].extent.checked_add(&2.into()).expect("the image has so many"))));
+        let axes = Axis::lettered(batch.chain(self.conv.plane.map(|axis| {
+            self.tensor.axes[axis].extent.checked_add(&2.into()).expect("the image has so many")
+        })));
         let rank = axes.len();
         let scaled = self.pixel(Index::axes(rank), axis(rank)) * self.load(scales, [axis(rank)]);
         let bits = scaled.unary(UnaryOp::Abs).unary(UnaryOp::ToBits);
@@ -311,6 +332,10 @@ let ([c, f], t) = (self.channels_and_filters(), self.tiles.clone());
         let at = |b: Index| [row.clone(), b, number.clone(), axis(conv.filter)];
         let transformed = product(&transforms.result, &column, |b| self.load(sums, at(b.into())));
         let is_even = is_even.at(std::slice::from_ref(&number));
-        Expr::select(is_even, transformed, self.load(direct, at(column))).at(&[Index::axes(MAX_AXES), lines].concat())
+        Expr::select(is_even, transformed, self.load(direct, at(column))).at(&[
+            Index::axes(MAX_AXES),
+            lines,
+        ]
+        .concat())
     }
 }

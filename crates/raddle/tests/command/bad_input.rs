@@ -58,7 +58,12 @@ fn a_cyclic_graph() {
 
 #[test]
 fn all_unsupported_operators_are_listed_with_their_nodes() {
-    let model = relu("2").node("RegexFullMatch", &["y"], "memory", &[]).node("StringSplit", &["y"], "first", &[]);
+    let model = relu("2").node("RegexFullMatch", &["y"], "memory", &[]).node(
+        "StringSplit",
+        &["y"],
+        "first",
+        &[],
+    );
     let workspace = Workspace::of(model.node("StringSplit", &["y"], "second", &[]));
     workspace.fails(RUN, 1, &["RegexFullMatch, in `memory`", "StringSplit, in `first`, `second`"]);
 }

@@ -271,3 +271,57 @@ pub fn tree_classifier(node: &mut Node) -> Result<Vec<Value>> {
     })?;
     Ok(vec![label, both])
 }
+
+pub fn tf_idf(node: &mut Node) -> Result<Value> {
+    const MAX_LENGTH: i64 = 64;
+    let (x, list) = (node.integer_input(0)?, |name| required(name, node.ints(name)?));
+    let (pool, starts, columns) =
+        (list("pool_int64s")?, list("ngram_counts")?, list("ngram_indexes")?);
+    let [least, most, gaps] = ["min_gram_length", "max_gram_length", "max_skip_count"]
+        .map(|name| required(name, node.int(name)?));
+    let (lengths, gaps, weights) = (least?..=most?, gaps?, node.floats("weights")?);
+    let counts_once =
+        node.choice("mode", ["TF", "IDF", "TFIDF"], [None, Some(true), Some(false)])?;
+    let width = columns.iter().max().map_or(0, |last| last.saturating_add(1));
+    let ends = Vec::from_iter(starts.iter().skip(1).copied().chain([pool.len() as i64]));
+    let is_valid = starts.len() as i64 <= MAX_LENGTH
+        && (0..=MAX_LENGTH).contains(&gaps)
+        && (1..)
+            .zip(starts.iter().zip(&ends))
+            .all(|(n, (a, b))| 0 <= *a && a <= b && *b <= pool.len() as i64 && (b - a) % n == 0)
+        && weights.as_ref().is_none_or(|all| all.len() as i64 == width);
+    ensure!(is_valid, "its pool, its counts and its weights do not fit each other");
+    let (b, mut parts) = (&mut *node.builder, Vec::new());
+    for (length, (&start, &end)) in (1..).zip(starts.iter().zip(&ends)) {
+        let grams =
+            pool[start as usize..end as usize].iter().map(|&own| raddle_ir::Scalar::Int(own));
+        let shape = vec![((end - start) / length) as usize, length as usize];
+        let grams = b.constant(
+            "grams",
+            raddle_ir::Constant::Memory(raddle_ir::Array::from_values(DType::I64, shape, grams)),
+        )?;
+        let counts = raddle_ops::classical::count_grams(b, &x, &grams, gaps)?;
+        parts.push(
+            b.pointwise("wanted", &counts, |own, _| own * f64::from(lengths.contains(&length)))?,
+        );
+    }
+    ensure!(!parts.is_empty(), "`ngram_counts` is empty");
+    let (last, all) =
+        (x.rank() - 1, raddle_ops::rearrange::concat(b, "all", &parts, x.rank() - 1)?);
+    ensure!(
+        all.size(last) == columns.len() as i64,
+        "`ngram_indexes` needs an entry for each n-gram"
+    );
+    let columns =
+        b.table("columns", DType::I64, &[all.size(last)], columns.iter().map(|&own| own as f64))?;
+    let shape = [&x.shape[..last], &[width.into()]].concat();
+    let counts = b.sum("", &shape, &columns.shape, |at, r| {
+        columns.at(r).equals(at[last].to_expr()).pick(all.at_except(at, last, r[0].clone()), 0.0)
+    })?;
+    let Some(counts_once) = counts_once else { return Ok(counts) };
+    let weights = weights.map(|all| b.table("weights", DType::F32, &[width], all)).transpose()?;
+    b.pointwise("weighted", &counts, |own, at| {
+        let own = if counts_once { own.min(1.0) } else { own };
+        weights.iter().fold(own, |own, all| own * all.at(&at[last..]))
+    })
+}

@@ -31,7 +31,9 @@ pub fn convert(node: &mut Node, first: Option<&Item>) -> Result<Item> {
             node.ignore(&["type"]);
             first.cloned().unwrap_or(Item::Nothing)
         }
-        ("OptionalGetElement", None | Some(Item::Nothing)) => return Err(error!("it holds nothing")),
+        ("OptionalGetElement", None | Some(Item::Nothing)) => {
+            return Err(error!("it holds nothing"));
+        }
         ("OptionalGetElement", Some(item)) => item.clone(),
         ("OptionalHasElement", _) => {
             let has = !matches!(first, None | Some(Item::Nothing));

@@ -231,3 +231,10 @@ pub fn hamming_window(node: &mut Node) -> Result<Value> {
         _ => window(node, &[25.0 / 46.0, -21.0 / 46.0]),
     }
 }
+
+pub fn mel_weights(node: &mut Node) -> Result<Value> {
+    let mut number = |position| required("an input", node.number(position)?);
+    let (counts, edges) = ([number(0)?, number(1)?, number(2)?], [number(3)?, number(4)?]);
+    let dtype = storage::dtype(node.int("output_datatype")?.unwrap_or(1))?;
+    signal::mel_weights(node.builder, counts.map(|own| own as i64), edges, dtype)
+}

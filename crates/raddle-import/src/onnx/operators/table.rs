@@ -67,6 +67,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DeformConv", 5, images::deform_conv).wide(),
     one("DepthToSpace", 1, shapes::depth_to_space).dynamic(),
     one("DequantizeLinear", 3, products::dequantize).dynamic(),
+    one("Det", 1, |node| raddle_ops::matmul::determinant(node.builder, &node.float_input(0)?))
+        .wide()
+        .dynamic(),
     one("Div", 2, |node| binary(node, Node::number_input, BinaryOp::Div)).dynamic(),
     several("Dropout", 3, elementwise::dropout).dynamic().limit("inference only"),
     several("DynamicQuantizeLinear", 1, products::dynamic_quantize).dynamic(),
@@ -132,6 +135,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MaxUnpool", 3, images::max_unpool).limit("no `output_shape` that differs from the usual"),
     one("Mean", VARIADIC, elementwise::mean).wide().dynamic(),
     one("MeanVarianceNormalization", 1, reductions::mean_variance).wide().dynamic(),
+    one("MelWeightMatrix", 5, sequences::mel_weights),
     one("Min", VARIADIC, |node| variadic(node, BinaryOp::Min)).dynamic(),
     one("Mish", 1, |node| on_float(node, activation::mish)).wide().dynamic(),
     one("Mod", 2, elementwise::remainder).dynamic(),
@@ -212,6 +216,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Tan", 1, |node| library(node, Function::Tan)).dynamic(),
     one("Tanh", 1, |node| on_float(node, |x| x.unary(UnaryOp::Tanh))).dynamic(),
     one("TensorScatter", 3, indexing::tensor_scatter).dynamic(),
+    one("TfIdfVectorizer", 1, classical::tf_idf).dynamic().limit("integers only"),
     one("ThresholdedRelu", 1, |node| with_alpha(node, 1.0, activation::thresholded_relu))
         .wide()
         .dynamic(),

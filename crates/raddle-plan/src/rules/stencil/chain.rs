@@ -27,7 +27,8 @@ fn repeats(planner: &Planner, id: TensorId) -> i64 {
     let graph = planner.graph();
     let reads = |&reader: &TensorId| {
         let own = Footprint::all(graph, reader).into_iter().find(|each| each.tensor == id);
-        own.map_or(graph[reader].points() / graph[id].elements(), |own| own.offsets.len() as i64)
+        (graph[reader].points() / graph[id].elements())
+            .max(own.map_or(0, |own| own.offsets.len() as i64))
     };
     let reads: i64 = planner.readers(id).iter().map(reads).sum();
     (reads - 1).saturating_mul(graph[id].stage().expect("it is a stage").body.cost().into())

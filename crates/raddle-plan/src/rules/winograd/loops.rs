@@ -55,11 +55,12 @@ impl Transformed {
             lanes: planner.lanes(self.root),
             tile,
             block,
-            is_fused: planner.graph()[tiles].rank() > 4 || planner.choose_whether(
-                products,
-                "fuses_image",
-                ceil_div(count, block) >= MIN_BLOCKS,
-            ),
+            is_fused: planner.graph()[tiles].rank() > 4
+                || planner.choose_whether(
+                    products,
+                    "fuses_image",
+                    ceil_div(count, block) >= MIN_BLOCKS,
+                ),
             bytes_ahead: choose(
                 "bytes_ahead",
                 planner.core.prefetch_bytes,
@@ -117,7 +118,11 @@ impl Transformed {
         let lines = lines_of(planner, products);
         let mut steps = planner.edit(products);
         steps.compute_at(self.root, &places.panel.name);
-        let dimensions = lines.iter().chain([&t, &a, &b, &f]).map(|each| LayoutDimension::whole(&each.name)).collect();
+        let dimensions = lines
+            .iter()
+            .chain([&t, &a, &b, &f])
+            .map(|each| LayoutDimension::whole(&each.name))
+            .collect();
         steps.push(Action::Layout { dimensions });
         let [register_tiles, register_row] =
             steps.split(&Loop { extent: places.tiles.extent, ..t }, sizes.tile.rows);
@@ -193,7 +198,8 @@ pub fn place_direct_sums(planner: &mut Planner) {
         let (lanes, weights) = (planner.lanes(direct), convolution.weights.tensor);
         let (has_weights, mut loops) =
             (planner.is_constant(weights), whole_loops(&planner.graph()[direct]));
-        let (summed, [a, b, t, f]) = (loops.split_off(planner.graph()[direct].rank()), loops_of(planner, direct));
+        let (summed, [a, b, t, f]) =
+            (loops.split_off(planner.graph()[direct].rank()), loops_of(planner, direct));
         let mut steps = planner.edit(direct);
         places.iter().for_each(|place| steps.push(place.clone()));
         let ([vectors, vector], [pairs, row]) = (steps.split(&f, lanes), steps.split(&a, 2));

@@ -142,7 +142,9 @@ fn planned(planner: &Planner, id: TensorId, convolution: &Convolution) -> Vec<i6
 /// The lines of tiles that are worked through apart, and the tiles in each.
 fn tiles(planner: &Planner, id: TensorId, convolution: &Convolution, size: i64) -> [i64; 2] {
     let sizes = planned(planner, id, convolution);
-    let along = |&axis: &usize| ceil_div(sizes[axis], if convolution.plane.contains(&axis) { size } else { 1 });
+    let along = |&axis: &usize| {
+        ceil_div(sizes[axis], if convolution.plane.contains(&axis) { size } else { 1 })
+    };
     convolution.grid(&planner.graph()[id]).map(|axes| axes.iter().map(along).product())
 }
 

@@ -102,7 +102,11 @@ impl Case {
 
     fn bindings(&self) -> Bindings {
         let range = |(&n, &(from_one, more)): (&usize, &(bool, i64))| {
-            (format!("N{n}"), if from_one { (self.seed % 2) as i64 } else { self.sizes[n] }..=self.sizes[n] + more)
+            (
+                format!("N{n}"),
+                if from_one { (self.seed % 2) as i64 } else { self.sizes[n] }
+                    ..=self.sizes[n] + more,
+            )
         };
         Bindings { ranges: self.open.iter().map(range).collect(), ..Bindings::default() }
     }
