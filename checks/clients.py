@@ -161,7 +161,9 @@ def optimum_whisper() -> Any:
         main_export("openai/whisper-tiny", folder, "automatic-speech-recognition-with-past")
     model = ORTModelForSpeechSeq2Seq.from_pretrained(folder, use_merged=True)
     features = AutoProcessor.from_pretrained(folder)(babble(5), sampling_rate=RATE).input_features
-    tokens = model.generate(torch.tensor(np.asarray(features)), max_new_tokens=30, min_new_tokens=30)
+    tokens = model.generate(
+        torch.tensor(np.asarray(features)), max_new_tokens=30, min_new_tokens=30
+    )
     return tokens.tolist()
 
 
@@ -195,16 +197,16 @@ def difference(found: Any, expected: Any) -> float:
 
 
 def run_here(name: str, uses_raddle: bool) -> None:
-    compiles = []
+    compiles: list[None] = []
     if uses_raddle:
         import raddle
 
         raddle.stand_in_for_onnxruntime()
         compile_model = raddle._native.compile
 
-        def counted(*arguments: Any) -> Any:
+        def counted(program: Any, choices: Any) -> Any:
             compiles.append(None)
-            return compile_model(*arguments)
+            return compile_model(program, choices)
 
         raddle._native.compile = counted
     else:
@@ -213,7 +215,9 @@ def run_here(name: str, uses_raddle: bool) -> None:
         start_session = ort.InferenceSession.__init__
 
         # It would start a thread for each core of the machine, whatever the process may use.
-        def on_one_thread(self: Any, model: Any, sess_options: Any = None, *rest: Any, **named: Any) -> None:
+        def on_one_thread(
+            self: Any, model: Any, sess_options: Any = None, *rest: Any, **named: Any
+        ) -> None:
             options = sess_options or ort.SessionOptions()
             options.intra_op_num_threads = 1
             start_session(self, model, options, *rest, **named)
@@ -228,7 +232,7 @@ def run_here(name: str, uses_raddle: bool) -> None:
 def run_apart(name: str, runtime: str, work: Path) -> tuple[Any, float, int, int]:
     folder = Path(tempfile.mkdtemp(dir=work))
     environment = os.environ | {"RADDLE_CACHE": str(work / "cache"), "ORT_DISABLE_TELEMETRY": "1"}
-    command = [sys.executable, Path(__file__).resolve(), name, "--on", runtime]
+    command = [sys.executable, os.path.abspath(__file__), name, "--on", runtime]
     subprocess.run(command, cwd=folder, env=environment, check=True)
     outcome: tuple[Any, float, int, int] = pickle.loads((folder / "result").read_bytes())
     return outcome
@@ -254,9 +258,9 @@ def main() -> int:
         is_right = off <= CLIENTS[BY_NAME[name]]
         failures += not is_right
         print(
-            f"{name}: {'agrees' if is_right else 'DIFFERS'} ({off:.1e}); ONNX Runtime {seconds:.1f} s "
-            f"and {peak} MiB; raddle {warm:.1f} s and {own_peak} MiB, or {cold:.1f} s with an empty "
-            f"cache; {compiles} compiles",
+            f"{name} {'agrees' if is_right else 'DIFFERS'} ({off:.1e}):",
+            f"ONNX Runtime {seconds:.1f} s, {peak} MiB; raddle {warm:.1f} s, {own_peak} MiB,",
+            f"{compiles} compiles, {cold:.1f} s with an empty cache",
             flush=True,
         )
     return 1 if failures else 0

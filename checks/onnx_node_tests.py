@@ -21,6 +21,7 @@ import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -41,8 +42,18 @@ def file_name(tensor: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", tensor) + ".npy"
 
 
-def load(path: Path) -> np.ndarray:
-    return numpy_helper.to_array(onnx.load_tensor(path))
+def load(path: Path, declared: onnx.ValueInfoProto) -> dict[str, np.ndarray]:
+    """The tensors of an input or an output, by the names that raddle gives them."""
+    held: Any
+    if declared.type.HasField("sequence_type"):
+        held = numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    elif declared.type.HasField("optional_type"):
+        held = numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
+    else:
+        held = numpy_helper.to_array(onnx.load_tensor(path))
+    if isinstance(held, list):
+        return {f"{declared.name}.{n}": each for n, each in enumerate(held)}
+    return {} if held is None else {declared.name: held}
 
 
 def difference(found: np.ndarray, expected: np.ndarray, declared: int) -> str:
@@ -64,10 +75,9 @@ def run(case: Path, options: argparse.Namespace) -> Outcome:
     graph, data = onnx.load(case / "model.onnx").graph, case / "test_data_set_0"
     (case / "in").mkdir()
     for position, each in enumerate(graph.input):
-        if each.type.HasField("tensor_type"):
-            value = load(data / f"input_{position}.pb")
+        for name, value in load(data / f"input_{position}.pb", each).items():
             if value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1:
-                np.save(case / "in" / file_name(each.name), value)
+                np.save(case / "in" / file_name(name), value)
     command = [options.raddle, "run", "model.onnx", "--inputs=in", "--output=out", "--threads=1"]
     done = subprocess.run(
         [*command, "--target", options.target], cwd=case, capture_output=True, text=True
@@ -75,9 +85,15 @@ def run(case: Path, options: argparse.Namespace) -> Outcome:
     if done.returncode != 0:
         verdict = "refused" if done.returncode == 1 else "crashed"
         return verdict, " ".join(done.stderr.split())[:300]
-    for position, each in enumerate(graph.output):
-        found = np.load(case / "out" / file_name(each.name))
-        expected = load(data / f"output_{position}.pb")
+    outputs = [
+        (each, *named)
+        for position, each in enumerate(graph.output)
+        for named in load(data / f"output_{position}.pb", each).items()
+    ]
+    if len(outputs) != len(list(case.glob("out/*.npy"))):
+        return "wrong", "another number of outputs"
+    for each, name, expected in outputs:
+        found = np.load(case / "out" / file_name(name))
         if reason := difference(found, expected, each.type.tensor_type.elem_type):
             is_alike = found.shape == expected.shape and found.dtype == expected.dtype == np.float32
             last_place = np.spacing(np.abs(expected).max()) if is_alike else 0
@@ -100,6 +116,9 @@ def main() -> int:
 
     def is_wanted(member: str) -> bool:
         name = member.removeprefix(FOLDER).split("/")[0]
+        # Their expected values are one generator's random numbers.
+        if name.startswith("test_bernoulli"):
+            return False
         return member.startswith(FOLDER) and any(fnmatch.fnmatch(name, p) for p in options.patterns)
 
     with tempfile.TemporaryDirectory() as work, zipfile.ZipFile(options.wheel) as wheel:

@@ -455,7 +455,7 @@ def repetition(g: Graph, x: Value) -> Value:
     axis = g.axis(x)
     start = g.add("ReduceSum", x, g.constant([axis]), keepdims=0)
     body = subgraph(g, "(_old, _row) => (_new, _slice)", step.format("_row"))
-    ways = {"scan_input_axes": [axis], "scan_input_directions": g.small(1, 0, 1)}
+    ways: dict[str, Any] = {"scan_input_axes": [axis], "scan_input_directions": g.small(1, 0, 1)}
     return g.add("Scan", start, x, outputs=2, body=body, num_scan_inputs=1, **ways)
 
 

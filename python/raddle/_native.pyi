@@ -20,7 +20,7 @@ __all__ = [
 VERSION: str
 
 _Port: TypeAlias = tuple[
-    str, int, list[int | tuple[str, bool]] | None, bool, tuple[list[Any], bool] | None
+    str, int, list[int | tuple[str, bool]] | None, bool, tuple[list[Any], bool] | None, bool, bool
 ]
 _Metadata: TypeAlias = tuple[list[str], int | None, list[tuple[str, str]]]
 

@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ class _Port(NamedTuple):
     has_default: bool
     # A classifier's classes, and whether they are those of the columns.
     classes: tuple[list[Any], bool] | None
+    is_sequence: bool
+    is_optional: bool
 
     def with_sizes(self, sizes: Mapping[str, int]) -> "_Port":
         def size(each: int | tuple[str, bool]) -> int | tuple[str, bool]:
@@ -60,7 +63,10 @@ class _Port(NamedTuple):
         if self.classes and self.classes[1]:
             key = "string" if str in map(type, self.classes[0]) else "int64"
             kind = f"seq(map({key},tensor(float)))"
-        shape = self.shape or []
+        elif self.is_sequence:
+            kind = f"seq({kind})"
+        kind = f"optional({kind})" if self.is_optional else kind
+        shape = [] if self.is_sequence else self.shape or []
         sizes = [n if isinstance(n, int) else n[0] if n[1] else None for n in shape]
         return NodeArg(self.name, kind, sizes)
 
@@ -71,6 +77,13 @@ def _named(array: Any, classes: list[Any], are_columns: bool) -> Any:
     if are_columns:
         return [dict(zip(classes, row, strict=True)) for row in array.tolist()]
     return numpy.array(classes, object)[array]
+
+
+def _gathered(results: dict[str, Any], port: _Port) -> Any:
+    """An output that is a sequence or an optional. Element 0 of `y` is called `y.0`."""
+    names = takewhile(results.__contains__, (f"{port.name}.{n}" for n in count()))
+    elements = [results.pop(name) for name in names]
+    return results.get(port.name, elements or (None if port.is_optional else []))
 
 
 def _warn_of(providers: Providers | None) -> None:
@@ -119,7 +132,16 @@ class InferenceSession:
         self._classes = {port.name: port.classes for port in self._outputs if port.classes}
         self._dtypes = {port.name: dtype_of(port.element_type) for port in self._inputs}
         self._array, self._dense = numpy.ndarray, _arrays.dense
-        declared = {port.name: Input(port.sizes(), port.has_default) for port in self._inputs}
+        self._containers = [
+            port
+            for port in self._outputs
+            if port.is_optional or (port.is_sequence and not port.classes)
+        ]
+        declared = {
+            port.name: Input(port.sizes(), port.has_default, port.is_sequence or port.is_optional)
+            for port in self._inputs
+        }
+        self._lists = [port for port in self._inputs if declared[port.name].may_be_absent]
         named = {n[0] for port in inputs for n in port[2] or [] if not isinstance(n, int)}
         sizes = getattr(options, "_sizes", {}).items()
         choices = Choices(
@@ -139,6 +161,15 @@ class InferenceSession:
         if run_options is not None and run_options.terminate:
             raise Error("the run was cancelled, since its options have `terminate` set")
         arrays = dict(input_feed)
+        for port in self._lists:
+            given = arrays.pop(port.name, None)
+            if port.is_sequence:
+                for n, each in enumerate(given or []):
+                    arrays[f"{port.name}.{n}"] = self._dense(
+                        port.name, each, self._dtypes[port.name]
+                    )
+            elif given is not None:
+                arrays[port.name] = given
         for name, value in arrays.items():
             if type(value) is not self._array:
                 plain = value.numpy() if isinstance(value, OrtValue) else value
@@ -146,6 +177,8 @@ class InferenceSession:
         results = self._variants.run(arrays)
         for name, classes in self._classes.items():
             results[name] = _named(results[name], *classes)
+        for port in self._containers:
+            results[port.name] = _gathered(results, port)
         if not output_names:
             return [results[each.name] for each in self._outputs]
         try:

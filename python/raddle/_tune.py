@@ -81,7 +81,8 @@ def tune(
     values |= {"seed": seed, "target": target, "threads": threads, "node": node, "entry": entry}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
     flags += ["--exact"] if exact else []
-    for name, (least, most) in ranges_of(dims).items():
+    for name, sizes in ranges_of(dims).items():
+        least, most = sizes or (0, 1)
         flags.append(f"--dim={name}={least}" + (f"..{most}" if most != least else ""))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="raddle-")))

@@ -26,7 +26,13 @@ Arrays = Mapping[str, Any]
 class Input(NamedTuple):
     # Each axis is a size, or the name of a dimension. None leaves even the rank unknown.
     shape: list[int | str] | None
-    is_optional: bool
+    has_default: bool
+    # A sequence, whose elements are inputs of their own, or an optional.
+    may_be_absent: bool
+
+    @property
+    def is_optional(self) -> bool:
+        return self.has_default or self.may_be_absent
 
 
 class _Variant(NamedTuple):
@@ -55,7 +61,8 @@ class Variants:
 
     def _compile_if_fixed(self, program: Program | _native.Snapshot) -> None:
         needed = {name: each.shape for name, each in self._inputs.items() if not each.is_optional}
-        if any(shape is None or str in map(type, shape) for shape in needed.values()):
+        is_open = any(shape is None or str in map(type, shape) for shape in needed.values())
+        if is_open or any(each.may_be_absent for each in self._inputs.values()):
             return
         try:
             self._variants = [_Variant(frozenset(needed), _native.compile(program, self._choices))]
@@ -100,6 +107,8 @@ class Variants:
     def _check(self, arrays: Arrays) -> None:
         """Refuses what the model's own declarations do."""
         needed = [name for name, each in self._inputs.items() if not each.is_optional]
+        lists = tuple(f"{name}." for name, each in self._inputs.items() if each.may_be_absent)
+        arrays = {name: each for name, each in arrays.items() if not name.startswith(lists)}
         for name in [*arrays, *needed]:
             if name not in self._inputs or name not in arrays:
                 fault = "is not an input" if name in arrays else "has no value"

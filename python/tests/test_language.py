@@ -128,7 +128,7 @@ def test_time_tiles_keep_borders_sources_and_receivers(mode, before, after):
     at = np.array([[0, 299], [299, 5], [150, 0]], np.int32)
     u, old, trace = start, start, []
     for kicks in pulse:
-        trace.append(u[*at.T])
+        trace.append(u[tuple(at.T)])
         p = np.pad(u, 1, mode)
         u, old = p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] - p[1:-1, 2:] - old, u
         np.add.at(u, tuple(at.T), kicks)

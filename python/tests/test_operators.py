@@ -194,3 +194,16 @@ THREE, NAMES = np.digitize(SCORE, [-0.5, 0.5]) * 2 + 1, np.where(SCORE > 0, "up"
 def test_pipelines_of_scikit_learn(steps, target):
     program = to_onnx(make_pipeline(*steps).fit(ROWS, target), ROWS[:1], target_opset=20)
     assert_same(program.SerializeToString(), {"X": noise(50, 6)}, {"X": noise(1, 6)})
+
+
+def test_sequences_and_optionals_pass_as_lists_and_none():
+    text = """g (seq(float[?]) xs, optional(float[1]) by) => (seq(float[?]) ys, bool has) {
+        has = OptionalHasElement(by)
+        ys = SequenceMap(xs) <body = b (float[?] x) => (float[?] y) { y = Neg(x) }> }"""
+    program = onnx.parser.parse_model(HEADER + text).SerializeToString()
+    own, other = raddle.InferenceSession(program), onnxruntime.InferenceSession(program)
+    assert [port.type for port in own.get_inputs()] == [port.type for port in other.get_inputs()]
+    for feed in {"xs": [noise(3), noise(5)], "by": noise(1)}, {"xs": [noise(2)], "by": None}:
+        (found, has), (expected, _) = own.run(None, feed), other.run(None, feed)
+        assert [each.tolist() for each in found] == [each.tolist() for each in expected]
+        assert has == (feed["by"] is not None)

@@ -71,7 +71,9 @@ def test_sums_and_products_take_an_empty_axis():
 def test_the_best_few_of_any_length_keep_ties_in_order(k, largest):
     feeds = [{"x": np.round(noise(2, n) * 40)} for n in (5000, k, k + 1, 20_011)]
     nodes = f"y, at = TopK <largest = {largest}> (x, k)"
-    assert_one_compile_serves(model(nodes, feeds[0], "y at", {"x": [2, "n"]}, k=longs(k)), "n", feeds)
+    assert_one_compile_serves(
+        model(nodes, feeds[0], "y at", {"x": [2, "n"]}, k=longs(k)), "n", feeds
+    )
     assert_same(model(nodes, feeds[0], "y at", k=longs(k)), feeds[0])
 
 

@@ -8,6 +8,7 @@ use raddle_ir::{Array, Bindings, Flag, Graph, TensorId, message};
 use raddle_lang::diagnostic::Source as Text;
 
 use crate::error::{Error, Result};
+use crate::files;
 use crate::inputs::{Given, agreed_sizes, check_type, dimensions_of};
 use crate::machine::{Machine, Options};
 use crate::random::RandomInputs;
@@ -158,13 +159,7 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
 }
 
 fn bindings(options: &Options, given: &Given) -> Bindings {
-    let (inputs, example) = (
-        given.values.clone(),
-        options
-            .example
-            .clone()
-            .or(std::env::var("RADDLE_EXAMPLE").ok().map(|_| Default::default())),
-    );
+    let (inputs, example) = (given.values.clone(), options.example.clone());
     let mut bindings = Bindings { inputs, example, ..Bindings::default() };
     for (name, sizes) in options.dimensions.clone() {
         match [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX)) {
@@ -177,7 +172,12 @@ fn bindings(options: &Options, given: &Given) -> Bindings {
 
 fn read_onnx(model: onnx::Model, machine: &Machine) -> Result<Source> {
     let options = &machine.options;
-    let (given, weights) = (Given::gather(options, &model.input_names())?, model.weight_files());
+    let stored = options.inputs_folder.as_deref().map(files::list).transpose()?.unwrap_or_default();
+    let is_given = |name: &str| {
+        options.inputs.contains_key(name) || stored.contains_key(&files::stems(&[name])[0])
+    };
+    let (given, weights) =
+        (Given::gather(options, &model.input_names(is_given))?, model.weight_files());
     let bindings = Bindings { is_for_gpu: machine.is_gpu(), ..bindings(options, &given) };
     let onnx::Imported { graph, nodes, fixed_inputs } = model.import(&bindings)?;
     Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })

@@ -24,8 +24,10 @@ fn largest_error(case: &Path) -> f64 {
     let tensor =
         |kind: &str, name: &str| npy::read(&case.join(format!("{kind}/{name}.npy"))).unwrap();
     let model = onnx::Model::open(&case.join("model.onnx")).unwrap();
-    let inputs =
-        model.input_names().into_iter().map(|name| (name.clone(), tensor("inputs", &name)));
+    let inputs = model
+        .input_names(|_| false)
+        .into_iter()
+        .map(|name| (name.clone(), tensor("inputs", &name)));
     let bindings = raddle_ir::Bindings { inputs: inputs.collect(), ..Default::default() };
     let graph = model.import(&bindings).unwrap().graph;
     let inputs: Vec<_> =

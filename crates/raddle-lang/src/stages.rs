@@ -247,7 +247,7 @@ impl<'a> Scope<'a, '_> {
                         self.advise(
                             at,
                             message,
-                            &format!("make the shapes agree, or give it a bound: `{index} < SIZE`"),
+                            format!("make the shapes agree, or give it a bound: `{index} < SIZE`"),
                         )
                     }
                 }

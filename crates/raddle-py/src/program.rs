@@ -102,9 +102,9 @@ pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model
 }
 
 /// A name, ONNX's number for a type, a shape, whether an initializer gives a value, and any classes
-/// with whether they are those of its columns. A dynamic size is its name, and whether the model
-/// gave it that.
-type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool, Option<Py<PyAny>>);
+/// with whether they are those of its columns. Then whether it is a sequence, and whether an
+/// optional. A dynamic size is its name, and whether the model gave it that.
+type Port = (String, i32, Option<Vec<Py<PyAny>>>, bool, Option<Py<PyAny>>, bool, bool);
 type Metadata = ([String; 5], Option<i64>, Vec<(String, String)>);
 
 #[pyfunction]
@@ -120,10 +120,19 @@ pub fn onnx_interface(py: Python, program: Program) -> PyResult<(Vec<Port>, Vec<
         Classes::NamedColumns(names) => (names, true).into_py_any(py),
         Classes::NumberedColumns(numbers) => (numbers, true).into_py_any(py),
     };
-    let port = |Declared { name, element_type, shape, has_default, classes }| {
-        let shape = shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?;
-        Ok((name, element_type, shape, has_default, classes.map(keys).transpose()?))
-    };
+    let port =
+        |Declared { name, element_type, shape, has_default, classes, is_sequence, is_optional }| {
+            let shape = shape.map(|sizes| sizes.into_iter().map(size).collect()).transpose()?;
+            Ok((
+                name,
+                element_type,
+                shape,
+                has_default,
+                classes.map(keys).transpose()?,
+                is_sequence,
+                is_optional,
+            ))
+        };
     let ports = |all: Vec<Declared>| all.into_iter().map(port).collect::<PyResult<_>>();
     Ok((ports(own.inputs)?, ports(own.outputs)?, (own.texts, own.version, own.properties)))
 }

@@ -11,7 +11,7 @@ use super::node::{Node, required};
 use super::proto::{self, AttributeKind};
 use super::scope::{Item, Result, Scope};
 
-pub const OPERATORS: [&str; 3] = ["If", "Loop", "Scan"];
+pub const OPERATORS: [&str; 4] = ["If", "Loop", "Scan", "SequenceMap"];
 
 /// A node's attributes and its controlling inputs, read before its subgraphs are converted.
 pub enum Control<'p> {
@@ -24,6 +24,7 @@ pub enum Control<'p> {
         test: Option<Value>,
         body: &'p proto::Graph,
     },
+    SequenceMap(&'p proto::Graph),
     /// Each scanned input and output has an axis, and whether it runs backwards.
     Scan {
         inputs: Vec<(Value, usize, bool)>,
@@ -46,6 +47,7 @@ impl<'p> Control<'p> {
                 test: required("cond", scalar(0, DType::Bool)?)?,
                 branches: [graph("then_branch")?, graph("else_branch")?],
             },
+            "SequenceMap" => Control::SequenceMap(graph("body")?),
             "Loop" => Control::Loop {
                 most: scalar(0, DType::I64)?,
                 test: scalar(1, DType::Bool)?,
@@ -122,6 +124,27 @@ impl<'a> Scope<'a> {
                     false => self.holds(&test)?,
                 };
                 self.add_body(branches[usize::from(!holds)], &[])
+            }
+            Control::SequenceMap(body) => {
+                let (inputs, mut outputs) = (carried(inputs)?, vec![Vec::new(); body.output.len()]);
+                let length = inputs.first().map_or(0, |own| own.ids().len());
+                for position in 0..length {
+                    let element = |item: &Item| match item {
+                        Item::Sequence(all) if all.len() == length => {
+                            Ok(Item::Tensor(all[position]))
+                        }
+                        Item::Sequence(_) => Err(error!("its sequences differ in length")),
+                        other => Ok(other.clone()),
+                    };
+                    let given =
+                        inputs.iter().map(element).collect::<raddle_ops::Result<Vec<_>>>()?;
+                    let results = self.add_body(body, &given)?;
+                    outputs
+                        .iter_mut()
+                        .zip(self.values(&results)?)
+                        .for_each(|(all, own)| all.push(own.id));
+                }
+                Ok(outputs.into_iter().map(Item::Sequence).collect())
             }
             Control::Loop { most, test, body } => {
                 let (firsts, test) = (carried(inputs.get(2..).unwrap_or_default())?, test.as_ref());

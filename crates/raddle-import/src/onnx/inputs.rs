@@ -72,6 +72,7 @@ pub fn start(
 }
 
 type Dimensions = IndexMap<String, Dimension>;
+type Extents = BTreeMap<String, Extent>;
 
 /// The shape of each input, and the dimensions in them. A name is a hint: an axis that is given
 /// another size than the name's first has a dimension of its own.
@@ -132,7 +133,7 @@ fn bind(
     all: &Dimensions,
     bindings: &Bindings,
     freedom: &Freedom,
-) -> Result<(BTreeMap<String, Extent>, Vec<Option<i64>>)> {
+) -> Result<(Extents, Vec<Option<i64>>)> {
     let (mut extents, mut examples) = (BTreeMap::new(), Vec::new());
     let given = |name: &String| all[name].given.as_ref().map(|own| own.0);
     for name in BTreeSet::from_iter(all.keys()) {
@@ -183,7 +184,7 @@ fn bind(
 }
 
 /// What a name such as `past + 2*new - 1` stands for.
-fn sum_of(name: &str, known: &BTreeMap<String, Extent>) -> Option<Extent> {
+fn sum_of(name: &str, known: &Extents) -> Option<Extent> {
     let factor = |text: &str| match text.trim().parse::<i64>() {
         Ok(number) => Some(Extent::from(number)),
         Err(_) => known.get(text.trim()).cloned(),

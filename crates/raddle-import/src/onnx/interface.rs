@@ -29,6 +29,9 @@ pub struct Declared {
     pub shape: Option<Vec<Size>>,
     /// Whether an initializer gives it a value.
     pub has_default: bool,
+    /// The type and the shape are then those of each element, and element 0 of `x` is called `x.0`.
+    pub is_sequence: bool,
+    pub is_optional: bool,
     pub classes: Option<Classes>,
 }
 
@@ -95,6 +98,8 @@ pub(super) fn interface(model: &proto::Model, graph: &proto::Graph) -> Interface
         element_type: value.tensor_type().map_or(0, |kind| kind.elem_type),
         shape: declared_shape(value),
         has_default: defaults.contains(&value.name),
+        is_sequence: value.is_sequence(),
+        is_optional: value.is_optional(),
         classes: classes(&producers, &value.name),
     };
     let [inputs, outputs] =

@@ -57,6 +57,18 @@ fn leaves_room(graph: &Graph) -> bool {
     graph.sizes.iter().all(|size| size.is_declared) || graph.ids().all(fits)
 }
 
+/// The tensors that an input consists of.
+fn parts(input: &proto::ValueInfo, is_given: impl Fn(&str) -> bool) -> Vec<proto::ValueInfo> {
+    if !input.is_sequence() {
+        return vec![input.clone()];
+    }
+    let names = (0..).map(|position| format!("{}.{position}", input.name));
+    names
+        .take_while(|name| is_given(name))
+        .map(|name| proto::ValueInfo { name, ..input.clone() })
+        .collect()
+}
+
 impl Model {
     pub fn open(path: &Path) -> Result<Model, Error> {
         Model::named(path, Storage::open(path))
@@ -117,14 +129,24 @@ impl Model {
     }
 
     /// The names of the inputs. One that has an initializer may be left out, and is then constant.
-    pub fn input_names(&self) -> Vec<String> {
-        self.graph.input.iter().map(|input| input.name.clone()).collect()
+    /// A sequence has one for each element that `is_given`.
+    pub fn input_names(&self, is_given: impl Fn(&str) -> bool) -> Vec<String> {
+        self.graph
+            .input
+            .iter()
+            .flat_map(|input| parts(input, &is_given))
+            .map(|own| own.name)
+            .collect()
     }
 
     /// An output that declares no shape gets the one that it has at any size, if that can be found.
     pub fn interface(self) -> Interface {
         let mut interface = self.interface.clone();
-        if interface.outputs.iter().all(|own| own.shape.is_some() || own.classes.is_some()) {
+        if interface
+            .outputs
+            .iter()
+            .all(|own| own.shape.is_some() || own.classes.is_some() || own.is_sequence)
+        {
             return interface;
         }
         let inputs = interface.inputs.iter().filter(|own| !own.has_default);
@@ -134,7 +156,10 @@ impl Model {
         else {
             return interface;
         };
-        for (declared, found) in interface.outputs.iter_mut().zip(graph.outputs()) {
+        for declared in &mut interface.outputs {
+            let Some(found) = graph.outputs().iter().find(|own| own.name == declared.name) else {
+                continue;
+            };
             let size = |axis: &Axis| match sizes
                 .iter()
                 .find(|own| own.name() == Some(&axis.extent.to_string()))
@@ -207,20 +232,34 @@ impl Model {
     ) -> Result<Imported, Problems> {
         let initializers: FxHashMap<_, _> =
             self.graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
+        let is_given = |name: &str| bindings.inputs.contains_key(name);
         let is_variable = |input: &&proto::ValueInfo| {
-            bindings.inputs.contains_key(&input.name) || !initializers.contains_key(&*input.name)
+            is_given(&input.name) || !initializers.contains_key(&*input.name)
         };
-        let variables: Vec<_> = self.graph.input.iter().filter(is_variable).collect();
+        let present = |input: &proto::ValueInfo| {
+            Vec::from_iter(
+                parts(input, is_given)
+                    .into_iter()
+                    .filter(|own| is_given(&own.name) || !own.is_optional()),
+            )
+        };
+        let declared = Vec::from_iter(
+            self.graph.input.iter().filter(is_variable).map(|own| (own, present(own))),
+        );
+        let variables = Vec::from_iter(declared.iter().flat_map(|own| &own.1));
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let builder =
             inputs::start(Graph::new(raddle_ir::identifier(&stem)), &variables, bindings, freedom)?;
         let mut defined = FxHashMap::default();
-        for (input, &id) in variables.iter().zip(builder.graph.inputs()) {
+        let mut ids = builder.graph.inputs().iter().copied();
+        for (input, parts) in &declared {
+            let item = match Vec::from_iter(ids.by_ref().take(parts.len())) {
+                none if none.is_empty() && input.is_optional() => Item::Nothing,
+                all if input.is_sequence() => Item::Sequence(all),
+                one => Item::Tensor(one[0]),
+            };
             let name = input.name.as_str();
-            ensure!(
-                defined.insert(name, Item::Tensor(id)).is_none(),
-                "two inputs are named `{name}`"
-            );
+            ensure!(defined.insert(name, item).is_none(), "two inputs are named `{name}`");
         }
 
         let (storage, opset, nodes) = (&mut self.storage, self.opset, Vec::new());
@@ -239,8 +278,7 @@ impl Model {
         added?;
         for output in &self.graph.output {
             let place = |problems| within(Place::Output(output.name.clone()), problems);
-            let id = scope.output(output).map_err(place)?;
-            scope.builder.graph.add_output(&output.name, id);
+            scope.add_output(output).map_err(place)?;
         }
         let fixed_inputs = scope.builder.fixed_inputs();
         Ok(Imported { graph: scope.builder.graph, nodes: scope.nodes, fixed_inputs })

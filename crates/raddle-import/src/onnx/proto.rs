@@ -229,8 +229,28 @@ pub struct ValueInfo {
 }
 
 impl ValueInfo {
+    pub fn is_optional(&self) -> bool {
+        self.kind.as_ref().is_some_and(|own| own.optional_type.is_some())
+    }
+
+    /// Its type or, if it is an optional, that of what it may hold.
+    fn held(&self) -> Option<&Type> {
+        let kind = self.kind.as_ref()?;
+        kind.optional_type.as_ref().map_or(Some(kind), |own| own.elem_type.as_ref())
+    }
+
+    pub fn is_sequence(&self) -> bool {
+        self.held().is_some_and(|own| own.sequence_type.is_some())
+    }
+
+    /// That of its elements, if it is a sequence.
     pub fn tensor_type(&self) -> Option<&TensorType> {
-        self.kind.as_ref()?.tensor_type.as_ref()
+        let kind = self.held()?;
+        kind.sequence_type
+            .as_ref()
+            .map_or(Some(kind), |own| own.elem_type.as_ref())?
+            .tensor_type
+            .as_ref()
     }
 }
 
@@ -238,6 +258,16 @@ impl ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorType>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence_type: Option<Box<Container>>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional_type: Option<Box<Container>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Container {
+    #[prost(message, optional, tag = "1")]
+    pub elem_type: Option<Type>,
 }
 
 #[derive(Clone, PartialEq, Message)]

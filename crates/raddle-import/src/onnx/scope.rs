@@ -1,6 +1,6 @@
 //! Converts the nodes of a graph, and of its subgraphs.
 
-use raddle_ir::{DType, GraphError, Index, Size, Stage, TensorId};
+use raddle_ir::{DType, GraphError, Size, TensorId};
 use raddle_ops::{Builder, Error, Value, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -27,7 +27,7 @@ pub enum Item {
 }
 
 impl Item {
-    fn ids(&self) -> &[TensorId] {
+    pub fn ids(&self) -> &[TensorId] {
         match self {
             Item::Tensor(id) => std::slice::from_ref(id),
             Item::Sequence(all) => all,
@@ -144,17 +144,22 @@ impl<'a> Scope<'a> {
     }
 
     /// An operator leaves it to the model whether a state that starts from nothing is `f16` or `f32`.
-    pub fn output(&mut self, declared: &'a proto::ValueInfo) -> Result<TensorId> {
-        let item = self.resolve(&declared.name)?;
-        let (id, graph) = (self.values(&[item])?[0].id, &self.builder.graph);
+    pub fn add_output(&mut self, declared: &'a proto::ValueInfo) -> Result<()> {
+        let (name, item) = (&declared.name, self.resolve(&declared.name)?);
         let wanted =
             declared.tensor_type().and_then(|own| storage::dtype(own.elem_type.into()).ok());
-        if !graph[id].dtype.is_half() || wanted != Some(DType::F32) {
-            return Ok(id);
+        for (position, &id) in item.ids().iter().enumerate() {
+            let b = self.builder.named(name);
+            let mut value = b.value(id);
+            if value.dtype.is_half() && wanted == Some(DType::F32) {
+                value = b.cast("", &value, DType::F32)?;
+            }
+            match item {
+                Item::Tensor(_) => b.graph.add_output(name, value.id),
+                _ => b.graph.add_output(&format!("{name}.{position}"), value.id),
+            }
         }
-        let wide = Stage::map(graph.load(id, Index::axes(graph[id].rank())).cast(DType::F32));
-        let axes = graph[id].axes.clone();
-        Ok(self.builder.named(&declared.name).stage("", axes, wide)?.id)
+        Ok(())
     }
 
     /// After a refusal it goes on with the nodes that do not depend on it, to report theirs too.

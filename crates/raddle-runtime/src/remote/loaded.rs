@@ -97,7 +97,8 @@ impl Remote {
             arguments: Arguments::new(module),
             _program: None,
         };
-        remote.start_threads(&module.setup)?;
+        let scratch = module.setup.iter().map(|call| call.scratch_bytes(&remote.sizes)).max();
+        remote.start_threads(scratch.unwrap_or(0))?;
         for buffer in (0..offsets.len()).filter(|&n| offsets[n].is_some()) {
             if remote.placement.is_weight[buffer] {
                 remote.make_buffer(buffer)?;
@@ -121,9 +122,8 @@ impl Remote {
         Ok(remote)
     }
 
-    /// Gives the threads scratch for these calls, unless they have it.
-    fn start_threads(&mut self, calls: &[Call]) -> Result<()> {
-        let bytes = calls.iter().map(|call| call.scratch_bytes(&self.sizes)).max().unwrap_or(0);
+    /// Gives each thread so much scratch, unless it has that.
+    fn start_threads(&mut self, bytes: usize) -> Result<()> {
         if self.scratch.1.is_empty() || bytes > self.scratch.0 {
             let process = self.process.get_mut();
             let areas =
@@ -159,7 +159,8 @@ impl Remote {
             }
             *old = places;
         }
-        self.start_threads(&self.module.calls[phase.calls.clone()].to_vec())
+        let calls = self.module.calls[phase.calls.clone()].iter();
+        self.start_threads(calls.map(|call| call.scratch_bytes(&self.sizes)).max().unwrap_or(0))
     }
 
     /// Puts a buffer in new memory, with its data if it is a constant.

@@ -53,7 +53,7 @@ impl<'a> Tree<'a> {
             let span = spans.get(position).cloned().unwrap_or(whole);
             let var = vars.fresh();
             ranges.set(var, raddle_ir::Interval::below(span.count));
-            let descends = order.iter().any(|&own| own == (position, true));
+            let descends = order.contains(&(position, true));
             block.bindings.push(if descends {
                 span.origin + (span.count - 1) - var
             } else {

@@ -65,11 +65,11 @@ fn operator_cases() {
 }
 
 /// Holds each element of the cases of one kind to the tolerance that the case states.
-fn faults(kind: &str) {
+fn faults(kind: &str, unsupported: &[&str]) {
     let fault = |case: &PathBuf| {
         let facts: Value =
             serde_json::from_slice(&fs::read(case.join("case.json")).unwrap()).unwrap();
-        (facts["kind"] == kind).then(|| {
+        (facts["kind"] == kind && !unsupported.iter().any(|name| case.ends_with(name))).then(|| {
             let workspace = Workspace::new();
             std::os::unix::fs::symlink(case, workspace.path("case")).unwrap();
             let flags = facts["flags"].as_array().unwrap().iter();
@@ -91,5 +91,12 @@ fn faults(kind: &str) {
 #[test]
 #[ignore = "needs `python checks/export_faults.py target/corpus/faults`"]
 fn values_that_are_easy_to_get_wrong() {
-    faults("wrong");
+    faults("wrong", &[]);
+}
+
+#[test]
+#[ignore = "needs `python checks/export_faults.py target/corpus/faults`"]
+fn models_that_are_easy_to_refuse_or_to_run_slowly() {
+    faults("refused", &["group_query_attention_step", "int4_blocked_weights", "qlinear_add"]);
+    faults("slow", &[]);
 }

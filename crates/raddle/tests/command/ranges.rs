@@ -69,3 +69,41 @@ fn threads_share_every_parallel_loop_whatever_guards_the_outer_ones_have() {
         workspace.succeeds(&format!("run f.rad --dim N={sizes} --threads 3 --check=full"));
     }
 }
+
+#[test]
+fn exported_code_takes_any_size_and_checks_its_guards() {
+    let model = Model::new(17).input("x", F32, "n 8").input("z", F32, "m 8");
+    let model = (model.node("Add", &["x", "z"], "both", &[]))
+        .node("Transpose", &["both"], "t", &[])
+        .node("MatMul", &["both", "t"], "scores", &[])
+        .node("Softmax", &["scores"], "p", &[])
+        .node("MatMul", &["p", "x"], "y", &[]);
+    let (mut workspace, dims) = (Workspace::of(model.output("y")), "--dim n=.. --dim m=..");
+    assert!(
+        workspace
+            .succeeds(&format!("build model.onnx {dims} --output c"))
+            .contains("follows the sizes")
+    );
+    workspace.shell(crate::export::COMPILE);
+    for rows in [0, 5, 1500] {
+        let value = weights(&[rows, 8]);
+        workspace = workspace.array("in/x.npy", &value).array("in/z.npy", &value);
+        workspace.succeeds(&format!("run model.onnx {dims} --inputs in --output run --check"));
+        workspace.shell("c/run in exported --threads 3 && diff -r run exported");
+    }
+    let workspace = workspace.array("in/z.npy", &weights(&[2, 8]));
+    workspace.shell_fails("c/run in exported", 1, &["the sizes must have"]);
+}
+
+#[test]
+fn a_size_may_come_from_data() {
+    let model = Model::new(17).input("x", F32, "300").constant("zero", &weights(&[]));
+    let model = (model.node("Less", &["x", "zero"], "is_low", &[]))
+        .node("Compress", &["x", "is_low"], "low", &[])
+        .node("Softmax", &["low"], "y", &[]);
+    let workspace = Workspace::of(model.output("y"));
+    let shapes = [1, 2]
+        .map(|seed| workspace.succeeds(&format!("run model.onnx --seed {seed} --check=full")));
+    assert!(shapes.iter().all(|printed| !printed.contains("f32[300]")), "{shapes:?}");
+    workspace.fails("build model.onnx --output c", 1, &["computed from data"]);
+}

@@ -9,6 +9,8 @@ use raddle_schedule::region::span;
 use super::Flattener;
 use crate::mid::Stmt;
 
+const SURE_ITERATIONS: i64 = 2;
+
 /// A prefetch that waits for the innermost plain loop around each use.
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -82,15 +84,19 @@ impl Flattener<'_> {
         let touched = inner
             .filter(|each| later.uses(each.var))
             .fold(1i64, |count, each| count.saturating_mul(each.extent));
-        let shape: Vec<_> = between.iter().map(|each| each.extent).collect();
+        // A run may end a loop early, so its first iterations fetch all, and the others repeat them.
+        let may_end =
+            |var| site.block.guards.iter().any(|own| own.0.is_dynamic() && own.0.uses(var));
+        let sure = |each: &Loop| {
+            if may_end(each.var) { each.extent.min(SURE_ITERATIONS) } else { each.extent }
+        };
+        let shape: Vec<_> = between.iter().map(sure).collect();
+        let turn = |each: &Loop| (Index::from(each.var) % sure(each)).simplified(&read.ranges);
         let iterations: i64 = shape.iter().product();
         let addresses: Vec<Index> = if region.count <= touched.saturating_mul(2) {
             let share = ceil_div(region.count, iterations);
             let start = region.origin
-                + Index::flatten(
-                    &between.iter().map(|each| each.var.into()).collect::<Vec<_>>(),
-                    &shape,
-                ) * share;
+                + Index::flatten(&Vec::from_iter(between.iter().map(turn)), &shape) * share;
             (0..ceil_div(share, line))
                 .take(core.fetches_in_flight)
                 .map(|n| start.clone() + n * line)
