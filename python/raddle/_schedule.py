@@ -209,5 +209,5 @@ class Stage:
         return self._add("pipeline", loop, buffers)
 
     def tensorize(self, loop: str, instruction: str) -> Stage:
-        """On a GPU, makes this loop and those inside it one instruction, such as "wgmma"."""
+        """Computes the loop with one instruction: "dot_i16", or "wgmma" on a GPU."""
         return self._add("tensorize", loop, instruction)

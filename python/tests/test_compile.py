@@ -98,6 +98,7 @@ def test_the_builder_has_every_step_and_writes_what_is_read(root):
         r"^    (\w+)\b", source.split("pub enum Action {")[1].split("\n}")[0], re.M
     )
     steps = {re.sub(r"(?<=.)([A-Z])", r"_\1", each).lower() for each in variants}
+    steps.remove("dot")  # it is written `tensorize(loop, dot_i16)`
     assert steps == {name for name in vars(raddle.Stage) if not name.startswith("_")}
 
     schedule = raddle.Schedule()
