@@ -112,6 +112,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: usual.map(|&id| flops(&typical[id])).sum::<f64>() * steps as f64,
+            dot: raddle_schedule::nest::loops(&kernel.body).iter().find_map(|each| each.dot),
             launch: function.threads.map(|threads| threads.launch),
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }

@@ -16,7 +16,7 @@ mod stencil;
 mod steps;
 
 pub use error::{Error, ErrorKind, Result, caught, guarded};
-pub use machine::{Machine, Options, Progress, Steps, processors};
+pub use machine::{Machine, Options, Precision, Progress, Steps, processors};
 pub use pipeline::Pipeline;
 pub use raddle_plan::phase;
 pub use random::RandomInputs;

@@ -36,12 +36,34 @@ pub struct Options {
     pub target: Option<String>,
     pub runner: Option<String>,
     pub exact: bool,
+    pub precision: Precision,
     /// The tuning records, which are the tuner's to apply.
     pub db: Option<PathBuf>,
     /// Where to compile, if not in the usual cache.
     pub cache: Option<Cache>,
     /// Makes the `const` arguments that were given no value. Without it they are refused.
     pub seed: Option<u64>,
+}
+
+/// How accurate products must be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// As the program's own types are.
+    #[default]
+    Full,
+    /// Products of `f32` may round their operands to 16 bits.
+    Fast,
+}
+
+impl std::str::FromStr for Precision {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Precision, String> {
+        match &*text.to_lowercase() {
+            "full" => Ok(Precision::Full),
+            "fast" => Ok(Precision::Fast),
+            _ => Err(format!("the precision is `{text}`; use `full` or `fast`")),
+        }
+    }
 }
 
 impl Options {

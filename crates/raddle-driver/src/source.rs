@@ -10,7 +10,7 @@ use raddle_lang::diagnostic::Source as Text;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::inputs::{Given, agreed_sizes, check_type, dimensions_of};
-use crate::machine::{Machine, Options};
+use crate::machine::{Machine, Options, Precision};
 use crate::random::RandomInputs;
 use crate::stencil::Stencil;
 use crate::steps::{Nodes, UserSteps, find_node, main_stage};
@@ -79,6 +79,7 @@ impl Source {
             Origin::Kernel(text) => read_kernel(Text::given("kernel", text)?, machine)?,
             _ => read_onnx(origin.onnx()?, machine)?,
         };
+        source.graph.may_round_products = options.precision == Precision::Fast;
         let has_tensor_cores = machine.is_gpu();
         widen_halves(&mut source.graph, has_tensor_cores)?;
         for (input, value) in source.given_inputs() {

@@ -66,6 +66,8 @@ pub struct Graph {
     pub sizes: Vec<Size>,
     /// What the program assumes of them. A run checks each as soon as it knows their sizes.
     pub guards: Vec<Condition>,
+    /// Whether the operands of `f32` products may be rounded to 16 bits, as `--precision fast` allows.
+    pub may_round_products: bool,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) inputs: Vec<TensorId>,
     pub(crate) outputs: Vec<Output>,
@@ -135,7 +137,7 @@ impl Graph {
         definition: Definition,
     ) -> Result<TensorId, GraphError> {
         let (name, label) = (identifier(label), label.to_owned());
-        let mut tensor = Tensor { name, label, dtype, axes, definition, awaits: None };
+        let mut tensor = Tensor { name, label, dtype, axes, definition, awaits: None, contents: Default::default() };
         check_size(&tensor)?;
         self.check_dynamic_axes(&tensor)?;
         self.fill_empty_reduction(&mut tensor);
@@ -194,7 +196,7 @@ impl Graph {
         if let Definition::Stage(stage) = &definition {
             tensor.dtype = stage.body.dtype();
         }
-        tensor.definition = definition;
+        (tensor.definition, tensor.contents) = (definition, Default::default());
         let own = &self.tensors[id.position()];
         let awaits = own.stage().and(own.awaits.max(self.last_size_in(own)));
         self.tensors[id.position()].awaits = awaits;

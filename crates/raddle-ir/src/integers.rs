@@ -1,69 +1,117 @@
-//! What values an integer can take, and the dot product of pairs that processors have for small ones.
+//! What values an integer can take.
 
-use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Interval};
+use crate::{
+    BinaryOp, DType, Definition, Expr, ExprKind, Function, Graph, Interval, Load, Tensor, UnaryOp,
+};
 
-/// How many stages are looked through.
-const MAX_DEPTH: u32 = 3;
-const HALF: f64 = 16.0;
+/// How many stages are looked through, and the largest expression of each.
+const MAX_DEPTH: u32 = 4;
+const MAX_SIZE: u32 = 24;
+
+/// What reading all of an integer constant shows.
+#[derive(Clone, Copy, Debug)]
+pub struct Contents {
+    pub values: Interval,
+    /// The largest sum of the magnitudes that share a position along the first axis.
+    pub slice_sum: i64,
+}
+
+impl DType {
+    /// Of a signed type, or of one of at most 32 bits.
+    pub fn values(self) -> Interval {
+        Interval::new(self.lowest().as_i64(), self.highest().as_i64())
+    }
+
+    pub fn is_small_integer(self) -> bool {
+        self.is_integer() && self.bytes() <= 4
+    }
+}
+
+impl Tensor {
+    /// Code may depend on this, so whatever caches code must key it by these constants' bytes.
+    pub fn contents(&self) -> Option<Contents> {
+        let Definition::Constant(data) = &self.definition else { return None };
+        *self.contents.get_or_init(|| {
+            let has_any = self.dtype.is_small_integer() && self.elements() > 0;
+            let array = has_any.then(|| data.load().ok()).flatten()?;
+            let length = array.len() / array.shape().first().unwrap_or(&1);
+            let (mut values, mut slice_sum) = (Interval::new(i64::MAX, i64::MIN), 0);
+            for start in (0..array.len()).step_by(length) {
+                let slice = start..start + length;
+                let bytes = || array.bytes()[slice.clone()].iter();
+                let [min, max, sum] = match self.dtype {
+                    DType::I8 => summary(bytes().map(|&byte| (byte as i8).into())),
+                    DType::U8 => summary(bytes().map(|&byte| byte.into())),
+                    _ => summary(slice.clone().map(|position| array.get(position).as_i64())),
+                };
+                (values, slice_sum) = (values.hull(Interval::new(min, max)), slice_sum.max(sum));
+            }
+            Some(Contents { values, slice_sum })
+        })
+    }
+}
+
+fn summary(values: impl Iterator<Item = i64>) -> [i64; 3] {
+    values.fold([i64::MAX, i64::MIN, 0], |[min, max, sum], value| {
+        [min.min(value), max.max(value), sum.wrapping_add(value.wrapping_abs())]
+    })
+}
 
 impl Graph {
-    /// Bounds on a value of a signed type or of at most 32 bits.
+    /// As [`Expr::integer_values`], with what the constants and the stages that it reads hold.
     pub fn integer_values(&self, value: &Expr) -> Interval {
         self.values_through(value, MAX_DEPTH)
     }
 
     fn values_through(&self, value: &Expr, stages: u32) -> Interval {
-        let (dtype, of) = (value.dtype(), |own: &Expr| self.values_through(own, stages));
-        let whole = Interval::new(dtype.lowest().as_i64(), dtype.highest().as_i64());
-        let is_small = |own: &Expr| own.dtype().is_integer() && own.dtype().bytes() <= 4;
-        let found = match value.kind() {
-            _ if !is_small(value) => None,
-            ExprKind::Constant(own) => Some(Interval::new(own.as_i64(), own.as_i64())),
-            ExprKind::Cast(own) if is_small(own) => Some(of(own)),
-            ExprKind::Load(load) if stages > 0 && self[load.tensor].update().is_none() => {
-                let stage = self[load.tensor].stage().filter(|own| !own.is_reduction());
-                stage
-                    .filter(|own| own.body.size() <= 16)
-                    .map(|own| self.values_through(&own.body, stages - 1))
+        value.integer_values(&|load| {
+            let tensor = &self[load.tensor];
+            (stages > 0 && tensor.update().is_none()).then_some(())?;
+            match tensor.stage() {
+                Some(own) if own.is_reduction() || own.body.size() > MAX_SIZE => None,
+                Some(own) => Some(self.values_through(&own.body, stages - 1)),
+                None => Some(tensor.contents()?.values),
             }
+        })
+    }
+}
+
+impl Expr {
+    /// Bounds on a value of a signed type or of at most 32 bits.
+    pub fn integer_values(&self, of_load: &impl Fn(&Load) -> Option<Interval>) -> Interval {
+        let (whole, of) = (self.dtype().values(), |own: &Expr| own.integer_values(of_load));
+        let found = match self.kind() {
+            _ if !self.dtype().is_small_integer() => None,
+            ExprKind::Constant(own) => Some(Interval::new(own.as_i64(), own.as_i64())),
+            ExprKind::Cast(own) if own.dtype().is_small_integer() => Some(of(own)),
+            ExprKind::Cast(own) => {
+                rounded_limit(own).map(|most| Interval::new(i32::MIN.into(), most))
+            }
+            ExprKind::Load(load) => of_load(load),
             ExprKind::If(_, a, b) | ExprKind::Select(_, a, b) => Some(of(a).hull(of(b))),
             ExprKind::Binary(op, a, b) => match (op, of(a), of(b)) {
                 (BinaryOp::Add, a, b) => Some(Interval::new(a.min + b.min, a.max + b.max)),
                 (BinaryOp::Sub, a, b) => Some(Interval::new(a.min - b.max, a.max - b.min)),
                 (BinaryOp::Min, a, b) => Some(Interval::new(a.min.min(b.min), a.max.min(b.max))),
                 (BinaryOp::Max, a, b) => Some(Interval::new(a.min.max(b.min), a.max.max(b.max))),
+                (BinaryOp::BitAnd, _, b) if b.min >= 0 => Some(Interval::new(0, b.max)),
+                (BinaryOp::Shr, a, b) if b.min == b.max && (0..32).contains(&b.min) => {
+                    Some(Interval::new(a.min >> b.min, a.max >> b.min))
+                }
                 _ => None,
             },
             _ => None,
         };
         // What does not fit has wrapped.
-        found.filter(|own| whole.contains(*own)).unwrap_or(whole)
+        found.filter(|own| own.min <= own.max && whole.contains(*own)).unwrap_or(whole)
     }
 }
 
-impl Expr {
-    /// Two `i32` that fit in 16 bits, side by side in one.
-    pub fn paired_with(self, high: Expr) -> Expr {
-        let low = self.binary(BinaryOp::BitAnd, high.like(65535.0));
-        low.binary(BinaryOp::BitOr, high.clone().binary(BinaryOp::Shl, high.like(HALF)))
-    }
-
-    /// Of two such pairs.
-    pub fn dot_of_pairs(self, other: Expr) -> Expr {
-        let shifted = |own: Expr, op| own.binary(op, Expr::number(DType::I32, HALF));
-        let high = |own: &Expr| shifted(own.clone(), BinaryOp::Shr);
-        let low = |own: &Expr| high(&shifted(own.clone(), BinaryOp::Shl));
-        low(&self) * low(&other) + high(&self) * high(&other)
-    }
-
-    pub fn as_dot_of_pairs(&self) -> Option<[&Expr; 2]> {
-        let ExprKind::Binary(BinaryOp::Add, _, highs) = self.kind() else { return None };
-        let ExprKind::Binary(BinaryOp::Mul, a, b) = highs.kind() else { return None };
-        let (ExprKind::Binary(BinaryOp::Shr, a, _), ExprKind::Binary(BinaryOp::Shr, b, _)) =
-            (a.kind(), b.kind())
-        else {
-            return None;
-        };
-        (self.dtype() == DType::I32 && a.clone().dot_of_pairs(b.clone()) == *self).then_some([a, b])
-    }
+/// The `c` of `rint(min(x, c))`, rounded up.
+fn rounded_limit(value: &Expr) -> Option<i64> {
+    let ExprKind::Unary(UnaryOp::Library(Function::Rint), least) = value.kind() else {
+        return None;
+    };
+    let ExprKind::Binary(BinaryOp::Min, _, limit) = least.kind() else { return None };
+    Some(limit.as_constant()?.as_f64().ceil() as i64)
 }

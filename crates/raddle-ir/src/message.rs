@@ -19,6 +19,7 @@ pub enum Flag {
     AnyEntry,
     Input(String),
     Target(&'static str),
+    Fast,
 }
 
 /// A text for the user. It displays with flags.
@@ -74,6 +75,7 @@ impl From<Flag> for Message {
             Flag::AnyRange => {
                 ["--dim NAME=LEAST..MOST", "dims={\"NAME\": (LEAST, MOST)}"].map(String::from)
             }
+            Flag::Fast => ["--precision fast", "precision=\"fast\""].map(String::from),
             Flag::AnyEntry => ["--entry NAME", "entry=NAME"].map(String::from),
             Flag::Input(name) => {
                 [format!("--input {name}=FILE"), format!("inputs={{{name:?}: array}}")]

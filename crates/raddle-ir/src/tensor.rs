@@ -1,7 +1,10 @@
 //! A tensor, and the stage that computes it.
 
+use std::sync::{Arc, OnceLock};
+
 use serde::{Deserialize, Serialize};
 
+use crate::integers::Contents;
 use crate::{
     BinaryOp, Condition, Constant, DType, Expr, Extent, Index, Interval, Ranges, Recurrence,
     Scalar, Update, Var,
@@ -157,6 +160,8 @@ pub struct Tensor {
     pub definition: Definition,
     /// The stage of a size that must be known before it is computed.
     pub awaits: Option<TensorId>,
+    /// Of a constant, once it has been read.
+    pub contents: Arc<OnceLock<Option<Contents>>>,
 }
 
 impl Tensor {

@@ -1,5 +1,6 @@
 //! The grammar of schedules. Whether a step's names and numbers make sense is for the step to say.
 
+use raddle_ir::Dot;
 use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::{Action, Digit, LayoutDimension, Schedule, Step, did_you_mean};
 
@@ -7,7 +8,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 27] = [
+const USAGE: [&str; 30] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -20,6 +21,9 @@ const USAGE: [&str; 27] = [
     "fold(AXIS, LENGTH)",
     "inline()",
     "precompute()",
+    "factor()",
+    "narrow(DOT, AXIS)` or `narrow(DOT)`, with `dot_i16`, `dot_u8i8`, `dot_u8i7` or `dot_i8",
+    "quantize()",
     "accumulate(LOOP) -> NAME",
     "pack(TENSOR, LOOP) -> NAME` or `pack(TENSOR) -> NAME",
     "rfactor(LOOP) -> NAME",
@@ -34,7 +38,7 @@ const USAGE: [&str; 27] = [
     "swizzle(32)`, `swizzle(64)` or `swizzle(128)",
     "tma()",
     "pipeline(LOOP, BUFFERS)",
-    "tensorize(LOOP, wgmma)",
+    "tensorize(LOOP, INSTRUCTION)",
 ];
 
 enum Operand {
@@ -171,6 +175,10 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
             Action::Fold { axis: axis.into(), length: *length }
         }
         ("precompute", []) => Action::Precompute,
+        ("factor", []) => Action::Factor,
+        ("narrow", [Name(dot)]) => Action::Narrow { dot: Dot::named(dot)?, along: None },
+        ("narrow", [Name(dot), Name(axis)]) => Action::Narrow { dot: Dot::named(dot)?, along: Some(axis.into()) },
+        ("quantize", []) => Action::Quantize,
         ("inline", []) => Action::Inline,
         ("accumulate", [Name(at)]) => Action::Accumulate { at: at.into(), name: None },
         ("pack", [Name(tensor)]) => Action::Pack { tensor: tensor.into(), at: None, name: None },
@@ -203,7 +211,6 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("pipeline", [Name(at), Number(buffers)]) => {
             Action::Pipeline { at: at.into(), buffers: *buffers }
         }
-        ("tensorize", [Name(of), Name(name)]) if name == "dot_i16" => Action::Dot { of: of.into() },
         ("tensorize", [Name(of), Name(name)]) => {
             Action::Tensorize { of: of.into(), instruction: name.into() }
         }

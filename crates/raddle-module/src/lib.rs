@@ -188,6 +188,8 @@ pub struct Call {
     pub stages: Vec<String>,
     /// Floating-point operations in its reductions, two for a multiply-add.
     pub flops: f64,
+    /// The instruction that its products take, unless they are plain.
+    pub dot: Option<raddle_ir::Dot>,
     /// Only for a GPU.
     pub launch: Option<gpu::Launch>,
 }

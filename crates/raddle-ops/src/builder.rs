@@ -39,6 +39,8 @@ pub struct Builder {
     /// The elements of small tensors that depend on a named dimension. If that is dynamic, the
     /// tensor is not known, and stays a stage.
     pub(crate) symbolic: FxHashMap<TensorId, Vec<Extent>>,
+    /// The tensors that hold numbers of a narrower format than their type.
+    pub formats: FxHashMap<TensorId, crate::formats::Format>,
     pub assumptions: Assumptions,
     pub(crate) is_for_gpu: bool,
     /// That of the loop whose stages are being added.
@@ -70,6 +72,7 @@ impl Builder {
         let is_kept = |id: &TensorId| id.position() < checkpoint;
         self.open_counter = self.open_counter.filter(is_kept);
         self.symbolic.retain(|id, _| is_kept(id));
+        self.formats.retain(|id, _| is_kept(id));
         let has_new_inputs = self.fixed_inputs() != fixed_inputs;
         let is_constant =
             |id: TensorId| matches!(self.graph[id].definition, Definition::Constant(_));

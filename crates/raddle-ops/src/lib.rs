@@ -23,6 +23,7 @@ pub mod conv;
 pub mod conv_transpose;
 pub mod einsum;
 pub mod elementwise;
+pub mod formats;
 pub mod gather;
 pub mod generate;
 pub mod loss;

@@ -1,9 +1,11 @@
 //! Quantised tensors: integers with a scale and a zero point.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{DType, Expr, Function, Index, Reducer};
+use raddle_ir::{DType, Expr, Function, Index, Interval, Reducer, Scalar};
 
+use crate::formats::{Format, field, middle};
 use crate::lists::replaced;
+use crate::matmul::matmul;
 use crate::reduce::Reduction;
 use crate::{Builder, Result, Value};
 
@@ -32,6 +34,26 @@ impl Quantization {
         ensure!(precision.is_float(), "the precision must be floating point");
         let zero = zero.unwrap_or(Expr::number(dtype, 0.0));
         b.pointwise("", x, |x, _| quantized(x.cast(precision) / scale.cast(precision), zero))
+    }
+
+    /// The same for a narrower format, which perhaps saturates.
+    pub fn quantize_to(&self, b: &mut Builder, x: &Value, (format, saturates): (Format, bool), precision: DType) -> Result<Value> {
+        let y = match format.values() {
+            Some(Interval { min, max }) => {
+                let bytes = self.quantize(b, x, format.dtype(), precision)?;
+                b.pointwise("narrow", &bytes, |own, _| own.clamp(min as f64, max as f64))?
+            }
+            None => {
+                let ((zero, scale), at) = (self.parameters(x)?, Index::axes(x.rank()));
+                ensure!(precision.is_float(), "the precision must be floating point");
+                let scaled = (x.at(&at).cast(precision) / scale.cast(precision)).cast(DType::F32);
+                let nearest = format.nearest(zero.into_iter().fold(scaled, |x, zero| x + zero), saturates);
+                let nearest = nearest.ok_or_else(|| error!(Unsupported, "it cannot give float8e8m0"))?;
+                b.map("", &x.shape, |_| nearest)?
+            }
+        };
+        b.formats.insert(y.id, format);
+        Ok(y)
     }
 
     pub fn dequantize(&self, b: &mut Builder, x: &Value, dtype: DType) -> Result<Value> {
@@ -65,18 +87,25 @@ fn parameter(value: &Value, x: &Value, axis: i64, block: Option<i64>) -> Result<
     }
 }
 
-/// The nearest integer of `dtype`.
-fn saturated(x: Expr, dtype: DType) -> Expr {
-    x.call(Function::Rint).clamp(dtype.lowest().as_f64(), dtype.highest().as_f64()).cast(dtype)
-}
-
-fn quantized(scaled: Expr, zero: Expr) -> Expr {
-    let (dtype, rounded) = (zero.dtype(), scaled.call(Function::Rint).widened());
-    saturated(&rounded + zero.cast(rounded.dtype()), dtype)
+/// The nearest integer plus `zero`, saturated. A NaN becomes the lowest, as in ONNX Runtime.
+pub fn quantized(scaled: Expr, zero: Expr) -> Expr {
+    let (dtype, scaled) = (zero.dtype(), scaled.widened());
+    let [least, most] = [dtype.lowest(), dtype.highest()].map(Scalar::as_f64);
+    let nearest = |limit| scaled.min(limit).call(Function::Rint).cast(DType::I32);
+    match zero.as_constant().map(Scalar::as_f64) {
+        Some(0.0) => nearest(most).max(least),
+        Some(zero) => nearest(most - zero).max(least - zero) + zero,
+        None => {
+            let zero = zero.cast(DType::I32);
+            (nearest(most - least).max(zero.like(least) - zero.clone()) + zero).min(most)
+        }
+    }
+    .cast(dtype)
 }
 
 fn less_zero(x: Expr, zero: Option<Expr>) -> Expr {
-    zero.into_iter().fold(x.cast(DType::I32), |x, zero| x - zero.cast(DType::I32))
+    let dtype = if x.dtype().is_float() { DType::F32 } else { DType::I32 };
+    zero.into_iter().fold(x.cast(dtype), |x, zero| x - zero.cast(dtype))
 }
 
 /// An `f32` as `u8`, with the scale and the zero point that its range gives.
@@ -85,7 +114,7 @@ pub fn dynamic_quantize(b: &mut Builder, x: &Value) -> Result<[Value; 3]> {
     let least = all.of_elements(b, "min", Reducer::Minimum)?.first().min(0.0);
     let range = all.of_elements(b, "max", Reducer::Maximum)?.first().max(0.0) - least.clone();
     let scale = b.fill("scale", &[], range.differs(0.0).pick(range / 255.0, 1.0))?;
-    let zero = b.fill("zero", &[], saturated(-least / scale.first(), DType::U8))?;
+    let zero = b.fill("zero", &[], quantized(-least / scale.first(), Expr::number(DType::U8, 0.0)))?;
     Ok([b.pointwise("", x, |x, _| quantized(x / scale.first(), zero.first()))?, scale, zero])
 }
 
@@ -108,4 +137,55 @@ pub fn requantize(
     let factor = scale(0)? * scale(1)? / scale(2)?;
     let zero = parameter(zero, sum, scales[2].1, None)?;
     b.pointwise("rescaled", sum, |sum, _| quantized(sum.cast(DType::F32) * factor, zero))
+}
+
+/// A sum of integer products as `f32`, given the scales of its two operands.
+pub fn rescale(b: &mut Builder, sum: &Value, scales: [(Value, i64); 2]) -> Result<Value> {
+    let [first, second] = scales.map(|(scale, axis)| parameter(&scale, sum, axis, None));
+    let factor = first?.cast(DType::F32) * second?.cast(DType::F32);
+    b.pointwise("rescaled", sum, |sum, _| sum.cast(DType::F32) * factor)
+}
+
+/// A matrix whose parameters may vary by row if it comes first in a product, and by column if second.
+pub struct Integers {
+    pub x: Value,
+    pub scale: Value,
+    pub zero: Option<Value>,
+}
+
+impl Integers {
+    pub fn times(&self, b: &mut Builder, right: &Integers) -> Result<Value> {
+        let first = subtract_zero(b, &self.x, self.zero.clone(), -2)?;
+        let second = subtract_zero(b, &right.x, right.zero.clone(), -1)?;
+        let sum = matmul(b, &first, &second)?;
+        rescale(b, &sum, [(self.scale.clone(), -2), (right.scale.clone(), -1)])
+    }
+}
+
+/// A matrix in blocks along its columns. Each tensor has an axis of columns, and then one of blocks.
+pub struct BlockWeights {
+    /// With a third axis, for the bytes of a block.
+    pub bytes: Value,
+    pub scales: Value,
+    /// Floating point, or packed as the weights are.
+    pub zeros: Option<Value>,
+    pub bits: i64,
+}
+
+impl BlockWeights {
+    pub fn dequantize(&self, b: &mut Builder, rows: i64, dtype: DType) -> Result<Value> {
+        let (BlockWeights { bytes, scales, zeros, bits }, count) = (self, 8 / self.bits);
+        b.map("weights", &shape![rows, bytes.shape[0]], |at| {
+            let (block, within) = (&at[0] / (bytes.size(2) * count), &at[0] % (bytes.size(2) * count));
+            let code = field(load!(bytes, at[1], block, &within / count), *bits, &at[0]);
+            let centred = match zeros {
+                Some(zeros) if zeros.dtype.is_float() => {
+                    code.cast(dtype) - load!(zeros, at[1], block).cast(dtype)
+                }
+                Some(zeros) => code - field(load!(zeros, at[1], &block / count), *bits, &block),
+                None => code - middle(*bits),
+            };
+            centred.cast(dtype) * load!(scales, at[1], block).cast(dtype)
+        })
+    }
 }

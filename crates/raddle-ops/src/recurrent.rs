@@ -5,6 +5,7 @@ use std::ops::Range;
 use raddle_ir::builder::one_of;
 use raddle_ir::{Expr, Extent, Index};
 
+use crate::quantize::{dynamic_quantize, subtract_zero};
 use crate::region::Carried;
 use crate::{Builder, Result, Value};
 
@@ -43,6 +44,9 @@ pub struct Recurrent {
     pub input_weights: Value,
     /// Of shape `[directions, gates * hidden, hidden]`.
     pub state_weights: Value,
+    /// If those two are integers, their scales, of shape `[directions, gates * hidden, 1]`. The input
+    /// and each state are then quantised by their ranges.
+    pub scales: Option<[Value; 2]>,
     /// Of shape `[directions, 2 * gates * hidden]`: the input's, and then the state's.
     pub bias: Option<Value>,
     /// Of shape `[directions, 3 * hidden]`.
@@ -76,9 +80,11 @@ impl Recurrent {
         let activations = self.activations.chunks(self.activations.len() / count as usize);
         for (direction, activations) in (0..count).zip(activations) {
             let shape = shape![steps, batch, self.cell.gates() * hidden];
-            let inputs = b.sum("inputs", &shape, &x.shape[2..], |at, r| {
-                let input = load!(x, self.laid_out([&at[0], &at[1], &r[0]])[..]);
-                input * load!(self.input_weights, direction, at[2], r)
+            let inputs = self.projected(b, (0, direction), x, |b, x| {
+                b.sum("inputs", &shape, &x.shape[2..], |at, r| {
+                    let input = load!(x, self.laid_out([&at[0], &at[1], &r[0]])[..]);
+                    input * load!(self.input_weights, direction, at[2], r)
+                })
             })?;
             let pass = Pass { layer: self, direction, inputs, activations };
             let Carried { states, mut slices } = pass.run(b, &batch)?;
@@ -105,6 +111,23 @@ impl Recurrent {
             })?);
         }
         Ok(results)
+    }
+
+    /// The `product` of `x` with the input's or the state's weights of one direction.
+    fn projected(
+        &self,
+        b: &mut Builder,
+        (weights, direction): (usize, i64),
+        x: &Value,
+        product: impl FnOnce(&mut Builder, &Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let Some(scales) = &self.scales else { return product(b, x) };
+        let [bytes, scale, zero] = dynamic_quantize(b, x)?;
+        let centred = subtract_zero(b, &bytes, Some(zero), 0)?;
+        let sum = product(b, &centred)?;
+        b.pointwise("rescaled", &sum, |own, at| {
+            own.cast(x.dtype) * (scale.first() * load!(scales[weights], direction, at[at.len() - 1], 0))
+        })
     }
 
     /// Swaps the first two if the batch comes first.
@@ -166,7 +189,8 @@ impl Pass<'_> {
             biased(load!(self.inputs, number, at[0], unit(at, gate)), unit(at, gate))
         };
         let is_early = layer.cell == Cell::Gru { resets_late: false };
-        let projected = project(b, old, 0..gates - i64::from(is_early))?;
+        let late = 0..gates - i64::from(is_early);
+        let projected = layer.projected(b, (1, direction), old, |b, old| project(b, old, late))?;
         let from_state = |at: &[Index], gate| {
             biased(load!(projected, at[0], unit(at, gate)), unit(at, gates + gate))
         };

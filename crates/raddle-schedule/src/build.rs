@@ -52,7 +52,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let roots: FxHashSet<_> = families.iter().map(|family| family.0).collect();
     let uses: Vec<_> = kernels.iter().map(|kernel| Uses::of(&program.graph, kernel)).collect();
     let shared: FxHashSet<_> = uses.iter().flat_map(|uses| &uses.taken).collect();
-    let rare = Vec::from_iter(rewriter.winograds().iter().flat_map(|step| step.direct));
+    let rare = Vec::from_iter(rewriter.winograds().iter().flat_map(|step| step.direct).flatten());
     let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
     for (kernel, uses) in kernels.iter_mut().zip(&uses) {
         // The parts of a time step pass their results on in buffers.

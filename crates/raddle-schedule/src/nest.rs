@@ -1,6 +1,6 @@
 //! A scheduled program: loop trees whose leaves evaluate stages.
 
-use raddle_ir::{Condition, Expr, Graph, Index, Ranges, Subscript, TensorId, TimeLoop, Var};
+use raddle_ir::{Condition, Dot, Expr, Graph, Index, Ranges, Subscript, TensorId, TimeLoop, Var};
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
@@ -65,6 +65,8 @@ pub struct Loop {
     pub buffers: i64,
     /// Whether it and the loops inside are one matrix instruction.
     pub is_instruction: bool,
+    /// The instruction that takes all its terms at once. It is unrolled, and holds only a vector loop.
+    pub dot: Option<Dot>,
     /// The step of the kernel's time loop that an iteration belongs to.
     pub time: Option<Index>,
     /// Tensors that live for one iteration.
@@ -169,6 +171,7 @@ impl Loop {
             binding: None,
             buffers: 1,
             is_instruction: false,
+dot: None,
             time: None,
             locals: Vec::new(),
             body: Vec::new(),

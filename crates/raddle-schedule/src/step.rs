@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use raddle_ir::Dot;
+
 use crate::gpu::{GpuIndex, Space};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,10 +70,13 @@ pub enum Action {
     },
     Inline,
     Precompute,
-    /// Written `tensorize(of, dot_i16)`.
-    Dot {
-        of: String,
+    Factor,
+    /// `along` is the axis whose terms the instruction is to take together.
+    Narrow {
+        dot: Dot,
+        along: Option<String>,
     },
+    Quantize,
     /// Default: `STAGE_acc`.
     Accumulate {
         at: String,
@@ -157,7 +162,7 @@ impl Action {
             self,
             Inline
                 | Precompute
-                | Dot { .. }
+                | Factor | Narrow { .. } | Quantize
                 | Rfactor { .. }
                 | Winograd { .. }
                 | Merge { .. }
@@ -184,15 +189,16 @@ impl Action {
 
     pub fn is_for_gpus(&self) -> bool {
         use Action::*;
-        matches!(
-            self,
-            Bind { .. }
-                | StoreIn { .. }
-                | Swizzle { .. }
-                | Tma
-                | Pipeline { .. }
-                | Tensorize { .. }
-        )
+        match self {
+            Tensorize { .. } => self.dot().is_none(),
+            _ => matches!(self, Bind { .. } | StoreIn { .. } | Swizzle { .. } | Tma | Pipeline { .. }),
+        }
+    }
+
+    /// The processor's instruction that a `tensorize` names.
+    pub fn dot(&self) -> Option<Dot> {
+        let Action::Tensorize { instruction, .. } = self else { return None };
+        Dot::named(instruction)
     }
 }
 
@@ -270,7 +276,10 @@ impl fmt::Display for Action {
             Action::Swizzle { bytes } => write!(f, "swizzle({bytes})"),
             Action::Tma => write!(f, "tma()"),
             Action::Pipeline { at, buffers } => write!(f, "pipeline({at}, {buffers})"),
-            Action::Dot { of } => write!(f, "tensorize({of}, dot_i16)"),
+            Action::Factor => write!(f, "factor()"),
+            Action::Narrow { dot, along: None } => write!(f, "narrow({})", dot.name()),
+            Action::Narrow { dot, along: Some(axis) } => write!(f, "narrow({}, {axis})", dot.name()),
+            Action::Quantize => write!(f, "quantize()"),
             Action::Tensorize { of, instruction } => write!(f, "tensorize({of}, {instruction})"),
         }
     }

@@ -1,6 +1,6 @@
 //! Reads the instruction set and the caches of this machine.
 
-use crate::Isa;
+use crate::{Extension, Isa};
 
 /// Used where the processor does not say.
 pub const DEFAULT_CACHES: [i64; 3] = [32 << 10, 512 << 10, 4 << 20];
@@ -12,6 +12,30 @@ pub fn isa() -> Isa {
         (_, Some(Isa::Baseline)) => Isa::Baseline,
         (Isa::Avx512, Some(Isa::Avx2)) => Isa::Avx2,
         (own, _) => own,
+    }
+}
+
+/// The best that the processor has, unless `RADDLE_CPU` names a set.
+pub fn extension() -> Extension {
+    let mut all = [Extension::Vnni, Extension::I8mm, Extension::Dot].into_iter();
+    all.find(|&own| has(isa(), own)).unwrap_or(Extension::None)
+}
+
+pub fn has(isa: Isa, extension: Extension) -> bool {
+    match (isa, extension) {
+        (_, Extension::None) => true,
+        _ if cap() != Ok(None) => false,
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, Extension::Vnni) => std::arch::is_x86_feature_detected!("avxvnni"),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx512, Extension::Vnni) => std::arch::is_x86_feature_detected!("avx512vnni"),
+        #[cfg(target_arch = "aarch64")]
+        (Isa::Neon, Extension::Dot) => std::arch::is_aarch64_feature_detected!("dotprod"),
+        #[cfg(target_arch = "aarch64")]
+        (Isa::Neon, Extension::I8mm) => {
+            std::arch::is_aarch64_feature_detected!("i8mm") && has(isa, Extension::Dot)
+        }
+        _ => false,
     }
 }
 

@@ -3,11 +3,13 @@
 
 mod architecture;
 mod core;
+mod dots;
 mod gpu;
 mod host;
 
 pub use architecture::Architecture;
 pub use core::Core;
+pub use dots::{DotProduct, Extension};
 pub use gpu::Gpu;
 pub use host::features as host_features;
 
@@ -42,6 +44,9 @@ pub enum VectorBits {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub isa: Isa,
+    pub extension: Extension,
+    /// The dot products that the rules may use, the fastest first. Any other runs as its plain model.
+    pub dots: &'static [DotProduct],
     pub vector_bytes: i64,
     pub vector_registers: i64,
     /// Bytes of data cache at the first two levels, for one core.
@@ -76,9 +81,16 @@ const NAMED: [(&str, Isa); 9] = [
     ("cuda-emulated", Isa::CudaEmulated),
 ];
 
+const EXTENDED: [(&str, Isa, Extension); 4] = [
+    ("x86-64-v3-vnni", Isa::Avx2, Extension::Vnni),
+    ("x86-64-v4-vnni", Isa::Avx512, Extension::Vnni),
+    ("aarch64-dot", Isa::Neon, Extension::Dot),
+    ("aarch64-i8mm", Isa::Neon, Extension::I8mm),
+];
+
 impl Target {
     pub fn names() -> impl Iterator<Item = &'static str> {
-        ["native"].into_iter().chain(NAMED.map(|each| each.0))
+        ["native"].into_iter().chain(NAMED.map(|each| each.0)).chain(EXTENDED.map(|each| each.0))
     }
 
     /// The targets that name a kind of processor.
@@ -87,7 +99,11 @@ impl Target {
     }
 
     pub fn native() -> Target {
-        Target::new(host::isa())
+        Target::new(host::isa()).with(host::extension())
+    }
+
+    pub fn with(self, extension: Extension) -> Target {
+        Target { extension, dots: dots::of(self.isa, extension), ..self }
     }
 
     /// An instruction set, with the caches of this machine if it is of the same family.
@@ -115,18 +131,27 @@ impl Target {
         };
         let [l1_bytes, l2_bytes, l3_bytes] = host::DEFAULT_CACHES;
         let cores = host::DEFAULT_CORES;
-        Target { isa, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores }
+        let (extension, dots) = (Extension::None, dots::of(isa, Extension::None));
+        Target { isa, extension, dots, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores }
     }
 
     pub fn named(name: &str) -> Result<Target, UnknownTarget> {
         host::cap().map_err(UnknownTarget::Cap)?;
-        let mut known =
-            [("native", host::isa()), ("baseline", Isa::Baseline)].into_iter().chain(NAMED);
+        let plain = [("baseline", Isa::Baseline)].into_iter().chain(NAMED);
+        let plain = plain.map(|(name, isa)| (name, isa, Extension::None));
+        let mut known = plain.chain(EXTENDED).chain([("native", host::isa(), host::extension())]);
         let found = known.find(|each| each.0.eq_ignore_ascii_case(name));
-        found.map(|each| Target::new(each.1)).ok_or_else(|| UnknownTarget::Named(name.to_owned()))
+        let found = found.ok_or_else(|| UnknownTarget::Named(name.to_owned()))?;
+        Ok(Target::new(found.1).with(found.2))
     }
 
     pub fn name(&self) -> &'static str {
+        let extended = EXTENDED.iter().find(|each| (each.1, each.2) == (self.isa, self.extension));
+        extended.map_or(self.family(), |each| each.0)
+    }
+
+    /// Its name without the extension.
+    pub fn family(&self) -> &'static str {
         NAMED.iter().find(|each| each.1 == self.isa).map_or("baseline", |each| each.0)
     }
 
@@ -138,11 +163,12 @@ impl Target {
         matches!(self.isa, Isa::Cuda | Isa::CudaEmulated).then_some(&gpu::HOPPER)
     }
 
-    /// Whether the code learns how long its vectors are only when it runs.
-    pub fn has_dot_of_pairs(&self) -> bool {
+    /// Whether one instruction makes the nearest `i32` of an `f32`, or else the lowest.
+    pub fn has_nearest(&self) -> bool {
         matches!(self.isa, Isa::Avx2 | Isa::Avx512)
     }
 
+    /// Whether the code learns how long its vectors are only when it runs.
     pub fn is_scalable(&self) -> bool {
         matches!(self.isa, Isa::Rvv(_))
     }
@@ -161,15 +187,16 @@ impl Target {
     /// Whether this machine can run the target's code.
     pub fn runs_here(&self) -> bool {
         let host = host::isa();
-        self.isa == host
-            || self.isa == Isa::Baseline
-            || (self.isa, host) == (Isa::Avx2, Isa::Avx512)
+        let has_isa = self.isa == host || self.isa == Isa::Baseline || (self.isa, host) == (Isa::Avx2, Isa::Avx512);
+        has_isa && host::has(self.isa, self.extension)
     }
 
     /// The qemu-user command that runs its programs, if they need one and qemu can.
     pub fn emulator(&self) -> Option<Vec<String>> {
         let (program, processor) = match self.isa {
             _ if self.runs_here() => return None,
+            Isa::Neon if self.extension != Extension::None => ("qemu-aarch64", "max".to_owned()),
+            _ if self.extension != Extension::None => return None,
             Isa::Avx2 if self.foreign_architecture().is_some() => ("qemu-x86_64", "max".to_owned()),
             Isa::Neon => ("qemu-aarch64", "cortex-a72".to_owned()),
             Isa::Riscv => ("qemu-riscv64", "rv64".to_owned()),

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use raddle_ir::{Definition, Graph};
+use raddle_ir::{Definition, ExprKind, Graph, TensorId};
 use raddle_module::Module;
 
 use crate::Cache;
@@ -38,8 +38,8 @@ fn own_file() -> Option<PathBuf> {
 }
 
 impl ModuleKey {
-    /// For this build of the compiler, `graph` without its constants' values, and the `settings`
-    /// that decide the code. `None` if the build cannot be told from another.
+    /// For this build of the compiler, `graph`, and the `settings` that decide the code. Of its
+    /// constants only those count whose values a step may look at. `None` if the build cannot be told from another.
     pub fn new(graph: &Graph, settings: impl Hash) -> Option<ModuleKey> {
         // Asked once, since an upgrade may replace the file under a process that lives long.
         static BUILD: LazyLock<Option<[u64; 5]>> = LazyLock::new(|| {
@@ -54,6 +54,18 @@ impl ModuleKey {
         for tensor in graph.ids().map(|id| &graph[id]) {
             (&tensor.name, &tensor.label, tensor.dtype, &tensor.axes, tensor.stage())
                 .hash(&mut recorder);
+        }
+        graph.may_round_products.hash(&mut recorder);
+        // `precompute` asks whether the weights of a padded product are finite.
+        let is_padded = |id: &TensorId| {
+            let stage = graph[*id].stage().filter(|own| own.is_reduction());
+            stage.is_some_and(|own| matches!(own.body.kind(), ExprKind::If(..)))
+        };
+        let padded = graph.ids().filter(is_padded).flat_map(|id| graph[id].loaded());
+        for id in graph.ids().filter(|&id| graph[id].dtype.is_small_integer()).chain(padded) {
+            if let Definition::Constant(data) = &graph[id].definition {
+                recorder.write(blake3::hash(data.load().ok()?.bytes()).as_bytes());
+            }
         }
         graph.outputs().iter().for_each(|output| output.tensor.hash(&mut recorder));
         Some(ModuleKey(format!("{}.module", blake3::hash(&recorder.0).to_hex())))

@@ -98,8 +98,10 @@ impl Candidate {
     fn compile(trial: &Trial, reference: &Reference, options: &Options) -> Result<Candidate> {
         let (setting, own) = (&trial.setting, read_schedule(&trial.schedule)?);
         setting.admit(&own)?;
+        // Records do not name extensions, since their steps are right without them.
+        let own_target = Machine::new(options.clone())?.target;
         let machine = Machine::new(Options {
-            target: Some(setting.target.clone()),
+            target: Some(if own_target.family() == setting.target { own_target.name().into() } else { setting.target.clone() }),
             threads: Some(setting.threads.into()),
             exact: setting.exact,
             runner: options.runner.clone().filter(|_| !setting.is_gpu()),

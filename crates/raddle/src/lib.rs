@@ -64,6 +64,6 @@ struct Manual;
 
 pub use model::{Model, Outputs};
 pub use options::Options;
-pub use raddle_driver::{Error, ErrorKind};
+pub use raddle_driver::{Error, ErrorKind, Precision};
 pub use signature::{Declaration, Dim};
 pub use tensor::{DType, Element, Tensor};

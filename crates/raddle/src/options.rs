@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use raddle_driver::{Options as Inner, Steps};
+use raddle_driver::{Options as Inner, Precision, Steps};
 
 use crate::Tensor;
 
@@ -80,5 +80,10 @@ impl Options {
     /// Keeps the rules from choosing an algorithm that loses accuracy, such as Winograd's.
     pub fn exact(self, exact: bool) -> Options {
         Options(Inner { exact, ..self.0 })
+    }
+
+    /// [`Precision::Fast`] trades accuracy for speed.
+    pub fn precision(self, precision: Precision) -> Options {
+        Options(Inner { precision, ..self.0 })
     }
 }

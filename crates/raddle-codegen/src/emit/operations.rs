@@ -121,13 +121,6 @@ fn arithmetic(own: Type, op: Arithmetic, a: &str, b: &str) -> String {
         Arithmetic::ShiftLeft => ("<<", None),
         // Unlike the others, it needs the sign.
         Arithmetic::ShiftRight => return format!("({result})({a} >> {b})"),
-        Arithmetic::DotOfPairs => {
-            let unsigned = wrapping(own);
-            let low = |x| format!("({unsigned})(({result})(({unsigned}){x} << 16) >> 16)");
-            let high = |x| format!("({unsigned})({x} >> 16)");
-            let usual = format!("({result})({} * {} + {} * {})", low(a), low(b), high(a), high(b));
-            return format!("RADDLE_X86(\"vpmaddwd\", {result}, {a}, {b}, {usual})");
-        }
         Arithmetic::MulHigh => {
             let bits = 8 * own.dtype.bytes();
             return match own.is_scalar() {
@@ -214,6 +207,11 @@ impl Printer<'_> {
             Op::MultiplyAdd(a, b, c) => {
                 format!("fma_{result}({}, {}, {})", name(*a), name(*b), name(*c))
             }
+            Op::Dot(dot, a, b, sum) => {
+                let ([a, b, sum], dot) = ([*a, *b, *sum].map(name), dot.name());
+                format!("RADDLE_DOT({dot}, {result}, , {sum}, {a}, {b})")
+            }
+            Op::Nearest(a) => format!("nearest_{}({})", type_name(self.type_of(*a)), name(*a)),
             Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
             Op::Convert(a) => conversion(self.type_of(*a), own, &name(*a)),
             Op::Reinterpret(a) if is_scalar => {
@@ -256,7 +254,16 @@ impl Printer<'_> {
     }
 
     fn load(&mut self, own: Type, cells: &Cells) -> String {
-        if cells.mask == Mask::first(own.count()) {
+        let is_whole = cells.mask == Mask::first(own.count());
+        if own.dtype != self.function.memories[cells.memory.0].dtype && !self.is_cuda() {
+            let pointer = self.pointer(cells.memory, &cells.address);
+            return match own.count() {
+                1 => format!("*(word_any *)({pointer})"),
+                n if is_whole => format!("*(i32x{n}_any *)({pointer})"),
+                n => format!("(i32x{n})load_f32x{n}((f32_word *)({pointer}), {})", mask(own, cells.mask)),
+            };
+        }
+        if is_whole {
             return self.cell(cells.memory, &cells.address, own);
         }
         if own.dtype == DType::F32 {

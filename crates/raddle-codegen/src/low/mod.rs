@@ -6,7 +6,7 @@ pub mod print;
 pub mod verify;
 
 use raddle_ir::index::StripVar;
-use raddle_ir::{Condition, DType, Index, Reducer, Scalar, TensorId, Var};
+use raddle_ir::{Condition, DType, Dot, Index, Reducer, Scalar, TensorId, Var};
 use raddle_module::IndexCheck;
 
 pub struct Function {
@@ -239,8 +239,6 @@ pub enum Arithmetic {
     ShiftRight,
     /// The upper half of a product of unsigned integers.
     MulHigh,
-    /// Each `i32` holds two `i16`. The sum of their products.
-    DotOfPairs,
     /// `a > b ? a : b`, and so `b` if either is NaN.
     Greater,
     Lesser,
@@ -264,7 +262,7 @@ pub enum Op {
     Index(Index),
     Test(Vec<Condition>),
     /// Lanes outside the mask hold anything harmless. Where `when` is false, nothing is read; it is
-    /// one truth, or one for each lane.
+    /// one truth, or one for each lane. An `i32` from narrower memory is a word of its elements.
     Load {
         cells: Cells,
         when: Option<Value>,
@@ -294,6 +292,10 @@ pub enum Op {
     Arithmetic(Arithmetic, Value, Value),
     Compare(Comparison, Value, Value),
     MultiplyAdd(Value, Value, Value),
+    /// Adds to the third the products of the integers in each word of the other two.
+    Dot(Dot, Value, Value, Value),
+    /// The nearest `i32` to an `f32`, or the lowest if none is near.
+    Nearest(Value),
     Sqrt(Value),
     Convert(Value),
     Reinterpret(Value),
@@ -331,13 +333,14 @@ impl Op {
             | Op::Fold { lanes: a, .. }
             | Op::Negate(a)
             | Op::Sqrt(a)
+            | Op::Nearest(a)
             | Op::Convert(a)
             | Op::Reinterpret(a) => vec![*a],
             Op::Join(a, b)
             | Op::Shuffle(a, b, _)
             | Op::Arithmetic(_, a, b)
             | Op::Compare(_, a, b) => vec![*a, *b],
-            Op::MultiplyAdd(a, b, c) | Op::Select(a, b, c) => {
+            Op::MultiplyAdd(a, b, c) | Op::Dot(_, a, b, c) | Op::Select(a, b, c) => {
                 vec![*a, *b, *c]
             }
             Op::Rarely { argument, when, usual, .. } => vec![*when, *argument, *usual],
@@ -403,6 +406,8 @@ pub enum Inst {
     Set(usize, Value, Option<Mask>),
     /// Adds a product to the register, in place and with both factors in registers.
     Accumulate(usize, Value, Value),
+    /// The same with a dot product.
+    AccumulateDot(Dot, usize, Value, Value),
     /// `is_near` asks for the first level of cache, not the second.
     Prefetch {
         memory: MemoryId,

@@ -68,6 +68,8 @@ fn operation(op: &Op, own: Type) -> String {
         }
         Op::Call(name, _) => name.clone(),
         Op::MultiplyAdd(..) => "fma".into(),
+        Op::Dot(dot, ..) => dot.name().into(),
+        Op::Nearest(_) => "nearest".into(),
         other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
     };
     format!("{}({})", name.to_lowercase(), list(op.operands()))
@@ -112,6 +114,7 @@ impl Function {
                     format!("r{register}{kept} = {value}")
                 }
                 Inst::Accumulate(register, a, b) => format!("r{register} += {a} * {b}"),
+Inst::AccumulateDot(dot, register, a, b) => format!("r{register} += {}({a}, {b})", dot.name()),
                 Inst::Prefetch { memory, address, .. } => {
                     format!("prefetch m{}[{address:?}]", memory.0)
                 }

@@ -83,7 +83,7 @@ impl Verifier<'_> {
                 self.type_of(value).is_some_and(|own| self.all_fit(*memory, addresses, own))
             }
             Inst::Set(register, value, _) => holds(*register, value),
-            Inst::Accumulate(register, a, b) => holds(*register, a) && holds(*register, b),
+            Inst::Accumulate(register, a, b) | Inst::AccumulateDot(_, register, a, b) => holds(*register, a) && holds(*register, b),
             Inst::Prefetch { address, .. } => self.is_closed(address),
             Inst::Fence => true,
             Inst::Break => !self.loops.is_empty(),
@@ -145,6 +145,10 @@ impl Verifier<'_> {
             Op::Constant(values) => values.len() == own.count() as usize,
             Op::Index(index) => own == Type::scalar(DType::I64) && self.is_closed(index),
             Op::Test(conditions) => is_truth(own) && self.are_closed(conditions),
+            Op::Load { cells, when: None } if own.dtype == DType::I32 => {
+                let stored = self.function.memories[cells.memory.0].dtype;
+                stored.is_small_integer() && self.fits(cells, own.of(stored))
+            }
             Op::Load { cells, .. } => self.fits(cells, own) && types.iter().copied().all(is_truth),
             Op::Gather { memory, addresses } => self.all_fit(*memory, addresses, own),
             Op::Get(register) => self.function.registers.get(*register) == Some(&own),
@@ -163,6 +167,8 @@ impl Verifier<'_> {
             Op::Fold { .. } => types[0].is_scalable() && types[0].element() == own,
             Op::Negate(_) | Op::Arithmetic(..) => are(own),
             Op::MultiplyAdd(..) | Op::Sqrt(_) => are(own) && own.dtype.is_float(),
+            Op::Dot(..) => are(own) && own.dtype == DType::I32,
+            Op::Nearest(_) => are(own.of(DType::F32)) && own.dtype == DType::I32,
             Op::Compare(..) => are(types[0]) && types[0].bits() == own,
             Op::Convert(_) => types[0].lanes == own.lanes,
             Op::Reinterpret(_) => {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use raddle_ir::DType;
+
 use crate::low::{Cells, Function, Inst, Lanes, Mask, Memory, MemoryId, Op, Place, Type};
 
 /// Past this many, the C compiler would only spill them again.
@@ -15,6 +17,8 @@ struct Usage {
     task: Option<usize>,
     spans_tasks: bool,
     must_stay: bool,
+    /// That of the last access. A dot product reads words of what was stored.
+    dtype: Option<DType>,
 }
 
 #[derive(Default)]
@@ -68,6 +72,11 @@ fn accumulate_in_place(body: &mut Vec<Inst>, crowded: &[bool]) {
             ) if crowded[register] && sum == value && held.remove(&register) == Some(old) => {
                 body.pop();
                 instruction = Inst::Accumulate(register, a, b);
+            }
+            (&Inst::Set(register, value, None), Some(&Inst::Let(sum, Op::Dot(dot, a, b, old))))
+                if crowded[register] && sum == value && held.remove(&register) == Some(old) => {
+                body.pop();
+                instruction = Inst::AccumulateDot(dot, register, a, b);
             }
             _ => {}
         }
@@ -146,6 +155,8 @@ fn survey(
         if let Inst::Let(value, Op::Load { cells, .. }) | Inst::Store(cells, value) = &*instruction
         {
             let used = usage.entry(cells.memory).or_default();
+            let dtype = types[value.0 as usize].dtype;
+            used.must_stay |= used.dtype.replace(dtype).is_some_and(|other| other != dtype);
             used.spans_tasks |= *used.task.get_or_insert(task) != task;
             match cells.address.as_constant() {
                 Some(address) => {

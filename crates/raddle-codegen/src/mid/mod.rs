@@ -7,7 +7,7 @@ pub mod simplify;
 use std::collections::BTreeMap;
 
 use raddle_ir::{
-    BinaryOp, Condition, DType, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript, Tensor,
+    BinaryOp, Condition, DType, Dot, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript, Tensor,
     TensorId, Var,
 };
 use raddle_module::IndexCheck;
@@ -64,6 +64,8 @@ pub struct Store {
     pub value: Expr,
     /// Combines the values of all lanes with what the one cell holds.
     pub fold: Option<Reducer>,
+    /// The instruction whose terms `value` adds to a running sum.
+    pub dot: Option<Dot>,
 }
 
 /// What a kernel's statements refer to.
@@ -163,6 +165,7 @@ impl Store {
             address,
             value,
             fold: None,
+            dot: None,
         }
     }
 

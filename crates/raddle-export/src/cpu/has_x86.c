@@ -9,6 +9,9 @@ static int has_instructions(void) {
     return 0;
   /* The system must also save the registers. */
   __asm__("xgetbv" : "=a"(enabled), "=d"(d) : "c"(0));
+  if (NEEDS_VNNI && !(__get_cpuid_count(7, !NEEDS_AVX512, &a, &b, &c, &d) &&
+                      (NEEDS_AVX512 ? HAS(c, 1u << 11) : HAS(a, 1u << 4))))
+    return 0;
   unsigned wanted = bit_AVX2 | bit_BMI | bit_BMI2;
   if (NEEDS_AVX512)
     wanted |= bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use raddle_module::{ABI, Module};
-use raddle_target::{Isa, Target};
+use raddle_target::{Extension, Isa, Target};
 use raddle_toolchain::Instrumentation;
 
 use crate::runner;
@@ -19,10 +19,15 @@ pub fn called_sources(module: &Module) -> Vec<usize> {
 
 /// The parts of templates for a program that calls the kernels. `processor` defines `has_instructions`.
 pub fn parts(name: &str, module: &Module, target: &Target, uses_f16: bool) -> Parts {
-    let defining = |name, value: bool, text| format!("#define {name} {}\n{text}", u8::from(value));
+    let defining = |name, value: bool, text: &str| format!("#define {name} {}\n{text}", u8::from(value));
+    let is_extended = target.extension != Extension::None && module.calls.iter().any(|call| call.dot.is_some());
     let processor = match target.isa {
         Isa::Avx2 | Isa::Avx512 => {
-            defining("NEEDS_AVX512", target.isa == Isa::Avx512, include_str!("has_x86.c"))
+            let test = defining("NEEDS_AVX512", target.isa == Isa::Avx512, include_str!("has_x86.c"));
+            defining("NEEDS_VNNI", is_extended, &test)
+        }
+        Isa::Neon if is_extended => {
+            defining("NEEDS_I8MM", target.extension == Extension::I8mm, include_str!("has_arm.c"))
         }
         Isa::Rvv(_) => defining("NEEDS_F16", uses_f16, include_str!("has_rvv.c")),
         _ => "static int has_instructions(void) { return 1; }\n".to_owned(),
@@ -31,7 +36,7 @@ pub fn parts(name: &str, module: &Module, target: &Target, uses_f16: bool) -> Pa
         ("kernels", source(name, module)),
         ("abi", ABI.to_owned()),
         ("processor", processor),
-        ("target", target.name().to_owned()),
+        ("target", if is_extended { target.name() } else { target.family() }.to_owned()),
         ("optimised", Instrumentation::Optimised.options().join(" ")),
         ("flags", raddle_toolchain::kernel_flags(target)),
     ];

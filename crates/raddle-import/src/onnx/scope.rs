@@ -59,9 +59,8 @@ impl<'a> Scope<'a> {
         let tensor = self.initializers.get(name).ok_or_else(|| {
             error!("`{name}` is not an input, an initializer or the output of any node")
         })?;
-        let data = self.storage.read(tensor);
-        let data = data.map_err(|error| within(Place::Initializer(name.to_owned()), error))?;
-        let id = self.builder.named(name).constant("", data)?.id;
+        let value = self.storage.add_constant(self.builder.named(name), tensor);
+        let id = value.map_err(|error| within(Place::Initializer(name.to_owned()), error))?.id;
         self.defined.insert(name, Item::Tensor(id));
         Ok(Item::Tensor(id))
     }
@@ -151,6 +150,7 @@ impl<'a> Scope<'a> {
         for (position, &id) in item.ids().iter().enumerate() {
             let b = self.builder.named(name);
             let mut value = b.value(id);
+            ensure!(!b.formats.contains_key(&id), Unsupported, "output `{name}` has a float8, 4-bit or 2-bit type; dequantise or cast it");
             if value.dtype.is_half() && wanted == Some(DType::F32) {
                 value = b.cast("", &value, DType::F32)?;
             }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use raddle_ir::{Array, Constant, DType, Scalar};
+use raddle_ops::formats::{Format, Specials};
 use raddle_ops::shape::{check_limits, extents};
-use raddle_ops::{Error, Result, ensure, error};
+use raddle_ops::{Builder, Error, Result, Value, ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::proto;
@@ -42,6 +43,21 @@ pub fn dtype(code: i64) -> Result<DType> {
         _ => format!("number {code}"),
     };
     Err(Error::UnsupportedType { name })
+}
+
+/// The types that only constants and values inside a model may have.
+pub fn format(code: i64) -> Option<Format> {
+    Some(match code {
+        17 => Format::Float(4, 3, Specials::LastIsNan),
+        18 => Format::Float(4, 3, Specials::NegativeZeroIsNan),
+        19 => Format::Float(5, 2, Specials::Infinities),
+        20 => Format::Float(5, 2, Specials::NegativeZeroIsNan),
+        21 | 22 => Format::Integer { bits: 4, is_signed: code == 22 },
+        23 => Format::Float(2, 1, Specials::None),
+        24 => Format::Power,
+        25 | 26 => Format::Integer { bits: 2, is_signed: code == 26 },
+        _ => return None,
+    })
 }
 
 impl Storage {
@@ -98,10 +114,27 @@ impl Storage {
             .map_err(|error| error!("this is not an ONNX model, or it is truncated ({error})"))
     }
 
-    pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
-        let dtype = dtype(tensor.data_type.into())?;
+    pub fn add_constant(&mut self, b: &mut Builder, tensor: &proto::Tensor) -> Result<Value> {
+        let Some(format) = format(tensor.data_type.into()) else {
+            return b.constant("", self.read(tensor)?);
+        };
         check_limits(&extents(&tensor.dims))?;
-        let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
+        let (mut dims, count) = (tensor.dims.clone(), 8 / format.bits());
+        match dims.last_mut() {
+            Some(last) if *last % count == 0 => *last /= count,
+            _ => dims = vec![(dims.iter().product::<i64>() + count - 1) / count],
+        }
+        let bytes = b.constant("bytes", self.read_as(tensor, DType::U8, &dims)?)?;
+        format.unpack(b, &bytes, &extents(&tensor.dims))
+    }
+
+    pub fn read(&mut self, tensor: &proto::Tensor) -> Result<Constant> {
+        self.read_as(tensor, dtype(tensor.data_type.into())?, &tensor.dims)
+    }
+
+    fn read_as(&mut self, tensor: &proto::Tensor, dtype: DType, dims: &[i64]) -> Result<Constant> {
+        check_limits(&extents(dims))?;
+        let shape: Vec<_> = dims.iter().map(|&size| size as usize).collect();
         let length = shape.iter().product::<usize>() * dtype.bytes();
         let (file, offset) = if tensor.is_external {
             self.locate_external(tensor, length as u64)?

@@ -26,8 +26,16 @@ use row::Storage;
 pub use sampling::sample;
 use stage::Evaluator;
 
-/// By stage, the roundings that its algorithm may add to each term of its sum.
-pub type Slack = FxHashMap<TensorId, f64>;
+/// By stage, what its algorithm may add to the error of its sum.
+pub type Slack = FxHashMap<TensorId, Allowance>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Allowance {
+    /// So many roundings of each term.
+    Roundings(f64),
+    /// This share of the product of both factors' Euclidean norms and the root of the number of terms.
+    Norms(f64),
+}
 
 /// What expressions are evaluated in. `dtype` is always the operands' type.
 trait Number: Copy + Send + Sync {

@@ -2,11 +2,14 @@
 
 use super::domain::Sparse;
 use super::row::{Row, Storage};
-use super::{Error, Number, Slack};
+use super::arithmetic::Lane;
+use super::{Allowance, Error, Number, Slack};
 use crate::{DType, Expr, Graph, Index, Load, Stage, Tensor, TensorId, Var};
 
 /// Longer rows would fall out of the first-level cache.
 const MAX_ROW: usize = 512;
+/// For [`Allowance::Norms`], a smaller norm counts as this.
+const LEAST_NORM: f64 = 1e-31;
 
 pub struct Evaluator<'a> {
     graph: &'a Graph,
@@ -19,13 +22,20 @@ pub struct Evaluator<'a> {
     has_lookups: bool,
     /// The roundings that an algorithm adds to those of its reduction.
     slack: f64,
+    /// The two factors and their share, under [`Allowance::Norms`].
+    norms: Option<([&'a Expr; 2], f64)>,
     sparse: Option<Sparse<'a>>,
 }
 
 impl<'a> Evaluator<'a> {
     /// With `singly`, elements will be asked for one at a time.
     pub fn new(graph: &'a Graph, id: TensorId, slack: &Slack, singly: bool) -> Self {
-        let (tensor, slack) = (&graph[id], slack.get(&id).copied().unwrap_or(0.0));
+        let tensor = &graph[id];
+        let (slack, norms) = match slack.get(&id) {
+            Some(&Allowance::Norms(share)) => (0.0, tensor.contraction().map(|own| (own.factors, share))),
+            Some(&Allowance::Roundings(count)) => (count, None),
+            None => (0.0, None),
+        };
         let stage = tensor.stage().expect("it is a stage");
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
         let body = tensor.whole_body().expect("it is a stage");
@@ -36,7 +46,7 @@ impl<'a> Evaluator<'a> {
         let sparse = Sparse::of(graph, tensor);
         let along = candidates.min_by_key(cost).filter(|_| sparse.is_none());
         let has_lookups = body.has_lookup();
-        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack, sparse }
+        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack, norms, sparse }
     }
 
     fn terms(&self) -> i64 {
@@ -92,7 +102,7 @@ impl<'a> Evaluator<'a> {
     ) -> Result<Vec<N>, Error> {
         let (op, dtype) = (self.stage.reducer.op(), self.tensor.dtype);
         let reduced = self.along.filter(|&axis| axis >= self.tensor.rank());
-        let mut total = Vec::new();
+        let (mut total, mut squares) = (Vec::new(), vec![[0.0; 2]; self.norms.map_or(0, |_| width)]);
         loop {
             let row = Row {
                 graph: self.graph,
@@ -107,6 +117,12 @@ impl<'a> Evaluator<'a> {
             let mut terms = row.evaluate(&self.body)?;
             if self.stage.is_reduction() || self.slack > 0.0 {
                 N::as_terms(op, dtype, &mut terms, self.terms() as f64, self.slack);
+            }
+            for (side, factor) in self.norms.iter().flat_map(|own| own.0).enumerate() {
+                for (lane, value) in row.evaluate(factor)?.into_iter().enumerate() {
+                    let [low, high] = value.ends().map(|end| end.float().powi(2));
+                    squares[lane % width][side] += if low > high { low } else { high };
+                }
             }
             // The first row is the longest, so later ones fit in it.
             if total.is_empty() {
@@ -126,6 +142,15 @@ impl<'a> Evaluator<'a> {
             // A sum of negative zeros starts from a positive one.
             let start = self.stage.reducer.identity(dtype).as_constant().expect("it is a number");
             N::combine(op, dtype, &mut total, &vec![N::exact(start.into()); width]);
+        }
+        for (sum, both) in total.iter_mut().zip(squares).filter(|_| N::ENDS > 1) {
+            let [a, b] = both.map(|own: f64| own.sqrt() + LEAST_NORM);
+            let margin = self.norms.map_or(0.0, |own| own.1) * (self.terms() as f64).sqrt() * a * b;
+            let [low, high] = sum.ends().map(Lane::float);
+            *sum = match (low - margin, high + margin) {
+                (low, high) if (high - low).is_finite() => N::between(Lane::of_float(low), Lane::of_float(high)),
+                _ => N::anything(dtype),
+            };
         }
         Ok(total)
     }

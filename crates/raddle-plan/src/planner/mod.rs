@@ -3,7 +3,7 @@
 mod steps;
 
 use raddle_ir::numerics::exact_tensors;
-use raddle_ir::{Axis, Extent, Graph, Index, Load, Tensor, TensorId, Var};
+use raddle_ir::{Axis, Dot, Extent, Graph, Index, Load, Tensor, TensorId, Var};
 use raddle_schedule::{Action, LayoutDimension, Refusal, Rewriter, Schedule, Step};
 use raddle_target::{Core, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,6 +25,8 @@ pub struct Planner<'a> {
     /// The axis that is stored innermost, where that is not the last.
     pub innermost: FxHashMap<TensorId, usize>,
     pub row_padding: FxHashMap<TensorId, i64>,
+    /// The products whose operands `narrow` has chosen.
+    pub narrowed: FxHashSet<TensorId>,
     constant: FxHashSet<TensorId>,
     /// By position, whether a tensor of the program feeds a discontinuity.
     exact: Vec<bool>,
@@ -65,7 +67,7 @@ impl<'a> Planner<'a> {
             .zip(graph.constant_tensors())
             .filter_map(|(id, is)| is.then_some(id))
             .collect();
-        let (steps, innermost, row_padding) = Default::default();
+        let (steps, innermost, row_padding, narrowed) = Default::default();
         Ok(Planner {
             target,
             core: target.core(),
@@ -76,6 +78,7 @@ impl<'a> Planner<'a> {
             pinned,
             innermost,
             row_padding,
+            narrowed,
             constant,
             exact,
             choices: None,
@@ -194,6 +197,18 @@ impl<'a> Planner<'a> {
     /// For asking what a step would do.
     pub fn trial(&mut self) -> &mut Rewriter {
         &mut self.rewriter
+    }
+
+    /// The target's dot products, the fastest first, each with its time as a share of that of `f32`.
+    pub fn dots(&self) -> impl Iterator<Item = (Dot, f64)> + use<> {
+        self.target.dots.iter().filter_map(|own| Some((Dot::named(own.name)?, own.cost as f64 / 100.0)))
+    }
+
+    /// The target without the registers that a dot product needs for itself.
+    pub fn target_for(&self, dot: Option<Dot>) -> Target {
+        let own = self.target.dots.iter().find(|own| Some(own.name) == dot.map(Dot::name));
+        let vector_registers = self.target.vector_registers - own.map_or(0, |own| own.temporaries);
+        Target { vector_registers, ..self.target.clone() }
     }
 
     /// Lanes of a vector of the stage's results.

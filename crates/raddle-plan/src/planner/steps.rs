@@ -1,6 +1,6 @@
 //! A short way to write one stage's steps, which keeps track of its loops.
 
-use raddle_ir::{Graph, Tensor, TensorId};
+use raddle_ir::{Dot, Graph, Tensor, TensorId};
 use raddle_schedule::Action;
 use raddle_target::Core;
 
@@ -88,6 +88,10 @@ impl Steps<'_> {
 
     pub fn vectorize(&mut self, of: &Loop) {
         self.push(Action::Vectorize { of: of.name.clone() });
+    }
+
+    pub fn tensorize(&mut self, of: &Loop, dot: Dot) {
+        self.push(Action::Tensorize { of: of.name.clone(), instruction: dot.name().into() });
     }
 
     pub fn unroll(&mut self, of: &Loop) {

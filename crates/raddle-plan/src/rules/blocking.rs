@@ -9,7 +9,7 @@ use super::inline::is_padding;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
 use super::{Region, TASKS, can_pause, even_block, nest, tasks_for};
-use crate::planner::{Loop, Planner, count, whole_loops};
+use crate::planner::{Loop, Planner, count, sure_count, whole_loops};
 
 /// The most rows of a block, as a tuner may choose them.
 const BLOCK_ROWS: [i64; 12] = [12, 24, 36, 48, 72, 100, 150, 200, 300, 400, 800, 3200];
@@ -17,12 +17,17 @@ const BLOCK_ROWS: [i64; 12] = [12, 24, 36, 48, 72, 100, 150, 200, 300, 400, 800,
 /// Lines are taken together only while that leaves so many blocks.
 const MIN_BLOCKS_OF_LINES: i64 = 2;
 
+/// Terms whose weights are widened together, where only one tile reads them.
+const WIDENED_TERMS: i64 = 32;
+
 /// The stage's loops, by what they do.
 struct Roles {
     batch: Vec<Loop>,
     rows: Vec<Loop>,
     column: Loop,
     summed: Vec<Loop>,
+    /// The axis of each of those.
+    order: Vec<usize>,
 }
 
 struct Sizes {
@@ -54,6 +59,7 @@ impl TiledProduct {
         let stride = |axis| address.stride(Var::axis(axis)).filter(|&stride| stride != 0);
         let mut summed: Vec<_> = (rank..loops.len()).collect();
         summed.sort_by_key(|&axis| std::cmp::Reverse(stride(axis).map_or(i64::MAX, i64::abs)));
+        summed.sort_by_key(|&axis| self.dot.is_some_and(|own| own.1 == axis));
         let batch: Vec<_> =
             (0..rank).filter(|axis| *axis != self.column && !self.rows.contains(axis)).collect();
         Roles {
@@ -61,6 +67,7 @@ impl TiledProduct {
             rows: region.loops_of(&self.rows),
             column: loops[self.column].clone(),
             summed: region.loops_of(&summed),
+            order: summed,
         }
     }
 
@@ -68,7 +75,7 @@ impl TiledProduct {
     /// Where lines do not lie end to end, a tile across them needs an address for each row.
     fn tile(&self, planner: &Planner, region: &Region, width: i64) -> (Tile, Option<i64>) {
         // A term that is more than a product needs registers of its own.
-        let mut target = planner.target.clone();
+        let mut target = planner.target_for(self.dot.map(|own| own.0));
         let term = planner.graph()[region.id].reduction_domain().map(|domain| domain.term);
         let term = term.as_ref().or(planner.graph()[region.id].stage().map(|stage| &stage.body));
         if term.is_some_and(|own| own.kind().operands().iter().any(|each| each.size() > 2)) {
@@ -93,7 +100,8 @@ impl TiledProduct {
 
     fn sizes(&self, planner: &Planner, region: &Region, roles: &Roles) -> Sizes {
         let (graph, target, lanes) = (planner.graph(), planner.target, planner.lanes(region.id));
-        let (bytes, source) = (graph[region.id].dtype.bytes() as i64, self.columns_operand.tensor);
+        let source = self.columns_operand.tensor;
+        let bytes = graph[self.rows_operand.tensor].dtype.bytes() as i64;
         let (width, depth) = (self.run.min(roles.column.extent), count(&roles.summed));
         let (tile, line) = self.tile(planner, region, width);
         let height = count(&roles.rows)
@@ -139,7 +147,7 @@ impl TiledProduct {
         let mut pooling = None;
         if let Some((found, band)) = self.pooling(planner, region, line).filter(|_| parts == 1) {
             let (least, result_bytes) =
-                (band / gcd(band, tile.rows) * tile.rows, tile.columns * bytes);
+                (band / gcd(band, tile.rows) * tile.rows, tile.columns * graph[region.id].dtype.bytes() as i64);
             if least * result_bytes <= target.l2_bytes / 2 {
                 block_rows =
                     least * (block_rows.min(target.l1_bytes / result_bytes) / least).max(1);
@@ -156,6 +164,7 @@ impl TiledProduct {
         let packs = source != self.rows_operand.tensor
             && (is_constant
                 || !is_contiguous
+                || self.dot.is_some()
                 || planner.choose_whether(region.id, "packs", is_reused));
         let fetches_panels = is_constant
             && packs
@@ -185,7 +194,13 @@ impl TiledProduct {
     pub(super) fn schedule(&self, planner: &mut Planner, region: &Region) {
         let (id, lanes, roles) = (region.id, planner.lanes(region.id), self.roles(planner, region));
         let sizes = self.sizes(planner, region, &roles);
-        let Roles { batch: mut shared, rows, mut column, mut summed } = roles;
+        let Roles { batch: mut shared, rows, mut column, mut summed, order } = roles;
+        let widens = self.widens_weights(planner, id);
+        // With one tile of rows nothing is used twice, so weights are widened a little at a time.
+        let is_once = count(&rows) <= sizes.tile.rows && sure_count(&rows) == count(&rows) && sizes.block_lines == 1;
+        let chunk = self.block_length(planner, order[order.len() - 1]).max(WIDENED_TERMS);
+        let is_chunked = widens && is_once && sizes.parts == 1 && matches!(&summed[..], [only] if !only.is_dynamic && only.extent > chunk);
+        let mut extents = Vec::from_iter(region.loops.iter().map(|own| own.extent));
         let is_short = count(&summed) <= planner.core.fetching_depth
             && sizes.pooling.is_none()
             && sizes.parts == 1;
@@ -231,11 +246,22 @@ impl TiledProduct {
         let is_swapped = panels_first && sizes.block_tiles.is_some() && tiles.is_some();
         shared.insert(shared.len() - usize::from(is_swapped), panel.clone());
         let part = (sizes.parts > 1).then(|| {
-            let (extent, unit) = (summed[0].extent, if summed.len() == 1 { 4 * lanes } else { 1 });
+            let (extent, unit) = (summed[0].extent, if summed.len() == 1 { 4 * lanes.max(4) } else { 1 });
             let [part, within] =
                 steps.split(&summed[0], ceil_div(extent, sizes.parts * unit) * unit);
             summed[0] = within;
             part
+        });
+        let mut widening = panel.clone();
+        if is_chunked {
+            let [chunks, within] = steps.split(&summed[0], chunk);
+            (widening, extents[order[0]], summed) = (chunks.clone(), chunk, vec![chunks, within]);
+        }
+        let term = self.dot.map(|(dot, _)| {
+            let last = summed.len() - 1;
+            let [words, term] = steps.split(&summed[last], dot.terms());
+            summed[last] = words;
+            (term, dot)
         });
         steps.reorder(
             shared
@@ -245,11 +271,13 @@ impl TiledProduct {
                 .chain(&tiles)
                 .chain(&summed)
                 .chain(&row)
-                .chain([&vector]),
+                .chain([&vector])
+                .chain(term.as_ref().map(|own| &own.0)),
         );
 
         row.iter().for_each(|row| steps.unroll(row));
         steps.vectorize(&vector);
+        term.iter().for_each(|(term, dot)| steps.tensorize(term, *dot));
         let last = &summed[summed.len() - 1];
         if last.extent <= steps.core.unrolled_depth && !last.is_dynamic && summed.len() > 1 {
             steps.unroll(last);
@@ -266,8 +294,13 @@ impl TiledProduct {
             fetching = steps.cut(&part, part.extent - 1, ["early", "last"]).into();
             finishing = format!("{}.{finishing}", fetching[1].name);
         }
-        let source = self.columns_operand.tensor;
-        if self.makes_panels(planner, id) && planner.contiguous_axis(source) == self.panel_axis() {
+        let mut source = self.columns_operand.tensor;
+        extents[self.column] = vector.extent;
+        if widens {
+            let constant = self.widen(planner, (id, &widening), &order, &extents);
+            fetching = Vec::from_iter(constant.map(|_| panel.clone()));
+            source = constant.unwrap_or(source);
+        } else if self.makes_panels(planner, id) && planner.contiguous_axis(source) == self.panel_axis() {
             self.compute_panels(planner, id, &panel, vector.extent);
         } else if sizes.packs {
             planner.edit(id).pack(source, &panel);

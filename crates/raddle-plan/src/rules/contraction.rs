@@ -1,10 +1,11 @@
 //! Gives a contraction's operands and axes their roles in a register tile.
 
 use raddle_ir::{
-    Atom, Axis, Contraction, ExprKind, Index, Load, Stage, Subscript, Tensor, TensorId, Var,
+    Atom, Axis, Contraction, Dot, ExprKind, Index, Load, Stage, Subscript, Tensor, TensorId, Var,
 };
 use raddle_schedule::verify::{Verdict, judge};
 
+use super::integers::word_axis;
 use super::is_repeatable;
 use crate::planner::{Planner, uses_axis};
 
@@ -25,12 +26,14 @@ pub struct TiledProduct {
     pub rows: Vec<usize>,
     /// The last such axis that cannot be among them, since one of those is dynamic.
     pub lines: Option<usize>,
+    /// The instruction that can take several terms at once, and the summed axis that those are along.
+    pub dot: Option<(Dot, usize)>,
 }
 
 impl TiledProduct {
     pub fn of(planner: &Planner, id: TensorId) -> Option<TiledProduct> {
         let tensor = &planner.graph()[id];
-        let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some());
+        let is_plain = tensor.contraction().is_some_and(|own| own.operands().is_some());
         let [a, b] = &operands(tensor)?;
         let candidates = [(b, a), (a, b)]
             .into_iter()
@@ -44,13 +47,22 @@ impl TiledProduct {
                 each.column,
             )
         };
-        candidates.max_by_key(merit)
+        let (found, graph) = (candidates.max_by_key(merit)?, planner.graph());
+        let mut dots = planner.dots().map(|own| own.0).filter(|own| own.computes(graph, tensor));
+        let dot = dots.find_map(|own| Some((own, word_axis(graph, tensor, own.terms())?)));
+        Some(TiledProduct { dot, ..found })
     }
 
     /// The axis of the columns' operand that runs along the vectors.
     pub fn panel_axis(&self) -> Option<usize> {
         let column = Index::axis(self.column);
         self.columns_operand.subscripts.iter().position(|each| each.as_affine() == Some(&column))
+    }
+
+    /// The axis of the rows' operand whose neighbours share a word of the dot product.
+    pub fn word_axis(&self) -> Option<usize> {
+        let var = Var::axis(self.dot?.1);
+        self.rows_operand.affine()?.iter().position(|own| own.uses(var))
     }
 
     /// Whether the columns' operand costs about as much to compute as to pack, as scaled keys do,
@@ -73,6 +85,7 @@ impl TiledProduct {
                 .is_some_and(|index| index.as_var().is_some() || index.as_constant().is_some())
         };
         planner.is_movable(source)
+            && self.dot.is_none()
             && planner.only_reader(source) == Some(id)
             && source != self.rows_operand.tensor
             && !planner.is_constant(source)
@@ -131,14 +144,15 @@ impl TiledProduct {
             run: run(column),
             rows,
             lines,
+            dot: None,
         })
     }
 }
 
 /// The two reads that a reduction combines at each point of its domain, whether by a product or as
-/// in a distance. Both are stored in the result's type.
+/// in a distance. Those of a distance are stored in the result's type.
 pub fn operands(tensor: &Tensor) -> Option<[Load; 2]> {
-    if let Some(plain) = tensor.contraction().and_then(Contraction::uncast_operands) {
+    if let Some(plain) = tensor.contraction().and_then(Contraction::operands) {
         return Some(plain.map(Load::clone));
     }
     let (stage, domain) =

@@ -4,6 +4,7 @@ use raddle_ir::{Index, TensorId, Var};
 
 use super::contraction::TiledProduct;
 use super::inline::is_padding;
+use super::operands::read_with_innermost;
 use super::winograd::Transformed;
 use crate::planner::Planner;
 
@@ -21,14 +22,21 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
         let axis = match TiledProduct::of(planner, id) {
             Some(contraction) => Some(contraction.column),
             None => as_panels(planner, id)
+                .or_else(|| as_words(planner, id))
                 .or_else(|| wanted_by_reader(planner, id))
                 .or_else(|| inherited(planner, id)),
         };
         axis.map(|axis| planner.store_innermost(id, axis));
     }
     for id in planner.graph().live() {
+        let found = TiledProduct::of(planner, id).filter(|_| planner.is_unscheduled(id));
+        if let Some((axis, found)) = found.and_then(|own| Some((own.word_axis()?, own))) {
+            read_with_innermost(planner, id, found.rows_operand.tensor, axis);
+        }
+    }
+    for id in planner.graph().live() {
         if has_conflicting_rows(planner, id) {
-            planner.pad_rows(id, planner.core.conflict_padding);
+            planner.pad_rows(id, planner.core.conflict_padding * 4 / planner.graph()[id].dtype.bytes().min(4) as i64);
         }
     }
 }
@@ -56,6 +64,11 @@ fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
     let found =
         TiledProduct::of(planner, reader).filter(|found| found.columns_operand.tensor == id)?;
     found.panel_axis().filter(|_| found.makes_panels(planner, reader))
+}
+
+fn as_words(planner: &Planner, id: TensorId) -> Option<usize> {
+    let products = planner.readers(id).iter().filter_map(|&reader| TiledProduct::of(planner, reader));
+    products.filter(|own| own.rows_operand.tensor == id).find_map(|own| own.word_axis())
 }
 
 /// A padded copy is made in any case, so it may as well have the channels that a contraction sums

@@ -36,6 +36,8 @@ fn epilogue(planner: &Planner, id: TensorId, source: TensorId) -> Option<TensorI
     let columns = planner.graph()[id].axes[found.column].size();
     let is_plain = found.rows_operand.tensor == source
         && found.run == columns
+        && found.dot.is_none()
+        && !found.widens_weights(planner, id)
         && columns % planner.lanes(id) == 0;
     let has_weights =
         planner.is_constant(found.columns_operand.tensor) && !planner.is_constant(source);

@@ -7,30 +7,22 @@ use super::contraction::{TiledProduct, operands};
 use super::inline::{MAX_SHORT_AXIS, after_products};
 use crate::planner::Planner;
 
-const MIN_PAIRED_TERMS: i64 = 8;
-
 /// Casts, factors and offsets move out of a contraction, to where they are computed once.
 pub fn precompute(planner: &mut Planner) {
     let mut stages = planner.graph().live();
     stages.reverse();
     while let Some(id) = stages.pop() {
         let tensor = &planner.graph()[id];
-        let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some());
+        let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some())
+            || planner.narrowed.contains(&id);
         let is_free = planner.is_unscheduled(id) && planner.rewriter().steps(id).is_empty();
         if !is_free || !tensor.is_reduction() {
             let is_map = is_free && tensor.recurrence().is_none() && !planner.is_constant(id);
             is_map.then(|| planner.rewrite(id, Action::Precompute));
             continue;
         }
-        let longest = tensor.all_axes().skip(tensor.rank()).max_by_key(|axis| axis.size());
-        let paired =
-            longest.filter(|axis| axis.size() >= MIN_PAIRED_TERMS).map(|axis| axis.name.clone());
         let is_tiled = |own: &Tensor| operands(own).is_some();
-        if let Some(of) = paired.filter(|_| planner.target.has_dot_of_pairs())
-            && planner.trial().would_dot(id, &of, is_tiled)
-        {
-            planner.rewrite(id, Action::Dot { of });
-        } else if planner.rewriter().repeater(id).is_some_and(|own| planner.is_unscheduled(own.0)) {
+        if planner.rewriter().repeater(id).is_some_and(|own| planner.is_unscheduled(own.0)) {
             planner.rewrite(id, Action::Precompute);
         } else if !is_plain
             && planner.trial().would_precompute(id, |own| is_tiled(own) || !own.is_reduction())

@@ -70,7 +70,7 @@ fn check_shape(instruction: &str, [rows, columns, depth]: [i64; 3]) -> Result<()
     let own_name = format!("wgmma_m{rows}n{columns}k{depth}");
     let (reason, help) = match instruction {
         _ if !instruction.starts_with("wgmma") => {
-            (format!("there is no instruction called `{instruction}`"), "use `wgmma`".to_owned())
+            (format!("there is no instruction called `{instruction}`"), "use `wgmma` on a GPU, and `dot_i16`, `dot_u8i8`, `dot_u8i7` or `dot_i8` on a processor".to_owned())
         }
         _ if !is_shape => (
             format!("the loops have {rows} rows, {columns} columns and a depth of {depth}"),

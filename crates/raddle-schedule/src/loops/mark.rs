@@ -1,8 +1,10 @@
-//! `vectorize`, `unroll` and `parallel`.
+//! `vectorize`, `unroll`, `parallel`, and a processor's `tensorize`.
+
+use raddle_ir::Dot;
 
 use super::{Tree, unprefixed};
 use crate::Refusal;
-use crate::nest::{LoopKind, loop_mut};
+use crate::nest::{LoopKind, Node, loop_mut};
 
 impl Tree<'_> {
     pub(super) fn mark(&mut self, of: &str, kind: LoopKind) -> Result<(), Refusal> {
@@ -34,6 +36,19 @@ impl Tree<'_> {
         };
         loop_mut(&mut self.nodes, found.var).kind = kind;
         Ok(())
+    }
+
+    /// `tensorize` on a processor.
+    pub(super) fn take_as(&mut self, of: &str, dot: Dot) -> Result<(), Refusal> {
+        let (found, terms) = (self.find_unmarked(of)?, dot.terms());
+        let is_innermost = matches!(loop_mut(&mut self.nodes, found.var).body[..], [Node::Block(_)]);
+        if !found.reduces || found.extent != terms || !is_innermost {
+            let reason = format!("`{of}` is not the innermost loop, and a reduction of {terms} terms");
+            let help = format!("split the reduction by {terms}, and reorder the inner part last");
+            return Err(Refusal::new(reason, help));
+        }
+        loop_mut(&mut self.nodes, found.var).dot = Some(dot);
+        self.mark(of, LoopKind::Unrolled)
     }
 
     pub(super) fn unroll(&mut self, of: &str, factor: Option<i64>) -> Result<(), Refusal> {

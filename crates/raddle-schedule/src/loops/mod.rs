@@ -100,6 +100,7 @@ impl<'a> Tree<'a> {
             Action::Parallel { of } => self.mark(of, LoopKind::Parallel),
             Action::Unroll { of, factor } => self.unroll(of, *factor),
             Action::Bind { of, index } => self.bind(of, *index),
+            Action::Tensorize { of, .. } if let Some(dot) = action.dot() => self.take_as(of, dot),
             Action::Tensorize { of, instruction } => self.tensorize(of, instruction),
             _ => Ok(()),
         }?;

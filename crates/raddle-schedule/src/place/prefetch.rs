@@ -40,6 +40,10 @@ impl Builder<'_> {
 
     fn used_inside(&self, var: Var, name: &str) -> Result<TensorId, Refusal> {
         let (graph, inside) = (self.graph(), self.sites_inside(var));
+        let mut copies = inside.iter().flat_map(|site| &site.block.copies);
+        if let Some(&(_, copy)) = copies.find(|own| graph[own.0].name == name) {
+            return Ok(copy);
+        }
         let used: Vec<_> = inside
             .iter()
             .flat_map(|site| site.block.sources(graph).into_iter().chain([site.block.stage]))

@@ -1,6 +1,6 @@
 //! Recognises the convolutions that Winograd's algorithm can compute.
 
-use raddle_ir::{Axis, Graph, Index, Load, Tensor, TensorId, Var};
+use raddle_ir::{Axis, DType, Graph, Index, Load, Tensor, TensorId, Var};
 
 /// A dense convolution with a 3x3 window and stride 1. Axes are given by position.
 #[derive(Clone)]
@@ -18,8 +18,12 @@ pub struct Convolution {
 impl Convolution {
     pub fn of(graph: &Graph, id: TensorId) -> Option<Convolution> {
         let tensor = &graph[id];
-        let is_shaped = tensor.all_axes().count() == tensor.rank() + 3 && tensor.dtype.is_float();
-        let [a, b] = tensor.contraction().filter(|_| is_shaped)?.uncast_operands()?;
+        let is_shaped = tensor.all_axes().count() == tensor.rank() + 3;
+        let product = tensor.contraction().filter(|_| is_shaped)?;
+        let [a, b] = match tensor.dtype {
+            DType::I32 => product.operands(),
+            dtype => product.uncast_operands().filter(|_| dtype.is_float()),
+        }?;
         let conv = Convolution::with_roles(graph, id, a, b)
             .or_else(|| Convolution::with_roles(graph, id, b, a))?;
         let is_fixed =

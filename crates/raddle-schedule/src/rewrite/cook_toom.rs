@@ -11,6 +11,8 @@ pub struct Transforms {
     pub result: Matrix,
     /// The roundings that it adds to each term of the sum, where all pixels are alike in size.
     pub roundings: f64,
+    /// How many times too large each of the two passes of `result` leaves it.
+    pub multiple: i64,
 }
 
 /// The coefficients, lowest first, of the product of `x - root` over `roots`.
@@ -34,6 +36,28 @@ impl Transforms {
             6 => (&[1.0, 2.0, 0.5], 128.0),
             _ => return None,
         };
+        Some(Transforms::through(tile, magnitudes, roundings))
+    }
+
+    /// With whole numbers only.
+    pub fn exact(tile: i64) -> Option<Transforms> {
+        let (magnitudes, multiple): (&[f64], _) = match tile {
+            2 => (&[1.0], 2.0),
+            4 => (&[1.0, 2.0], 24.0),
+            _ => return None,
+        };
+        let mut own = Transforms::through(tile, magnitudes, 0.0);
+        // The point at infinity leaves half its factor to the result, or its weights would be the largest.
+        let last = own.weights.len() - 1;
+        for (point, row) in own.weights.iter_mut().enumerate() {
+            let factor = if point == last { multiple / 2.0 } else { multiple };
+            row.iter_mut().for_each(|each| *each = (*each * factor).round());
+        }
+        own.result.iter_mut().for_each(|row| row[last] *= 2.0);
+        Some(Transforms { multiple: multiple as i64, ..own })
+    }
+
+    fn through(tile: i64, magnitudes: &[f64], roundings: f64) -> Transforms {
         let points: Vec<_> =
             [0.0].into_iter().chain(magnitudes.iter().flat_map(|&p| [p, -p])).collect();
         let (tile, size) = (tile as i32, points.len() + 1);
@@ -50,13 +74,20 @@ impl Transforms {
         let powers = |power| {
             points.iter().map(|p| p.powi(power)).chain([f64::from(power == tile - 1)]).collect()
         };
-        Some(Transforms {
+        Transforms {
             image: image.collect(),
             weights: points.iter().map(scaled).chain([vec![0.0, 0.0, 1.0]]).collect(),
             result: (0..tile).map(powers).collect(),
             roundings,
-        })
+            multiple: 1,
+        }
     }
+}
+
+/// The most by which two passes of `matrix` can magnify a vector's largest element.
+pub fn growth(matrix: &[Vec<f64>]) -> i64 {
+    let sum = |row: &Vec<f64>| row.iter().map(|own| own.abs() as i64).sum::<i64>();
+    matrix.iter().map(sum).max().unwrap_or(0).pow(2)
 }
 
 /// Element `row` of `matrix` times a vector, as a choice between rows that unrolling settles. Sums
@@ -85,6 +116,8 @@ pub fn product(matrix: &[Vec<f64>], row: &Index, element: impl Fn(i64) -> Expr) 
             let terms: Vec<_> =
                 (parity..=last).step_by(2).map(term).filter(|term| term.0 != 0.0).collect();
             let lead = terms.last()?.0;
+            let is_whole = |term: &(f64, Expr)| term.1.dtype().is_float() || term.0 % lead == 0.0;
+            let lead = if terms.iter().all(is_whole) { lead } else { terms[0].0 };
             Some((lead, sum(terms.into_iter().map(|(c, x)| (c / lead, x)).collect())))
         };
         sum([0, 1].into_iter().filter_map(half).collect())

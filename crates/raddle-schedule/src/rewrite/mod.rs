@@ -3,20 +3,24 @@
 mod convolution;
 mod cook_toom;
 mod copy;
-mod dot;
+mod factor;
 mod inline;
 mod merge;
+mod narrow;
+mod operand;
 mod precompute;
+mod quantize;
 mod rfactor;
 mod sparse;
 mod winograd;
 
-use raddle_ir::interpreter::Slack;
+use raddle_ir::interpreter::{Allowance, Slack};
 use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
 pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
+use operand::Parts;
 pub use winograd::Winograd;
 
 use crate::{Action, Refusal, Schedule, Step, did_you_mean};
@@ -32,6 +36,10 @@ pub struct Rewriter {
     winograds: Vec<Winograd>,
     /// The stages that have taken in a scatter.
     sparse_sums: Vec<TensorId>,
+    /// The products that `quantize` has rounded.
+    quantized: Vec<TensorId>,
+    /// How many tensors there were before any step.
+    program: usize,
 }
 
 impl Rewriter {
@@ -40,6 +48,8 @@ impl Rewriter {
         graph.place_loops().expect("what it adds has the sizes of what is there");
         Rewriter {
             readers: graph.readers(),
+            program: graph.checkpoint(),
+            quantized: Vec::new(),
             graph,
             sparse_sums: Vec::new(),
             steps: FxHashMap::default(),
@@ -78,7 +88,9 @@ impl Rewriter {
         }
         let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
             Action::Inline => self.inline(id),
-            Action::Dot { of } => self.dot(id, of),
+            Action::Factor => self.factor(id),
+Action::Narrow { dot, along } => self.narrow(id, *dot, along.as_deref()),
+Action::Quantize => self.quantize(id),
             Action::Precompute => self.precompute(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
             Action::Merge { others, name } => self.merge(id, others, name.as_deref()),
@@ -131,6 +143,16 @@ impl Rewriter {
         Ok(id)
     }
 
+    /// Adds nothing unless `make` succeeds.
+    fn redefine_by(&mut self, id: TensorId, make: impl FnOnce(&mut Parts) -> Option<Stage>) -> Option<()> {
+        let (before, sum) = (self.graph.checkpoint(), &self.graph[id].clone());
+        let stage = make(&mut Parts { graph: &mut self.graph, sum, program: self.program });
+        if stage.is_none() {
+            self.graph.roll_back(before);
+        }
+        stage.map(|stage| self.redefine(id, stage))
+    }
+
     fn redefine(&mut self, id: TensorId, stage: Stage) {
         self.readers.resize(self.graph.ids().len(), Vec::new());
         let old = self.graph[id].sources();
@@ -166,7 +188,9 @@ pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
     let terms =
         |id: TensorId| (rewriter.graph[id].points() / rewriter.graph[id].elements().max(1)) as f64;
     let sparse = rewriter.sparse_sums.iter().map(|&id| (id, terms(id).min(4.0 * terms(id).sqrt())));
-    rewriter.winograds.iter().map(|step| (step.result, step.roundings)).chain(sparse).collect()
+    let transformed = rewriter.winograds.iter().map(|step| (step.result, step.roundings));
+    let rounded = transformed.chain(sparse).map(|(id, own)| (id, Allowance::Roundings(own)));
+    rounded.chain(rewriter.quantized.iter().map(|&id| (id, Allowance::Norms(quantize::ERROR)))).collect()
 }
 
 fn too_large(error: GraphError) -> Refusal {

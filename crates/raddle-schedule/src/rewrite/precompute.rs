@@ -99,7 +99,7 @@ fn precomputed(graph: &mut Graph, id: TensorId) -> Option<Stage> {
 }
 
 /// `stage`, which is to define `id`, reading new stages for the parts that its points share.
-pub(super) fn with_operands_stored(graph: &mut Graph, id: TensorId, stage: Stage) -> Stage {
+fn with_operands_stored(graph: &mut Graph, id: TensorId, stage: Stage) -> Stage {
     let reader = Tensor { definition: Definition::Stage(stage.clone()), ..graph[id].clone() };
     Stage { body: outlined(graph, &reader, &stage.body, &mut Vec::new()), ..stage }
 }
@@ -155,10 +155,6 @@ fn outlined(graph: &mut Graph, reader: &Tensor, value: &Expr, done: &mut Vec<[Ex
     let is_cheap = !has_function(value) && (is_plain || value.loads().is_empty());
     if is_cheap || value.as_load().is_some() {
         return value.clone();
-    }
-    if let Some(pairs) = value.as_dot_of_pairs() {
-        let [a, b] = pairs.map(|own| outlined(graph, reader, own, done));
-        return a.dot_of_pairs(b);
     }
     if let Some([_, known]) = done.iter().find(|own| own[0] == *value) {
         return known.clone();

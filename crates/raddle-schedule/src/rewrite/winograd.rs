@@ -2,16 +2,17 @@
 //!
 //! The transforms mix all the pixels of a tile, so a loud pixel's rounding reaches results that do not
 //! depend on it. The step therefore watches the image, and takes such a tile from the direct sum.
+//! Integers are exact, and need no watching.
 
 use raddle_ir::limits::MAX_AXES;
 use raddle_ir::{
-    Axis, BinaryOp, Condition, DType, Expr, Extent, Index, Load, Ranges, Reducer, Stage, Tensor,
+    Axis, BinaryOp, Condition, DType, Expr, ExprKind, Extent, Graph, Index, Load, Ranges, Reducer, Stage, Tensor,
     TensorId, UnaryOp,
 };
 
 use super::Rewriter;
 use super::convolution::Convolution;
-use super::cook_toom::{Transforms, product};
+use super::cook_toom::{Transforms, growth, product};
 use crate::Refusal;
 
 /// How many times as large a tile's loudest pixel may be as the quietest that a result is centred on.
@@ -33,9 +34,9 @@ pub struct Winograd {
     /// `_products` (the contraction) and `_sums`.
     pub passes: [TensorId; 6],
     /// `_patch` and `_direct`, which only a tile that would leak needs.
-    pub direct: [TensorId; 2],
+    pub direct: Option<[TensorId; 2]>,
     /// `_peaks`, which measures each pixel.
-    pub peaks: TensorId,
+    pub peaks: Option<TensorId>,
     /// The roundings that it may add to each term of the sum, at the greatest contrast.
     pub roundings: f64,
 }
@@ -66,7 +67,7 @@ struct Builder<'a> {
 impl Rewriter {
     pub(super) fn winograd(&mut self, id: TensorId, tile: i64) -> Result<(), Refusal> {
         let Some(conv) = Convolution::of(&self.graph, id) else {
-            let reason = "the stage is not a dense floating-point convolution with a 3x3 window, stride 1 and fixed channels";
+            let reason = "the stage is not a dense convolution with a 3x3 window, stride 1 and fixed channels";
             return Err(Refusal::new(reason, "leave this step out"));
         };
         let Some(transforms) = Transforms::of(tile) else {
@@ -74,6 +75,13 @@ impl Rewriter {
                 format!("there is no transform for a tile of {tile}"),
                 "use 2, 4 or 6",
             ));
+        };
+        let transforms = match self.graph[id].dtype.is_float() {
+            true => transforms,
+            false => self.exact_transforms(id, &conv, tile).ok_or_else(|| {
+                let reason = "its operands are not `i16` that are known to stay in range when transformed";
+                Refusal::new(reason, "put `narrow(dot_i16)` first, and use a tile of 2 or 4")
+            })?,
         };
         let tensor = self.graph[id].clone();
         let sizes: Vec<_> = tensor.all_axes().map(Axis::size).collect();
@@ -102,10 +110,13 @@ impl Rewriter {
             lines,
             tiled: Vec::new(),
         };
-        let (passes, direct) = (builder.passes(&transforms)?, builder.direct()?);
-        let peaks = builder.peaks()?;
-        let is_even = builder.is_even(peaks)?;
-        let body = builder.result(&transforms, passes[5], direct[1], is_even);
+        let passes = builder.passes(&transforms)?;
+        let (mut direct, mut peaks, mut watch) = (None, None, None);
+        if builder.tensor.dtype.is_float() {
+            let (sums, measured) = (builder.direct()?, builder.peaks()?);
+            (direct, peaks, watch) = (Some(sums), Some(measured), Some((sums[1], builder.is_even(measured)?)));
+        }
+        let body = builder.result(&transforms, passes[5], watch);
         self.redefine(id, Stage::map(body));
         let roundings = transforms.roundings * MAX_CONTRAST;
         self.winograds.push(Winograd {
@@ -119,6 +130,38 @@ impl Rewriter {
         });
         Ok(())
     }
+
+    /// Whether a convolution of integers can have this tile.
+    pub fn is_exact_with(&self, id: TensorId, conv: &Convolution, tile: i64) -> bool {
+        self.exact_transforms(id, conv, tile).is_some()
+    }
+
+    /// The transformed operands must fit 16 bits. Sums may wrap, but each result comes out as a
+    /// multiple, and so loses a high bit for each factor of two in that.
+    fn exact_transforms(&self, id: TensorId, conv: &Convolution, tile: i64) -> Option<Transforms> {
+        let (graph, own) = (&self.graph, Transforms::exact(tile)?);
+        let largest = |load: &Load, matrix| {
+            let values = graph.integer_values(&graph.load(load.tensor, load.subscripts.clone()));
+            let size = values.max.max(-values.min);
+            (graph[load.tensor].dtype == DType::I16 && size * growth(matrix) <= i16::MAX.into()).then_some(size)
+        };
+        let (pixel, weight) = (largest(&conv.image, &own.image)?, largest(&conv.weights, &own.weights)?);
+        let terms = 9 * graph[id].all_axes().nth(conv.channel)?.size();
+        let filter = filter_sum(graph, conv).unwrap_or(terms * weight);
+        let lost = 2 * own.multiple.trailing_zeros();
+        (pixel.checked_mul(filter)? < 1 << (31 - lost)).then_some(own)
+    }
+}
+
+/// The largest sum of one filter's magnitudes, if the weights are a cast of a constant.
+fn filter_sum(graph: &Graph, conv: &Convolution) -> Option<i64> {
+    let weights = graph.load(conv.weights.tensor, conv.weights.subscripts.clone());
+    let widened = super::operand::behind(graph, &weights)?;
+    let ExprKind::Cast(stored) = widened.kind() else { return None };
+    let (at, tensor) = (stored.as_load()?.affine()?, &graph[stored.as_load()?.tensor]);
+    let summed = [conv.channel, conv.window[0], conv.window[1]].map(axis);
+    let is_plain = at.len() == 4 && at[0] == axis(conv.filter) && summed.iter().all(|own| at.contains(own));
+    Some(tensor.contents().filter(|_| is_plain && tensor.dtype.bytes() == 1)?.slice_sum)
 }
 
 fn axis(position: usize) -> Index {
@@ -166,7 +209,7 @@ impl Builder<'_> {
     fn original(&self, load: &Load, values: impl Iterator<Item = (usize, Index)>) -> Expr {
         let mut point = vec![Index::default(); self.sizes.len()];
         values.for_each(|(axis, value)| point[axis] = value);
-        Expr::load(load.tensor, self.tensor.dtype, load.subscripts.clone()).at(&point)
+        self.rewriter.graph.load(load.tensor, load.subscripts.clone()).at(&point)
     }
 
     /// By row, column, channel and filter.
@@ -208,7 +251,7 @@ impl Builder<'_> {
 
     /// For a stage with the axes `a, b, t, c`.
     fn tile_pixel(&self, row: Index) -> Expr {
-        let padding = (2, self.number(0.0));
+        let padding = (2, Expr::number(self.rewriter.graph[self.conv.image.tensor].dtype, 0.0));
         self.in_tile((axis(2), [row, axis(1)]), padding, |place| self.pixel(place, axis(3)))
     }
 
@@ -234,7 +277,7 @@ impl Builder<'_> {
         let tiles = self.add("tiles", &[&a, &b, &t, &c], pass(self, &transforms.image, rows, 1))?;
 
         let term =
-            self.load(tiles, [0, 1, 2, 4].map(axis)) * self.load(weights, [0, 1, 4, 3].map(axis));
+            self.load(tiles, [0, 1, 2, 4].map(axis)).cast(self.tensor.dtype) * self.load(weights, [0, 1, 4, 3].map(axis)).cast(self.tensor.dtype);
         let products = Stage::reduce(Reducer::Sum, vec![c], term);
         let products = self.add("products", &[&a, &b, &t, &f], products)?;
         let axes = [&Axis::new("a", self.tile), &b, &t, &f];
@@ -316,13 +359,8 @@ impl Builder<'_> {
         Ok(loud.binary(BinaryOp::Le, (quiet * MAX_CONTRAST).binary(BinaryOp::Min, most)))
     }
 
-    fn result(
-        &self,
-        transforms: &Transforms,
-        sums: TensorId,
-        direct: TensorId,
-        is_even: Expr,
-    ) -> Expr {
+    /// `watch` has the direct sums, and whether a tile does without them.
+    fn result(&self, transforms: &Transforms, sums: TensorId, watch: Option<(TensorId, Expr)>) -> Expr {
         let (conv, tile) = (self.conv, self.tile);
         let batch = conv.batch.iter().copied().map(axis);
         let mut lines: Vec<_> = batch.chain(conv.plane.map(|each| axis(each) / tile)).collect();
@@ -331,11 +369,20 @@ impl Builder<'_> {
             (Index::flatten(&place, &self.grid), conv.plane.map(|each| axis(each) % tile));
         let at = |b: Index| [row.clone(), b, number.clone(), axis(conv.filter)];
         let transformed = product(&transforms.result, &column, |b| self.load(sums, at(b.into())));
-        let is_even = is_even.at(std::slice::from_ref(&number));
-        Expr::select(is_even, transformed, self.load(direct, at(column))).at(&[
-            Index::axes(MAX_AXES),
-            lines,
-        ]
-        .concat())
+        let value = match watch {
+            Some((direct, is_even)) => {
+                let is_even = is_even.at(std::slice::from_ref(&number));
+                Expr::select(is_even, transformed, self.load(direct, at(column)))
+            }
+            None => exact_quotient(transformed, transforms.multiple.pow(2) as u32),
+        };
+        value.at(&[Index::axes(MAX_AXES), lines].concat())
     }
+}
+
+/// Of a multiple that may have wrapped. The divisor's odd part has an inverse modulo 2^32.
+fn exact_quotient(multiple: Expr, divisor: u32) -> Expr {
+    let (twos, odd) = (divisor.trailing_zeros(), divisor >> divisor.trailing_zeros());
+    let (inverse, shift) = (odd.wrapping_pow(u32::MAX >> 1) as i32, multiple.like(twos.into()));
+    if odd == 1 { multiple } else { multiple * f64::from(inverse) }.binary(BinaryOp::Shr, shift)
 }

@@ -50,7 +50,7 @@ impl Setting {
     pub fn of(machine: &Machine) -> Setting {
         let threads = if machine.is_gpu() { 1 } else { machine.threads };
         let threads = threads.try_into().unwrap_or(u16::MAX);
-        Setting { target: machine.target.name().into(), threads, exact: machine.options.exact }
+        Setting { target: machine.target.family().into(), threads, exact: machine.options.exact }
     }
 
     pub fn is_gpu(&self) -> bool {

@@ -118,7 +118,7 @@ impl Table {
             | Action::Unroll { of, .. }
             | Action::Parallel { of }
             | Action::Bind { of, .. }
-            | Action::Dot { of }
+            | Action::Narrow { along: Some(of), .. }
             | Action::Tensorize { of, .. }
             | Action::Pipeline { at: of, .. }
             | Action::Accumulate { at: of, .. }

@@ -12,6 +12,8 @@ use raddle_runtime::{Loaded, MAX_THREADS, npy};
 use raddle_schedule::Refusal;
 use raddle_target::Target;
 
+use raddle_driver::Precision;
+
 use super::console;
 
 #[derive(Args)]
@@ -24,7 +26,8 @@ pub struct Shared {
     /// The .npy file of one input
     #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
-    /// The size of a named dimension; NAME=LEAST..MOST compiles once for all those sizes
+    /// The size of a named dimension; NAME=LEAST..MOST compiles once for all those sizes, and
+    /// NAME=.. for any
     #[arg(long, value_name = "NAME=N", value_parser = named_size)]
     dim: Vec<(String, RangeInclusive<usize>)>,
     /// A file of steps, or an XTC descriptor
@@ -52,6 +55,9 @@ pub struct Shared {
     /// Let the rules use no algorithm that loses accuracy, such as Winograd's
     #[arg(long)]
     exact: bool,
+    /// `fast` lets f32 products round their operands to 16 bits
+    #[arg(long, value_name = "full|fast", default_value = "full")]
+    precision: Precision,
     /// The seed of random inputs, of the samples that are checked, and of a search
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -84,6 +90,7 @@ impl Shared {
             seed: Some(self.seed),
             target: self.target.clone(),
             exact: self.exact,
+            precision: self.precision,
             ..Options::default()
         };
         let twice = |flag, name| Error::usage(format!("{flag} gives `{name}` twice"));

@@ -2,15 +2,18 @@
 
 use std::fmt::Write;
 
+use raddle_ir::Dot;
 use raddle_module::ABI;
 use raddle_target::{Isa, Target};
 
 pub fn prelude(target: &Target) -> String {
     let is_riscv = matches!(target.isa, Isa::Riscv | Isa::Rvv(_));
     let mut text = format!(
-        "{ABI}{}{}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        "{ABI}#define RADDLE_HAS_{}\n{}{}{}{}{}{}\n/* The same in plain C, where the machine has no instruction. */\n",
+        format!("{:?}", target.extension).to_uppercase(),
         include_str!("prelude.h"),
         include_str!("integers.h"),
+        include_str!("dots.h"),
         include_str!("../scalar.h"),
         include_str!("half.h"),
         if is_riscv { include_str!("riscv.h") } else { "" }
@@ -52,6 +55,15 @@ pub fn prelude(target: &Target) -> String {
                     "#ifndef {name}_{vector}\n#define {name}_{vector}({parameters}) {body}\n#endif"
                 );
             }
+        }
+    }
+    for lanes in [2, 4, 8, 16] {
+        let mut define = |name: String, rest: String| _ = writeln!(text, "#ifndef {name}\n#define {name}{rest}\n#endif");
+        define(format!("nearest_f32x{lanes}"), format!("(a) RADDLE_EACH(i32x{lanes}, {lanes}, raddle_nearest((a)[n]))"));
+        for dot in Dot::ALL {
+            let (bits, first) = (32 / dot.terms(), if dot.types()[0].is_signed() { 'i' } else { 'u' });
+            let model = format!("RADDLE_PLAIN_DOT({lanes}, {bits}, {first}32, sum, a, b)");
+            define(format!("{}_i32x{lanes}", dot.name()), format!("(sum, a, b) {model}"));
         }
     }
     text

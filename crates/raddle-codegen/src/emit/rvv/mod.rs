@@ -292,7 +292,6 @@ impl Printer<'_> {
                 let function = if op == Arithmetic::ShiftLeft { "vsll" } else { right };
                 return call(function, &[&name(a), &count]);
             }
-            Arithmetic::DotOfPairs => unreachable!("only fixed vectors have it"),
             Arithmetic::MulHigh => ["vmulhu"; 3],
             Arithmetic::Greater | Arithmetic::Larger => ["vfmax", "vmax", "vmaxu"],
             Arithmetic::Lesser | Arithmetic::Smaller => ["vfmin", "vmin", "vminu"],

@@ -1,6 +1,7 @@
 //! Unrolls loops and cuts vector loops into vectors.
 
 mod conversions;
+mod dots;
 mod formula;
 mod functions;
 mod integers;

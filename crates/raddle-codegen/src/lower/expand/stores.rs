@@ -13,7 +13,8 @@ impl Writer<'_> {
         self.assumptions = self.frame.memories[store.memory.0].assumptions;
         let Some(reducer) = store.fold else {
             for &piece in pieces {
-                let value = self.value(&store.value, context(piece));
+                let dot = store.dot.and_then(|dot| self.dot(dot, &store.value, context(piece)));
+                let value = dot.unwrap_or_else(|| self.value(&store.value, context(piece)));
                 self.put(store, value, context(piece));
             }
             return;

@@ -1,12 +1,20 @@
 //! Writes the instructions that evaluate one vector's worth of an expression.
 
-use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Index, Load, Ranges, Scalar, Var};
+use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Function, Index, Load, Ranges, Scalar, UnaryOp, Var};
 
 use super::conversions::held_as;
 use super::math::{Exponent, absorbed_exponent};
 use super::writer::{Context, Motion, Piece, Writer};
 use crate::low::{Arithmetic, Assumptions, Cells, Mask, Op, Type, Value};
 use crate::mid::Frame;
+
+/// The integer that `value` is a cast of, if that cannot have changed it.
+fn before_narrowing(value: &Expr) -> Option<&Expr> {
+    let ExprKind::Cast(wide) = value.kind() else { return None };
+    let are_integers = wide.dtype().is_small_integer() && value.dtype().is_small_integer();
+    let narrows = are_integers && value.dtype().bytes() < wide.dtype().bytes();
+    (narrows && value.dtype().values().contains(wide.integer_values(&|_| None))).then_some(wide)
+}
 
 impl Writer<'_> {
     pub(super) fn value(&mut self, expr: &Expr, context: Context) -> Value {
@@ -21,13 +29,6 @@ impl Writer<'_> {
             _ if let Some(operands) = expr.as_multiply_add() => {
                 let [a, b, c] = operands.map(|operand| self.value(&operand, context));
                 self.fma(a, b, c)
-            }
-            _ if let Some(pairs) = expr.as_dot_of_pairs()
-                && !(self.is_for_gpu || self.may_be_scalable)
-                && let [a, b] = pairs.map(|operand| self.value(operand, context))
-                && !(self.type_of(a).is_scalar() && self.type_of(b).is_scalar()) =>
-            {
-                self.arithmetic(Arithmetic::DotOfPairs, a, b)
             }
             ExprKind::Binary(BinaryOp::Add, a, b)
                 if !self.is_for_gpu
@@ -64,6 +65,18 @@ impl Writer<'_> {
                     }
                     _ => self.binary(*op, a.dtype(), left, right),
                 }
+            }
+            ExprKind::Cast(a) if let Some(wide) = before_narrowing(a) => {
+                self.value(&wide.clone().cast(dtype), context)
+            }
+            ExprKind::Cast(a)
+                if let ExprKind::Unary(UnaryOp::Library(Function::Rint), x) = a.kind()
+                    && self.has_nearest
+                    && (x.dtype(), dtype) == (DType::F32, DType::I32)
+                    && let x = self.value(x, context)
+                    && self.type_of(x).count() >= 4 =>
+            {
+                self.emit(self.type_of(x).of(dtype), Op::Nearest(x))
             }
             ExprKind::Cast(a) => {
                 let operand = self.value(a, context);

@@ -41,6 +41,7 @@ pub struct Writer<'a> {
     pub is_for_gpu: bool,
     /// Whether a scalar may yet be revealed to be a scalable vector.
     pub may_be_scalable: bool,
+    pub has_nearest: bool,
     vector_bytes: usize,
     types: Vec<Type>,
     /// By value.
@@ -106,6 +107,7 @@ impl<'a> Writer<'a> {
             is_for_gpu: processor.is_none(),
             may_be_scalable: processor.is_some_and(Target::is_scalable),
             vector_bytes: processor.map_or(0, |own| own.vector_bytes as usize),
+            has_nearest: processor.is_some_and(Target::has_nearest),
             definitions: Vec::new(),
             types: Vec::new(),
             run: Run::default(),
@@ -197,6 +199,7 @@ impl<'a> Writer<'a> {
                 }
                 Op::Splat(a) => Op::Splat(*a),
                 Op::Negate(a) => Op::Negate(of(a)),
+                Op::Nearest(a) => Op::Nearest(of(a)),
                 Op::Sqrt(a) => Op::Sqrt(of(a)),
                 Op::Convert(a) => Op::Convert(of(a)),
                 Op::Reinterpret(a) => Op::Reinterpret(of(a)),

@@ -169,6 +169,9 @@ impl Flattener<'_> {
         {
             return self.block(block, Some(each));
         }
+        if let Some(statement) = self.as_dot(each) {
+            return vec![statement];
+        }
         let depth = self.bounds.len();
         self.bind_limits_of(each);
         self.with_bounds(depth, |this| {

@@ -3,7 +3,7 @@
 use raddle_ir::index::ceil_div;
 use raddle_ir::limits::MAX_ELEMENTS;
 use raddle_ir::{Index, Interval, TensorId, Var};
-use raddle_schedule::nest::{Loop, LoopKind, Site, sites};
+use raddle_schedule::nest::{Access, Loop, LoopKind, Prefetch, Site, sites};
 use raddle_schedule::region::span;
 
 use super::Flattener;
@@ -12,11 +12,14 @@ use crate::mid::Stmt;
 const SURE_ITERATIONS: i64 = 2;
 
 /// A prefetch that waits for the innermost plain loop around each use.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Pending {
     tensor: TensorId,
     var: Var,
     ahead: i64,
+    /// The loop's owner, and how one of its producers reads a constant. A producer is soon done, so
+    /// the fetches go with the owner's work.
+    handed_over: Option<(TensorId, Access)>,
 }
 
 fn is_plain(each: &Loop) -> bool {
@@ -26,12 +29,14 @@ fn is_plain(each: &Loop) -> bool {
 impl Flattener<'_> {
     /// The fetches that start each iteration of a loop, which is the last of `self.outer`.
     pub(super) fn prefetches_in(&mut self, each: &Loop) -> Vec<Stmt> {
-        let own = each.prefetches.iter().map(|p| Pending {
-            tensor: p.tensor,
-            var: each.var,
-            ahead: p.ahead,
-        });
-        self.prefetches.extend(own);
+        for &Prefetch { tensor, ahead } in &each.prefetches {
+            let (graph, operands) = (self.graph, self.graph[each.owner].loaded());
+            let is_set_up = self.nest.kernels.iter().any(|own| own.is_setup && own.root == tensor);
+            let producers = sites(&each.body).into_iter().filter(|site| is_set_up && operands.contains(&site.block.stage));
+            let read = producers.flat_map(|site| site.accesses(graph, tensor)).next();
+            let handed_over = read.map(|read| (each.owner, read));
+            self.prefetches.push(Pending { tensor, var: each.var, ahead, handed_over });
+        }
         let mut fetches = Vec::new();
         for pending in self
             .prefetches
@@ -45,14 +50,17 @@ impl Flattener<'_> {
                 sites(&each.body)
                     .into_iter()
                     .filter(is_due)
-                    .for_each(|site| fetches.extend(self.fetches(pending, &site)));
+                    .for_each(|site| fetches.extend(self.fetches(&pending, &site)));
             }
         }
         fetches
     }
 
-    fn fetches(&mut self, pending: Pending, site: &Site) -> Vec<Stmt> {
-        let reads = site.accesses(self.graph, pending.tensor);
+    fn fetches(&mut self, pending: &Pending, site: &Site) -> Vec<Stmt> {
+        let reads = match &pending.handed_over {
+            Some((owner, read)) => Vec::from_iter((site.block.stage == *owner).then(|| read.clone())),
+            None => site.accesses(self.graph, pending.tensor),
+        };
         let Some(mut read) = reads.into_iter().find(|read| {
             !read.subscripts.iter().any(|index| index.any_var(|var| matches!(var, Var::Lookup(_))))
         }) else {
@@ -93,7 +101,7 @@ impl Flattener<'_> {
         let shape: Vec<_> = between.iter().map(sure).collect();
         let turn = |each: &Loop| (Index::from(each.var) % sure(each)).simplified(&read.ranges);
         let iterations: i64 = shape.iter().product();
-        let addresses: Vec<Index> = if region.count <= touched.saturating_mul(2) {
+        let addresses: Vec<Index> = if pending.handed_over.is_some() || region.count <= touched.saturating_mul(2) {
             let share = ceil_div(region.count, iterations);
             let start = region.origin
                 + Index::flatten(&Vec::from_iter(between.iter().map(turn)), &shape) * share;

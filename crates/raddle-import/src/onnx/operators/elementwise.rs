@@ -3,6 +3,10 @@
 use raddle_ir::{BinaryOp, DType, Expr, Function};
 use raddle_ops::{Result, Value, activation, bits, elementwise, ensure};
 
+use raddle_ir::Index;
+use raddle_ops::error;
+use raddle_ops::formats::Format;
+
 use crate::onnx::node::{Node, required};
 use crate::onnx::storage;
 
@@ -74,12 +78,27 @@ pub fn select(node: &mut Node) -> Result<Value> {
 
 pub fn cast(node: &mut Node) -> Result<Value> {
     let code = required("to", node.int("to")?)?;
-    cast_to(node, storage::dtype(code)?)
+    let format = storage::format(code);
+    cast_to(node, format.map_or_else(|| storage::dtype(code), |own| Ok(own.dtype()))?, format)
 }
 
-pub fn cast_to(node: &mut Node, dtype: DType) -> Result<Value> {
-    node.ignore(&["saturate", "round_mode"]);
-    elementwise::cast(node.builder, &node.input(0)?, dtype)
+pub fn cast_like(node: &mut Node) -> Result<Value> {
+    let like = node.input(1)?;
+    cast_to(node, like.dtype, node.builder.formats.get(&like.id).copied())
+}
+
+fn cast_to(node: &mut Node, dtype: DType, format: Option<Format>) -> Result<Value> {
+    node.ignore(&["round_mode"]);
+    let (mut x, saturates, b) = (node.input(0)?, node.flag("saturate", true)?, &mut *node.builder);
+    if b.formats.contains_key(&x.id) {
+        x = b.pointwise("wide", &x, |x, _| x)?;
+    }
+    let Some(format) = format else { return elementwise::cast(b, &x, dtype) };
+    let nearest = format.nearest(x.at(&Index::axes(x.rank())).cast(DType::F32), saturates);
+    let nearest = nearest.ok_or_else(|| error!(Unsupported, "only QuantizeLinear can give this type"))?;
+    let y = b.map("", &x.shape, |_| nearest)?;
+    b.formats.insert(y.id, format);
+    Ok(y)
 }
 
 pub fn bit_cast(node: &mut Node) -> Result<Value> {

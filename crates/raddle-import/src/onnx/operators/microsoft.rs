@@ -10,7 +10,7 @@ use super::products;
 use crate::onnx::node::{Node, required};
 
 /// `x`, with the input at `position` added if there is one.
-fn plus(node: &mut Node, x: Value, position: usize) -> Result<Value> {
+pub fn plus(node: &mut Node, x: Value, position: usize) -> Result<Value> {
     match node.optional_of(position, x.dtype)? {
         Some(other) => node.builder.elementwise([&x, &other], |[a, b]| a + b),
         None => Ok(x),
@@ -165,25 +165,30 @@ fn attend(node: &mut Node, operands: [&Value; 3], past: Index, masks: [usize; 2]
     merge_heads(node.builder, &y)
 }
 
-fn refuse_flags(node: &Node, names: &[&str]) -> Result<()> {
+pub fn refuse_flags(node: &Node, names: &[&str]) -> Result<()> {
     for name in names {
         ensure!(!node.flag(name, false)?, Unsupported, "{name} is not supported");
     }
     Ok(())
 }
 
-/// With its own projections. The past has the keys and then the values.
+/// With its own projections.
 pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
-    refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
-    let ([x, weights], heads) =
-        (node.pair(Node::float_input)?, required("num_heads", node.count("num_heads")?)?);
-    let [_, width] = x.extents::<3>().and(weights.extents())?;
-    let sizes = node.ints("qkv_hidden_sizes")?.unwrap_or(vec![width.get() / 3; 3]);
+    let [x, weights] = node.pair(Node::float_input)?;
+    weights.extents::<2>()?;
     let product = matmul::matmul(node.builder, &x, &weights)?;
     let product = plus(node, product, 2)?;
+    attend_projected(node, &product, 4, [3, 5])
+}
+
+/// The queries, keys and values lie side by side. The input at `past` has the keys and then the values.
+pub fn attend_projected(node: &mut Node, product: &Value, past: usize, masks: [usize; 2]) -> Result<Vec<Value>> {
+    refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
+    let ([_, _, width], heads) = (product.extents()?, required("num_heads", node.count("num_heads")?)?);
+    let sizes = node.ints("qkv_hidden_sizes")?.unwrap_or(vec![width.get() / 3; 3]);
     let parts = rearrange::split(
         node.builder,
-        &product,
+        product,
         2,
         3,
         sizes.into_iter().map(Extent::from).collect(),
@@ -193,7 +198,7 @@ pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
         .map(|part| split_heads(node.builder, part, heads))
         .collect::<Result<Vec<_>>>()?;
     let mut seen = Index::from(0);
-    if let Some(past) = node.optional_of(4, x.dtype)? {
+    if let Some(past) = node.optional_of(past, product.dtype)? {
         seen = past.extents::<5>()?[3].index();
         for (half, own) in rearrange::split(node.builder, &past, 0, 2, vec![1.into(); 2])?
             .iter()
@@ -203,7 +208,7 @@ pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
             *own = rearrange::concat(node.builder, "present", &[half, own.clone()], 2)?;
         }
     }
-    let mut results = vec![attend(node, [&all[0], &all[1], &all[2]], seen, [3, 5])?];
+    let mut results = vec![attend(node, [&all[0], &all[1], &all[2]], seen, masks)?];
     if node.wants_output(1) {
         let halves = all[1..]
             .iter()

@@ -8,6 +8,7 @@ pub mod lists;
 mod microsoft;
 mod operator;
 mod products;
+mod quantized;
 mod random;
 mod reductions;
 mod sequences;

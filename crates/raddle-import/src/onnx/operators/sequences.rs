@@ -10,6 +10,7 @@ use raddle_ops::shape::{extents, fixed};
 use raddle_ops::signal::{self, Dft};
 use raddle_ops::{Result, Value, activation, ensure, error, rearrange};
 
+use super::quantized::recurrent_weights;
 use crate::onnx::node::{Node, required};
 use crate::onnx::proto::AttributeKind;
 use crate::onnx::storage;
@@ -109,10 +110,17 @@ pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
     ensure!(!is_coupled, Unsupported, "input_forget is not supported");
     let words = ["forward", "reverse", "bidirectional"];
     let is_backward = node.choice("direction", words, [&[false][..], &[true], &[false, true]])?;
+    let mut scales = None;
+    if node.proto.op_type == "DynamicQuantizeLSTM" {
+        let [[input, first], [state, second]] = [recurrent_weights(node, 1)?, recurrent_weights(node, 2)?];
+        ensure!([x.dtype, first.dtype, second.dtype] == [DType::F32; 3], "the input and the scales must be f32");
+        (node.inputs[1], node.inputs[2], scales) = (Some(input), Some(state), Some([first, second]));
+    }
     let hidden = node.count("hidden_size")?.unwrap_or(node.input(2)?.extents::<3>()?[2].get());
     let (count, units) = (is_backward.len() as i64, cell.gates() * hidden);
     let operand = |position: usize, role: &str, shape: &[Extent]| {
-        let value = node.input_of(position, x.dtype)?;
+        let is_integer = scales.is_some() && position <= 2;
+        let value = node.input_of(position, if is_integer { DType::I32 } else { x.dtype })?;
         value.check_shape(role, shape).map(|()| value)
     };
     let optional =
@@ -127,6 +135,7 @@ pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
         is_batch_first,
         input_weights: operand(1, "W", &extents(&[count, units, width]))?,
         state_weights: operand(2, "R", &extents(&[count, units, hidden]))?,
+        scales: scales.clone(),
         bias: optional(3, "B", &extents(&[count, 2 * units]))?,
         peepholes: optional(7, "P", &extents(&[count, 3 * hidden]))?,
         lengths,

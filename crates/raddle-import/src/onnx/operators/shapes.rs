@@ -8,11 +8,13 @@ use raddle_ops::shape::{product, resolve_axes, sizes};
 use raddle_ops::{Error, Result, Value, ensure, error, generate};
 
 use crate::onnx::node::{Node, required};
+use crate::onnx::proto::AttributeKind;
 use crate::onnx::storage;
 
 pub fn constant(node: &mut Node) -> Result<Value> {
-    let array = if let Some(data) = node.tensor("value")? {
-        return node.builder.constant("", data);
+    let given = node.attribute("value", AttributeKind::Tensor)?.and_then(|own| own.tensor.as_deref());
+    let array = if let Some(tensor) = given {
+        return node.storage.add_constant(node.builder, tensor);
     } else if let Some(value) = node.float("value_float")? {
         Array::from_values(DType::F32, vec![], [Scalar::Float(value)])
     } else if let Some(value) = node.int("value_int")? {

@@ -9,12 +9,15 @@ use super::elementwise::{
     self, binary, library, on_float, on_number, swapped, variadic, with_alpha,
 };
 use super::operator::{Operator, one, several};
+use super::quantized::{self, around};
 use super::reductions::{self, of_numbers, over_classes, over_image};
 use super::{classical, images, indexing, microsoft, products, random, sequences, shapes};
 use crate::onnx::node::Node;
 
 const VARIADIC: usize = usize::MAX;
 const RANDOM: &str = "not on a GPU; the numbers depend on the seed and on the runs so far";
+const UNARY: (usize, &[usize], usize) = (0, &[0], 3);
+const BINARY: (usize, &[usize], usize) = (0, &[0, 3], 6);
 const FOURIER: &str = "the length's prime factors are at most 4,096";
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -45,7 +48,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("BitwiseXor", 2, |node| binary(node, Node::integer_input, BinaryOp::BitXor)).dynamic(),
     one("BlackmanWindow", 1, |node| sequences::window(node, &[0.42, -0.5, 0.08])),
     one("Cast", 1, elementwise::cast).dynamic(),
-    one("CastLike", 2, |node| elementwise::cast_to(node, node.input(1)?.dtype)).dynamic(),
+    one("CastLike", 2, elementwise::cast_like).dynamic(),
     several("CausalConvWithState", 4, sequences::causal_conv).wide(),
     one("Ceil", 1, |node| on_float(node, |x| x.unary(UnaryOp::Ceil))).dynamic(),
     one("Celu", 1, |node| with_alpha(node, 1.0, activation::celu)).wide().dynamic(),
@@ -57,7 +60,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Constant", 0, shapes::constant).dynamic().limit("dense numbers only"),
     one("ConstantOfShape", 1, shapes::constant_of_shape).dynamic(),
     one("Conv", 3, images::conv).wide().dynamic(),
-    one("ConvInteger", 4, products::conv_integer).dynamic(),
+    one("ConvInteger", 4, quantized::conv_integer).dynamic(),
     one("ConvTranspose", 3, images::conv_transpose).wide().dynamic(),
     one("Cos", 1, |node| library(node, Function::Cos)).dynamic(),
     one("Cosh", 1, |node| library(node, Function::Cosh)).dynamic(),
@@ -66,13 +69,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DFT", 3, sequences::dft).dynamic().limit(FOURIER),
     one("DeformConv", 5, images::deform_conv).wide(),
     one("DepthToSpace", 1, shapes::depth_to_space).dynamic(),
-    one("DequantizeLinear", 3, products::dequantize).dynamic(),
+    one("DequantizeLinear", 3, quantized::dequantize).dynamic(),
     one("Det", 1, |node| raddle_ops::matmul::determinant(node.builder, &node.float_input(0)?))
         .wide()
         .dynamic(),
     one("Div", 2, |node| binary(node, Node::number_input, BinaryOp::Div)).dynamic(),
     several("Dropout", 3, elementwise::dropout).dynamic().limit("inference only"),
-    several("DynamicQuantizeLinear", 1, products::dynamic_quantize).dynamic(),
+    several("DynamicQuantizeLinear", 1, quantized::dynamic_quantize).dynamic(),
     one("Einsum", VARIADIC, products::einsum)
         .wide()
         .dynamic()
@@ -129,7 +132,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("LpNormalization", 1, reductions::lp_norm).wide().dynamic(),
     one("LpPool", 1, images::lp_pool).wide().dynamic(),
     one("MatMul", 2, products::matmul).wide().dynamic(),
-    one("MatMulInteger", 4, products::matmul_integer).dynamic(),
+    one("MatMulInteger", 4, quantized::matmul_integer).dynamic(),
     one("Max", VARIADIC, |node| variadic(node, BinaryOp::Max)).dynamic(),
     several("MaxPool", 1, images::max_pool).dynamic(),
     one("MaxUnpool", 3, images::max_unpool).limit("no `output_shape` that differs from the usual"),
@@ -153,9 +156,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("PRelu", 2, elementwise::prelu).dynamic(),
     one("Pad", 4, shapes::pad).dynamic(),
     one("Pow", 2, elementwise::pow).dynamic(),
-    one("QLinearConv", 9, products::quantized_conv).dynamic(),
-    one("QLinearMatMul", 8, products::quantized_matmul).dynamic(),
-    one("QuantizeLinear", 3, products::quantize).dynamic(),
+    one("QLinearConv", 9, quantized::conv).dynamic(),
+    one("QLinearMatMul", 8, quantized::matmul).dynamic(),
+    one("QuantizeLinear", 3, quantized::quantize).dynamic(),
     one("RMSNormalization", 2, reductions::rms_norm).dynamic(),
     several("RNN", 6, |node| sequences::recurrent(node, Cell::Plain)).wide().dynamic(),
     one("RandomNormal", 0, random::normal).dynamic().limit(RANDOM),
@@ -254,6 +257,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.BiasGelu", 2, |node| microsoft::biased(node, activation::gelu))
         .wide()
         .dynamic(),
+    one("com.microsoft.DequantizeLinear", 3, quantized::dequantize).dynamic(),
+    several("com.microsoft.DynamicQuantizeLSTM", 12, |node| sequences::recurrent(node, Cell::Lstm)).dynamic(),
+    one("com.microsoft.DynamicQuantizeMatMul", 5, quantized::dynamic_matmul).dynamic(),
     several("com.microsoft.EmbedLayerNormalization", 9, microsoft::embed_norm).dynamic(),
     one("com.microsoft.FastGelu", 2, |node| microsoft::biased(node, activation::gelu_tanh))
         .wide()
@@ -261,11 +267,29 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.FusedConv", 4, microsoft::fused_conv).wide().dynamic(),
     one("com.microsoft.FusedGemm", 3, microsoft::fused_gemm).wide().dynamic(),
     one("com.microsoft.FusedMatMul", 2, microsoft::fused_matmul).wide().dynamic(),
+    one("com.microsoft.GatherBlockQuantized", 4, quantized::gather_blocks).dynamic(),
     one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),
+    one("com.microsoft.MatMulIntegerToFloat", 7, quantized::matmul_to_float).typed_by(&[2]).dynamic(),
+    one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; products are `f32` at every accuracy level"),
     several("com.microsoft.MultiHeadAttention", 8, microsoft::multi_head_attention)
         .wide()
         .dynamic()
         .limit("no packed inputs, and no shared buffer"),
+    several("com.microsoft.QAttention", 9, quantized::attention).typed_by(&[2, 2]).dynamic().limit("no rotation, and no shared buffer"),
+    one("com.microsoft.QGemm", 9, quantized::gemm).dynamic(),
+    one("com.microsoft.QLinearAdd", 8, |node| around(node, BINARY, |own| binary(own, Node::float_input, BinaryOp::Add))).dynamic(),
+    one("com.microsoft.QLinearAveragePool", 5, |node| around(node, UNARY, images::average_pool)).dynamic().limit("channels first"),
+    one("com.microsoft.QLinearConcat", VARIADIC, quantized::concat).dynamic(),
+    one("com.microsoft.QLinearGlobalAveragePool", 5, |node| around(node, UNARY, |own| over_image(own)?.mean(own.builder, false))).dynamic().limit("channels first"),
+    one("com.microsoft.QLinearLeakyRelu", 5, |node| around(node, UNARY, |own| with_alpha(own, 0.01, activation::leaky_relu))).dynamic(),
+    one("com.microsoft.QLinearMul", 8, |node| around(node, BINARY, |own| binary(own, Node::float_input, BinaryOp::Mul))).dynamic(),
+    one("com.microsoft.QLinearSigmoid", 5, |node| around(node, UNARY, |own| on_float(own, activation::sigmoid))).dynamic(),
+    one("com.microsoft.QLinearSoftmax", 5, |node| {
+        node.opset = node.int("opset")?.unwrap_or(13);
+        around(node, UNARY, |own| over_classes(own, softmax))
+    }).dynamic(),
+    one("com.microsoft.QLinearWhere", 9, |node| around(node, (1, &[1, 4], 7), elementwise::select)).dynamic(),
+    one("com.microsoft.QuantizeLinear", 3, quantized::quantize).dynamic(),
     one("com.microsoft.QuickGelu", 1, microsoft::quick_gelu).wide().dynamic(),
     several("com.microsoft.SkipLayerNormalization", 5, |node| microsoft::skip_norm(node, false))
         .wide()

@@ -1,10 +1,10 @@
 //! How the stages of a transformed convolution share a kernel.
 
-use raddle_ir::TensorId;
+use raddle_ir::{Dot, TensorId};
 use raddle_ir::index::ceil_div;
 use raddle_schedule::{Action, Digit, LayoutDimension, Winograd};
 
-use super::{Blocking, Transformed, blocking};
+use super::{Blocking, Transformed, blocking, dot_of};
 use crate::planner::{Loop, Planner, whole_loops};
 use crate::rules::blocking::streams;
 use crate::rules::pooling::Pooling;
@@ -15,6 +15,7 @@ const MIN_BLOCKS: i64 = 8;
 
 struct Sizes {
     lanes: i64,
+    dot: Option<Dot>,
     tile: Tile,
     /// Tiles in one block.
     block: i64,
@@ -45,14 +46,16 @@ impl Transformed {
         let [_, _, _, tiles, products, _] = self.step.passes;
         let ([.., c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
         let [_, count] = super::tiles(planner, self.root, &self.step.convolution, self.step.tile);
+        let dot = dot_of(planner, products).filter(|own| c.extent % own.terms() == 0);
         let Blocking { tile, block, .. } =
-            blocking(planner, self.root, self.step.tile, [count, c.extent, f.extent]);
+            blocking(planner, (products, dot), self.step.tile, [count, c.extent, f.extent]);
         let tile = tile.or_chosen(planner, products);
         let choose = |what, own, options: &[i64]| planner.choose(products, what, own, options);
         let block = choose("block_tiles", block, &[6, 12, 18, 24, 36, 54, 100, 200]);
         let block = ceil_div(block, tile.rows) * tile.rows;
         Sizes {
             lanes: planner.lanes(self.root),
+            dot,
             tile,
             block,
             is_fused: planner.graph()[tiles].rank() > 4
@@ -77,7 +80,7 @@ impl Transformed {
         let own = whole_loops(&planner.graph()[root]);
         let apart = conv.grid(&planner.graph()[root])[0].len();
         let mut streams = streams(planner, root, sums);
-        streams.retain(|stream| !self.step.direct.contains(stream));
+        streams.retain(|stream| !self.step.direct.is_some_and(|own| own.contains(stream)));
         let mut steps = planner.edit(root);
         let [[tile_row, row], [tile_column, column]] =
             conv.plane.map(|axis| steps.split(&own[axis], self.step.tile));
@@ -115,7 +118,7 @@ impl Transformed {
     fn schedule_products(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
         let [_, weights, _, tiles, products, _] = self.step.passes;
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
-        let lines = lines_of(planner, products);
+        let (lines, bytes) = (lines_of(planner, products), planner.graph()[weights].dtype.bytes().min(4) as i64);
         let mut steps = planner.edit(products);
         steps.compute_at(self.root, &places.panel.name);
         let dimensions = lines
@@ -126,22 +129,28 @@ impl Transformed {
         steps.push(Action::Layout { dimensions });
         let [register_tiles, register_row] =
             steps.split(&Loop { extent: places.tiles.extent, ..t }, sizes.tile.rows);
-        steps.reorder([&a, &b, &register_tiles, &c, &register_row, &f]);
+        let channels = c.extent;
+        let (c, term) = match sizes.dot.map(|dot| (steps.split(&c, dot.terms()), dot)) {
+            Some(([words, term], dot)) => (words, Some((term, dot))),
+            None => (c, None),
+        };
+        steps.reorder([&a, &b, &register_tiles, &c, &register_row, &f].into_iter().chain(term.as_ref().map(|own| &own.0)));
         let point = steps.fuse(&[a, b]);
         steps.unroll(&register_row);
         steps.vectorize(&f);
+        term.iter().for_each(|(term, dot)| steps.tensorize(term, *dot));
         if sizes.unrolled > 1 {
             steps.push(Action::Unroll { of: c.name.clone(), factor: Some(sizes.unrolled) });
         }
         if sizes.bytes_ahead > 0 {
-            let point_bytes = c.extent * sizes.tile.columns * 4;
+            let point_bytes = channels * sizes.tile.columns * bytes;
             steps.prefetch(weights, &point, ceil_div(sizes.bytes_ahead, point_bytes));
         }
     }
 
     fn schedule_image(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
         let [_, _, rows, tiles, ..] = self.step.passes;
-        let [a, b, t, c] = loops_of(planner, tiles);
+        let ([a, b, t, c], lanes) = (loops_of(planner, tiles), planner.lanes(tiles));
         let mut steps = planner.edit(tiles);
         if sizes.is_fused {
             steps.compute_at(self.root, &places.blocks.name);
@@ -149,9 +158,9 @@ impl Transformed {
         steps.push(Action::Pad {
             axis: c.name.clone(),
             before: 0,
-            after: steps.core.conflict_padding,
+            after: steps.core.conflict_padding.max(lanes),
         });
-        let [channels, channel] = steps.split(&c, sizes.lanes);
+        let [channels, channel] = steps.split(&c, lanes);
         steps.reorder([&t, &channels, &a, &b, &channel]);
         steps.unroll(&a);
         steps.unroll(&b);
@@ -166,13 +175,17 @@ impl Transformed {
         let [taps, weights, ..] = self.step.passes;
         let ([a, b, c, f], columns) = (loops_of(planner, weights), sizes.tile.columns);
         let mut steps = planner.edit(weights);
-        let dimensions = vec![
+        let mut dimensions = vec![
             LayoutDimension::digit(&f.name, Digit::Div(columns)),
             LayoutDimension::whole(&a.name),
             LayoutDimension::whole(&b.name),
             LayoutDimension::whole(&c.name),
             LayoutDimension::digit(&f.name, Digit::Mod(columns)),
         ];
+        if let Some(dot) = sizes.dot {
+            dimensions[3] = LayoutDimension::digit(&c.name, Digit::Div(dot.terms()));
+            dimensions.push(LayoutDimension::digit(&c.name, Digit::Mod(dot.terms())));
+        }
         steps.push(Action::Layout { dimensions });
         let [panel, within] = steps.split(&f, columns);
         let [vectors, vector] = steps.split(&within, sizes.lanes);
@@ -188,9 +201,8 @@ impl Transformed {
 /// Puts each direct sum where the transform of its tile ends. Lowering skips it there for all the
 /// tiles that do not need it.
 pub fn place_direct_sums(planner: &mut Planner) {
-    for Winograd { convolution, passes, direct: [patch, direct], .. } in
-        planner.rewriter().winograds().to_vec()
-    {
+    for Winograd { convolution, passes, direct, .. } in planner.rewriter().winograds().to_vec() {
+        let Some([patch, direct]) = direct else { continue };
         let places = planner.placements(passes[5]);
         if places.is_empty() || !planner.is_unscheduled(patch) || !planner.is_unscheduled(direct) {
             continue;

@@ -3,7 +3,7 @@
 mod loops;
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Axis, DType, Graph, Index, TensorId};
+use raddle_ir::{Axis, DType, Dot, Graph, Index, TensorId};
 use raddle_schedule::{Action, Convolution, Winograd};
 
 use super::inline::is_padding;
@@ -33,23 +33,25 @@ struct Blocking {
 
 fn blocking(
     planner: &Planner,
-    id: TensorId,
+    (id, dot): (TensorId, Option<Dot>),
     size: i64,
     [tiles, channels, filters]: [i64; 3],
 ) -> Blocking {
     let (lanes, points) = (planner.lanes(id), (size + 2) * (size + 2));
-    let tile = best_tile(planner.target, lanes, tiles, filters);
-    let cached = planner.target.l2_bytes / 2 / (points * (channels + tile.columns) * 4);
-    let weight_bytes = points * channels * filters * 4;
+    let bytes = if dot.is_some() { 2 } else { 4 };
+    let speed = planner.dots().find(|own| Some(own.0) == dot).map_or(1.0, |own| own.1);
+    let tile = best_tile(&planner.target_for(dot), lanes, tiles, filters);
+    let cached = planner.target.l2_bytes / 2 / (points * (channels * bytes + tile.columns * 4));
+    let weight_bytes = points * channels * filters * bytes;
     let least = if weight_bytes > 4 * planner.target.l2_bytes {
         3 * planner.core.winograd_tiles
     } else {
         planner.core.winograd_tiles
     };
     let block = even_block(tiles, cached.max(least), tile.rows);
-    let arithmetic = points as f64 * tile.cost * (channels as f64 + planner.core.tile_overhead);
+    let arithmetic = points as f64 * tile.cost * (speed * channels as f64 + planner.core.tile_overhead);
     let transforms = (points * tiles) as f64
-        * (ceil_div(channels, lanes) + ceil_div(filters, lanes)) as f64
+        * (ceil_div(channels * bytes / 4, lanes) + ceil_div(filters, lanes)) as f64
         * planner.core.transform_cost;
     Blocking {
         tile,
@@ -70,7 +72,7 @@ pub fn is_part(planner: &Planner, id: TensorId) -> bool {
 }
 
 fn parts(step: &Winograd) -> Vec<TensorId> {
-    [&step.passes[..], &step.direct, &[step.result]].concat()
+    step.passes.into_iter().chain(step.direct.into_iter().flatten()).chain([step.result]).collect()
 }
 
 /// Applies the step to each convolution that gains by it, unless that is to be `exact`. Gives those,
@@ -82,15 +84,23 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
         let is_free = |convolution: &Convolution| {
             planner.is_movable(id)
                 && !is_part(planner, id)
-                && planner.graph()[id].dtype == DType::F32
+                && (planner.graph()[id].dtype == DType::F32 && !planner.is_exact(id) || dot_of(planner, id).is_some())
                 && !planner.is_constant(id)
-                && !planner.is_exact(id)
                 && planner.is_constant(convolution.weights.tensor)
         };
         let convolution = Convolution::of(planner.graph(), id).filter(|own| !exact && is_free(own));
         let is_shallow = layers[id.position()] <= MAX_LAYERS_AFTER_LARGEST_TILE;
-        let sizes: &[i64] = if is_shallow { &[2, 4, 6] } else { &[2, 4] };
-        if let Some(tile) = convolution.and_then(|own| best_size(planner, id, &own, sizes)) {
+        let best = |own: Convolution| {
+            let is_allowed = |&size: &i64| match planner.graph()[id].dtype {
+                DType::I32 => planner.rewriter().is_exact_with(id, &own, size),
+                _ => is_shallow || size < 6,
+            };
+            let sizes = Vec::from_iter([2, 4, 6].into_iter().filter(is_allowed));
+            let speed = planner.dots().find(|own| Some(own.0) == dot_of(planner, id)).map_or(1.0, |own| own.1);
+            let own = best_size(planner, id, &own, &sizes, speed).unwrap_or(0);
+            Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
+        };
+        if let Some(tile) = convolution.and_then(best) {
             planner.rewrite(id, Action::Winograd { tile });
         }
         let is_left = |step: &&Winograd| {
@@ -114,6 +124,18 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
         transformed.push(found);
     }
     transformed
+}
+
+/// The instruction that the products of a convolution of integers take.
+fn dot_of(planner: &Planner, id: TensorId) -> Option<Dot> {
+    planner.dots().map(|own| own.0).find(|&own| own == Dot::I16 && planner.graph()[id].dtype == DType::I32)
+}
+
+/// Whether it is a convolution that would gain, over direct sums that take this share of the time of `f32`.
+pub fn pays(planner: &Planner, id: TensorId, direct_speed: f64) -> bool {
+    let can_be = planner.graph()[id].dtype == DType::F32 || dot_of(planner, id).is_some();
+    let found = Convolution::of(planner.graph(), id).filter(|own| can_be && planner.is_constant(own.weights.tensor));
+    found.and_then(|own| best_size(planner, id, &own, &[2, 4], direct_speed)).is_some()
 }
 
 /// For each tensor, the most sums of products on a path from it to an output.
@@ -154,6 +176,7 @@ fn best_size(
     id: TensorId,
     convolution: &Convolution,
     allowed: &[i64],
+    direct_speed: f64,
 ) -> Option<i64> {
     let sizes = planned(planner, id, convolution);
     let (channels, filters, lanes) =
@@ -161,11 +184,12 @@ fn best_size(
     let [lines, pixels] = tiles(planner, id, convolution, 1);
     let direct = best_tile(planner.target, lanes, pixels, filters).cost
         * lines as f64
-        * (9.0 * channels as f64 + planner.core.tile_overhead);
-    let direct = overlapped(planner, direct, 9 * channels * filters / lanes);
+        * (9.0 * direct_speed * channels as f64 + planner.core.tile_overhead);
+    let dot = dot_of(planner, id);
+    let direct = overlapped(planner, direct, 9 * channels * filters / lanes / if dot.is_some() { 4 } else { 1 });
     let costs = allowed.iter().map(|&size| {
         let [lines, tiles] = tiles(planner, id, convolution, size);
-        (size, lines as f64 * blocking(planner, id, size, [tiles, channels, filters]).cost)
+        (size, lines as f64 * blocking(planner, (id, dot), size, [tiles, channels, filters]).cost)
     });
     // A larger tile also costs memory and accuracy, so it must win clearly.
     let best =
@@ -175,8 +199,7 @@ fn best_size(
                 if cost < 0.88 * best.1 { (Some(size), cost) } else { best }
             },
         );
-    let own = best.0.filter(|_| channels >= lanes).unwrap_or(0);
-    Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
+    best.0.filter(|_| channels >= lanes)
 }
 
 impl Transformed {
@@ -187,7 +210,7 @@ impl Transformed {
     /// The padding becomes part of the first pass, unless it also has to bring channels innermost.
     fn absorb_padding(&self, planner: &mut Planner) {
         let (image, graph) = (self.step.convolution.image.tensor, planner.graph());
-        let is_own = |reader: &TensorId| self.owns(*reader) || *reader == self.step.peaks;
+        let is_own = |reader: &TensorId| self.owns(*reader) || Some(*reader) == self.step.peaks;
         let pads = planner.is_movable(image)
             && planner.readers(image).iter().all(is_own)
             && is_padding(&graph[image]);
