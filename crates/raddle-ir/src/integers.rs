@@ -1,12 +1,13 @@
 //! What values an integer can take.
 
+use std::cell::Cell;
+
 use crate::{
     BinaryOp, DType, Definition, Expr, ExprKind, Function, Graph, Interval, Load, Tensor, UnaryOp,
 };
 
-/// How many stages are looked through, and the largest expression of each.
-const MAX_DEPTH: u32 = 4;
-const MAX_SIZE: u32 = 24;
+/// How many stages are looked through.
+const MAX_STAGES: u32 = 16;
 
 /// What reading all of an integer constant shows.
 #[derive(Clone, Copy, Debug)]
@@ -60,16 +61,19 @@ fn summary(values: impl Iterator<Item = i64>) -> [i64; 3] {
 impl Graph {
     /// As [`Expr::integer_values`], with what the constants and the stages that it reads hold.
     pub fn integer_values(&self, value: &Expr) -> Interval {
-        self.values_through(value, MAX_DEPTH)
+        self.values_through(value, &Cell::new(MAX_STAGES))
     }
 
-    fn values_through(&self, value: &Expr, stages: u32) -> Interval {
+    fn values_through(&self, value: &Expr, stages: &Cell<u32>) -> Interval {
         value.integer_values(&|load| {
             let tensor = &self[load.tensor];
-            (stages > 0 && tensor.update().is_none()).then_some(())?;
+            tensor.update().is_none().then_some(())?;
             match tensor.stage() {
-                Some(own) if own.is_reduction() || own.body.size() > MAX_SIZE => None,
-                Some(own) => Some(self.values_through(&own.body, stages - 1)),
+                Some(own) if own.is_reduction() => None,
+                Some(own) => {
+                    stages.set(stages.get().checked_sub(1)?);
+                    Some(self.values_through(&own.body, stages))
+                }
                 None => Some(tensor.contents()?.values),
             }
         })

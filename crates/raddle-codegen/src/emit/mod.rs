@@ -172,7 +172,12 @@ impl<'a> Printer<'a> {
                 Inst::Device(own) => self.line(self.device(own)),
                 Inst::Break => self.line("break;".to_owned()),
                 Inst::Fence => self.line("RADDLE_FENCE;".to_owned()),
-                Inst::For(range, body) => self.repeat(range, body),
+                Inst::For(range, body) => {
+                    if body.iter().any(|own| matches!(own, Inst::AccumulateDot(..))) {
+                        self.line("RADDLE_VACATE;".to_owned());
+                    }
+                    self.repeat(range, body)
+                }
                 Inst::Parallel(ranges, body) => self.parallel(ranges, body),
                 Inst::If(conditions, then, otherwise) => {
                     let test = self.test(conditions);

@@ -214,6 +214,15 @@ impl Printer<'_> {
             Op::Nearest(a) => format!("nearest_{}({})", type_name(self.type_of(*a)), name(*a)),
             Op::Sqrt(a) => format!("sqrt_{result}({})", name(*a)),
             Op::Convert(a) => conversion(self.type_of(*a), own, &name(*a)),
+            Op::Pack(a) => {
+                let then = match own.dtype {
+                    DType::U8 => "; vpackuswb %x0, %x0, %x0",
+                    DType::I8 => "; vpacksswb %x0, %x0, %x0",
+                    _ => "",
+                };
+                let usual = conversion(self.type_of(*a), own, &name(*a));
+                format!("RADDLE_PACK({then:?}, {result}, {}, {usual})", name(*a))
+            }
             Op::Reinterpret(a) if is_scalar => {
                 format!("RADDLE_BITS({result}, {}, {})", type_name(self.type_of(*a)), name(*a))
             }

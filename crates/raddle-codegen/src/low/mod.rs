@@ -298,6 +298,8 @@ pub enum Op {
     Nearest(Value),
     Sqrt(Value),
     Convert(Value),
+    /// The same, to a narrower integer that is known to hold the value.
+    Pack(Value),
     Reinterpret(Value),
     /// The mask's lanes have the size of the others'.
     Select(Value, Value, Value),
@@ -335,6 +337,7 @@ impl Op {
             | Op::Sqrt(a)
             | Op::Nearest(a)
             | Op::Convert(a)
+            | Op::Pack(a)
             | Op::Reinterpret(a) => vec![*a],
             Op::Join(a, b)
             | Op::Shuffle(a, b, _)

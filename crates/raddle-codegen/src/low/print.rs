@@ -69,6 +69,7 @@ fn operation(op: &Op, own: Type) -> String {
         Op::Call(name, _) => name.clone(),
         Op::MultiplyAdd(..) => "fma".into(),
         Op::Dot(dot, ..) => dot.name().into(),
+        Op::Pack(_) => "pack".into(),
         Op::Nearest(_) => "nearest".into(),
         other => format!("{other:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
     };

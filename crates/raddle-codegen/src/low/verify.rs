@@ -170,7 +170,7 @@ impl Verifier<'_> {
             Op::Dot(..) => are(own) && own.dtype == DType::I32,
             Op::Nearest(_) => are(own.of(DType::F32)) && own.dtype == DType::I32,
             Op::Compare(..) => are(types[0]) && types[0].bits() == own,
-            Op::Convert(_) => types[0].lanes == own.lanes,
+            Op::Convert(_) | Op::Pack(_) => types[0].lanes == own.lanes,
             Op::Reinterpret(_) => {
                 types[0].bytes() == own.bytes() && types[0].group() == own.group()
             }

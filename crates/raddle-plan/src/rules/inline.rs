@@ -4,7 +4,7 @@ use raddle_ir::{Expr, ExprKind, Load, Stage, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
-use super::contraction::TiledProduct;
+use super::contraction::{TiledProduct, finished_by};
 use super::nest::MAX_UNROLLED_WINDOW;
 use super::pooling::Pooling;
 use super::{MAX_REPEATED_COST, winograd};
@@ -103,6 +103,7 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         || planner.is_constant(id) != planner.is_constant(*reader)
         || TiledProduct::of(planner, *reader).is_some()
         || Pooling::after(planner, id).is_some()
+        || tensor.dtype.bytes() < 4 && [id, *reader].into_iter().all(|own| finished_by(planner, own).is_some())
     {
         return false;
     }

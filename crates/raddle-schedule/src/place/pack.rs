@@ -199,6 +199,7 @@ fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
                 (depth(&sum(&terms[n..=n])), depth(&sum(&terms[n + 1..terms.len().min(n + 2)])));
             let mut all = subscripts.iter().flat_map(Index::terms);
             let are_apart = above >= below
+                || matches!(terms.get(n + 1), Some((Atom::Mod(..), 1)))
                 || all.any(|term| (above + 1..below).contains(&depth(&term.0.clone().into())));
             are_apart
                 && weight > 1

@@ -1,6 +1,6 @@
 //! `factor`: a product of dequantised tensors becomes one of integers, and its scales move out of the sum.
 
-use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Graph, Stage, TensorId};
+use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Stage, Tensor, TensorId};
 
 use super::Rewriter;
 use super::operand::{Operand, Parts, behind, is_steady};
@@ -13,7 +13,53 @@ impl Rewriter {
     /// Adds `STAGE_sum`, and a stage for each operand.
     pub(super) fn factor(&mut self, id: TensorId) -> Result<(), Refusal> {
         let reason = "it is no sum of `f32` products of scaled integers that surely fits an `i32`";
-        self.redefine_by(id, factored).ok_or(Refusal::new(reason, "remove this step"))
+        self.redefine_by(id, factored).ok_or(Refusal::new(reason, "remove this step"))?;
+        self.fold_divisor(id);
+        Ok(())
+    }
+
+    fn only_reader(&self, id: TensorId) -> Option<(TensorId, Tensor)> {
+        let &[reader] = self.readers(id).first_chunk().filter(|_| self.readers(id).len() == 1)?;
+        let tensor = &self.graph[reader];
+        let is_plain = tensor.stage().is_some_and(|own| *own == Stage::map(own.body.clone()));
+        let is_alike = tensor.extents() == self.graph[id].extents() && !self.graph.is_kept(id);
+        (is_plain && is_alike && self.steps(id).is_empty()).then(|| (reader, tensor.clone()))
+    }
+
+    /// A sum with its bias may be rounded in many ways. So where it is only divided by a constant, as
+    /// to be quantised again, that may go into the scale and the bias.
+    fn fold_divisor(&mut self, id: TensorId) -> Option<()> {
+        let whole = |graph: &Graph, id: TensorId| graph.load(id, Index::axes(graph[id].rank()));
+        let product = self.graph[id].stage()?.body.as_rounded()?.clone();
+        let ExprKind::Binary(BinaryOp::Mul, sum, scale) = product.kind() else { return None };
+        let (mut last, (mut reader, mut tensor), mut bias) = (id, self.only_reader(id)?, None);
+        if let ExprKind::Binary(BinaryOp::Add, a, b) = tensor.stage()?.body.clone().kind()
+            && *a == whole(&self.graph, id)
+        {
+            (last, bias) = (reader, Some(b.clone()));
+            (reader, tensor) = self.only_reader(last)?;
+        }
+        let (dividend, mut divisor) = (whole(&self.graph, last), None);
+        let body = &tensor.stage()?.body;
+        body.visit(&mut |node| match node.kind() {
+            ExprKind::Binary(BinaryOp::Div, a, b) if *a == dividend => divisor = Some((node, b)),
+            _ => {}
+        });
+        let (quotient, divisor) = divisor?;
+        let size = divisor.as_constant()?.as_f64().abs();
+        let are_constant = bias.iter().chain([scale]).all(|own| Operand::spread(&self.graph, &tensor, own).is_constant);
+        (are_constant && (1e-12..1e12).contains(&size)).then_some(())?;
+        let named = Tensor { name: self.graph[id].name.clone(), ..tensor.clone() };
+        let mut parts = Parts { graph: &mut self.graph, sum: &named, program: self.program };
+        let mut divided = |suffix, own: &Expr| parts.stored(suffix, &(own / divisor.clone()));
+        let mut value = sum * divided("step", scale)?;
+        if let Some(bias) = bias {
+            value = value + divided("start", &bias)?;
+        }
+        let body = body.rewrite(&mut |node| if node == *quotient { value.clone() } else { node });
+        self.redefine(reader, Stage::map(body));
+        self.folded.push(last);
+        Some(())
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Rewriter {
     sparse_sums: Vec<TensorId>,
     /// The products that `quantize` has rounded.
     quantized: Vec<TensorId>,
+    /// The sums whose divisor `factor` has moved.
+    folded: Vec<TensorId>,
     /// How many tensors there were before any step.
     program: usize,
 }
@@ -50,6 +52,7 @@ impl Rewriter {
             readers: graph.readers(),
             program: graph.checkpoint(),
             quantized: Vec::new(),
+            folded: Vec::new(),
             graph,
             sparse_sums: Vec::new(),
             steps: FxHashMap::default(),
@@ -189,7 +192,7 @@ pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
         |id: TensorId| (rewriter.graph[id].points() / rewriter.graph[id].elements().max(1)) as f64;
     let sparse = rewriter.sparse_sums.iter().map(|&id| (id, terms(id).min(4.0 * terms(id).sqrt())));
     let transformed = rewriter.winograds.iter().map(|step| (step.result, step.roundings));
-    let rounded = transformed.chain(sparse).map(|(id, own)| (id, Allowance::Roundings(own)));
+    let rounded = transformed.chain(sparse).chain(rewriter.folded.iter().map(|&id| (id, 4.0))).map(|(id, own)| (id, Allowance::Roundings(own)));
     rounded.chain(rewriter.quantized.iter().map(|&id| (id, Allowance::Norms(quantize::ERROR)))).collect()
 }
 

@@ -9,7 +9,8 @@
 #define RADDLE_CONVERT(name, type, a) \
   ({ type result; __asm__(name " %1, %0" : "=v"(result) : "v"(a)); result; })
 #define RADDLE_WIDEN(name, type, a) __builtin_choose_expr(RADDLE_FITS(a, type), \
-  RADDLE_CONVERT(name, type, a), __builtin_convertvector(a, type))
+  ({ type result; __asm__(name " %1, %0" : "=v"(result) : "vm"(a)); result; }), \
+  __builtin_convertvector(a, type))
 #ifdef __AVX512F__
 #define RADDLE_REGISTER 64
 #define RADDLE_NARROWER RADDLE_CONVERT
@@ -35,6 +36,14 @@
 #define RADDLE_X86(name, type, a, b, usual) usual
 #define RADDLE_WIDEN(name, type, a) __builtin_convertvector(a, type)
 #define RADDLE_NARROW RADDLE_WIDEN
+#endif
+
+/* Narrows eight `i32` that are known to fit, sooner than a shuffle across the register would. */
+#if defined __AVX2__ && !defined __AVX512F__ && !defined __clang__
+#define RADDLE_PACK(then, type, a, usual) ({ type packed; \
+  __asm__("vextracti128 $1, %1, %x0; vpackssdw %x0, %x1, %x0" then : "=&x"(packed) : "x"(a)); packed; })
+#else
+#define RADDLE_PACK(then, type, a, usual) usual
 #endif
 
 /* The upper half of a product of unsigned lanes, by way of lanes of type `twice`. */

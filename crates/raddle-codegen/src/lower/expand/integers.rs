@@ -1,10 +1,42 @@
-//! Shifts, and division of integers.
+//! Shifts, division and narrowing of integers.
 
-use raddle_ir::{BinaryOp, DType, Scalar};
+use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Scalar};
 
 use super::formula::Formula;
 use super::writer::Writer;
 use crate::low::{Arithmetic, Value};
+
+pub fn fits(value: &Expr, dtype: DType) -> bool {
+    value.dtype().is_small_integer() && dtype.values().contains(value.integer_values(&|_| None))
+}
+
+/// A value that is quantised and read again at once needs neither its narrow type nor its zero point.
+pub fn without_detours(value: &Expr) -> Option<Expr> {
+    let (core, offset) = value.dtype().is_small_integer().then(|| offset_form(value))?;
+    let is_wide = core.dtype() == DType::I32 && value.size() > core.size() + 2;
+    let simpler = is_wide.then(|| if offset == 0 { core.clone() } else { core + offset as f64 })?;
+    Some(simpler.cast(value.dtype())).filter(|own| own.size() < value.size())
+}
+
+/// An integer and a number, whose sum wraps to `value`.
+fn offset_form(value: &Expr) -> (&Expr, i64) {
+    match value.kind() {
+        ExprKind::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) if let Some(number) = b.as_constant() => {
+            let (core, offset) = offset_form(a);
+            (core, offset + if *op == BinaryOp::Add { number.as_i64() } else { -number.as_i64() })
+        }
+        ExprKind::Cast(from) if from.dtype() == DType::I32 => offset_form(from),
+        ExprKind::Cast(narrow)
+            if let ExprKind::Cast(wide) = narrow.kind()
+                && wide.dtype() == DType::I32
+                && narrow.dtype().is_small_integer()
+                && fits(wide, narrow.dtype()) =>
+        {
+            offset_form(wide)
+        }
+        _ => (value, 0),
+    }
+}
 
 fn width(x: Formula) -> u32 {
     8 * x.dtype().bytes() as u32

@@ -3,18 +3,11 @@
 use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Function, Index, Load, Ranges, Scalar, UnaryOp, Var};
 
 use super::conversions::held_as;
+use super::integers::{fits, without_detours};
 use super::math::{Exponent, absorbed_exponent};
 use super::writer::{Context, Motion, Piece, Writer};
 use crate::low::{Arithmetic, Assumptions, Cells, Mask, Op, Type, Value};
 use crate::mid::Frame;
-
-/// The integer that `value` is a cast of, if that cannot have changed it.
-fn before_narrowing(value: &Expr) -> Option<&Expr> {
-    let ExprKind::Cast(wide) = value.kind() else { return None };
-    let are_integers = wide.dtype().is_small_integer() && value.dtype().is_small_integer();
-    let narrows = are_integers && value.dtype().bytes() < wide.dtype().bytes();
-    (narrows && value.dtype().values().contains(wide.integer_values(&|_| None))).then_some(wide)
-}
 
 impl Writer<'_> {
     pub(super) fn value(&mut self, expr: &Expr, context: Context) -> Value {
@@ -26,6 +19,7 @@ impl Writer<'_> {
             ExprKind::Constant(value) => self.constant(Type::scalar(held_as(dtype)), *value),
             ExprKind::Index(index) => self.index(index, context),
             ExprKind::Load(load) => self.load(load, context),
+            _ if let Some(simpler) = without_detours(expr) => self.value(&simpler, context),
             _ if let Some(operands) = expr.as_multiply_add() => {
                 let [a, b, c] = operands.map(|operand| self.value(&operand, context));
                 self.fma(a, b, c)
@@ -66,9 +60,6 @@ impl Writer<'_> {
                     _ => self.binary(*op, a.dtype(), left, right),
                 }
             }
-            ExprKind::Cast(a) if let Some(wide) = before_narrowing(a) => {
-                self.value(&wide.clone().cast(dtype), context)
-            }
             ExprKind::Cast(a)
                 if let ExprKind::Unary(UnaryOp::Library(Function::Rint), x) = a.kind()
                     && self.has_nearest
@@ -80,7 +71,14 @@ impl Writer<'_> {
             }
             ExprKind::Cast(a) => {
                 let operand = self.value(a, context);
-                self.cast(a.dtype(), dtype, operand)
+                let packs = self.has_nearest
+                    && self.type_of(operand) == Type::scalar(DType::I32).with_lanes(8)
+                    && matches!((a.dtype(), dtype), (DType::I32, DType::I16 | DType::I8 | DType::U8))
+                    && fits(a, dtype);
+                match packs {
+                    true => self.emit(self.type_of(operand).of(dtype), Op::Pack(operand)),
+                    false => self.cast(a.dtype(), dtype, operand),
+                }
             }
             ExprKind::Select(condition, a, b) => {
                 let test = self.value(condition, context);
