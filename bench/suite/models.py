@@ -3,6 +3,7 @@
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -55,20 +56,29 @@ def program(folder: Path) -> list[object]:
     return [folder / "model.onnx", "--inputs", folder / "inputs"]
 
 
-def checked_error(raddle: Path, folder: Path, threads: int) -> float:
-    """The largest difference from expected/, as a share of an output's largest value."""
+def outputs_of(
+    raddle: Path, folder: Path, threads: int, flags: tuple[str, ...] = ()
+) -> list[np.ndarray]:
+    """In the order of the names in expected/."""
     paths = sorted((folder / "expected").glob("*.npy"))
     if not paths:
         raise Failed(f"{folder} has no expected outputs")
     with tempfile.TemporaryDirectory() as output:
-        output_of(raddle, "run", *program(folder), "--threads", threads, "--output", output)
-        got = [np.load(Path(output, path.name)) for path in paths]
+        output_of(raddle, "run", *program(folder), *flags, "--threads", threads, "--output", output)
+        return [np.load(Path(output, path.name)) for path in paths]
+
+
+def checked_error(
+    raddle: Path, folder: Path, threads: int, flags: tuple[str, ...] = (), most: float = TOLERANCE
+) -> float:
+    """The largest difference from expected/, as a share of an output's largest value."""
+    expected = [np.load(path) for path in sorted((folder / "expected").glob("*.npy"))]
     try:
-        error = peers.largest_error(got, [np.load(path) for path in paths])
+        error = peers.largest_error(outputs_of(raddle, folder, threads, flags), expected)
     except ValueError as mismatch:
         raise Failed(f"{folder.name}: {mismatch}") from None
-    if error > TOLERANCE:
-        raise Failed(f"{folder.name}: raddle's error of {error:.1e} is past {TOLERANCE:.0e}")
+    if error > most:
+        raise Failed(f"{folder.name}: raddle's error of {error:.1e} is past {most:.0e}")
     return error
 
 
@@ -77,22 +87,22 @@ def is_ok(row: Row) -> bool:
 
 
 def best(rounds: list[Row]) -> Row:
-    """The least times and the most memory, or the first round that went wrong."""
-    if wrong := [row for row in rounds if not is_ok(row)]:
-        return wrong[0]
+    """The least times and the most memory, or the first round that failed."""
+    if failed := [row for row in rounds if "min_ms" not in row]:
+        return failed[0]
     least = {key: min(row[key] for row in rounds) for key in ("min_ms", "median_ms", "load_s")}
-    return rounds[0] | least | {"peak_rss_mib": max(row["peak_rss_mib"] for row in rounds)}
+    return min(rounds, key=is_ok) | least | {"peak_rss_mib": max(row["peak_rss_mib"] for row in rounds)}
 
 
 @cache
-def race(settings: Settings, folder: Path, threads: int, names: tuple[str, ...]) -> dict[str, Row]:
+def race(settings: Settings, folder: Path, threads: int, names: tuple[str, ...], judge: Callable[[Path, Path, int], float] = checked_error, flags: tuple[str, ...] = ()) -> dict[str, Row]:
     """The best round of raddle and of each peer. A round starts a fresh process for each."""
     with pinned(threads), scratch() as work:
-        cold = replace(settings, seconds=0).bench(*program(folder), threads=threads)
-        error = checked_error(settings.raddle, folder, threads)
+        cold = replace(settings, seconds=0).bench(*program(folder), *flags, threads=threads)
+        error = judge(settings.raddle, folder, threads)
 
         def time_raddle() -> Row:
-            row = settings.bench(*program(folder), threads=threads)
+            row = settings.bench(*program(folder), *flags, threads=threads)
             more = {"cold_s": cold["compile_s"], "relative_error": error}
             return row | more | {"load_s": row["compile_s"]}
 

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from suite import kernels, models, package, programs, report, stencils, tuner
+from suite import kernels, models, narrow, package, programs, report, stencils, tuner
 from suite.harness import RELEASE_BUILD, ROOT, Failed, Missing, Settings, Table, physical_cores
 from suite.peers import NO_TELEMETRY, PEERS
 
@@ -15,6 +15,8 @@ USUAL = [
     models.models,
     models.startup,
     models.ranges,
+    narrow.quantized,
+    narrow.fast,
     models.operators,
     programs.programs,
     programs.halide,

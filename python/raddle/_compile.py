@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from raddle import _native
 from raddle._errors import CompileWarning
@@ -38,6 +38,7 @@ def compile(
     node: str | None = None,
     entry: str | None = None,
     exact: bool = False,
+    precision: Literal["full", "fast"] = "full",
 ) -> _native.Model:
     """Compiles a program to native code. That is cached, so only the first start is slow.
 
@@ -55,6 +56,7 @@ def compile(
         node: the node that the schedule is for.
         entry: the function to take from a .mlir file that has several.
         exact: use no algorithm that loses accuracy, such as Winograd's.
+        precision: "fast" lets f32 products round their operands to 16 bits.
 
     Raises:
         CompileError: the program or the schedule was refused.
@@ -62,7 +64,7 @@ def compile(
     """
     given = {} if inputs is None else inputs
     steps = schedule_of(schedule)
-    choices = Choices(ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact))
+    choices = Choices(ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact), precision)
     model = _native.compile(program_of(program), choices)
     for note in model.notes:
         if note.startswith("warning: "):

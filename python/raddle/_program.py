@@ -97,9 +97,12 @@ class Choices:
     node: str | None = None
     entry: str | None = None
     exact: bool = False
+    precision: str = "full"
     # Makes `inputs` an example of those to come. It has what runs found for sizes from data.
     example: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
+        if self.precision not in ("full", "fast"):
+            raise UsageError(f'precision is {self.precision!r}; use "full" or "fast"')
         if self.threads is not None:
             count("threads", self.threads, least=1)

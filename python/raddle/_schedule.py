@@ -142,6 +142,18 @@ class Stage:
         """Gives the parts of a reduction's term that many points share stages of their own."""
         return self._add("precompute")
 
+    def factor(self) -> Stage:
+        """Makes a product of dequantised tensors one of integers, with the scales outside."""
+        return self._add("factor")
+
+    def narrow(self, instruction: str, axis: str | None = None) -> Stage:
+        """Gives an integer product's operands the types that a dot product takes."""
+        return self._add("narrow", instruction, *([] if axis is None else [axis]))
+
+    def quantize(self) -> Stage:
+        """Rounds an f32 product's operands to 16 bits, which needs `precision="fast"`."""
+        return self._add("quantize")
+
     def inline(self) -> Stage:
         """Puts this stage's expression into its readers."""
         return self._add("inline")
@@ -209,5 +221,5 @@ class Stage:
         return self._add("pipeline", loop, buffers)
 
     def tensorize(self, loop: str, instruction: str) -> Stage:
-        """Computes the loop with one instruction: "dot_i16", or "wgmma" on a GPU."""
+        """Makes the loop one instruction, such as "dot_i16", or "wgmma" on a GPU."""
         return self._add("tensorize", loop, instruction)

@@ -58,6 +58,7 @@ def tune(
     node: str | None = None,
     entry: str | None = None,
     exact: bool = False,
+    precision: str = "full",
 ) -> Tuning:
     """Searches for faster schedules, checks each, and keeps records of them.
 
@@ -81,6 +82,7 @@ def tune(
     values |= {"seed": seed, "target": target, "threads": threads, "node": node, "entry": entry}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
     flags += ["--exact"] if exact else []
+    flags += [f"--precision={precision}"]
     for name, sizes in ranges_of(dims).items():
         least, most = sizes or (0, 1)
         flags.append(f"--dim={name}={least}" + (f"..{most}" if most != least else ""))

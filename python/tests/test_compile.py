@@ -98,7 +98,6 @@ def test_the_builder_has_every_step_and_writes_what_is_read(root):
         r"^    (\w+)\b", source.split("pub enum Action {")[1].split("\n}")[0], re.M
     )
     steps = {re.sub(r"(?<=.)([A-Z])", r"_\1", each).lower() for each in variants}
-    steps.remove("dot")  # it is written `tensorize(loop, dot_i16)`
     assert steps == {name for name in vars(raddle.Stage) if not name.startswith("_")}
 
     schedule = raddle.Schedule()
@@ -108,6 +107,7 @@ def test_the_builder_has_every_step_and_writes_what_is_read(root):
     x.compute_at("c", "i").inline().accumulate("i").layout("i / 2", "i % 2").pad("i", 0, 1)
     x.prefetch("w", "i", 1).winograd(2).time_tile(2, 2, 8).bind("i", "block.x").store_in("shared")
     x.swizzle(64).tma().pipeline("i", 2).tensorize("i", "wgmma")
+    x.store_at("c", "i").fold("i", 2).precompute().factor().narrow("dot_i16", "i").quantize()
     assert set(re.findall(r"absent\.(\w+)", str(schedule))) == steps
     with pytest.raises(raddle.CompileError, match="no stage .*`absent`"):
         dense(schedule=schedule, target="cuda-emulated")

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use raddle_ir::{Array, Bindings, DType};
+use raddle_ir::{Array, Bindings, DType, Dot};
 use raddle_lang::diagnostic::Source as Text;
 use raddle_target::Isa;
 
@@ -45,6 +45,27 @@ pub fn gflops(machine: &Machine) -> Result<f64> {
     Ok(flops / least_seconds(&kernel, machine)? / 1e9)
 }
 
+/// The same for a dot product, whose multiplications and additions each count.
+pub fn dot_rate(machine: &Machine, dot: Dot) -> Result<f64> {
+    let (threads, columns) = (machine.threads as i64, 2 * machine.target.lanes(DType::I32.bytes()));
+    let ([first, second], terms, name) = (dot.types(), dot.terms(), dot.name());
+    let kernel = format!(
+        "kernel peak(a: {first}[{threads}, {DEPTH}, {ROWS}, {terms}], b: {second}[{DEPTH}, {columns}, {terms}]) -> c {{
+           small[k, j, p] = clamp(b[k, j, p], -64, 64)
+           c[t, i, j] = sum(r < {REPEATS}, k, p) i32(a[t, k, i, p]) * i32(small[k, j, p])
+         }}
+         schedule {{
+           c.reorder(t, r, k, i, j, p)
+           c.unroll(i)
+           c.vectorize(j)
+           c.tensorize(p, {name})
+           c.parallel(t)
+         }}"
+    );
+    let operations = 2.0 * (threads * ROWS * columns * REPEATS * DEPTH * terms) as f64;
+    Ok(operations / least_seconds(&kernel, machine)? / 1e9)
+}
+
 /// How fast all the threads read memory that no cache holds, in GB/s.
 pub fn bandwidth(machine: &Machine) -> Result<f64> {
     let bytes = match machine.is_emulated() {
@@ -62,9 +83,9 @@ fn least_seconds(kernel: &str, machine: &Machine) -> Result<f64> {
     let mut loaded = machine.load(&machine.lower(&graph, &schedule, true)?, &|_, _| {})?;
     for (position, &id) in graph.inputs().iter().enumerate() {
         // Not zeros, whose pages a system may share.
-        let ones = 1_f32.to_le_bytes().repeat(graph[id].elements() as usize);
+        let ones = 1_f32.to_le_bytes().repeat(graph[id].bytes() as usize / 4);
         let shape = graph[id].shape().into_iter().map(|size| size as usize).collect();
-        loaded.give_input(position, Array::from_bytes(DType::F32, shape, ones))?;
+        loaded.give_input(position, Array::from_bytes(graph[id].dtype, shape, ones))?;
     }
     let (first, mut least) = (Instant::now(), Duration::MAX);
     while first.elapsed() < MEASURING_TIME || least == Duration::MAX {

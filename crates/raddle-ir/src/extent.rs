@@ -82,8 +82,8 @@ impl Extent {
         *room.terms.entry(Vec::new()).or_default() += most;
         room.dynamic = Some(-own.clone() + most);
         let mut terms = self.terms.clone();
-        terms.insert(vec![Factor::Quotient(Arc::new((room.clone(), most.into())))], 1);
-        let index = own + room.index() / most;
+        terms.insert(vec![Factor::Quotient(Arc::new((room, most.into())))], 1);
+        let index = own.clone() + -own / most + 1;
         Extent { value: index.bounds(&Ranges::default()).max, dynamic: Some(index), terms }
     }
 

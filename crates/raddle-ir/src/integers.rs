@@ -35,6 +35,10 @@ impl Tensor {
         *self.contents.get_or_init(|| {
             let has_any = self.dtype.is_small_integer() && self.elements() > 0;
             let array = has_any.then(|| data.load().ok()).flatten()?;
+            // A tuner's workload has no data until a trial gives it small numbers.
+            if array.is_empty() {
+                return Some(Contents { values: Interval::new(0, 1), slice_sum: 0 });
+            }
             let length = array.len() / array.shape().first().unwrap_or(&1);
             let (mut values, mut slice_sum) = (Interval::new(i64::MAX, i64::MIN), 0);
             for start in (0..array.len()).step_by(length) {

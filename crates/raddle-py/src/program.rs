@@ -54,6 +54,7 @@ pub struct Choices<'py> {
     node: Option<String>,
     entry: Option<String>,
     exact: bool,
+    precision: String,
 }
 
 #[derive(FromPyObject)]
@@ -68,7 +69,8 @@ fn with<T>(options: Options, value: Option<T>, set: impl Fn(Options, T) -> Optio
 
 impl Choices<'_> {
     fn options(self) -> PyResult<Options> {
-        let mut options = Options::new().exact(self.exact);
+        let precision = self.precision.parse().map_err(pyo3::exceptions::PyValueError::new_err)?;
+        let mut options = Options::new().exact(self.exact).precision(precision);
         for (name, range) in self.dims {
             options = match range {
                 Some((least, most)) => options.dim_range(name, least..=most),

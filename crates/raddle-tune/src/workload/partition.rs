@@ -27,6 +27,8 @@ pub struct Partition {
     pub graph: Graph,
     pub schedule: Schedule,
     pub parts: Vec<Part>,
+    /// The graph that the parts are cut from.
+    narrowed: Graph,
 }
 
 /// Disjoint sets of tensors.
@@ -69,14 +71,21 @@ impl Partition {
     /// The program, as it is scheduled without records.
     pub fn of(pipeline: &Pipeline) -> Result<Partition> {
         let (graph, schedule) = (pipeline.simplify(), pipeline.schedule()?.0);
-        let parts = match &pipeline.source.stencil {
+        // The steps for integers look across kernels, so parts are cut from what they leave.
+        let mut rewriter = Rewriter::new(&graph);
+        let count = schedule.steps.iter().take_while(|own| is_for_integers(own)).count();
+        schedule.steps[..count].iter().try_for_each(|step| rewriter.push(step))?;
+        let narrowed = if count > 0 { rewriter.graph() } else { &graph }.clone();
+        let mut parts = match &pipeline.source.stencil {
             Some(stencil) => {
                 let workload = Workload::of_stencil(stencil, &pipeline.machine)?;
                 Partition::whole(&graph, &schedule, workload)
             }
-            None => Partition::divided(&graph, &schedule)?,
+            None => Partition::divided(&narrowed, &Schedule { steps: schedule.steps[count..].to_vec() })?,
         };
-        Ok(Partition { graph, schedule, parts })
+        let positions = parts.iter_mut().flat_map(|own| &mut own.steps);
+        positions.filter(|_| pipeline.source.stencil.is_none()).for_each(|own| *own += count);
+        Ok(Partition { graph, schedule, parts, narrowed })
     }
 
     /// One part, whose tensors are those of `workload`.
@@ -98,7 +107,19 @@ impl Partition {
 
     /// Stages that cannot be written as a kernel of fixed sizes are in no part, nor are those of a loop.
     fn divided(graph: &Graph, schedule: &Schedule) -> Result<Vec<Part>> {
-        let (readers, constant) = (graph.readers(), graph.constant_tensors());
+        let (readers, mut constant) = (graph.readers(), graph.constant_tensors());
+        let given = constant.clone();
+        // Weights that are widened inside a kernel are part of its work.
+        for id in graph.live().into_iter().rev().filter(|&id| graph[id].stage().is_some()) {
+            let own = &readers[id.position()];
+            let is_inside = |step: &Step| match step.action {
+                Action::ComputeAt { .. } => own.iter().any(|reader| !constant[reader.position()]),
+                Action::Inline => own.iter().any(|r| !constant[r.position()] && given[r.position()]),
+                _ => false,
+            };
+            let is_work = constant[id.position()] && schedule.steps.iter().any(|step| step.stage == graph[id].name && is_inside(step));
+            constant[id.position()] &= !is_work;
+        }
         let mut sets = Sets(Vec::from_iter(0..graph.ids().len()));
         let origins = origins(graph, schedule)?;
         let owners =
@@ -206,7 +227,7 @@ impl Partition {
             let part = &self.parts[*position];
             let own = schedule.steps.iter().filter(|step| !is_fixed(&part.fixed, step));
             let own = Schedule { steps: own.cloned().collect() };
-            steps.extend(rename(&own, pairs(&part.workload, &self.graph))?.steps);
+            steps.extend(rename(&own, pairs(&part.workload, &self.narrowed))?.steps);
         }
         Ok(Schedule { steps })
     }
@@ -232,6 +253,10 @@ impl Part {
     pub fn is_named_by(&self, steps: &Schedule) -> bool {
         steps.steps.iter().any(|step| self.stages.contains(&step.stage))
     }
+}
+
+fn is_for_integers(step: &Step) -> bool {
+    matches!(step.action, Action::Factor | Action::Narrow { .. } | Action::Quantize)
 }
 
 fn is_fixed(fixed: &[Step], step: &Step) -> bool {

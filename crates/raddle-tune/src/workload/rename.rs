@@ -72,8 +72,8 @@ impl Table {
                     self.0.entry(added).or_default().axes.clear();
                 }
             }
-            Action::Precompute => {
-                for suffix in ["operand", "operand_2"] {
+            Action::Precompute | Action::Narrow { .. } => {
+                for suffix in ["operand", "operand_2", "padded", "sum", "total", "total_2"] {
                     let added = self.add(stage, &None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
                 }

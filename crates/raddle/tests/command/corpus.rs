@@ -65,7 +65,7 @@ fn operator_cases() {
 }
 
 /// Holds each element of the cases of one kind to the tolerance that the case states.
-fn faults(kind: &str, unsupported: &[&str]) {
+fn faults(kind: &str, unsupported: &[&str], target: &str) {
     let fault = |case: &PathBuf| {
         let facts: Value =
             serde_json::from_slice(&fs::read(case.join("case.json")).unwrap()).unwrap();
@@ -75,7 +75,7 @@ fn faults(kind: &str, unsupported: &[&str]) {
             let flags = facts["flags"].as_array().unwrap().iter();
             let flags: String = flags.map(|word| format!(" {}", word.as_str().unwrap())).collect();
             let line = "run case/model.onnx --inputs case/inputs --output out --check=full";
-            let outcome = workspace.raddle(&format!("{line}{flags}"));
+            let outcome = workspace.raddle(&format!("{line}{flags} --target {target}"));
             let [relative, absolute] = ["rtol", "atol"].map(|key| facts[key].as_f64().unwrap());
             let is_right = workspace
                 .has_files_within("out", "case/expected", |_, own| absolute + relative * own.abs());
@@ -91,12 +91,26 @@ fn faults(kind: &str, unsupported: &[&str]) {
 #[test]
 #[ignore = "needs `python checks/export_faults.py target/corpus/faults`"]
 fn values_that_are_easy_to_get_wrong() {
-    faults("wrong", &[]);
+    faults("wrong", &[], "native");
 }
 
 #[test]
 #[ignore = "needs `python checks/export_faults.py target/corpus/faults`"]
 fn models_that_are_easy_to_refuse_or_to_run_slowly() {
-    faults("refused", &["group_query_attention_step", "int4_blocked_weights", "qlinear_add"]);
-    faults("slow", &[]);
+    faults("refused", &["group_query_attention_step"], "native");
+    faults("slow", &[], "native");
+}
+
+#[test]
+#[ignore = "needs `python checks/export_quantized.py target/corpus/faults`"]
+fn quantized_operators_and_types() {
+    faults("quantized", &[], "native");
+}
+
+#[test]
+#[ignore = "needs the cases of `quantized_operators_and_types`, clang, the cross libraries and qemu-user"]
+fn quantized_operators_on_neon_and_rvv() {
+    for target in ["aarch64-dot", "aarch64-i8mm", "riscv64-v256"] {
+        faults("quantized", &[], target);
+    }
 }

@@ -8,6 +8,7 @@ mod roofline;
 use std::time::{Duration, Instant};
 
 use raddle_driver::{Result, counted, files, peak};
+use raddle_ir::Dot;
 use raddle_runtime::Loaded;
 use serde_json::json;
 
@@ -42,7 +43,9 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         let kernels = time_kernels(&mut *executable, *seconds / 2, is_typical)?;
         // Its threads would compete with those that measure the peak.
         drop(executable);
-        profile = Some(Profile { kernels, peak_gflops: peak::gflops(machine)? });
+        let dots = Dot::ALL.into_iter().filter(|&dot| kernels.iter().any(|own| own.call.dot == Some(dot)));
+        let dot_peaks = dots.map(|dot| Ok((dot, peak::dot_rate(machine, dot)?))).collect::<Result<_>>()?;
+        profile = Some(Profile { kernels, peak_gflops: peak::gflops(machine)?, dot_peaks });
     }
 
     let is_emulated = machine.is_emulated();

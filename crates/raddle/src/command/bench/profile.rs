@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use raddle_driver::Result;
+use raddle_ir::Dot;
 use raddle_module::Call;
 use raddle_runtime::Loaded;
 use serde_json::json;
@@ -54,9 +55,17 @@ pub fn time_kernels(
 pub struct Profile {
     pub kernels: Vec<Kernel>,
     pub peak_gflops: f64,
+    /// Those of the dot products that kernels use.
+    pub dot_peaks: Vec<(Dot, f64)>,
 }
 
 impl Profile {
+    /// That of its own arithmetic.
+    pub fn peak_of(&self, kernel: &Kernel) -> f64 {
+        let own = self.dot_peaks.iter().find(|own| Some(own.0) == kernel.call.dot);
+        own.map_or(self.peak_gflops, |own| own.1)
+    }
+
     pub fn total_ms(&self) -> f64 {
         self.kernels.iter().map(|kernel| kernel.ms).sum()
     }
@@ -65,7 +74,8 @@ impl Profile {
         let entry = |kernel: &Kernel| {
             json!({
                 "name": kernel.call.name, "stages": kernel.call.stages, "min_ms": kernel.ms,
-                "gflops": kernel.gflops(), "share_of_peak": kernel.gflops() / self.peak_gflops,
+                "gflops": kernel.gflops(), "share_of_peak": kernel.gflops() / self.peak_of(kernel),
+                "arithmetic": kernel.call.dot.map_or("f32", Dot::name),
             })
         };
         self.kernels.iter().map(entry).collect()
@@ -74,20 +84,23 @@ impl Profile {
     pub fn table(&self) -> String {
         let total_ms = self.total_ms();
         let total_flops = self.kernels.iter().map(|kernel| kernel.call.flops).sum();
-        let row = |name: &str, flops: f64, ms: f64| {
+        let row = |name: &str, flops: f64, ms: f64, least_ms: f64| {
             let rate = gflops(flops, ms);
             let speed = match flops {
                 0.0 => format!("{:>9} {:>8}", "-", "-"),
-                _ => format!("{rate:9.1} {:7.0}%", percent(rate, self.peak_gflops)),
+                _ => format!("{rate:9.1} {:7.0}%", percent(least_ms, ms)),
             };
             format!("{ms:10.4} {:7.1}% {speed}  {name}\n", percent(ms, total_ms))
         };
-        let rows = self.kernels.iter().map(|each| row(&each.call.name, each.call.flops, each.ms));
+        let at_peak = |each: &Kernel| each.call.flops / self.peak_of(each) / 1e6;
+        let rows = self.kernels.iter().map(|each| row(&each.call.name, each.call.flops, each.ms, at_peak(each)));
+        let dots = self.dot_peaks.iter().map(|(dot, rate)| format!(", {}: {rate:.1}", dot.name()));
         format!(
-            "        ms  of time   GFLOP/s  of peak  kernel\n{}{}measured f32 FMA peak: {:.1} GFLOP/s",
+            "        ms  of time   GFLOP/s  of peak  kernel\n{}{}measured f32 FMA peak: {:.1} GFLOP/s{}",
             rows.collect::<String>(),
-            row("(all)", total_flops, total_ms),
-            self.peak_gflops
+            row("(all)", total_flops, total_ms, self.kernels.iter().map(at_peak).sum()),
+            self.peak_gflops,
+            dots.collect::<String>()
         )
     }
 }

@@ -87,7 +87,7 @@ fn kernels(profile: &Profile, origins: &[Origin], nest: &Nest, module: &Module) 
 fn row(profile: &Profile, position: usize, longest_ms: f64) -> Markup {
     let (kernel, total_ms) = (&profile.kernels[position], profile.total_ms());
     let rate = Some(kernel.gflops()).filter(|&rate| rate > 0.0);
-    let of_peak = rate.map(|rate| percent(rate, profile.peak_gflops));
+    let of_peak = rate.map(|rate| percent(rate, profile.peak_of(kernel)));
     html! {
         summary.row {
             span { (position + 1) }

@@ -118,7 +118,16 @@ impl Case {
 
     pub fn read(&self, kernel: &str) -> Result<Graph, String> {
         let source = Source::new("fuzz.rad", kernel);
-        let kernel = road::read_kernel(&source, self.bindings(), self.seed);
+        let mut bindings = self.bindings();
+        if self.values == Values::Extremes {
+            let open = raddle_lang::read_kernel(&source, &bindings).map_err(|own| own.to_string())?;
+            for name in open.unbound_constants {
+                let whole = road::random_value(&open.graph[open.graph.find(&name).unwrap()], self.seed);
+                let value = self.values.of(whole, self.seed, 100 + name[1..].parse::<usize>().unwrap());
+                bindings.inputs.insert(name, value);
+            }
+        }
+        let kernel = road::read_kernel(&source, bindings, self.seed);
         kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
     }
 

@@ -5,6 +5,7 @@
 
 mod case;
 mod constructs;
+mod integers;
 mod operators;
 mod programs;
 mod range;
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use raddle_target::Target;
+use raddle_target::{Extension, Isa, Target};
 use raddle_toolchain::Instrumentation;
 use rayon::prelude::*;
 
@@ -30,6 +31,9 @@ use trial::{Accepted, Failure, Setting};
 const BATCH: u64 = 20;
 /// Failures of one kind that are shrunk and reported.
 const REPORTED: usize = 6;
+
+/// Seeds from here on draw quantised products.
+const QUANTIZED_SEEDS: u64 = 100_000_000;
 
 /// How often each step was kept, and each refusal met.
 type Counts = BTreeMap<String, usize>;
@@ -46,13 +50,18 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
     let is_gpu = setting.target.gpu().is_some();
     // Random steps would hardly ever suit the copy engine or the tensor cores.
     let is_tiled = is_gpu && seed.is_multiple_of(3);
-    let mut dice = if is_tiled { tiles::draw(seed) } else { programs::draw(seed, is_gpu) };
+    let is_quantized = seed >= QUANTIZED_SEEDS;
+    let mut dice = match is_tiled {
+        true => tiles::draw(seed),
+        false if is_quantized => integers::draw(seed),
+        false => programs::draw(seed, is_gpu),
+    };
     dice.case.open.retain(|_, _| !is_gpu);
     let graph =
         dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
     let schedule = match dice.chance(0.2) {
         true => Default::default(),
-        false if is_tiled => dice.case.schedule.clone(),
+        false if is_tiled || is_quantized => dice.case.schedule.clone(),
         false => steps::draw(&mut dice, &graph, is_gpu),
     };
     let mut case = Case { schedule, ..dice.case };
@@ -117,6 +126,11 @@ fn fuzz(
         // The C compiler splits vectors that are too wide, so any machine can test AVX-512's tiles.
         if batch % 11 == 1 && target.runs_here() && target.gpu().is_none() {
             (target.vector_bytes, target.vector_registers) = (64, 32);
+        }
+        // What a machine lacks runs as its plain model.
+        if seed >= QUANTIZED_SEEDS && batch % 2 == 1 && target.runs_here() {
+            let (isa, extension) = [(Isa::Avx2, Extension::Vnni), (Isa::Neon, Extension::Dot)][batch / 2 % 2];
+            target.dots = Target::typical(isa).with(extension).dots;
         }
         Setting { target, instrumentation }
     };
@@ -189,6 +203,21 @@ fn random_schedules_are_right() {
     let [telling, vague] = ["tell", "say little"]
         .map(|kind| counts.get(&format!("cases whose bounds {kind}")).copied().unwrap_or(0));
     assert!(20 * vague <= telling + 20, "the bounds of {vague} cases say little");
+}
+
+#[test]
+fn quantized_products_are_exact() {
+    let counts = fuzz(160, QUANTIZED_SEEDS, &[Instrumentation::Optimised], &road::targets());
+    for step in ["narrow", "tensorize", "winograd"] {
+        let is_kept = counts.contains_key(&format!("kept: {step}"));
+        assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 160) < 160, "no `{step}` was kept");
+    }
+}
+
+#[test]
+#[ignore = "needs clang, the cross libraries and qemu-user"]
+fn quantized_products_are_exact_on_neon_and_rvv() {
+    fuzz_emulated(&["aarch64-dot", "aarch64-i8mm", "riscv64-v128"], 180, 2 * QUANTIZED_SEEDS);
 }
 
 #[test]

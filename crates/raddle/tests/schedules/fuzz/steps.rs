@@ -1,6 +1,6 @@
 //! Draws steps. They name real loops, but nothing here asks whether they are legal.
 
-use raddle_ir::{Definition, Graph, Tensor, TensorId};
+use raddle_ir::{Definition, Dot, Graph, Tensor, TensorId};
 use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::{Action, Digit, LayoutDimension, Rewriter, Schedule, Step};
 use rand::RngExt;
@@ -49,7 +49,7 @@ pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
     let added = rewriter
         .winograds()
         .iter()
-        .flat_map(|step| [&step.passes[..], &step.direct, &[step.result]].concat());
+        .flat_map(|step| step.passes.into_iter().chain(step.direct.into_iter().flatten()).chain([step.result]));
     let left: Vec<_> = added.take(if drawer.dice.chance(0.6) { usize::MAX } else { 0 }).collect();
     stages.retain(|id| !left.contains(id));
     stages.retain(|&id| graph[id].stage().is_some());
@@ -119,7 +119,7 @@ impl Drawer<'_> {
                 others: vec![graph[other].name.clone()],
                 name: None,
             };
-            let dot = Action::Dot { of: self.dice.pick(&["r", "r", "s"]).into() };
+            let dot = Action::Narrow { dot: Dot::I16, along: Some(self.dice.pick(&["r", "r", "s"]).into()) };
             let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
             for action in
                 sums[position + 1..].iter().map(merge).chain([winograd, dot, Action::Precompute])

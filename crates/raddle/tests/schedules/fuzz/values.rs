@@ -25,6 +25,8 @@ pub enum Values {
     Multiples,
     /// All inputs are equal.
     Equal,
+    /// Integers fill their types, and most are at its ends.
+    Extremes,
 }
 
 impl Values {
@@ -36,6 +38,9 @@ impl Values {
 
     /// The value of the input at `position`, in place of `whole`.
     pub fn of(self, whole: Array, seed: u64, position: usize) -> Array {
+        if self == Values::Extremes && whole.dtype().is_small_integer() {
+            return extremes(&whole, seed, position);
+        }
         if self == Values::Whole || !whole.dtype().is_float() || whole.is_empty() {
             return whole;
         }
@@ -64,4 +69,15 @@ impl Values {
         let values = values.into_iter().map(|value| Scalar::Float(value.into()));
         Array::from_values(whole.dtype(), whole.shape().to_vec(), values)
     }
+}
+
+fn extremes(like: &Array, seed: u64, position: usize) -> Array {
+    let (random, all) = (&mut ChaCha8Rng::seed_from_u64(seed), like.dtype().values());
+    random.set_stream(1 + position as u64);
+    let ends = [vec![all.min], vec![all.max], vec![all.min, all.max], vec![]].choose(random).unwrap().clone();
+    let values = (0..like.len()).map(|_| match ends.choose(random) {
+        Some(&end) if random.random_bool(0.9) => Scalar::Int(end),
+        _ => Scalar::Int(random.random_range(all.min..=all.max)),
+    });
+    Array::from_values(like.dtype(), like.shape().to_vec(), values)
 }
