@@ -68,6 +68,8 @@ pub struct Graph {
     pub guards: Vec<Condition>,
     /// Whether the operands of `f32` products may be rounded to 16 bits, as `--precision fast` allows.
     pub may_round_products: bool,
+    /// The products of which the program itself allows that.
+    pub lenient: Vec<TensorId>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) inputs: Vec<TensorId>,
     pub(crate) outputs: Vec<Output>,
@@ -183,6 +185,7 @@ impl Graph {
                 self.successors.remove(&taken);
             }
         }
+        self.lenient.retain(|id| id.position() < checkpoint);
         self.time_loops.retain(|each| each.counter.position() < checkpoint);
     }
 
@@ -245,6 +248,10 @@ impl Graph {
 
     pub fn outputs(&self) -> &[Output] {
         &self.outputs
+    }
+
+    pub fn may_round(&self, product: TensorId) -> bool {
+        self.may_round_products || self.lenient.contains(&product)
     }
 
     pub fn is_output(&self, id: TensorId) -> bool {

@@ -135,7 +135,10 @@ impl TiledProduct {
             );
         let other_tasks =
             count(&roles.batch) * (roles.column.extent / width) * if pads { 1 } else { panels };
-        let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(planner.core.task_rows);
+        // Each block widens the weights again.
+        let is_widened = self.widens_weights(planner, region.id);
+        let least = if is_widened { planner.core.packing_rows } else { planner.core.task_rows };
+        let for_tasks = ceil_div(height, ceil_div(tasks, other_tasks)).max(least);
         let block_lines = (for_cache / height).clamp(1, (lines / MIN_BLOCKS_OF_LINES).max(1));
         // A run may have more rows than were planned for.
         let has_blocks = roles.rows.iter().any(|each| each.is_dynamic);

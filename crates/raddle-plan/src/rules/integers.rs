@@ -13,6 +13,8 @@ const MIN_TERMS: i64 = 3;
 const MAX_CORRECTION: i64 = 8;
 /// The least depth and number of columns over which rounding a row is paid off.
 const MIN_QUANTIZED: i64 = 32;
+/// The same for the rows over which rounding narrow weights in each run is.
+const MIN_WIDENED_ROWS: i64 = 16;
 
 /// Products of dequantised tensors become products of integers, as do others if they may be rounded.
 pub fn make_integer(planner: &mut Planner) {
@@ -46,13 +48,14 @@ fn is_free(planner: &Planner, id: TensorId) -> bool {
 
 fn is_worth_quantizing(planner: &Planner, id: TensorId) -> bool {
     let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
-    let is_allowed = graph.may_round_products && !planner.is_exact(id);
+    let is_allowed = graph.may_round(id) && !planner.is_exact(id);
     let Some(found) = is_allowed.then(|| TiledProduct::of(planner, id)).flatten() else { return false };
     let weights = found.columns_operand.tensor;
     let stored = graph.needed_by([weights]).into_iter().filter(|&own| graph[own].stage().is_none());
+    let is_narrow = stored.map(|own| graph[own].bytes()).sum::<i64>() < 2 * graph[weights].elements();
     planner.dots().any(|own| own.0 == Dot::I16)
         && planner.is_constant(weights)
-        && stored.map(|own| graph[own].bytes()).sum::<i64>() >= 2 * graph[weights].elements()
+        && (!is_narrow || tensor.elements() >= MIN_WIDENED_ROWS * found.run)
         && found.run >= MIN_QUANTIZED
         && tensor.all_axes().skip(tensor.rank()).any(|axis| axis.size() >= MIN_QUANTIZED)
         && !winograd::pays(planner, id, 1.0)

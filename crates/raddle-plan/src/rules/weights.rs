@@ -7,7 +7,7 @@ use super::contraction::TiledProduct;
 use crate::planner::{Loop, Planner, whole_loops};
 
 /// The most instructions that widening one weight may take.
-const MAX_COST: u32 = 40;
+const MAX_COST: u32 = 64;
 const UNROLLED_TERMS: i64 = 8;
 
 /// A float that one instruction converts is read as it is stored.
@@ -91,6 +91,8 @@ impl TiledProduct {
         if let Some((dot, _)) = self.dot {
             dimensions[place] = LayoutDimension::digit(&last.name, Digit::Div(dot.terms()));
             dimensions.push(LayoutDimension::digit(&last.name, Digit::Mod(dot.terms())));
+        }
+        if let Some((dot, _)) = self.dot.filter(|_| block == 1) {
             let [words, term] = steps.split(&last, dot.terms());
             loops[place] = words;
             vector.push(term);

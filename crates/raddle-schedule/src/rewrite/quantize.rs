@@ -3,10 +3,10 @@
 //!
 //! The scales bound the two Euclidean norms, and so by Cauchy and Schwarz every partial sum.
 
-use raddle_ir::{DType, Flag, Function, Reducer, Stage, TensorId, message};
+use raddle_ir::{DType, Expr, Flag, Function, Reducer, Stage, TensorId, message};
 
 use super::Rewriter;
-use super::operand::{Operand, Parts, is_steady};
+use super::operand::{Operand, Parts, behind, is_steady};
 use crate::Refusal;
 
 /// No element is larger than the norm of its row, and so none overflows 16 bits.
@@ -15,6 +15,7 @@ const NORM: f64 = 32_700.0;
 const WEIGHTS_NORM: f64 = 65_000.0;
 /// Rounding so many elements adds at most 128 to a norm, and their product stays below 2^31.
 const MAX_TERMS: i64 = 1 << 16;
+const MAX_WIDENING: u32 = 40;
 /// Its reciprocal is a normal number too.
 const MAX_SCALE: f64 = (1u128 << 120) as f64;
 /// The error, as a share of the product of both norms and the square root of the number of terms.
@@ -23,7 +24,7 @@ pub const ERROR: f64 = 1.0 / 32_000.0;
 impl Rewriter {
     /// Adds `STAGE_sum`, and for each operand its norms, its scales and its integers.
     pub(super) fn quantize(&mut self, id: TensorId) -> Result<(), Refusal> {
-        if !self.graph.may_round_products {
+        if !self.graph.may_round(id) {
             let help = message!("add `{}`, or remove the step", Flag::Fast);
             return Err(Refusal::new("it would round the operands to 16 bits", help));
         }
@@ -55,6 +56,9 @@ fn quantized(parts: &mut Parts) -> Option<Stage> {
         }
         let scale = parts.stored("scale", &scale.min(MAX_SCALE).cast(DType::F32))?;
         units.push(parts.stored("unit", &scale.reciprocal())?);
+        // Weights that are stored narrower can then be widened straight to their integers.
+        let direct = behind(parts.graph, &factor).filter(|own| weights == Some(side) && own.size() <= MAX_WIDENING);
+        let factor = direct.map_or(factor, Expr::rounded);
         let nearest = (factor * scale).rounded().call(Function::Rint).cast(DType::I32);
         factors.push(parts.stored("operand", &nearest.cast(DType::I16))?.cast(DType::I32));
     }

@@ -17,10 +17,15 @@ RADDLE_INLINE i32 raddle_nearest(f32 x) {
   return __builtin_fabsf(x) < 0x1p31f ? (i32)__builtin_rintf(x) : -0x7fffffff - 1;
 }
 
+/* GCC would keep a constant of the epilogue in one of the operands' four registers, and spill a sum. */
+#if defined __AVX2__ && !defined __AVX512F__
+#define RADDLE_VACATE __asm__ volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3")
+#else
+#define RADDLE_VACATE
+#endif
+
 #ifdef __AVX2__
 #define RADDLE_YMM(place) __asm__("ymm" #place)
-/* GCC would keep a constant of the epilogue in one of the operands' four registers, and spill a sum. */
-#define RADDLE_VACATE __asm__ volatile("" ::: "xmm0", "xmm1", "xmm2", "xmm3")
 #define RADDLE_NEAREST(type, a) ({ type result; __asm__("vcvtps2dq %1, %0" : "=v"(result) : "v"(a)); result; })
 #define nearest_f32x4(a) RADDLE_NEAREST(i32x4, a)
 #define nearest_f32x8(a) RADDLE_NEAREST(i32x8, a)
@@ -58,7 +63,6 @@ static const i16x32 raddle_ones __attribute__((unused)) = {
 #endif
 #else
 #define RADDLE_YMM(place)
-#define RADDLE_VACATE
 #endif
 
 #if defined __aarch64__ && (defined RADDLE_HAS_DOT || defined RADDLE_HAS_I8MM)

@@ -157,9 +157,9 @@ fn bits(node: &Node) -> Result<i64> {
     Ok(bits)
 }
 
-/// `accuracy_level` is the least that a model needs, and `f32` meets each.
+/// `accuracy_level` is the least that a model needs. Only 4, which is 8-bit integers, lets it round.
 pub fn matmul_n_bits(node: &mut Node) -> Result<Value> {
-    node.ignore(&["accuracy_level"]);
+    let is_lenient = node.int("accuracy_level")? == Some(4);
     refuse_flags(node, &["weight_prepacked"])?;
     ensure!(node.optional(4).is_none(), Unsupported, "g_idx is not supported");
     let size = |name| required(name, node.count(name)?);
@@ -183,6 +183,7 @@ pub fn matmul_n_bits(node: &mut Node) -> Result<Value> {
     };
     let weights = weights.dequantize(node.builder, depth, x.dtype)?;
     let product = matmul::matmul(node.builder, &x, &weights)?;
+    node.builder.graph.lenient.extend(is_lenient.then_some(product.id));
     plus(node, product, 5)
 }
 

@@ -270,7 +270,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.GatherBlockQuantized", 4, quantized::gather_blocks).dynamic(),
     one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),
     one("com.microsoft.MatMulIntegerToFloat", 7, quantized::matmul_to_float).typed_by(&[2]).dynamic(),
-    one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; products are `f32` at every accuracy level"),
+    one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; accuracy level 4 allows [16-bit products](numerics.md#fast-precision), and the others get `f32`"),
     several("com.microsoft.MultiHeadAttention", 8, microsoft::multi_head_attention)
         .wide()
         .dynamic()
