@@ -113,6 +113,18 @@ def test_the_builder_has_every_step_and_writes_what_is_read(root):
         dense(schedule=schedule, target="cuda-emulated")
 
 
+def test_operands_are_rounded_only_at_fast_precision():
+    schedule = raddle.Schedule()
+    schedule["c"].quantize()
+    with pytest.raises(raddle.CompileError, match='precision="fast"'):
+        dense(schedule=schedule)
+    with pytest.raises(raddle.UsageError, match="full"):
+        dense(precision="half")
+    found = dense(schedule=schedule, precision="fast").run({"a": A})["y"]
+    norms = np.outer(np.linalg.norm(A, axis=1), np.linalg.norm(W, axis=0))
+    assert (abs(found - np.maximum(A @ W, 0)) <= np.sqrt(40) * norms / 32000).all()
+
+
 def test_a_name_cannot_add_a_step():
     with pytest.raises(raddle.UsageError, match="neither a name"):
         raddle.Schedule()["c"].unroll("i)\n c.parallel(k")

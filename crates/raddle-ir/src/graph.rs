@@ -139,7 +139,15 @@ impl Graph {
         definition: Definition,
     ) -> Result<TensorId, GraphError> {
         let (name, label) = (identifier(label), label.to_owned());
-        let mut tensor = Tensor { name, label, dtype, axes, definition, awaits: None, contents: Default::default() };
+        let mut tensor = Tensor {
+            name,
+            label,
+            dtype,
+            axes,
+            definition,
+            awaits: None,
+            contents: Default::default(),
+        };
         check_size(&tensor)?;
         self.check_dynamic_axes(&tensor)?;
         self.fill_empty_reduction(&mut tensor);

@@ -177,7 +177,9 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("precompute", []) => Action::Precompute,
         ("factor", []) => Action::Factor,
         ("narrow", [Name(dot)]) => Action::Narrow { dot: Dot::named(dot)?, along: None },
-        ("narrow", [Name(dot), Name(axis)]) => Action::Narrow { dot: Dot::named(dot)?, along: Some(axis.into()) },
+        ("narrow", [Name(dot), Name(axis)]) => {
+            Action::Narrow { dot: Dot::named(dot)?, along: Some(axis.into()) }
+        }
         ("quantize", []) => Action::Quantize,
         ("inline", []) => Action::Inline,
         ("accumulate", [Name(at)]) => Action::Accumulate { at: at.into(), name: None },

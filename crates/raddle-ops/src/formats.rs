@@ -7,7 +7,10 @@ use crate::{Builder, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
-    Integer { bits: i64, is_signed: bool },
+    Integer {
+        bits: i64,
+        is_signed: bool,
+    },
     /// The bits of the exponent and of the fraction.
     Float(i64, i64, Specials),
     /// Only an exponent.
@@ -88,10 +91,12 @@ impl Format {
         let (exponent, fraction, specials) = match self {
             Format::Integer { is_signed: false, .. } => return code.cast(DType::U8),
             Format::Integer { .. } => {
-                return (code.clone().binary(BinaryOp::BitXor, code.like(sign)) - sign).cast(DType::I8);
+                return (code.clone().binary(BinaryOp::BitXor, code.like(sign)) - sign)
+                    .cast(DType::I8);
             }
             Format::Power => {
-                let power = with_exponent(shifted(&code, BinaryOp::Shl, 23).max(f64::from(1 << 22)));
+                let power =
+                    with_exponent(shifted(&code, BinaryOp::Shl, 23).max(f64::from(1 << 22)));
                 return code.equals(255.0).pick(number(f64::NAN), power);
             }
             Format::Float(exponent, fraction, specials) => (exponent, fraction, specials),
@@ -119,15 +124,21 @@ impl Format {
         let Format::Float(exponent, fraction, specials) = self else { return None };
         let (bias, steps) = (bias(exponent, specials), (1 << fraction) as f64);
         let top = ((1 << exponent) - 1 - bias - i64::from(specials == Specials::Infinities)) as f64;
-        let most = top.exp2() * (2.0 - if specials == Specials::LastIsNan { 2.0 } else { 1.0 } / steps);
+        let most =
+            top.exp2() * (2.0 - if specials == Specials::LastIsNan { 2.0 } else { 1.0 } / steps);
         let x = x.clamp(-2.0 * most, 2.0 * most);
-        let power = x.clone().unary(UnaryOp::ToBits).bit_and(f64::from(0xff << 23)).unary(UnaryOp::FromBits);
+        let power = x
+            .clone()
+            .unary(UnaryOp::ToBits)
+            .bit_and(f64::from(0xff << 23))
+            .unary(UnaryOp::FromBits);
         let unit = power.max(((1 - bias) as f64).exp2()) / steps;
         let mut near = (&x / unit.clone()).call(Function::Rint) * unit;
         if specials == Specials::NegativeZeroIsNan {
             near = near.equals(0.0).pick(x.like(0.0), &near);
         }
-        let beyond = if specials == Specials::Infinities { &near * f64::INFINITY } else { x.like(f64::NAN) };
+        let beyond =
+            if specials == Specials::Infinities { &near * f64::INFINITY } else { x.like(f64::NAN) };
         Some(match saturates || specials == Specials::None {
             true => near.clamp(-most, most),
             false => near.abs().at_most(most).pick(near, beyond),

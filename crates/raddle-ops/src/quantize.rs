@@ -37,7 +37,13 @@ impl Quantization {
     }
 
     /// The same for a narrower format, which perhaps saturates.
-    pub fn quantize_to(&self, b: &mut Builder, x: &Value, (format, saturates): (Format, bool), precision: DType) -> Result<Value> {
+    pub fn quantize_to(
+        &self,
+        b: &mut Builder,
+        x: &Value,
+        (format, saturates): (Format, bool),
+        precision: DType,
+    ) -> Result<Value> {
         let y = match format.values() {
             Some(Interval { min, max }) => {
                 let bytes = self.quantize(b, x, format.dtype(), precision)?;
@@ -47,8 +53,10 @@ impl Quantization {
                 let ((zero, scale), at) = (self.parameters(x)?, Index::axes(x.rank()));
                 ensure!(precision.is_float(), "the precision must be floating point");
                 let scaled = (x.at(&at).cast(precision) / scale.cast(precision)).cast(DType::F32);
-                let nearest = format.nearest(zero.into_iter().fold(scaled, |x, zero| x + zero), saturates);
-                let nearest = nearest.ok_or_else(|| error!(Unsupported, "it cannot give float8e8m0"))?;
+                let nearest =
+                    format.nearest(zero.into_iter().fold(scaled, |x, zero| x + zero), saturates);
+                let nearest =
+                    nearest.ok_or_else(|| error!(Unsupported, "it cannot give float8e8m0"))?;
                 b.map("", &x.shape, |_| nearest)?
             }
         };
@@ -114,7 +122,8 @@ pub fn dynamic_quantize(b: &mut Builder, x: &Value) -> Result<[Value; 3]> {
     let least = all.of_elements(b, "min", Reducer::Minimum)?.first().min(0.0);
     let range = all.of_elements(b, "max", Reducer::Maximum)?.first().max(0.0) - least.clone();
     let scale = b.fill("scale", &[], range.differs(0.0).pick(range / 255.0, 1.0))?;
-    let zero = b.fill("zero", &[], quantized(-least / scale.first(), Expr::number(DType::U8, 0.0)))?;
+    let zero =
+        b.fill("zero", &[], quantized(-least / scale.first(), Expr::number(DType::U8, 0.0)))?;
     Ok([b.pointwise("", x, |x, _| quantized(x / scale.first(), zero.first()))?, scale, zero])
 }
 
@@ -176,7 +185,8 @@ impl BlockWeights {
     pub fn dequantize(&self, b: &mut Builder, rows: i64, dtype: DType) -> Result<Value> {
         let (BlockWeights { bytes, scales, zeros, bits }, count) = (self, 8 / self.bits);
         b.map("weights", &shape![rows, bytes.shape[0]], |at| {
-            let (block, within) = (&at[0] / (bytes.size(2) * count), &at[0] % (bytes.size(2) * count));
+            let (block, within) =
+                (&at[0] / (bytes.size(2) * count), &at[0] % (bytes.size(2) * count));
             let code = field(load!(bytes, at[1], block, &within / count), *bits, &at[0]);
             let centred = match zeros {
                 Some(zeros) if zeros.dtype.is_float() => {

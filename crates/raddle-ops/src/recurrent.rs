@@ -126,7 +126,8 @@ impl Recurrent {
         let centred = subtract_zero(b, &bytes, Some(zero), 0)?;
         let sum = product(b, &centred)?;
         b.pointwise("rescaled", &sum, |own, at| {
-            own.cast(x.dtype) * (scale.first() * load!(scales[weights], direction, at[at.len() - 1], 0))
+            own.cast(x.dtype)
+                * (scale.first() * load!(scales[weights], direction, at[at.len() - 1], 0))
         })
     }
 

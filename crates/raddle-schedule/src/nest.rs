@@ -171,7 +171,7 @@ impl Loop {
             binding: None,
             buffers: 1,
             is_instruction: false,
-dot: None,
+            dot: None,
             time: None,
             locals: Vec::new(),
             body: Vec::new(),

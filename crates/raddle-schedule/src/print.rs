@@ -100,7 +100,7 @@ impl Printer<'_, '_> {
             Some(index) => format!(" on {index}"),
             None if each.is_instruction => " as one wgmma".to_owned(),
             None if let Some(dot) = each.dot => format!(" as {}", dot.name()),
-None if each.buffers > 1 => format!(" with {} buffers", each.buffers),
+            None if each.buffers > 1 => format!(" with {} buffers", each.buffers),
             None => each.time.as_ref().filter(|time| time.as_var() != Some(each.var)).map_or(
                 String::new(),
                 |time| {

@@ -162,7 +162,9 @@ impl Action {
             self,
             Inline
                 | Precompute
-                | Factor | Narrow { .. } | Quantize
+                | Factor
+                | Narrow { .. }
+                | Quantize
                 | Rfactor { .. }
                 | Winograd { .. }
                 | Merge { .. }
@@ -191,7 +193,10 @@ impl Action {
         use Action::*;
         match self {
             Tensorize { .. } => self.dot().is_none(),
-            _ => matches!(self, Bind { .. } | StoreIn { .. } | Swizzle { .. } | Tma | Pipeline { .. }),
+            _ => matches!(
+                self,
+                Bind { .. } | StoreIn { .. } | Swizzle { .. } | Tma | Pipeline { .. }
+            ),
         }
     }
 
@@ -278,7 +283,9 @@ impl fmt::Display for Action {
             Action::Pipeline { at, buffers } => write!(f, "pipeline({at}, {buffers})"),
             Action::Factor => write!(f, "factor()"),
             Action::Narrow { dot, along: None } => write!(f, "narrow({})", dot.name()),
-            Action::Narrow { dot, along: Some(axis) } => write!(f, "narrow({}, {axis})", dot.name()),
+            Action::Narrow { dot, along: Some(axis) } => {
+                write!(f, "narrow({}, {axis})", dot.name())
+            }
             Action::Quantize => write!(f, "quantize()"),
             Action::Tensorize { of, instruction } => write!(f, "tensorize({of}, {instruction})"),
         }

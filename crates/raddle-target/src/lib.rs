@@ -132,7 +132,17 @@ impl Target {
         let [l1_bytes, l2_bytes, l3_bytes] = host::DEFAULT_CACHES;
         let cores = host::DEFAULT_CORES;
         let (extension, dots) = (Extension::None, dots::of(isa, Extension::None));
-        Target { isa, extension, dots, vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes, cores }
+        Target {
+            isa,
+            extension,
+            dots,
+            vector_bytes,
+            vector_registers,
+            l1_bytes,
+            l2_bytes,
+            l3_bytes,
+            cores,
+        }
     }
 
     pub fn named(name: &str) -> Result<Target, UnknownTarget> {
@@ -187,7 +197,9 @@ impl Target {
     /// Whether this machine can run the target's code.
     pub fn runs_here(&self) -> bool {
         let host = host::isa();
-        let has_isa = self.isa == host || self.isa == Isa::Baseline || (self.isa, host) == (Isa::Avx2, Isa::Avx512);
+        let has_isa = self.isa == host
+            || self.isa == Isa::Baseline
+            || (self.isa, host) == (Isa::Avx2, Isa::Avx512);
         has_isa && host::has(self.isa, self.extension)
     }
 

@@ -101,7 +101,11 @@ impl Candidate {
         // Records do not name extensions, since their steps are right without them.
         let own_target = Machine::new(options.clone())?.target;
         let machine = Machine::new(Options {
-            target: Some(if own_target.family() == setting.target { own_target.name().into() } else { setting.target.clone() }),
+            target: Some(if own_target.family() == setting.target {
+                own_target.name().into()
+            } else {
+                setting.target.clone()
+            }),
             threads: Some(setting.threads.into()),
             exact: setting.exact,
             runner: options.runner.clone().filter(|_| !setting.is_gpu()),

@@ -165,9 +165,15 @@ impl<'a> Printer<'a> {
                 }
                 Inst::AccumulateDot(dot, register, a, b) => {
                     let (own, dot) = (self.type_of(*a), dot.name());
-                    let place = if own.bytes() == 32 { format!("RADDLE_YMM({})", 4 + register % 12) } else { String::new() };
+                    let place = if own.bytes() == 32 {
+                        format!("RADDLE_YMM({})", 4 + register % 12)
+                    } else {
+                        String::new()
+                    };
                     let (own, a, b) = (type_name(own), name(*a), name(*b));
-                    self.line(format!("r{register} = RADDLE_DOT({dot}, {own}, {place}, r{register}, {a}, {b});"));
+                    self.line(format!(
+                        "r{register} = RADDLE_DOT({dot}, {own}, {place}, r{register}, {a}, {b});"
+                    ));
                 }
                 Inst::Device(own) => self.line(self.device(own)),
                 Inst::Break => self.line("break;".to_owned()),

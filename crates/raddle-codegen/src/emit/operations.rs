@@ -269,7 +269,10 @@ impl Printer<'_> {
             return match own.count() {
                 1 => format!("*(word_any *)({pointer})"),
                 n if is_whole => format!("*(i32x{n}_any *)({pointer})"),
-                n => format!("(i32x{n})load_f32x{n}((f32_word *)({pointer}), {})", mask(own, cells.mask)),
+                n => format!(
+                    "(i32x{n})load_f32x{n}((f32_word *)({pointer}), {})",
+                    mask(own, cells.mask)
+                ),
             };
         }
         if is_whole {

@@ -115,7 +115,9 @@ impl Function {
                     format!("r{register}{kept} = {value}")
                 }
                 Inst::Accumulate(register, a, b) => format!("r{register} += {a} * {b}"),
-Inst::AccumulateDot(dot, register, a, b) => format!("r{register} += {}({a}, {b})", dot.name()),
+                Inst::AccumulateDot(dot, register, a, b) => {
+                    format!("r{register} += {}({a}, {b})", dot.name())
+                }
                 Inst::Prefetch { memory, address, .. } => {
                     format!("prefetch m{}[{address:?}]", memory.0)
                 }

@@ -83,7 +83,9 @@ impl Verifier<'_> {
                 self.type_of(value).is_some_and(|own| self.all_fit(*memory, addresses, own))
             }
             Inst::Set(register, value, _) => holds(*register, value),
-            Inst::Accumulate(register, a, b) | Inst::AccumulateDot(_, register, a, b) => holds(*register, a) && holds(*register, b),
+            Inst::Accumulate(register, a, b) | Inst::AccumulateDot(_, register, a, b) => {
+                holds(*register, a) && holds(*register, b)
+            }
             Inst::Prefetch { address, .. } => self.is_closed(address),
             Inst::Fence => true,
             Inst::Break => !self.loops.is_empty(),

@@ -19,8 +19,10 @@ pub fn place(graph: &Graph, nodes: &mut [Node], target: &Target, outer: &[&Loop]
         let Node::Loop(each) = node else { continue };
         let fits =
             |tile| vectors_of(&tile, graph, target) <= MAX_OVERFLOW * target.vector_registers;
-        let is_tile =
-            each.reduces && each.extent > 1 && each.dot.is_none() && RegisterTile::of(graph, each).is_some_and(fits);
+        let is_tile = each.reduces
+            && each.extent > 1
+            && each.dot.is_none()
+            && RegisterTile::of(graph, each).is_some_and(fits);
         let sound = |each: &Loop, how| Some(how).filter(|how| is_sound(graph, outer, each, how));
         each.accumulation = is_tile.then(|| sound(each, Accumulation::Registers)).flatten();
         let header = Loop { accumulation: each.accumulation.clone(), ..each.header() };

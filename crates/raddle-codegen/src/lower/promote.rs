@@ -74,7 +74,8 @@ fn accumulate_in_place(body: &mut Vec<Inst>, crowded: &[bool]) {
                 instruction = Inst::Accumulate(register, a, b);
             }
             (&Inst::Set(register, value, None), Some(&Inst::Let(sum, Op::Dot(dot, a, b, old))))
-                if crowded[register] && sum == value && held.remove(&register) == Some(old) => {
+                if crowded[register] && sum == value && held.remove(&register) == Some(old) =>
+            {
                 body.pop();
                 instruction = Inst::AccumulateDot(dot, register, a, b);
             }

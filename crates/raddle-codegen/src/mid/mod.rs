@@ -7,8 +7,8 @@ pub mod simplify;
 use std::collections::BTreeMap;
 
 use raddle_ir::{
-    BinaryOp, Condition, DType, Dot, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript, Tensor,
-    TensorId, Var,
+    BinaryOp, Condition, DType, Dot, Expr, ExprKind, Graph, Index, Load, Reducer, Subscript,
+    Tensor, TensorId, Var,
 };
 use raddle_module::IndexCheck;
 

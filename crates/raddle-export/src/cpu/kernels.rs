@@ -19,11 +19,14 @@ pub fn called_sources(module: &Module) -> Vec<usize> {
 
 /// The parts of templates for a program that calls the kernels. `processor` defines `has_instructions`.
 pub fn parts(name: &str, module: &Module, target: &Target, uses_f16: bool) -> Parts {
-    let defining = |name, value: bool, text: &str| format!("#define {name} {}\n{text}", u8::from(value));
-    let is_extended = target.extension != Extension::None && module.calls.iter().any(|call| call.dot.is_some());
+    let defining =
+        |name, value: bool, text: &str| format!("#define {name} {}\n{text}", u8::from(value));
+    let is_extended =
+        target.extension != Extension::None && module.calls.iter().any(|call| call.dot.is_some());
     let processor = match target.isa {
         Isa::Avx2 | Isa::Avx512 => {
-            let test = defining("NEEDS_AVX512", target.isa == Isa::Avx512, include_str!("has_x86.c"));
+            let test =
+                defining("NEEDS_AVX512", target.isa == Isa::Avx512, include_str!("has_x86.c"));
             defining("NEEDS_VNNI", is_extended, &test)
         }
         Isa::Neon if is_extended => {

@@ -150,7 +150,11 @@ impl<'a> Scope<'a> {
         for (position, &id) in item.ids().iter().enumerate() {
             let b = self.builder.named(name);
             let mut value = b.value(id);
-            ensure!(!b.formats.contains_key(&id), Unsupported, "output `{name}` has a float8, 4-bit or 2-bit type; dequantise or cast it");
+            ensure!(
+                !b.formats.contains_key(&id),
+                Unsupported,
+                "output `{name}` has a float8, 4-bit or 2-bit type; dequantise or cast it"
+            );
             if value.dtype.is_half() && wanted == Some(DType::F32) {
                 value = b.cast("", &value, DType::F32)?;
             }

@@ -1,8 +1,8 @@
 //! Walks a stage's points in rows, and reduces them.
 
+use super::arithmetic::Lane;
 use super::domain::Sparse;
 use super::row::{Row, Storage};
-use super::arithmetic::Lane;
 use super::{Allowance, Error, Number, Slack};
 use crate::{DType, Expr, Graph, Index, Load, Stage, Tensor, TensorId, Var};
 
@@ -32,7 +32,9 @@ impl<'a> Evaluator<'a> {
     pub fn new(graph: &'a Graph, id: TensorId, slack: &Slack, singly: bool) -> Self {
         let tensor = &graph[id];
         let (slack, norms) = match slack.get(&id) {
-            Some(&Allowance::Norms(share)) => (0.0, tensor.contraction().map(|own| (own.factors, share))),
+            Some(&Allowance::Norms(share)) => {
+                (0.0, tensor.contraction().map(|own| (own.factors, share)))
+            }
             Some(&Allowance::Roundings(count)) => (count, None),
             None => (0.0, None),
         };
@@ -102,7 +104,8 @@ impl<'a> Evaluator<'a> {
     ) -> Result<Vec<N>, Error> {
         let (op, dtype) = (self.stage.reducer.op(), self.tensor.dtype);
         let reduced = self.along.filter(|&axis| axis >= self.tensor.rank());
-        let (mut total, mut squares) = (Vec::new(), vec![[0.0; 2]; self.norms.map_or(0, |_| width)]);
+        let (mut total, mut squares) =
+            (Vec::new(), vec![[0.0; 2]; self.norms.map_or(0, |_| width)]);
         loop {
             let row = Row {
                 graph: self.graph,
@@ -148,7 +151,9 @@ impl<'a> Evaluator<'a> {
             let margin = self.norms.map_or(0.0, |own| own.1) * (self.terms() as f64).sqrt() * a * b;
             let [low, high] = sum.ends().map(Lane::float);
             *sum = match (low - margin, high + margin) {
-                (low, high) if (high - low).is_finite() => N::between(Lane::of_float(low), Lane::of_float(high)),
+                (low, high) if (high - low).is_finite() => {
+                    N::between(Lane::of_float(low), Lane::of_float(high))
+                }
                 _ => N::anything(dtype),
             };
         }

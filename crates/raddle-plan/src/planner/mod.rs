@@ -201,7 +201,10 @@ impl<'a> Planner<'a> {
 
     /// The target's dot products, the fastest first, each with its time as a share of that of `f32`.
     pub fn dots(&self) -> impl Iterator<Item = (Dot, f64)> + use<> {
-        self.target.dots.iter().filter_map(|own| Some((Dot::named(own.name)?, own.cost as f64 / 100.0)))
+        self.target
+            .dots
+            .iter()
+            .filter_map(|own| Some((Dot::named(own.name)?, own.cost as f64 / 100.0)))
     }
 
     /// The target without the registers that a dot product needs for itself.

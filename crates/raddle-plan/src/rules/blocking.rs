@@ -149,8 +149,10 @@ impl TiledProduct {
         // A pooling needs blocks of whole bands of windows, and a panel of those must stay cached.
         let mut pooling = None;
         if let Some((found, band)) = self.pooling(planner, region, line).filter(|_| parts == 1) {
-            let (least, result_bytes) =
-                (band / gcd(band, tile.rows) * tile.rows, tile.columns * graph[region.id].dtype.bytes() as i64);
+            let (least, result_bytes) = (
+                band / gcd(band, tile.rows) * tile.rows,
+                tile.columns * graph[region.id].dtype.bytes() as i64,
+            );
             if least * result_bytes <= target.l2_bytes / 2 {
                 block_rows =
                     least * (block_rows.min(target.l1_bytes / result_bytes) / least).max(1);
@@ -200,9 +202,14 @@ impl TiledProduct {
         let Roles { batch: mut shared, rows, mut column, mut summed, order } = roles;
         let widens = self.widens_weights(planner, id);
         // With one tile of rows nothing is used twice, so weights are widened a little at a time.
-        let is_once = count(&rows) <= sizes.tile.rows && sure_count(&rows) == count(&rows) && sizes.block_lines == 1;
+        let is_once = count(&rows) <= sizes.tile.rows
+            && sure_count(&rows) == count(&rows)
+            && sizes.block_lines == 1;
         let chunk = self.block_length(planner, order[order.len() - 1]).max(WIDENED_TERMS);
-        let is_chunked = widens && is_once && sizes.parts == 1 && matches!(&summed[..], [only] if !only.is_dynamic && only.extent > chunk);
+        let is_chunked = widens
+            && is_once
+            && sizes.parts == 1
+            && matches!(&summed[..], [only] if !only.is_dynamic && only.extent > chunk);
         let mut extents = Vec::from_iter(region.loops.iter().map(|own| own.extent));
         let is_short = count(&summed) <= planner.core.fetching_depth
             && sizes.pooling.is_none()
@@ -249,7 +256,8 @@ impl TiledProduct {
         let is_swapped = panels_first && sizes.block_tiles.is_some() && tiles.is_some();
         shared.insert(shared.len() - usize::from(is_swapped), panel.clone());
         let part = (sizes.parts > 1).then(|| {
-            let (extent, unit) = (summed[0].extent, if summed.len() == 1 { 4 * lanes.max(4) } else { 1 });
+            let (extent, unit) =
+                (summed[0].extent, if summed.len() == 1 { 4 * lanes.max(4) } else { 1 });
             let [part, within] =
                 steps.split(&summed[0], ceil_div(extent, sizes.parts * unit) * unit);
             summed[0] = within;
@@ -303,7 +311,9 @@ impl TiledProduct {
             let constant = self.widen(planner, (id, &widening), &order, &extents);
             fetching = Vec::from_iter(constant.map(|_| panel.clone()));
             source = constant.unwrap_or(source);
-        } else if self.makes_panels(planner, id) && planner.contiguous_axis(source) == self.panel_axis() {
+        } else if self.makes_panels(planner, id)
+            && planner.contiguous_axis(source) == self.panel_axis()
+        {
             self.compute_panels(planner, id, &panel, vector.extent);
         } else if sizes.packs {
             planner.edit(id).pack(source, &panel);

@@ -103,7 +103,8 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         || planner.is_constant(id) != planner.is_constant(*reader)
         || TiledProduct::of(planner, *reader).is_some()
         || Pooling::after(planner, id).is_some()
-        || tensor.dtype.bytes() < 4 && [id, *reader].into_iter().all(|own| finished_by(planner, own).is_some())
+        || tensor.dtype.bytes() < 4
+            && [id, *reader].into_iter().all(|own| finished_by(planner, own).is_some())
     {
         return false;
     }

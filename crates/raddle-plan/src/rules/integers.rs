@@ -35,7 +35,8 @@ fn is_free(planner: &Planner, id: TensorId) -> bool {
     let (graph, has_steps) = (planner.graph(), |id| !planner.rewriter().steps(id).is_empty());
     let is_map = |id: &TensorId| graph[*id].stage().is_some_and(|own| !own.is_reduction());
     let maps_before = |ids: &Vec<TensorId>| {
-        let mut all = Vec::from_iter(ids.iter().flat_map(|&own| graph[own].loaded()).filter(is_map));
+        let mut all =
+            Vec::from_iter(ids.iter().flat_map(|&own| graph[own].loaded()).filter(is_map));
         all.sort();
         all.dedup();
         Some(all)
@@ -49,10 +50,13 @@ fn is_free(planner: &Planner, id: TensorId) -> bool {
 fn is_worth_quantizing(planner: &Planner, id: TensorId) -> bool {
     let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
     let is_allowed = graph.may_round(id) && !planner.is_exact(id);
-    let Some(found) = is_allowed.then(|| TiledProduct::of(planner, id)).flatten() else { return false };
+    let Some(found) = is_allowed.then(|| TiledProduct::of(planner, id)).flatten() else {
+        return false;
+    };
     let weights = found.columns_operand.tensor;
     let stored = graph.needed_by([weights]).into_iter().filter(|&own| graph[own].stage().is_none());
-    let is_narrow = stored.map(|own| graph[own].bytes()).sum::<i64>() < 2 * graph[weights].elements();
+    let is_narrow =
+        stored.map(|own| graph[own].bytes()).sum::<i64>() < 2 * graph[weights].elements();
     planner.dots().any(|own| own.0 == Dot::I16)
         && planner.is_constant(weights)
         && (!is_narrow || tensor.elements() >= MIN_WIDENED_ROWS * found.run)

@@ -36,7 +36,10 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
     }
     for id in planner.graph().live() {
         if has_conflicting_rows(planner, id) {
-            planner.pad_rows(id, planner.core.conflict_padding * 4 / planner.graph()[id].dtype.bytes().min(4) as i64);
+            planner.pad_rows(
+                id,
+                planner.core.conflict_padding * 4 / planner.graph()[id].dtype.bytes().min(4) as i64,
+            );
         }
     }
 }
@@ -67,7 +70,8 @@ fn as_panels(planner: &Planner, id: TensorId) -> Option<usize> {
 }
 
 fn as_words(planner: &Planner, id: TensorId) -> Option<usize> {
-    let products = planner.readers(id).iter().filter_map(|&reader| TiledProduct::of(planner, reader));
+    let products =
+        planner.readers(id).iter().filter_map(|&reader| TiledProduct::of(planner, reader));
     products.filter(|own| own.rows_operand.tensor == id).find_map(|own| own.word_axis())
 }
 

@@ -13,7 +13,8 @@ const UNROLLED_TERMS: i64 = 8;
 /// A float that one instruction converts is read as it is stored.
 pub fn widen_in_registers(planner: &mut Planner) {
     for id in planner.graph().live() {
-        let Some(found) = TiledProduct::of(planner, id).filter(|_| planner.is_unscheduled(id)) else {
+        let Some(found) = TiledProduct::of(planner, id).filter(|_| planner.is_unscheduled(id))
+        else {
             continue;
         };
         let source = found.columns_operand.tensor;
@@ -30,7 +31,8 @@ impl TiledProduct {
     /// Whether the columns' operand is a constant that is made of much smaller ones.
     pub fn widens_weights(&self, planner: &Planner, id: TensorId) -> bool {
         let (graph, source) = (planner.graph(), self.columns_operand.tensor);
-        let stage = graph[source].stage().filter(|own| !own.is_reduction() && own.body.cost() <= MAX_COST);
+        let stage =
+            graph[source].stage().filter(|own| !own.is_reduction() && own.body.cost() <= MAX_COST);
         let stored: i64 = graph[source].loaded().iter().map(|&own| graph[own].bytes()).sum();
         planner.is_constant(source)
             && !planner.is_constant(id)
@@ -85,7 +87,9 @@ impl TiledProduct {
 
         let mut steps = planner.edit(source);
         steps.compute_at(id, &at.name);
-        let mut dimensions = Vec::from_iter(loops.iter().chain([&column]).map(|own| LayoutDimension::whole(&own.name)));
+        let mut dimensions = Vec::from_iter(
+            loops.iter().chain([&column]).map(|own| LayoutDimension::whole(&own.name)),
+        );
         let (place, mut vector) = (loops.len() - 1, vec![column]);
         let mut unrolled = None;
         if let Some((dot, _)) = self.dot {

@@ -41,9 +41,11 @@ impl Tree<'_> {
     /// `tensorize` on a processor.
     pub(super) fn take_as(&mut self, of: &str, dot: Dot) -> Result<(), Refusal> {
         let (found, terms) = (self.find_unmarked(of)?, dot.terms());
-        let is_innermost = matches!(loop_mut(&mut self.nodes, found.var).body[..], [Node::Block(_)]);
+        let is_innermost =
+            matches!(loop_mut(&mut self.nodes, found.var).body[..], [Node::Block(_)]);
         if !found.reduces || found.extent != terms || !is_innermost {
-            let reason = format!("`{of}` is not the innermost loop, and a reduction of {terms} terms");
+            let reason =
+                format!("`{of}` is not the innermost loop, and a reduction of {terms} terms");
             let help = format!("split the reduction by {terms}, and reorder the inner part last");
             return Err(Refusal::new(reason, help));
         }

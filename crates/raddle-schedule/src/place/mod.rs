@@ -263,9 +263,13 @@ impl Builder<'_> {
     fn annotate(&mut self, id: TensorId) -> Result<(), Refusal> {
         let steps = self.program.steps(id).to_vec();
         for step in &steps {
-            if let Some(dot) = step.action.dot().filter(|dot| !dot.computes(self.graph(), &self.graph()[id])) {
+            if let Some(dot) =
+                step.action.dot().filter(|dot| !dot.computes(self.graph(), &self.graph()[id]))
+            {
                 let ([a, b], name) = (dot.types(), dot.name());
-                let reason = format!("it does not sum products of an `{a}` and an `{b}` that are known to fit `{name}`");
+                let reason = format!(
+                    "it does not sum products of an `{a}` and an `{b}` that are known to fit `{name}`"
+                );
                 return Err(Refusal::new(reason, format!("put `narrow({name})` first")).at(step));
             }
             let (Action::Pack { at: Some(at), .. } | Action::Accumulate { at, .. }) = &step.action

@@ -233,7 +233,10 @@ fn pieces(source: &Tensor, reader: &Site, subscripts: &[Index]) -> Vec<Piece> {
     // Of the digits of one fused loop, a remainder moves fastest.
     let is_remainder = |piece: &Piece| {
         let mut terms = subscripts[piece.axis].terms().iter();
-        piece.weight == 1 && terms.any(|term| matches!(term, (Atom::Mod(..), 1)) && depth(&term.0.clone().into()) == piece.depth)
+        piece.weight == 1
+            && terms.any(|term| {
+                matches!(term, (Atom::Mod(..), 1)) && depth(&term.0.clone().into()) == piece.depth
+            })
     };
     pieces.sort_by_key(|piece| (piece.depth, is_remainder(piece)));
     pieces

@@ -47,7 +47,10 @@ impl Rewriter {
         });
         let (quotient, divisor) = divisor?;
         let size = divisor.as_constant()?.as_f64().abs();
-        let are_constant = bias.iter().chain([scale]).all(|own| Operand::spread(&self.graph, &tensor, own).is_constant);
+        let are_constant = bias
+            .iter()
+            .chain([scale])
+            .all(|own| Operand::spread(&self.graph, &tensor, own).is_constant);
         (are_constant && (1e-12..1e12).contains(&size)).then_some(())?;
         let named = Tensor { name: self.graph[id].name.clone(), ..tensor.clone() };
         let mut parts = Parts { graph: &mut self.graph, sum: &named, program: self.program };
@@ -65,7 +68,8 @@ impl Rewriter {
 
 fn factored(parts: &mut Parts) -> Option<Stage> {
     let (graph, sum) = (&*parts.graph, parts.sum);
-    let product = sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
+    let product =
+        sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
     let reduction = &sum.stage().filter(|own| is_steady(graph, &own.body))?.reduction;
     let [a, b] = product.factors.map(|factor| {
         let mut scales = Vec::new();

@@ -92,8 +92,8 @@ impl Rewriter {
         let rewritten = self.live_stage(&step.stage).and_then(|id| match &step.action {
             Action::Inline => self.inline(id),
             Action::Factor => self.factor(id),
-Action::Narrow { dot, along } => self.narrow(id, *dot, along.as_deref()),
-Action::Quantize => self.quantize(id),
+            Action::Narrow { dot, along } => self.narrow(id, *dot, along.as_deref()),
+            Action::Quantize => self.quantize(id),
             Action::Precompute => self.precompute(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
             Action::Merge { others, name } => self.merge(id, others, name.as_deref()),
@@ -147,7 +147,11 @@ Action::Quantize => self.quantize(id),
     }
 
     /// Adds nothing unless `make` succeeds.
-    fn redefine_by(&mut self, id: TensorId, make: impl FnOnce(&mut Parts) -> Option<Stage>) -> Option<()> {
+    fn redefine_by(
+        &mut self,
+        id: TensorId,
+        make: impl FnOnce(&mut Parts) -> Option<Stage>,
+    ) -> Option<()> {
         let (before, sum) = (self.graph.checkpoint(), &self.graph[id].clone());
         let stage = make(&mut Parts { graph: &mut self.graph, sum, program: self.program });
         if stage.is_none() {
@@ -192,8 +196,13 @@ pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
         |id: TensorId| (rewriter.graph[id].points() / rewriter.graph[id].elements().max(1)) as f64;
     let sparse = rewriter.sparse_sums.iter().map(|&id| (id, terms(id).min(4.0 * terms(id).sqrt())));
     let transformed = rewriter.winograds.iter().map(|step| (step.result, step.roundings));
-    let rounded = transformed.chain(sparse).chain(rewriter.folded.iter().map(|&id| (id, 4.0))).map(|(id, own)| (id, Allowance::Roundings(own)));
-    rounded.chain(rewriter.quantized.iter().map(|&id| (id, Allowance::Norms(quantize::ERROR)))).collect()
+    let rounded = transformed
+        .chain(sparse)
+        .chain(rewriter.folded.iter().map(|&id| (id, 4.0)))
+        .map(|(id, own)| (id, Allowance::Roundings(own)));
+    rounded
+        .chain(rewriter.quantized.iter().map(|&id| (id, Allowance::Norms(quantize::ERROR))))
+        .collect()
 }
 
 fn too_large(error: GraphError) -> Refusal {

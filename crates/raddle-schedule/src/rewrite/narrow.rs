@@ -17,7 +17,12 @@ const MAX_STAGES: u32 = 6;
 
 impl Rewriter {
     /// Adds a stage for each operand. With offsets, also `STAGE_sum` and `STAGE_total`.
-    pub(super) fn narrow(&mut self, id: TensorId, dot: Dot, along: Option<&str>) -> Result<(), Refusal> {
+    pub(super) fn narrow(
+        &mut self,
+        id: TensorId,
+        dot: Dot,
+        along: Option<&str>,
+    ) -> Result<(), Refusal> {
         let mut reason = "what it adds would be too large".to_owned();
         let narrowed = |parts: &mut Parts| narrowed(parts, dot, along, &mut reason);
         self.redefine_by(id, narrowed).ok_or_else(|| Refusal::new(reason, "remove this step"))
@@ -32,7 +37,8 @@ impl Rewriter {
         let (before, program) = (self.graph.checkpoint(), self.program);
         let attempt = |graph: &mut Graph| {
             let sum = &graph[id].clone();
-            let stage = narrowed(&mut Parts { graph, sum, program }, dot, along, &mut String::new())?;
+            let stage =
+                narrowed(&mut Parts { graph, sum, program }, dot, along, &mut String::new())?;
             graph.ids().skip(before).all(|own| test(&graph[own])).then_some(stage)
         };
         self.would_redefine(id, attempt, &test)
@@ -68,7 +74,9 @@ fn narrowed(
         && lengthen(&mut reduction, &mut operands, (sum.rank(), name), dot.terms()).is_none()
     {
         let terms = dot.terms();
-        refuse(format!("it sums over no axis `{name}` that can be made a multiple of {terms} long"));
+        refuse(format!(
+            "it sums over no axis `{name}` that can be made a multiple of {terms} long"
+        ));
         return None;
     }
     // Weights do best as the second operand: any offset of the first then costs nothing in a run.
@@ -95,10 +103,16 @@ fn narrowed(
     // (a - p) * (b - q) = a * b - p * (b - q) - q * a
     let mut whole = parts.product(&reduction, factors.clone().try_into().ok()?)?;
     let centred = less(factors[1 - first].clone(), &offsets[1 - first]);
-    for (offset, term) in [(&offsets[first], centred), (&offsets[1 - first], factors[first].clone())] {
+    for (offset, term) in
+        [(&offsets[first], centred), (&offsets[1 - first], factors[first].clone())]
+    {
         if *offset != zero {
             let is_folded = offset.as_constant().is_some();
-            let total = parts.summed("total", &reduction, if is_folded { term * offset.clone() } else { term })?;
+            let total = parts.summed(
+                "total",
+                &reduction,
+                if is_folded { term * offset.clone() } else { term },
+            )?;
             whole = whole - if is_folded { total } else { total * offset.clone() };
         }
     }
@@ -158,10 +172,13 @@ fn seen_through(graph: &Graph, value: &Expr, stages: u32) -> Expr {
             node.like(min as f64)
         }
         ExprKind::Binary(BinaryOp::Sub, a, b) => less(a.clone(), b),
-        _ => match behind(graph, &node).filter(|body| node.dtype() == DType::I32 && is_simple(body)) {
-            Some(body) => seen_through(graph, &body, stages - 1),
-            None => node,
-        },
+        _ => {
+            match behind(graph, &node).filter(|body| node.dtype() == DType::I32 && is_simple(body))
+            {
+                Some(body) => seen_through(graph, &body, stages - 1),
+                None => node,
+            }
+        }
     })
 }
 
@@ -170,9 +187,8 @@ fn fitted(graph: &Graph, sum: &Tensor, operand: &Operand, room: Interval) -> Opt
     if room.contains(graph.integer_values(&whole.value)) {
         return Some(whole);
     }
-    let is_offset = |own: &Expr| {
-        !operand.varies(sum, own) && graph.reads_inside(sum, &own.at(&operand.point))
-    };
+    let is_offset =
+        |own: &Expr| !operand.varies(sum, own) && graph.reads_inside(sum, &own.at(&operand.point));
     let Fitted { value, offset } = split(&operand.value, &is_offset);
     let values = graph.integer_values(&value);
     let fits = |shift: &i64| room.contains(Interval::new(values.min + shift, values.max + shift));

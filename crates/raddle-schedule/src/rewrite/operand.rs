@@ -25,7 +25,9 @@ impl Operand {
             load.affine().is_some_and(|at| at.iter().all(|own| own.as_constant().is_some()))
         };
         let mut is_plain = true;
-        value.visit(&mut |own| is_plain &= !matches!(own.kind(), ExprKind::If(..) | ExprKind::Index(_)));
+        value.visit(&mut |own| {
+            is_plain &= !matches!(own.kind(), ExprKind::If(..) | ExprKind::Index(_))
+        });
         let loads = Vec::from_iter(value.loads().into_iter().filter(|own| !is_fixed(own)));
         let [load] = <[&Load; 1]>::try_from(loads).ok().filter(|_| is_plain)?;
         let (axes, point) = (graph[load.tensor].axes.clone(), load.affine()?);
@@ -38,7 +40,9 @@ impl Operand {
     pub fn spread(graph: &Graph, sum: &Tensor, factor: &Expr) -> Operand {
         let (all, is_constant) = (Vec::from_iter(sum.all_axes()), is_constant(graph, factor));
         let mut kept = Vec::from_iter((0..all.len()).filter(|&axis| factor.uses(Var::axis(axis))));
-        if let Some(at) = factor.loads().first().and_then(|own| own.affine()).filter(|_| is_constant) {
+        if let Some(at) =
+            factor.loads().first().and_then(|own| own.affine()).filter(|_| is_constant)
+        {
             kept.sort_by_key(|&axis| at.iter().position(|own| own.uses(Var::axis(axis))));
         }
         let value = factor.at(&renumbered(&kept, all.len()));
@@ -61,7 +65,9 @@ fn renumbered(kept: &[usize], count: usize) -> Vec<Index> {
 
 fn is_constant(graph: &Graph, value: &Expr) -> bool {
     let needed = graph.needed_by(value.loads().into_iter().map(|own| own.tensor));
-    needed.iter().all(|&id| matches!(graph[id].definition, Definition::Constant(_) | Definition::Stage(_)))
+    needed
+        .iter()
+        .all(|&id| matches!(graph[id].definition, Definition::Constant(_) | Definition::Stage(_)))
 }
 
 /// What a load reads, as an expression, if that may be computed again at any time.
@@ -91,7 +97,11 @@ impl Parts<'_> {
         let graph = &*self.graph;
         let is_twin = |&id: &TensorId| {
             graph[id].stage() == Some(&stage)
-                && graph[id].axes.iter().map(|own| &own.extent).eq(axes.iter().map(|own| &own.extent))
+                && graph[id]
+                    .axes
+                    .iter()
+                    .map(|own| &own.extent)
+                    .eq(axes.iter().map(|own| &own.extent))
                 && graph.time_loops().is_empty()
         };
         let twin = graph.ids().skip(self.program).rfind(is_twin);
@@ -141,7 +151,8 @@ impl Parts<'_> {
     pub fn reduced(&mut self, suffix: &str, stage: Stage) -> Option<Expr> {
         let (rank, count) = (self.sum.rank(), self.sum.all_axes().count());
         let kept = Vec::from_iter((0..rank).filter(|&axis| stage.body.uses(Var::axis(axis))));
-        let body = stage.body.at(&renumbered(&[&kept[..], &Vec::from_iter(rank..count)].concat(), count));
+        let body =
+            stage.body.at(&renumbered(&[&kept[..], &Vec::from_iter(rank..count)].concat(), count));
         let axes = kept.iter().map(|&axis| self.sum.axes[axis].clone()).collect();
         let id = self.add(suffix, axes, Stage { body, ..stage })?;
         Some(self.graph.load(id, kept.into_iter().map(Index::axis)))

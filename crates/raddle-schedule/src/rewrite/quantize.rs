@@ -28,7 +28,8 @@ impl Rewriter {
             let help = message!("add `{}`, or remove the step", Flag::Fast);
             return Err(Refusal::new("it would round the operands to 16 bits", help));
         }
-        let reason = format!("it is no sum of a fixed number of `f32` products, {MAX_TERMS} at most");
+        let reason =
+            format!("it is no sum of a fixed number of `f32` products, {MAX_TERMS} at most");
         let refusal = || Refusal::new(reason, "remove this step");
         self.redefine_by(id, quantized).ok_or_else(refusal)?;
         self.quantized.push(id);
@@ -38,12 +39,14 @@ impl Rewriter {
 
 fn quantized(parts: &mut Parts) -> Option<Stage> {
     let (graph, sum) = (&*parts.graph, parts.sum);
-    let product = sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
+    let product =
+        sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
     let reduction = &sum.stage().filter(|own| is_steady(graph, &own.body))?.reduction;
     let mut lengths = reduction.iter().map(|own| own.extent.index().as_constant());
     lengths.try_fold(1i64, |all, own| all.checked_mul(own?)).filter(|&all| all <= MAX_TERMS)?;
 
-    let weights = product.factors.iter().rposition(|own| Operand::spread(graph, sum, own).is_constant);
+    let weights =
+        product.factors.iter().rposition(|own| Operand::spread(graph, sum, own).is_constant);
     let (mut factors, mut units) = (Vec::new(), Vec::new());
     for (side, factor) in product.factors.into_iter().enumerate() {
         let factor = factor.simplified(&sum.ranges());
@@ -57,7 +60,8 @@ fn quantized(parts: &mut Parts) -> Option<Stage> {
         let scale = parts.stored("scale", &scale.min(MAX_SCALE).cast(DType::F32))?;
         units.push(parts.stored("unit", &scale.reciprocal())?);
         // Weights that are stored narrower can then be widened straight to their integers.
-        let direct = behind(parts.graph, &factor).filter(|own| weights == Some(side) && own.size() <= MAX_WIDENING);
+        let direct = behind(parts.graph, &factor)
+            .filter(|own| weights == Some(side) && own.size() <= MAX_WIDENING);
         let factor = direct.map_or(factor, Expr::rounded);
         let nearest = (factor * scale).rounded().call(Function::Rint).cast(DType::I32);
         factors.push(parts.stored("operand", &nearest.cast(DType::I16))?.cast(DType::I32));
@@ -65,5 +69,7 @@ fn quantized(parts: &mut Parts) -> Option<Stage> {
     // The weights' unit goes first, since it is the less likely to overflow.
     units.rotate_left(weights.unwrap_or(0));
     let whole = parts.product(reduction, factors.try_into().ok()?)?;
-    Some(Stage::map(units.into_iter().fold(whole.cast(DType::F32), |all, own| (all * own).rounded())))
+    Some(Stage::map(
+        units.into_iter().fold(whole.cast(DType::F32), |all, own| (all * own).rounded()),
+    ))
 }

@@ -6,8 +6,8 @@
 
 use raddle_ir::limits::MAX_AXES;
 use raddle_ir::{
-    Axis, BinaryOp, Condition, DType, Expr, ExprKind, Extent, Graph, Index, Load, Ranges, Reducer, Stage, Tensor,
-    TensorId, UnaryOp,
+    Axis, BinaryOp, Condition, DType, Expr, ExprKind, Extent, Graph, Index, Load, Ranges, Reducer,
+    Stage, Tensor, TensorId, UnaryOp,
 };
 
 use super::Rewriter;
@@ -79,7 +79,8 @@ impl Rewriter {
         let transforms = match self.graph[id].dtype.is_float() {
             true => transforms,
             false => self.exact_transforms(id, &conv, tile).ok_or_else(|| {
-                let reason = "its operands are not `i16` that are known to stay in range when transformed";
+                let reason =
+                    "its operands are not `i16` that are known to stay in range when transformed";
                 Refusal::new(reason, "put `narrow(dot_i16)` first, and use a tile of 2 or 4")
             })?,
         };
@@ -114,7 +115,8 @@ impl Rewriter {
         let (mut direct, mut peaks, mut watch) = (None, None, None);
         if builder.tensor.dtype.is_float() {
             let (sums, measured) = (builder.direct()?, builder.peaks()?);
-            (direct, peaks, watch) = (Some(sums), Some(measured), Some((sums[1], builder.is_even(measured)?)));
+            (direct, peaks, watch) =
+                (Some(sums), Some(measured), Some((sums[1], builder.is_even(measured)?)));
         }
         let body = builder.result(&transforms, passes[5], watch);
         self.redefine(id, Stage::map(body));
@@ -143,9 +145,11 @@ impl Rewriter {
         let largest = |load: &Load, matrix| {
             let values = graph.integer_values(&graph.load(load.tensor, load.subscripts.clone()));
             let size = values.max.max(-values.min);
-            (graph[load.tensor].dtype == DType::I16 && size * growth(matrix) <= i16::MAX.into()).then_some(size)
+            (graph[load.tensor].dtype == DType::I16 && size * growth(matrix) <= i16::MAX.into())
+                .then_some(size)
         };
-        let (pixel, weight) = (largest(&conv.image, &own.image)?, largest(&conv.weights, &own.weights)?);
+        let (pixel, weight) =
+            (largest(&conv.image, &own.image)?, largest(&conv.weights, &own.weights)?);
         let terms = 9 * graph[id].all_axes().nth(conv.channel)?.size();
         let filter = filter_sum(graph, conv).unwrap_or(terms * weight);
         let lost = 2 * own.multiple.trailing_zeros();
@@ -160,7 +164,8 @@ fn filter_sum(graph: &Graph, conv: &Convolution) -> Option<i64> {
     let ExprKind::Cast(stored) = widened.kind() else { return None };
     let (at, tensor) = (stored.as_load()?.affine()?, &graph[stored.as_load()?.tensor]);
     let summed = [conv.channel, conv.window[0], conv.window[1]].map(axis);
-    let is_plain = at.len() == 4 && at[0] == axis(conv.filter) && summed.iter().all(|own| at.contains(own));
+    let is_plain =
+        at.len() == 4 && at[0] == axis(conv.filter) && summed.iter().all(|own| at.contains(own));
     Some(tensor.contents().filter(|_| is_plain && tensor.dtype.bytes() == 1)?.slice_sum)
 }
 
@@ -276,8 +281,8 @@ impl Builder<'_> {
         let rows = self.add("rows", &[&a, &b, &t, &c], Stage::map(rows))?;
         let tiles = self.add("tiles", &[&a, &b, &t, &c], pass(self, &transforms.image, rows, 1))?;
 
-        let term =
-            self.load(tiles, [0, 1, 2, 4].map(axis)).cast(self.tensor.dtype) * self.load(weights, [0, 1, 4, 3].map(axis)).cast(self.tensor.dtype);
+        let term = self.load(tiles, [0, 1, 2, 4].map(axis)).cast(self.tensor.dtype)
+            * self.load(weights, [0, 1, 4, 3].map(axis)).cast(self.tensor.dtype);
         let products = Stage::reduce(Reducer::Sum, vec![c], term);
         let products = self.add("products", &[&a, &b, &t, &f], products)?;
         let axes = [&Axis::new("a", self.tile), &b, &t, &f];
@@ -360,7 +365,12 @@ impl Builder<'_> {
     }
 
     /// `watch` has the direct sums, and whether a tile does without them.
-    fn result(&self, transforms: &Transforms, sums: TensorId, watch: Option<(TensorId, Expr)>) -> Expr {
+    fn result(
+        &self,
+        transforms: &Transforms,
+        sums: TensorId,
+        watch: Option<(TensorId, Expr)>,
+    ) -> Expr {
         let (conv, tile) = (self.conv, self.tile);
         let batch = conv.batch.iter().copied().map(axis);
         let mut lines: Vec<_> = batch.chain(conv.plane.map(|each| axis(each) / tile)).collect();

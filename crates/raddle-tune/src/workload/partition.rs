@@ -81,7 +81,10 @@ impl Partition {
                 let workload = Workload::of_stencil(stencil, &pipeline.machine)?;
                 Partition::whole(&graph, &schedule, workload)
             }
-            None => Partition::divided(&narrowed, &Schedule { steps: schedule.steps[count..].to_vec() })?,
+            None => Partition::divided(
+                &narrowed,
+                &Schedule { steps: schedule.steps[count..].to_vec() },
+            )?,
         };
         let positions = parts.iter_mut().flat_map(|own| &mut own.steps);
         positions.filter(|_| pipeline.source.stencil.is_none()).for_each(|own| *own += count);
@@ -114,10 +117,16 @@ impl Partition {
             let own = &readers[id.position()];
             let is_inside = |step: &Step| match step.action {
                 Action::ComputeAt { .. } => own.iter().any(|reader| !constant[reader.position()]),
-                Action::Inline => own.iter().any(|r| !constant[r.position()] && given[r.position()]),
+                Action::Inline => {
+                    own.iter().any(|r| !constant[r.position()] && given[r.position()])
+                }
                 _ => false,
             };
-            let is_work = constant[id.position()] && schedule.steps.iter().any(|step| step.stage == graph[id].name && is_inside(step));
+            let is_work = constant[id.position()]
+                && schedule
+                    .steps
+                    .iter()
+                    .any(|step| step.stage == graph[id].name && is_inside(step));
             constant[id.position()] &= !is_work;
         }
         let mut sets = Sets(Vec::from_iter(0..graph.ids().len()));

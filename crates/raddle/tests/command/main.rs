@@ -10,6 +10,7 @@ mod functions;
 mod integers;
 mod library;
 mod model;
+mod narrow;
 mod numerics;
 mod operators;
 mod ranges;

@@ -203,7 +203,11 @@ pub fn is_close(found: &Array, expected: &Array, allowed: impl Fn(f64, f64) -> f
             a == b || is_near || (a.is_nan() && b.is_nan())
         }
         // Only a case of bytes can allow a whole step.
-        (a, b) => a == b || found.dtype().bytes() == 1 && (a.as_f64() - b.as_f64()).abs() <= allowed(0.0, 0.0),
+        (a, b) => {
+            a == b
+                || found.dtype().bytes() == 1
+                    && (a.as_f64() - b.as_f64()).abs() <= allowed(0.0, 0.0)
+        }
     };
     (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
         && found.values().zip(expected.values()).all(close)

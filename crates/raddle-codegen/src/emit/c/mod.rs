@@ -58,10 +58,16 @@ pub fn prelude(target: &Target) -> String {
         }
     }
     for lanes in [2, 4, 8, 16] {
-        let mut define = |name: String, rest: String| _ = writeln!(text, "#ifndef {name}\n#define {name}{rest}\n#endif");
-        define(format!("nearest_f32x{lanes}"), format!("(a) RADDLE_EACH(i32x{lanes}, {lanes}, raddle_nearest((a)[n]))"));
+        let mut define = |name: String, rest: String| {
+            _ = writeln!(text, "#ifndef {name}\n#define {name}{rest}\n#endif")
+        };
+        define(
+            format!("nearest_f32x{lanes}"),
+            format!("(a) RADDLE_EACH(i32x{lanes}, {lanes}, raddle_nearest((a)[n]))"),
+        );
         for dot in Dot::ALL {
-            let (bits, first) = (32 / dot.terms(), if dot.types()[0].is_signed() { 'i' } else { 'u' });
+            let (bits, first) =
+                (32 / dot.terms(), if dot.types()[0].is_signed() { 'i' } else { 'u' });
             let model = format!("RADDLE_PLAIN_DOT({lanes}, {bits}, {first}32, sum, a, b)");
             define(format!("{}_i32x{lanes}", dot.name()), format!("(sum, a, b) {model}"));
         }

@@ -51,6 +51,7 @@ fn words(loads: &[&Load], context: Context) -> Option<(Cells, Type)> {
         (0..).zip(own).all(is_placed).then_some(())?;
     }
     let piece = context.piece;
-    let (lanes, mask) = if first.len() == 1 { (Lanes::ONE, Mask::first(1)) } else { (piece.lanes, piece.mask) };
+    let (lanes, mask) =
+        if first.len() == 1 { (Lanes::ONE, Mask::first(1)) } else { (piece.lanes, piece.mask) };
     Some((Cells { memory, address: start, mask }, Type { dtype: DType::I32, lanes }))
 }

@@ -21,7 +21,9 @@ pub fn without_detours(value: &Expr) -> Option<Expr> {
 /// An integer and a number, whose sum wraps to `value`.
 fn offset_form(value: &Expr) -> (&Expr, i64) {
     match value.kind() {
-        ExprKind::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b) if let Some(number) = b.as_constant() => {
+        ExprKind::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b)
+            if let Some(number) = b.as_constant() =>
+        {
             let (core, offset) = offset_form(a);
             (core, offset + if *op == BinaryOp::Add { number.as_i64() } else { -number.as_i64() })
         }

@@ -1,6 +1,8 @@
 //! Writes the instructions that evaluate one vector's worth of an expression.
 
-use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Function, Index, Load, Ranges, Scalar, UnaryOp, Var};
+use raddle_ir::{
+    BinaryOp, Condition, DType, Expr, ExprKind, Function, Index, Load, Ranges, Scalar, UnaryOp, Var,
+};
 
 use super::conversions::held_as;
 use super::integers::{fits, without_detours};
@@ -73,7 +75,10 @@ impl Writer<'_> {
                 let operand = self.value(a, context);
                 let packs = self.has_nearest
                     && self.type_of(operand) == Type::scalar(DType::I32).with_lanes(8)
-                    && matches!((a.dtype(), dtype), (DType::I32, DType::I16 | DType::I8 | DType::U8))
+                    && matches!(
+                        (a.dtype(), dtype),
+                        (DType::I32, DType::I16 | DType::I8 | DType::U8)
+                    )
                     && fits(a, dtype);
                 match packs {
                     true => self.emit(self.type_of(operand).of(dtype), Op::Pack(operand)),

@@ -32,7 +32,9 @@ impl Flattener<'_> {
         for &Prefetch { tensor, ahead } in &each.prefetches {
             let (graph, operands) = (self.graph, self.graph[each.owner].loaded());
             let is_set_up = self.nest.kernels.iter().any(|own| own.is_setup && own.root == tensor);
-            let producers = sites(&each.body).into_iter().filter(|site| is_set_up && operands.contains(&site.block.stage));
+            let producers = sites(&each.body)
+                .into_iter()
+                .filter(|site| is_set_up && operands.contains(&site.block.stage));
             let read = producers.flat_map(|site| site.accesses(graph, tensor)).next();
             let handed_over = read.map(|read| (each.owner, read));
             self.prefetches.push(Pending { tensor, var: each.var, ahead, handed_over });
@@ -58,7 +60,9 @@ impl Flattener<'_> {
 
     fn fetches(&mut self, pending: &Pending, site: &Site) -> Vec<Stmt> {
         let reads = match &pending.handed_over {
-            Some((owner, read)) => Vec::from_iter((site.block.stage == *owner).then(|| read.clone())),
+            Some((owner, read)) => {
+                Vec::from_iter((site.block.stage == *owner).then(|| read.clone()))
+            }
             None => site.accesses(self.graph, pending.tensor),
         };
         let Some(mut read) = reads.into_iter().find(|read| {
@@ -101,7 +105,9 @@ impl Flattener<'_> {
         let shape: Vec<_> = between.iter().map(sure).collect();
         let turn = |each: &Loop| (Index::from(each.var) % sure(each)).simplified(&read.ranges);
         let iterations: i64 = shape.iter().product();
-        let addresses: Vec<Index> = if pending.handed_over.is_some() || region.count <= touched.saturating_mul(2) {
+        let addresses: Vec<Index> = if pending.handed_over.is_some()
+            || region.count <= touched.saturating_mul(2)
+        {
             let share = ceil_div(region.count, iterations);
             let start = region.origin
                 + Index::flatten(&Vec::from_iter(between.iter().map(turn)), &shape) * share;

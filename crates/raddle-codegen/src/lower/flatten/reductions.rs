@@ -112,22 +112,36 @@ impl Flattener<'_> {
 
     /// A tensorized loop as one statement, unless a guard could part its terms.
     pub(super) fn as_dot(&mut self, each: &Loop) -> Option<Stmt> {
-        let dot = each.dot.filter(|own| own.terms() == each.extent && each.prefetches.is_empty())?;
-        let ([Node::Loop(vector)], true) = (&each.body[..], each.accumulation.is_none()) else { return None };
-        let (LoopKind::Vector, [Node::Block(block)]) = (vector.kind, &vector.body[..]) else { return None };
+        let dot =
+            each.dot.filter(|own| own.terms() == each.extent && each.prefetches.is_empty())?;
+        let ([Node::Loop(vector)], true) = (&each.body[..], each.accumulation.is_none()) else {
+            return None;
+        };
+        let (LoopKind::Vector, [Node::Block(block)]) = (vector.kind, &vector.body[..]) else {
+            return None;
+        };
         let at = |index: &Index, term: i64| index.replace(each.var, &term.into());
         let is_whole = |guard: &Condition| {
             let phase = (at(&guard.0, 0) % each.extent).simplified(&Ranges::default());
-            !guard.0.uses(each.var) || guard.0.stride(each.var) == Some(-1) && phase == (each.extent - 1).into()
+            !guard.0.uses(each.var)
+                || guard.0.stride(each.var) == Some(-1) && phase == (each.extent - 1).into()
         };
-        let is_plain = !vector.reduces && !self.domains.contains_key(&block.stage) && each.locals.is_empty();
-        (is_plain && block.guards.iter().all(is_whole) && dot.computes(self.graph, &self.graph[block.stage])).then_some(())?;
+        let is_plain =
+            !vector.reduces && !self.domains.contains_key(&block.stage) && each.locals.is_empty();
+        (is_plain
+            && block.guards.iter().all(is_whole)
+            && dot.computes(self.graph, &self.graph[block.stage]))
+        .then_some(())?;
         let [Stmt::Store(store)] = &self.block(block, Some(vector))[..] else { return None };
         let ExprKind::Binary(BinaryOp::Add, so_far, term) = store.value.kind() else { return None };
         let [so_far, first] = [so_far, term].map(|own| own.map_indices(&|index| at(index, 0)));
         let later = (1..each.extent).map(|n| term.map_indices(&|index| at(index, n)));
         let value = so_far + later.fold(first, |all, own| all + own);
-        Some(Stmt::Store(Store { value, dot: Some(dot), ..store.map_indices(&|index| at(index, 0)) }))
+        Some(Stmt::Store(Store {
+            value,
+            dot: Some(dot),
+            ..store.map_indices(&|index| at(index, 0))
+        }))
     }
 
     /// What ends an iteration of an unrolled reduction loop, so that its loads do not spill the tile.

@@ -95,7 +95,8 @@ fn cast_to(node: &mut Node, dtype: DType, format: Option<Format>) -> Result<Valu
     }
     let Some(format) = format else { return elementwise::cast(b, &x, dtype) };
     let nearest = format.nearest(x.at(&Index::axes(x.rank())).cast(DType::F32), saturates);
-    let nearest = nearest.ok_or_else(|| error!(Unsupported, "only QuantizeLinear can give this type"))?;
+    let nearest =
+        nearest.ok_or_else(|| error!(Unsupported, "only QuantizeLinear can give this type"))?;
     let y = b.map("", &x.shape, |_| nearest)?;
     b.formats.insert(y.id, format);
     Ok(y)

@@ -182,9 +182,15 @@ pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
 }
 
 /// The queries, keys and values lie side by side. The input at `past` has the keys and then the values.
-pub fn attend_projected(node: &mut Node, product: &Value, past: usize, masks: [usize; 2]) -> Result<Vec<Value>> {
+pub fn attend_projected(
+    node: &mut Node,
+    product: &Value,
+    past: usize,
+    masks: [usize; 2],
+) -> Result<Vec<Value>> {
     refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
-    let ([_, _, width], heads) = (product.extents()?, required("num_heads", node.count("num_heads")?)?);
+    let ([_, _, width], heads) =
+        (product.extents()?, required("num_heads", node.count("num_heads")?)?);
     let sizes = node.ints("qkv_hidden_sizes")?.unwrap_or(vec![width.get() / 3; 3]);
     let parts = rearrange::split(
         node.builder,

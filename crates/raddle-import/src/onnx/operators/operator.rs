@@ -94,7 +94,8 @@ impl Operator {
                 node.inputs[position] = Some(node.builder.cast("wide", &x, DType::F32)?);
             }
         }
-        let narrow = node.inputs.iter().flatten().find_map(|own| node.builder.formats.get(&own.id).copied());
+        let narrow =
+            node.inputs.iter().flatten().find_map(|own| node.builder.formats.get(&own.id).copied());
         let mut results = match self.conversion {
             Conversion::Several(convert) => convert(node)?,
             Conversion::One(convert) => vec![convert(node)?],
@@ -109,7 +110,11 @@ impl Operator {
         }
         // All other operators that may take such numbers only move them.
         let converts = ["Cast", "Quantiz", "Dequantiz"].iter().any(|word| self.name.contains(word));
-        for (result, format) in results.iter().zip(narrow.into_iter().cycle()).filter(|own| own.0.dtype == own.1.dtype() && !converts) {
+        for (result, format) in results
+            .iter()
+            .zip(narrow.into_iter().cycle())
+            .filter(|own| own.0.dtype == own.1.dtype() && !converts)
+        {
             node.builder.formats.insert(result.id, format);
         }
         node.check_all_consulted().map(|()| results)

@@ -22,4 +22,3 @@ pub fn einsum(node: &mut Node) -> Result<Value> {
     let equation = required("equation", node.number_input(0).and(node.text("equation"))?)?;
     einsum::einsum(node.builder, &equation, node.all_inputs()?)
 }
-

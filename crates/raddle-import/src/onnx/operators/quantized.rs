@@ -26,10 +26,12 @@ fn quantization(node: &Node) -> Result<Quantization> {
 }
 
 pub fn quantize(node: &mut Node) -> Result<Value> {
-    let (x, by, saturates) = (node.number_input(0)?, quantization(node)?, node.flag("saturate", true)?);
+    let (x, by, saturates) =
+        (node.number_input(0)?, quantization(node)?, node.flag("saturate", true)?);
     let precision = stated_type(node, "precision")?.unwrap_or(by.scale.dtype);
     let stated = node.int("output_dtype")?.and_then(storage::format);
-    let format = by.zero.as_ref().map_or(stated, |zero| node.builder.formats.get(&zero.id).copied());
+    let format =
+        by.zero.as_ref().map_or(stated, |zero| node.builder.formats.get(&zero.id).copied());
     let Some(format) = format else {
         let dtype = by.zero.as_ref().map(|zero| zero.dtype).or(stated_type(node, "output_dtype")?);
         return by.quantize(node.builder, &x, dtype.unwrap_or(DType::U8), precision);
@@ -102,7 +104,11 @@ pub fn around(
     let (by, mut inputs) = (parameters(node, result)?, node.inputs[..kept].to_vec());
     for &position in operands {
         let x = node.input_of(position, dtype)?;
-        inputs.push(Some(parameters(node, position + 1)?.dequantize(node.builder, &x, DType::F32)?));
+        inputs.push(Some(parameters(node, position + 1)?.dequantize(
+            node.builder,
+            &x,
+            DType::F32,
+        )?));
     }
     node.inputs = inputs;
     let y = convert(node)?;
@@ -116,7 +122,11 @@ pub fn concat(node: &mut Node) -> Result<Value> {
 
 /// The positions are those of the integers, the scale and the zero point.
 fn integers(node: &Node, [x, scale, zero]: [usize; 3]) -> Result<Integers> {
-    Ok(Integers { x: node.integer_input(x)?, scale: node.float_input(scale)?, zero: node.optional(zero) })
+    Ok(Integers {
+        x: node.integer_input(x)?,
+        scale: node.float_input(scale)?,
+        zero: node.optional(zero),
+    })
 }
 
 fn scaled_matmul(node: &mut Node, left: Integers, right: [usize; 3], bias: usize) -> Result<Value> {
@@ -129,7 +139,8 @@ pub fn matmul_to_float(node: &mut Node) -> Result<Value> {
 }
 
 pub fn dynamic_matmul(node: &mut Node) -> Result<Value> {
-    let [x, scale, zero] = quantize::dynamic_quantize(node.builder, &node.input_of(0, DType::F32)?)?;
+    let [x, scale, zero] =
+        quantize::dynamic_quantize(node.builder, &node.input_of(0, DType::F32)?)?;
     scaled_matmul(node, Integers { x, scale, zero: Some(zero) }, [1, 2, 3], 4)
 }
 
@@ -142,7 +153,8 @@ pub fn gemm(node: &mut Node) -> Result<Value> {
     let is_transposed = [node.flag("transA", false)?, node.flag("transB", false)?];
     let columns = if is_transposed[1] { 0 } else { 1 };
     let (left, right) = (less_zero(node, 0, 2, 0)?, less_zero(node, 3, 5, columns)?);
-    let layer = Gemm { is_transposed, alpha: 1.0, beta: 1.0, bias: node.optional_of(6, DType::I32)? };
+    let layer =
+        Gemm { is_transposed, alpha: 1.0, beta: 1.0, bias: node.optional_of(6, DType::I32)? };
     let (sum, alpha) = (layer.apply(node.builder, &left, &right)?, node.float_or("alpha", 1.0)?);
     let first = node.builder.elementwise([&node.float_input(1)?], |[scale]| scale * alpha)?;
     let scales = [(first, 0), (node.float_input(4)?, 1)];
@@ -171,14 +183,26 @@ pub fn matmul_n_bits(node: &mut Node) -> Result<Value> {
         reshape::reshape(node.builder, &x, &given, true)
     };
     let is_packed = |zero: &Value| zero.dtype == DType::U8;
-    let (bytes, scales, zero) = (node.inputs[1].clone(), node.inputs.get(2).cloned().flatten(), node.inputs.get(3).cloned().flatten());
+    let (bytes, scales, zero) = (
+        node.inputs[1].clone(),
+        node.inputs.get(2).cloned().flatten(),
+        node.inputs.get(3).cloned().flatten(),
+    );
     let weights = BlockWeights {
-        bytes: shaped(required("B", bytes.filter(is_packed))?, &[columns, blocks, block * bits / 8])?,
-        scales: shaped(required("scales", scales.filter(|own| own.dtype.is_float()))?, &[columns, blocks])?,
-        zeros: zero.map(|own| {
-            let row = if is_packed(&own) { ceil_div(blocks * bits, 8) } else { blocks };
-            shaped(own, &[columns, row])
-        }).transpose()?,
+        bytes: shaped(
+            required("B", bytes.filter(is_packed))?,
+            &[columns, blocks, block * bits / 8],
+        )?,
+        scales: shaped(
+            required("scales", scales.filter(|own| own.dtype.is_float()))?,
+            &[columns, blocks],
+        )?,
+        zeros: zero
+            .map(|own| {
+                let row = if is_packed(&own) { ceil_div(blocks * bits, 8) } else { blocks };
+                shaped(own, &[columns, row])
+            })
+            .transpose()?,
         bits,
     };
     let weights = weights.dequantize(node.builder, depth, x.dtype)?;
@@ -192,7 +216,8 @@ pub fn gather_blocks(node: &mut Node) -> Result<Value> {
     let (data, rows, scale) = (node.integer_input(0)?, node.index_input(1)?, node.float_input(2)?);
     let (along, bits) = (data.axis(node.int("gather_axis")?.unwrap_or(0))?, bits(node)?);
     let axis = data.axis(node.int("quantize_axis")?.unwrap_or(1))?;
-    let (block, zero) = (Some(node.count("block_size")?.unwrap_or(128)), node.optional_of(3, data.dtype)?);
+    let (block, zero) =
+        (Some(node.count("block_size")?.unwrap_or(128)), node.optional_of(3, data.dtype)?);
     let (b, dtype) = (&mut *node.builder, scale.dtype);
     let is_packed = !b.formats.contains_key(&data.id);
     ensure!(scale.rank() == data.rank(), "the scales must have as many axes as the data");
@@ -201,12 +226,17 @@ pub fn gather_blocks(node: &mut Node) -> Result<Value> {
         "bytes must be unsigned, and quantised along their last axis"
     );
     if along == axis {
-        let whole = Quantization { scale, zero, axis: axis as i64, block }.dequantize(b, &data, dtype)?;
+        let whole =
+            Quantization { scale, zero, axis: axis as i64, block }.dequantize(b, &data, dtype)?;
         return gather::gather(b, &whole, &rows, along);
     }
-    ensure!(zero.iter().all(|own| own.rank() == data.rank()), "the zero points must have as many axes as the data");
+    ensure!(
+        zero.iter().all(|own| own.rank() == data.rank()),
+        "the zero points must have as many axes as the data"
+    );
     let mut gathered = |x: &Value| gather::gather(b, x, &rows, along);
-    let (mut data, scale, mut zero) = (gathered(&data)?, gathered(&scale)?, zero.as_ref().map(gathered).transpose()?);
+    let (mut data, scale, mut zero) =
+        (gathered(&data)?, gathered(&scale)?, zero.as_ref().map(gathered).transpose()?);
     let axis = if axis > along { axis + rows.rank() - 1 } else { axis };
     if is_packed {
         let (format, mut shape) = (Format::Integer { bits, is_signed: false }, data.shape.clone());
@@ -222,12 +252,16 @@ pub fn gather_blocks(node: &mut Node) -> Result<Value> {
 
 /// The weights of `DynamicQuantizeLSTM` at `position`, as an LSTM has them, and their scales.
 pub fn recurrent_weights(node: &mut Node, position: usize) -> Result<[Value; 2]> {
-    let Integers { x, scale, zero } = integers(node, [position, 6 + 2 * position, 7 + 2 * position])?;
+    let Integers { x, scale, zero } =
+        integers(node, [position, 6 + 2 * position, 7 + 2 * position])?;
     let ([count, _, units], b) = (x.extents()?, &mut *node.builder);
     let mut by_unit = |own: &Value| {
-        let shape = if own.rank() == 1 { vec![count.clone()] } else { vec![count.clone(), units.clone()] };
+        let shape =
+            if own.rank() == 1 { vec![count.clone()] } else { vec![count.clone(), units.clone()] };
         own.check_shape("a scale or a zero point", &shape)?;
-        b.map("parameters", &[count.clone(), units.clone(), extents(&[1]).remove(0)], |at| own.at(&at[..shape.len()]))
+        b.map("parameters", &[count.clone(), units.clone(), extents(&[1]).remove(0)], |at| {
+            own.at(&at[..shape.len()])
+        })
     };
     let (scale, zero) = (by_unit(&scale)?, zero.as_ref().map(by_unit).transpose()?);
     let x = reshape::transpose(b, &x, &[0, 2, 1])?;

@@ -112,9 +112,14 @@ pub fn recurrent(node: &mut Node, cell: Cell) -> Result<Vec<Value>> {
     let is_backward = node.choice("direction", words, [&[false][..], &[true], &[false, true]])?;
     let mut scales = None;
     if node.proto.op_type == "DynamicQuantizeLSTM" {
-        let [[input, first], [state, second]] = [recurrent_weights(node, 1)?, recurrent_weights(node, 2)?];
-        ensure!([x.dtype, first.dtype, second.dtype] == [DType::F32; 3], "the input and the scales must be f32");
-        (node.inputs[1], node.inputs[2], scales) = (Some(input), Some(state), Some([first, second]));
+        let [[input, first], [state, second]] =
+            [recurrent_weights(node, 1)?, recurrent_weights(node, 2)?];
+        ensure!(
+            [x.dtype, first.dtype, second.dtype] == [DType::F32; 3],
+            "the input and the scales must be f32"
+        );
+        (node.inputs[1], node.inputs[2], scales) =
+            (Some(input), Some(state), Some([first, second]));
     }
     let hidden = node.count("hidden_size")?.unwrap_or(node.input(2)?.extents::<3>()?[2].get());
     let (count, units) = (is_backward.len() as i64, cell.gates() * hidden);

@@ -12,7 +12,8 @@ use crate::onnx::proto::AttributeKind;
 use crate::onnx::storage;
 
 pub fn constant(node: &mut Node) -> Result<Value> {
-    let given = node.attribute("value", AttributeKind::Tensor)?.and_then(|own| own.tensor.as_deref());
+    let given =
+        node.attribute("value", AttributeKind::Tensor)?.and_then(|own| own.tensor.as_deref());
     let array = if let Some(tensor) = given {
         return node.storage.add_constant(node.builder, tensor);
     } else if let Some(value) = node.float("value_float")? {

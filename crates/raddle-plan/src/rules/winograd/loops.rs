@@ -1,7 +1,7 @@
 //! How the stages of a transformed convolution share a kernel.
 
-use raddle_ir::{Dot, TensorId};
 use raddle_ir::index::ceil_div;
+use raddle_ir::{Dot, TensorId};
 use raddle_schedule::{Action, Digit, LayoutDimension, Winograd};
 
 use super::{Blocking, Transformed, blocking, dot_of};
@@ -118,7 +118,8 @@ impl Transformed {
     fn schedule_products(&self, planner: &mut Planner, sizes: &Sizes, places: &Places) {
         let [_, weights, _, tiles, products, _] = self.step.passes;
         let ([a, b, t, c], [.., f]) = (loops_of(planner, tiles), loops_of(planner, products));
-        let (lines, bytes) = (lines_of(planner, products), planner.graph()[weights].dtype.bytes().min(4) as i64);
+        let (lines, bytes) =
+            (lines_of(planner, products), planner.graph()[weights].dtype.bytes().min(4) as i64);
         let mut steps = planner.edit(products);
         steps.compute_at(self.root, &places.panel.name);
         let dimensions = lines
@@ -134,7 +135,11 @@ impl Transformed {
             Some(([words, term], dot)) => (words, Some((term, dot))),
             None => (c, None),
         };
-        steps.reorder([&a, &b, &register_tiles, &c, &register_row, &f].into_iter().chain(term.as_ref().map(|own| &own.0)));
+        steps.reorder(
+            [&a, &b, &register_tiles, &c, &register_row, &f]
+                .into_iter()
+                .chain(term.as_ref().map(|own| &own.0)),
+        );
         let point = steps.fuse(&[a, b]);
         steps.unroll(&register_row);
         steps.vectorize(&f);

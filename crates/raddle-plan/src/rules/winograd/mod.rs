@@ -49,7 +49,8 @@ fn blocking(
         planner.core.winograd_tiles
     };
     let block = even_block(tiles, cached.max(least), tile.rows);
-    let arithmetic = points as f64 * tile.cost * (speed * channels as f64 + planner.core.tile_overhead);
+    let arithmetic =
+        points as f64 * tile.cost * (speed * channels as f64 + planner.core.tile_overhead);
     let transforms = (points * tiles) as f64
         * (ceil_div(channels * bytes / 4, lanes) + ceil_div(filters, lanes)) as f64
         * planner.core.transform_cost;
@@ -84,7 +85,8 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
         let is_free = |convolution: &Convolution| {
             planner.is_movable(id)
                 && !is_part(planner, id)
-                && (planner.graph()[id].dtype == DType::F32 && !planner.is_exact(id) || dot_of(planner, id).is_some())
+                && (planner.graph()[id].dtype == DType::F32 && !planner.is_exact(id)
+                    || dot_of(planner, id).is_some())
                 && !planner.is_constant(id)
                 && planner.is_constant(convolution.weights.tensor)
         };
@@ -96,7 +98,10 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
                 _ => is_shallow || size < 6,
             };
             let sizes = Vec::from_iter([2, 4, 6].into_iter().filter(is_allowed));
-            let speed = planner.dots().find(|own| Some(own.0) == dot_of(planner, id)).map_or(1.0, |own| own.1);
+            let speed = planner
+                .dots()
+                .find(|own| Some(own.0) == dot_of(planner, id))
+                .map_or(1.0, |own| own.1);
             let own = best_size(planner, id, &own, &sizes, speed).unwrap_or(0);
             Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
         };
@@ -128,13 +133,17 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
 
 /// The instruction that the products of a convolution of integers take.
 fn dot_of(planner: &Planner, id: TensorId) -> Option<Dot> {
-    planner.dots().map(|own| own.0).find(|&own| own == Dot::I16 && planner.graph()[id].dtype == DType::I32)
+    planner
+        .dots()
+        .map(|own| own.0)
+        .find(|&own| own == Dot::I16 && planner.graph()[id].dtype == DType::I32)
 }
 
 /// Whether it is a convolution that would gain, over direct sums that take this share of the time of `f32`.
 pub fn pays(planner: &Planner, id: TensorId, direct_speed: f64) -> bool {
     let can_be = planner.graph()[id].dtype == DType::F32 || dot_of(planner, id).is_some();
-    let found = Convolution::of(planner.graph(), id).filter(|own| can_be && planner.is_constant(own.weights.tensor));
+    let found = Convolution::of(planner.graph(), id)
+        .filter(|own| can_be && planner.is_constant(own.weights.tensor));
     found.and_then(|own| best_size(planner, id, &own, &[2, 4], direct_speed)).is_some()
 }
 
@@ -186,7 +195,11 @@ fn best_size(
         * lines as f64
         * (9.0 * direct_speed * channels as f64 + planner.core.tile_overhead);
     let dot = dot_of(planner, id);
-    let direct = overlapped(planner, direct, 9 * channels * filters / lanes / if dot.is_some() { 4 } else { 1 });
+    let direct = overlapped(
+        planner,
+        direct,
+        9 * channels * filters / lanes / if dot.is_some() { 4 } else { 1 },
+    );
     let costs = allowed.iter().map(|&size| {
         let [lines, tiles] = tiles(planner, id, convolution, size);
         (size, lines as f64 * blocking(planner, (id, dot), size, [tiles, channels, filters]).cost)

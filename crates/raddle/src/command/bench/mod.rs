@@ -43,8 +43,10 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         let kernels = time_kernels(&mut *executable, *seconds / 2, is_typical)?;
         // Its threads would compete with those that measure the peak.
         drop(executable);
-        let dots = Dot::ALL.into_iter().filter(|&dot| kernels.iter().any(|own| own.call.dot == Some(dot)));
-        let dot_peaks = dots.map(|dot| Ok((dot, peak::dot_rate(machine, dot)?))).collect::<Result<_>>()?;
+        let dots =
+            Dot::ALL.into_iter().filter(|&dot| kernels.iter().any(|own| own.call.dot == Some(dot)));
+        let dot_peaks =
+            dots.map(|dot| Ok((dot, peak::dot_rate(machine, dot)?))).collect::<Result<_>>()?;
         profile = Some(Profile { kernels, peak_gflops: peak::gflops(machine)?, dot_peaks });
     }
 

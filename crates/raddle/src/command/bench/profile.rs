@@ -93,7 +93,10 @@ impl Profile {
             format!("{ms:10.4} {:7.1}% {speed}  {name}\n", percent(ms, total_ms))
         };
         let at_peak = |each: &Kernel| each.call.flops / self.peak_of(each) / 1e6;
-        let rows = self.kernels.iter().map(|each| row(&each.call.name, each.call.flops, each.ms, at_peak(each)));
+        let rows = self
+            .kernels
+            .iter()
+            .map(|each| row(&each.call.name, each.call.flops, each.ms, at_peak(each)));
         let dots = self.dot_peaks.iter().map(|(dot, rate)| format!(", {}: {rate:.1}", dot.name()));
         format!(
             "        ms  of time   GFLOP/s  of peak  kernel\n{}{}measured f32 FMA peak: {:.1} GFLOP/s{}",

@@ -120,10 +120,13 @@ impl Case {
         let source = Source::new("fuzz.rad", kernel);
         let mut bindings = self.bindings();
         if self.values == Values::Extremes {
-            let open = raddle_lang::read_kernel(&source, &bindings).map_err(|own| own.to_string())?;
+            let open =
+                raddle_lang::read_kernel(&source, &bindings).map_err(|own| own.to_string())?;
             for name in open.unbound_constants {
-                let whole = road::random_value(&open.graph[open.graph.find(&name).unwrap()], self.seed);
-                let value = self.values.of(whole, self.seed, 100 + name[1..].parse::<usize>().unwrap());
+                let whole =
+                    road::random_value(&open.graph[open.graph.find(&name).unwrap()], self.seed);
+                let value =
+                    self.values.of(whole, self.seed, 100 + name[1..].parse::<usize>().unwrap());
                 bindings.inputs.insert(name, value);
             }
         }

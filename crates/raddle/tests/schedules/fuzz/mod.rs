@@ -129,7 +129,8 @@ fn fuzz(
         }
         // What a machine lacks runs as its plain model.
         if seed >= QUANTIZED_SEEDS && batch % 2 == 1 && target.runs_here() {
-            let (isa, extension) = [(Isa::Avx2, Extension::Vnni), (Isa::Neon, Extension::Dot)][batch / 2 % 2];
+            let (isa, extension) =
+                [(Isa::Avx2, Extension::Vnni), (Isa::Neon, Extension::Dot)][batch / 2 % 2];
             target.dots = Target::typical(isa).with(extension).dots;
         }
         Setting { target, instrumentation }

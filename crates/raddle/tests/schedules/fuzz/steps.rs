@@ -46,10 +46,9 @@ pub fn draw(dice: &mut Builder, graph: &Graph, is_gpu: bool) -> Schedule {
     let graph = rewriter.graph();
     let mut stages = graph.live();
     // The rules schedule what a step added, unless other steps name it.
-    let added = rewriter
-        .winograds()
-        .iter()
-        .flat_map(|step| step.passes.into_iter().chain(step.direct.into_iter().flatten()).chain([step.result]));
+    let added = rewriter.winograds().iter().flat_map(|step| {
+        step.passes.into_iter().chain(step.direct.into_iter().flatten()).chain([step.result])
+    });
     let left: Vec<_> = added.take(if drawer.dice.chance(0.6) { usize::MAX } else { 0 }).collect();
     stages.retain(|id| !left.contains(id));
     stages.retain(|&id| graph[id].stage().is_some());
@@ -119,7 +118,10 @@ impl Drawer<'_> {
                 others: vec![graph[other].name.clone()],
                 name: None,
             };
-            let dot = Action::Narrow { dot: Dot::I16, along: Some(self.dice.pick(&["r", "r", "s"]).into()) };
+            let dot = Action::Narrow {
+                dot: Dot::I16,
+                along: Some(self.dice.pick(&["r", "r", "s"]).into()),
+            };
             let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
             for action in
                 sums[position + 1..].iter().map(merge).chain([winograd, dot, Action::Precompute])

@@ -74,7 +74,10 @@ impl Values {
 fn extremes(like: &Array, seed: u64, position: usize) -> Array {
     let (random, all) = (&mut ChaCha8Rng::seed_from_u64(seed), like.dtype().values());
     random.set_stream(1 + position as u64);
-    let ends = [vec![all.min], vec![all.max], vec![all.min, all.max], vec![]].choose(random).unwrap().clone();
+    let ends = [vec![all.min], vec![all.max], vec![all.min, all.max], vec![]]
+        .choose(random)
+        .unwrap()
+        .clone();
     let values = (0..like.len()).map(|_| match ends.choose(random) {
         Some(&end) if random.random_bool(0.9) => Scalar::Int(end),
         _ => Scalar::Int(random.random_range(all.min..=all.max)),

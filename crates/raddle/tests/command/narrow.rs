@@ -1,0 +1,101 @@
+//! Products of narrow numbers: quantised weights, and `--precision fast`.
+
+use raddle_ir::{Array, DType, Scalar};
+
+use crate::workspace::{Workspace, floats, weights};
+
+const ROWS: usize = 6;
+const DEPTH: usize = 96;
+const COLUMNS: usize = 48;
+const QUANTIZE: &str = "schedule { y.quantize() }";
+
+fn product(types: [&str; 2], term: &str) -> String {
+    let [a, w] = types;
+    format!(
+        "kernel k(a: {a}[{ROWS}, {DEPTH}], const w: {w}[{DEPTH}, {COLUMNS}]) -> y {{\n\
+         y[i, j] = sum(k) {term}\n}}\n"
+    )
+}
+
+fn filled(dtype: DType, shape: [usize; 2], value: i64) -> Array {
+    Array::from_values(dtype, shape.into(), vec![Scalar::Int(value); shape[0] * shape[1]])
+}
+
+fn of_bytes(weight: i64) -> Workspace {
+    Workspace::new()
+        .file("k.rad", product(["u8", "i8"], "i32(a[i, k]) * i32(w[k, j])"))
+        .array("a.npy", &filled(DType::U8, [ROWS, DEPTH], 255))
+        .array("w.npy", &filled(DType::I8, [DEPTH, COLUMNS], weight))
+}
+
+fn numbers(array: &Array) -> Vec<f64> {
+    array.values().map(Scalar::as_f64).collect()
+}
+
+#[test]
+fn code_for_small_weights_is_not_reused_for_large_ones() {
+    for weight in [-64, -128, 64, 127] {
+        let workspace = of_bytes(weight);
+        workspace.succeeds("run k.rad --inputs . --output out");
+        let expected = filled(DType::I32, [ROWS, COLUMNS], 255 * weight * DEPTH as i64);
+        assert_eq!(workspace.read("out/y.npy"), expected);
+    }
+}
+
+#[test]
+fn each_target_takes_its_fastest_dot_product() {
+    for (target, weight, dot) in [
+        ("x86-64-v3", 64, "dot_u8i7"),
+        ("x86-64-v3", 65, "dot_i16"),
+        ("x86-64-v4-vnni", 127, "dot_u8i8"),
+        ("aarch64-dot", 127, "dot_i8"),
+        ("aarch64-i8mm", 127, "dot_u8i8"),
+    ] {
+        let line = format!("show k.rad --inputs . --stage schedule --target {target}");
+        let steps = of_bytes(weight).succeeds(&line);
+        assert!(steps.lines().any(|own| own.contains("tensorize") && own.contains(dot)), "{steps}");
+    }
+}
+
+#[test]
+fn an_export_keeps_its_weights_narrow() {
+    let workspace = of_bytes(-128);
+    workspace.succeeds("build k.rad --inputs . --output c");
+    workspace.shell("make -s -C c && cd c && ./run --inputs .. --output ../out");
+    let expected = filled(DType::I32, [ROWS, COLUMNS], -128 * 255 * DEPTH as i64);
+    assert_eq!(workspace.read("out/y.npy"), expected);
+    let stored = std::fs::metadata(workspace.path("c/k.weights")).unwrap().len() as usize;
+    assert!(stored < 3 * DEPTH * COLUMNS / 2, "{stored} bytes");
+}
+
+#[test]
+fn fast_precision_is_within_its_bound_for_rows_of_any_size() {
+    let sizes = [1.0, 1e-25, 1e30, 0.0, f64::NAN, f64::INFINITY];
+    let w = weights(&[DEPTH, COLUMNS]);
+    let mut a = numbers(&weights(&[ROWS, DEPTH]));
+    for (row, size) in a.chunks_mut(DEPTH).zip(sizes) {
+        let count = if size.is_finite() { DEPTH } else { 1 };
+        row[3..].iter_mut().take(count).for_each(|own| *own *= size);
+        row[..3].fill(0.0);
+    }
+    let a = floats(&[ROWS, DEPTH], &a);
+    let workspace = Workspace::new()
+        .file("k.rad", product(["f32"; 2], "a[i, k] * w[k, j]") + QUANTIZE)
+        .array("a.npy", &a)
+        .array("w.npy", &w);
+    workspace.fails("run k.rad --inputs .", 1, &["16 bits", "--precision fast"]);
+    workspace.succeeds("run k.rad --inputs . --precision fast --check=full --output out");
+
+    let (a, w, mut is_rounded) = (numbers(&a), numbers(&w), false);
+    let dot = |x: &[f64], y: &[f64]| x.iter().zip(y).map(|(x, y)| x * y).sum::<f64>();
+    for (n, found) in numbers(&workspace.read("out/y.npy")).into_iter().enumerate() {
+        let row = &a[n / COLUMNS * DEPTH..][..DEPTH];
+        let column = Vec::from_iter(w.iter().copied().skip(n % COLUMNS).step_by(COLUMNS));
+        let (exact, norms) = (dot(row, &column), (dot(row, row) * dot(&column, &column)).sqrt());
+        let (error, bound) = ((found - exact).abs(), (DEPTH as f64).sqrt() * norms / 32_000.0);
+        let is_right = if exact.is_finite() { error <= bound } else { !found.is_finite() };
+        assert!(is_right, "{found} for {exact} at {n}");
+        is_rounded |= error > bound / 100.0;
+    }
+    assert!(is_rounded);
+}
