@@ -72,6 +72,7 @@ fn call(arguments: [usize; 3]) -> Call {
         results: Vec::new(),
         writes: vec![arguments[2]],
         yields: None,
+        dot: None,
         scratch: vec![8.into()],
         checks: vec![IndexCheck {
             reader,

@@ -39,7 +39,8 @@ fn own_file() -> Option<PathBuf> {
 
 impl ModuleKey {
     /// For this build of the compiler, `graph`, and the `settings` that decide the code. Of its
-    /// constants only those count whose values a step may look at. `None` if the build cannot be told from another.
+    /// constants only those count whose values a step may look at.
+    /// `None` if the build cannot be told from another.
     pub fn new(graph: &Graph, settings: impl Hash) -> Option<ModuleKey> {
         // Asked once, since an upgrade may replace the file under a process that lives long.
         static BUILD: LazyLock<Option<[u64; 5]>> = LazyLock::new(|| {

@@ -17,15 +17,21 @@ fn product(types: [&str; 2], term: &str) -> String {
     )
 }
 
-fn filled(dtype: DType, shape: [usize; 2], value: i64) -> Array {
-    Array::from_values(dtype, shape.into(), vec![Scalar::Int(value); shape[0] * shape[1]])
+/// Its columns take the two values in turn.
+fn filled(dtype: DType, shape: [usize; 2], values: [i64; 2]) -> Array {
+    let values = values.map(Scalar::Int).repeat(shape[0] * shape[1] / 2);
+    Array::from_values(dtype, shape.into(), values)
 }
 
-fn of_bytes(weight: i64) -> Workspace {
+fn sums(weights: [i64; 2]) -> Array {
+    filled(DType::I32, [ROWS, COLUMNS], weights.map(|own| 255 * own * DEPTH as i64))
+}
+
+fn of_bytes(weights: [i64; 2]) -> Workspace {
     Workspace::new()
         .file("k.rad", product(["u8", "i8"], "i32(a[i, k]) * i32(w[k, j])"))
-        .array("a.npy", &filled(DType::U8, [ROWS, DEPTH], 255))
-        .array("w.npy", &filled(DType::I8, [DEPTH, COLUMNS], weight))
+        .array("a.npy", &filled(DType::U8, [ROWS, DEPTH], [255; 2]))
+        .array("w.npy", &filled(DType::I8, [DEPTH, COLUMNS], weights))
 }
 
 fn numbers(array: &Array) -> Vec<f64> {
@@ -34,11 +40,10 @@ fn numbers(array: &Array) -> Vec<f64> {
 
 #[test]
 fn code_for_small_weights_is_not_reused_for_large_ones() {
-    for weight in [-64, -128, 64, 127] {
-        let workspace = of_bytes(weight);
+    for weights in [[-64, 64], [-128, 127], [-128, -1], [0, 127]] {
+        let workspace = of_bytes(weights);
         workspace.succeeds("run k.rad --inputs . --output out");
-        let expected = filled(DType::I32, [ROWS, COLUMNS], 255 * weight * DEPTH as i64);
-        assert_eq!(workspace.read("out/y.npy"), expected);
+        assert_eq!(workspace.read("out/y.npy"), sums(weights));
     }
 }
 
@@ -52,18 +57,18 @@ fn each_target_takes_its_fastest_dot_product() {
         ("aarch64-i8mm", 127, "dot_u8i8"),
     ] {
         let line = format!("show k.rad --inputs . --stage schedule --target {target}");
-        let steps = of_bytes(weight).succeeds(&line);
+        let steps = of_bytes([-weight, weight]).succeeds(&line);
         assert!(steps.lines().any(|own| own.contains("tensorize") && own.contains(dot)), "{steps}");
     }
 }
 
 #[test]
 fn an_export_keeps_its_weights_narrow() {
-    let workspace = of_bytes(-128);
+    let workspace = of_bytes([-128, 127]);
     workspace.succeeds("build k.rad --inputs . --output c");
-    workspace.shell("make -s -C c && cd c && ./run --inputs .. --output ../out");
-    let expected = filled(DType::I32, [ROWS, COLUMNS], -128 * 255 * DEPTH as i64);
-    assert_eq!(workspace.read("out/y.npy"), expected);
+    workspace.shell(crate::export::COMPILE);
+    workspace.shell("c/run . out");
+    assert_eq!(workspace.read("out/y.npy"), sums([-128, 127]));
     let stored = std::fs::metadata(workspace.path("c/k.weights")).unwrap().len() as usize;
     assert!(stored < 3 * DEPTH * COLUMNS / 2, "{stored} bytes");
 }

@@ -89,7 +89,9 @@ fn exported_code_takes_any_size_and_checks_its_guards() {
         let value = weights(&[rows, 8]);
         workspace = workspace.array("in/x.npy", &value).array("in/z.npy", &value);
         workspace.succeeds(&format!("run model.onnx {dims} --inputs in --output run --check"));
-        workspace.shell("c/run in exported --threads 3 && diff -r run exported");
+        workspace.shell("c/run in exported --threads 3");
+        // `run` plans for the given sizes and `build` for typical ones, so their sums differ in order.
+        assert!(workspace.has_close_files("exported", "run"));
     }
     let workspace = workspace.array("in/z.npy", &weights(&[2, 8]));
     workspace.shell_fails("c/run in exported", 1, &["the sizes must have"]);
