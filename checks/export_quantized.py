@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from export_faults import Case, Suite, f32, i32, i64, integers, uniform
 from onnx import TensorProto, helper
 
 from corpus.models import Tensors, normal
+from export_faults import Case, Suite, f32, i32, i64, integers, uniform
 
 SUITE = Suite()
 MS = "com.microsoft."

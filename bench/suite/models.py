@@ -91,11 +91,22 @@ def best(rounds: list[Row]) -> Row:
     if failed := [row for row in rounds if "min_ms" not in row]:
         return failed[0]
     least = {key: min(row[key] for row in rounds) for key in ("min_ms", "median_ms", "load_s")}
-    return min(rounds, key=is_ok) | least | {"peak_rss_mib": max(row["peak_rss_mib"] for row in rounds)}
+    return (
+        min(rounds, key=is_ok)
+        | least
+        | {"peak_rss_mib": max(row["peak_rss_mib"] for row in rounds)}
+    )
 
 
 @cache
-def race(settings: Settings, folder: Path, threads: int, names: tuple[str, ...], judge: Callable[[Path, Path, int], float] = checked_error, flags: tuple[str, ...] = ()) -> dict[str, Row]:
+def race(
+    settings: Settings,
+    folder: Path,
+    threads: int,
+    names: tuple[str, ...],
+    judge: Callable[[Path, Path, int], float] = checked_error,
+    flags: tuple[str, ...] = (),
+) -> dict[str, Row]:
     """The best round of raddle and of each peer. A round starts a fresh process for each."""
     with pinned(threads), scratch() as work:
         cold = replace(settings, seconds=0).bench(*program(folder), *flags, threads=threads)

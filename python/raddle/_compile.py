@@ -64,7 +64,9 @@ def compile(
     """
     given = {} if inputs is None else inputs
     steps = schedule_of(schedule)
-    choices = Choices(ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact), precision)
+    choices = Choices(
+        ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact), precision
+    )
     model = _native.compile(program_of(program), choices)
     for note in model.notes:
         if note.startswith("warning: "):
