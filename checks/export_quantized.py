@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from corpus.models import Tensors, normal
 from export_faults import Case, Suite, f32, i32, i64, integers, uniform
+
+# isort: split
+from corpus.models import Tensors, normal
 
 SUITE = Suite()
 MS = "com.microsoft."
