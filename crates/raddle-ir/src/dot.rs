@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Graph, Interval, Tensor};
+use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Interval, Ranges, Stage, Tensor};
+
+/// How many copies may lie between a product and its capped weights.
+const MAX_STAGES: u32 = 8;
 
 /// All are exact, and wrap as the plain sum does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Dot {
     I16,
     U8I8,
-    /// The signed factors are from -64 to 64, so that two products fit in 16 bits.
+    /// Two products must fit in 16 bits: the signed factors are from -64 to 64, or [capped](Expr::capped).
     U8I7,
     I8,
 }
@@ -43,14 +46,74 @@ impl Dot {
 
     /// Whether the tensor sums products of `i32` casts of its operands, in either order.
     pub fn computes(self, graph: &Graph, tensor: &Tensor) -> bool {
+        self.computes_paired(graph, tensor, |_| true)
+    }
+
+    /// The same, if each even position of an axis that `is_paired` shares an instruction with the next.
+    pub fn computes_paired(
+        self,
+        graph: &Graph,
+        tensor: &Tensor,
+        is_paired: impl Fn(usize) -> bool,
+    ) -> bool {
         let product = tensor.contraction().filter(|_| tensor.dtype == DType::I32);
         let Some((product, loads)) = product.and_then(|own| Some((own, own.operands()?))) else {
             return false;
         };
+        let count = tensor.all_axes().count();
+        let is_capped_along = |factor: &Expr, axis: usize| {
+            let [lead, next] = [0, 1].map(|phase| {
+                let mut point = Index::axes(count);
+                point[axis] = Index::axis(axis) * 2 + phase;
+                factor.at(&point)
+            });
+            is_paired(axis) && is_capped(graph, &lead, &next, MAX_STAGES)
+        };
         let fits = |factor: usize, operand: usize| {
+            let value = product.factors[factor];
             graph[loads[factor].tensor].dtype == self.types()[operand]
-                && self.values()[operand].contains(graph.integer_values(product.factors[factor]))
+                && (self.values()[operand].contains(graph.integer_values(value))
+                    || (tensor.rank()..count).any(|axis| is_capped_along(value, axis)))
         };
         fits(0, 0) && fits(1, 1) || fits(1, 0) && fits(0, 1)
+    }
+}
+
+impl Expr {
+    /// The nearest `i8` whose sum with `lead` is an `i8`. Their products with any two `u8` then fit an `i16`.
+    pub fn capped(self, lead: &Expr) -> Expr {
+        let (most, least) =
+            (lead.like(127.0) - lead.clone().max(0.0), lead.like(-128.0) - lead.clone().min(0.0));
+        self.min(most).max(least)
+    }
+}
+
+/// Whether `next` is capped by `lead`, or one of them is 0.
+fn is_capped(graph: &Graph, lead: &Expr, next: &Expr, stages: u32) -> bool {
+    let [lead, next] = [lead, next].map(|own| own.simplified(&Ranges::default()));
+    let behind = |own: &Expr| {
+        let load = own.as_load()?;
+        let stage =
+            graph[load.tensor].stage().filter(|own| **own == Stage::map(own.body.clone()))?;
+        graph.successor(load.tensor).is_none().then_some(stage.body.at(&load.affine()?))
+    };
+    let holds = |lead: &Expr, next: &Expr| is_capped(graph, lead, next, stages);
+    match (lead.kind(), next.kind()) {
+        _ if lead == lead.like(0.0) || next == next.like(0.0) => true,
+        (ExprKind::Cast(a), ExprKind::Cast(b)) if a.dtype() == DType::I8 => holds(a, b),
+        (ExprKind::If(own, a, b), ExprKind::If(other, c, d)) if own == other => {
+            holds(a, c) && holds(b, d)
+        }
+        (_, ExprKind::Binary(BinaryOp::Max, least, _))
+            if lead.dtype() == DType::I8 && next.dtype() == DType::I8 =>
+        {
+            matches!(least.kind(), ExprKind::Binary(BinaryOp::Min, own, _) if own.clone().capped(&lead) == next)
+        }
+        _ => {
+            stages > 0
+                && behind(&lead)
+                    .zip(behind(&next))
+                    .is_some_and(|(a, b)| is_capped(graph, &a, &b, stages - 1))
+        }
     }
 }

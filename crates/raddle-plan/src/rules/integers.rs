@@ -11,6 +11,10 @@ use crate::planner::Planner;
 const MIN_TERMS: i64 = 3;
 /// What moves out of a sum with an offset may be at most this share of the work.
 const MAX_CORRECTION: i64 = 8;
+/// The same for what capped weights leave over, in the column that has most, and the least depth
+/// and number of columns over which adding it is paid off.
+const MAX_EXCESS: i64 = 12;
+const MIN_CAPPED: i64 = 256;
 /// The least depth and number of columns over which rounding a row is paid off.
 const MIN_QUANTIZED: i64 = 32;
 /// The same for the rows over which rounding narrow weights in each run is.
@@ -73,6 +77,9 @@ pub fn narrow(planner: &mut Planner) {
             continue;
         }
         let found = TiledProduct::of(planner, id);
+        if found.as_ref().and_then(|own| own.dot).map(|own| own.0) == Some(Dot::U8I7) {
+            continue;
+        }
         let axis = word_axis(graph, tensor, 1).filter(|&own| size_of(tensor, own) >= MIN_TERMS);
         let is_tiled = found.is_some() || operands(tensor).is_none();
         let along = axis.filter(|_| is_tiled).and_then(|own| tensor.all_axes().nth(own));
@@ -85,9 +92,17 @@ pub fn narrow(planner: &mut Planner) {
             let dots = planner.dots().filter(|own| !is_transformed || own.0 == Dot::I16);
             choices = dots.map(|own| (own.0, along.clone())).collect();
         }
+        let (depth, results) = (axis.map_or(0, |own| size_of(tensor, own)), tensor.elements());
+        let is_large = found.as_ref().is_some_and(|own| {
+            depth.min(own.run) >= MIN_CAPPED && results >= MIN_WIDENED_ROWS * own.run
+        });
         let is_cheap = |own: &Tensor| {
+            if own.stage().is_some_and(|stage| stage.is_reduction() && stage.body.has_lookup()) {
+                return is_large && own.points() * MAX_EXCESS <= points;
+            }
             own.contraction().is_some() && own.points() >= points
                 || !own.is_reduction()
+                || own.dtype != DType::I32
                 || own.points() * MAX_CORRECTION <= points
                 || own.axes.iter().filter(|axis| axis.size() > 1).count() < 2
         };

@@ -3,6 +3,7 @@
 mod convolution;
 mod cook_toom;
 mod copy;
+mod excess;
 mod factor;
 mod inline;
 mod merge;

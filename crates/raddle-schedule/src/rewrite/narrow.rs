@@ -8,6 +8,7 @@ use raddle_ir::{
 };
 
 use super::Rewriter;
+use super::excess::Excess;
 use super::operand::{Operand, Parts, behind, is_steady};
 use crate::Refusal;
 
@@ -81,11 +82,21 @@ fn narrowed(
     }
     // Weights do best as the second operand: any offset of the first then costs nothing in a run.
     let first = usize::from(operands[0].is_constant);
-    let fit = |first: usize| {
+    let fit = |dot: Dot, first: usize| {
         let own = |n: usize| fitted(graph, sum, &operands[n], dot.values()[n ^ first]);
-        Some(([own(0)?, own(1)?], first))
+        Some(([own(0)?, own(1)?], first, None))
     };
-    let Some((sides, first)) = fit(first).or_else(|| fit(1 - first)) else {
+    let with_excess = || {
+        let axis = sum
+            .all_axes()
+            .position(|own| Some(&*own.name) == along)
+            .filter(|_| dot == Dot::U8I7)?;
+        let (sides, ..) = fit(Dot::U8I8, first)?;
+        let excess = Excess::of(graph, sum, axis, &operands[1 - first], &sides[1 - first].value)?;
+        Some((sides, first, Some(excess)))
+    };
+    let found = fit(dot, first).or_else(|| fit(dot, 1 - first)).or_else(with_excess);
+    let Some((sides, first, excess)) = found else {
         refuse(format!("its factors are not known to fit `{}`", dot.name()));
         return None;
     };
@@ -97,11 +108,14 @@ fn narrowed(
         factors.push(parts.graph.load(stored, operand.point).cast(DType::I32));
     }
     let (term, zero) = (&factors[0] * factors[1].clone(), factors[0].like(0.0));
-    if offsets.iter().all(|own| *own == zero) {
+    if excess.is_none() && offsets.iter().all(|own| *own == zero) {
         return Some(Stage { reduction, body: term, ..stage.clone() });
     }
     // (a - p) * (b - q) = a * b - p * (b - q) - q * a
-    let mut whole = parts.product(&reduction, factors.clone().try_into().ok()?)?;
+    let mut whole = match excess {
+        Some(own) => own.product(parts, &factors[first], &factors[1 - first])?,
+        None => parts.product(&reduction, factors.clone().try_into().ok()?)?,
+    };
     let centred = less(factors[1 - first].clone(), &offsets[1 - first]);
     for (offset, term) in
         [(&offsets[first], centred), (&offsets[1 - first], factors[first].clone())]

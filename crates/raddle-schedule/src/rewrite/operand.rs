@@ -58,7 +58,7 @@ impl Operand {
 }
 
 /// For each of so many axes, its place among those that are `kept`.
-fn renumbered(kept: &[usize], count: usize) -> Vec<Index> {
+pub fn renumbered(kept: &[usize], count: usize) -> Vec<Index> {
     let place = |axis| kept.iter().position(|&own| own == axis).map(Index::axis);
     Vec::from_iter((0..count).map(|axis| place(axis).unwrap_or_default()))
 }

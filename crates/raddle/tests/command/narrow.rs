@@ -63,6 +63,37 @@ fn each_target_takes_its_fastest_dot_product() {
 }
 
 #[test]
+fn capped_weights_never_saturate() {
+    let size = |n: usize| if n / 256 % 64 < 4 { [127, -128][n % 2] } else { n as i64 % 101 - 50 };
+    let w =
+        Array::from_values(DType::I8, vec![256, 256], (0..256 * 256).map(size).map(Scalar::Int));
+    let kernel = "kernel k(a: u8[18, 256], const w: i8[256, 256]) -> y {
+                    y[i, j] = sum(k) i32(a[i, k]) * i32(w[k, j])
+                  }";
+    // These pairs straddle those that were capped.
+    let shifted = "schedule {
+                     y.narrow(dot_u8i7, k)
+                     y_sum.reorder(i, k, j)
+                     y_sum.cut(k, 1) -> head, rest
+                     y_sum.split(rest, 4) -> ko, ki
+                     y_sum.reorder(rest.j, ki)
+                     y_sum.vectorize(rest.j)
+                     y_sum.tensorize(ki, dot_u8i7)
+                   }";
+    let workspace = (Workspace::new().file("k.rad", kernel).file("shifted.rad", shifted))
+        .array("a.npy", &filled(DType::U8, [18, 256], [255; 2]))
+        .array("w.npy", &w);
+    let low = workspace.succeeds("show k.rad --inputs . --stage low --target x86-64-v3");
+    assert!(low.contains("dot_u8i7") && low.contains("y_excess"), "{low}");
+    let column = |j: usize| Scalar::Int((0..256).map(|k| 255 * size(k * 256 + j % 256)).sum());
+    let expected = Array::from_values(DType::I32, vec![18, 256], (0..18 * 256).map(column));
+    for steps in ["", " --schedule shifted.rad"] {
+        workspace.succeeds(&format!("run k.rad --inputs . --output out{steps}"));
+        assert_eq!(workspace.read("out/y.npy"), expected);
+    }
+}
+
+#[test]
 fn an_export_keeps_its_weights_narrow() {
     let workspace = of_bytes([-128, 127]);
     workspace.succeeds("build k.rad --inputs . --output c");

@@ -126,11 +126,19 @@ impl Flattener<'_> {
             !guard.0.uses(each.var)
                 || guard.0.stride(each.var) == Some(-1) && phase == (each.extent - 1).into()
         };
+        let tensor = &self.graph[block.stage];
+        let is_paired = |axis: usize| {
+            let (point, axis) = (block.reduction(self.graph), axis - tensor.rank());
+            let phase = (at(&point[axis], 0) % 2).simplified(&Ranges::default());
+            let moving =
+                point.iter().chain(block.spatial(self.graph)).filter(|own| own.uses(each.var));
+            moving.count() == 1 && point[axis].stride(each.var) == Some(1) && phase == 0.into()
+        };
         let is_plain =
             !vector.reduces && !self.domains.contains_key(&block.stage) && each.locals.is_empty();
         (is_plain
             && block.guards.iter().all(is_whole)
-            && dot.computes(self.graph, &self.graph[block.stage]))
+            && dot.computes_paired(self.graph, tensor, is_paired))
         .then_some(())?;
         let [Stmt::Store(store)] = &self.block(block, Some(vector))[..] else { return None };
         let ExprKind::Binary(BinaryOp::Add, so_far, term) = store.value.kind() else { return None };
