@@ -73,12 +73,15 @@ fn capped_weights_never_saturate() {
     // These pairs straddle those that were capped.
     let shifted = "schedule {
                      y.narrow(dot_u8i7, k)
-                     y_sum.reorder(i, k, j)
+                     y_sum.split(j, 8) -> jo, ji
+                     y_sum.reorder(k, ji)
+                     y_sum.vectorize(ji)
                      y_sum.cut(k, 1) -> head, rest
-                     y_sum.split(rest, 4) -> ko, ki
-                     y_sum.reorder(rest.j, ki)
-                     y_sum.vectorize(rest.j)
+                     y_sum.cut(rest, 252) -> body, tail
+                     y_sum.split(body, 4) -> ko, ki
+                     y_sum.reorder(body.rest.ji, ki)
                      y_sum.tensorize(ki, dot_u8i7)
+                     y_sum.pack(y_capped, ko)
                    }";
     let workspace = (Workspace::new().file("k.rad", kernel).file("shifted.rad", shifted))
         .array("a.npy", &filled(DType::U8, [18, 256], [255; 2]))
