@@ -9,6 +9,7 @@ use crate::planner::Planner;
 
 /// Shorter axes are not worth padding to whole words.
 const MIN_TERMS: i64 = 3;
+const MAX_WRITTEN_OUT: i64 = 4;
 /// What moves out of a sum with an offset may be at most this share of the work.
 const MAX_CORRECTION: i64 = 8;
 /// The same for what capped weights leave over, in the column that has most, and the least depth
@@ -74,6 +75,11 @@ pub fn narrow(planner: &mut Planner) {
     for id in planner.graph().live() {
         let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
         if tensor.dtype != DType::I32 || planner.narrowed.contains(&id) || !is_free(planner, id) {
+            continue;
+        }
+        // A squared distance is first expanded by `precompute`, and a sum over colours is written out.
+        let is_square = tensor.contraction().is_some_and(|own| own.factors[0] == own.factors[1]);
+        if is_square || tensor.points() <= MAX_WRITTEN_OUT * tensor.elements() {
             continue;
         }
         let found = TiledProduct::of(planner, id);

@@ -63,6 +63,16 @@ fn each_target_takes_its_fastest_dot_product() {
 }
 
 #[test]
+fn a_squared_distance_takes_a_dot_product_and_a_sum_over_colours_does_not() {
+    for (name, is_tensorized) in [("nearest", true), ("tint", false)] {
+        let path = format!("{}/../../bench/programs/{name}.rad", env!("CARGO_MANIFEST_DIR"));
+        let workspace = Workspace::new().file("k.rad", std::fs::read(path).unwrap());
+        let steps = workspace.succeeds("show k.rad --stage schedule --target x86-64-v3");
+        assert_eq!(["narrow", "tensorize"].map(|own| steps.contains(own)), [is_tensorized; 2]);
+    }
+}
+
+#[test]
 fn capped_weights_never_saturate() {
     let size = |n: usize| if n / 256 % 64 < 4 { [127, -128][n % 2] } else { n as i64 % 101 - 50 };
     let w =

@@ -35,7 +35,7 @@ pub fn replacements(
     // The conversions between narrow integers and those of 32 bits.
     let (mut widened, mut narrowed) = (FxHashMap::default(), FxHashMap::default());
     for (place, instruction) in body.iter().enumerate() {
-        let Inst::Let(to, Op::Convert(from)) = *instruction else { continue };
+        let Inst::Let(to, Op::Convert(from) | Op::Pack(from)) = *instruction else { continue };
         let is_word =
             |value: Value| matches!(types[value.0 as usize].dtype, DType::I32 | DType::U32);
         widened.extend(is_word(to).then_some((from, (place, to))));
