@@ -14,7 +14,10 @@ pub fn reshape(b: &mut Builder, x: &Value, wanted: &[Extent], zero_copies: bool)
     for (axis, extent) in shape.iter_mut().enumerate() {
         if inferred == Some(axis) {
             *extent = 1.into();
-        } else if zero_copies && extent.equals(&0.into()) {
+        } else if zero_copies
+            && !x.shape.get(axis).is_some_and(|own| own.equals(extent))
+            && b.is_zero(extent)?
+        {
             *extent = x.shape.get(axis).ok_or_else(mismatch)?.clone();
         }
     }

@@ -79,8 +79,10 @@ impl Builder {
     /// The same where a run must fail otherwise, so that a guess at a size does not count.
     pub(crate) fn assume_at_most(&mut self, a: &Extent, b: &Extent) -> Result<bool> {
         let is_open = crate::symbolic::compare(&self.graph, a, b).is_none();
-        if is_open && self.is_computed(&(b.index() - a.index())) {
-            self.guard(Condition::at_least(b.index(), a.index()));
+        let room = b.index() - a.index();
+        let is_promised = positions(&room).all(|position| self.graph.sizes[position].is_declared);
+        if is_open && (self.is_computed(&room) || self.is_guessed(&room) && !is_promised) {
+            self.guard(Condition(room));
         }
         self.is_at_most(a, b)
     }
@@ -203,6 +205,27 @@ impl Builder {
 
     pub fn can_compute_sizes(&self) -> bool {
         self.assumptions.growth.is_some() && self.can_open_loop()
+    }
+
+    /// An element of a shape that depends on data. A negative one, such as the -1 of a reshape, is
+    /// no size, so each run only checks that it is the example's.
+    pub(crate) fn compute_element(&mut self, value: Expr) -> Result<Extent> {
+        let (value, label) = (value.cast(DType::I64), self.label("element"));
+        let id = self.graph.add_stage(&label, Vec::new(), Stage::map(value.clone()))?;
+        let Some(number) = self.example_of_stage(id).filter(|own| *own < 0) else {
+            return self.compute_size(value, MAX_SIZE);
+        };
+        let expected = Expr::constant(DType::I64, raddle_ir::Scalar::Int(number));
+        let differs = self.compute_size(value.binary(raddle_ir::BinaryOp::Ne, expected), 1)?;
+        self.guard(Condition::less(differs.index(), 1));
+        Ok(number.into())
+    }
+
+    /// Whether it is 0. One that a run computes is guarded if it is so in the example.
+    pub(crate) fn is_zero(&mut self, extent: &Extent) -> Result<bool> {
+        let own = extent.index();
+        let is_likely = self.is_computed(&own) && !self.is_guessed(&own) && self.example(&own) == 0;
+        Ok(extent.equals(&0.into()) || is_likely && self.is_at_most(extent, &0.into())?)
     }
 
     /// A size that each run computes as `value`, which must be from 0 to `most`.

@@ -1,6 +1,6 @@
 //! Arithmetic on shapes, in terms of named dimensions.
 
-use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_SIZE};
+use raddle_ir::limits::MAX_DYNAMIC_ELEMENTS;
 use raddle_ir::{BinaryOp, Condition, DType, Expr, ExprKind, Extent, Graph, Index, Load};
 use raddle_ir::{Subscript, TensorId, UnaryOp, Var};
 
@@ -92,7 +92,7 @@ impl SymbolicEvaluator<'_> {
         }
         let graph = &self.builder.graph;
         let value = graph.load(id, Index::from(position as i64).unflatten(&graph[id].shape()));
-        let size = self.builder.compute_size(value, MAX_SIZE)?;
+        let size = self.builder.compute_element(value)?;
         self.builder.assumptions.computed.insert((id, position), size.clone());
         Ok(size)
     }
