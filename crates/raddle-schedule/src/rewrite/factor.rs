@@ -3,7 +3,7 @@
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Stage, Tensor, TensorId};
 
 use super::Rewriter;
-use super::operand::{Operand, Parts, behind, is_steady};
+use super::operand::{Operand, Parts, behind};
 use crate::Refusal;
 
 /// How many stages may lie between the integers and the product.
@@ -68,10 +68,8 @@ impl Rewriter {
 
 fn factored(parts: &mut Parts) -> Option<Stage> {
     let (graph, sum) = (&*parts.graph, parts.sum);
-    let product =
-        sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
-    let reduction = &sum.stage().filter(|own| is_steady(graph, &own.body))?.reduction;
-    let [a, b] = product.factors.map(|factor| {
+    let (given, Stage { reduction, .. }) = parts.contraction(DType::F32)?;
+    let [a, b] = given.map(|factor| {
         let mut scales = Vec::new();
         let operand = Operand::of(graph, sum, factor);
         let is_scale = |own: &Expr| {

@@ -9,7 +9,7 @@ use raddle_ir::{
 
 use super::Rewriter;
 use super::excess::Excess;
-use super::operand::{Operand, Parts, behind, is_steady};
+use super::operand::{Operand, Parts, behind};
 use crate::Refusal;
 
 /// The largest expression that is looked through, and how many of them.
@@ -60,13 +60,11 @@ fn narrowed(
 ) -> Option<Stage> {
     let mut refuse = |text: String| *reason = text;
     let (graph, sum) = (&*parts.graph, parts.sum);
-    let stage = sum.stage().filter(|own| is_steady(graph, &own.body) && own.update.is_none());
-    let Some((product, stage)) = sum.contraction().filter(|_| sum.dtype == DType::I32).zip(stage)
-    else {
+    let Some((given, stage)) = parts.contraction(DType::I32) else {
         refuse("it is no sum of products of `i32`".into());
         return None;
     };
-    let mut operands = product.factors.map(|factor| {
+    let mut operands = given.map(|factor| {
         let own = Operand::of(graph, sum, factor);
         Operand { value: seen_through(graph, &own.value, MAX_STAGES), ..own }
     });

@@ -1,7 +1,8 @@
 //! A factor of a contraction as a tensor in its own right, which the steps for integers replace.
 
 use raddle_ir::{
-    Axis, Definition, Expr, ExprKind, Graph, Index, Load, Reducer, Stage, Tensor, TensorId, Var,
+    Axis, DType, Definition, Expr, ExprKind, Graph, Index, Load, Reducer, Stage, Tensor, TensorId,
+    Var,
 };
 
 /// The factor is `value` at `point`.
@@ -79,7 +80,7 @@ pub fn behind(graph: &Graph, value: &Expr) -> Option<Expr> {
 }
 
 /// Whether it reads at known positions, and nothing that is changed in place.
-pub fn is_steady(graph: &Graph, value: &Expr) -> bool {
+fn is_steady(graph: &Graph, value: &Expr) -> bool {
     !value.has_lookup() && value.loads().iter().all(|own| graph.successor(own.tensor).is_none())
 }
 
@@ -91,7 +92,14 @@ pub struct Parts<'a> {
     pub program: usize,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    /// The two factors and the stage of a contraction of this type, if a step may take it apart.
+    pub fn contraction(&self, dtype: DType) -> Option<([&'a Expr; 2], &'a Stage)> {
+        let product = self.sum.contraction().filter(|_| self.sum.dtype == dtype)?;
+        let stage = self.sum.stage().filter(|own| own.update.is_none())?;
+        is_steady(self.graph, &stage.body).then_some((product.factors, stage))
+    }
+
     /// Products of one tensor share what they make of it.
     pub fn add(&mut self, suffix: &str, axes: Vec<Axis>, stage: Stage) -> Option<TensorId> {
         let graph = &*self.graph;

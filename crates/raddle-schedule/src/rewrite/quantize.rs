@@ -6,7 +6,7 @@
 use raddle_ir::{DType, Expr, Flag, Function, Reducer, Stage, TensorId, message};
 
 use super::Rewriter;
-use super::operand::{Operand, Parts, behind, is_steady};
+use super::operand::{Operand, Parts, behind};
 use crate::Refusal;
 
 /// No element is larger than the norm of its row, and so none overflows 16 bits.
@@ -39,16 +39,13 @@ impl Rewriter {
 
 fn quantized(parts: &mut Parts) -> Option<Stage> {
     let (graph, sum) = (&*parts.graph, parts.sum);
-    let product =
-        sum.contraction().filter(|_| sum.dtype == DType::F32 && sum.update().is_none())?;
-    let reduction = &sum.stage().filter(|own| is_steady(graph, &own.body))?.reduction;
+    let (given, Stage { reduction, .. }) = parts.contraction(DType::F32)?;
     let mut lengths = reduction.iter().map(|own| own.extent.index().as_constant());
     lengths.try_fold(1i64, |all, own| all.checked_mul(own?)).filter(|&all| all <= MAX_TERMS)?;
 
-    let weights =
-        product.factors.iter().rposition(|own| Operand::spread(graph, sum, own).is_constant);
+    let weights = given.iter().rposition(|own| Operand::spread(graph, sum, own).is_constant);
     let (mut factors, mut units) = (Vec::new(), Vec::new());
-    for (side, factor) in product.factors.into_iter().enumerate() {
+    for (side, factor) in given.into_iter().enumerate() {
         let factor = factor.simplified(&sum.ranges());
         let wide = factor.clone().cast(DType::F64);
         let norm = parts.summed("norm", reduction, wide.squared())?.sqrt();

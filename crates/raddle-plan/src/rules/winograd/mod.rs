@@ -39,7 +39,7 @@ fn blocking(
 ) -> Blocking {
     let (lanes, points) = (planner.lanes(id), (size + 2) * (size + 2));
     let bytes = if dot.is_some() { 2 } else { 4 };
-    let speed = planner.dots().find(|own| Some(own.0) == dot).map_or(1.0, |own| own.1);
+    let speed = speed_of(planner, dot);
     let tile = best_tile(&planner.target_for(dot), lanes, tiles, filters);
     let cached = planner.target.l2_bytes / 2 / (points * (channels * bytes + tile.columns * 4));
     let weight_bytes = points * channels * filters * bytes;
@@ -98,10 +98,7 @@ pub fn transform(planner: &mut Planner, exact: bool) -> Vec<Transformed> {
                 _ => is_shallow || size < 6,
             };
             let sizes = Vec::from_iter([2, 4, 6].into_iter().filter(is_allowed));
-            let speed = planner
-                .dots()
-                .find(|own| Some(own.0) == dot_of(planner, id))
-                .map_or(1.0, |own| own.1);
+            let speed = speed_of(planner, dot_of(planner, id));
             let own = best_size(planner, id, &own, &sizes, speed).unwrap_or(0);
             Some(planner.choose(id, "winograd", own, &[0, 2, 4, 6])).filter(|&size| size > 0)
         };
@@ -137,6 +134,11 @@ fn dot_of(planner: &Planner, id: TensorId) -> Option<Dot> {
         .dots()
         .map(|own| own.0)
         .find(|&own| own == Dot::I16 && planner.graph()[id].dtype == DType::I32)
+}
+
+/// The time of a multiply-add, as a share of one in `f32`.
+fn speed_of(planner: &Planner, dot: Option<Dot>) -> f64 {
+    planner.dots().find(|own| Some(own.0) == dot).map_or(1.0, |own| own.1)
 }
 
 /// Whether it is a convolution that would gain, over direct sums that take this share of the time of `f32`.
