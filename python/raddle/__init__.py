@@ -19,7 +19,7 @@ from raddle._errors import (
     MissingToolError,
     UsageError,
 )
-from raddle._native import Model
+from raddle._native import Model, Stream
 from raddle._ort import InferenceSession, ModelMetadata, NodeArg
 from raddle._ort_options import (
     ExecutionMode,
@@ -57,6 +57,7 @@ __all__ = [
     "Schedule",
     "SessionOptions",
     "Stage",
+    "Stream",
     "Tuning",
     "UsageError",
     "compile",

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from raddle import _native
@@ -39,6 +40,8 @@ def compile(
     entry: str | None = None,
     exact: bool = False,
     precision: Literal["full", "fast"] = "full",
+    state: Mapping[str, str] | None = None,
+    keep_last: Mapping[str, int] | None = None,
 ) -> _native.Model:
     """Compiles a program to native code. That is cached, so only the first start is slow.
 
@@ -57,6 +60,9 @@ def compile(
         entry: the function to take from a .mlir file that has several.
         exact: use no algorithm that loses accuracy, such as Winograd's.
         precision: "fast" lets f32 products round their operands to 16 bits.
+        state: inputs, each with the output that is its value in the next run of `Model.stream()`.
+            A `*` stands for the same text in both. Dimensions not in `dims` then take any size.
+        keep_last: outputs, each with an axis of which only the last position is computed.
 
     Raises:
         CompileError: the program or the schedule was refused.
@@ -67,6 +73,7 @@ def compile(
     choices = Choices(
         ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact), precision
     )
+    choices = replace(choices, state=dict(state or {}), keep_last=dict(keep_last or {}))
     model = _native.compile(program_of(program), choices)
     for note in model.notes:
         if note.startswith("warning: "):

@@ -10,6 +10,7 @@ __all__ = [
     "VERSION",
     "Model",
     "Snapshot",
+    "Stream",
     "compile",
     "main",
     "offer_tools",
@@ -33,6 +34,9 @@ class Model:
     ) -> dict[str, NDArray[Any]]:
         """Computes the outputs, by name. Those that `out` names are written into its arrays."""
 
+    def stream(self) -> Stream:
+        """Its state is empty along an axis that grows, and otherwise zero."""
+
     @property
     def inputs(self) -> list[Declaration]: ...
     @property
@@ -41,6 +45,28 @@ class Model:
     def _has_sizes(self) -> bool: ...
     @property
     def notes(self) -> list[str]: ...
+
+@final
+class Stream:
+    """A sequence of runs, each of which starts from the state that the last left."""
+
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Mapping[str, NDArray[Any]] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """As `Model.run`. A run that fails or is interrupted leaves the state as it was."""
+
+    def reset(self) -> None:
+        """Goes back to before the first run."""
+
+    def copy(self) -> Stream:
+        """A stream that goes on from the same state, apart from this one."""
+
+    def __copy__(self) -> Stream: ...
+    def truncate(self, length: int) -> None:
+        """Keeps only the first `length` positions of its caches."""
+
+    @property
+    def length(self) -> int: ...
 
 @final
 class Snapshot:

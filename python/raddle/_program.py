@@ -98,6 +98,8 @@ class Choices:
     entry: str | None = None
     exact: bool = False
     precision: str = "full"
+    state: Mapping[str, str] = field(default_factory=dict)
+    keep_last: Mapping[str, int] = field(default_factory=dict)
     # Makes `inputs` an example of those to come. It has what runs found for sizes from data.
     example: Mapping[str, int] | None = None
 

@@ -66,7 +66,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
     let mut module = Module { prelude, ..Module::default() };
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
-        *buffers.entry(graph.owner(id)).or_insert_with_key(|&owner| {
+        *buffers.entry(graph.holder(graph.owner(id))).or_insert_with_key(|&owner| {
             all.push(buffer(nest, owner));
             all.len() - 1
         })
@@ -122,6 +122,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
         .iter()
         .map(|output| buffer_of(output.tensor, &mut module.buffers))
         .collect();
+    module.states = graph.states.clone();
     module.sizes = Sizes::of(graph, &module.buffers);
     module
 }

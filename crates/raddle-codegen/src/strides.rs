@@ -18,8 +18,10 @@ pub struct Strides {
 
 impl Strides {
     pub fn of_buffer(nest: &Nest, id: TensorId) -> Strides {
-        let (graph, tensor) = (&nest.graph, &nest.graph[id]);
+        let (graph, id) = (&nest.graph, nest.graph.holder(id));
+        let tensor = &graph[id];
         let is_dense = tensor.axes.iter().any(|axis| axis.extent.is_dynamic())
+            && graph.appended(id).is_none()
             && (tensor.stage().is_none() || graph.is_kept(id));
         if !is_dense {
             return Strides::following_sizes(tensor, &nest.buffers[&id], &Ranges::default());

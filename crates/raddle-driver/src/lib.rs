@@ -12,6 +12,7 @@ pub mod peak;
 mod pipeline;
 mod random;
 mod source;
+mod state;
 mod stencil;
 mod steps;
 

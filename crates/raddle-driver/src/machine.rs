@@ -37,6 +37,10 @@ pub struct Options {
     pub runner: Option<String>,
     pub exact: bool,
     pub precision: Precision,
+    /// Patterns for inputs, each with that for the outputs that give their next values.
+    pub state: Vec<(String, String)>,
+    /// Outputs, each with an axis of which only the last position is wanted.
+    pub keep_last: BTreeMap<String, i64>,
     /// The tuning records, which are the tuner's to apply.
     pub db: Option<PathBuf>,
     /// Where to compile, if not in the usual cache.

@@ -70,6 +70,10 @@ impl Source {
                 "only a .rad or .onnx program on a processor can have ranges; give `{name}` one size"
             )));
         }
+        if !options.state.is_empty() && (!matches!(&*extension, "rad" | "onnx") || machine.is_gpu())
+        {
+            return Err(Error::usage("only a .rad or .onnx program on a processor can have state"));
+        }
         if options.entry.is_some() && extension != "mlir" {
             let entry = Flag::Bare("entry");
             return Err(Error::usage(message!("{} names a function of a .mlir file", entry)));
@@ -84,6 +88,9 @@ impl Source {
         widen_halves(&mut source.graph, has_tensor_cores)?;
         for (input, value) in source.given_inputs() {
             check_type(input, value.dtype(), value.shape())?;
+        }
+        if !options.state.is_empty() || !options.keep_last.is_empty() {
+            crate::state::apply(&mut source, options)?;
         }
         Ok(source)
     }
@@ -161,7 +168,8 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
 
 fn bindings(options: &Options, given: &Given) -> Bindings {
     let (inputs, example) = (given.values.clone(), options.example.clone());
-    let mut bindings = Bindings { inputs, example, ..Bindings::default() };
+    let state = options.state.iter().map(|own| own.0.clone()).collect();
+    let mut bindings = Bindings { inputs, example, state, ..Bindings::default() };
     for (name, sizes) in options.dimensions.clone() {
         match [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX)) {
             [least, most] if least == most => bindings.dimensions.extend([(name, most)]),
@@ -188,6 +196,11 @@ fn read_kernel(text: Text, machine: &Machine) -> Result<Source> {
     let options = &machine.options;
     let given = Given::gather(options, &raddle_lang::argument_names(&text)?)?;
     let mut bindings = bindings(options, &given);
+    if !options.state.is_empty() {
+        for name in raddle_lang::unbound_dimensions(&text, &bindings) {
+            bindings.ranges.entry(name).or_insert(raddle_ir::ANY_SIZE);
+        }
+    }
     // A GPU's kernels have fixed sizes.
     if let Some(most) = options.default_most.filter(|_| !machine.is_gpu()) {
         add_default_ranges(&text, &mut bindings, most);

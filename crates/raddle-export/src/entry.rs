@@ -25,7 +25,13 @@ pub fn placement(module: &Module) -> Placement {
 impl<'a> Entry<'a> {
     pub fn new(interface: &'a Interface, module: &'a Module) -> Entry<'a> {
         let mut sizes: Vec<_> = interface.parameters().into_iter().map(|each| each.1).collect();
-        let ports = sizes.split_off(interface.sizes.len());
+        let mut ports = sizes.split_off(interface.sizes.len());
+        let memory = |n: usize, is_next: bool| {
+            format!("stream->{}[{n}].bytes", if is_next { "next" } else { "now" })
+        };
+        let (states, given) = (module.states.iter().enumerate(), interface.inputs.len());
+        ports.splice(given..given, states.clone().map(|(n, _)| memory(n, false)));
+        ports.extend(states.map(|(n, pair)| memory(n, pair.appends.is_none())));
         Entry { interface, module, placement: placement(module), sizes, ports }
     }
 

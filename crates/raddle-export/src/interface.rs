@@ -12,6 +12,7 @@ pub struct Interface {
     pub name: String,
     /// Those that the caller gives, which come first among the module's.
     pub sizes: Vec<Size>,
+    /// Neither has the state.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// Whether a run needs a processor's instructions for `f16`.
@@ -44,7 +45,10 @@ impl Interface {
         };
         let mut inputs: Vec<_> =
             buffers.zip(inputs.into_iter().chain(outputs)).zip(stems).map(port).collect();
-        let outputs = inputs.split_off(module.inputs.len());
+        let mut outputs = inputs.split_off(module.inputs.len());
+        [&mut inputs, &mut outputs]
+            .into_iter()
+            .for_each(|all| all.truncate(all.len() - module.states.len()));
         let (stages, mut uses_f16) = (module.calls.iter().flat_map(|call| &call.stages), false);
         for stage in stages.filter_map(|name| scheduled[scheduled.find(name)?].stage()) {
             stage.body.visit(&mut |node| uses_f16 |= node.dtype() == DType::F16);

@@ -1,6 +1,7 @@
 //! Names, strings and numbers as C text. Nothing from a program gets there any other way.
 
 use raddle_ir::{Atom, DType, Index};
+use raddle_module::Buffer;
 
 /// The first line of every exported text has this in it.
 pub const MARK: &str = "Written by `raddle build`";
@@ -49,6 +50,15 @@ pub fn extent(index: &Index) -> String {
     let offset =
         (index.offset() != 0 || index.terms().is_empty()).then(|| index.offset().to_string());
     index.terms().iter().map(term).chain(offset).collect::<Vec<_>>().join(" + ")
+}
+
+/// The size of a buffer, as a C expression of the sizes.
+pub fn buffer_bytes(buffer: &Buffer) -> String {
+    let factor = |all, own| format!("{all} * most(1, {})", extent(own));
+    match &buffer.extents[..] {
+        [] => buffer.bytes.to_string(),
+        all => all.iter().fold(buffer.dtype.bytes().to_string(), factor),
+    }
 }
 
 /// The text for each `@key@` of a template.

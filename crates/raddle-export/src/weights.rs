@@ -53,7 +53,7 @@ impl<'a> Weights<'a> {
         let written = setup.setup.iter().flat_map(|call| &call.writes).copied();
         setup.outputs =
             written.filter(|&each| wanted.contains(&setup.buffers[each].tensor)).collect();
-        (setup.inputs, setup.calls) = Default::default();
+        (setup.inputs, setup.calls, setup.states) = Default::default();
         Ok(Weights { module, packed: Some(Executable::load(&setup, build, threads)?) })
     }
 

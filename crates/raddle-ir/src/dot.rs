@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Interval, Ranges, Stage, Tensor};
+use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Interval, Load, Ranges, Stage, Tensor};
 
 /// How many copies may lie between a product and its capped weights.
 const MAX_STAGES: u32 = 8;
@@ -12,9 +12,19 @@ const MAX_STAGES: u32 = 8;
 pub enum Dot {
     I16,
     U8I8,
-    /// Two products must fit in 16 bits: the signed factors are from -64 to 64, or [capped](Expr::capped).
+    /// Two products must fit in 16 bits: either factor has only 7 bits, or the signed ones are
+    /// [capped](Expr::capped).
     U8I7,
     I8,
+}
+
+/// A stored integer, or some bits of a stored byte. Masking a word masks each of its bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Field<'a> {
+    pub load: &'a Load,
+    pub shift: i64,
+    /// Of what is left after the shift.
+    pub mask: Option<i64>,
 }
 
 impl Dot {
@@ -57,9 +67,13 @@ impl Dot {
         is_paired: impl Fn(usize) -> bool,
     ) -> bool {
         let product = tensor.contraction().filter(|_| tensor.dtype == DType::I32);
-        let Some((product, loads)) = product.and_then(|own| Some((own, own.operands()?))) else {
+        let Some((factors, [Some(a), Some(b)])) =
+            product.map(|own| (own.factors, own.factors.map(Expr::fields)))
+        else {
             return false;
         };
+        let has_7_bits = [&a, &b].map(|all| all.iter().all(|own| matches!(own.mask, Some(..128))));
+        let types = [a, b].map(|all| graph[all[0].load.tensor].dtype);
         let count = tensor.all_axes().count();
         let is_capped_along = |factor: &Expr, axis: usize| {
             let [lead, next] = [0, 1].map(|phase| {
@@ -70,9 +84,10 @@ impl Dot {
             is_paired(axis) && is_capped(graph, &lead, &next, MAX_STAGES)
         };
         let fits = |factor: usize, operand: usize| {
-            let value = product.factors[factor];
-            graph[loads[factor].tensor].dtype == self.types()[operand]
-                && (self.values()[operand].contains(graph.integer_values(value))
+            let value = factors[factor];
+            (types[factor] == self.types()[operand] || self == Dot::I8 && has_7_bits[factor])
+                && (has_7_bits.contains(&true)
+                    || self.values()[operand].contains(graph.integer_values(value))
                     || (tensor.rank()..count).any(|axis| is_capped_along(value, axis)))
         };
         fits(0, 0) && fits(1, 1) || fits(1, 0) && fits(0, 1)
@@ -80,6 +95,35 @@ impl Dot {
 }
 
 impl Expr {
+    /// What it is at each position, if that is always a field of the same element.
+    pub fn fields(&self) -> Option<Vec<Field<'_>>> {
+        let (stored, number) = match self.kind() {
+            ExprKind::Cast(stored) => {
+                let load = stored.as_load().filter(|own| own.affine().is_some())?;
+                return Some(vec![Field { load, shift: 0, mask: None }]);
+            }
+            ExprKind::If(_, a, b) => {
+                let all = [a.fields()?, b.fields()?].concat();
+                return all.iter().all(|own| own.load == all[0].load).then_some(all);
+            }
+            ExprKind::Binary(_, stored, number) => (stored, number.as_constant()?.as_i64()),
+            _ => return None,
+        };
+        let mut is_byte = false;
+        stored.visit(&mut |node| is_byte |= node.as_load().is_some() && node.dtype() == DType::U8);
+        let [Field { load, shift, mask }] = stored.fields().filter(|_| is_byte)?[..] else {
+            return None;
+        };
+        let (by, mask) = match self.kind() {
+            ExprKind::Binary(BinaryOp::Shr, ..) if (0..8).contains(&number) => {
+                (number, mask.unwrap_or(255) >> number)
+            }
+            ExprKind::Binary(BinaryOp::BitAnd, ..) => (0, mask.unwrap_or(255) & number),
+            _ => return None,
+        };
+        Some(vec![Field { load, shift: shift + by, mask: Some(mask) }]).filter(|_| shift + by < 8)
+    }
+
     /// The nearest `i8` whose sum with `lead` is an `i8`. Their products with any two `u8` then fit an `i16`.
     pub fn capped(self, lead: &Expr) -> Expr {
         let (most, least) =

@@ -70,6 +70,8 @@ pub struct Graph {
     pub may_round_products: bool,
     /// The products of which the program itself allows that.
     pub lenient: Vec<TensorId>,
+    /// The last of its inputs, which each run takes from the last of the outputs of the one before.
+    pub states: Vec<crate::StatePair>,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) inputs: Vec<TensorId>,
     pub(crate) outputs: Vec<Output>,

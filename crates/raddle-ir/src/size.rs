@@ -49,10 +49,18 @@ pub struct Bindings {
     /// The map has what earlier runs found for sizes that are computed from data, and names the
     /// inputs whose values were built in and then changed.
     pub example: Option<BTreeMap<String, i64>>,
+    /// Patterns for the inputs that are state. With any, each dimension that has no size takes any.
+    pub state: Vec<String>,
     /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
     pub clamps_are_lookups: bool,
     /// A GPU runs no loop region and no recurrence, so operators take other forms.
     pub is_for_gpu: bool,
+}
+
+impl Bindings {
+    pub fn is_state(&self, input: &str) -> bool {
+        self.state.iter().any(|pattern| crate::wildcard(pattern, input).is_some())
+    }
 }
 
 pub const ANY_SIZE: RangeInclusive<i64> = 0..=i64::MAX;

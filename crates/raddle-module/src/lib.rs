@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use raddle_ir::{Constant, DType, Graph, Index, Size, TensorId};
+use raddle_ir::{Constant, DType, Graph, Index, Size, StatePair, TensorId};
 
 pub use placement::{Phase, Placement, Slot, padded};
 
@@ -31,8 +31,10 @@ pub struct Module {
     /// The buffer of each of the graph's inputs.
     pub inputs: Vec<usize>,
     /// The buffer of each of the graph's outputs. It may also be an input, a constant, a result of
-    /// the setup or another output. Inputs and outputs are dense and row-major.
+    /// the setup or another output. Inputs and outputs are dense and row-major, but for a state that
+    /// is appended to. That has one buffer for both.
     pub outputs: Vec<usize>,
+    pub states: Vec<StatePair>,
     pub sizes: Sizes,
 }
 
@@ -41,6 +43,21 @@ impl Module {
     pub fn overwritten_inputs(&self) -> Vec<usize> {
         let is_written = |buffer| self.calls.iter().any(|call| call.writes.contains(buffer));
         (0..self.inputs.len()).filter(|&position| is_written(&self.inputs[position])).collect()
+    }
+
+    /// For each state, the positions of its input and of its output.
+    pub fn state_ports(&self) -> impl Iterator<Item = ([usize; 2], &StatePair)> {
+        let firsts = [&self.inputs, &self.outputs].map(|all| all.len() - self.states.len());
+        self.states.iter().enumerate().map(move |(n, pair)| (firsts.map(|own| own + n), pair))
+    }
+
+    pub fn is_appended(&self, buffer: usize) -> bool {
+        self.state_ports()
+            .any(|(own, pair)| pair.appends.is_some() && self.inputs[own[0]] == buffer)
+    }
+
+    pub fn input_shape(&self, position: usize, sizes: &[i64]) -> Vec<usize> {
+        self.sizes.inputs[position].iter().map(|own| own.at_sizes(sizes) as usize).collect()
     }
 
     pub fn is_input_or_output(&self, buffer: usize) -> bool {

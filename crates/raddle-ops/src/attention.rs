@@ -4,7 +4,7 @@ use raddle_ir::{Condition, DType, Expr, Extent, Index, Subscript};
 
 use crate::normalize::Exponentials;
 use crate::region::Carried;
-use crate::shape::fixed;
+use crate::shape::{checked, fixed};
 use crate::{Builder, Result, Value};
 
 /// Gives heads to a tensor that has a batch, a sequence and features.
@@ -62,9 +62,14 @@ impl Attention {
     /// The result, and the scores after each of scaling, capping, masking and the softmax.
     pub fn apply(&self, b: &mut Builder, operands: [&Value; 3]) -> Result<(Value, [Value; 4])> {
         let ([queries, keys, values], group) = (operands, group_size(operands)?);
-        let shape = shape![queries.shape[..3], keys.shape[2]];
+        // The heads that share their keys take turns as the rows of one product.
+        let rows = checked(queries.shape[2].checked_mul(&group.into()))?;
+        let shape = shape![keys.shape[..2], rows, keys.shape[2]];
+        let by_head = |at: &[Index]| {
+            indices![at[0], &at[1] * group + &at[2] % group, &at[2] / group, at[3..]]
+        };
         let products = b.sum("scores", &shape, &queries.shape[3..], |at, r| {
-            load!(queries, at[..3], r) * load!(keys, at[0], &at[1] / group, at[3], r)
+            load!(queries, by_head(&at[..3]), r) * load!(keys, at[..2], at[3], r)
         })?;
         let scale = self.scale.unwrap_or(usual_scale(queries));
         let scaled = b.pointwise("scaled", &products, |x, _| x * scale)?;
@@ -72,23 +77,39 @@ impl Attention {
             Some(cap) => b.pointwise("capped", &scaled, |x, _| (x / cap).tanh() * cap)?,
             None => scaled.clone(),
         };
-        let masked = self.masked(b, &capped)?;
+        let masked =
+            self.masked(b, &capped, &shape![queries.shape[..3], keys.shape[2]], by_head)?;
         let Exponentials { powers, sum, largest, .. } = Exponentials::new(b, &masked, 3..4)?;
         let weights = b.pointwise("weights", &powers, |power, at| {
             largest.at(&at[..3]).differs(f64::NEG_INFINITY).pick(power / sum.at(&at[..3]), 0.0)
         })?;
         let y = b.sum("", &shape![shape[..3], values.shape[3]], &shape[3..], |at, r| {
-            load!(weights, at[..3], r) * load!(values, at[0], &at[1] / group, r, at[3])
+            load!(weights, at[..3], r) * load!(values, at[..2], r, at[3])
         })?;
-        Ok((y, [scaled, capped, masked, weights]))
+        let mut in_heads = |x: Value| match group {
+            1 => Ok(x),
+            _ => b.map("heads", &shape![queries.shape[..3], x.shape[3]], |at| {
+                load!(x, at[0], &at[1] / group, &at[2] * group + &at[1] % group, at[3])
+            }),
+        };
+        let [scaled, capped, masked, weights] =
+            [scaled, capped, masked, weights].map(&mut in_heads);
+        Ok((in_heads(y)?, [scaled?, capped?, masked?, weights?]))
     }
 
     /// The scores with the mask added, and minus infinity where a query may not look.
-    fn masked(&self, b: &mut Builder, scores: &Value) -> Result<Value> {
-        let (shape, hidden) = (&scores.shape, Expr::number(scores.dtype, f64::NEG_INFINITY));
+    fn masked(
+        &self,
+        b: &mut Builder,
+        scores: &Value,
+        shape: &[Extent],
+        by_head: impl Fn(&[Index]) -> Vec<Index>,
+    ) -> Result<Value> {
+        let hidden = Expr::number(scores.dtype, f64::NEG_INFINITY);
         let mask_shape = shape![shape[..3], self.mask_length.as_ref().unwrap_or(&shape[3])];
         self.mask.iter().try_for_each(|mask| mask.check_broadcast(&mask_shape))?;
         b.pointwise("masked", scores, |score, at| {
+            let at = &by_head(at)[..];
             let mut score = match self.mask.as_ref().map(|mask| mask.broadcast(&mask_shape, at)) {
                 Some(mask) if mask.dtype() == DType::Bool => mask.pick(score, &hidden),
                 Some(mask) => score + mask,

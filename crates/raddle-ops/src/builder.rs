@@ -42,7 +42,9 @@ pub struct Builder {
     /// The tensors that hold numbers of a narrower format than their type.
     pub formats: FxHashMap<TensorId, crate::formats::Format>,
     pub assumptions: Assumptions,
-    pub(crate) is_for_gpu: bool,
+    /// The inputs that a stream passes from run to run.
+    pub state_inputs: Vec<TensorId>,
+    pub is_for_gpu: bool,
     /// That of the loop whose stages are being added.
     pub(crate) open_counter: Option<TensorId>,
 }

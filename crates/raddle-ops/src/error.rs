@@ -31,7 +31,7 @@ pub enum Error {
     #[error("{}", self.message())]
     TwoSizes { name: String, sizes: [i64; 2], origin: Option<String>, input: String },
     #[error("`{size}` cannot have a range here; give it one size")]
-    NeedsFixedSize { size: Extent },
+    NeedsFixedSize { size: Extent, only: Option<i64> },
     /// The `refusal` stands unless the extents turn out equal or, if they `may_stretch`, one is 1.
     #[error("{refusal}")]
     MayBeEqual { extents: Box<[Extent; 2]>, may_stretch: bool, refusal: Box<Error> },

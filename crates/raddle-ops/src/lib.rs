@@ -18,6 +18,7 @@ pub mod attention;
 pub mod bits;
 pub mod boxes;
 mod builder;
+pub mod cache;
 pub mod classical;
 pub mod conv;
 pub mod conv_transpose;

@@ -1,7 +1,7 @@
 //! Quantised tensors: integers with a scale and a zero point.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{DType, Expr, Function, Index, Interval, Reducer, Scalar};
+use raddle_ir::{BinaryOp, Condition, DType, Expr, Function, Index, Interval, Reducer, Scalar};
 
 use crate::formats::{Format, field, middle};
 use crate::lists::replaced;
@@ -182,6 +182,60 @@ pub struct BlockWeights {
 }
 
 impl BlockWeights {
+    /// `x` times the matrix, once each block of `x` is rounded to 8 bits with a scale of its own. The
+    /// integers of `x` are in the order of the weights' fields, so that whole words of both meet.
+    pub fn times_rounded(&self, b: &mut Builder, x: &Value, depth: i64) -> Result<Value> {
+        /// Its reciprocal is a normal number too.
+        const MAX_SCALE: f64 = (1u128 << 120) as f64;
+        let (BlockWeights { bytes, scales, zeros, bits }, count) = (self, 8 / self.bits);
+        let ([columns, blocks, length], rank) = (bytes.extents()?, x.axis(-1)?);
+        let (rows, block) = (&x.shape[..rank], length.get() * count);
+        x.check_shape("A", &shape![rows, depth])?;
+        let element = |at: &[Index], within: Index| {
+            let k = &at[rank] * block + within;
+            let is_there = (depth % block != 0).then(|| Condition::less(&k, depth));
+            load!(x, at[..rank], k).cast(DType::F32).only_where(is_there)
+        };
+        let (each, terms) = (shape![rows, blocks], shape![count, length]);
+        let peak = b.reduce("peak", &each, (Reducer::Maximum, &shape![block]), |at, r| {
+            element(at, r[0].clone()).abs()
+        })?;
+        let scale = b.pointwise("scale", &peak, |own, _| (own.like(127.0) / own).min(MAX_SCALE))?;
+        let unit = b.pointwise("unit", &scale, |own, _| own.reciprocal())?;
+        let operand = b.map("operand", &shape![each, terms], |at| {
+            let own = element(at, &at[rank + 2] * count + &at[rank + 1]) * scale.at(&at[..=rank]);
+            own.call(Function::Rint).cast(DType::I32).cast(DType::I8)
+        })?;
+        let total = b.sum("total", &each, &terms, |at, r| {
+            let own = load!(operand, at, r).cast(DType::I32);
+            if zeros.is_some() {
+                own
+            } else {
+                own.clone().binary(BinaryOp::Shl, own.like((bits - 1) as f64))
+            }
+        })?;
+        let sums = b.sum("sum", &shape![rows, columns, blocks], &terms, |at, r| {
+            let code = field(load!(bytes, at[rank..], r[1]), *bits, &r[0]);
+            code * load!(operand, at[..rank], at[rank + 1], r).cast(DType::I32)
+        })?;
+        let y = b.sum("", &shape![rows, columns], &shape![blocks], |at, r| {
+            let (sum, total) = (load!(sums, at, r), load!(total, at[..rank], r));
+            let centred = match zeros {
+                Some(zeros) if zeros.dtype.is_float() => {
+                    sum.cast(DType::F32)
+                        - total.cast(DType::F32) * load!(zeros, at[rank], r).cast(DType::F32)
+                }
+                Some(zeros) => {
+                    sum - total * field(load!(zeros, at[rank], &r[0] / count), *bits, &r[0])
+                }
+                None => sum - total,
+            };
+            centred.cast(DType::F32)
+                * (load!(scales, at[rank], r).cast(DType::F32) * load!(unit, at[..rank], r))
+        })?;
+        b.cast("narrow", &y, x.dtype)
+    }
+
     pub fn dequantize(&self, b: &mut Builder, rows: i64, dtype: DType) -> Result<Value> {
         let (BlockWeights { bytes, scales, zeros, bits }, count) = (self, 8 / self.bits);
         b.map("weights", &shape![rows, bytes.shape[0]], |at| {

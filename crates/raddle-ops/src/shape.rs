@@ -16,7 +16,7 @@ pub fn extents(sizes: &[i64]) -> Vec<Extent> {
 /// Refuses a dynamic size.
 pub fn fixed(extent: &Extent) -> Result<i64> {
     match extent.is_dynamic() {
-        true => Err(Error::NeedsFixedSize { size: extent.clone() }),
+        true => Err(Error::NeedsFixedSize { size: extent.clone(), only: None }),
         false => Ok(extent.get()),
     }
 }

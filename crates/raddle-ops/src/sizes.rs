@@ -87,6 +87,12 @@ impl Builder {
         self.is_at_most(a, b)
     }
 
+    /// Whether `a < b`, which is taken for granted where their sizes are only guessed.
+    pub(crate) fn may_grow(&mut self, a: &Extent, b: &Extent) -> Result<bool> {
+        let is_guess = self.is_guessed(&(a.index() - b.index()));
+        if is_guess { self.assume_at_most(a, b) } else { Ok(!self.is_at_most(b, a)?) }
+    }
+
     /// The lesser of the two or, with `is_greater`, the greater.
     pub fn extreme(&mut self, a: &Extent, b: &Extent, is_greater: bool) -> Result<Extent> {
         let compare = |a, b| crate::symbolic::compare(&self.graph, a, b);
@@ -141,7 +147,9 @@ impl Builder {
             Some(size) if !to.is_dynamic() && self.graph.sizes[size].is_declared => {
                 return Ok(false);
             }
-            Some(_) if !to.is_dynamic() => return Err(Error::NeedsFixedSize { size: from }),
+            Some(_) if !to.is_dynamic() => {
+                return Err(Error::NeedsFixedSize { size: from, only: Some(to.get()) });
+            }
             _ => {}
         }
         let [rises, falls] = Condition::equal(to.index(), from.index());

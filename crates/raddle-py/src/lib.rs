@@ -8,6 +8,7 @@ mod errors;
 mod model;
 mod program;
 mod signals;
+mod stream;
 
 use pyo3::prelude::*;
 
@@ -23,6 +24,8 @@ mod _native {
     use crate::model::Model;
     #[pymodule_export]
     use crate::program::{Snapshot, compile, onnx_interface, snapshot};
+    #[pymodule_export]
+    use crate::stream::Stream;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -10,6 +10,7 @@ use raddle::{Declaration, Dim, Tensor};
 use crate::arrays::{self, Dense};
 use crate::errors::raise;
 use crate::signals;
+use crate::stream::Stream;
 
 /// A compiled program, which `raddle.compile` makes.
 ///
@@ -29,6 +30,36 @@ impl Model {
             ))
         };
         Ok(Model { outputs: model.outputs().iter().map(output).collect::<PyResult<_>>()?, model })
+    }
+
+    pub fn run_in<'py>(
+        &self,
+        stream: Option<&mut raddle::Stream>,
+        inputs: &Bound<'py, PyAny>,
+        out: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, named) = (inputs.py(), Named::of(inputs, self.model.inputs())?);
+        let given = out.map_or(Ok(Vec::new()), |out| entries(out, "`out`"))?;
+        let writable = |(name, value): &(PyBackedStr, _)| {
+            Ok((name.clone_ref(py), Dense::writable(name, value)?))
+        };
+        let writable = given.iter().map(writable).collect::<PyResult<Vec<_>>>()?;
+        let (tensors, destinations) =
+            (named.tensors(py)?, arrays::destinations(&named.0, &writable)?);
+        let outputs = signals::polling(py, |stop| match stream {
+            Some(own) => own.run_into(&tensors, destinations, Some(stop)),
+            None => self.model.run_into(&tensors, destinations, Some(stop)),
+        })?;
+        let (results, all) =
+            (PyDict::new(py), outputs.into_tensors().into_iter().zip(self.model.outputs()));
+        for ((tensor, own), (name, descriptor)) in all.zip(&self.outputs) {
+            match given.iter().find(|each| *each.0 == own.name) {
+                Some((_, array)) => results.set_item(name, array)?,
+                None => results
+                    .set_item(name, arrays::into_array(tensor, descriptor.bind(py).clone())?)?,
+            }
+        }
+        Ok(results)
     }
 }
 
@@ -94,26 +125,12 @@ impl Model {
         inputs: &Bound<'py, PyAny>,
         out: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (py, named) = (inputs.py(), Named::of(inputs, self.model.inputs())?);
-        let given = out.map_or(Ok(Vec::new()), |out| entries(out, "`out`"))?;
-        let writable = |(name, value): &(PyBackedStr, _)| {
-            Ok((name.clone_ref(py), Dense::writable(name, value)?))
-        };
-        let writable = given.iter().map(writable).collect::<PyResult<Vec<_>>>()?;
-        let (tensors, destinations) =
-            (named.tensors(py)?, arrays::destinations(&named.0, &writable)?);
-        let outputs =
-            signals::polling(py, |stop| self.model.run_into(&tensors, destinations, Some(stop)))?;
-        let (results, all) =
-            (PyDict::new(py), outputs.into_tensors().into_iter().zip(self.model.outputs()));
-        for ((tensor, own), (name, descriptor)) in all.zip(&self.outputs) {
-            match given.iter().find(|each| *each.0 == own.name) {
-                Some((_, array)) => results.set_item(name, array)?,
-                None => results
-                    .set_item(name, arrays::into_array(tensor, descriptor.bind(py).clone())?)?,
-            }
-        }
-        Ok(results)
+        self.run_in(None, inputs, out)
+    }
+
+    /// A `Stream` whose state is empty along an axis that grows, and otherwise zero.
+    fn stream(own: Py<Model>) -> Stream {
+        Stream { stream: own.get().model.stream().into(), model: own }
     }
 
     /// A `Declaration` for each array that a run takes.

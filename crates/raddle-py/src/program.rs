@@ -55,6 +55,8 @@ pub struct Choices<'py> {
     entry: Option<String>,
     exact: bool,
     precision: String,
+    state: BTreeMap<String, String>,
+    keep_last: BTreeMap<String, i64>,
 }
 
 #[derive(FromPyObject)]
@@ -77,6 +79,9 @@ impl Choices<'_> {
                 None => options.any_dim(name),
             };
         }
+        options = self.state.into_iter().fold(options, |all, (from, to)| all.state(from, to));
+        options =
+            self.keep_last.into_iter().fold(options, |all, (name, axis)| all.keep_last(name, axis));
         options = with(options, self.example, bindings::by_example);
         for (name, value) in Named::of(&self.inputs, &[])?.tensors(self.inputs.py())? {
             options = options.input(name, &value);

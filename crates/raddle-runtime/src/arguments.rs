@@ -1,7 +1,10 @@
 //! What the caller has given a loaded module so far, and its checks.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use raddle_ir::{Array, Index, SizeSource, Var};
-use raddle_module::{Module, Phase};
+use raddle_module::{Buffer, Module, Phase};
 
 use crate::{Error, MAX_THREADS, Result};
 
@@ -44,27 +47,58 @@ pub(crate) fn number_run(module: &Module, sizes: &mut [i64], number: u64) {
     }
 }
 
-/// The part of a buffer that `sizes` use, from its bytes as they are `stored`.
-pub(crate) fn row_major(module: &Module, position: usize, sizes: &[i64], stored: &[u8]) -> Array {
-    let (buffer, shape) = (&module.buffers[position], module.shape(position, sizes));
+/// Where each element of a part of a buffer lies, in bytes and in row-major order, unless they lie just so.
+fn places(
+    buffer: &Buffer,
+    shape: &[usize],
+    sizes: &[i64],
+) -> Option<impl Iterator<Item = Range<usize>>> {
     let (size, extents) = (buffer.dtype.bytes(), Vec::from_iter(shape.iter().map(|&n| n as i64)));
-    let length = shape.iter().product::<usize>() * size;
     let address = buffer.address.substitute(&|var| Some(sizes[var.as_size()?].into()));
     let dense = Index::flatten(&Index::axes(shape.len()), &extents);
     let unit_axis = |var: Var| (shape[var.expect_axis()] == 1).then(|| 0.into());
-    if length == 0 || (dense - address.clone()).substitute(&unit_axis).as_constant() == Some(0) {
-        return Array::from_bytes(buffer.dtype, shape, stored[..length].to_vec());
-    }
-    let (mut bytes, mut point) = (Vec::with_capacity(length), vec![0; shape.len()]);
-    while bytes.len() < length {
-        let address = address.evaluate(&|var| point[var.expect_axis()]) as usize;
-        bytes.extend_from_slice(&stored[address * size..][..size]);
-        let moving = (0..point.len()).rfind(|&n| point[n] + 1 < extents[n]);
-        let Some(axis) = moving else { break };
-        point[axis] += 1;
-        point[axis + 1..].fill(0);
-    }
+    let is_dense = (dense - address.clone()).substitute(&unit_axis).as_constant() == Some(0);
+    let mut point = vec![0; shape.len()];
+    let next = move |_| {
+        let start = address.evaluate(&|var| point[var.expect_axis()]) as usize * size;
+        if let Some(axis) = (0..point.len()).rfind(|&n| point[n] + 1 < extents[n]) {
+            point[axis] += 1;
+            point[axis + 1..].fill(0);
+        }
+        start..start + size
+    };
+    (!is_dense).then(|| (0..shape.iter().product::<usize>()).map(next))
+}
+
+/// The part of a buffer that `sizes` use, from its bytes as they are `stored`.
+pub(crate) fn row_major(module: &Module, position: usize, sizes: &[i64], stored: &[u8]) -> Array {
+    gathered(&module.buffers[position], module.shape(position, sizes), sizes, stored)
+}
+
+pub(crate) fn gathered(buffer: &Buffer, shape: Vec<usize>, sizes: &[i64], stored: &[u8]) -> Array {
+    let bytes = match places(buffer, &shape, sizes) {
+        Some(all) => all.flat_map(|own| &stored[own]).copied().collect(),
+        None => stored[..shape.iter().product::<usize>() * buffer.dtype.bytes()].to_vec(),
+    };
     Array::from_bytes(buffer.dtype, shape, bytes)
+}
+
+/// The inverse, for a state that is appended to. Any other input is stored as it is.
+pub(crate) fn as_stored<'a>(
+    module: &Module,
+    buffer: usize,
+    sizes: &[i64],
+    value: &'a Array,
+) -> Cow<'a, [u8]> {
+    let own = &module.buffers[buffer];
+    let Some(all) = module.is_appended(buffer).then(|| places(own, value.shape(), sizes)).flatten()
+    else {
+        return value.bytes().into();
+    };
+    let mut stored = vec![0; own.bytes_at(sizes)];
+    all.zip(value.bytes().chunks(own.dtype.bytes()))
+        .for_each(|(to, from)| stored[to].copy_from_slice(from));
+    stored.into()
 }
 
 pub(crate) struct Arguments {
@@ -99,7 +133,7 @@ impl Arguments {
         value: &Array,
     ) -> Result<()> {
         let buffer = module.inputs[position];
-        let (dtype, shape) = (module.buffers[buffer].dtype, module.shape(buffer, sizes));
+        let (dtype, shape) = (module.buffers[buffer].dtype, module.input_shape(position, sizes));
         if value.dtype() != dtype || value.shape() != shape {
             return Err(Error::WrongInput {
                 tensor: module.buffers[buffer].label.clone(),

@@ -8,7 +8,7 @@ use raddle_ir::Array;
 use raddle_module::Module;
 use raddle_toolchain::Build;
 
-use crate::arguments::{Arguments, row_major};
+use crate::arguments::{Arguments, as_stored, row_major};
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
@@ -69,12 +69,16 @@ impl Loaded for Executable {
 
     fn set_input(&mut self, position: usize, value: &Array) -> Result<()> {
         let start = self.accept(position, value)?;
+        let bytes = as_stored(self.module(), self.module().inputs[position], self.sizes(), value);
         // SAFETY: the buffer is large enough, and `&mut self` shows that nothing is using it.
-        unsafe { start.copy_from_nonoverlapping(value.bytes().as_ptr(), value.bytes().len()) };
+        unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 
     fn give_input(&mut self, position: usize, value: Array) -> Result<()> {
+        if self.module().is_appended(self.module().inputs[position]) {
+            return self.set_input(position, &value);
+        }
         let (to, mut bytes) = (self.accept(position, &value)?, value.into_bytes());
         for start in (0..bytes.len()).step_by(MOVED_AT_ONCE).rev() {
             let part = &bytes[start..];
@@ -87,6 +91,9 @@ impl Loaded for Executable {
     }
 
     fn into_outputs(self: Box<Self>) -> Result<Vec<Array>> {
+        if !self.module().states.is_empty() {
+            return self.outputs();
+        }
         let mut moved = HashMap::new();
         let output = |&position: &usize| {
             let dtype = self.module().buffers[position].dtype;

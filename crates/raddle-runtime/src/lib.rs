@@ -21,7 +21,7 @@ mod shared;
 mod workspace;
 
 pub use bytes::{AlignedBytes, normalise};
-pub use concurrent::{Concurrent, Destination};
+pub use concurrent::{Concurrent, Destination, State};
 pub use error::{Error, ErrorKind, MAX_THREADS, Result};
 pub use executable::Executable;
 pub use interrupt::is_signal_ignored;

@@ -4,7 +4,7 @@ use raddle_ir::{Graph, TensorId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::gpu::{GpuSteps, Space, space_in};
-use crate::nest::{Kernel, Nest, sites};
+use crate::nest::{Kernel, Nest, for_each_block, sites};
 use crate::order::{Uses, in_running_order};
 use crate::place::Program;
 use crate::time_loop;
@@ -38,7 +38,8 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         folds: FxHashMap::default(),
         packing: Vec::new(),
     };
-    let kernels = time_loop::kernels(&mut program, &families)?;
+    let mut kernels = time_loop::kernels(&mut program, &families)?;
+    kernels.iter_mut().for_each(|kernel| look_up_in_packs(&program, kernel));
     let is_packed = |step: &Step| {
         program.graph.find(&step.stage).is_some_and(|id| program.packed.contains_key(&id))
     };
@@ -88,6 +89,21 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     };
     let gpu = GpuSteps(program.graph.ids().filter_map(for_gpus).collect());
     Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu })
+}
+
+/// A table that a product has packed, as a tied embedding is, is looked up there, and so is kept once.
+fn look_up_in_packs(program: &Program, kernel: &mut Kernel) {
+    for_each_block(&mut kernel.body, &mut |block| {
+        let body = block.body(&program.graph);
+        for load in body.loads().into_iter().filter(|own| own.affine().is_none()) {
+            let copy = program.shared_packs.get(&load.tensor).and_then(|all| all.first());
+            if !program.constant[block.stage.position()]
+                && block.copy_of(load.tensor) == load.tensor
+            {
+                block.copies.extend(copy.map(|&own| (load.tensor, own)));
+            }
+        }
+    });
 }
 
 /// Each stage that has no `compute_at`, with the stages that end up inside it.

@@ -1,6 +1,8 @@
 //! A scheduled program: loop trees whose leaves evaluate stages.
 
-use raddle_ir::{Condition, Dot, Expr, Graph, Index, Ranges, Subscript, TensorId, TimeLoop, Var};
+use raddle_ir::{
+    Atom, Condition, Dot, Expr, Graph, Index, Ranges, Subscript, TensorId, TimeLoop, Var,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
@@ -126,6 +128,19 @@ impl Storage {
 
     pub fn is_folded(&self) -> bool {
         self.dimensions.iter().any(|each| each.is_folded)
+    }
+
+    /// Whether no element's address depends on the length of the axis.
+    pub fn can_grow_along(&self, axis: usize) -> bool {
+        let (first, var) = (&self.dimensions[0].coordinate, Var::axis(axis));
+        let block = match first.as_atom() {
+            Some(Atom::Div(own, block)) if own.as_var() == Some(var) => *block,
+            _ => 1,
+        };
+        let is_steady = |own: &Dimension| {
+            !own.coordinate.uses(var) || own.coordinate == Index::axis(axis) % block
+        };
+        *first == Index::axis(axis) / block && self.dimensions[1..].iter().all(is_steady)
     }
 
     pub fn shape(&self) -> Vec<i64> {

@@ -16,12 +16,21 @@ impl Program {
         let tensor = &self.graph[id];
         let mut layout =
             self.packed.get(&id).cloned().unwrap_or_else(|| Storage::row_major(&tensor.shape()));
+        let growing = self.graph.appended(id).map(|own| own.1);
+        growing.inspect(|&axis| layout.dimensions[..=axis].rotate_right(1));
         for step in self.steps(id) {
             if let Action::Layout { dimensions } = &step.action {
-                layout = self
-                    .check_private(id)
+                layout = growing
+                    .map_or_else(|| self.check_private(id), |_| Ok(()))
                     .and_then(|()| chosen_layout(tensor, dimensions))
                     .map_err(|refusal| refusal.at(step))?;
+                if let Some(axis) = growing.filter(|&axis| !layout.can_grow_along(axis)) {
+                    let name = &tensor.axes[axis].name;
+                    let reason = "the elements of the cache would move as it grows";
+                    let help =
+                        format!("put `{name}` first, or `{name} / N` with `{name} % N` later");
+                    return Err(Refusal::new(reason, help).at(step));
+                }
             }
         }
         Ok(layout)

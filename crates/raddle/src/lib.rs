@@ -56,6 +56,7 @@ pub mod command;
 mod model;
 mod options;
 mod signature;
+mod stream;
 mod tensor;
 
 #[cfg(doctest)]
@@ -66,4 +67,5 @@ pub use model::{Model, Outputs};
 pub use options::Options;
 pub use raddle_driver::{Error, ErrorKind, Precision};
 pub use signature::{Declaration, Dim};
+pub use stream::Stream;
 pub use tensor::{DType, Element, Tensor};

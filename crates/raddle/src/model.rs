@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use raddle_driver::inputs::find;
 use raddle_driver::{Error, Origin, Pipeline, Result, guarded};
-use raddle_runtime::Destination;
+use raddle_runtime::{Destination, State};
 
 use crate::signature::Signature;
-use crate::{DType, Declaration, Options, Tensor};
+use crate::{DType, Declaration, Options, Stream, Tensor};
 
 /// A compiled program, which owns its weights, its memory and its threads.
 ///
@@ -17,9 +17,14 @@ use crate::{DType, Declaration, Options, Tensor};
 /// [`Options::threads`] processors, and the others wait. Its threads sleep while it is idle, and a
 /// forked process starts its own.
 pub struct Model {
-    runner: raddle_runtime::Concurrent,
-    signature: Arc<Signature>,
+    compiled: Arc<Compiled>,
     notes: Vec<String>,
+}
+
+/// What a model shares with its streams.
+pub(crate) struct Compiled {
+    runner: raddle_runtime::Concurrent,
+    pub signature: Arc<Signature>,
 }
 
 impl Model {
@@ -51,17 +56,18 @@ impl Model {
         let (source, mut notes) = (&pipeline.source, pipeline.source.notes.clone());
         let module = pipeline.module(|warning| notes.push(source.steps.warning(warning)))?;
         let signature = Arc::new(Signature::of(source)?);
-        Ok(Model { signature, runner: pipeline.machine.load_concurrent(&module)?, notes })
+        let runner = pipeline.machine.load_concurrent(&module)?;
+        Ok(Model { compiled: Arc::new(Compiled { runner, signature }), notes })
     }
 
-    /// What a run takes.
+    /// What a run takes, besides any state.
     pub fn inputs(&self) -> &[Declaration] {
-        &self.signature.inputs
+        &self.compiled.signature.inputs
     }
 
-    /// What a run gives.
+    /// What a run gives, besides any state.
     pub fn outputs(&self) -> &[Declaration] {
-        &self.signature.outputs
+        &self.compiled.signature.outputs
     }
 
     /// What the compiler ignored, assumed or warns of, and how many tuning records it used.
@@ -71,11 +77,17 @@ impl Model {
 
     #[doc(hidden)]
     pub fn has_sizes(&self) -> bool {
-        !self.signature.sizes.is_empty()
+        !self.compiled.signature.sizes.is_empty()
+    }
+
+    /// A stream whose [state](Options::state) is empty along an axis that grows, and otherwise zero.
+    pub fn stream(&self) -> Stream {
+        Stream { model: self.compiled.clone(), state: State::default() }
     }
 
     /// Computes the outputs. Inputs are read where they lie, and never changed. One that a shape
     /// was computed from may be left out, since it can have only the value that it was compiled for.
+    /// With state, each run is the first of a stream.
     pub fn run(&self, inputs: &[(&str, Tensor)]) -> Result<Outputs> {
         self.run_into(inputs, Vec::new(), None)
     }
@@ -98,22 +110,33 @@ impl Model {
         given: Vec<(DType, Destination)>,
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Outputs> {
-        let (sizes, inputs) = self.signature.bind(inputs)?;
-        let mut destinations = Vec::new();
+        self.compiled.run(inputs, &mut State::default(), given, should_stop)
+    }
+}
+
+impl Compiled {
+    pub fn run(
+        &self,
+        inputs: &[(&str, Tensor)],
+        state: &mut State,
+        given: Vec<(DType, Destination)>,
+        should_stop: Option<&dyn Fn() -> bool>,
+    ) -> Result<Outputs> {
+        let (sizes, inputs) = self.signature.bind(inputs, state)?;
+        let (mut destinations, outputs) = (Vec::new(), &self.signature.outputs);
         for (dtype, destination) in given {
-            let position =
-                find("output", destination.name, self.outputs().iter().map(|own| &*own.name))?;
-            let Declaration { name, dtype: wanted, .. } = &self.outputs()[position];
+            let position = find("output", destination.name, outputs.iter().map(|own| &*own.name))?;
+            let Declaration { name, dtype: wanted, .. } = &outputs[position];
             if dtype != *wanted {
                 return Err(Error::input(format!(
                     "output `{name}` is {wanted}, but its array is {dtype}"
                 )));
             }
-            destinations.resize_with(self.outputs().len(), || None);
+            destinations.resize_with(outputs.len(), || None);
             destinations[position] = Some(destination);
         }
-        let results = self.runner.run(&sizes, &inputs, &mut destinations, should_stop)?;
-        let tensors = results.into_iter().zip(self.outputs());
+        let results = self.runner.run(&sizes, (&inputs, state), &mut destinations, should_stop)?;
+        let tensors = results.into_iter().zip(outputs);
         let tensors = tensors.map(|((shape, bytes), own)| Tensor::owning(own.dtype, shape, bytes));
         Ok(Outputs { tensors: tensors.collect(), signature: self.signature.clone() })
     }

@@ -82,6 +82,20 @@ impl Options {
         Options(Inner { exact, ..self.0 })
     }
 
+    /// Makes `output` the value of `input` in the next run of a [stream](crate::Model::stream). A `*`
+    /// stands for the same text in both. Each dimension that is given no size then takes any.
+    pub fn state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
+        self.0.state.push((input.into(), output.into()));
+        self
+    }
+
+    /// Computes only the last position along an axis of an output, which then has the length 1. A
+    /// negative axis counts from the end.
+    pub fn keep_last(mut self, output: impl Into<String>, axis: i64) -> Options {
+        self.0.keep_last.insert(output.into(), axis);
+        self
+    }
+
     /// [`Precision::Fast`] trades accuracy for speed.
     pub fn precision(self, precision: Precision) -> Options {
         Options(Inner { precision, ..self.0 })

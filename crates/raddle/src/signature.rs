@@ -4,7 +4,8 @@ use std::fmt;
 
 use raddle_driver::inputs::{agreed_sizes, check_type, dimensions_of, find};
 use raddle_driver::{Error, Result, Source};
-use raddle_ir::{Array, Index, Size};
+use raddle_ir::{Array, Index, Size, StatePair};
+use raddle_runtime::State;
 
 use crate::{DType, Tensor};
 
@@ -57,7 +58,9 @@ fn declare(name: &str, tensor: &raddle_ir::Tensor) -> Declaration {
 pub struct Signature {
     pub inputs: Vec<Declaration>,
     pub outputs: Vec<Declaration>,
+    /// For those inputs, and then for the state.
     rules: Vec<Rule>,
+    states: Vec<StatePair>,
     pub sizes: Vec<Size>,
     /// For a size that no input's axis gives.
     default_sizes: Vec<i64>,
@@ -76,7 +79,7 @@ struct Rule {
 
 impl Signature {
     pub fn of(source: &Source) -> Result<Signature> {
-        let graph = &source.graph;
+        let (graph, states) = (&source.graph, source.graph.states.len());
         let inputs = || graph.inputs().iter().map(|&id| &graph[id]);
         let rule = |(tensor, fixed): (&raddle_ir::Tensor, _)| {
             let axes = tensor.axes.iter().enumerate().filter(|(_, axis)| axis.extent.is_dynamic());
@@ -86,20 +89,41 @@ impl Signature {
         };
         let outputs = graph.outputs().iter().map(|own| declare(&own.name, &graph[own.tensor]));
         Ok(Signature {
-            inputs: inputs().map(|tensor| declare(&tensor.label, tensor)).collect(),
-            outputs: outputs.collect(),
+            inputs: inputs()
+                .take(inputs().len() - states)
+                .map(|own| declare(&own.label, own))
+                .collect(),
+            outputs: outputs.take(graph.outputs().len() - states).collect(),
+            states: graph.states.clone(),
             rules: inputs().zip(source.fixed_values()).map(rule).collect(),
             sizes: graph.sizes.clone(),
             default_sizes: source.sizes()?,
         })
     }
 
+    pub fn first_replaced_state(&self) -> Option<&str> {
+        let mut all = self.rules[self.inputs.len()..].iter().zip(&self.states);
+        all.find(|own| own.1.appends.is_none()).map(|own| &*own.0.tensor.label)
+    }
+
     /// The sizes of a run on `given`, and the bytes of each input in order.
-    pub fn bind<'a>(&'a self, given: &'a [(&str, Tensor)]) -> Result<(Vec<i64>, Vec<&'a [u8]>)> {
+    pub fn bind<'a>(
+        &'a self,
+        given: &'a [(&str, Tensor)],
+        state: &State,
+    ) -> Result<(Vec<i64>, Vec<&'a [u8]>)> {
         let mut values = vec![None; self.inputs.len()];
         for (guess, (name, value)) in given.iter().enumerate() {
             let position = match self.inputs.get(guess) {
                 Some(input) if input.name == *name => guess,
+                _ if self.rules[self.inputs.len()..]
+                    .iter()
+                    .any(|own| own.tensor.label == *name) =>
+                {
+                    return Err(Error::input(format!(
+                        "`{name}` is state, which the stream keeps; leave it out"
+                    )));
+                }
                 _ => find("input", name, self.inputs.iter().map(|input| &*input.name))?,
             };
             check_type(&self.rules[position].tensor, value.dtype().inner(), value.shape())?;
@@ -107,7 +131,18 @@ impl Signature {
                 return Err(Error::input(format!("input `{name}` is given twice")));
             }
         }
-        let sizes = self.sizes_in(&values)?;
+        let given = || values.iter().map(|own| own.map(Tensor::shape));
+        let mut sizes = self.sizes_in(given())?;
+        if !self.states.is_empty() {
+            let first = |own: &StatePair| {
+                Vec::from_iter(own.first.iter().map(|n| n.at_sizes(&sizes).max(0) as usize))
+            };
+            let firsts = Vec::from_iter(self.states.iter().skip(state.shapes().len()).map(first));
+            let shapes = Vec::from_iter(state.shapes().chain(firsts.iter().map(Vec::as_slice)));
+            sizes = self.sizes_in(given().chain(shapes.iter().copied().map(Some)))?;
+            let mut rules = self.rules[self.inputs.len()..].iter().zip(shapes);
+            rules.try_for_each(|(rule, shape)| rule.check_sizes(shape, &sizes))?;
+        }
         let bytes = |(rule, value): (&'a Rule, Option<&'a Tensor>)| match (value, &rule.fixed) {
             (Some(value), Some(fixed)) if value.to_array() != *fixed => Err(Error::input(format!(
                 "a shape depends on the value of `{}`; compile again to change it",
@@ -126,11 +161,13 @@ impl Signature {
         Ok((sizes, bytes))
     }
 
-    fn sizes_in(&self, values: &[Option<&Tensor>]) -> Result<Vec<i64>> {
-        let given = self.rules.iter().zip(values).filter_map(|each| Some((each.0, (*each.1)?)));
-        let given = given.flat_map(|(rule, value)| {
-            let size =
-                move |&(axis, n): &(usize, _)| (&*rule.tensor.label, n, value.shape()[axis] as i64);
+    fn sizes_in<'a>(
+        &self,
+        shapes: impl Iterator<Item = Option<&'a [usize]>> + Clone,
+    ) -> Result<Vec<i64>> {
+        let given = self.rules.iter().zip(shapes).filter_map(|each| Some((each.0, each.1?)));
+        let given = given.flat_map(|(rule, shape)| {
+            let size = move |&(axis, n): &(usize, _)| (&*rule.tensor.label, n, shape[axis] as i64);
             rule.dimensions.iter().map(size)
         });
         for (input, n, size) in given.clone() {

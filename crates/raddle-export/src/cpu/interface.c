@@ -97,7 +97,7 @@ __attribute__((unused)) static raddle_int next_run(void) {
   return __atomic_fetch_add(&runs, 1, __ATOMIC_RELAXED);
 }
 
-model_status model_run(model_context *context@parameters@) {
+@stream_source@model_status model_run(model_context *context@stream_parameter@@parameters@) {
   model_status status = check(context);
   if (status != MODEL_OK) return status;
   const raddle_int sizes[] = {@sizes@};
@@ -112,5 +112,5 @@ model_status model_run(model_context *context@parameters@) {
   if (pool) call.parallel = pool->parallel, call.pool = pool->pool;
   (void)weights, (void)call;
 
-@calls@  return MODEL_OK;
+@begin@@calls@@advance@  return MODEL_OK;
 }

@@ -1,6 +1,7 @@
 //! The files of a program that is exported for a processor.
 
 pub mod kernels;
+mod stream;
 pub mod workspace;
 
 use raddle_ir::SizeSource;
@@ -39,6 +40,7 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         ("calls", calls(&entry)),
     ];
     parts.extend(entry.parts().into_iter().chain(workspace::parts(&entry)));
+    parts.extend(stream::parts(name, module));
     parts.extend(kernels::parts(name, module, target, interface.uses_f16));
     let filled = |template| fill(template, name, &parts);
     vec![
@@ -46,7 +48,10 @@ pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(
         ("interface.c".into(), filled(include_str!("interface.c"))),
         ("kernels.c".into(), filled("@kernels@")),
         ("threads.c".into(), filled(include_str!("threads.c"))),
-        ("run.c".into(), runner::source(interface, format!("{name}_workspace_bytes({given})"))),
+        (
+            "run.c".into(),
+            runner::source(interface, module, format!("{name}_workspace_bytes({given})")),
+        ),
         ("Makefile".into(), filled(include_str!("rules.mk"))),
     ]
 }
@@ -72,12 +77,13 @@ fn checks(entry: &Entry) -> String {
 }
 
 fn calls(entry: &Entry) -> String {
-    let Entry { interface, module, ports, .. } = entry;
+    let Entry { module, ports, .. } = entry;
     let copy = |to: usize, from: String| {
-        let port = interface.ports().nth(to).expect("each buffer has its port");
-        let extents: String =
-            port.shape.iter().map(|each| format!(" * ({})", extent(each))).collect();
-        format!("  copy({}, {from}, (size_t){}{extents});\n", ports[to], port.dtype.bytes())
+        let output = to - module.inputs.len();
+        let extents =
+            module.sizes.outputs[output].iter().map(|each| format!(" * ({})", extent(each)));
+        let bytes = module.buffers[module.outputs[output]].dtype.bytes();
+        format!("  copy({}, {from}, (size_t){bytes}{});\n", ports[to], extents.collect::<String>())
     };
     let into_output =
         |input: usize| Some(copy(entry.port(module.inputs[input])?, ports[input].clone()));

@@ -5,8 +5,8 @@
      model_context context = {weights, workspace, NULL, NULL, 0};
      if (model_run(&context, ...) != MODEL_OK) puts(context.error);
 
-   Link with lib@name@.a and -lm, and with -pthread if you start a pool. Without a pool, nothing
-   here uses the heap or the operating system. */
+   Link with lib@name@.a and -lm, and with -pthread if you start a pool. Without a pool or a stream,
+   nothing here uses the heap or the operating system. */
 
 #ifndef MODEL_INCLUDED
 #define MODEL_INCLUDED
@@ -47,13 +47,13 @@ typedef struct {
   int64_t error_value;
 } model_context;
 
-/* Computes the outputs. Tensors are dense and row-major, and no output may overlap anything else,
+@stream_header@/* Computes the outputs. Tensors are dense and row-major, and no output may overlap anything else,
    except that a stencil's field may be both an input and its output, which saves a copy. An f16 or
    bf16 is passed as its bits, and a bool as a byte of 0 or 1. After a failure the outputs mean
    nothing.
 
 @description@*/
-model_status model_run(model_context *context@parameters@);
+model_status model_run(model_context *context@stream_parameter@@parameters@);
 
 /* The size of a workspace for a run with these sizes, which must be within their ranges. */
 size_t model_workspace_bytes(@size_parameters@);

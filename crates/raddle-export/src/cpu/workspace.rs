@@ -4,7 +4,7 @@ use raddle_ir::{Index, Ranges};
 use raddle_module::{ALIGNMENT, Module, padded};
 
 use crate::entry::{self, Entry};
-use crate::text::{Parts, extent, list};
+use crate::text::{Parts, buffer_bytes, extent, list};
 
 /// The same module, with each size and each buffer as large as it can be.
 fn at_most(module: &Module) -> Module {
@@ -32,12 +32,7 @@ pub fn workspace_bytes(module: &Module) -> Option<usize> {
 
 pub fn parts(entry: &Entry) -> Parts {
     let (module, slots) = (entry.module, &entry.placement.phases[0].slots);
-    let bytes = slots.iter().map(|slot| match &module.buffers[slot.buffer] {
-        own if own.extents.is_empty() => own.bytes.to_string(),
-        own => own.extents.iter().fold(own.dtype.bytes().to_string(), |all, each| {
-            format!("{all} * most(1, {})", extent(each))
-        }),
-    });
+    let bytes = slots.iter().map(|slot| buffer_bytes(&module.buffers[slot.buffer]));
     let beyond = slots.iter().flat_map(|slot| slot.beyond.iter().map(|&n| n as i64).chain([-1]));
     let mut scratch = Vec::from_iter(module.calls.iter().flat_map(|call| &call.scratch));
     scratch.sort();

@@ -37,7 +37,11 @@ pub fn sources(interface: &Interface, module: &Module) -> Vec<(String, String)> 
         ("staged.cu".into(), filled(include_str!("staged.cu"))),
         (
             "run.c".into(),
-            runner::source(interface, format!("{}_WORKSPACE_BYTES", name.to_ascii_uppercase())),
+            runner::source(
+                interface,
+                module,
+                format!("{}_WORKSPACE_BYTES", name.to_ascii_uppercase()),
+            ),
         ),
         ("Makefile".into(), filled(include_str!("rules.mk"))),
     ]

@@ -70,7 +70,7 @@ static tensor tensors[] = {
 @tensors@  {0},
 };
 
-/* Unless `input` is -1, that input's `axis` is `scale` times the size, plus `offset`. */
+/* Unless `input` is -1, or -2 for a size of the state, that input's `axis` is `scale` times the size, plus `offset`. */
 static const struct {
   const char *name;
   int64_t least, most, input, axis, scale, offset;
@@ -87,7 +87,7 @@ static void set_shapes(void) {
 @shapes@}
 
 static void run(model_context *context) {
-  model_status status = model_run(context@arguments@);
+@stream@  model_status status = model_run(context@arguments@);
   if (status == MODEL_BAD_INDEX)
     fail(1, "%s; it is %lld", context->error, (long long)context->error_value);
   if (status != MODEL_OK) fail(status == MODEL_BAD_PROCESSOR ? 4 : 1, "%s", context->error);
@@ -110,7 +110,7 @@ static void read_inputs(const char *folder) {
   static npy_file files[INPUTS + 1];
   for (int n = 0; n < INPUTS; n++) files[n] = npy_open(path_in(folder, tensors[n].name, ".npy"));
   for (int n = 0; dimensions[n].name; n++) {
-    if (is_given[n]) continue;
+    if (is_given[n] || dimensions[n].input == -2) continue;
     const char *name = dimensions[n].name;
     if (dimensions[n].input < 0) fail(2, "no input gives the size `%s`; add --dim %s=N", name, name);
     const npy_file *file = &files[dimensions[n].input];

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{ANY_SIZE, Array, Bindings, Extent, Graph, TYPICAL_LENGTH};
+use raddle_ir::{ANY_SIZE, Array, Bindings, Extent, Graph, TYPICAL_LENGTH, TensorId};
 use raddle_ops::shape::check_limits;
 use raddle_ops::{Builder, Error, Result, ensure, error};
 use raddle_schedule::did_you_mean;
@@ -16,6 +16,8 @@ use super::{proto::ValueInfo, storage};
 
 /// The least size that the rules plan for on a first axis, which is usually a batch.
 const TYPICAL_BATCH: i64 = 4;
+/// How much longer a cache may become than what one run adds to it.
+const STATE_GROWTH: i64 = 8;
 
 /// What one attempt at an import makes of the sizes that have no declared range.
 #[derive(Clone)]
@@ -32,6 +34,8 @@ struct Dimension {
     /// The size that it has in an input, and that input.
     given: Option<(i64, String)>,
     is_batch: bool,
+    /// Whether only state has it.
+    is_of_state: bool,
 }
 
 /// A builder whose graph has `inputs`.
@@ -65,6 +69,8 @@ pub fn start(
         given.extend(bindings.inputs.get(&input.name).map(|array| (id, array.clone())));
     }
     let mut builder = Builder::new(graph, given, bindings.is_for_gpu);
+    let is_state = |id: &TensorId| bindings.is_state(&builder.graph[*id].label);
+    builder.state_inputs = builder.graph.inputs().iter().copied().filter(is_state).collect();
     builder.assumptions.examples = examples;
     builder.assumptions.found = bindings.example.clone();
     builder.assumptions.growth = freedom.computes_sizes.then_some(freedom.growth);
@@ -114,7 +120,12 @@ fn dimensions(
                 *size = own_name(axis);
             }
             let name = size.name().cloned().unwrap_or(name);
-            let entry = all.entry(name).or_insert(Dimension { given: None, is_batch: true });
+            let entry = all.entry(name).or_insert(Dimension {
+                given: None,
+                is_batch: true,
+                is_of_state: true,
+            });
+            entry.is_of_state &= bindings.is_state(&input.name);
             entry.is_batch &= axis == 0 && array.is_none_or(|own| own.shape().len() > 1);
             entry.given = entry.given.take().or(given);
         }
@@ -136,6 +147,8 @@ fn bind(
 ) -> Result<(Extents, Vec<Option<i64>>)> {
     let (mut extents, mut examples) = (BTreeMap::new(), Vec::new());
     let given = |name: &String| all[name].given.as_ref().map(|own| own.0);
+    // The runs of a stream differ in their sizes, so none is an example.
+    let has_state = !bindings.state.is_empty();
     for name in BTreeSet::from_iter(all.keys()) {
         let is_free = bindings.example.is_some()
             && !bindings.dimensions.contains_key(name)
@@ -143,20 +156,23 @@ fn bind(
         let floor = if all[name].is_batch { TYPICAL_BATCH } else { TYPICAL_LENGTH };
         let typical = (given(name).unwrap_or(0).max(floor) as u64).next_power_of_two() as i64;
         let undeclared = |least| {
-            raddle_ir::Size::undeclared(graph.sizes.len(), name, [least, typical, freedom.growth])
+            let growth = freedom.growth * if all[name].is_of_state { STATE_GROWTH } else { 1 };
+            raddle_ir::Size::undeclared(graph.sizes.len(), name, [least, typical, growth])
         };
         let size = match (bindings.ranges.get(name), given(name)) {
             (Some(range), _) if *range == ANY_SIZE => undeclared(0),
             (Some(range), _) => {
                 raddle_ir::Size::new(graph.sizes.len(), name, *range.start(), *range.end())
             }
+            (None, _) if has_state && !bindings.dimensions.contains_key(name) => undeclared(0),
             (None, Some(given)) if is_free && given <= MAX_SIZE => undeclared(given.min(1)),
             _ => continue,
         };
         let size = size.ok_or_else(|| {
             error!(Limit, "`{name}` cannot have this range; up to {MAX_SIZES} dimensions may each have two or more of the sizes 0 to {MAX_SIZE}")
         })?;
-        examples.push(given(name).filter(|own| (size.least..=size.most).contains(own)));
+        examples
+            .push(given(name).filter(|own| !has_state && (size.least..=size.most).contains(own)));
         extents.insert(name.clone(), Extent::of_size(&size));
         graph.sizes.push(size);
     }

@@ -57,6 +57,13 @@ fn leaves_room(graph: &Graph) -> bool {
     graph.sizes.iter().all(|size| size.is_declared) || graph.ids().all(fits)
 }
 
+/// A dimension that state has left open, and the one size that the model allows it, as for a head's.
+fn only_size(Problems(all): &Problems, bindings: &Bindings) -> Option<(String, i64)> {
+    let raddle_ops::Error::NeedsFixedSize { size, only } = &all.first()?.kind else { return None };
+    let is_open = !bindings.state.is_empty() && !bindings.ranges.contains_key(&size.to_string());
+    Some((size.to_string(), only.filter(|_| is_open)?))
+}
+
 /// The tensors that an input consists of.
 fn parts(input: &proto::ValueInfo, is_given: impl Fn(&str) -> bool) -> Vec<proto::ValueInfo> {
     if !input.is_sequence() {
@@ -187,8 +194,9 @@ impl Model {
     pub fn import(mut self, bindings: &Bindings) -> Result<Imported, Error> {
         let mut freedom =
             Freedom { growth: MAX_GROWTH, fixed: BTreeSet::new(), computes_sizes: true };
-        let has_open_inputs =
-            bindings.example.is_some() || bindings.ranges.values().any(|own| *own == ANY_SIZE);
+        let has_open_inputs = bindings.example.is_some()
+            || !bindings.state.is_empty()
+            || bindings.ranges.values().any(|own| *own == ANY_SIZE);
         loop {
             let mut suspects = Vec::new();
             let outcome = self.convert(bindings, &freedom, &mut suspects);
@@ -206,6 +214,12 @@ impl Model {
                 freedom.growth /= GROWTH_STEP;
             } else if let Ok(imported) = outcome {
                 return Ok(imported);
+            } else if let Some(only) =
+                outcome.as_ref().err().and_then(|own| only_size(own, bindings))
+            {
+                let mut bindings = bindings.clone();
+                bindings.dimensions.extend([only]);
+                return self.import(&bindings);
             } else if let Some(size) = suspects.iter().filter(is_open).max_by_key(|own| own.typical)
             {
                 tracing::info!(

@@ -133,7 +133,7 @@ impl<'a> Scope<'a> {
             }
             let graph = &b.graph;
             let is_suspect = |size: &&Size| match &first.kind {
-                Error::NeedsFixedSize { size: extent } => extent.index().uses(size.var),
+                Error::NeedsFixedSize { size: extent, .. } => extent.index().uses(size.var),
                 _ => b.involves(&inputs, size),
             };
             let old = graph.sizes.iter().filter(|size| !size.is_declared).filter(is_suspect);

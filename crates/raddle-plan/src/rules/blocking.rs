@@ -163,8 +163,9 @@ impl TiledProduct {
         let is_contiguous =
             planner.load_address(region.id, &self.columns_operand).stride(Var::axis(self.column))
                 == Some(1);
-        let is_reused =
-            block_rows > 2 * tile.rows && graph[source].elements() * bytes > target.l1_bytes / 2;
+        let is_reused = block_rows > 2 * tile.rows
+            && graph[source].elements() * bytes > target.l1_bytes / 2
+            && graph.appended(source).is_none();
         let is_constant = planner.is_constant(source);
         let packs = source != self.rows_operand.tensor
             && (is_constant

@@ -4,6 +4,7 @@ use raddle_ir::{Expr, ExprKind, Load, Stage, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 use rustc_hash::FxHashSet;
 
+use super::blocks::BlockProduct;
 use super::contraction::{TiledProduct, finished_by};
 use super::nest::MAX_UNROLLED_WINDOW;
 use super::pooling::Pooling;
@@ -47,6 +48,7 @@ pub fn write_out_short_reductions(planner: &mut Planner) {
         let is_free = tensor.is_reduction()
             && planner.is_movable(id)
             && !after_products.contains(&id)
+            && !BlockProduct::includes(planner, id)
             && tensor.limits().is_empty();
         let reader = planner.only_reader(id).filter(|_| is_free && (is_short || is_window));
         if reader.is_some_and(|reader| is_read_once(planner, id, reader)) {
@@ -80,6 +82,16 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
     let is_view =
         body.as_constant().is_some() || body.as_load().is_some_and(|load| load.affine().is_some());
     if is_view {
+        // A table is worth a copy in the order of its lookups, unless that would be a second one.
+        let looks_up = |&reader: &TensorId| {
+            let loads = graph[reader].stage().map_or(Vec::new(), |own| own.body.loads());
+            loads.iter().any(|own| own.tensor == id && own.affine().is_none())
+        };
+        let is_shared =
+            |own: &TensorId| planner.is_constant(*own) && planner.readers(*own).len() > 1;
+        if planner.readers(id).iter().any(looks_up) && !tensor.loaded().iter().any(is_shared) {
+            return false;
+        }
         // A division in every step of a reduction costs more than one copy.
         let divides = |reader: &Tensor, body: &Expr| {
             let subscripts = body.loads().into_iter().filter_map(Load::affine).flatten();

@@ -3,6 +3,7 @@
 use raddle_ir::{DType, Dot, Graph, Index, Tensor, TensorId, Var};
 use raddle_schedule::Action;
 
+use super::blocks::BlockProduct;
 use super::contraction::{TiledProduct, operands};
 use super::winograd;
 use crate::planner::Planner;
@@ -67,7 +68,7 @@ fn is_worth_quantizing(planner: &Planner, id: TensorId) -> bool {
         && (!is_narrow || tensor.elements() >= MIN_WIDENED_ROWS * found.run)
         && found.run >= MIN_QUANTIZED
         && tensor.all_axes().skip(tensor.rank()).any(|axis| axis.size() >= MIN_QUANTIZED)
-        && !winograd::pays(planner, id, 1.0)
+        && !winograd::pays(planner, id, winograd::speed_of(planner, Some(Dot::I16)))
 }
 
 /// Gives each integer product the operands of the fastest instruction that can take them.
@@ -79,7 +80,8 @@ pub fn narrow(planner: &mut Planner) {
         }
         // A squared distance is first expanded by `precompute`, and a sum over colours is written out.
         let is_square = tensor.contraction().is_some_and(|own| own.factors[0] == own.factors[1]);
-        if is_square || tensor.points() <= MAX_WRITTEN_OUT * tensor.elements() {
+        let is_short = tensor.points() <= MAX_WRITTEN_OUT * tensor.elements();
+        if is_square || is_short || BlockProduct::includes(planner, id) {
             continue;
         }
         let found = TiledProduct::of(planner, id);

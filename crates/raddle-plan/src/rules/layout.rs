@@ -2,6 +2,7 @@
 
 use raddle_ir::{Index, TensorId, Var};
 
+use super::blocks::BlockProduct;
 use super::contraction::TiledProduct;
 use super::inline::is_padding;
 use super::operands::read_with_innermost;
@@ -15,6 +16,7 @@ pub fn choose_layouts(planner: &mut Planner, transformed: &[Transformed]) {
             || planner.is_constant(id)
             || planner.graph()[id].recurrence().is_some()
             || !planner.graph()[id].limits().is_empty()
+            || BlockProduct::includes(planner, id)
             || transformed.iter().any(|each| each.owns(id))
         {
             continue;

@@ -2,6 +2,7 @@
 //! machine but its target. None looks at the number of threads.
 
 mod blocking;
+mod blocks;
 pub(crate) mod contraction;
 mod domains;
 pub(crate) mod group;
@@ -15,6 +16,7 @@ mod operands;
 mod pipeline;
 mod pooling;
 mod recurrence;
+mod state;
 mod stencil;
 mod tile;
 mod walk;
@@ -26,6 +28,7 @@ use raddle_ir::{Tensor, TensorId};
 use raddle_schedule::{Refusal, Schedule};
 
 use crate::planner::{Loop, Planner};
+use blocks::BlockProduct;
 use contraction::TiledProduct;
 
 /// The user's steps, and the rules' for every stage that has none. With `exact`, no step changes
@@ -48,6 +51,7 @@ pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
     let transformed = winograd::transform(&mut planner, exact);
     weights::widen_in_registers(&mut planner);
     let merged = merge::merge_siblings(&mut planner);
+    state::schedule(&mut planner);
     layout::choose_layouts(&mut planner, &transformed);
     transformed.iter().for_each(|convolution| convolution.schedule(&mut planner));
     winograd::place_direct_sums(&mut planner);
@@ -124,6 +128,9 @@ fn schedule_region(planner: &mut Planner, region: &Region) {
     match TiledProduct::of(planner, region.id) {
         _ if tensor.recurrence().is_some() => recurrence::schedule(planner, region),
         _ if !tensor.limits().is_empty() => domains::schedule(planner, region),
+        _ if let Some(blocks) = BlockProduct::of(planner, region.id) => {
+            blocks.schedule(planner, region)
+        }
         Some(contraction) => contraction.schedule(planner, region),
         None => nest::schedule(planner, region),
     }

@@ -3,6 +3,7 @@
 use raddle_ir::{Load, Tensor, TensorId};
 use raddle_schedule::Action;
 
+use super::blocks::BlockProduct;
 use super::contraction::{TiledProduct, operands};
 use super::inline::{MAX_SHORT_AXIS, after_products};
 use crate::planner::Planner;
@@ -14,7 +15,8 @@ pub fn precompute(planner: &mut Planner) {
     while let Some(id) = stages.pop() {
         let tensor = &planner.graph()[id];
         let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some())
-            || planner.narrowed.contains(&id);
+            || planner.narrowed.contains(&id)
+            || BlockProduct::includes(planner, id);
         let is_free = planner.is_unscheduled(id) && planner.rewriter().steps(id).is_empty();
         if !is_free || !tensor.is_reduction() {
             let is_map = is_free && tensor.recurrence().is_none() && !planner.is_constant(id);

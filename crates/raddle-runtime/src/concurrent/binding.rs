@@ -42,12 +42,15 @@ enum Passing {
     Copied,
     /// It is also this output, where kernels may change it.
     IntoOutput(usize),
+    /// It is a state that stays in its own memory.
+    Appended,
 }
 
 enum Origin {
     Computed,
     Weight,
     SameAs(usize),
+    Appended,
 }
 
 impl IoBinding {
@@ -64,6 +67,7 @@ impl IoBinding {
         let output = |(n, &buffer): (usize, &usize)| {
             let origin = match *firsts.entry(buffer).or_insert(n) {
                 _ if placement.is_weight[buffer] => Origin::Weight,
+                _ if module.is_appended(buffer) => Origin::Appended,
                 first if first < n => Origin::SameAs(first),
                 _ => Origin::Computed,
             };
@@ -73,6 +77,7 @@ impl IoBinding {
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
         let input = |&buffer: &usize| match firsts.get(&buffer) {
+            _ if module.is_appended(buffer) => Passing::Appended,
             Some(&output) => Passing::IntoOutput(output),
             None if written.contains(&buffer) || is_relied_on(buffer) => Passing::Copied,
             None => Passing::InPlace,
@@ -80,7 +85,8 @@ impl IoBinding {
         IoBinding { inputs: module.inputs.iter().map(input).collect(), outputs }
     }
 
-    /// The workspace is for the module that this was made of, and has the caller's sizes.
+    /// The workspace is for the module that this was made of, and has the caller's sizes. It knows
+    /// where each state that is appended to lies.
     pub fn run(
         &self,
         workspace: &mut Workspace,
@@ -109,7 +115,7 @@ impl IoBinding {
         let all = self.outputs.iter().zip(&shared.module.outputs).zip(&places);
         for ((own, &buffer), &Place { at, length, wanted }) in all {
             let from = match own.origin {
-                Origin::Computed => at,
+                Origin::Computed | Origin::Appended => at,
                 Origin::Weight => workspace.pointer(buffer).expect("a weight is placed"),
                 Origin::SameAs(first) => places[first].at,
             };
@@ -134,7 +140,11 @@ impl IoBinding {
             (module.shape(buffer, &workspace.sizes), module.buffers[buffer].dtype.bytes());
         destination.iter().try_for_each(|own| own.check(&shape, element))?;
         let (length, wanted) = (
-            shape.iter().product::<usize>() * element,
+            if let Origin::Appended = own.origin {
+                0
+            } else {
+                shape.iter().product::<usize>() * element
+            },
             destination.map(|own| own.bytes.as_mut_ptr()),
         );
         let direct = wanted.filter(|at| at.addr().is_multiple_of(element) && !own.is_relied_on);
@@ -157,6 +167,9 @@ impl IoBinding {
         assert_eq!(inputs.len(), self.inputs.len(), "each input needs a value");
         let module = &workspace.shared.module;
         for ((passing, given), &buffer) in self.inputs.iter().zip(inputs).zip(&module.inputs) {
+            if let Passing::Appended = passing {
+                continue;
+            }
             let (dtype, shape) =
                 (module.buffers[buffer].dtype, module.shape(buffer, &workspace.sizes));
             assert_eq!(given.len(), shape.iter().product::<usize>() * dtype.bytes());

@@ -1,6 +1,7 @@
 //! A module that any number of threads may run, each on its own inputs and outputs.
 
 mod binding;
+mod state;
 mod workspaces;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,13 +11,15 @@ use raddle_ir::Array;
 use raddle_module::Module;
 use raddle_toolchain::Build;
 
-use crate::arguments::number_run;
+use crate::arguments::{as_stored, gathered, number_run};
 use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
 use crate::{AlignedBytes, Error, Loaded, Result};
 use binding::{IoBinding, Output};
+use state::Elements;
+pub use state::State;
 use workspaces::Workspaces;
 
 pub struct Concurrent(Kind);
@@ -61,14 +64,15 @@ impl Concurrent {
     }
 
     /// `should_stop` is asked ten times a second, on this thread, while the run is in this process.
-    /// Of an output that has a destination, the returned bytes mean nothing.
+    /// Of an output that has a destination, the returned bytes mean nothing. `state` has the last
+    /// inputs and takes the last outputs, if the run succeeds.
     ///
     /// # Panics
     /// If an input or a destination has not the bytes of its shape at these sizes.
     pub fn run(
         &self,
         sizes: &[i64],
-        inputs: &[&[u8]],
+        (inputs, state): (&[&[u8]], &mut State),
         destinations: Destinations,
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Vec<Output>> {
@@ -80,17 +84,26 @@ impl Concurrent {
                 workspace.sizes.copy_from_slice(sizes);
                 let number = runs.fetch_add(1, Ordering::Relaxed);
                 number_run(&shared.module, &mut workspace.sizes, number);
-                binding.run(workspace, inputs, destinations, &interrupt)
+                state.pass_through(&shared.module, sizes, |held| {
+                    let mut inputs = inputs.to_vec();
+                    for (own, &buffer) in held.iter_mut().zip(&shared.module.inputs[inputs.len()..])
+                    {
+                        if let Elements::Appended { memory, .. } = &mut own.elements {
+                            workspace.elsewhere[buffer] = Some(memory.as_mut_ptr());
+                        }
+                    }
+                    inputs.extend(held.iter().map(|own| own.elements.dense()));
+                    binding.run(workspace, &inputs, destinations, &interrupt)
+                })
             }
             Kind::Elsewhere(loaded) => {
                 let mut loaded =
                     loaded.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-                run_by_copying(
-                    loaded.as_deref_mut().ok_or(Error::Forked)?,
-                    sizes,
-                    inputs,
-                    destinations,
-                )
+                let loaded = loaded.as_deref_mut().ok_or(Error::Forked)?;
+                let module = (!loaded.module().states.is_empty()).then(|| loaded.module().clone());
+                state.pass_through(&module.unwrap_or_default(), sizes, |held| {
+                    run_by_copying(loaded, sizes, (inputs, held), destinations)
+                })
             }
         }
     }
@@ -110,7 +123,7 @@ impl Destination<'_> {
 fn run_by_copying(
     loaded: &mut dyn Loaded,
     sizes: &[i64],
-    inputs: &[&[u8]],
+    (inputs, held): (&[&[u8]], &mut [state::Held]),
     destinations: Destinations,
 ) -> Result<Vec<Output>> {
     loaded.set_sizes(sizes)?;
@@ -122,10 +135,24 @@ fn run_by_copying(
         let value = Array::from_bytes(dtype, module.shape(buffer, sizes), bytes);
         loaded.set_input(position, &value)?;
     }
+    for (position, own) in (inputs.len()..).zip(&*held) {
+        let buffer = &loaded.module().buffers[loaded.module().inputs[position]];
+        loaded.set_input(
+            position,
+            &gathered(buffer, own.shape.clone(), sizes, own.elements.stored()),
+        )?;
+    }
     loaded.run()?;
     let outputs = loaded.outputs()?;
     for (own, array) in destinations.iter().zip(&outputs) {
         own.iter().try_for_each(|own| own.check(array.shape(), array.dtype().bytes()))?;
+    }
+    for (own, ([input, output], _)) in held.iter_mut().zip(loaded.module().state_ports()) {
+        if let Elements::Appended { memory, .. } = &mut own.elements {
+            let bytes =
+                as_stored(loaded.module(), loaded.module().inputs[input], sizes, &outputs[output]);
+            memory[..bytes.len()].copy_from_slice(&bytes);
+        }
     }
     let output = |(position, array): (usize, Array)| {
         let destination = destinations.get_mut(position).and_then(Option::as_mut);

@@ -10,7 +10,7 @@ use raddle_module::{Call, Module, Placement};
 use raddle_toolchain::{Build, Instrumentation, Program, Runner, kernel_units};
 
 use super::process::{Address, Process};
-use crate::arguments::{Arguments, check_sizes, check_threads, row_major};
+use crate::arguments::{Arguments, as_stored, check_sizes, check_threads, row_major};
 use crate::library::{POOL, with_pool_header};
 use crate::{Error, Loaded, Result, memory};
 
@@ -215,7 +215,8 @@ impl Loaded for Remote {
         self.enter(0)?;
         self.arguments.accept(&self.module, &self.sizes, position, value)?;
         let start = self.addresses[self.module.inputs[position]].expect("every input is placed");
-        self.process.get_mut().write(start, value.bytes())
+        let bytes = as_stored(&self.module, self.module.inputs[position], &self.sizes, value);
+        self.process.get_mut().write(start, &bytes)
     }
 
     fn read_buffer(&self, position: usize) -> Result<Option<Array>> {

@@ -1,5 +1,5 @@
 use raddle_ir::limits::{MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE};
-use raddle_ir::{Expr, Index, Load, Stage, Tensor, TensorId};
+use raddle_ir::{Expr, Index, Load, Stage, Subscript, Tensor, TensorId, Var};
 
 use super::Rewriter;
 use crate::Refusal;
@@ -45,7 +45,7 @@ impl Rewriter {
             stage.body.visit(&mut |node| {
                 if let Some(load) = node.as_load().filter(|load| load.tensor == id) {
                     size += u64::from(body.size());
-                    by_data |= load.affine().is_none();
+                    by_data |= self.read_through(id, body, load).is_none();
                 }
             });
             if by_data {
@@ -61,7 +61,7 @@ impl Rewriter {
                 return Err(too_large());
             }
             let replaced = stage.body.replace_loads(|load| {
-                (load.tensor == id).then(|| load.affine()).flatten().map(|at| body.at(&at))
+                (load.tensor == id).then(|| self.read_through(id, body, load)).flatten()
             });
             let body = replaced.simplified(&self.graph[reader].ranges());
             if body.any_index(|index| index.size() > MAX_BINDING_SIZE) {
@@ -77,6 +77,35 @@ impl Rewriter {
             Ok((reader, Stage { body, ..stage.clone() }))
         };
         self.readers(id).iter().map(with_body).collect()
+    }
+
+    /// The `body` of `id` at the place of a load. A position from data can pass only through a view, to
+    /// an axis that is just as long.
+    fn read_through(&self, id: TensorId, body: &Expr, load: &Load) -> Option<Expr> {
+        if let Some(at) = load.affine() {
+            return Some(body.at(&at));
+        }
+        let view = body.as_load()?;
+        let known = Vec::from_iter(
+            load.subscripts.iter().map(|own| own.as_affine().cloned().unwrap_or_default()),
+        );
+        let inner = Vec::from_iter(
+            view.affine()?.iter().map(|own| own.simplified(&self.graph[id].ranges())),
+        );
+        let mut subscripts =
+            Vec::from_iter(inner.iter().map(|own| Subscript::from(own.at(&known))));
+        for (axis, lookup) in
+            load.subscripts.iter().enumerate().filter(|own| own.1.as_affine().is_none())
+        {
+            let mut users = (0..inner.len()).filter(|&n| inner[n].uses(Var::axis(axis)));
+            let (place, None) = (users.next()?, users.next()) else { return None };
+            let is_as_long = self.graph[view.tensor].axes[place]
+                .extent
+                .equals(&self.graph[id].axes[axis].extent);
+            subscripts[place] =
+                (is_as_long && inner[place] == Index::axis(axis)).then(|| lookup.clone())?;
+        }
+        Some(self.graph.load(view.tensor, subscripts))
     }
 
     /// A field that `inlined` reads, and that may be gone by the time `reader` evaluates `body`.

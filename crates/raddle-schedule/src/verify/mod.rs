@@ -136,7 +136,10 @@ fn check_order(nest: &Nest) -> Result<(), Fault> {
         })?;
     }
     outputs.chain(graph.inputs().iter().copied()).try_for_each(|id| {
-        let is_dense = nest.buffers.get(&id) == Some(&Storage::row_major(&graph[id].shape()));
+        let is_dense = nest.buffers.get(&id).is_some_and(|own| match graph.appended(id) {
+            Some((_, axis)) => own.can_grow_along(axis),
+            None => *own == Storage::row_major(&graph[id].shape()),
+        });
         require(is_dense, &[id], || format!("`{}` is not stored densely", graph[id].name))
     })
 }

@@ -114,6 +114,12 @@ pub struct Bench {
     /// Write a page with the time of each kernel, a roofline, and each kernel's steps and code
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
+    /// With a cache as state, the tokens of the first run
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    pub prompt: u32,
+    /// How many runs of one token follow it
+    #[arg(long, value_name = "N", default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..))]
+    pub tokens: u32,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -58,6 +58,12 @@ pub struct Shared {
     /// `fast` lets f32 products round their operands to 16 bits
     #[arg(long, value_name = "full|fast", default_value = "full")]
     precision: Precision,
+    /// Make an output the next run's input; `*` stands for the same text in both
+    #[arg(long, value_name = "IN=OUT", value_parser = named::<String>)]
+    state: Vec<(String, String)>,
+    /// Compute only the last position along an axis of an output
+    #[arg(long, value_name = "OUT=AXIS", value_parser = named::<i64>)]
+    keep_last: Vec<(String, i64)>,
     /// The seed of random inputs, of the samples that are checked, and of a search
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -91,12 +97,18 @@ impl Shared {
             target: self.target.clone(),
             exact: self.exact,
             precision: self.precision,
+            state: self.state.clone(),
             ..Options::default()
         };
         let twice = |flag, name| Error::usage(format!("{flag} gives `{name}` twice"));
         for (name, sizes) in &self.dim {
             if options.dimensions.insert(name.clone(), sizes.clone()).is_some() {
                 return Err(twice("--dim", name));
+            }
+        }
+        for (name, axis) in &self.keep_last {
+            if options.keep_last.insert(name.clone(), *axis).is_some() {
+                return Err(twice("--keep-last", name));
             }
         }
         for (name, path) in &self.input {
@@ -138,6 +150,11 @@ impl Shared {
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     let (name, path) = text.split_once('=').ok_or("write it as NAME=FILE")?;
     Ok((name.to_owned(), path.into()))
+}
+
+fn named<T: std::str::FromStr>(text: &str) -> Result<(String, T), &'static str> {
+    let (name, value) = text.rsplit_once('=').ok_or("it needs an `=`")?;
+    Ok((name.trim().to_owned(), value.trim().parse().map_err(|_| "an axis is a whole number")?))
 }
 
 fn named_size(text: &str) -> Result<(String, RangeInclusive<usize>), &'static str> {

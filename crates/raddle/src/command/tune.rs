@@ -155,6 +155,9 @@ pub fn tune(arguments: &Tune, launcher: Launcher) -> Result<()> {
     let Tune { shared, seconds, trials, csv, plot, .. } = arguments;
     arguments.end_with_caller.then(signals::end_with_caller);
     let mut options = shared.options()?;
+    if !options.state.is_empty() {
+        return Err(Error::usage("a program with state cannot be tuned; leave out --state"));
+    }
     let (db, runner) = (options.db.take().unwrap_or(DEFAULT_DB.into()), options.runner.clone());
     let plan = Plan {
         aim: Aim::take(&mut options)?,

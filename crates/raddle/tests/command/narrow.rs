@@ -5,7 +5,8 @@ use raddle_ir::{Array, DType, Scalar};
 use crate::workspace::{Workspace, floats, weights};
 
 const ROWS: usize = 6;
-const DEPTH: usize = 96;
+/// Weights that any first cache holds would be widened once, when loading.
+const DEPTH: usize = 384;
 const COLUMNS: usize = 48;
 const QUANTIZE: &str = "schedule { y.quantize() }";
 

@@ -9,7 +9,7 @@ mod reductions;
 use std::collections::BTreeSet;
 
 use raddle_ir::{
-    BinaryOp, Condition, DType, Domain, Expr, ExprKind, Graph, Index, Load, Ranges, TensorId,
+    Axis, BinaryOp, Condition, DType, Domain, Expr, ExprKind, Graph, Index, Load, Ranges, TensorId,
     TimeLoop, Var,
 };
 use raddle_module::ALIGNMENT;
@@ -382,6 +382,9 @@ impl Flattener<'_> {
         if self.has_one_term(id) {
             return self.one_term(block);
         }
+        if let Some((past, axis)) = self.graph.appended(id) {
+            return vec![self.append(block, lanes, &self.graph[past].axes[axis], axis)];
+        }
         let (domain, term) = self.in_domain(block, &Vec::from_iter(vector)).unzip();
         let value = match term.zip(domain.clone()).filter(|_| self.is_limited(id)) {
             Some((term, domain)) => Expr::when(
@@ -397,6 +400,24 @@ impl Flattener<'_> {
             return self.reduce(block, value, lanes, domain.unwrap_or_default());
         }
         vec![location.store(block.spatial(self.graph), value, block.guards.clone(), lanes)]
+    }
+
+    /// The old positions of a cache are in its memory already.
+    fn append(
+        &mut self,
+        block: &Block,
+        lanes: Option<VectorLoop>,
+        old: &Axis,
+        axis: usize,
+    ) -> Stmt {
+        let is_new = Condition::at_least(block.bindings[axis].clone(), old.extent.index());
+        let is_old = Condition::less(Index::axis(axis), old.extent.index());
+        let value =
+            block.body(self.graph).decide_conditions(&|own| (*own == is_old).then_some(false));
+        let (value, guards) =
+            (self.flat(block.stage, &value.at(&block.bindings)), block.guards.iter());
+        let guards = guards.cloned().chain([is_new]).collect();
+        self.location(block.stage).store(&block.bindings, value, guards, lanes)
     }
 
     /// A plain store, at the one point that the limits leave.

@@ -1,6 +1,7 @@
 //! The operators: a table, and conversions that read a node and call `raddle-ops`.
 
 mod classical;
+mod decoders;
 mod elementwise;
 mod images;
 mod indexing;

@@ -205,6 +205,11 @@ pub fn matmul_n_bits(node: &mut Node) -> Result<Value> {
             .transpose()?,
         bits,
     };
+    // A product of whole bytes could overflow where it is fastest, so those round to 16 bits.
+    if is_lenient && bits < 8 && !node.builder.is_for_gpu {
+        let product = weights.times_rounded(node.builder, &x, depth)?;
+        return plus(node, product, 5);
+    }
     let weights = weights.dequantize(node.builder, depth, x.dtype)?;
     let product = matmul::matmul(node.builder, &x, &weights)?;
     node.builder.graph.lenient.extend(is_lenient.then_some(product.id));

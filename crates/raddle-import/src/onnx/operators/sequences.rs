@@ -25,7 +25,7 @@ fn heads(node: &mut Node, position: usize, attribute: &str) -> Result<Value> {
 }
 
 /// `y` with as many axes as the first input.
-fn merged(node: &mut Node, y: Value) -> Result<Value> {
+pub fn merged(node: &mut Node, y: Value) -> Result<Value> {
     if node.input(0)?.rank() == 4 { Ok(y) } else { attention::merge_heads(node.builder, &y) }
 }
 

@@ -11,7 +11,9 @@ use super::elementwise::{
 use super::operator::{Operator, one, several};
 use super::quantized::{self, around};
 use super::reductions::{self, of_numbers, over_classes, over_image};
-use super::{classical, images, indexing, microsoft, products, random, sequences, shapes};
+use super::{
+    classical, decoders, images, indexing, microsoft, products, random, sequences, shapes,
+};
 use crate::onnx::node::Node;
 
 const VARIADIC: usize = usize::MAX;
@@ -269,8 +271,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.FusedMatMul", 2, microsoft::fused_matmul).wide().dynamic(),
     one("com.microsoft.GatherBlockQuantized", 4, quantized::gather_blocks).dynamic(),
     one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),
+    several("com.microsoft.GroupQueryAttention", 17, decoders::group_query_attention).typed_by(&[0, 3, 4]).dynamic().limit("no quantised or windowed cache, sinks or norms; as [state](state.md), no padding"),
     one("com.microsoft.MatMulIntegerToFloat", 7, quantized::matmul_to_float).typed_by(&[2]).dynamic(),
-    one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; accuracy level 4 allows [16-bit products](numerics.md#fast-precision), and the others get `f32`"),
+    one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; accuracy level 4 rounds each block of the input to 8 bits or, beside weights of 8, allows [16-bit products](numerics.md#fast-precision); the others get `f32`"),
     several("com.microsoft.MultiHeadAttention", 8, microsoft::multi_head_attention)
         .wide()
         .dynamic()
@@ -291,6 +294,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.QLinearWhere", 9, |node| around(node, (1, &[1, 4], 7), elementwise::select)).dynamic(),
     one("com.microsoft.QuantizeLinear", 3, quantized::quantize).dynamic(),
     one("com.microsoft.QuickGelu", 1, microsoft::quick_gelu).wide().dynamic(),
+    one("com.microsoft.RotaryEmbedding", 4, decoders::rotary_embedding).wide().dynamic(),
     several("com.microsoft.SkipLayerNormalization", 5, |node| microsoft::skip_norm(node, false))
         .wide()
         .dynamic(),

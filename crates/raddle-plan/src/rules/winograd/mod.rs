@@ -137,7 +137,7 @@ fn dot_of(planner: &Planner, id: TensorId) -> Option<Dot> {
 }
 
 /// The time of a multiply-add, as a share of one in `f32`.
-fn speed_of(planner: &Planner, dot: Option<Dot>) -> f64 {
+pub fn speed_of(planner: &Planner, dot: Option<Dot>) -> f64 {
     planner.dots().find(|own| Some(own.0) == dot).map_or(1.0, |own| own.1)
 }
 

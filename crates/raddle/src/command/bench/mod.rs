@@ -4,6 +4,7 @@ mod origins;
 mod profile;
 mod report;
 mod roofline;
+mod stream;
 
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,10 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let start = Instant::now();
     let mut pipeline = shared.open(shared.options()?)?;
     let source = &pipeline.source;
+    let is_one_run = arguments.per_kernel || report.is_some() || shared.gives_inputs();
+    if let Some(growth) = stream::Growth::of(&source.graph).filter(|_| !is_one_run) {
+        return stream::bench(arguments, &pipeline, &growth, start);
+    }
     report.iter().try_for_each(|path| files::require_writable(path, &shared.protected(source)))?;
     let notice = shared.require_all_or_none(source)?;
     let mut executable = load(&pipeline)?;
