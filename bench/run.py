@@ -3,7 +3,7 @@
     run.py TABLE...              measures these tables, and prints them
     run.py report [TABLE...]     the same, and writes them into docs/performance.md
     run.py compare FOLDER...     times any exported ONNX cases beside the peers, in detail
-    run.py export SET OUTDIR     writes the cases: models, quantized, architectures, ops or stencils
+    run.py export SET OUTDIR     writes models, quantized, decoders, architectures, ops or stencils
     run.py instructions PROGRAM  counts the instructions of one run under qemu
     run.py gpu                   checks and times on a real GPU
 
@@ -18,6 +18,7 @@ COMMANDS = {
     ("export", "models"): "corpus.models",
     ("export", "architectures"): "corpus.architectures",
     ("export", "quantized"): "corpus.quantized",
+    ("export", "decoders"): "corpus.decoders",
     ("export", "ops"): "corpus.ops",
     ("export", "stencils"): "corpus.stencils",
     ("instructions",): "suite.instructions",
@@ -31,7 +32,7 @@ def main() -> int | None:
             sys.argv[: 1 + len(words)] = [" ".join(["run.py", *words])]
             return importlib.import_module(module).main()
     if sys.argv[1:2] == ["export"]:
-        sys.exit("export what? Choose from models, quantized, architectures, ops and stencils")
+        sys.exit("export what? Choose from models, quantized, decoders, architectures, ops and stencils")
     return importlib.import_module("suite.tables").main(__doc__)
 
 

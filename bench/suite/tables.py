@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from suite import kernels, models, narrow, package, programs, report, stencils, tuner
+from suite import decoders, kernels, models, narrow, package, programs, report, stencils, tuner
 from suite.harness import RELEASE_BUILD, ROOT, Failed, Missing, Settings, Table, physical_cores
 from suite.peers import NO_TELEMETRY, PEERS
 
@@ -17,6 +17,7 @@ USUAL = [
     models.ranges,
     narrow.quantized,
     narrow.fast,
+    decoders.decoders,
     models.operators,
     programs.programs,
     programs.halide,

@@ -12,7 +12,10 @@ from sklearn.pipeline import make_pipeline
 import raddle
 
 RANDOM = np.random.default_rng(0)
-HEADER = '<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>'
+
+
+def header(opset=20):
+    return f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
 
 
 def noise(*shape):
@@ -23,8 +26,8 @@ def ints(values, dtype=np.int32):
     return np.array(values, dtype)
 
 
-def model(nodes, inputs, outputs="y", shapes=None, **constants):
-    proto = onnx.parser.parse_model(f"{HEADER} g () => () {{ {nodes} }}")
+def model(nodes, inputs, outputs="y", shapes=None, opset=20, **constants):
+    proto = onnx.parser.parse_model(f"{header(opset)} g () => () {{ {nodes} }}")
     for name, value in inputs.items():
         kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
         shape = (shapes or {}).get(name, value.shape)
@@ -200,7 +203,7 @@ def test_sequences_and_optionals_pass_as_lists_and_none():
     text = """g (seq(float[?]) xs, optional(float[1]) by) => (seq(float[?]) ys, bool has) {
         has = OptionalHasElement(by)
         ys = SequenceMap(xs) <body = b (float[?] x) => (float[?] y) { y = Neg(x) }> }"""
-    program = onnx.parser.parse_model(HEADER + text).SerializeToString()
+    program = onnx.parser.parse_model(header() + text).SerializeToString()
     own, other = raddle.InferenceSession(program), onnxruntime.InferenceSession(program)
     assert [port.type for port in own.get_inputs()] == [port.type for port in other.get_inputs()]
     for feed in {"xs": [noise(3), noise(5)], "by": noise(1)}, {"xs": [noise(2)], "by": None}:

@@ -9,7 +9,7 @@ mod strides;
 
 use std::fmt::Write;
 
-use raddle_ir::{Definition, Index, Tensor, TensorId};
+use raddle_ir::{Definition, Graph, Index, Tensor, TensorId};
 use raddle_module::{Buffer, Call, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -112,6 +112,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: usual.map(|&id| flops(&typical[id])).sum::<f64>() * steps as f64,
+            work: work(graph, &written).filter(|_| kernel.time_loop.is_none()),
             dot: raddle_schedule::nest::loops(&kernel.body).iter().find_map(|each| each.dot),
             launch: function.threads.map(|threads| threads.launch),
         };
@@ -144,6 +145,17 @@ fn buffer(nest: &Nest, id: TensorId) -> Buffer {
             _ => None,
         },
     }
+}
+
+fn work(graph: &Graph, stages: &[TensorId]) -> Option<Index> {
+    let (mut total, mut most) = (Index::default(), 0i64);
+    for tensor in stages.iter().map(|&id| &graph[id]) {
+        let cost = i64::from(tensor.stage()?.body.cost().max(1));
+        most = most.checked_add(tensor.points().checked_mul(cost)?)?;
+        let extents = tensor.domain().into_iter().map(|own| own.1.index());
+        total = total + extents.fold(Index::from(cost), |all, own| own.times(&all));
+    }
+    (most < 1 << 56 && total.is_dynamic()).then_some(total)
 }
 
 fn flops(tensor: &Tensor) -> f64 {

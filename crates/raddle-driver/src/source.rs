@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use raddle_import::{onnx, xtc};
-use raddle_ir::numerics::widen_halves;
+use raddle_ir::numerics::{store_exact_halves, widen_halves};
 use raddle_ir::{Array, Bindings, Flag, Graph, TensorId, message};
 use raddle_lang::diagnostic::Source as Text;
 
@@ -91,6 +91,11 @@ impl Source {
         }
         if !options.state.is_empty() || !options.keep_last.is_empty() {
             crate::state::apply(&mut source, options)?;
+        }
+        // A run that adds one position to a cache takes as long as its weights take to read.
+        let has_cache = source.graph.states.iter().any(|own| own.appends.is_some());
+        if has_cache && machine.target.widens_halves() {
+            store_exact_halves(&mut source.graph)?;
         }
         Ok(source)
     }

@@ -205,6 +205,8 @@ pub struct Call {
     pub stages: Vec<String>,
     /// Floating-point operations in its reductions, two for a multiply-add.
     pub flops: f64,
+    /// The operations of all its stages, if that depends on the sizes.
+    pub work: Option<Index>,
     /// The instruction that its products take, unless they are plain.
     pub dot: Option<raddle_ir::Dot>,
     /// Only for a GPU.

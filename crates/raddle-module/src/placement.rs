@@ -5,6 +5,7 @@
 //! run lays its arenas out again, in the order that suited the typical sizes.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 
 use raddle_ir::Index;
@@ -21,12 +22,17 @@ pub struct Placement {
 }
 
 /// Calls up to one that computes a size. The buffers that they are first to use have an arena.
+#[derive(Default)]
 pub struct Phase {
     pub calls: Range<usize>,
     /// From the start of the arena on.
     pub slots: Vec<Slot>,
     /// For each size, whether it is known.
     pub known: Vec<bool>,
+    /// One buffer of each shape that its slots have, since layers repeat a few.
+    shapes: Vec<usize>,
+    /// The same of its calls' scratch.
+    scratch: Vec<Index>,
 }
 
 pub struct Slot {
@@ -38,6 +44,16 @@ pub struct Slot {
 impl Phase {
     pub fn knows(&self, index: &Index) -> bool {
         !index.any_var(|var| var.as_size().is_some_and(|size| !self.known[size]))
+    }
+
+    /// What each thread needs.
+    pub fn scratch_bytes(&self, sizes: &[i64]) -> usize {
+        padded(self.scratch.iter().map(|own| own.at_sizes(sizes)).fold(1, i64::max) as usize)
+    }
+
+    /// Sizes for which this is the same have one layout.
+    pub fn layout_key(&self, module: &Module, sizes: &[i64]) -> Vec<usize> {
+        self.shapes.iter().map(|&own| module.buffers[own].bytes_at(sizes)).collect()
     }
 
     /// The bytes of each slot within the arena.
@@ -93,6 +109,11 @@ impl Placement {
                 let beyond = (0..position).filter(|&n| overlap(life, &placed[n].1.1)).collect();
                 phase.slots.push(Slot { buffer: *buffer, beyond });
             }
+            let shapes =
+                phase.slots.iter().map(|own| (&module.buffers[own.buffer].extents, own.buffer));
+            phase.shapes = HashMap::<_, _>::from_iter(shapes).into_values().collect();
+            let scratch = module.calls[phase.calls.clone()].iter().flat_map(|own| &own.scratch);
+            phase.scratch = HashSet::<_>::from_iter(scratch).into_iter().cloned().collect();
             bytes = bytes.saturating_add(placed.iter().map(|own| own.0.end).max().unwrap_or(0));
         }
         Placement { offsets, is_weight, weight_bytes, bytes, phases }
@@ -132,11 +153,11 @@ fn phases(module: &Module) -> Vec<Phase> {
     let (mut phases, mut first) = (Vec::new(), 0);
     for (end, call) in (1..).zip(&module.calls) {
         if let Some((size, _)) = call.yields {
-            phases.push(Phase { calls: first..end, slots: Vec::new(), known: known.clone() });
+            phases.push(Phase { calls: first..end, known: known.clone(), ..Phase::default() });
             (first, known[size]) = (end, true);
         }
     }
-    phases.push(Phase { calls: first..module.calls.len(), slots: Vec::new(), known });
+    phases.push(Phase { calls: first..module.calls.len(), known, ..Phase::default() });
     phases
 }
 

@@ -7,6 +7,10 @@ use crate::region::Carried;
 use crate::shape::{checked, fixed};
 use crate::{Builder, Result, Value};
 
+/// A causal attention skips whole blocks of so many rows and keys, which register tiles divide.
+const ROW_BLOCK: i64 = 24;
+const KEY_BLOCK: i64 = 64;
+
 /// Gives heads to a tensor that has a batch, a sequence and features.
 pub fn split_heads(b: &mut Builder, x: &Value, count: i64) -> Result<Value> {
     let [batch, length, width] = x.extents()?;
@@ -56,6 +60,8 @@ pub struct Attention {
     /// How far a query sees each way. Causal attention sees 0 ahead.
     pub behind: Option<i64>,
     pub ahead: Option<i64>,
+    /// Whether the scores of hidden keys are needed too.
+    pub gives_scores: bool,
 }
 
 impl Attention {
@@ -68,8 +74,22 @@ impl Attention {
         let by_head = |at: &[Index]| {
             indices![at[0], &at[1] * group + &at[2] % group, &at[2] / group, at[3..]]
         };
+        // No query of a block of rows sees a key beyond this one.
+        let skips = !self.gives_scores && !b.is_for_gpu && keys.size(2) > KEY_BLOCK;
+        let horizon = |row: &Index| {
+            let counted =
+                self.key_counts.as_ref().map(|_| shape[3].index() - queries.shape[2].index());
+            let last = (row / ROW_BLOCK * ROW_BLOCK + (ROW_BLOCK - 1)) / group;
+            Some(
+                last + counted.unwrap_or(self.past.clone())
+                    + self.ahead.filter(|&own| skips && own < KEY_BLOCK)?,
+            )
+        };
         let products = b.sum("scores", &shape, &queries.shape[3..], |at, r| {
-            load!(queries, by_head(&at[..3]), r) * load!(keys, at[..2], at[3], r)
+            let is_near = horizon(&at[2])
+                .map(|last| Condition::at_least(last / KEY_BLOCK, &at[3] / KEY_BLOCK));
+            (load!(queries, by_head(&at[..3]), r) * load!(keys, at[..2], at[3], r))
+                .only_where(is_near)
         })?;
         let scale = self.scale.unwrap_or(usual_scale(queries));
         let scaled = b.pointwise("scaled", &products, |x, _| x * scale)?;
@@ -84,7 +104,8 @@ impl Attention {
             largest.at(&at[..3]).differs(f64::NEG_INFINITY).pick(power / sum.at(&at[..3]), 0.0)
         })?;
         let y = b.sum("", &shape![shape[..3], values.shape[3]], &shape[3..], |at, r| {
-            load!(weights, at[..3], r) * load!(values, at[..2], r, at[3])
+            let is_near = horizon(&at[2]).map(|last| Condition::at_least(last, &r[0]));
+            (load!(weights, at[..3], r) * load!(values, at[..2], r, at[3])).only_where(is_near)
         })?;
         let mut in_heads = |x: Value| match group {
             1 => Ok(x),

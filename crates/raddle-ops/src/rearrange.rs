@@ -69,6 +69,10 @@ fn slice_bound(
         false => (-1).into(),
     };
     let raised = b.extreme(&bound, ends[0], true)?;
+    // A stream starts within a table of positions, however short that is.
+    if !b.state_inputs.is_empty() && !size.is_dynamic() {
+        b.assume_at_most(&raised, ends[1]).ok();
+    }
     b.extreme(&raised, ends[1], false)
 }
 

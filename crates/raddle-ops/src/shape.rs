@@ -49,7 +49,7 @@ pub(crate) fn shown(shape: &[Extent]) -> String {
 }
 
 /// The result of checked arithmetic on sizes.
-pub(crate) fn checked<T>(result: Option<T>) -> Result<T> {
+pub fn checked<T>(result: Option<T>) -> Result<T> {
     result.ok_or_else(|| error!(Limit, "a size overflows 64 bits"))
 }
 

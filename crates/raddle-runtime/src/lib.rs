@@ -27,4 +27,5 @@ pub use executable::Executable;
 pub use interrupt::is_signal_ignored;
 pub use library::POOL;
 pub use loaded::Loaded;
+pub use memory::return_freed;
 pub use remote::{Isolated, Remote};

@@ -33,6 +33,9 @@ impl Fault {
     }
 }
 
+/// Fewer operations than this take no longer than handing them to other threads.
+const SHARED_WORK: i64 = 1 << 16;
+
 /// A `raddle_call`, followed by what only [`unless_interrupted`] reads.
 #[repr(C)]
 struct RawCall<'a> {
@@ -70,6 +73,11 @@ unsafe extern "C" fn unless_interrupted(
             (raw.pools_parallel)(call, if raw.pieces > 0 { in_pieces } else { task }, outer, count)
         };
     }
+}
+
+unsafe extern "C" fn alone(call: *const RawCall, task: Task, outer: *const i64, count: i64) {
+    // SAFETY: as the pool would call it on one thread.
+    (count > 0).then(|| unsafe { task(call, outer, (*call).scratch, 0, count) });
 }
 
 unsafe extern "C" fn in_pieces(
@@ -166,6 +174,7 @@ impl Pool {
         interrupt: &Interrupt,
     ) -> Result<()> {
         let is_long = call.flops > LONG_CALL_FLOPS && interrupt.is_possible();
+        let is_small = call.work.as_ref().is_some_and(|own| own.at_sizes(sizes) < SHARED_WORK);
         let mut fault = Fault::default();
         let raw = RawCall {
             buffers: arguments.as_ptr(),
@@ -174,7 +183,7 @@ impl Pool {
             parallel: unless_interrupted,
             pool: self.raw,
             sizes: sizes.as_ptr(),
-            pools_parallel: self.library.parallel,
+            pools_parallel: if is_small { alone } else { self.library.parallel },
             interrupt,
             pieces: if is_long { (call.flops / PIECE_FLOPS) as i64 } else { 0 },
             task: Cell::new(None),

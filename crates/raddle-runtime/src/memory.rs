@@ -131,3 +131,12 @@ mod tests {
         }
     }
 }
+
+/// glibc keeps what a compile has freed, which can be more than the weights.
+pub fn return_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -15,8 +15,8 @@ use crate::shared::CodeAndWeights;
 pub struct Workspace {
     /// The pool comes first, so that its threads stop before their scratch goes.
     threads: Option<(Pool, Region)>,
-    /// For each phase, with the sizes that it is laid out for.
-    arenas: Vec<Option<(Region, Vec<i64>)>>,
+    /// For each phase, with the key of its layout.
+    arenas: Vec<Option<(Region, Vec<usize>)>>,
     /// The arena of each buffer, and its offset there.
     places: Vec<Option<(usize, usize)>>,
     /// Where kernels find each buffer, unless it is in its place.
@@ -53,16 +53,13 @@ impl Workspace {
 
     /// Checks the sizes that a phase knows, and gives it memory for them.
     pub fn enter(&mut self, number: usize) -> Result<()> {
-        if self.arenas[number].as_ref().is_some_and(|own| own.1 == self.sizes) {
+        if self.sizes.is_empty() && self.arenas[number].is_some() {
             return Ok(());
         }
         let CodeAndWeights { module, placement, threads, .. } = &*self.shared;
         let (phase, sizes) = (&placement.phases[number], &self.sizes);
         check_sizes(module, phase, sizes)?;
-        let places = phase.lay_out(module, sizes);
-        let bytes = places.iter().map(|place| place.end).max().unwrap_or(0);
-        let calls = module.calls[phase.calls.clone()].iter();
-        let scratch = padded(calls.map(|call| call.scratch_bytes(sizes)).fold(1, usize::max));
+        let (key, scratch) = (phase.layout_key(module, sizes), phase.scratch_bytes(sizes));
         // Room that is never touched costs nothing, and spares slightly larger sizes their page faults.
         let roomy = |bytes: usize| {
             padded(bytes.saturating_add(if sizes.is_empty() { 0 } else { bytes / 2 }))
@@ -73,6 +70,11 @@ impl Workspace {
             let region = Region::new(roomy(scratch) * threads)?;
             self.threads = Some((self.shared.start_pool(&region)?, region));
         }
+        if self.arenas[number].as_ref().is_some_and(|own| own.1 == key) {
+            return Ok(());
+        }
+        let places = phase.lay_out(module, sizes);
+        let bytes = places.iter().map(|place| place.end).max().unwrap_or(0);
         let region = match self.arenas[number].take().filter(|own| own.0.bytes() >= bytes) {
             Some((region, _)) => region,
             None => memory::require(bytes).and_then(|()| Region::new(roomy(bytes)))?,
@@ -80,7 +82,7 @@ impl Workspace {
         for (slot, place) in phase.slots.iter().zip(places) {
             self.places[slot.buffer] = Some((number, place.start));
         }
-        self.arenas[number] = Some((region, sizes.clone()));
+        self.arenas[number] = Some((region, key));
         Ok(())
     }
 

@@ -73,6 +73,7 @@ fn call(arguments: [usize; 3]) -> Call {
         writes: vec![arguments[2]],
         yields: None,
         dot: None,
+        work: None,
         scratch: vec![8.into()],
         checks: vec![IndexCheck {
             reader,

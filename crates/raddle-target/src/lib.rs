@@ -178,6 +178,11 @@ impl Target {
         matches!(self.isa, Isa::Avx2 | Isa::Avx512)
     }
 
+    /// Whether every such processor makes a vector of `f32` of 16-bit floats in an instruction or two.
+    pub fn widens_halves(&self) -> bool {
+        matches!(self.isa, Isa::Avx2 | Isa::Avx512 | Isa::Neon)
+    }
+
     /// Whether the code learns how long its vectors are only when it runs.
     pub fn is_scalable(&self) -> bool {
         matches!(self.isa, Isa::Rvv(_))

@@ -49,7 +49,9 @@ impl Model {
         let open = raddle_tune::open;
         #[cfg(not(feature = "tuning"))]
         let open = Pipeline::open;
-        guarded(|| Model::load(&open(origin, options.0.clone())?))
+        let model = guarded(|| Model::load(&open(origin, options.0.clone())?));
+        raddle_runtime::return_freed();
+        model
     }
 
     pub(crate) fn load(pipeline: &Pipeline) -> Result<Model> {

@@ -30,7 +30,7 @@ impl Factored {
     }
 
     /// The full tile, each tail, and the tile in which the condition never holds. The many tails that
-    /// a run-time size can leave are one case.
+    /// a run-time size can leave are one case. With `most_tails` 1, the shortest is another.
     pub fn cases(&self, ranges: &Ranges, skips: bool, most_tails: i64) -> Option<Vec<Case>> {
         let base = self.base.clone() * self.scale.signum();
         let threshold = |rest: i64| (-rest + self.scale.abs() - 1).div_euclid(self.scale.abs());
@@ -53,12 +53,15 @@ impl Factored {
             (values.max >= full)
                 .then(|| case(vec![Condition::at_least(base.clone(), full)], None, true)),
         );
+        let last_alone =
+            if has_many_tails { tails.min + i64::from(most_tails == 1) - 1 } else { tails.max };
         if has_many_tails {
+            let least = if most_tails == 1 { last_alone + 1 } else { some };
             let between =
-                vec![Condition::at_least(base.clone(), some), Condition::less(base.clone(), full)];
+                vec![Condition::at_least(base.clone(), least), Condition::less(base.clone(), full)];
             cases.push(Case { is_ragged: true, ..case(between, None, true) });
         }
-        for value in (tails.min..=tails.max).rev().take_while(|_| !has_many_tails) {
+        for value in (tails.min..=last_alone).rev() {
             cases.push(case(
                 Condition::equal(base.clone(), value).to_vec(),
                 Some((base.clone(), value)),

@@ -295,7 +295,7 @@ impl Context {
                 let skips = is_guard && stores.iter().all(is_shared);
                 let is_row = inner.store.lanes.is_some_and(|lanes| !condition.0.uses(lanes.var));
                 let limits = match factored.base.is_dynamic() {
-                    true if is_row => &[MAX_DYNAMIC_TAILS, 0][..],
+                    true if is_row => &[MAX_DYNAMIC_TAILS, 1, 0][..],
                     true => &[0],
                     false => &[MAX_TAILS],
                 };

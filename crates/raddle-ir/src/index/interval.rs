@@ -182,6 +182,18 @@ impl Index {
             .unwrap_or(plain)
     }
 
+    /// The axes of which it uses a quotient, each with the divisor.
+    pub fn blocks(&self) -> Vec<(usize, i64)> {
+        let of_term = |(atom, _): &(Atom, i64)| match atom {
+            Atom::Div(own, by) if let Some(Var::Axis(axis)) = own.as_var() => {
+                vec![(axis as usize, *by)]
+            }
+            Atom::Div(own, _) => own.blocks(),
+            _ => Vec::new(),
+        };
+        self.terms.iter().flat_map(of_term).collect()
+    }
+
     /// A number that divides the difference between any two values of the index.
     pub fn step(&self) -> i64 {
         self.terms.iter().fold(0, |step, term| super::gcd(step, term.1))

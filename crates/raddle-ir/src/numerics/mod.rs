@@ -1,8 +1,10 @@
 //! What the numerics contract makes of a graph: the precision that values have, and the roundings
 //! that must happen as they are written.
 
+mod exact_halves;
 mod halves;
 mod roundings;
 
+pub use exact_halves::store_exact_halves;
 pub use halves::widen_halves;
 pub use roundings::{exact_tensors, pin_roundings};

@@ -8,7 +8,7 @@ use super::contraction::TiledProduct;
 use super::inline::is_padding;
 use super::pooling::Pooling;
 use super::tile::{Tile, best_tile};
-use super::{Region, TASKS, can_pause, even_block, nest, tasks_for};
+use super::{Region, TASKS, can_pause, even_block, nest, state, tasks_for};
 use crate::planner::{Loop, Planner, count, sure_count, whole_loops};
 
 /// The most rows of a block, as a tuner may choose them.
@@ -81,7 +81,14 @@ impl TiledProduct {
         if term.is_some_and(|own| own.kind().operands().iter().any(|each| each.size() > 2)) {
             target.vector_registers -= 4;
         }
-        let best = |rows| best_tile(&target, planner.lanes(region.id), rows, width);
+        let best = |rows| {
+            best_tile(
+                &target,
+                planner.lanes(region.id),
+                [rows, width],
+                self.suits(planner, region.id),
+            )
+        };
         let height: i64 = self.rows.iter().map(|&axis| region.loops[axis].extent).product();
         let (across, address) = (best(height), planner.load_address(region.id, &self.rows_operand));
         let [.., outer, inner] = self.rows[..] else {
@@ -96,6 +103,33 @@ impl TiledProduct {
         }
         let within = within.or_chosen(planner, region.id);
         (within, Some(ceil_div(line, within.rows) * within.rows))
+    }
+
+    /// Whether a tile stays within the blocks of a domain and of a cache, and leaves few tails of rows
+    /// that a run has a multiple of.
+    fn suits(&self, planner: &Planner, id: TensorId) -> impl Fn([i64; 2]) -> bool {
+        let (graph, row) = (planner.graph(), self.rows.last().copied());
+        let conditions = graph[id].reduction_domain().map_or(Vec::new(), |own| own.conditions);
+        let mut blocks = Vec::from_iter(conditions.iter().flat_map(|own| own.0.blocks()));
+        let cache = graph.appended(self.columns_operand.tensor).map(|own| own.1);
+        blocks.extend(
+            (cache.is_some() && cache == self.panel_axis()).then_some((self.column, state::BLOCK)),
+        );
+        let step = row.map(|axis| graph[id].axes[axis].extent.index().step());
+        let step = step.filter(|own| [2, 3, 4, 6, 8].contains(own)).unwrap_or(1);
+        move |[rows, columns]| {
+            let along = |axis| {
+                if axis == self.column {
+                    columns
+                } else if Some(axis) == row {
+                    rows
+                } else {
+                    1
+                }
+            };
+            blocks.iter().all(|&(axis, block)| block % along(axis) == 0)
+                && (rows % step == 0 || step % rows == 0)
+        }
     }
 
     fn sizes(&self, planner: &Planner, region: &Region, roles: &Roles) -> Sizes {
@@ -319,7 +353,15 @@ impl TiledProduct {
         } else if sizes.packs {
             planner.edit(id).pack(source, &panel);
         }
+        let cache = planner.graph().appended(source).filter(|_| !sizes.packs).map(|own| own.1);
+        let row_bytes = sizes.tile.columns * planner.graph()[source].dtype.bytes() as i64;
+        let rows_ahead = ceil_div(planner.core.prefetch_bytes, row_bytes);
         let mut steps = planner.edit(id);
+        match cache {
+            Some(_) if cache == self.panel_axis() => steps.prefetch(source, &panel, 1),
+            Some(_) if let [only] = &summed[..] => steps.prefetch(source, only, rows_ahead),
+            _ => {}
+        }
         fetching
             .iter()
             .filter(|_| sizes.panels_ahead > 0)

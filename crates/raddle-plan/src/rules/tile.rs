@@ -44,7 +44,12 @@ fn step(core: &Core, rows: i64, vectors: i64) -> f64 {
 }
 
 /// The tile that covers `rows` by `columns` results soonest, its tails counted.
-pub fn best_tile(target: &Target, lanes: i64, rows: i64, columns: i64) -> Tile {
+pub fn best_tile(
+    target: &Target,
+    lanes: i64,
+    [rows, columns]: [i64; 2],
+    suits: impl Fn([i64; 2]) -> bool,
+) -> Tile {
     let (core, vectors) = (target.core(), ceil_div(columns, lanes));
     let shapes = (1..=core.tile_rows.min(rows))
         .flat_map(|m| (1..=MAX_VECTORS.min(vectors)).map(move |n| (m, n)));
@@ -59,5 +64,6 @@ pub fn best_tile(target: &Target, lanes: i64, rows: i64, columns: i64) -> Tile {
             |height| (vectors / n) as f64 * step(core, height, n) + step(core, height, vectors % n);
         Tile { rows: m, columns: n * lanes, cost: (rows / m) as f64 * across(m) + across(rows % m) }
     };
+    let fitting = fitting.filter(|&(m, n)| (m, n) == (1, 1) || suits([m, n * lanes]));
     fitting.map(tile).min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("one vector fits")
 }

@@ -18,6 +18,7 @@ mod release;
 mod replay;
 mod reports;
 mod signals;
+mod state;
 mod stencils;
 mod structure;
 mod targets;

@@ -99,8 +99,9 @@ impl Flattener<'_> {
         // A run may end a loop early, so its first iterations fetch all, and the others repeat them.
         let may_end =
             |var| site.block.guards.iter().any(|own| own.0.is_dynamic() && own.0.uses(var));
+        let most = if self.graph.appended(pending.tensor).is_some() { 1 } else { SURE_ITERATIONS };
         let sure = |each: &Loop| {
-            if may_end(each.var) { each.extent.min(SURE_ITERATIONS) } else { each.extent }
+            if may_end(each.var) { each.extent.min(most) } else { each.extent }
         };
         let shape: Vec<_> = between.iter().map(sure).collect();
         let turn = |each: &Loop| (Index::from(each.var) % sure(each)).simplified(&read.ranges);

@@ -1,6 +1,6 @@
 //! The statements of a reduction, with its running results where `accumulators` has put them.
 
-use raddle_ir::{BinaryOp, Condition, Expr, ExprKind, Index, Ranges, TensorId};
+use raddle_ir::{BinaryOp, Condition, Expr, ExprKind, Index, Interval, Ranges, TensorId};
 use raddle_schedule::accumulation::{RegisterTile, ongoing_guards, writing_part};
 use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Storage, sites};
 use raddle_schedule::spatial_skeleton;
@@ -182,6 +182,16 @@ impl Flattener<'_> {
         if let Some(Tile { memory, slot, .. }) =
             self.tiles.iter().find(|tile| tile.stage == block.stage)
         {
+            // A tile that lies outside a domain of whole blocks is skipped.
+            let mut ranges = self.ranges(&[]);
+            lanes.inspect(|own| ranges.set(own.var, Interval::below(own.extent)));
+            let own = self.domains.get(&block.stage).into_iter().flat_map(|own| &own.conditions);
+            let blocked = own.filter(|own| !own.0.blocks().is_empty());
+            let mut whole =
+                Vec::from_iter(blocked.map(|own| own.map(|index| index.at(&block.bindings))));
+            whole.retain(|own| !own.simplified(&ranges).0.any_var(|var| slot.uses(var)));
+            let value = value.decide_conditions(&|own| whole.contains(own).then_some(true));
+            let guards = [guards, whole].concat();
             let value = Frame::load(*memory, dtype, slot.clone()).binary(reducer.op(), value);
             return vec![Stmt::Store(Store {
                 lanes,

@@ -3,6 +3,7 @@
 use raddle_ir::DType;
 use raddle_ops::attention::{Attention, RotaryEmbedding, merge_heads, split_heads};
 use raddle_ops::cache::Step;
+use raddle_ops::shape::checked;
 use raddle_ops::{Result, Value, ensure, rearrange};
 
 use super::microsoft::refuse_flags;
@@ -72,7 +73,14 @@ pub fn group_query_attention(node: &mut Node) -> Result<Vec<Value>> {
     let [queries, keys, values] = [0, 1, 2].map(|n| split_heads(node.builder, &parts[n], heads[n]));
     let (mut queries, mut keys, values) = (queries?, keys?, values?);
     let pasts = [node.optional_of(3, dtype)?, node.optional_of(4, dtype)?];
-    let (lasts, total) = (node.index_input(5)?, node.extents(6)?);
+    let state = pasts[0].as_ref().filter(|own| node.builder.state_inputs.contains(&own.id));
+    let (lasts, total) = match (node.index_input(5)?, node.extents(6), state) {
+        // A stream knows its length, and each run holds `seqlens_k` to that.
+        (lasts, Err(_), Some(past)) => {
+            (lasts, vec![checked(past.extents::<4>()?[2].checked_add(&keys.shape[2]))?])
+        }
+        (lasts, total, _) => (lasts, total?),
+    };
     ensure!(total.len() == 1, "total_sequence_length must be a scalar");
     let step = Step::new(node.builder, pasts[0].as_ref(), &keys, &lasts, &total[0])?;
     let is_interleaved = node.flag("rotary_interleaved", false)?;

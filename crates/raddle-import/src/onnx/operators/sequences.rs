@@ -58,6 +58,7 @@ pub fn attention(node: &mut Node) -> Result<Vec<Value>> {
         key_counts,
         behind: window("left_window_size")?,
         ahead: node.flag("is_causal", false)?.then_some(0).or(window("right_window_size")?),
+        gives_scores: node.wants_output(3),
     };
     let (y, scores) = layer.apply(node.builder, [&queries, &keys, &values])?;
     let mode = node.int("qk_matmul_output_mode")?.unwrap_or(0);

@@ -40,7 +40,7 @@ fn blocking(
     let (lanes, points) = (planner.lanes(id), (size + 2) * (size + 2));
     let bytes = if dot.is_some() { 2 } else { 4 };
     let speed = speed_of(planner, dot);
-    let tile = best_tile(&planner.target_for(dot), lanes, tiles, filters);
+    let tile = best_tile(&planner.target_for(dot), lanes, [tiles, filters], |_| true);
     let cached = planner.target.l2_bytes / 2 / (points * (channels * bytes + tile.columns * 4));
     let weight_bytes = points * channels * filters * bytes;
     let least = if weight_bytes > 4 * planner.target.l2_bytes {
@@ -193,7 +193,7 @@ fn best_size(
     let (channels, filters, lanes) =
         (sizes[convolution.channel], sizes[convolution.filter], planner.lanes(id));
     let [lines, pixels] = tiles(planner, id, convolution, 1);
-    let direct = best_tile(planner.target, lanes, pixels, filters).cost
+    let direct = best_tile(planner.target, lanes, [pixels, filters], |_| true).cost
         * lines as f64
         * (9.0 * direct_speed * channels as f64 + planner.core.tile_overhead);
     let dot = dot_of(planner, id);
