@@ -32,7 +32,9 @@ def main() -> int | None:
             sys.argv[: 1 + len(words)] = [" ".join(["run.py", *words])]
             return importlib.import_module(module).main()
     if sys.argv[1:2] == ["export"]:
-        sys.exit("export what? Choose from models, quantized, decoders, architectures, ops and stencils")
+        sys.exit(
+            "export what? Choose from models, quantized, decoders, architectures, ops and stencils"
+        )
     return importlib.import_module("suite.tables").main(__doc__)
 
 

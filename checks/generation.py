@@ -1,9 +1,9 @@
 """Holds streams against ONNX Runtime on real models. The exit status is 1 if a check fails.
 
-    python checks/generation.py logits FOLDER    on a folder of `bench/run.py export decoders`
-    python checks/generation.py long FOLDER      4,096 tokens: the slowest, and the peak memory
-    python checks/generation.py export FOLDER    the exported C must generate the same tokens
-    python checks/generation.py whisper CLIP     transcribes a mono WAV file of 16 bits at 16 kHz
+python checks/generation.py logits FOLDER    on a folder of `bench/run.py export decoders`
+python checks/generation.py long FOLDER      4,096 tokens: the slowest, and the peak memory
+python checks/generation.py export FOLDER    the exported C must generate the same tokens
+python checks/generation.py whisper CLIP     transcribes a mono WAV file of 16 bits at 16 kHz
 """
 
 import re
@@ -89,8 +89,10 @@ def logits(folder: Path) -> bool:
             found.append(np.array([last_logits(run, *each) for each in runs]))
     error = abs(found[0] - found[1]).max()
     own, peer = (np.sqrt(np.mean(np.square(each - found[1]))) for each in found[2:])
-    print(f"f32: off by {error:.1e}. 4 bits: {own:.3f} from f32, and ONNX Runtime {peer:.3f}")
-    return bool(error <= 1e-4 * max(1, abs(found[1]).max()) and own <= 1.1 * peer)
+    largest = abs(found[1]).max()
+    print(f"f32: off by {error:.1e}, where the largest logit is {largest:.1f}")
+    print(f"4 bits: {own:.3f} from f32, and ONNX Runtime {peer:.3f}")
+    return bool(error <= 1e-4 * max(1, largest) and own <= 1.1 * peer)
 
 
 def long(folder: Path) -> bool:
@@ -152,7 +154,10 @@ def whisper(clip: Path) -> bool:
         begun, tokens = begin(feed | empty), list(prompt)
         feed |= {f"past_key_values.{name}": begun[f"present.{name}"] for name in cross}
         for position in range(448):
-            feed |= {"input_ids": np.array([[tokens[position]]]), "use_cache_branch": np.array([True])}
+            feed |= {
+                "input_ids": np.array([[tokens[position]]]),
+                "use_cache_branch": np.array([True]),
+            }
             best = int(step(feed)["logits"].argmax())
             tokens += [best] * (position + 1 == len(tokens))
             if tokens[-1] == end:

@@ -103,6 +103,7 @@ fn module(source: Source, length: usize, calls: &[[usize; 3]]) -> Module {
         constant: None,
     };
     Module {
+        states: Vec::new(),
         prelude: ABI.to_owned(),
         sources: vec![source],
         buffers: (0..count).map(buffer).collect(),
@@ -110,7 +111,7 @@ fn module(source: Source, length: usize, calls: &[[usize; 3]]) -> Module {
         calls: calls.iter().copied().map(call).collect(),
         inputs: vec![0],
         outputs: vec![count - 1],
-        sizes: Default::default(),
+        sizes: Sizes { inputs: vec![vec![(length as i64).into()]], ..Sizes::default() },
     }
 }
 

@@ -9,10 +9,10 @@ static float rows[136][WIDTH];
 static _Alignas(MODEL_ALIGNMENT) char weights[MODEL_WEIGHTS_BYTES];
 
 static model_status add(model_stream *stream, int64_t past, int64_t count) {
-  size_t bytes = model_workspace_bytes(count, past) / MODEL_ALIGNMENT * MODEL_ALIGNMENT;
+  size_t bytes = model_workspace_bytes(past, count) / MODEL_ALIGNMENT * MODEL_ALIGNMENT;
   model_context context = {weights, aligned_alloc(MODEL_ALIGNMENT, bytes + MODEL_ALIGNMENT), NULL, NULL, 0};
   float y[WIDTH];
-  model_status status = model_run(&context, stream, count, past, rows[past], y);
+  model_status status = model_run(&context, stream, past, count, rows[past], y);
   free(context.workspace);
   if (status) return status;
   printf("%d", (int)model_stream_length(stream));
