@@ -84,7 +84,7 @@ def logits(folder: Path) -> bool:
     runs = [(ids[:n], n) if n == 70 else (ids[n - 1 : n], n) for n in range(70, len(ids))]
     for path in folder / "fp32", folder / "int4":
         pasts = raddle.InferenceSession(path / "model.onnx").get_inputs()[2:]
-        empty = {own.name: np.zeros((1, own.shape[1], 0, 64), np.float32) for own in pasts}
+        empty = {own.name: np.zeros((1, int(own.shape[1] or 1), 0, 64), "f4") for own in pasts}
         for run in stream_of(path).run, session(path / "model.onnx", **empty):
             found.append(np.array([last_logits(run, *each) for each in runs]))
     error = abs(found[0] - found[1]).max()
@@ -136,7 +136,7 @@ def whisper(clip: Path) -> bool:
     encoder, decoder, vocabulary = (hf_hub_download(WHISPER, name) for name in names)
     tokenizer = Tokenizer.from_file(vocabulary)
     marks = ["endoftext", "startoftranscript", "en", "transcribe", "notimestamps"]
-    end, *prompt = (tokenizer.token_to_id(f"<|{mark}|>") for mark in marks)
+    end, *prompt = (tokenizer.get_vocab()[f"<|{mark}|>"] for mark in marks)
     with wave.open(str(clip)) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
     features = dict(WhisperFeatureExtractor()(samples, sampling_rate=16000, return_tensors="np"))

@@ -46,7 +46,7 @@ def main() -> None:
     for line in sys.stdin:
         turn = f"{before}{END}\n{START}user\n{line.strip()}{END}\n{START}assistant\n"
         text, before = DecodeStream(skip_special_tokens=True), ""
-        for token in answer(stream, tokenizer.encode(turn).ids, tokenizer.token_to_id(END)):
+        for token in answer(stream, tokenizer.encode(turn).ids, tokenizer.get_vocab()[END]):
             print(text.step(tokenizer, token) or "", end="", flush=True)
         print("\n> ", end="", flush=True)
 
