@@ -86,6 +86,29 @@ def _gathered(results: dict[str, Any], port: _Port) -> Any:
     return results.get(port.name, elements or (None if port.is_optional else []))
 
 
+def _write_new_rows(
+    results: dict[str, Any],
+    declared: set[str],
+    inputs: Mapping[str, Any],
+    bound: Mapping[str, OrtValue | None],
+) -> None:
+    """Makes the outputs that are an input with new rows: in place, if that is bound to both."""
+    import numpy
+
+    writes = []
+    for key in [key for key in results if "/rows of " in key and key not in declared]:
+        name, past = key.split("/rows of ", 1)
+        rows, cache, target = results.pop(key), inputs[past], bound.get(name)
+        if target and target.numpy().__array_interface__ == cache.__array_interface__:
+            results[name] = target.numpy()
+        else:
+            results[name] = numpy.array(cache, rows.dtype, order="C")
+        writes.append((results[name], results.pop(f"{name}/positions"), rows))
+    for cache, positions, rows in writes:
+        *leading, _ = numpy.indices(rows.shape[: positions.ndim], sparse=True)
+        cache[(*leading, positions)] = rows
+
+
 def _warn_of(providers: Providers | None) -> None:
     first = next((each if isinstance(each, str) else each[0] for each in providers or []), None)
     if first not in (None, PROVIDER):
@@ -148,6 +171,7 @@ class InferenceSession:
             dims={name: (size, size) for name, size in sizes if name in named},
             threads=options.intra_op_num_threads or None,
             db=None if db is None else Path(db).absolute(),
+            gives_new_rows=True,
         )
         self._variants = Variants(program, declared, choices)
 
@@ -158,6 +182,15 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The named outputs, or all of them."""
+        return self._run(output_names, input_feed, run_options, {})
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any,
+        bound: Mapping[str, OrtValue | None],
+    ) -> list[Any]:
         if run_options is not None and run_options.terminate:
             raise Error("the run was cancelled, since its options have `terminate` set")
         arrays = dict(input_feed)
@@ -175,6 +208,8 @@ class InferenceSession:
                 plain = value.numpy() if isinstance(value, OrtValue) else value
                 arrays[name] = self._dense(name, plain, self._dtypes.get(name))
         results = self._variants.run(arrays)
+        if len(results) > len(self._outputs) or self._containers:
+            _write_new_rows(results, {each.name for each in self._outputs}, arrays, bound)
         for name, classes in self._classes.items():
             results[name] = _named(results[name], *classes)
         for port in self._containers:
@@ -222,7 +257,8 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         if not iobinding._outputs:
             raise InputError("no output is bound")
-        iobinding._receive(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+        bound = iobinding._outputs
+        iobinding._receive(self._run(list(bound), iobinding._inputs, run_options, bound))
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run must be given."""

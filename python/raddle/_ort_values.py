@@ -190,7 +190,7 @@ class IOBinding:
     def _receive(self, arrays: list[Any]) -> None:
         self._results = []
         for bound, array in zip(self._outputs.values(), arrays, strict=True):
-            if bound is not None:
+            if bound is not None and bound.numpy() is not array:
                 bound.update_inplace(array)
             self._results.append(bound or OrtValue(array))
 

@@ -102,6 +102,8 @@ class Choices:
     keep_last: Mapping[str, int] = field(default_factory=dict)
     # Makes `inputs` an example of those to come. It has what runs found for sizes from data.
     example: Mapping[str, int] | None = None
+    # An output that is an input with new rows comes as those, and their positions.
+    gives_new_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.precision not in ("full", "fast"):

@@ -114,6 +114,49 @@ def test_one_buffer_may_be_both_past_and_present():
         assert_close(found, expected)
 
 
+def run_in_place(session, feed, buffers):
+    binding = session.io_binding()
+    for name, value in (feed | buffers).items():
+        binding.bind_cpu_input(name, value)
+    for past, buffer in buffers.items():
+        binding.bind_output(CACHE[past], "cpu", 0, buffer.dtype, buffer.shape, buffer.ctypes.data)
+    session.run_with_iobinding(binding)
+
+
+def test_a_shared_buffer_gets_only_its_new_rows_and_none_from_a_failed_run(tmp_path):
+    program, step = grouped()
+    shape, session = (2, SHARED, 100_000, SIZE), raddle.InferenceSession(program)
+    buffers = {name: np.memmap(tmp_path / name, np.float32, "w+", shape=shape) for name in CACHE}
+    feed = step(9, 1, batch=2) | {"last": ints([9, 4])}
+    with pytest.raises(raddle.InputError):
+        run_in_place(session, feed | {"last": ints([9, 100_000])}, buffers)
+    run_in_place(session, feed, buffers)
+    for name, buffer in buffers.items():
+        buffer.flush()
+        # The file's other pages are holes until something is written there.
+        assert (tmp_path / name).stat().st_blocks * 512 < buffer.nbytes / 2
+        np.testing.assert_array_equal(buffer[[0, 1], :, [9, 4]].ravel(), feed[name[-1]].ravel())
+        assert np.count_nonzero(buffer) == feed["k"].size
+
+
+@pytest.mark.parametrize("mode, starts", [("linear", [4, 0]), ("circular", [6, 15])])
+@pytest.mark.parametrize("axis", [1, 2, 3])
+def test_tensor_scatter_writes_in_place_or_into_a_copy(mode, starts, axis):
+    nodes = f"""present_k = TensorScatter <axis = {axis}, mode = "{mode}"> (past_k, new, at)
+        y = Neg(present_k)"""
+    past, feed = noise(2, 7, 7, 7), {"at": ints(starts, np.int64)}
+    feed["new"], expected = noise(*past.take(range(3), axis).shape), past.copy()
+    for item, start in enumerate(starts):
+        rows = np.moveaxis(feed["new"][item], axis - 1, 0)
+        np.moveaxis(expected[item], axis - 1, 0)[np.arange(start, start + 3) % 7] = rows
+    inputs = feed | {"past_k": past}
+    session = raddle.InferenceSession(model(nodes, inputs, "present_k y", opset=24))
+    np.testing.assert_array_equal(session.run(None, inputs), [expected, -expected])
+    assert not np.array_equal(past, expected)
+    run_in_place(session, feed, {"past_k": past})
+    np.testing.assert_array_equal(past, expected)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("positions", [[[4, 9, 300], [0, 1, 2]], [7]])
 def test_rotary_embedding(interleaved, positions):

@@ -26,6 +26,8 @@ pub struct Options {
     pub dimensions: BTreeMap<String, RangeInclusive<usize>>,
     /// As [`raddle_ir::Bindings::example`].
     pub example: Option<BTreeMap<String, i64>>,
+    /// As [`raddle_ir::Bindings::gives_new_rows`].
+    pub gives_new_rows: bool,
     /// Set for a program that is exported. A kernel's unbound dimensions then range up to this,
     /// and its unbound `const` arguments are inputs.
     pub default_most: Option<i64>,

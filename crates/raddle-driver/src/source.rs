@@ -174,7 +174,8 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
 fn bindings(options: &Options, given: &Given) -> Bindings {
     let (inputs, example) = (given.values.clone(), options.example.clone());
     let state = options.state.iter().map(|own| own.0.clone()).collect();
-    let mut bindings = Bindings { inputs, example, state, ..Bindings::default() };
+    let gives_new_rows = options.gives_new_rows;
+    let mut bindings = Bindings { inputs, example, state, gives_new_rows, ..Bindings::default() };
     for (name, sizes) in options.dimensions.clone() {
         match [sizes.start(), sizes.end()].map(|&n| i64::try_from(n).unwrap_or(i64::MAX)) {
             [least, most] if least == most => bindings.dimensions.extend([(name, most)]),

@@ -51,6 +51,8 @@ pub struct Bindings {
     pub example: Option<BTreeMap<String, i64>>,
     /// Patterns for the inputs that are state. With any, each dimension that has no size takes any.
     pub state: Vec<String>,
+    /// Whether an output that is an input with new rows is given as just those, for the caller to write.
+    pub gives_new_rows: bool,
     /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
     pub clamps_are_lookups: bool,
     /// A GPU runs no loop region and no recurrence, so operators take other forms.

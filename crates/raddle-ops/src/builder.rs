@@ -44,6 +44,8 @@ pub struct Builder {
     pub assumptions: Assumptions,
     /// The inputs that a stream passes from run to run.
     pub state_inputs: Vec<TensorId>,
+    /// By the cache that each results in.
+    pub new_rows: FxHashMap<TensorId, crate::scatter::NewRows>,
     pub is_for_gpu: bool,
     /// That of the loop whose stages are being added.
     pub(crate) open_counter: Option<TensorId>,
@@ -75,6 +77,7 @@ impl Builder {
         self.open_counter = self.open_counter.filter(is_kept);
         self.symbolic.retain(|id, _| is_kept(id));
         self.formats.retain(|id, _| is_kept(id));
+        self.new_rows.retain(|id, _| is_kept(id));
         let has_new_inputs = self.fixed_inputs() != fixed_inputs;
         let is_constant =
             |id: TensorId| matches!(self.graph[id].definition, Definition::Constant(_));

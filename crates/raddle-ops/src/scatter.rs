@@ -1,7 +1,7 @@
 //! Operators that write at positions given by another tensor. Each is a reduction whose domain
 //! has one point for each update. Without a reducer an update replaces its cell, and of several the last wins.
 
-use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript};
+use raddle_ir::{Array, Condition, DType, Expr, Extent, Index, Reducer, Subscript, TensorId};
 
 use crate::bits::reinterpret;
 use crate::gather::{check_elements_fit, check_fit, known_positions};
@@ -167,6 +167,15 @@ pub struct CacheUpdate {
     pub is_circular: bool,
 }
 
+/// What a [`CacheUpdate`] changes.
+#[derive(Clone, Copy)]
+pub struct NewRows {
+    pub cache: TensorId,
+    pub rows: TensorId,
+    /// Where each goes. These have the axes of the cache up to the one that is written along.
+    pub positions: TensorId,
+}
+
 impl CacheUpdate {
     pub fn apply(self, b: &mut Builder, cache: &Value, rows: &Value) -> Result<Value> {
         let (CacheUpdate { axis, starts, is_circular }, own, all) =
@@ -186,9 +195,16 @@ impl CacheUpdate {
             Some(given) => load!(valid, Subscript::Lookup { position: given.at(at), wraps: false }),
             None => Expr::index(0.into()),
         })?;
-        b.pointwise("", cache, |old, at| {
+        let shape = shape![all[0], vec![1; axis - 1], own[axis]];
+        let positions = b.map("positions", &shape, |at| {
+            (at[axis].to_expr() + load!(starts, at[0])).modulo(length.clone())
+        })?;
+        let result = b.pointwise("", cache, |old, at| {
             let row = (at[axis].to_expr() - load!(starts, at[0])).modulo(length);
             row.below(count).pick(rows.at_except(at, axis, row.looked_up()), old)
-        })
+        })?;
+        b.new_rows
+            .insert(result.id, NewRows { cache: cache.id, rows: rows.id, positions: positions.id });
+        Ok(result)
     }
 }

@@ -21,6 +21,13 @@ pub fn by_example(mut options: Options, computed: BTreeMap<String, i64>) -> Opti
     options
 }
 
+/// An output `Y` that is the input `X` with new rows then comes as `Y/rows of X` and `Y/positions`, so
+/// that the caller can write them in place. The positions run along their last axis.
+pub fn giving_new_rows(mut options: Options, gives: bool) -> Options {
+    options.0.gives_new_rows = gives;
+    options
+}
+
 /// An ONNX model's inputs, and its outputs.
 pub fn onnx_interface(origin: Origin) -> Result<Interface> {
     guarded(|| Ok(origin.onnx()?.interface()))

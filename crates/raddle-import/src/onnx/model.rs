@@ -292,7 +292,7 @@ impl Model {
         added?;
         for output in &self.graph.output {
             let place = |problems| within(Place::Output(output.name.clone()), problems);
-            scope.add_output(output).map_err(place)?;
+            scope.add_output(output, bindings.gives_new_rows).map_err(place)?;
         }
         let fixed_inputs = scope.builder.fixed_inputs();
         Ok(Imported { graph: scope.builder.graph, nodes: scope.nodes, fixed_inputs })

@@ -143,7 +143,11 @@ impl<'a> Scope<'a> {
     }
 
     /// An operator leaves it to the model whether a state that starts from nothing is `f16` or `f32`.
-    pub fn add_output(&mut self, declared: &'a proto::ValueInfo) -> Result<()> {
+    pub fn add_output(
+        &mut self,
+        declared: &'a proto::ValueInfo,
+        gives_new_rows: bool,
+    ) -> Result<()> {
         let (name, item) = (&declared.name, self.resolve(&declared.name)?);
         let wanted =
             declared.tensor_type().and_then(|own| storage::dtype(own.elem_type.into()).ok());
@@ -158,8 +162,15 @@ impl<'a> Scope<'a> {
             if value.dtype.is_half() && wanted == Some(DType::F32) {
                 value = b.cast("", &value, DType::F32)?;
             }
-            match item {
-                Item::Tensor(_) => b.graph.add_output(name, value.id),
+            let new = b.new_rows.get(&value.id).copied();
+            match (&item, new.filter(|own| gives_new_rows && b.graph.inputs().contains(&own.cache)))
+            {
+                (Item::Tensor(_), Some(new)) => {
+                    let input = b.graph[new.cache].label.clone();
+                    b.graph.add_output(&format!("{name}/rows of {input}"), new.rows);
+                    b.graph.add_output(&format!("{name}/positions"), new.positions);
+                }
+                (Item::Tensor(_), None) => b.graph.add_output(name, value.id),
                 _ => b.graph.add_output(&format!("{name}.{position}"), value.id),
             }
         }
