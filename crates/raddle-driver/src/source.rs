@@ -46,6 +46,8 @@ pub struct Source {
     pub weights: Vec<PathBuf>,
     /// The inputs whose given values were built into the graph.
     pub fixed_inputs: Vec<TensorId>,
+    /// Whether a run adds rows to a cache.
+    pub has_cache: bool,
     /// The `const` arguments that were given no value. They are random, or inputs if exported.
     pub unbound_constants: Vec<String>,
     /// What the reader ignored or assumed.
@@ -93,8 +95,8 @@ impl Source {
             crate::state::apply(&mut source, options)?;
         }
         // A run that adds one position to a cache takes as long as its weights take to read.
-        let has_cache = source.graph.states.iter().any(|own| own.appends.is_some());
-        if has_cache && machine.target.widens_halves() {
+        source.has_cache |= source.graph.states.iter().any(|own| own.appends.is_some());
+        if source.has_cache && machine.target.widens_halves() {
             store_exact_halves(&mut source.graph)?;
         }
         Ok(source)
@@ -194,8 +196,8 @@ fn read_onnx(model: onnx::Model, machine: &Machine) -> Result<Source> {
     let (given, weights) =
         (Given::gather(options, &model.input_names(is_given))?, model.weight_files());
     let bindings = Bindings { is_for_gpu: machine.is_gpu(), ..bindings(options, &given) };
-    let onnx::Imported { graph, nodes, fixed_inputs } = model.import(&bindings)?;
-    Ok(Source { graph, nodes, given, weights, fixed_inputs, ..Source::default() })
+    let onnx::Imported { graph, nodes, fixed_inputs, has_cache } = model.import(&bindings)?;
+    Ok(Source { graph, nodes, given, weights, fixed_inputs, has_cache, ..Source::default() })
 }
 
 fn read_kernel(text: Text, machine: &Machine) -> Result<Source> {

@@ -79,11 +79,11 @@ impl Step {
         };
         let update = CacheUpdate { axis: 2, starts: Some(self.starts.clone()), is_circular: false };
         let all = update.apply(b, &room, new)?;
-        let part = if all.shape[2].equals(total) {
-            all.clone()
-        } else {
-            b.map("used", &used, |at| all.at(at))?
-        };
-        Ok([all, part])
+        if all.shape[2].equals(total) {
+            return Ok([all.clone(), all]);
+        }
+        // An update of its own, so that attention does not wait for the rows that are not in use.
+        let part = b.map("used", &used, |at| room.at(at))?;
+        Ok([all, update.apply(b, &part, new)?])
     }
 }

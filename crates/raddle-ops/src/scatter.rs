@@ -177,8 +177,8 @@ pub struct NewRows {
 }
 
 impl CacheUpdate {
-    pub fn apply(self, b: &mut Builder, cache: &Value, rows: &Value) -> Result<Value> {
-        let (CacheUpdate { axis, starts, is_circular }, own, all) =
+    pub fn apply(&self, b: &mut Builder, cache: &Value, rows: &Value) -> Result<Value> {
+        let (&CacheUpdate { axis, ref starts, is_circular }, own, all) =
             (self, &rows.shape, &cache.shape);
         ensure!(
             axis > 0 && own.len() == all.len() && b.assume_at_most(&own[axis], &all[axis])?,

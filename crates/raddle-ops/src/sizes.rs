@@ -90,7 +90,8 @@ impl Builder {
     /// Whether `a < b`, which is taken for granted where their sizes are only guessed.
     pub(crate) fn may_grow(&mut self, a: &Extent, b: &Extent) -> Result<bool> {
         let is_guess = self.is_guessed(&(a.index() - b.index()));
-        if is_guess { self.assume_at_most(a, b) } else { Ok(!self.is_at_most(b, a)?) }
+        let cannot = crate::symbolic::compare(&self.graph, b, a) == Some(true);
+        if is_guess && !cannot { self.assume_at_most(a, b) } else { Ok(!self.is_at_most(b, a)?) }
     }
 
     /// The lesser of the two or, with `is_greater`, the greater.

@@ -35,6 +35,8 @@ pub struct Imported {
     pub nodes: Vec<(String, Vec<TensorId>)>,
     /// The inputs whose given values were built into the graph, because a shape depends on them.
     pub fixed_inputs: Vec<TensorId>,
+    /// Whether an operator writes new rows into a cache.
+    pub has_cache: bool,
 }
 
 /// A decoded model whose dimensions are not yet bound.
@@ -295,6 +297,7 @@ impl Model {
             scope.add_output(output, bindings.gives_new_rows).map_err(place)?;
         }
         let fixed_inputs = scope.builder.fixed_inputs();
-        Ok(Imported { graph: scope.builder.graph, nodes: scope.nodes, fixed_inputs })
+        let has_cache = !scope.builder.new_rows.is_empty();
+        Ok(Imported { graph: scope.builder.graph, nodes: scope.nodes, fixed_inputs, has_cache })
     }
 }
