@@ -74,6 +74,13 @@ def test_grouped_queries_append_to_their_cache(attributes, is_packed):
     assert assert_follows(program, steps(step), empty(), threads=2).length == sum(COUNTS)
 
 
+def test_a_stream_gives_what_a_cache_of_one_window_does():
+    program, step = grouped(", do_rotary = 1, local_window_size = 7, sliding_window_cache = 1")
+    assert_follows(program, steps(step), empty(length=9))
+    with pytest.raises(raddle.CompileError, match="needs the caches as state"):
+        raddle.InferenceSession(program).run(None, step(0, 1) | empty(length=9))
+
+
 def test_the_first_run_gives_a_stream_its_batch():
     program, step = grouped()
     stream = assert_follows(program, steps(step, [5, 1, 1], batch=3), empty(3))

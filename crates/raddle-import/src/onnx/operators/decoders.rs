@@ -43,7 +43,7 @@ pub fn rotary_embedding(node: &mut Node) -> Result<Value> {
 }
 
 pub fn group_query_attention(node: &mut Node) -> Result<Vec<Value>> {
-    refuse_flags(node, &["sliding_window_cache", "qk_output"])?;
+    refuse_flags(node, &["qk_output"])?;
     node.ignore(&["kv_cache_bit_width", "k_quant_type", "v_quant_type", "qk_norm_epsilon"]);
     ensure!(node.int("smooth_softmax")? != Some(1), Unsupported, "smooth_softmax is not supported");
     if let Some(position) = (11..node.inputs.len()).find(|&own| node.optional(own).is_some()) {
@@ -74,6 +74,13 @@ pub fn group_query_attention(node: &mut Node) -> Result<Vec<Value>> {
     let (mut queries, mut keys, values) = (queries?, keys?, values?);
     let pasts = [node.optional_of(3, dtype)?, node.optional_of(4, dtype)?];
     let state = pasts[0].as_ref().filter(|own| node.builder.state_inputs.contains(&own.id));
+    // Keeping the rows that have left the window changes no result, if only a stream sees them.
+    let evicts = node.flag("sliding_window_cache", false)?;
+    ensure!(
+        !evicts || state.is_some(),
+        Unsupported,
+        "sliding_window_cache needs the caches as state"
+    );
     let (lasts, total) = match (node.index_input(5)?, node.extents(6), state) {
         // A stream knows its length, and each run holds `seqlens_k` to that.
         (lasts, Err(_), Some(past)) => {
