@@ -19,13 +19,19 @@ pub struct Growth {
 }
 
 impl Growth {
-    /// Any size that those two leave open, such as the batch, is the least that it can be.
+    /// Any size that those two leave open, such as the batch, is the least that it can be. But one
+    /// that only the last axis of one input has is a mask's, which covers all positions.
     pub fn of(graph: &Graph) -> Option<Growth> {
         let (ports, axis) = graph.state_ports().find_map(|own| Some((own.0, own.1.appends?)))?;
         let [before, after] = ports.map(|id| graph[id].axes[axis].extent.index());
-        let known = [before.as_var()?, (after - before).as_var()?];
+        let known = [before.as_var()?, (after.clone() - before).as_var()?];
         let value = |size: &Size| {
-            graph.in_terms_of(&size.var.into(), &known).unwrap_or(size.least.max(1).into())
+            let own = Index::from(size.var);
+            let axes =
+                graph.inputs().iter().flat_map(|&id| graph[id].axes.iter().rev().enumerate());
+            let uses = axes.filter(|(_, axis)| axis.extent.index() == own).map(|(back, _)| back);
+            let open = if uses.eq([0]) { after.clone() } else { size.least.max(1).into() };
+            graph.in_terms_of(&own, &known).unwrap_or(open)
         };
         Some(Growth { known, sizes: graph.sizes.iter().map(value).collect() })
     }
