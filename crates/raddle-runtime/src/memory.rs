@@ -107,6 +107,15 @@ fn group_limit(root: &Path) -> Option<usize> {
     fs::read_to_string(root.join("proc/self/cgroup")).ok()?.lines().filter_map(least).min()
 }
 
+/// glibc keeps what a compile has freed, which can be more than the weights.
+pub fn return_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -130,13 +139,4 @@ mod tests {
             assert_eq!(group_limit(root.path()), Some(7), "{groups}");
         }
     }
-}
-
-/// glibc keeps what a compile has freed, which can be more than the weights.
-pub fn return_freed() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it touches no memory that is in use.
-    unsafe {
-        libc::malloc_trim(0)
-    };
 }
