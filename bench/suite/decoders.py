@@ -86,7 +86,7 @@ def decoders(settings: Settings) -> Table:
     folders, notes = settings.cases("decoders", DECODERS)
     peers = [name for name, (package, _) in PEERS.items() if settings.has(name, package)]
     headings = ["model", "threads", "prompt, tokens/s", *peers, "generation, tokens/s", *peers]
-    table = Table([*headings, "of the bandwidth", "peak MiB"], notes)
+    table = Table([*headings, "of the bandwidth"], notes)
     narrow: dict[str, list[float]] = {rate: [] for rate in RATES}
     for path in [folder / precision for folder in folders for precision in PRECISIONS]:
         for threads in settings.threads:
@@ -96,11 +96,11 @@ def decoders(settings: Settings) -> Table:
                 own, *others = (max(row[rate] for row in each) for each in rows.values())
                 cells += [digits(own), *(f"{own / other:.2f}" for other in others)]
                 narrow[rate] += [own / max(others)] if others and path.name == "int4" else []
-            moved, bandwidth, memory = (
+            moved, bandwidth = (
                 max(row[key] for row in rows["raddle"])
-                for key in ("gb_per_s", "bandwidth_gb_per_s", "peak_rss_mib")
+                for key in ("gb_per_s", "bandwidth_gb_per_s")
             )
-            table.add(*cells, f"{moved / bandwidth:.0%}", f"{memory:.0f}")
+            table.add(*cells, f"{moved / bandwidth:.0%}")
     if all(narrow.values()):
         reading, generating = map(span, narrow.values())
         table.summary = (
