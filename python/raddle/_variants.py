@@ -134,5 +134,5 @@ class Variants:
                 f"depends on its sizes or on an input's values, and the last {_MOST_VARIANTS} "
                 "versions stay loaded; pad or resize the inputs to a few sizes",
                 CompileWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
