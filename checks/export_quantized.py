@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from export_faults import Case, Suite, f32, i32, i64, integers, uniform
+from tiny_models import Case, Suite, f32, i32, i64, integers, uniform
 
 # isort: split
 from corpus.models import Tensors, normal
