@@ -271,7 +271,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("com.microsoft.FusedMatMul", 2, microsoft::fused_matmul).wide().dynamic(),
     one("com.microsoft.GatherBlockQuantized", 4, quantized::gather_blocks).dynamic(),
     one("com.microsoft.Gelu", 1, |node| microsoft::biased(node, activation::gelu)).wide().dynamic(),
-    several("com.microsoft.GroupQueryAttention", 17, decoders::group_query_attention).typed_by(&[0, 3, 4]).dynamic().limit("no quantised or windowed cache, sinks or norms; as [state](state.md), no padding"),
+    several("com.microsoft.GroupQueryAttention", 17, decoders::group_query_attention).typed_by(&[0, 3, 4]).dynamic().limit("no quantised cache, sinks or norms; a windowed cache only as [state](state.md), which takes no padding"),
     one("com.microsoft.MatMulIntegerToFloat", 7, quantized::matmul_to_float).typed_by(&[2]).dynamic(),
     one("com.microsoft.MatMulNBits", 6, quantized::matmul_n_bits).dynamic().limit("no `g_idx`; accuracy level 4 rounds each block of the input to 8 bits or, beside weights of 8, allows [16-bit products](numerics.md#fast-precision); the others get `f32`"),
     several("com.microsoft.MultiHeadAttention", 8, microsoft::multi_head_attention)
