@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Interval, Load, Ranges, Stage, Tensor};
+use crate::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Interval, Load, Ranges, Tensor};
 
 /// How many copies may lie between a product and its capped weights.
 const MAX_STAGES: u32 = 8;
@@ -137,8 +137,7 @@ fn is_capped(graph: &Graph, lead: &Expr, next: &Expr, stages: u32) -> bool {
     let [lead, next] = [lead, next].map(|own| own.simplified(&Ranges::default()));
     let behind = |own: &Expr| {
         let load = own.as_load()?;
-        let stage =
-            graph[load.tensor].stage().filter(|own| **own == Stage::map(own.body.clone()))?;
+        let stage = graph[load.tensor].stage().filter(|own| own.is_plain_map())?;
         graph.successor(load.tensor).is_none().then_some(stage.body.at(&load.affine()?))
     };
     let holds = |lead: &Expr, next: &Expr| is_capped(graph, lead, next, stages);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, ExprKind, Graph, Index, Stage, TensorId, Var};
+use crate::{Condition, ExprKind, Graph, Index, TensorId, Var};
 
 /// The last so many inputs of a graph go with its last outputs, in order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -100,7 +100,7 @@ impl Graph {
     /// Whether `output` starts with all of `input` along the axis, and nothing else needs its memory.
     fn adds_to(&self, input: TensorId, output: TensorId, axis: usize) -> bool {
         let tensor = &self[output];
-        let stage = tensor.stage().filter(|own| **own == Stage::map(own.body.clone()));
+        let stage = tensor.stage().filter(|own| own.is_plain_map());
         let Some(ExprKind::If(conditions, old, _)) = stage.map(|own| own.body.kind()) else {
             return false;
         };

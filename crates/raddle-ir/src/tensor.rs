@@ -96,6 +96,11 @@ impl Stage {
         Stage { reduction, reducer: Reducer::Sum, body, update, recurrence, has_one_term: false }
     }
 
+    /// Whether it has nothing but its body: no reduction, update or recurrence.
+    pub fn is_plain_map(&self) -> bool {
+        *self == Stage::map(self.body.clone())
+    }
+
     pub fn update(base: TensorId, region: Vec<(i64, Extent)>, value: Expr) -> Stage {
         Stage { update: Some(Update { base, region }), ..Stage::map(value) }
     }

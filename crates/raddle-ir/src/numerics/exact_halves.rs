@@ -41,9 +41,7 @@ pub fn store_exact_halves(graph: &mut Graph) -> Result<(), GraphError> {
             let stage = graph[reader].stage().expect("it was checked");
             let view = stage.body.as_load().filter(|own| own.affine().is_some());
             // A view stays one, so that the rules see through it.
-            if let Some(view) =
-                view.filter(|_| *stage == Stage::map(stage.body.clone()) && is_free(graph, reader))
-            {
+            if let Some(view) = view.filter(|_| stage.is_plain_map() && is_free(graph, reader)) {
                 pending.push((reader, graph.load(narrow, view.subscripts.clone())));
                 continue;
             }

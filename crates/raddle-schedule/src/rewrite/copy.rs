@@ -63,7 +63,7 @@ impl Rewriter {
             let copy = add_copy(&mut self.graph, first, name)?;
             // A start that is computed only to be copied is computed in the copy.
             let is_plain = |own: &&Stage| {
-                *own == &Stage::map(own.body.clone())
+                own.is_plain_map()
                     && own
                         .body
                         .loads()

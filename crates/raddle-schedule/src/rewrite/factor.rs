@@ -21,7 +21,7 @@ impl Rewriter {
     fn only_reader(&self, id: TensorId) -> Option<(TensorId, Tensor)> {
         let &[reader] = self.readers(id).first_chunk().filter(|_| self.readers(id).len() == 1)?;
         let tensor = &self.graph[reader];
-        let is_plain = tensor.stage().is_some_and(|own| *own == Stage::map(own.body.clone()));
+        let is_plain = tensor.stage().is_some_and(Stage::is_plain_map);
         let is_alike = tensor.extents() == self.graph[id].extents() && !self.graph.is_kept(id);
         (is_plain && is_alike && self.steps(id).is_empty()).then(|| (reader, tensor.clone()))
     }

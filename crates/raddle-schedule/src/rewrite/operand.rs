@@ -74,7 +74,7 @@ fn is_constant(graph: &Graph, value: &Expr) -> bool {
 /// What a load reads, as an expression, if that may be computed again at any time.
 pub fn behind(graph: &Graph, value: &Expr) -> Option<Expr> {
     let load = value.as_load()?;
-    let stage = graph[load.tensor].stage().filter(|own| **own == Stage::map(own.body.clone()))?;
+    let stage = graph[load.tensor].stage().filter(|own| own.is_plain_map())?;
     (is_steady(graph, &stage.body) && !graph.serves_loop(load.tensor)).then_some(())?;
     Some(stage.body.at(&load.affine()?))
 }
