@@ -40,10 +40,11 @@ def compile(
     entry: str | None = None,
     exact: bool = False,
     precision: Literal["full", "fast"] = "full",
+    compiler: Literal["builtin", "cc"] | None = None,
     state: Mapping[str, str] | None = None,
     keep_last: Mapping[str, int] | None = None,
 ) -> _native.Model:
-    """Compiles a program to native code. That is cached, so only the first start is slow.
+    """Compiles a program to native code.
 
     Args:
         program: the path of a .onnx, .rad, .mlir or .yaml file; an `onnx.ModelProto` or its
@@ -60,20 +61,23 @@ def compile(
         entry: the function to take from a .mlir file that has several.
         exact: use no algorithm that loses accuracy, such as Winograd's.
         precision: "fast" lets f32 products round their operands to 16 bits.
+        compiler: "cc" makes C and compiles that. On x86-64 the default, "builtin", needs no tool.
         state: inputs, each with the output that is its value in the next run of `Model.stream()`.
             A `*` stands for the same text in both. Dimensions not in `dims` then take any size.
         keep_last: outputs, each with an axis of which only the last position is computed.
 
     Raises:
         CompileError: the program or the schedule was refused.
-        MissingToolError: there is no C compiler. `pip install 'raddle[cc]'` brings one.
+        MissingToolError: a C compiler is needed, and missing. `pip install 'raddle[cc]'` has one.
     """
     given = {} if inputs is None else inputs
     steps = schedule_of(schedule)
     choices = Choices(
         ranges_of(dims), given, steps, target, threads, db, node, entry, bool(exact), precision
     )
-    choices = replace(choices, state=dict(state or {}), keep_last=dict(keep_last or {}))
+    choices = replace(
+        choices, compiler=compiler, state=dict(state or {}), keep_last=dict(keep_last or {})
+    )
     model = _native.compile(program_of(program), choices)
     for note in model.notes:
         if note.startswith("warning: "):

@@ -98,6 +98,7 @@ class Choices:
     entry: str | None = None
     exact: bool = False
     precision: str = "full"
+    compiler: str | None = None
     state: Mapping[str, str] = field(default_factory=dict)
     keep_last: Mapping[str, int] = field(default_factory=dict)
     # Makes `inputs` an example of those to come. It has what runs found for sizes from data.
@@ -108,5 +109,7 @@ class Choices:
     def __post_init__(self) -> None:
         if self.precision not in ("full", "fast"):
             raise UsageError(f'precision is {self.precision!r}; use "full" or "fast"')
+        if self.compiler not in (None, "builtin", "cc"):
+            raise UsageError(f'compiler is {self.compiler!r}; use "builtin" or "cc"')
         if self.threads is not None:
             count("threads", self.threads, least=1)

@@ -59,6 +59,7 @@ def tune(
     entry: str | None = None,
     exact: bool = False,
     precision: str = "full",
+    compiler: str | None = None,
 ) -> Tuning:
     """Searches for faster schedules, checks each, and keeps records of them.
 
@@ -69,7 +70,7 @@ def tune(
         budget: the seconds to search for. The default is 60, unless `trials` is given.
         trials: stop once the database holds so many of this program.
         executor: where to compile, check and time the trials. Its machines must be like this one,
-            with the same raddle and a C compiler. They need no shared files.
+            with the same raddle. They need no shared files.
         jobs: how many trials go on at once. The default is one for each processor here, so give
             it the number of an executor's workers.
         strategy: one of XTC's spaces, such as "tile_goto". The default varies the rules' choices.
@@ -80,6 +81,7 @@ def tune(
     db = Path(db).absolute()
     values = {"db": db, "budget": budget, "trials": trials, "jobs": jobs, "strategy": strategy}
     values |= {"seed": seed, "target": target, "threads": threads, "node": node, "entry": entry}
+    values |= {"compiler": compiler}
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
     flags += ["--exact"] if exact else []
     flags += [f"--precision={precision}"]

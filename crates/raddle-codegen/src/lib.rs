@@ -8,28 +8,55 @@ mod mid;
 mod strides;
 
 use std::fmt::Write;
+use std::hash::Hash;
 
+use indexmap::IndexSet;
 use raddle_ir::{Definition, Graph, Index, Tensor, TensorId};
-use raddle_module::{Buffer, Call, Module, Sizes, Source};
+use raddle_module::{Buffer, Call, Compiler, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
-use raddle_target::Target;
+use raddle_target::{Isa, Target};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use emit::x86;
+pub use emit::x86::{disassemble, prepare};
 use low::Function;
 use lower::Trace;
 use strides::Strides;
 
-pub fn generate(nest: &Nest, target: &Target) -> Result<Module, Refusal> {
+pub fn has_builtin_compiler(target: &Target) -> bool {
+    matches!(target.isa, Isa::Avx2 | Isa::Avx512)
+}
+
+pub fn generate(nest: &Nest, target: &Target, compiler: Compiler) -> Result<Module, Refusal> {
+    if compiler == Compiler::Builtin {
+        assert!(has_builtin_compiler(target));
+        let (machine_code, functions) = emit_all(nest, target, |own| x86::kernel(own, target))?;
+        return Ok(Module { machine_code, ..assemble(nest, functions) });
+    }
+    let (sources, functions) = emit_all(nest, target, |own| Source { text: emit::kernel(own) })?;
+    let prelude = emit::prelude(target, functions.iter().map(|own| &own.1));
+    Ok(Module { prelude, sources, ..assemble(nest, functions) })
+}
+
+/// The distinct results of `emit`, and for each kernel the position of its own, and its Low.
+fn emit_all<T: Eq + Hash + Send>(
+    nest: &Nest,
+    target: &Target,
+    emit: impl Fn(&Function) -> T + Sync,
+) -> Result<(Vec<T>, Vec<(usize, Function)>), Refusal> {
     let emitted = |kernel: &Kernel| {
         let function = lower(nest, kernel, target, &mut |_, _| {})?;
-        Ok((emit::kernel(&function), function))
+        Ok((emit(&function), function))
     };
     // Collected whole, so that the first refusal is the same on every run.
     let all: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(emitted).collect();
-    let (texts, functions): (_, Vec<_>) = all.into_iter().collect::<Result<_, _>>()?;
-    Ok(assemble(nest, emit::prelude(target, &functions), texts, functions))
+    let mut distinct = IndexSet::new();
+    let numbered =
+        all.into_iter().map(|own| own.map(|(code, low)| (distinct.insert_full(code).0, low)));
+    let numbered = numbered.collect::<Result<_, _>>()?;
+    Ok((distinct.into_iter().collect(), numbered))
 }
 
 /// Each kernel in Low, or as the pass named `after` leaves it.
@@ -60,10 +87,10 @@ fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<
     })
 }
 
-/// The module of a nest, given the text and the Low of each kernel.
-fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Function>) -> Module {
+/// The module of a nest, but for its code.
+fn assemble(nest: &Nest, functions: Vec<(usize, Function)>) -> Module {
     let (graph, typical) = (&nest.graph, nest.graph.at_typical_sizes());
-    let mut module = Module { prelude, ..Module::default() };
+    let mut module = Module::default();
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
         *buffers.entry(graph.holder(graph.owner(id))).or_insert_with_key(|&owner| {
@@ -72,9 +99,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
         })
     };
     module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
-    let mut sources = FxHashMap::default();
-    for ((kernel, text), function) in nest.kernels.iter().zip(texts).zip(functions) {
-        let source = Source { text };
+    for (kernel, (source, function)) in nest.kernels.iter().zip(functions) {
         let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
         let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.owner(id)).collect();
         let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.owner(id)));
@@ -89,10 +114,7 @@ fn assemble(nest: &Nest, prelude: String, texts: Vec<String>, functions: Vec<Fun
             .map_or(1, |each| if each.may_stop() { 0 } else { each.steps });
         let usual = written.iter().filter(|id| !nest.rare.contains(id));
         let call = Call {
-            source: *sources.entry(source).or_insert_with_key(|source: &Source| {
-                module.sources.push(source.clone());
-                module.sources.len() - 1
-            }),
+            source,
             arguments: function
                 .arguments
                 .iter()

@@ -19,6 +19,7 @@ mod steps;
 pub use error::{Error, ErrorKind, Result, caught, guarded};
 pub use machine::{Machine, Options, Precision, Progress, Steps, processors};
 pub use pipeline::Pipeline;
+pub use raddle_module::Compiler;
 pub use raddle_plan::phase;
 pub use random::RandomInputs;
 pub use source::{Origin, Source};

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use raddle_ir::{Array, Graph};
+use raddle_ir::{Array, Flag, Graph, message};
 use raddle_lang::diagnostic::Source as Text;
-use raddle_module::Module;
+use raddle_module::{Compiler, Module};
 use raddle_plan::phase;
 use raddle_runtime::{Concurrent, Executable, Loaded, MAX_THREADS, Remote};
-use raddle_schedule::Schedule;
+use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::{Isa, Target};
 use raddle_toolchain::{Build, Cache, Runner, Toolchain};
 
@@ -37,6 +37,8 @@ pub struct Options {
     pub threads: Option<usize>,
     pub target: Option<String>,
     pub runner: Option<String>,
+    /// By default the built-in one, if the code is to run in this process and it serves the target.
+    pub compiler: Option<Compiler>,
     pub exact: bool,
     pub precision: Precision,
     /// Patterns for inputs, each with that for the outputs that give their next values.
@@ -98,6 +100,7 @@ impl Steps {
 #[derive(Clone)]
 pub struct Machine {
     pub target: Target,
+    pub compiler: Compiler,
     pub threads: usize,
     pub options: Options,
 }
@@ -112,7 +115,20 @@ impl Machine {
         }
         let target = Target::named(name).map_err(|error| Error::usage(error.to_string()))?;
         let threads = options.threads.unwrap_or_else(|| processors().min(MAX_THREADS));
-        Ok(Machine { target, threads, options })
+        let may_be_builtin =
+            raddle_codegen::has_builtin_compiler(&target) && options.runner.is_none();
+        let compiler = match options.compiler {
+            Some(Compiler::Builtin) if !may_be_builtin => {
+                return Err(Error::usage(message!(
+                    "the built-in compiler serves x86-64-v3 and x86-64-v4, with no runner; use {}",
+                    Flag::Cc
+                )));
+            }
+            Some(chosen) => chosen,
+            None if may_be_builtin && target.runs_here() => Compiler::Builtin,
+            None => Compiler::Cc,
+        };
+        Ok(Machine { target, compiler, threads, options })
     }
 
     /// That of random inputs, of the samples that are checked, and of a search.
@@ -145,31 +161,40 @@ impl Machine {
     pub fn lower(&self, graph: &Graph, own: &Schedule, exact: bool) -> Result<Module> {
         let schedule = raddle_plan::plan(graph, own, &self.target, exact);
         let nest = schedule.and_then(|schedule| raddle_schedule::apply(graph, &schedule));
-        nest.and_then(|nest| raddle_codegen::generate(&nest, &self.target)).map_err(Error::internal)
+        nest.and_then(|nest| self.generate(&nest)).map_err(Error::internal)
     }
 
-    /// Compiles the C, packs the weights and starts the threads.
+    pub fn generate(&self, nest: &Nest) -> Result<Module, Refusal> {
+        phase("generate", || raddle_codegen::generate(nest, &self.target, self.compiler))
+    }
+
+    /// Compiles any C, packs the weights and starts the threads.
     pub fn load(&self, module: &Module, progress: Progress) -> Result<Box<dyn Loaded>> {
-        let here =
-            |build: &Build| Ok(Box::new(Executable::load(module, build, self.threads)?) as _);
+        let here = |build: Option<&Build>| {
+            Ok(Box::new(Executable::load(module, build, self.threads)?) as _)
+        };
         self.load_as(module, progress, here, |loaded| loaded)
     }
 
     /// The same, for runs from many threads.
     pub fn load_concurrent(&self, module: &Module) -> Result<Concurrent> {
-        let here = |build: &Build| Ok(Concurrent::load(module, build, self.threads)?);
+        let here = |build: Option<&Build>| Ok(Concurrent::load(module, build, self.threads)?);
         self.load_as(module, &|_, _| {}, here, Concurrent::one_at_a_time)
     }
 
     /// `here` loads a module that runs in this process, and `elsewhere` wraps any other.
-    fn load_as<T>(
+    pub fn load_as<T>(
         &self,
         module: &Module,
         progress: Progress,
-        here: impl FnOnce(&Build) -> Result<T>,
+        here: impl FnOnce(Option<&Build>) -> Result<T>,
         elsewhere: impl FnOnce(Box<dyn Loaded>) -> T,
     ) -> Result<T> {
         phase("load", || {
+            if self.compiler == Compiler::Builtin {
+                let refusal = raddle_runtime::Error::WrongProcessor(self.target.name());
+                return if self.target.runs_here() { here(None) } else { Err(refusal.into()) };
+            }
             let runner = self.runner()?;
             let cache = self.options.cache.clone().map_or_else(Cache::find, Ok)?;
             if self.is_gpu() {
@@ -177,7 +202,7 @@ impl Machine {
             }
             let toolchain = Toolchain::for_target(&self.target)?;
             let build = Build { progress, ..Build::new(&toolchain, &cache, &self.target) };
-            let Some(runner) = runner else { return here(&build) };
+            let Some(runner) = runner else { return here(Some(&build)) };
             Ok(elsewhere(Box::new(Remote::load(module, &build, &runner, self.threads)?)))
         })
     }

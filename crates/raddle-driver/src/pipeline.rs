@@ -44,9 +44,7 @@ impl Pipeline {
     }
 
     pub fn generate(&self) -> Result<(Schedule, Nest, Module)> {
-        self.lower(|nest| {
-            phase("generate", || raddle_codegen::generate(nest, &self.machine.target))
-        })
+        self.lower(|nest| self.machine.generate(nest))
     }
 
     /// What `lower` makes of the nest. If it refuses a step that a rule chose, the nest is another.
@@ -65,6 +63,11 @@ impl Pipeline {
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
     pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
+        if self.machine.compiler == raddle_module::Compiler::Builtin {
+            let (_, nest, module) = self.generate()?;
+            nest.warnings.iter().for_each(warn);
+            return Ok(module);
+        }
         let (cache, graph) = (Cache::find()?, &self.source.graph);
         let (target, exact) = (&self.machine.target, self.machine.options.exact);
         let key = ModuleKey::new(graph, (self.source.steps.schedule.to_string(), target, exact));

@@ -45,7 +45,7 @@ impl<'a> Weights<'a> {
     pub fn pack(
         module: &'a Module,
         mut setup: Module,
-        build: &Build,
+        build: Option<&Build>,
         threads: usize,
     ) -> Result<Weights<'a>, Error> {
         let wanted: Vec<_> =

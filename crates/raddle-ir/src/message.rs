@@ -20,6 +20,7 @@ pub enum Flag {
     Input(String),
     Target(&'static str),
     Fast,
+    Cc,
 }
 
 /// A text for the user. It displays with flags.
@@ -76,6 +77,7 @@ impl From<Flag> for Message {
                 ["--dim NAME=LEAST..MOST", "dims={\"NAME\": (LEAST, MOST)}"].map(String::from)
             }
             Flag::Fast => ["--precision fast", "precision=\"fast\""].map(String::from),
+            Flag::Cc => ["--compiler cc", "compiler=\"cc\""].map(String::from),
             Flag::AnyEntry => ["--entry NAME", "entry=NAME"].map(String::from),
             Flag::Input(name) => {
                 [format!("--input {name}=FILE"), format!("inputs={{{name:?}: array}}")]

@@ -1,6 +1,7 @@
 //! A program after code generation: what the back end hands to the runtime.
 
 pub mod gpu;
+mod machine_code;
 mod placement;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use raddle_ir::{Constant, DType, Graph, Index, Size, StatePair, TensorId};
 
+pub use machine_code::{CallField, Compiler, Helper, MachineCode};
 pub use placement::{Phase, Placement, Slot, padded};
 
 /// The C declarations that kernels and the thread pool share. Every source starts with them.
@@ -23,6 +25,9 @@ pub struct Module {
     pub prelude: String,
     /// The distinct kernels.
     pub sources: Vec<Source>,
+    /// The same from the built-in compiler, which leaves no prelude and no sources.
+    #[serde(skip)]
+    pub machine_code: Vec<MachineCode>,
     pub buffers: Vec<Buffer>,
     /// Calls that depend on no input, made once when loading. They pack the weights.
     pub setup: Vec<Call>,
@@ -82,6 +87,12 @@ impl Module {
             [] => self.buffers[buffer].shape.iter().map(|&extent| extent as usize).collect(),
             _ => self.sizes.buffers[buffer].iter().map(|it| it.at_sizes(sizes) as usize).collect(),
         }
+    }
+
+    /// That of the first call of a kernel.
+    pub fn name_of(&self, source: usize) -> &str {
+        let mut calls = self.calls.iter().chain(&self.setup);
+        calls.find(|call| call.source == source).map_or("kernel", |call| &call.name)
     }
 
     /// All the kernels as one C file, in which source `n` is `kernel_n`.
@@ -185,7 +196,7 @@ impl Buffer {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
-    /// Position in [`Module::sources`].
+    /// Position in [`Module::sources`], or in [`Module::machine_code`].
     pub source: usize,
     /// The buffers that become `call->buffers`. No two that are live in one call may overlap.
     pub arguments: Vec<usize>,

@@ -56,6 +56,7 @@ pub struct Choices<'py> {
     entry: Option<String>,
     exact: bool,
     precision: String,
+    compiler: Option<String>,
     state: BTreeMap<String, String>,
     keep_last: BTreeMap<String, i64>,
 }
@@ -74,6 +75,9 @@ impl Choices<'_> {
     fn options(self) -> PyResult<Options> {
         let precision = self.precision.parse().map_err(pyo3::exceptions::PyValueError::new_err)?;
         let mut options = Options::new().exact(self.exact).precision(precision);
+        let compiler = self.compiler.map(|own| own.parse()).transpose();
+        let compiler = compiler.map_err(pyo3::exceptions::PyValueError::new_err)?;
+        options = with(options, compiler, Options::compiler);
         for (name, range) in self.dims {
             options = match range {
                 Some((least, most)) => options.dim_range(name, least..=most),

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use raddle_ir::Message;
+use raddle_ir::{Flag, Message, message};
 use raddle_module::{Buffer, IndexCheck};
 
 pub const MAX_THREADS: usize = 1024;
@@ -43,6 +43,8 @@ pub enum Error {
          execution"
     )]
     Load(String),
+    #[error("{}", self.message())]
+    NoExecutableMemory(io::Error),
     #[error("the program needs {} MiB, which does not fit in memory", .0.div_ceil(1 << 20))]
     OutOfMemory(usize),
     #[error(
@@ -84,7 +86,7 @@ impl Error {
         use Error::*;
         match self {
             Toolchain(raddle_toolchain::Error::CompilerFailed { .. }) => ErrorKind::Internal,
-            Toolchain(_) | Load(_) | NoGpu(_) => ErrorKind::Missing,
+            Toolchain(_) | Load(_) | NoExecutableMemory(_) | NoGpu(_) => ErrorKind::Missing,
             WrongProcessor(_) | IllegalInstruction { .. } => ErrorKind::Missing,
             OutOfMemory(_) | Unreadable { .. } => ErrorKind::Refused,
             Threads(_) | Forked => ErrorKind::Usage,
@@ -99,6 +101,10 @@ impl Error {
         match self {
             Error::Toolchain(error) => error.message(),
             Error::NoGpu(message) => message.clone(),
+            Error::NoExecutableMemory(cause) => message!(
+                "this system forbids memory that holds generated code: {cause}; use {}",
+                Flag::Cc
+            ),
             plain => plain.to_string().into(),
         }
     }

@@ -22,8 +22,8 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// Compiles what is not cached, packs the weights and starts the threads.
-    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Executable> {
+    /// Packs the weights and starts the threads. C needs a `build`, and machine code none.
+    pub fn load(module: &Module, build: Option<&Build>, threads: usize) -> Result<Executable> {
         let workspace = Workspace::new(CodeAndWeights::load(module, &[], build, threads)?)?;
         Ok(Executable { workspace, arguments: Arguments::new(module) })
     }

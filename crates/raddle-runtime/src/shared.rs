@@ -9,9 +9,10 @@ use raddle_module::{Buffer, Module, Placement, padded};
 use raddle_toolchain::Build;
 
 use crate::arguments::check_threads;
+use crate::code::Code;
 use crate::interrupt::Interrupt;
-use crate::library::{Library, Pool};
 use crate::memory::{self, Region};
+use crate::pool::Pool;
 use crate::{Error, Result};
 
 pub struct CodeAndWeights {
@@ -19,7 +20,7 @@ pub struct CodeAndWeights {
     pub module: Module,
     pub placement: Placement,
     pub threads: usize,
-    library: Arc<Library>,
+    code: Arc<Code>,
     pub weights: Region,
 }
 
@@ -28,7 +29,7 @@ impl CodeAndWeights {
     pub fn load(
         module: &Module,
         external: &[usize],
-        build: &Build,
+        build: Option<&Build>,
         threads: usize,
     ) -> Result<Arc<CodeAndWeights>> {
         check_threads(threads)?;
@@ -36,8 +37,8 @@ impl CodeAndWeights {
         let is_fixed = module.sizes.ranges.is_empty();
         memory::require(if is_fixed { placement.bytes } else { placement.weight_bytes })?;
         let weights = Region::new(placement.weight_bytes)?;
-        let (library, module) = (Library::load(module, build)?.into(), module.clone());
-        let mut shared = CodeAndWeights { module, placement, threads, library, weights };
+        let (code, module) = (Code::load(module, build)?.into(), module.clone());
+        let mut shared = CodeAndWeights { module, placement, threads, code, weights };
         shared.set_up()?;
         shared.module.buffers.iter_mut().for_each(|buffer| buffer.constant = None);
         Ok(Arc::new(shared))
@@ -83,7 +84,7 @@ impl CodeAndWeights {
     /// Each thread gets an equal share of `scratch`.
     pub fn start_pool(&self, scratch: &Region) -> Result<Pool> {
         let areas = (0..self.threads).map(|n| scratch.pointer(scratch.bytes() / self.threads * n));
-        Pool::start(self.library.clone(), &Vec::from_iter(areas))
+        Pool::start(self.code.clone(), &Vec::from_iter(areas))
     }
 
     /// Drops the weights from the caches of an x86 processor, as the rest of a large model would.

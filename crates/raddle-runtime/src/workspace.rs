@@ -7,8 +7,8 @@ use raddle_module::padded;
 use crate::Result;
 use crate::arguments::check_sizes;
 use crate::interrupt::Interrupt;
-use crate::library::Pool;
 use crate::memory::{self, Region};
+use crate::pool::Pool;
 use crate::shared::CodeAndWeights;
 
 /// The threads and the memory of one run at a time. The memory grows with the sizes.

@@ -31,7 +31,7 @@ impl Rig {
     }
 
     fn run(&self, module: &Module, input: &[i64], threads: usize) -> Result<Array, Error> {
-        let mut executable = Executable::load(module, &self.build(), threads)?;
+        let mut executable = Executable::load(module, Some(&self.build()), threads)?;
         executable.set_input(0, &integers(input))?;
         executable.run()?;
         Ok(executable.output(0).unwrap())
@@ -129,7 +129,7 @@ fn every_iteration_runs_once_with_private_scratch_at_any_thread_count() {
         "volatile raddle_int *own = (raddle_int *)scratch; *own = i; y[i] += 1 + *own - i;";
     let counter = module(kernel("a[0]", statement), LENGTH + 1, &[[0, 0, 1]]);
     for threads in [1, 2, 3, 8, 64] {
-        let mut executable = Executable::load(&counter, &rig.build(), threads).unwrap();
+        let mut executable = Executable::load(&counter, Some(&rig.build()), threads).unwrap();
         let mut expected = vec![0; LENGTH + 1];
         for count in (0..70).chain([511, 1024, 1025, 4097, 32_769, LENGTH]) {
             executable.set_input(0, &integers(&vec![count as i64; LENGTH + 1])).unwrap();
@@ -147,7 +147,7 @@ fn sleeping_threads_wake_and_each_starts_on_its_own_range() {
                 while (__atomic_load_n(&y[8], __ATOMIC_SEQ_CST) % 8) {}
                 y[i] = (scratch - call->scratch) / 64;";
     let meeting = module(kernel("8", meet), 9, &[[0, 0, 1]]);
-    let mut executable = Executable::load(&meeting, &Rig::new().build(), 8).unwrap();
+    let mut executable = Executable::load(&meeting, Some(&Rig::new().build()), 8).unwrap();
     executable.set_input(0, &integers(&[0; 9])).unwrap();
     for round in 1..=2 {
         std::thread::sleep(std::time::Duration::from_millis(50));
@@ -160,7 +160,7 @@ fn sleeping_threads_wake_and_each_starts_on_its_own_range() {
 fn the_arena_reuses_memory_but_keeps_live_buffers_and_inputs() {
     let mut calls: Vec<_> = (0..20).map(|n| [n, n, n + 1]).collect();
     calls.push([20, 1, 21]);
-    let mut executable = Executable::load(&adder(&calls), &Rig::new().build(), 1).unwrap();
+    let mut executable = Executable::load(&adder(&calls), Some(&Rig::new().build()), 1).unwrap();
     assert!(matches!(executable.run(), Err(Error::MissingInput(_))));
     assert!(matches!(executable.set_input(0, &integers(&[1])), Err(Error::WrongInput { .. })));
     executable.set_input(0, &integers(&RAMP)).unwrap();
@@ -178,7 +178,7 @@ fn what_only_the_setup_reads_is_released() {
     packed.setup = vec![call([1, 1, 2]), call([1, 2, 3])];
     packed.buffers[3].address = Index::from(7) - Index::axis(0);
     let rig = Rig::new();
-    let executable = Executable::load(&packed, &rig.build(), 2).unwrap();
+    let executable = Executable::load(&packed, Some(&rig.build()), 2).unwrap();
     assert_eq!([1, 2].map(|buffer| executable.read_buffer(buffer).unwrap()), [None, None]);
     assert_eq!(executable.read_buffer(3).unwrap(), Some(integers(&RAMP.map(|n| 14 - n))));
     assert_eq!(rig.run(&packed, &RAMP, 2).unwrap(), integers(&[14; 8]));
@@ -193,7 +193,7 @@ fn memory_follows_the_sizes_of_a_run() {
     let (inputs, buffers) = (shape.clone(), [&shape[..]; 2].concat());
     let guards = vec![Index::from(9000) - size.var];
     open.sizes = Sizes { ranges: vec![size], guards, inputs, outputs: shape, buffers };
-    let mut executable = Executable::load(&open, &Rig::new().build(), 1).unwrap();
+    let mut executable = Executable::load(&open, Some(&Rig::new().build()), 1).unwrap();
     for length in [8, 8000, 0, 16] {
         executable.set_sizes(&[length as i64]).unwrap();
         executable.set_input(0, &integers(&vec![4; length])).unwrap();
@@ -247,15 +247,15 @@ fn a_cache_hit_starts_no_process_and_a_new_compiler_misses() {
     let progress = |done, total| reports.lock().unwrap().push((done, total));
     rig.toolchain = install("old");
     for _ in 0..2 {
-        Executable::load(&module, &Build { progress: &progress, ..rig.build() }, 1).unwrap();
+        Executable::load(&module, Some(&Build { progress: &progress, ..rig.build() }), 1).unwrap();
         assert_eq!(runs(), 3, "the kernel, the pool and the link");
     }
     assert_eq!(*reports.lock().unwrap(), [(0, 2), (1, 2), (2, 2)]);
     module.sources.push(kernel("1", ""));
-    Executable::load(&module, &rig.build(), 1).unwrap();
+    Executable::load(&module, Some(&rig.build()), 1).unwrap();
     assert_eq!(runs(), 5, "only the new kernel and the link");
     rig.toolchain = install("upgraded");
-    Executable::load(&module, &rig.build(), 1).unwrap();
+    Executable::load(&module, Some(&rig.build()), 1).unwrap();
     assert_eq!(runs(), 9);
 }
 

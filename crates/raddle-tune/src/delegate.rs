@@ -27,7 +27,7 @@ pub fn serve(mut workers: Workers) -> io::Result<()> {
 
 /// A machine's processes check together, and each times alone.
 fn carry_out(job: &Job, workers: &mut Workers, machine: &File) -> io::Result<Outcome> {
-    workers.limit = Some(job.limit);
+    (workers.limit, workers.compiler) = (Some(job.limit), job.compiler);
     machine.lock_shared()?;
     let mut outcome = workers.check_one(0, &job.trial, job.timing);
     machine.unlock()?;

@@ -35,7 +35,7 @@ impl Compiled {
     pub fn new(graph: &Graph, own: &Schedule, inputs: &[Array], machine: Machine) -> Result<Self> {
         let schedule = raddle_plan::plan(graph, own, &machine.target, machine.options.exact)?;
         let nest = raddle_schedule::apply(&shortened(graph), &schedule)?;
-        let module = raddle_codegen::generate(&nest, &machine.target)?;
+        let module = machine.generate(&nest)?;
         let mut loaded = machine.load(&module, &|_, _| {})?;
         loaded.set_inputs(inputs)?;
         let factor = |short: &TimeLoop| {

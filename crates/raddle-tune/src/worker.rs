@@ -50,7 +50,8 @@ pub fn serve(runner: Option<String>, code: PathBuf, folder: PathBuf) {
 impl Worker {
     fn answer(&mut self, request: Request) -> Result<Option<f64>> {
         match request {
-            Request::Open(text) => {
+            Request::Open(text, compiler) => {
+                self.options.compiler = compiler;
                 self.waiting.clear();
                 if !self.references.contains_key(&text) {
                     let bytes: usize = self.references.values().map(Reference::bytes).sum();

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgrp};
+use raddle_driver::Compiler;
 use raddle_toolchain::Cache;
 use raddle_toolchain::cleanup::{self, Tracked};
 use serde::{Deserialize, Serialize};
@@ -58,8 +59,8 @@ impl Timing {
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Makes the inputs, and the reference's results.
-    Open(String),
+    /// Makes the inputs, and the reference's results. Trials are then compiled so.
+    Open(String, Option<Compiler>),
     /// A trial that is promising stays loaded until it is timed.
     Check(Trial, Option<Timing>),
     Time(Trial, Timing),
@@ -99,6 +100,7 @@ pub(crate) struct Job {
     pub trial: Trial,
     pub timing: Option<Timing>,
     pub limit: Duration,
+    pub compiler: Option<Compiler>,
 }
 
 fn send(socket: &Path, job: &Job) -> Outcome {
@@ -155,6 +157,7 @@ pub struct Workers {
     pub delegate: Option<PathBuf>,
     /// For compiling and checking one trial, or for timing it, if that is not the usual time.
     pub limit: Option<Duration>,
+    pub compiler: Option<Compiler>,
     /// Where trials are compiled: apart from the user's programs, which they would crowd out.
     pub(crate) code: PathBuf,
     folder: cleanup::Folder,
@@ -170,7 +173,7 @@ impl Workers {
             cleanup::folder(cache.folder(), FOLDER_PREFIX).map_err(|cause| cache.error(cause))?;
         let slots = (0..count).map(|_| Mutex::default()).collect();
         let code = code.unwrap_or(folder.path()).into();
-        Ok(Workers { slots, command, delegate: None, limit: None, code, folder })
+        Ok(Workers { slots, command, delegate: None, limit: None, compiler: None, code, folder })
     }
 
     pub fn count(&self) -> usize {
@@ -202,7 +205,8 @@ impl Workers {
         let mut attempt = || {
             let mut worker = slot.take().map_or_else(|| self.start(), Ok).map_err(unstarted)?;
             if worker.program != trial.program {
-                let opened = worker.ask(&Request::Open(trial.program.clone()), REFERENCE_LIMIT)?;
+                let open = Request::Open(trial.program.clone(), self.compiler);
+                let opened = worker.ask(&open, REFERENCE_LIMIT)?;
                 if opened.verdict != Verdict::Passed {
                     return Err(opened);
                 }
@@ -219,7 +223,10 @@ impl Workers {
     pub(crate) fn check_one(&self, slot: usize, trial: &Trial, timing: Option<Timing>) -> Outcome {
         let (version, limit) = (VERSION.to_owned(), self.limit.unwrap_or(DEFAULT_LIMIT));
         match &self.delegate {
-            Some(socket) => send(socket, &Job { version, trial: trial.clone(), timing, limit }),
+            Some(socket) => send(
+                socket,
+                &Job { version, trial: trial.clone(), timing, limit, compiler: self.compiler },
+            ),
             None => self.ask(slot, trial, Request::Check(trial.clone(), timing), limit),
         }
     }

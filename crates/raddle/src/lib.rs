@@ -65,7 +65,7 @@ struct Manual;
 
 pub use model::{Model, Outputs};
 pub use options::Options;
-pub use raddle_driver::{Error, ErrorKind, Precision};
+pub use raddle_driver::{Compiler, Error, ErrorKind, Precision};
 pub use signature::{Declaration, Dim};
 pub use stream::Stream;
 pub use tensor::{DType, Element, Tensor};

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use raddle_driver::{Options as Inner, Precision, Steps};
+use raddle_driver::{Compiler, Options as Inner, Precision, Steps};
 
 use crate::Tensor;
 
@@ -75,6 +75,11 @@ impl Options {
     /// `native`, which is the default, or another name that the command takes.
     pub fn target(self, name: impl Into<String>) -> Options {
         Options(Inner { target: Some(name.into()), ..self.0 })
+    }
+
+    /// The default is [`Compiler::Builtin`] where that serves the target.
+    pub fn compiler(self, compiler: Compiler) -> Options {
+        Options(Inner { compiler: Some(compiler), ..self.0 })
     }
 
     /// Keeps the rules from choosing an algorithm that loses accuracy, such as Winograd's.

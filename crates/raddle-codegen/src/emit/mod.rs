@@ -1,10 +1,11 @@
-//! Spells Low as C with explicit vectors, or as CUDA. It decides nothing.
+//! Spells Low as C with explicit vectors, as CUDA, or as machine code. It decides nothing.
 
 mod addresses;
 mod c;
 mod cuda;
 mod operations;
 mod rvv;
+pub mod x86;
 
 use std::collections::BTreeSet;
 
@@ -18,8 +19,12 @@ use addresses::Hoisted;
 use operations::{name, type_name};
 
 /// What the text of each of these kernels must follow.
-pub fn prelude(target: &Target, functions: &[Function]) -> String {
-    if target.gpu().is_some() { cuda::prelude(functions) } else { c::prelude(target) }
+pub fn prelude<'a>(target: &Target, functions: impl Iterator<Item = &'a Function>) -> String {
+    if target.gpu().is_some() {
+        cuda::prelude(&Vec::from_iter(functions))
+    } else {
+        c::prelude(target)
+    }
 }
 
 pub fn kernel(function: &Function) -> String {

@@ -76,11 +76,6 @@ fn join(own: Type, a: &str, b: &str) -> String {
     format!("RADDLE_JOIN({}, {}, {a}, {b})", type_name(own), own.count())
 }
 
-/// Whether a conversion truncates, or must not round twice.
-fn has_own_rounding(from: DType, to: DType) -> bool {
-    from.is_float() && to.is_integer() || (from, to) == (DType::F64, DType::F16)
-}
-
 fn conversion(from: Type, to: Type, a: &str) -> String {
     let (result, lanes) = (type_name(to), to.count());
     let usual = match (from.dtype, to.dtype) {
@@ -88,7 +83,9 @@ fn conversion(from: Type, to: Type, a: &str) -> String {
         (DType::F16, DType::F32) => return format!("from_half_{result}({a})"),
         (DType::F32, DType::F64) => format!("from_single_{result}({a})"),
         (DType::F32, DType::F16) => return format!("to_half_{}({a})", type_name(from)),
-        (from, to) if has_own_rounding(from, to) => format!("RADDLE_ROUND({result}, {lanes}, {a})"),
+        (from, to) if from.is_float() && to.is_integer() => {
+            format!("RADDLE_ROUND({result}, {lanes}, {a})")
+        }
         (old, new) if !old.is_float() && !new.is_float() && old.bytes() != new.bytes() => {
             let sizes = String::from_iter([from, to].map(size_letter));
             let sign = if old.is_signed() { 's' } else { 'z' };

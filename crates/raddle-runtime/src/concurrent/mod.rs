@@ -49,7 +49,7 @@ enum Kind {
 
 impl Concurrent {
     /// As many runs go on at once as have `threads` processors each. Others wait.
-    pub fn load(module: &Module, build: &Build, threads: usize) -> Result<Concurrent> {
+    pub fn load(module: &Module, build: Option<&Build>, threads: usize) -> Result<Concurrent> {
         let shared = CodeAndWeights::load(module, &module.outputs, build, threads)?;
         let workspaces =
             PerProcess::new(Workspaces::starting_with(Workspace::new(shared.clone())?));

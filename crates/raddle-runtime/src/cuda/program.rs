@@ -8,7 +8,7 @@ use raddle_module::gpu::Launch;
 use raddle_module::{Call, Module, Placement, padded};
 
 use crate::arguments::{Arguments, row_major};
-use crate::library::Fault;
+use crate::pool::Fault;
 use crate::{Error, Loaded, Result};
 
 const FAULT_BYTES: usize = 16;

@@ -11,7 +11,7 @@ use raddle_toolchain::{Build, Instrumentation, Program, Runner, kernel_units};
 
 use super::process::{Address, Process};
 use crate::arguments::{Arguments, as_stored, check_sizes, check_threads, row_major};
-use crate::library::{POOL, with_pool_header};
+use crate::pool::{POOL, with_pool_header};
 use crate::{Error, Loaded, Result, memory};
 
 pub struct Remote {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use raddle_toolchain::cleanup::{self, Tracked};
 use raddle_toolchain::{Program, Runner};
 
-use crate::library::Fault;
+use crate::pool::Fault;
 use crate::{Error, Result};
 
 const GREETING: [u8; 8] = *b"raddle!\n";

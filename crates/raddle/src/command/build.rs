@@ -11,8 +11,7 @@ use raddle_export::{self as export, Interface, Weights, mpi::Distributed};
 use raddle_ir::Size;
 use raddle_module::Module;
 use raddle_schedule::{Nest, Schedule};
-use raddle_target::Target;
-use raddle_toolchain::{Build, Cache, Toolchain};
+use raddle_toolchain::Build;
 
 use super::arguments::Export;
 use super::console;
@@ -39,7 +38,8 @@ const LEAST_TELLING_LIMIT: i64 = 1 << 8;
 
 pub fn build(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, name, .. } = arguments;
-    let (options, name) = (shared.options()?, chosen_name(name.as_deref(), &shared.program)?);
+    let (options, name) =
+        (shared.options_for_source()?, chosen_name(name.as_deref(), &shared.program)?);
     let (pipeline, nest, module) = compile(&shared.program, &options)?;
     tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(warn(&pipeline));
@@ -84,7 +84,7 @@ pub fn distributed(arguments: &Export) -> Result<()> {
     if shared.gives_inputs() {
         return Err(Error::usage("a program for MPI takes all its inputs when it runs"));
     }
-    let machine = Machine::new(shared.options()?)?;
+    let machine = Machine::new(shared.options_for_source()?)?;
     if machine.is_gpu() {
         return Err(Error::usage("--mpi goes with a processor's target only"));
     }
@@ -189,12 +189,11 @@ fn pack<'a>(
     if module.setup.is_empty() {
         return Ok(Weights::unpacked(module));
     }
-    let own = &pipeline.machine.target;
-    let target = if own.runs_here() { own.clone() } else { Target::native() };
+    let host =
+        Machine::new(Options { threads: Some(pipeline.machine.threads), ..Options::default() })?;
     nest.kernels.retain(|kernel| kernel.is_setup);
-    let setup = raddle_codegen::generate(&nest, &target)
-        .map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
-    let (toolchain, cache) = (Toolchain::find()?, Cache::find()?);
-    let build = Build { progress, ..Build::new(&toolchain, &cache, &target) };
-    Ok(Weights::pack(module, setup, &build, pipeline.machine.threads)?)
+    let setup = host.generate(&nest).map_err(|refusal| pipeline.source.steps.refuse(&refusal))?;
+    let here =
+        |build: Option<&Build>| Ok(Weights::pack(module, setup.clone(), build, host.threads)?);
+    host.load_as(&setup, progress, here, |_| unreachable!("the host runs its own code"))
 }

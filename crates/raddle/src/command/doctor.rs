@@ -32,7 +32,7 @@ pub fn doctor() -> Result<()> {
         print(format_args!("{:<12} {}", target.name(), state(&target, &cache, &empty)?))?;
     }
     let build = Build::new(&toolchain, &cache, &native);
-    Executable::load(&empty, &build, 1)?;
+    Executable::load(&empty, Some(&build), 1)?;
     print("native       compiles and runs")?;
 
     let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");

@@ -5,14 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 use raddle_driver::files::Protected;
-use raddle_driver::{Error, Options, Origin, Pipeline, Result, Source, Steps};
+use raddle_driver::{Compiler, Error, Options, Origin, Pipeline, Precision, Result, Source, Steps};
 use raddle_ir::limits::MAX_SIZE;
 use raddle_ir::{Flag, message};
 use raddle_runtime::{Loaded, MAX_THREADS, npy};
 use raddle_schedule::Refusal;
 use raddle_target::Target;
-
-use raddle_driver::Precision;
 
 use super::console;
 
@@ -52,6 +50,9 @@ pub struct Shared {
     /// foreign target]
     #[arg(long, value_name = "COMMAND")]
     runner: Option<String>,
+    /// `cc` makes C and compiles that [default: builtin, for x86-64 in this process]
+    #[arg(long, value_name = "builtin|cc")]
+    compiler: Option<Compiler>,
     /// Let the rules use no algorithm that loses accuracy, such as Winograd's
     #[arg(long)]
     exact: bool,
@@ -95,6 +96,7 @@ impl Shared {
             threads: self.threads.map(usize::from),
             seed: Some(self.seed),
             target: self.target.clone(),
+            compiler: self.compiler,
             exact: self.exact,
             precision: self.precision,
             state: self.state.clone(),
@@ -118,6 +120,16 @@ impl Shared {
             options.inputs.insert(name.clone(), npy::read(path)?);
         }
         Ok(options)
+    }
+
+    /// The same, for a command that needs the source.
+    pub fn options_for_source(&self) -> Result<Options> {
+        if self.compiler == Some(Compiler::Builtin) {
+            return Err(Error::usage(
+                "the built-in compiler makes no source; leave out --compiler",
+            ));
+        }
+        Ok(Options { compiler: Some(Compiler::Cc), ..self.options()? })
     }
 
     /// The program, once the reader's notes are printed.

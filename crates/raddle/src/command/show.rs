@@ -1,6 +1,6 @@
 //! `raddle show`.
 
-use raddle_driver::{Error, Result, Stencil};
+use raddle_driver::{Compiler, Error, Result, Stencil};
 use raddle_import::xtc;
 use raddle_lang::diagnostic::Source as Text;
 use raddle_module::Module;
@@ -20,7 +20,8 @@ pub fn show(arguments: &Show) -> Result<()> {
     if let Some(arch) = csl::chosen(shared).filter(|_| *stage == Stage::Source) {
         return csl::show(shared, arch);
     }
-    let mut options = shared.options()?;
+    let mut options =
+        if *stage == Stage::Source { shared.options_for_source()? } else { shared.options()? };
     if *stage == Stage::Tma {
         options.target.get_or_insert_with(|| "cuda".to_owned());
     }
@@ -50,11 +51,20 @@ pub fn show(arguments: &Show) -> Result<()> {
         Stage::Source if target.gpu().is_some() => print(module()?.cuda_source("kernel")),
         Stage::Source => print(module()?.c_source()),
         Stage::Asm if let Some(gpu) = target.gpu() => print(nvrtc::assembly(&module()?, gpu)?),
+        Stage::Asm if pipeline.machine.compiler == Compiler::Builtin => print(listing(&module()?)),
         Stage::Asm => {
             let (toolchain, cache) = (Toolchain::for_target(target)?, Cache::find()?);
             print(Build::new(&toolchain, &cache, target).assembly(&module()?)?)
         }
     }
+}
+
+/// Each distinct kernel's instructions, under the name of its first call.
+fn listing(module: &Module) -> String {
+    let kernel = |(number, code)| {
+        format!("# {}\n{}", module.name_of(number), raddle_codegen::disassemble(code))
+    };
+    Vec::from_iter(module.machine_code.iter().enumerate().map(kernel)).join("\n").trim_end().into()
 }
 
 fn tensor_maps(module: &Module) -> serde_json::Value {

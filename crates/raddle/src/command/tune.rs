@@ -159,6 +159,7 @@ pub fn tune(arguments: &Tune, launcher: Launcher) -> Result<()> {
         return Err(Error::usage("a program with state cannot be tuned; leave out --state"));
     }
     let (db, runner) = (options.db.take().unwrap_or(DEFAULT_DB.into()), options.runner.clone());
+    let compiler = options.compiler;
     let plan = Plan {
         aim: Aim::take(&mut options)?,
         strategy: arguments.strategy.clone(),
@@ -190,7 +191,7 @@ pub fn tune(arguments: &Tune, launcher: Launcher) -> Result<()> {
     }
 
     let mut workers = arguments.processes.workers(launcher, runner.as_deref())?;
-    workers.delegate = arguments.delegate.clone();
+    (workers.delegate, workers.compiler) = (arguments.delegate.clone(), compiler);
     let mut watch = Watch::new(Bar::new(), &db);
     let summary = session.search(&mut workers, &mut watch, arguments.budget, *trials)?;
     let counts = BTreeMap::from(Verdict::ALL.map(|each| (each.to_string(), watch.count(each))));

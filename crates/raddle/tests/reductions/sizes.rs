@@ -24,7 +24,7 @@ fn read(text: &str, open: &[Open]) -> Result<raddle_lang::Kernel, String> {
 
 fn compile(text: &str, open: &[Open], target: &Target) -> Compiled {
     let kernel = read(text, open).unwrap_or_else(|error| panic!("{error}"));
-    road::compile_with(&kernel.graph, &kernel.schedule, target, false)
+    road::compile_with(&kernel.graph, &kernel.schedule, target, false, raddle_module::Compiler::Cc)
         .unwrap_or_else(|refusal| panic!("{refusal:?}\n{text}"))
 }
 
@@ -196,7 +196,8 @@ fn a_lookup_is_checked_against_the_size_of_the_run() {
     let text = "kernel f(table: f32[N, 9], rows: u8[4]) -> y { y[i, j] = table[rows[i], j] }";
     let (open, target) = ([("N", 1, 100)], Target::native());
     let mut executable =
-        Executable::load(&compile(text, &open, &target).module, &road::build(&target), 1).unwrap();
+        Executable::load(&compile(text, &open, &target).module, Some(&road::build(&target)), 1)
+            .unwrap();
     let largest = road::random_inputs(&fixed(text, &open, &[1]), 1)[1]
         .values()
         .map(|row| row.as_i64())

@@ -100,7 +100,8 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
             }
         }
         let run = || {
-            let mut executable = Executable::load(&compiled.module, &road::build(&target), 3)?;
+            let mut executable =
+                Executable::load(&compiled.module, Some(&road::build(&target)), 3)?;
             inputs.iter().enumerate().try_for_each(|(n, input)| executable.set_input(n, input))?;
             // The second run starts from what the first left in memory.
             executable.run().and_then(|()| executable.run()).map(|()| executable)

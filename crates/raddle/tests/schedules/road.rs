@@ -10,7 +10,7 @@ use raddle_ir::numerics::{pin_roundings, widen_halves};
 use raddle_ir::{Array, DType, Graph, Scalar, Tensor};
 use raddle_lang::Kernel;
 use raddle_lang::diagnostic::{Error, Source};
-use raddle_module::Module;
+use raddle_module::{Compiler, Module};
 use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::{Isa, Target};
@@ -81,12 +81,12 @@ pub struct Compiled {
 }
 
 pub fn compile(graph: &Graph, steps: &Schedule, target: &Target) -> Result<Compiled, Refusal> {
-    compile_with(graph, steps, target, true)
+    compile_with(graph, steps, target, true, Compiler::Cc)
 }
 
 /// The first output of a compiled program.
 pub fn run(compiled: &Compiled, target: &Target, inputs: &[Array], threads: usize) -> Array {
-    let mut executable = Executable::load(&compiled.module, &build(target), threads).unwrap();
+    let mut executable = Executable::load(&compiled.module, Some(&build(target)), threads).unwrap();
     inputs.iter().enumerate().for_each(|(n, input)| executable.set_input(n, input).unwrap());
     executable.run().unwrap();
     executable.output(0).unwrap()
@@ -107,11 +107,12 @@ pub fn compile_with(
     steps: &Schedule,
     target: &Target,
     exact: bool,
+    compiler: Compiler,
 ) -> Result<Compiled, Refusal> {
     let graph = raddle_plan::simplify(graph);
     let schedule = raddle_plan::plan(&graph, steps, target, exact)?;
     let nest = raddle_schedule::apply(&graph, &schedule)?;
-    let module = raddle_codegen::generate(&nest, target)?;
+    let module = raddle_codegen::generate(&nest, target, compiler)?;
     Ok(Compiled { slack: raddle_schedule::slack(&graph, &schedule), schedule, nest, module })
 }
 
@@ -131,6 +132,15 @@ pub fn difference(found: &Array, expected: &Array, tolerance: f64) -> Option<Str
     let (position, (value, right)) = wrong.next()?;
     let (count, all) = (1 + wrong.count(), found.len());
     Some(format!("{count} of {all} elements differ; number {position} is {value:?}, not {right:?}"))
+}
+
+/// The same for any difference, but that between two NaNs.
+pub fn differing_bits(found: &Array, expected: &Array) -> Option<String> {
+    let differ =
+        |(a, b): &(Scalar, Scalar)| a != b && !(a.as_f64().is_nan() && b.as_f64().is_nan());
+    let (position, (a, b)) =
+        found.values().zip(expected.values()).enumerate().find(|own| differ(&own.1))?;
+    Some(format!("number {position} is {a:?}, not {b:?}"))
 }
 
 /// Describes the first element that is outside its own bound. If there is none, gives the share of the

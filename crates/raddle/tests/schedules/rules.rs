@@ -22,7 +22,7 @@ fn check(text: &str, target: &Target, thread_counts: &[usize]) -> Compiled {
     let graph =
         road::read_kernel(&Source::new("test.rad", text), Bindings::default(), 0).unwrap().graph;
     let compile = |steps: &Schedule| {
-        road::compile_with(&graph, steps, target, false)
+        road::compile_with(&graph, steps, target, false, raddle_module::Compiler::Cc)
             .unwrap_or_else(|refusal| panic!("{refusal}\n{text}"))
     };
     let (compiled, inputs) = (compile(&Schedule::default()), road::random_inputs(&graph, 0));

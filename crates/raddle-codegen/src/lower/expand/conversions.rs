@@ -15,7 +15,7 @@ pub fn held_as(dtype: DType) -> DType {
     }
 }
 
-/// An `f32` that rounds to the same `bf16`: of the two nearest, the odd one.
+/// An `f32` that rounds to the same `f16` or `bf16`: of the two nearest, the odd one.
 fn rounded_to_odd(x: Formula) -> Formula {
     let single = x.to(DType::F32);
     let (bits, back) = (single.bits(), single.to(DType::F64).abs());
@@ -31,7 +31,7 @@ fn to_bf16(x: Formula) -> Formula {
 
 impl Writer<'_> {
     pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
-        use DType::{BF16, F32, F64, I32, U16, U32};
+        use DType::{BF16, F16, F32, F64, I32, U16, U32};
         let own = self.type_of(value);
         let half = self.halves.get(&value).filter(|&&half| self.type_of(half).dtype == dtype);
         let converted = match (own.dtype, dtype) {
@@ -41,6 +41,9 @@ impl Writer<'_> {
                 self.formula([value], |[x]| (x.read_as(U16).to(U32) << 16.0).read_as(F32).to(dtype))
             }
             (F32, BF16) => self.formula([value], |[x]| to_bf16(x)),
+            (F64, F16) if !self.is_for_gpu => {
+                self.formula([value], |[x]| rounded_to_odd(x).to(F16))
+            }
             (_, BF16) => self.formula([value], |[x]| to_bf16(rounded_to_odd(x.to(F64)))),
             (from, F32 | F64) if from.is_integer() && from.bytes() < 4 && !own.is_scalar() => {
                 self.formula([value], |[x]| x.to(I32).to(dtype))

@@ -87,13 +87,11 @@ fn divided(op: BinaryOp, x: Formula, divisor: i64) -> Formula {
 }
 
 impl Writer<'_> {
-    /// A quotient or a remainder. The C compiler knows what to do with a scalar.
+    /// A quotient or a remainder.
     pub fn divide(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         match self.constant_of(b).map(Scalar::as_i64) {
             Some(0) => self.number(a, 0.0),
-            Some(divisor) if self.may_be_scalable || !self.type_of(a).is_scalar() => {
-                self.formula([a], |[x]| divided(op, x, divisor))
-            }
+            Some(divisor) if !self.is_for_gpu => self.formula([a], |[x]| divided(op, x, divisor)),
             _ => self.by_lane(if op == BinaryOp::Div { "quotient" } else { "remainder" }, &[a, b]),
         }
     }

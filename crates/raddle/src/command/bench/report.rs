@@ -41,8 +41,10 @@ pub fn page(title: &str, summary: &str, profile: &Profile, pipeline: &Pipeline) 
                 h2 { "Time by kernel" }
                 p.note { "The slowest come first. Open one for its nodes, schedule, loops and source." }
                 (kernels(profile, &origins, &nest, &module))
-                h2 { "Shared source" }
-                details { summary { "What every kernel's source follows" } pre { (module.prelude) } }
+                @if !module.prelude.is_empty() {
+                    h2 { "Shared source" }
+                    details { summary { "What every kernel's source follows" } pre { (module.prelude) } }
+                }
             }
         }
     };
@@ -54,7 +56,7 @@ fn kernels(profile: &Profile, origins: &[Origin], nest: &Nest, module: &Module) 
     let nests = Vec::from_iter(nest.kernels.iter().filter(|kernel| !kernel.is_setup));
     let mut order = Vec::from_iter(0..kernels.len());
     order.sort_by(|&a, &b| kernels[b].ms.total_cmp(&kernels[a].ms));
-    let mut first_users = vec![None; module.sources.len()];
+    let mut first_users = vec![None; module.sources.len() + module.machine_code.len()];
     html! {
         .row.head {
             span { "#" } span.name { "kernel" } span {} span { "ms" } span { "of time" }
@@ -74,7 +76,12 @@ fn kernels(profile: &Profile, origins: &[Origin], nest: &Nest, module: &Module) 
                     pre.loops { (nest.show_kernel(nests[position])) }
                     h3 #{ "source" (position) } { "Source" }
                     @if first == position {
-                        pre.source { (module.sources[kernel.call.source].text) }
+                        pre.source {
+                            @match module.machine_code.get(kernel.call.source) {
+                                Some(code) => (raddle_codegen::disassemble(code)),
+                                None => (module.sources[kernel.call.source].text),
+                            }
+                        }
                     } @else {
                         p { "The same as that of " a href={ "#source" (first) } { (kernels[first].call.name) } "." }
                     }

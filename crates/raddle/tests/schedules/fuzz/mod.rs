@@ -25,7 +25,7 @@ use rayon::prelude::*;
 
 use crate::road;
 use case::Case;
-use trial::{Accepted, Failure, Setting};
+use trial::{Accepted, Failure, Road, Setting};
 
 /// Cases that share one run of the C compiler, and so one setting.
 const BATCH: u64 = 20;
@@ -66,7 +66,7 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
     };
     let mut case = Case { schedule, ..dice.case };
     loop {
-        let refusal = match trial::compile(&case, graph.clone(), &setting.target) {
+        let refusal = match trial::compile(&case, graph.clone(), setting) {
             Ok(Err(refusal)) => refusal,
             Ok(Ok(accepted)) => return (case, Ok(accepted)),
             Err(failure) => return (case, Err(failure)),
@@ -96,7 +96,7 @@ fn run_batch(
         count(&mut counts, format!("cases whose bounds {is_telling}"));
         let kind = if case.schedule.steps.is_empty() { "no steps" } else { "steps" };
         count(&mut counts, format!("cases with {} open sizes", case.open.len()));
-        count(&mut counts, format!("cases with {kind}, {:?}", setting.instrumentation));
+        count(&mut counts, format!("cases with {kind}, {:?}", setting.road));
         for step in &case.schedule.steps {
             let text = step.action.to_string();
             count(&mut counts, format!("kept: {}", text.split('(').next().unwrap()));
@@ -106,24 +106,19 @@ fn run_batch(
     (counts, failures)
 }
 
-/// Batches take their turns at `instrumentations`, and at the targets.
-fn fuzz(
-    default_cases: u64,
-    first_seed: u64,
-    instrumentations: &[Instrumentation],
-    targets: &[Target],
-) -> Counts {
+/// Batches take their turns at the roads, and at the targets.
+fn fuzz(default_cases: u64, first_seed: u64, roads: &[Road], targets: &[Target]) -> Counts {
     let first = number_from("RADDLE_FUZZ_SEED", first_seed);
     let end = first + number_from("RADDLE_FUZZ_CASES", default_cases);
     let setting_of = |seed: u64| {
         let batch = (seed / BATCH) as usize;
-        let instrumentation = instrumentations[batch % instrumentations.len()];
+        let road = roads[batch % roads.len()];
         let mut target = targets[batch / 3 % targets.len()].clone();
         // With tiny caches, the rules block small programs as they would large ones.
         if batch % 7 < 2 {
             (target.l1_bytes, target.l2_bytes) = (1 << 10, 8 << 10);
         }
-        // The C compiler splits vectors that are too wide, so any machine can test AVX-512's tiles.
+        // Both compilers split vectors that are too wide, so any machine can test AVX-512's tiles.
         if batch % 11 == 1 && target.runs_here() && target.gpu().is_none() {
             (target.vector_bytes, target.vector_registers) = (64, 32);
         }
@@ -133,7 +128,7 @@ fn fuzz(
                 [(Isa::Avx2, Extension::Vnni), (Isa::Neon, Extension::Dot)][batch / 2 % 2];
             target.dots = Target::typical(isa).with(extension).dots;
         }
-        Setting { target, instrumentation }
+        Setting { target, road }
     };
     let seeds = |batch: u64| (batch * BATCH).max(first)..((batch + 1) * BATCH).min(end);
     // Plain threads: a pool's thread would start another batch whenever the compiler waits.
@@ -177,10 +172,8 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
         "{target}, vectors of {}, an L2 of {}",
         setting.target.vector_bytes, setting.target.l2_bytes
     );
-    let heading = format!(
-        "{}: seed {seed}, {target}, {:?}, {:?}",
-        failure.kind, setting.instrumentation, case.values
-    );
+    let heading =
+        format!("{}: seed {seed}, {target}, {:?}, {:?}", failure.kind, setting.road, case.values);
     let lines = [heading.as_str()].into_iter().chain(failure.detail.lines().take(12));
     let text = lines.map(|line| format!("# {line:.200}\n")).collect::<String>() + &case.text();
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("fuzz");
@@ -192,8 +185,12 @@ fn report(setting: &Setting, case: Case, failure: Failure) -> String {
 #[test]
 fn random_schedules_are_right() {
     use Instrumentation::{Optimised, Unoptimised};
-    let counts =
-        fuzz(300, 0, &[Optimised, Optimised, Unoptimised, Optimised, Optimised], &road::targets());
+    let counts = fuzz(
+        300,
+        0,
+        &[Optimised, Optimised, Unoptimised, Optimised, Optimised].map(Road::Cc),
+        &road::targets(),
+    );
     // A fuzzer whose steps were all refused would pass too.
     let kept = counts.keys().filter(|key| key.starts_with("kept: ")).count();
     assert!(
@@ -208,11 +205,39 @@ fn random_schedules_are_right() {
 
 #[test]
 fn quantized_products_are_exact() {
-    let counts = fuzz(160, QUANTIZED_SEEDS, &[Instrumentation::Optimised], &road::targets());
+    let counts =
+        fuzz(160, QUANTIZED_SEEDS, &[Road::Cc(Instrumentation::Optimised)], &road::targets());
     for step in ["narrow", "tensorize", "winograd"] {
         let is_kept = counts.contains_key(&format!("kept: {step}"));
         assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 160) < 160, "no `{step}` was kept");
     }
+}
+
+/// With VNNI and without, at each width that this machine has.
+fn fuzz_builtin(default_cases: u64, first_seed: u64, road: Road) {
+    let names = ["x86-64-v3", "x86-64-v4", "x86-64-v3-vnni", "x86-64-v4-vnni"];
+    let targets = names.map(|name| Target::named(name).unwrap());
+    let targets = Vec::from_iter(targets.into_iter().filter(Target::runs_here));
+    fuzz(default_cases, first_seed, &[road], &targets);
+}
+
+#[test]
+#[ignore = "needs a processor with AVX2"]
+fn the_builtin_compiler_is_right() {
+    fuzz_builtin(1500, 10_000_000, Road::Builtin);
+}
+
+#[test]
+#[ignore = "needs a processor with AVX2"]
+fn the_builtin_compiler_is_exact_on_quantized_products() {
+    fuzz_builtin(480, 3 * QUANTIZED_SEEDS, Road::Builtin);
+}
+
+#[test]
+#[ignore = "needs a processor with AVX2"]
+fn the_builtin_compiler_gives_the_bits_of_the_c() {
+    fuzz_builtin(240, 11_000_000, Road::Both);
+    fuzz_builtin(120, 4 * QUANTIZED_SEEDS, Road::Both);
 }
 
 #[test]
@@ -225,13 +250,23 @@ fn quantized_products_are_exact_on_neon_and_rvv() {
 #[ignore = "needs the C compiler's sanitizer libraries"]
 fn random_schedules_pass_the_sanitizers() {
     use Instrumentation::{AddressSanitizer, ThreadSanitizer};
-    fuzz(120, 1_000_000, &[AddressSanitizer, AddressSanitizer, ThreadSanitizer], &road::targets());
+    fuzz(
+        120,
+        1_000_000,
+        &[AddressSanitizer, AddressSanitizer, ThreadSanitizer].map(Road::Cc),
+        &road::targets(),
+    );
 }
 
 fn fuzz_emulated(names: &[&str], default_cases: u64, first_seed: u64) {
     use Instrumentation::{Optimised, Unoptimised};
     let targets: Vec<_> = names.iter().map(|name| Target::named(name).unwrap()).collect();
-    fuzz(default_cases, first_seed, &[Optimised, Optimised, Unoptimised, Optimised], &targets);
+    fuzz(
+        default_cases,
+        first_seed,
+        &[Optimised, Optimised, Unoptimised, Optimised].map(Road::Cc),
+        &targets,
+    );
 }
 
 #[test]
@@ -253,8 +288,12 @@ fn random_schedules_are_right_on_scalar_risc_v() {
 }
 
 fn fuzz_gpu(name: &str, default_cases: u64, first_seed: u64, instrumentation: Instrumentation) {
-    let counts =
-        fuzz(default_cases, first_seed, &[instrumentation], &[Target::named(name).unwrap()]);
+    let counts = fuzz(
+        default_cases,
+        first_seed,
+        &[Road::Cc(instrumentation)],
+        &[Target::named(name).unwrap()],
+    );
     for step in ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"] {
         let is_kept = counts.contains_key(&format!("kept: {step}"));
         assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 100) < 100, "no `{step}` was kept");

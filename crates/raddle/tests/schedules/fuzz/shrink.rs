@@ -12,7 +12,7 @@ const MAX_TRIALS: usize = 400;
 /// What is wrong with one case. Nothing is, if it is no program or its steps are refused.
 pub fn failure_of(case: &Case, setting: &Setting) -> Option<Failure> {
     let graph = case.graph().ok().filter(|graph| graph.ids().all(|id| graph[id].elements() > 0))?;
-    match trial::compile(case, graph, &setting.target) {
+    match trial::compile(case, graph, setting) {
         Ok(accepted) => trial::run(&[(case, &accepted.ok()?)], setting).pop()?.err(),
         Err(failure) => Some(failure),
     }

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use raddle_ir::interpreter::Slack;
 use raddle_ir::{Array, Graph, interpreter};
-use raddle_module::Module;
+use raddle_module::{Compiler, Module};
 use raddle_runtime::cuda::{self, Emulator};
-use raddle_runtime::{Error, Isolated};
+use raddle_runtime::{Error, Executable, Isolated};
 use raddle_schedule::Refusal;
 use raddle_target::{Isa, Target};
 use raddle_toolchain::Instrumentation;
@@ -18,7 +18,16 @@ use crate::road;
 #[derive(Clone)]
 pub struct Setting {
     pub target: Target,
-    pub instrumentation: Instrumentation,
+    pub road: Road,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Road {
+    Cc(Instrumentation),
+    /// In this process.
+    Builtin,
+    /// The two must give the same bits.
+    Both,
 }
 
 pub struct Failure {
@@ -30,6 +39,8 @@ pub struct Failure {
 pub struct Accepted {
     pub graph: Graph,
     pub module: Module,
+    /// The C, if `module` is to be held against it.
+    pub twin: Option<Module>,
     pub slack: Slack,
 }
 
@@ -44,7 +55,7 @@ pub fn gist(text: &str) -> String {
 pub fn compile(
     case: &Case,
     graph: Graph,
-    target: &Target,
+    Setting { target, road }: &Setting,
 ) -> Result<Result<Accepted, Refusal>, Failure> {
     let text = graph.to_string();
     let again = case.read(&text).map_or_else(|error| error, |graph| graph.to_string());
@@ -54,10 +65,13 @@ pub fn compile(
         return Err(Failure { kind: "its text reads back as another graph".into(), detail });
     }
     match catch_unwind(AssertUnwindSafe(|| {
-        road::compile_with(&graph, &case.schedule, target, false)
+        let compiler = if matches!(road, Road::Cc(_)) { Compiler::Cc } else { Compiler::Builtin };
+        road::compile_with(&graph, &case.schedule, target, false, compiler)
     })) {
         Ok(Ok(compiled)) => {
-            Ok(Ok(Accepted { graph, module: compiled.module, slack: compiled.slack }))
+            let twin = || raddle_codegen::generate(&compiled.nest, target, Compiler::Cc).unwrap();
+            let twin = (*road == Road::Both).then(twin);
+            Ok(Ok(Accepted { graph, twin, module: compiled.module, slack: compiled.slack }))
         }
         Ok(Err(refusal)) if case.schedule.steps.is_empty() => {
             let kind = format!("the rules are refused: {}", gist(&refusal.reason));
@@ -82,12 +96,21 @@ enum Program<'a> {
     Processor(Isolated<'a>),
     Emulated(Emulator),
     Device(&'a Target),
+    /// With the program of the twins.
+    Builtin(Option<Isolated<'a>>),
 }
 
 impl<'a> Program<'a> {
     fn build(modules: &[&'a Module], setting: &'a Setting) -> Result<Program<'a>, Error> {
-        let Setting { target, instrumentation } = setting;
-        let build = road::build(target);
+        let (target, build) = (&setting.target, road::build(&setting.target));
+        let instrumentation = match &setting.road {
+            Road::Cc(instrumentation) => instrumentation,
+            Road::Builtin => return Ok(Program::Builtin(None)),
+            Road::Both => {
+                let twins = Isolated::build(modules, &build, Instrumentation::Optimised)?;
+                return Ok(Program::Builtin(Some(twins)));
+            }
+        };
         match target.isa {
             Isa::Cuda => Ok(Program::Device(target)),
             Isa::CudaEmulated => {
@@ -113,10 +136,14 @@ impl<'a> Program<'a> {
             Program::Processor(program) => {
                 return program.run_sized(position, sizes, inputs, threads);
             }
+            Program::Builtin(_) => {
+                Executable::load(module, None, threads).map(|own| Box::new(own) as _)
+            }
             Program::Emulated(emulator) => emulator.load(position),
             Program::Device(target) => cuda::load(module, target, road::build(target).cache),
         };
         let mut loaded = loaded?;
+        loaded.set_sizes(sizes)?;
         inputs.iter().enumerate().try_for_each(|(n, input)| loaded.set_input(n, input))?;
         loaded.run()?;
         (0..module.outputs.len()).map(|n| loaded.output(n)).collect()
@@ -126,7 +153,8 @@ impl<'a> Program<'a> {
 /// Builds the cases as one program, and returns for each what is wrong, or else the share of its
 /// elements that rounding may give any value.
 pub fn run(batch: &[(&Case, &Accepted)], setting: &Setting) -> Vec<Result<f64, Failure>> {
-    let modules: Vec<_> = batch.iter().map(|each| &each.1.module).collect();
+    let modules: Vec<_> =
+        batch.iter().map(|each| each.1.twin.as_ref().unwrap_or(&each.1.module)).collect();
     match Program::build(&modules, setting) {
         Ok(program) => (0..batch.len()).map(|n| compare(&program, n, batch[n])).collect(),
         Err(_) if batch.len() > 1 => {
@@ -160,6 +188,13 @@ fn compare(
     let found = program
         .run(position, (&accepted.module, &sizes), &inputs, threads)
         .map_err(|e| fail("crash", e.to_string()))?;
+    if let Program::Builtin(Some(twins)) = program {
+        let others = twins.run_sized(position, &sizes, &inputs, 1);
+        for (found, other) in found.iter().zip(others.map_err(|e| fail("crash", e.to_string()))?) {
+            road::differing_bits(found, &other)
+                .map_or(Ok(()), |text| Err(fail("other bits", text)))?;
+        }
+    }
     let wrong = |text| fail("wrong result", format!("on {threads} threads: {text}"));
     let undecided = road::within_bounds(&fixed, &inputs, &found, &accepted.slack).map_err(wrong)?;
     // Bounds know nothing of sums that are exact in any order.

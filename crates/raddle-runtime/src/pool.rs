@@ -1,13 +1,13 @@
-//! A loaded library of kernels, and its thread pools: the Rust side of abi.h and pool.h.
+//! Calls kernels on a pool of threads: the Rust side of abi.h and pool.h.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use raddle_module::{ABI, Call, Module};
-use raddle_toolchain::{Build, kernel_units};
+use raddle_module::{ABI, Call};
 
+use crate::code::Code;
 use crate::interrupt::Interrupt;
 use crate::{Error, Result};
 
@@ -36,15 +36,16 @@ impl Fault {
 /// Fewer operations than this take no longer than handing them to other threads.
 const SHARED_WORK: i64 = 1 << 16;
 
-/// A `raddle_call`, followed by what only [`unless_interrupted`] reads.
+/// The words of [`raddle_module::CallField`], followed by what only [`unless_interrupted`] reads.
 #[repr(C)]
-struct RawCall<'a> {
+pub struct RawCall<'a> {
     buffers: *const *mut u8,
     scratch: *mut u8,
     fault: *mut Fault,
     parallel: Parallel,
     pool: *mut c_void,
     sizes: *const i64,
+    helpers: *const *const (),
     pools_parallel: Parallel,
     interrupt: &'a Interrupt<'a>,
     /// How many to cut a parallel loop into, or 0 to leave it whole.
@@ -53,7 +54,7 @@ struct RawCall<'a> {
     task: Cell<Option<(Task, i64)>>,
 }
 
-type Kernel = unsafe extern "C" fn(*const RawCall);
+pub type Kernel = unsafe extern "C" fn(*const RawCall);
 type Task = unsafe extern "C" fn(*const RawCall, *const i64, *mut u8, i64, i64);
 type Parallel = unsafe extern "C" fn(*const RawCall, Task, *const i64, i64);
 
@@ -105,48 +106,51 @@ pub fn with_pool_header(text: &str) -> String {
     [ABI, POOL[0], text].join("\n")
 }
 
-pub struct Library {
-    kernels: Vec<Kernel>,
-    parallel: Parallel,
-    start_pool: unsafe extern "C" fn(c_int, *const *mut u8) -> *mut c_void,
-    stop_pool: unsafe extern "C" fn(*mut c_void),
-    _code: libloading::Library,
+#[expect(improper_ctypes, reason = "C sees only the start of a `RawCall`")]
+unsafe extern "C" {
+    fn raddle_pool_start(threads: c_int, scratch: *const *mut u8) -> *mut c_void;
+    fn raddle_pool_stop(pool: *mut c_void);
+    fn raddle_parallel(call: *const RawCall, task: Task, outer: *const i64, count: i64);
+
+    // The very functions that the C would call.
+    fn sin(x: f64) -> f64;
+    fn cos(x: f64) -> f64;
+    fn tan(x: f64) -> f64;
+    fn fmod(x: f64, y: f64) -> f64;
+    fn sinf(x: f32) -> f32;
+    fn cosf(x: f32) -> f32;
+    fn tanf(x: f32) -> f32;
+    fn fmodf(x: f32, y: f32) -> f32;
 }
 
-impl Library {
-    /// Compiles what is not cached.
-    pub fn load(module: &Module, build: &Build) -> Result<Library> {
-        if !build.target.runs_here() {
-            return Err(Error::WrongProcessor(build.target.name()));
+/// Of several threads, the first reports.
+unsafe extern "C" fn report_fault(call: *const RawCall, check: i64, value: i64) {
+    // SAFETY: a kernel passes on its call, and only the thread that wins writes the value.
+    unsafe {
+        let fault = (*call).fault;
+        let first = AtomicI64::from_ptr(&raw mut (*fault).check);
+        if first.compare_exchange(0, check, Relaxed, Relaxed).is_ok() {
+            (*fault).value = value;
         }
-        let (symbols, mut units) = kernel_units(module);
-        units.push(with_pool_header(POOL[1]));
-        build.with_library(&units, |path| Library::open(path, &symbols))?
-    }
-
-    fn open(path: &Path, symbols: &[String]) -> Result<Library> {
-        // SAFETY: the file was built from a module's sources and pool.c, which define these symbols
-        // with these types and have no initialisers. The pointers die with `_code`.
-        let open = || unsafe {
-            let code = libloading::Library::new(path)?;
-            let kernels = symbols.iter().map(|name| code.get(name.as_str()).map(|kernel| *kernel));
-            Ok(Library {
-                kernels: kernels.collect::<Result<_, _>>()?,
-                parallel: *code.get("raddle_parallel")?,
-                start_pool: *code.get("raddle_pool_start")?,
-                stop_pool: *code.get("raddle_pool_stop")?,
-                _code: code,
-            })
-        };
-        open().map_err(|error: libloading::Error| {
-            Error::Load(std::error::Error::source(&error).unwrap_or(&error).to_string())
-        })
     }
 }
 
-/// Threads that run one call of a library at a time.
+/// In the order of [`raddle_module::Helper`].
+const HELPERS: &[*const ()] = &[
+    report_fault as _,
+    sin as _,
+    cos as _,
+    tan as _,
+    fmod as _,
+    sinf as _,
+    cosf as _,
+    tanf as _,
+    fmodf as _,
+];
+
+/// Threads that run one call of a module at a time.
 pub struct Pool {
-    library: Arc<Library>,
+    code: Arc<Code>,
     raw: *mut c_void,
     scratch: *mut u8,
 }
@@ -154,13 +158,13 @@ pub struct Pool {
 impl Pool {
     /// Starts one thread for each scratch area but the first, which is the caller's. No two areas
     /// may start at one address.
-    pub fn start(library: Arc<Library>, scratch: &[*mut u8]) -> Result<Pool> {
+    pub fn start(code: Arc<Code>, scratch: &[*mut u8]) -> Result<Pool> {
         // SAFETY: the pool only copies the pointers.
-        let raw = unsafe { (library.start_pool)(scratch.len() as c_int, scratch.as_ptr()) };
+        let raw = unsafe { raddle_pool_start(scratch.len() as c_int, scratch.as_ptr()) };
         if raw.is_null() {
             return Err(Error::Threads(scratch.len()));
         }
-        Ok(Pool { library, raw, scratch: scratch[0] })
+        Ok(Pool { code, raw, scratch: scratch[0] })
     }
 
     /// # Safety
@@ -183,20 +187,21 @@ impl Pool {
             parallel: unless_interrupted,
             pool: self.raw,
             sizes: sizes.as_ptr(),
-            pools_parallel: if is_small { alone } else { self.library.parallel },
+            helpers: HELPERS.as_ptr(),
+            pools_parallel: if is_small { alone } else { raddle_parallel },
             interrupt,
             pieces: if is_long { (call.flops / PIECE_FLOPS) as i64 } else { 0 },
             task: Cell::new(None),
         };
         // SAFETY: the caller's promise is what a kernel needs.
-        unsafe { self.library.kernels[call.source](&raw) };
+        unsafe { self.code.kernels[call.source](&raw) };
         if interrupt.poll() { Err(Error::Interrupted) } else { fault.check(call) }
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        // SAFETY: no call is in progress, and the code is unloaded only after this.
-        unsafe { (self.library.stop_pool)(self.raw) };
+        // SAFETY: no call is in progress.
+        unsafe { raddle_pool_stop(self.raw) };
     }
 }
