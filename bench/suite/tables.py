@@ -7,13 +7,25 @@ import sys
 import time
 from pathlib import Path
 
-from suite import decoders, kernels, models, narrow, package, programs, report, stencils, tuner
+from suite import (
+    compilers,
+    decoders,
+    kernels,
+    models,
+    narrow,
+    package,
+    programs,
+    report,
+    stencils,
+    tuner,
+)
 from suite.harness import RELEASE_BUILD, ROOT, Failed, Missing, Settings, Table, physical_cores
 from suite.peers import NO_TELEMETRY, PEERS
 
 USUAL = [
     models.models,
     models.startup,
+    compilers.compilers,
     models.ranges,
     narrow.quantized,
     narrow.fast,

@@ -12,12 +12,13 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use raddle_ir::{Definition, Graph, Index, Tensor, TensorId};
-use raddle_module::{Buffer, Call, Compiler, Module, Sizes, Source};
+use raddle_module::gpu::Launch;
+use raddle_module::{Buffer, Call, Compiler, IndexCheck, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
 use raddle_target::{Isa, Target};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use emit::x86;
 pub use emit::x86::{disassemble, prepare};
@@ -32,31 +33,83 @@ pub fn has_builtin_compiler(target: &Target) -> bool {
 pub fn generate(nest: &Nest, target: &Target, compiler: Compiler) -> Result<Module, Refusal> {
     if compiler == Compiler::Builtin {
         assert!(has_builtin_compiler(target));
-        let (machine_code, functions) = emit_all(nest, target, |own| x86::kernel(own, target))?;
-        return Ok(Module { machine_code, ..assemble(nest, functions) });
+        let (machine_code, callees) = for_processor(nest, target, |own| x86::kernel(own, target))?;
+        return Ok(Module { machine_code, ..assemble(nest, callees) });
     }
-    let (sources, functions) = emit_all(nest, target, |own| Source { text: emit::kernel(own) })?;
-    let prelude = emit::prelude(target, functions.iter().map(|own| &own.1));
-    Ok(Module { prelude, sources, ..assemble(nest, functions) })
+    let source = |own: &Function| Source { text: emit::kernel(own) };
+    let Some(gpu) = target.gpu() else {
+        let (sources, callees) = for_processor(nest, target, source)?;
+        return Ok(Module {
+            prelude: emit::c::prelude(target),
+            sources,
+            ..assemble(nest, callees)
+        });
+    };
+    let functions = each_kernel(nest, |kernel| gpu::lower(nest, kernel, gpu))?;
+    let (prelude, mut sources) = (emit::cuda::prelude(&functions), IndexSet::new());
+    let callee = |own: Function| {
+        let (source, launch) =
+            (sources.insert_full(source(&own)).0, own.threads.map(|all| all.launch));
+        Callee {
+            source,
+            arguments: own.arguments,
+            scratch: own.scratch,
+            checks: own.checks,
+            launch,
+        }
+    };
+    let module = assemble(nest, functions.into_iter().map(callee).collect());
+    Ok(Module { prelude, sources: sources.into_iter().collect(), ..module })
 }
 
-/// The distinct results of `emit`, and for each kernel the position of its own, and its Low.
-fn emit_all<T: Eq + Hash + Send>(
+/// What a kernel's call needs to know of it.
+struct Callee {
+    source: usize,
+    arguments: Vec<TensorId>,
+    scratch: Vec<Index>,
+    checks: Vec<IndexCheck>,
+    launch: Option<Launch>,
+}
+
+fn blamed(nest: &Nest, kernel: &Kernel, refusal: Refusal) -> Refusal {
+    let message = format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name);
+    if refusal.step.is_some() { refusal } else { Refusal { message, ..refusal } }
+}
+
+fn each_kernel<T: Send>(
+    nest: &Nest,
+    work: impl Fn(&Kernel) -> Result<T, Refusal> + Sync,
+) -> Result<Vec<T>, Refusal> {
+    let work = |kernel| work(kernel).map_err(|refusal| blamed(nest, kernel, refusal));
+    // Collected whole, so that the first refusal is the same on every run.
+    nest.kernels.par_iter().with_max_len(1).map(work).collect::<Vec<_>>().into_iter().collect()
+}
+
+/// The distinct results of `emit`. Kernels that are alike in Mid go on from there as one.
+fn for_processor<T: Eq + Hash + Send>(
     nest: &Nest,
     target: &Target,
     emit: impl Fn(&Function) -> T + Sync,
-) -> Result<(Vec<T>, Vec<(usize, Function)>), Refusal> {
-    let emitted = |kernel: &Kernel| {
-        let function = lower(nest, kernel, target, &mut |_, _| {})?;
-        Ok((emit(&function), function))
+) -> Result<(Vec<T>, Vec<Callee>), Refusal> {
+    let (mut distinct, mut first_users) = (IndexSet::<_, FxBuildHasher>::default(), Vec::new());
+    let all = each_kernel(nest, |kernel| lower::to_mid(nest, kernel, target, &mut |_, _| {}))?;
+    let callee = |(kernel, (statements, frame)): (_, lower::Mid)| {
+        let (arguments, scratch, checks) =
+            (frame.arguments.clone(), frame.scratch.clone(), frame.checks.clone());
+        let (source, is_new) = distinct.insert_full((statements, frame.anonymous()));
+        first_users.extend(is_new.then_some(kernel));
+        Callee { source, arguments, scratch, checks, launch: None }
     };
-    // Collected whole, so that the first refusal is the same on every run.
-    let all: Vec<Result<_, Refusal>> = nest.kernels.par_iter().map(emitted).collect();
-    let mut distinct = IndexSet::new();
-    let numbered =
-        all.into_iter().map(|own| own.map(|(code, low)| (distinct.insert_full(code).0, low)));
-    let numbered = numbered.collect::<Result<_, _>>()?;
-    Ok((distinct.into_iter().collect(), numbered))
+    let mut callees = Vec::from_iter(nest.kernels.iter().zip(all).map(callee));
+    let finish = |mid| lower::to_low(mid, target, &mut |_, _| {}).map(|low| emit(&low));
+    let emitted: Vec<_> =
+        Vec::from_iter(distinct).into_par_iter().with_max_len(1).map(finish).collect();
+    let (mut codes, mut positions) = (IndexSet::<_, FxBuildHasher>::default(), Vec::new());
+    for (code, kernel) in emitted.into_iter().zip(first_users) {
+        positions.push(codes.insert_full(code.map_err(|refusal| blamed(nest, kernel, refusal))?).0);
+    }
+    callees.iter_mut().for_each(|own| own.source = positions[own.source]);
+    Ok((codes.into_iter().collect(), callees))
 }
 
 /// Each kernel in Low, or as the pass named `after` leaves it.
@@ -76,19 +129,14 @@ pub fn show(nest: &Nest, target: &Target, after: Option<&str>) -> Result<String,
 fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<Function, Refusal> {
     let lowered = match target.gpu() {
         Some(gpu) => gpu::lower(nest, kernel, gpu),
-        None => lower::lower(nest, kernel, target, trace),
+        None => lower::to_mid(nest, kernel, target, trace)
+            .and_then(|mid| lower::to_low(mid, target, trace)),
     };
-    lowered.map_err(|refusal| match refusal.step {
-        Some(_) => refusal,
-        None => {
-            let message = format!("cannot generate the kernel `{}`", nest.graph[kernel.root].name);
-            Refusal { message, ..refusal }
-        }
-    })
+    lowered.map_err(|refusal| blamed(nest, kernel, refusal))
 }
 
 /// The module of a nest, but for its code.
-fn assemble(nest: &Nest, functions: Vec<(usize, Function)>) -> Module {
+fn assemble(nest: &Nest, callees: Vec<Callee>) -> Module {
     let (graph, typical) = (&nest.graph, nest.graph.at_typical_sizes());
     let mut module = Module::default();
     let mut buffers = FxHashMap::default();
@@ -99,10 +147,10 @@ fn assemble(nest: &Nest, functions: Vec<(usize, Function)>) -> Module {
         })
     };
     module.inputs = graph.inputs().iter().map(|&id| buffer_of(id, &mut module.buffers)).collect();
-    for (kernel, (source, function)) in nest.kernels.iter().zip(functions) {
+    for (kernel, callee) in nest.kernels.iter().zip(callees) {
         let Uses { written, overwritten, lasts, .. } = Uses::of(graph, kernel);
         let changed: Vec<_> = written.iter().chain(&lasts).map(|&id| graph.owner(id)).collect();
-        let stored = function.arguments.iter().filter(|&&id| changed.contains(&graph.owner(id)));
+        let stored = callee.arguments.iter().filter(|&&id| changed.contains(&graph.owner(id)));
         let is_result = |id: &&TensorId| {
             nest.buffers.get(id).is_some_and(|own| !own.is_folded()) && !overwritten.contains(id)
         };
@@ -114,8 +162,8 @@ fn assemble(nest: &Nest, functions: Vec<(usize, Function)>) -> Module {
             .map_or(1, |each| if each.may_stop() { 0 } else { each.steps });
         let usual = written.iter().filter(|id| !nest.rare.contains(id));
         let call = Call {
-            source,
-            arguments: function
+            source: callee.source,
+            arguments: callee
                 .arguments
                 .iter()
                 .map(|&id| buffer_of(id, &mut module.buffers))
@@ -129,14 +177,14 @@ fn assemble(nest: &Nest, functions: Vec<(usize, Function)>) -> Module {
                 let stage = size.stage().filter(|id| written.contains(id))?;
                 Some((position, buffer_of(stage, &mut module.buffers)))
             }),
-            scratch: function.scratch,
-            checks: function.checks,
+            scratch: callee.scratch,
+            checks: callee.checks,
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
             flops: usual.map(|&id| flops(&typical[id])).sum::<f64>() * steps as f64,
             work: work(graph, &written).filter(|_| kernel.time_loop.is_none()),
             dot: raddle_schedule::nest::loops(&kernel.body).iter().find_map(|each| each.dot),
-            launch: function.threads.map(|threads| threads.launch),
+            launch: callee.launch,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
     }

@@ -156,27 +156,32 @@ struct Node {
 
 impl ExprKind {
     pub fn operands(&self) -> Vec<&Expr> {
-        match self {
-            ExprKind::Constant(_) | ExprKind::Index(_) => Vec::new(),
-            ExprKind::Load(load) => (load.subscripts.iter())
-                .filter_map(|subscript| match subscript {
-                    Subscript::Affine(_) => None,
-                    Subscript::Lookup { position, .. } => Some(position),
-                })
-                .collect(),
-            ExprKind::Unary(_, a) | ExprKind::Cast(a) => vec![a],
-            ExprKind::Binary(_, a, b) | ExprKind::If(_, a, b) => vec![a, b],
-            ExprKind::Select(condition, a, b) => vec![condition, a, b],
-        }
+        self.each_operand().collect()
+    }
+
+    fn each_operand(&self) -> impl Iterator<Item = &Expr> {
+        let (own, subscripts) = match self {
+            ExprKind::Constant(_) | ExprKind::Index(_) => ([None; 3], &[][..]),
+            ExprKind::Load(load) => ([None; 3], &load.subscripts[..]),
+            ExprKind::Unary(_, a) | ExprKind::Cast(a) => ([Some(a), None, None], &[][..]),
+            ExprKind::Binary(_, a, b) | ExprKind::If(_, a, b) => {
+                ([Some(a), Some(b), None], &[][..])
+            }
+            ExprKind::Select(condition, a, b) => ([condition, a, b].map(Some), &[][..]),
+        };
+        let positions = subscripts.iter().filter_map(|subscript| match subscript {
+            Subscript::Affine(_) => None,
+            Subscript::Lookup { position, .. } => Some(position),
+        });
+        own.into_iter().flatten().chain(positions)
     }
 }
 
 /// The constructors panic on operands of the wrong type: importers check types first.
 impl Expr {
     fn new(dtype: DType, kind: ExprKind) -> Expr {
-        let operands = kind.operands();
-        let size = operands.iter().fold(1u32, |size, each| size.saturating_add(each.size()));
-        let depth = 1 + operands.iter().map(|each| each.depth()).max().unwrap_or(0);
+        let size = kind.each_operand().fold(1u32, |size, each| size.saturating_add(each.size()));
+        let depth = 1 + kind.each_operand().map(|each| each.depth()).max().unwrap_or(0);
         Expr(Arc::new(Node { dtype, size, depth, kind }))
     }
 
@@ -346,7 +351,7 @@ impl Expr {
     /// Calls `visitor` on every node, parents first.
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Expr)) {
         visitor(self);
-        self.kind().operands().into_iter().for_each(|operand| operand.visit(visitor));
+        self.kind().each_operand().for_each(|operand| operand.visit(visitor));
     }
 
     /// Whether a subscript, a condition or a position used as a value passes `test`.
@@ -374,7 +379,7 @@ impl Expr {
         match self.kind() {
             ExprKind::Load(_) => !self.kind().operands().is_empty(),
             ExprKind::Binary(BinaryOp::Within, ..) => true,
-            other => other.operands().into_iter().any(Expr::has_lookup),
+            other => other.each_operand().any(Expr::has_lookup),
         }
     }
 
@@ -425,6 +430,7 @@ impl Expr {
     pub fn map_operands(&self, mut change: impl FnMut(&Expr) -> Expr) -> Expr {
         let kind = match self.kind() {
             ExprKind::Constant(_) | ExprKind::Index(_) => return self.clone(),
+            ExprKind::Load(_) if self.depth() == 1 => return self.clone(),
             ExprKind::Load(load) => {
                 let subscripts = load.subscripts.iter().map(|subscript| match subscript {
                     Subscript::Affine(_) => subscript.clone(),
@@ -442,7 +448,10 @@ impl Expr {
                 ExprKind::If(conditions.clone(), change(a), change(b))
             }
         };
-        Expr::new(self.dtype(), kind)
+        let mut pairs = kind.each_operand().zip(self.kind().each_operand());
+        let is_same = pairs.all(|(new, old)| Arc::ptr_eq(&new.0, &old.0));
+        drop(pairs);
+        if is_same { self.clone() } else { Expr::new(self.dtype(), kind) }
     }
 
     /// Passes every node through `change`, operands first.

@@ -237,11 +237,11 @@ impl Tensor {
     /// The distinct other tensors that its body reads.
     pub fn loaded(&self) -> Vec<TensorId> {
         let (mut loaded, own) = (Vec::new(), self.recurrence().map(|each| each.own));
-        for load in self.stage().into_iter().flat_map(|stage| stage.body.loads()) {
-            if !loaded.contains(&load.tensor) && Some(load.tensor) != own {
-                loaded.push(load.tensor);
-            }
-        }
+        let mut note = |node: &Expr| {
+            let read = node.as_load().map(|load| load.tensor);
+            loaded.extend(read.filter(|id| read != own && !loaded.contains(id)));
+        };
+        self.stage().into_iter().for_each(|stage| stage.body.visit(&mut note));
         loaded
     }
 

@@ -230,7 +230,7 @@ impl Call {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, PartialEq, Eq, Hash)]
 pub struct IndexCheck {
     /// The labels of the stage that reads and of the tensor that it reads. A bound has none.
     pub reader: String,

@@ -12,6 +12,9 @@ mod stream;
 
 use pyo3::prelude::*;
 
+#[global_allocator]
+static ALLOCATOR: raddle::bindings::Allocator = raddle::bindings::Allocator;
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;

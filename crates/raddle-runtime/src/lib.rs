@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+mod allocator;
 mod arguments;
 mod bytes;
 mod code;
@@ -21,6 +22,7 @@ mod remote;
 mod shared;
 mod workspace;
 
+pub use allocator::Allocator;
 pub use bytes::{AlignedBytes, normalise};
 pub use concurrent::{Concurrent, Destination, State};
 pub use error::{Error, ErrorKind, MAX_THREADS, Result};

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::slice;
 use std::sync::Arc;
+use std::{io, slice};
 
+use memmap2::{Mmap, MmapOptions};
+use raddle_ir::Constant;
 use raddle_module::{Buffer, Module, Placement, padded};
 use raddle_toolchain::Build;
 
@@ -64,14 +66,12 @@ impl CodeAndWeights {
         for (position, call) in module.setup.iter().enumerate() {
             for &each in call.arguments.iter().filter(|&&each| offsets[each].is_none()) {
                 if let Entry::Vacant(free) = temporary.entry(each) {
-                    let buffer = &module.buffers[each];
-                    memory::require(buffer.bytes)?;
-                    fill_constant(buffer, free.insert(Region::new(padded(buffer.bytes))?), 0)?;
+                    free.insert(Temporary::of(&module.buffers[each])?);
                 }
             }
             let pointer = |buffer: &usize| match offsets[*buffer] {
                 Some(offset) => self.weights.pointer(offset),
-                None => temporary[buffer].pointer(0),
+                None => temporary[buffer].pointer(),
             };
             let arguments: Vec<_> = call.arguments.iter().map(pointer).collect();
             // SAFETY: each argument has memory of its own, and the scratch suits every call.
@@ -97,6 +97,44 @@ impl CodeAndWeights {
                 std::arch::x86_64::_mm_clflush(line)
             };
             std::hint::black_box(line);
+        }
+    }
+}
+
+/// What only the setup uses. It reads a constant where that lies.
+enum Temporary<'a> {
+    Computed(Region),
+    InMemory(&'a [u8]),
+    InFile(Mmap),
+}
+
+impl<'a> Temporary<'a> {
+    fn of(buffer: &'a Buffer) -> Result<Temporary<'a>> {
+        match buffer.constant.as_ref().filter(|own| own.byte_len() == buffer.bytes) {
+            Some(Constant::Memory(array)) => Ok(Temporary::InMemory(array.bytes())),
+            Some(Constant::File { file, offset, .. }) => {
+                let map = || {
+                    // Past the end of a file, a mapped page is a fatal signal.
+                    let is_whole = file.metadata()?.len() >= offset + buffer.bytes as u64;
+                    is_whole.then_some(()).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+                    // SAFETY: the pages are only read, and only by kernels.
+                    unsafe { MmapOptions::new().offset(*offset).len(buffer.bytes).map(&**file) }
+                };
+                map().map(Temporary::InFile).map_err(Error::unreadable(buffer))
+            }
+            None => {
+                memory::require(buffer.bytes)?;
+                let region = Region::new(padded(buffer.bytes))?;
+                fill_constant(buffer, &region, 0).map(|()| Temporary::Computed(region))
+            }
+        }
+    }
+
+    fn pointer(&self) -> *mut u8 {
+        match self {
+            Temporary::Computed(region) => region.pointer(0),
+            Temporary::InMemory(bytes) => bytes.as_ptr().cast_mut(),
+            Temporary::InFile(pages) => pages.as_ptr().cast_mut(),
         }
     }
 }

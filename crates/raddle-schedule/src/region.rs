@@ -40,25 +40,35 @@ pub fn span(index: &Index, outer: &[Var], ranges: &Ranges) -> Span {
 /// The span of `coordinate`, a function of a tensor's axes that stays below `extent`, over all of
 /// `accesses`.
 pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]) -> Span {
+    union_of(coordinate, extent, &narrowed(accesses, outer), outer)
+}
+
+/// An access, with the ranges where its conditions hold, and where those of inner loops do. What
+/// the conditions say of outer loops alone would give each access its own origin.
+type Narrowed<'a> = (&'a Access, Ranges, Ranges);
+
+fn narrowed<'a>(accesses: &'a [Access], outer: &[Var]) -> Vec<Narrowed<'a>> {
+    let narrow = |access: &'a Access| {
+        let inner = access.conditions.iter().filter(|c| c.0.any_var(|var| !outer.contains(&var)));
+        (access, access.ranges.assuming(&access.conditions), access.ranges.assuming(inner))
+    };
+    accesses.iter().map(narrow).collect()
+}
+
+fn union_of(coordinate: &Index, extent: i64, accesses: &[Narrowed], outer: &[Var]) -> Span {
     let (mut hull, mut strays) = (None::<(Index, Interval)>, Vec::new());
     // A read at a clamped border has an origin of its own, but lies among the others.
-    let is_fixed = |access: &&Access| coordinate.at(&access.subscripts).as_constant().is_some();
-    let (fixed, moving): (Vec<_>, Vec<_>) = accesses.iter().partition(is_fixed);
-    for access in moving.into_iter().chain(fixed) {
-        let ranges = access.ranges.assuming(&access.conditions);
-        // What the conditions say of outer loops alone would give each access its own origin.
-        let inner_conditions =
-            access.conditions.iter().filter(|c| c.0.any_var(|var| !outer.contains(&var)));
-        let plain = access.ranges.assuming(inner_conditions);
-        let Span { origin, count } =
-            span(&coordinate.at(&access.subscripts).simplified(&plain), outer, &ranges);
+    let placed = accesses.iter().map(|own| (coordinate.at(&own.0.subscripts), own));
+    let (fixed, moving): (Vec<_>, Vec<_>) = placed.partition(|own| own.0.as_constant().is_some());
+    for (position, (access, ranges, plain)) in moving.into_iter().chain(fixed) {
+        let Span { origin, count } = span(&position.simplified(plain), outer, ranges);
         let origin = origin.simplified(&access.ranges);
         let (base, range) =
             (origin.without_offset(), Interval::new(origin.offset(), origin.offset() + count - 1));
         hull = match hull {
             None => Some((base, range)),
             Some((known, hull)) if known == base => Some((known, hull.hull(range))),
-            Some(_) if !is_fixed(&access) => return Span::whole(extent),
+            Some(_) if position.as_constant().is_none() => return Span::whole(extent),
             known => {
                 strays.push(access);
                 known
@@ -83,21 +93,24 @@ pub fn union(coordinate: &Index, extent: i64, accesses: &[Access], outer: &[Var]
 /// The smallest box of `layout` found that holds `accesses`. Neighbouring dimensions are merged
 /// where that gives a smaller box, as it does for a tile of fused loops.
 pub fn storage_for(layout: &Storage, accesses: &[Access], outer: &[Var]) -> Storage {
+    let accesses = narrowed(accesses, outer);
     let boxed = |whole: &Dimension| {
-        let Span { origin, count } = union(&whole.coordinate, whole.extent, accesses, outer);
+        let Span { origin, count } = union_of(&whole.coordinate, whole.extent, &accesses, outer);
         Dimension { origin, extent: count, ..whole.clone() }
     };
     let mut dimensions = Vec::new();
     let mut rest = &layout.dimensions[..];
+    let alone = Vec::from_iter(rest.iter().map(boxed));
     while !rest.is_empty() {
-        let mut best = (1, boxed(&rest[0]));
+        let alone = &alone[alone.len() - rest.len()..];
+        let mut best = (1, alone[0].clone());
         let (mut merged, mut apart) = (rest[0].clone(), best.1.extent);
         for (position, next) in rest.iter().enumerate().skip(1) {
             merged = Dimension::whole(
                 merged.coordinate * next.extent + next.coordinate.clone(),
                 merged.extent * next.extent,
             );
-            apart *= boxed(next).extent;
+            apart *= alone[position].extent;
             let together = boxed(&merged);
             if together.extent < apart {
                 apart = together.extent;

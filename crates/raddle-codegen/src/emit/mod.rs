@@ -1,8 +1,8 @@
 //! Spells Low as C with explicit vectors, as CUDA, or as machine code. It decides nothing.
 
 mod addresses;
-mod c;
-mod cuda;
+pub mod c;
+pub mod cuda;
 mod operations;
 mod rvv;
 pub mod x86;
@@ -11,21 +11,11 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use raddle_ir::{DType, Interval, Ranges, Var};
-use raddle_target::Target;
 use rustc_hash::FxHashMap;
 
 use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Range, Type, Value};
 use addresses::Hoisted;
 use operations::{name, type_name};
-
-/// What the text of each of these kernels must follow.
-pub fn prelude<'a>(target: &Target, functions: impl Iterator<Item = &'a Function>) -> String {
-    if target.gpu().is_some() {
-        cuda::prelude(&Vec::from_iter(functions))
-    } else {
-        c::prelude(target)
-    }
-}
 
 pub fn kernel(function: &Function) -> String {
     let mut tasks = IndexSet::new();

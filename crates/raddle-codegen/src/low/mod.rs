@@ -33,7 +33,7 @@ impl Function {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct MemoryId(pub usize);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Memory {
     pub dtype: DType,
     pub place: Place,
@@ -57,7 +57,7 @@ pub struct Memory {
 }
 
 /// What the statements that store into a memory may take for granted.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Assumptions {
     pub has_no_positive_exponent: bool,
     /// Whether a maximum may pass over a NaN.
@@ -83,7 +83,7 @@ impl Memory {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// The position may depend on the step of a time loop, which is how buffers rotate.
     Argument(Index),
@@ -354,7 +354,7 @@ impl Op {
 }
 
 /// The iterations of `0..extent` that are at least each of `lower` and below each of `upper`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Range {
     pub var: Var,
     pub extent: i64,

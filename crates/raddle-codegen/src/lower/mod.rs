@@ -22,6 +22,7 @@ use raddle_target::Target;
 use crate::low::Function;
 use crate::low::verify::debug_verify;
 use crate::mid::print::show;
+use crate::mid::{Frame, Stmt};
 
 /// The most instructions in one kernel, which keeps the C compiler's time to seconds.
 const MAX_INSTRUCTIONS: usize = 40_000;
@@ -43,12 +44,10 @@ const FOR_SCALABLE_VECTORS: &[Pass] = &[
     ("choose_groups", |own, _| rvv::choose_groups(own)),
 ];
 
-pub fn lower(
-    nest: &Nest,
-    kernel: &Kernel,
-    target: &Target,
-    trace: Trace,
-) -> Result<Function, Refusal> {
+pub type Mid = (Vec<Stmt>, Frame);
+
+/// All that needs the graph.
+pub fn to_mid(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<Mid, Refusal> {
     let body = vector_loops::normalize(&nest.graph, &kernel.body, target);
     let mut kernel = Kernel { body, time_loop: kernel.time_loop.clone(), ..*kernel };
     trace("vector_loops", &nest.show_kernel(&kernel));
@@ -59,8 +58,16 @@ pub fn lower(
         Refusal::new(fault.reason, "vectorize an inner loop, or use fewer fuses and splits")
     })?;
 
-    let (mut statements, frame) = flatten::flatten(nest, &kernel, target);
+    let (statements, frame) = flatten::flatten(nest, &kernel, target);
     trace("flatten", &show(&statements, &frame));
+    Ok((statements, frame))
+}
+
+pub fn to_low(
+    (mut statements, frame): Mid,
+    target: &Target,
+    trace: Trace,
+) -> Result<Function, Refusal> {
     if target.is_scalable() {
         statements = rvv::make_strips(statements, &frame);
         trace("make_strips", &show(&statements, &frame));

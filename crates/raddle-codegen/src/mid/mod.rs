@@ -14,7 +14,7 @@ use raddle_module::IndexCheck;
 
 use crate::low::{Function, Inst, Memory, MemoryId, Range, Type};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Stmt {
     For(Range, Repeat, Vec<Stmt>),
     If(Vec<Condition>, Vec<Stmt>, Vec<Stmt>),
@@ -29,7 +29,7 @@ pub enum Stmt {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Repeat {
     Serial,
     Parallel,
@@ -43,7 +43,7 @@ pub enum Repeat {
 }
 
 /// A loop around one store, run `width` iterations at a time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VectorLoop {
     pub var: Var,
     pub extent: i64,
@@ -52,7 +52,7 @@ pub struct VectorLoop {
     pub is_scalable: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
     pub lanes: Option<VectorLoop>,
     pub guards: Vec<Condition>,
@@ -69,7 +69,7 @@ pub struct Store {
 }
 
 /// What a kernel's statements refer to.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub arguments: Vec<TensorId>,
     pub memories: Vec<Memory>,
@@ -146,6 +146,12 @@ impl Frame {
             }
             _ => unreachable!("each position follows its check"),
         })
+    }
+
+    /// Without what only the kernel's caller needs, so that like kernels have equal frames.
+    pub fn anonymous(self) -> Frame {
+        let bare = |own| IndexCheck { reader: String::new(), tensor: None, ..own };
+        Frame { arguments: Vec::new(), checks: self.checks.into_iter().map(bare).collect(), ..self }
     }
 
     pub fn into_function(self, body: Vec<Inst>, types: Vec<Type>) -> Function {

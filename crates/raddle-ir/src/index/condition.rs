@@ -43,10 +43,13 @@ impl Condition {
 
     /// An equivalent condition in normal form, with a lone division multiplied out.
     pub fn simplified(&self, ranges: &Ranges) -> Condition {
-        let index = self.0.simplified(ranges);
+        let mut index = self.0.simplified(ranges);
         let step = index.step().max(1);
-        let terms = index.terms().iter().map(|(atom, c)| (atom.clone(), c / step));
-        let index = Index::from_terms(terms, index.offset().div_euclid(step));
+        index.terms.iter_mut().for_each(|term| term.1 /= step);
+        index.constant = index.constant.div_euclid(step);
+        if !index.terms.iter().any(|term| matches!(term, (Atom::Div(..), 1 | -1))) {
+            return Condition(index);
+        }
         // Run-time sizes count with the constant.
         let (moving, steady) = index.partition(|var| !var.is_size());
         match moving.terms() {

@@ -1,7 +1,5 @@
 //! Interval bounds of indices.
 
-use rustc_hash::FxHashMap;
-
 use super::{Atom, Condition, Index, Var};
 
 /// The integers from `min` to `max`, both included.
@@ -50,7 +48,8 @@ impl Interval {
 /// The values that each variable can take. One that is not listed, and is no size, can take any.
 #[derive(Clone, Debug, Default)]
 pub struct Ranges {
-    vars: FxHashMap<Var, Interval>,
+    /// Sorted.
+    vars: Vec<(Var, Interval)>,
     /// Tighter bounds of whole sums, such as the guard of a ragged split gives.
     sums: Vec<(Index, Interval)>,
 }
@@ -62,7 +61,7 @@ impl Ranges {
     }
 
     pub fn get(&self, var: Var) -> Interval {
-        self.vars.get(&var).copied().unwrap_or(match var {
+        self.position(var).map(|own| self.vars[own].1).unwrap_or(match var {
             Var::Size { most, can_be_zero, .. } => {
                 Interval::new((!can_be_zero).into(), most.into())
             }
@@ -71,7 +70,14 @@ impl Ranges {
     }
 
     pub fn set(&mut self, var: Var, range: Interval) {
-        self.vars.insert(var, range);
+        match self.position(var) {
+            Ok(position) => self.vars[position].1 = range,
+            Err(position) => self.vars.insert(position, (var, range)),
+        }
+    }
+
+    fn position(&self, var: Var) -> Result<usize, usize> {
+        self.vars.binary_search_by_key(&var, |own| own.0)
     }
 
     /// The ranges where `conditions` hold. An index simplified with them is right only there.
@@ -125,8 +131,9 @@ impl Ranges {
 
 impl FromIterator<(Var, i64)> for Ranges {
     fn from_iter<I: IntoIterator<Item = (Var, i64)>>(extents: I) -> Ranges {
-        let vars = extents.into_iter().map(|(var, extent)| (var, Interval::below(extent)));
-        Ranges { vars: vars.collect(), sums: Vec::new() }
+        let mut ranges = Ranges::default();
+        extents.into_iter().for_each(|(var, extent)| ranges.set(var, Interval::below(extent)));
+        ranges
     }
 }
 

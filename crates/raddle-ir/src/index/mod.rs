@@ -64,12 +64,14 @@ impl Index {
 
     pub fn from_terms(terms: impl IntoIterator<Item = (Atom, i64)>, constant: i64) -> Index {
         let mut terms: Vec<_> = terms.into_iter().collect();
-        terms.sort_by(|a, b| a.0.cmp(&b.0));
-        terms.dedup_by(|later, kept| {
-            let same = later.0 == kept.0;
-            kept.1 += if same { later.1 } else { 0 };
-            same
-        });
+        if !terms.is_sorted_by(|a, b| a.0 < b.0) {
+            terms.sort_by(|a, b| a.0.cmp(&b.0));
+            terms.dedup_by(|later, kept| {
+                let same = later.0 == kept.0;
+                kept.1 += if same { later.1 } else { 0 };
+                same
+            });
+        }
         terms.retain(|term| term.1 != 0);
         Index { terms, constant }
     }
@@ -165,10 +167,10 @@ impl Index {
     /// Replaces, all at once, each variable for which `value` gives an index.
     pub fn substitute(&self, value: &impl Fn(Var) -> Option<Index>) -> Index {
         self.map_atoms(|atom| match atom {
-            Atom::Var(var) => value(*var).unwrap_or_else(|| (*var).into()),
-            Atom::Div(inner, divisor) => inner.substitute(value) / *divisor,
-            Atom::Mod(inner, divisor) => inner.substitute(value) % *divisor,
-            Atom::Product(a, b) => a.substitute(value).times(&b.substitute(value)),
+            Atom::Var(var) => value(*var),
+            Atom::Div(inner, divisor) => Some(inner.substitute(value) / *divisor),
+            Atom::Mod(inner, divisor) => Some(inner.substitute(value) % *divisor),
+            Atom::Product(a, b) => Some(a.substitute(value).times(&b.substitute(value))),
         })
     }
 
@@ -264,11 +266,15 @@ impl Index {
         }
     }
 
-    fn map_atoms(&self, mut replacement: impl FnMut(&Atom) -> Index) -> Index {
+    /// An atom with no replacement stays.
+    fn map_atoms(&self, mut replacement: impl FnMut(&Atom) -> Option<Index>) -> Index {
         let mut constant = self.constant;
         let mut terms = Vec::with_capacity(self.terms.len());
         for (atom, coefficient) in &self.terms {
-            let part = replacement(atom);
+            let Some(part) = replacement(atom) else {
+                terms.push((atom.clone(), *coefficient));
+                continue;
+            };
             constant += part.constant * coefficient;
             terms.extend(part.terms.into_iter().map(|(atom, c)| (atom, c * coefficient)));
         }
@@ -308,7 +314,11 @@ impl<T: Into<Index>> Add<T> for Index {
         if other.terms.is_empty() {
             return self;
         }
-        Index::from_terms(self.terms.into_iter().chain(other.terms), self.constant)
+        if self.terms.is_empty() {
+            return Index { constant: self.constant, ..other };
+        }
+        self.terms.extend(other.terms);
+        Index::from_terms(self.terms, self.constant)
     }
 }
 

@@ -8,10 +8,15 @@ impl Index {
     /// one value is replaced by it, so loops of extent 1 make no difference.
     pub fn simplified(&self, ranges: &Ranges) -> Index {
         let sum = self.map_atoms(|atom| match atom {
-            Atom::Var(_) => fixed_or(atom.clone().into(), ranges),
-            Atom::Div(inner, divisor) => quotient(inner.simplified(ranges), *divisor, ranges),
-            Atom::Mod(inner, divisor) => remainder(inner.simplified(ranges), *divisor, ranges),
-            Atom::Product(a, b) => a.simplified(ranges).times(&b.simplified(ranges)),
+            Atom::Var(var) => {
+                let values = ranges.get(*var);
+                (values.min == values.max && values.is_bounded()).then(|| values.min.into())
+            }
+            Atom::Div(inner, divisor) => Some(quotient(inner.simplified(ranges), *divisor, ranges)),
+            Atom::Mod(inner, divisor) => {
+                Some(remainder(inner.simplified(ranges), *divisor, ranges))
+            }
+            Atom::Product(a, b) => Some(a.simplified(ranges).times(&b.simplified(ranges))),
         });
         join_digits(sum, ranges)
     }
@@ -19,18 +24,14 @@ impl Index {
     /// `(high, low)` with `self == high * unit + low`, where `high` takes the terms that `unit`
     /// divides and the constant of `low` lies in `0..unit`.
     fn split_multiples(&self, unit: i64) -> (Index, Index) {
-        let (high, low): (Vec<_>, _) = self.terms.iter().cloned().partition(|t| t.1 % unit == 0);
-        let high = high.into_iter().map(|(atom, c)| (atom, c / unit)).collect();
+        let (mut high, low): (Vec<_>, _) =
+            self.terms.iter().cloned().partition(|t| t.1 % unit == 0);
+        high.iter_mut().for_each(|term| term.1 /= unit);
         (
             Index { terms: high, constant: self.constant.div_euclid(unit) },
             Index { terms: low, constant: self.constant.rem_euclid(unit) },
         )
     }
-}
-
-fn fixed_or(index: Index, ranges: &Ranges) -> Index {
-    let bounds = index.bounds(ranges);
-    if bounds.min == bounds.max { bounds.min.into() } else { index }
 }
 
 /// The quotient of `index` by `unit`, if it is the same throughout `ranges`.

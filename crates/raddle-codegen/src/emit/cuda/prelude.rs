@@ -11,7 +11,7 @@ RADDLE_INLINE f32 raddle_maximum(f32 a, f32 b) { return a > b || a != a ? a : b;
 RADDLE_INLINE f32 raddle_minimum(f32 a, f32 b) { return a < b || a != a ? a : b; }
 ";
 
-pub fn prelude(functions: &[&Function]) -> String {
+pub fn prelude(functions: &[Function]) -> String {
     let mut widths = BTreeSet::new();
     for function in functions {
         Inst::visit(&function.body, &mut |instruction| {

@@ -262,6 +262,8 @@ pub struct Branch {
     pub sides: [Vec<Node>; 2],
     /// Each result, and what either side gives it.
     pub merged: Vec<(Reg, [Reg; 2])>,
+    /// Whether the first side hardly ever runs. It then has one test.
+    pub is_rare: bool,
 }
 
 /// A kernel, or the body of one of its parallel loops.

@@ -3,6 +3,7 @@
 use iced_x86::Mnemonic::{And, Cqo, Div, Idiv, Mov, Mul, Mulx, Pop, Push, Sub, Vzeroupper, Xor};
 use iced_x86::{Code, Encoder, Instruction, Mnemonic, OpKind, Register};
 use raddle_module::MachineCode;
+use rustc_hash::FxHashMap;
 
 use super::allocate::{Allocated, Line, transfer};
 use super::code::{Address, Bank, Base, Inst, Operand, PRESERVED, RAX, RDX, RSP, Reg};
@@ -54,7 +55,7 @@ pub fn encode(routine: &Allocated, code: &mut MachineCode, has_evex: bool) {
     let constants = vec![0; routine.registers.len()];
     let mut this = Assembler { code, routine, encoder: Encoder::new(64), has_evex, constants };
     let mut is_read = routine.is_stored.clone();
-    for line in &routine.lines {
+    for line in routine.lines.iter().chain(&routine.rare_lines) {
         if let Line::Inst(inst) = line {
             for operand in &inst.operands {
                 if let Operand::Memory(Address { base: Base::Home(value), .. }, _) = operand {
@@ -95,16 +96,27 @@ impl Assembler<'_> {
             self.plain(Mov, &[Address::new(Base::Frame, 0).holding(8), RAX.low(8)]);
         }
         self.plain(Mov, &[self.word(0), RAX.low(8)]);
-        self.body();
+        let (mut labels, mut forward) = Default::default();
+        self.lines(&self.routine.lines, &mut labels, &mut forward);
         self.plain(Mov, &[stack, self.word(0)]);
         PRESERVED.iter().rev().for_each(|reg| self.plain(Pop, &[reg.low(8)]));
         self.plain(Vzeroupper, &[]);
         self.append(&Instruction::with(Code::Retnq));
+        self.lines(&self.routine.rare_lines, &mut labels, &mut forward);
+        for (end, label) in forward {
+            let distance = (labels[&label] - end) as u32;
+            self.code.bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
+        }
     }
 
-    fn body(&mut self) {
-        let (mut labels, mut forward) = (rustc_hash::FxHashMap::default(), Vec::new());
-        for line in &self.routine.lines {
+    /// `forward` gets the end and the label of each jump that is yet to be aimed.
+    fn lines(
+        &mut self,
+        lines: &[Line],
+        labels: &mut FxHashMap<usize, usize>,
+        forward: &mut Vec<(usize, usize)>,
+    ) {
+        for line in lines {
             match line {
                 Line::Inst(inst) => self.expanded(inst),
                 Line::Keep(value, reg) if self.routine.is_stored[value.index()] => {
@@ -132,13 +144,9 @@ impl Assembler<'_> {
                     let code = if is_near { code.as_short_branch() } else { code };
                     let jump = Instruction::with_branch(code, known.unwrap_or(here) as u64);
                     self.append(&jump.expect("it is a branch"));
-                    forward.extend(known.is_none().then_some((self.code.bytes.len(), label)));
+                    forward.extend(known.is_none().then_some((self.code.bytes.len(), *label)));
                 }
             }
-        }
-        for (end, label) in forward {
-            let distance = (labels[label] - end) as u32;
-            self.code.bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
         }
     }
 

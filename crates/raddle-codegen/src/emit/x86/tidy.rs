@@ -125,6 +125,8 @@ fn fold_loads(body: &mut Vec<Node>, uses: &[u32], registers: &[Register], has_ev
                     .extend(only.zip(as_load(inst)).map(|(own, load)| (own.0, (position, load))));
                 continue;
             }
+            // Such a branch stores to no tensor.
+            Node::Branch(branch) if branch.is_rare => continue,
             Node::Loop(each) => fold_loads(&mut each.body, uses, registers, has_evex),
             Node::Branch(branch) => {
                 branch.sides.iter_mut().for_each(|side| fold_loads(side, uses, registers, has_evex))

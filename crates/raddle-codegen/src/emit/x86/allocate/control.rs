@@ -148,7 +148,7 @@ impl Allocator {
 
     pub(super) fn branch(
         &mut self,
-        Branch { mut tests, sides: [then, otherwise], merged }: Branch,
+        Branch { mut tests, sides: [then, otherwise], merged, is_rare }: Branch,
     ) {
         let (start, [middle, end]) = (self.position, self.survey.branches[&self.position]);
         let (second, exit) = (self.label(), self.label());
@@ -157,8 +157,12 @@ impl Allocator {
             self.gather(&mut test.inst);
         }
         for Test { inst, holds } in tests {
-            self.lines.extend([Line::Inst(inst), Line::Jump(Some(holds.opposite()), second)]);
+            self.lines.extend([
+                Line::Inst(inst),
+                Line::Jump(Some(if is_rare { holds } else { holds.opposite() }), second),
+            ]);
         }
+        let first_line = self.lines.len();
         let entry = self.holders;
         for (result, sources) in &merged {
             let liked = self.hints[result.index()].or(self.places[sources[1].index()]);
@@ -173,12 +177,16 @@ impl Allocator {
         let stays =
             |value: &Reg| entry.contains(&Some(*value)) && self.distance(*value, end + 1).is_some();
         let mut after = self.holders.map(|own| own.filter(stays));
-        let results =
-            merged.iter().map(|(result, sources)| (*result, self.places[sources[0].index()]));
-        let results = Vec::from_iter(results.filter(|(result, place)| {
-            let source = merged.iter().find(|own| own.0 == *result).expect("it is merged").1[0];
-            place.is_some() || self.registers[source.index()].constant.is_some()
-        }));
+        let seated = |&(result, [first, second]): &(Reg, [Reg; 2])| {
+            let usual = (0..).map(Reg).zip(entry).find(|own| own.1 == Some(second));
+            let is_constant = self.registers[first.index()].constant.is_some();
+            let place = self.places[first.index()];
+            (place.is_some() || is_constant).then(|| {
+                let usual = usual.map(|own| own.0).filter(|_| is_rare || is_constant);
+                (result, usual.or(place))
+            })
+        };
+        let results = Vec::from_iter(merged.iter().filter_map(seated));
         self.seat(&mut after, &results);
         let seat =
             |value: Reg| after.iter().position(|own| *own == Some(value)).map(|n| Reg(n as u32));
@@ -196,7 +204,13 @@ impl Allocator {
             this.make_all(moves);
         };
         meet(self, 0);
-        self.lines.extend([Line::Jump(None, exit), Line::Label(second, false)]);
+        self.lines.push(Line::Jump(None, exit));
+        if is_rare {
+            self.rare_lines.push(Line::Label(second, false));
+            self.rare_lines.extend(self.lines.drain(first_line..));
+        } else {
+            self.lines.push(Line::Label(second, false));
+        }
         let count = self.lines.len();
 
         self.adopt(entry);
@@ -206,7 +220,7 @@ impl Allocator {
         self.nodes(otherwise);
         self.open.pop();
         meet(self, 1);
-        if self.lines.len() == count {
+        if self.lines.len() == count && !is_rare {
             self.lines.remove(count - 2);
         }
         self.lines.push(Line::Label(exit, false));

@@ -33,6 +33,8 @@ pub enum Line {
 
 pub struct Allocated {
     pub lines: Vec<Line>,
+    /// These follow the routine's return.
+    pub rare_lines: Vec<Line>,
     pub registers: Vec<Register>,
     /// By register, where it is kept on the stack.
     pub offsets: Vec<Option<usize>>,
@@ -58,6 +60,7 @@ struct Allocator {
     survey: Survey,
     has_evex: bool,
     lines: Vec<Line>,
+    rare_lines: Vec<Line>,
     labels: usize,
     position: u32,
     open: Vec<Open>,
@@ -78,6 +81,7 @@ pub fn allocate(routine: Routine, has_evex: bool) -> Allocated {
         survey,
         has_evex,
         lines: Vec::new(),
+        rare_lines: Vec::new(),
         labels: 0,
         position: 0,
         open: vec![Open { start: 0, end: u32::MAX, exit: u32::MAX, head: None }],
@@ -95,8 +99,8 @@ pub fn allocate(routine: Routine, has_evex: bool) -> Allocated {
     this.drop_unwanted();
     this.nodes(routine.body);
     let (offsets, stack_bytes) = this.lay_out(routine.frame_bytes);
-    let Allocator { lines, registers, is_stored, .. } = this;
-    Allocated { lines, registers, offsets, is_stored, stack_bytes }
+    let Allocator { lines, rare_lines, registers, is_stored, .. } = this;
+    Allocated { lines, rare_lines, registers, offsets, is_stored, stack_bytes }
 }
 
 impl Allocator {

@@ -104,6 +104,21 @@ impl Selector<'_, '_> {
         let (own, bytes) = (a.own, a.own.bytes().max(4));
         match op {
             Arithmetic::Greater | Arithmetic::Lesser => return self.extreme(op, a, b),
+            Arithmetic::Sub if let Some(number) = b.as_number() => {
+                return self.with(Arithmetic::Add, a, number.wrapping_neg());
+            }
+            Arithmetic::Add
+                if let Some((number, &(base, offset))) =
+                    b.as_number().zip(a.reg().and_then(|reg| self.offsets.get(&reg))) =>
+            {
+                let base = Held::in_register(own, self.extended(own, base));
+                return self.with(op, &base, offset.wrapping_add(number));
+            }
+            Arithmetic::Mul
+                if let Some(factor @ 4..) = b.as_number().filter(|own| own.count_ones() == 1) =>
+            {
+                return self.with(Arithmetic::ShiftLeft, a, factor.ilog2().into());
+            }
             Arithmetic::MulHigh if bytes < 8 => {
                 let [a, b] = [a, b].map(|each| self.convert(each, DType::U64));
                 let product = self.arithmetic(Arithmetic::Mul, &a, &b);
@@ -141,6 +156,9 @@ impl Selector<'_, '_> {
             _ => unreachable!("only floating point has these"),
         };
         let reg = self.code.compute(Bank::General, bytes, inst);
+        if let (Arithmetic::Add, Operand::Number(offset), 8) = (op, second, bytes) {
+            self.offsets.insert(reg, (first, offset));
+        }
         Held::in_register(own, self.extended(own, reg))
     }
 

@@ -131,6 +131,7 @@ impl Selector<'_, '_> {
             let reg = match from.is_signed() {
                 _ if to.bytes() < 8 || from.bytes() == 8 => self.extended(own, reg),
                 true => self.code.compute(Bank::General, 8, Inst::new(Movsxd, &[reg.low(4)])),
+                false if from.bytes() < 4 => reg,
                 false => self.code.compute(Bank::General, 4, Inst::new(Mov, &[reg.low(4)])),
             };
             return Held::in_register(own, reg);

@@ -21,7 +21,8 @@ pub struct Held {
 #[derive(Clone, PartialEq)]
 pub enum Form {
     /// A vector is in the lowest lanes, and a mask has a bit for each. A scalar may be in any bank:
-    /// in a general register, one of under 32 bits is extended to those. The rest is undefined.
+    /// in a general register, one of under 32 bits is extended to those, or if unsigned to all.
+    /// The rest is undefined.
     Register(Reg),
     Constant(Rc<[u8]>),
     /// A scalar truth.

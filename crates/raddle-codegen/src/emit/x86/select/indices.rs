@@ -11,6 +11,8 @@ use super::held::{Held, INDEX};
 use crate::low::Arithmetic::{self, Add, And, Mul, MulHigh, ShiftRight, Sub, Xor};
 use crate::low::{Comparison, MemoryId, Place, Value};
 
+/// A branch with more tests than this could run out of registers for their operands.
+const MAX_TESTS: usize = 4;
 /// Offsets up to this leave room for the bytes of any vector.
 const MAX_OFFSET: i64 = 1 << 30;
 
@@ -120,7 +122,7 @@ impl<'a> Selector<'a, '_> {
     }
 
     /// Compares the terms of its innermost loop with all the others.
-    pub(super) fn condition(&mut self, Condition(index): &Condition) -> Test {
+    fn condition(&mut self, Condition(index): &Condition) -> Test {
         let is_falling = index.terms().iter().all(|term| term.1 < 0);
         let sign = if is_falling { -1 } else { 1 };
         let mut sums = self.sums(index.terms(), sign);
@@ -130,6 +132,13 @@ impl<'a> Selector<'a, '_> {
         match is_falling {
             true => self.test(Comparison::Le, &inner, &limit),
             false => self.test(Comparison::Le, &limit, &inner),
+        }
+    }
+
+    pub(super) fn tests(&mut self, conditions: &[Condition]) -> Vec<Test> {
+        match conditions.len() {
+            ..=MAX_TESTS => conditions.iter().map(|own| self.condition(own)).collect(),
+            _ => vec![self.all_hold(conditions)],
         }
     }
 

@@ -119,18 +119,25 @@ impl Selector<'_, '_> {
             return self.shuffle_words(a, b, &finer(sources, own.dtype.bytes() / 4));
         }
         let (bytes, picks) = (own.bytes() as u32, finer(sources, own.dtype.bytes()));
-        let pick = |side: u32| {
-            let within =
-                |source: &u32| if source / bytes == side { i64::from(source % 16) } else { -1 };
+        let taken = |side: u32| (0..).zip(&picks).filter(move |own| own.1 / bytes == side);
+        let stays = [0, 1].map(|side| taken(side).all(|(lane, source)| source % bytes == lane));
+        let [a, b] = [0, 1].map(|side| {
+            let within = |own: &u32| if own / bytes == side { i64::from(own % 16) } else { -1 };
             let picks =
                 Held::of_bits(own.of(DType::U8).with_lanes(bytes), picks.iter().map(within));
-            (picks.as_number() != Some(255))
-                .then(|| self.apply(own, Vpshufb, &[[a, b][side as usize], &picks]))
-        };
-        match [0, 1].map(pick) {
-            [Some(a), Some(b)] => self.arithmetic(Arithmetic::Or, &a, &b),
-            [a, b] => a.or(b).expect("the lanes come from somewhere"),
+            let whole = [a, b][side as usize];
+            if stays[side as usize] {
+                whole.clone()
+            } else {
+                self.apply(own, Vpshufb, &[whole, &picks])
+            }
+        });
+        if stays == [false; 2] {
+            return self.arithmetic(Arithmetic::Or, &a, &b);
         }
+        let is_first =
+            Held::of_bits(own.bits(), sources.iter().map(|&own| -i64::from(own < count)));
+        self.select(&is_first, &a, &b)
     }
 
     /// `sources` number the 32-bit words of both, and stay within blocks.

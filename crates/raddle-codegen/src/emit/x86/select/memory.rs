@@ -8,6 +8,9 @@ use super::Selector;
 use super::held::{Form, Held, INDEX, is_computed_float, sized};
 use crate::low::{Arithmetic, Cells, Mask, MemoryId, Type};
 
+/// A load of what one of so many last stores wrote takes the value itself.
+const REMEMBERED_STORES: usize = 4;
+
 /// The lanes of each half.
 fn halved(mask: Mask, half: Type) -> [Mask; 2] {
     [0, half.count()].map(|first| Mask(mask.0 >> first & Mask::first(half.count()).0))
@@ -21,6 +24,12 @@ impl<'a> Selector<'a, '_> {
             let half = own.with_lanes(own.count() / 2);
             let [low, high] = [0, bytes / 2].map(|offset| self.read(half, address.plus(offset)));
             return Held::joined(low, high);
+        }
+        let is_same = |store: &&(u32, Address, Held)| {
+            (store.0, store.1, store.2.own) == (self.code.scope(), address, own)
+        };
+        if let Some((.., value)) = self.stored.iter().find(is_same) {
+            return value.clone();
         }
         let is_general = own.is_scalar() && !is_computed_float(own) || bytes < 4;
         let (bank, mnemonic) = match bytes {
@@ -42,7 +51,7 @@ impl<'a> Selector<'a, '_> {
     /// Lanes that are not read are zero.
     pub(super) fn load(&mut self, own: Type, cells: &'a Cells, when: Option<&Held>) -> Held {
         let address = self.address(cells.memory, &cells.address);
-        match when {
+        match when.filter(|own| own.as_number() != Some(-1)) {
             Some(live) if !live.own.is_scalar() => {
                 let live =
                     self.arithmetic(Arithmetic::And, live, &Held::lanes(live.own, cells.mask));
@@ -148,6 +157,13 @@ impl<'a> Selector<'a, '_> {
             }
         };
         self.code.push(Node::Inst(inst));
+        self.stored.retain(|(_, earlier, old)| {
+            let distance = i64::from(address.offset) - i64::from(earlier.offset);
+            Address { offset: address.offset, ..*earlier } == address
+                && (distance >= old.own.bytes() as i64 || -distance >= bytes as i64)
+        });
+        self.stored.push_front((self.code.scope(), address, value.clone()));
+        self.stored.truncate(REMEMBERED_STORES);
     }
 
     fn write_lanes(&mut self, address: Address, value: &Held, mask: Mask) {

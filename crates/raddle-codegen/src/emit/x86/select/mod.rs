@@ -2,16 +2,17 @@
 
 mod arithmetic;
 mod conversions;
+mod facts;
 mod held;
 mod indices;
 mod lanes;
 mod memory;
 mod truths;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use iced_x86::Mnemonic::{Div, Mov};
-use raddle_ir::{Atom, DType, Interval, Ranges, Var};
+use raddle_ir::{Atom, Condition, DType, Index, Interval, Ranges, Var};
 use raddle_module::{CallField, Helper};
 use raddle_target::{Extension, Isa, Target};
 use rustc_hash::FxHashMap;
@@ -21,8 +22,11 @@ use super::code::{self, Address, Bank, Base, Branch, Carried, Loop, Node, Reg, R
 use crate::low::{Arithmetic, Comparison, Function, Inst, MemoryId, Op, Range, Type, Value};
 use held::{Form, Held, INDEX};
 
-/// A branch with more tests than this could run out of registers for their operands.
-const MAX_TESTS: usize = 4;
+/// That `value` is within a loop's limits.
+fn limits(range: &Range, value: &Index) -> Vec<Condition> {
+    let lower = range.lower.iter().map(|own| Condition::at_least(value.clone(), own.clone()));
+    lower.chain(range.upper.iter().map(|own| Condition::less(value.clone(), own.clone()))).collect()
+}
 
 /// The routines of the parallel loops, and then the kernel's own.
 pub fn select(function: &Function, target: &Target) -> Vec<Routine> {
@@ -51,6 +55,12 @@ struct Selector<'a, 'b> {
     registers: FxHashMap<usize, Held>,
     loops: Vec<(Var, Held)>,
     ranges: Ranges,
+    /// What the loops and branches around the present instruction assure.
+    known: Vec<Condition>,
+    /// The last few stores, with their scopes.
+    stored: VecDeque<(u32, Address, Held)>,
+    /// The integers that are another and a number.
+    offsets: FxHashMap<Reg, (Reg, i64)>,
     /// By scope, memory, and the part of an address that is not constant.
     addresses: FxHashMap<(u32, MemoryId, &'a [(Atom, i64)]), Address>,
 }
@@ -79,6 +89,9 @@ impl<'a, 'b> Selector<'a, 'b> {
             registers: FxHashMap::default(),
             loops: Vec::new(),
             ranges: Ranges::default(),
+            known: Vec::new(),
+            stored: VecDeque::new(),
+            offsets: FxHashMap::default(),
             addresses: FxHashMap::default(),
         };
         (selector, parameters)
@@ -133,7 +146,9 @@ impl<'a, 'b> Selector<'a, 'b> {
     fn instruction(&mut self, instruction: &'a Inst) {
         match instruction {
             Inst::Let(value, op) => {
-                let held = self.operation(self.function.type_of(*value), op);
+                let own = self.function.type_of(*value);
+                let same = self.learn(*value, own, op).map(|operand| self.value(operand));
+                let held = same.unwrap_or_else(|| self.operation(own, op));
                 self.values.insert(*value, held);
             }
             Inst::Store(cells, value) => self.store(cells, &self.value(*value)),
@@ -161,16 +176,21 @@ impl<'a, 'b> Selector<'a, 'b> {
             Inst::Prefetch { memory, address, is_near } => {
                 self.prefetch(*memory, address, *is_near)
             }
-            Inst::Fence => self.code.forget_loads(),
+            Inst::Fence => {
+                self.stored.clear();
+                self.code.forget_loads()
+            }
             Inst::Break => _ = self.registers.insert(self.has_ended(), Held::number(INDEX, -1)),
             Inst::For(range, body) => self.range(range, body),
             Inst::Parallel(ranges, body) => self.parallel(ranges, body),
             Inst::If(conditions, then, otherwise) => {
-                let tests = match conditions.len() {
-                    ..=MAX_TESTS => conditions.iter().map(|own| self.condition(own)).collect(),
-                    _ => vec![self.all_hold(conditions)],
-                };
-                self.choose(tests, [then, otherwise], |this| this.instructions(then));
+                let (unknown, depth) = (self.unknown(conditions), self.known.len());
+                let tests = self.tests(&unknown);
+                self.choose(tests, [then, otherwise], |this| {
+                    this.known.extend(unknown);
+                    this.instructions(then);
+                    this.known.truncate(depth);
+                });
             }
             Inst::Device(_) => unreachable!("only a GPU has these"),
         }
@@ -181,7 +201,10 @@ impl<'a, 'b> Selector<'a, 'b> {
         match op {
             Op::Constant(values) => Held::constant(own, values),
             Op::Index(index) => self.index(index),
-            Op::Test(conditions) => Held::new(own, Form::Flag(self.all_hold(conditions).into())),
+            Op::Test(conditions) => match &self.unknown(conditions)[..] {
+                [] => Held::number(own, -1),
+                unknown => Held::new(own, Form::Flag(self.all_hold(unknown).into())),
+            },
             Op::Load { cells, .. } => self.load(own, cells, all.first()),
             Op::Gather { memory, addresses } => self.gather(own, *memory, addresses),
             Op::Get(register) => self.register(*register),
@@ -213,6 +236,9 @@ impl<'a, 'b> Selector<'a, 'b> {
 
     /// A branch of Low. `then` writes the first of its sides.
     fn choose(&mut self, tests: Vec<Test>, sides: [&'a [Inst]; 2], then: impl FnOnce(&mut Self)) {
+        if tests.is_empty() {
+            return then(self);
+        }
         let changed = self.changed(&sides);
         let before = Vec::from_iter(changed.iter().map(|&own| self.register(own)));
         let take = |this: &mut Self| {
@@ -224,17 +250,17 @@ impl<'a, 'b> Selector<'a, 'b> {
             then(this);
             take(this)
         };
-        let merged = self.branch(tests, first, |this| {
+        let merged = self.branch((tests, false), first, |this| {
             this.instructions(sides[1]);
             take(this)
         });
         self.registers.extend(changed.iter().copied().zip(merged));
     }
 
-    /// What the side that runs gives.
+    /// What the side that runs gives. A rare first side is put out of the way.
     fn branch(
         &mut self,
-        tests: Vec<Test>,
+        (tests, is_rare): (Vec<Test>, bool),
         then: impl FnOnce(&mut Self) -> Vec<Held>,
         otherwise: impl FnOnce(&mut Self) -> Vec<Held>,
     ) -> Vec<Held> {
@@ -259,7 +285,7 @@ impl<'a, 'b> Selector<'a, 'b> {
                 *result = a;
             }
         }
-        let branch = Branch { tests, sides: [then, otherwise], merged };
+        let branch = Branch { tests, sides: [then, otherwise], merged, is_rare };
         self.code.push(Node::Branch(branch.into()));
         results
     }
@@ -272,30 +298,43 @@ impl<'a, 'b> Selector<'a, 'b> {
     }
 
     fn range(&mut self, range: &'a Range, body: &'a [Inst]) {
-        let (only, rest) = range.single().unzip();
-        let limits = rest.as_ref().unwrap_or(range);
-        let end = self.end(limits);
-        let begin = limits.lower.iter().fold(Held::number(INDEX, 0), |all, limit| {
+        if let Some((only, rest)) = range.single() {
+            let (value, values) = (self.index(&only), only.bounds(&self.ranges));
+            let limits =
+                [&Condition::within(&only, range.extent)[..], &limits(&rest, &only)].concat();
+            let unknown = self.unknown(&limits);
+            let tests = self.tests(&unknown);
+            return self
+                .choose(tests, [body, &[]], |this| this.inside([(range, value)], values, body));
+        }
+        let end = self.end(range);
+        let begin = range.lower.iter().fold(Held::number(INDEX, 0), |all, limit| {
             let limit = self.index(limit);
             self.arithmetic(Arithmetic::Greater, &all, &limit)
         });
-        let inside = |this: &mut Self, counter: Held| this.inside([(range, counter)], body);
-        let Some(only) = only.map(|own| self.index(&own)) else {
-            return self.repeat(&begin, &end, body, inside);
-        };
-        let tests =
-            vec![self.test(Comparison::Le, &begin, &only), self.test(Comparison::Lt, &only, &end)];
-        self.choose(tests, [body, &[]], |this| inside(this, only));
+        self.repeat(&begin, &end, body, |this, own| {
+            this.inside([(range, own)], Interval::ANY, body)
+        });
     }
 
-    fn inside(&mut self, bound: impl IntoIterator<Item = (&'a Range, Held)>, body: &'a [Inst]) {
-        let depth = self.loops.len();
+    /// `values` hold those of each variable.
+    fn inside(
+        &mut self,
+        bound: impl IntoIterator<Item = (&'a Range, Held)>,
+        values: Interval,
+        body: &'a [Inst],
+    ) {
+        let (depth, known) = (self.loops.len(), self.known.len());
         for (range, value) in bound {
-            self.ranges.set(range.var, Interval::below(range.extent));
+            let all = Interval::below(range.extent);
+            let values = Some(all.intersect(values)).filter(|own| own.min <= own.max);
+            self.ranges.set(range.var, values.unwrap_or(all));
+            self.known.extend(limits(range, &range.var.into()));
             self.loops.push((range.var, value));
         }
         self.instructions(body);
         self.loops.truncate(depth);
+        self.known.truncate(known);
     }
 
     /// A loop, which carries the registers that `body` changes. `fill` writes an iteration.
@@ -381,7 +420,11 @@ impl<'a, 'b> Selector<'a, 'b> {
                 digits.push(this.arithmetic(Arithmetic::Sub, &rest, &whole));
                 rest = quotient;
             }
-            this.inside(ranges.iter().zip(digits.into_iter().chain([rest]).rev()), body)
+            this.inside(
+                ranges.iter().zip(digits.into_iter().chain([rest]).rev()),
+                Interval::ANY,
+                body,
+            )
         });
         let task = task.code.finish(parameters.to_vec());
         self.routines.push(task);
@@ -401,6 +444,7 @@ impl<'a, 'b> Selector<'a, 'b> {
             });
             (self.field(CallField::Parallel), vec![self.call, task, outer, self.general(&count)])
         };
+        self.stored.clear();
         self.code.push(Node::Call { target, arguments, result: None });
     }
 
@@ -461,12 +505,12 @@ impl<'a, 'b> Selector<'a, 'b> {
                     Vec::new()
                 };
                 let test = this.flag(&when);
-                this.branch(vec![test], call, |_| Vec::new());
+                this.branch((vec![test], false), call, |_| Vec::new());
             });
             vec![this.read(own, areas[2])]
         };
         let is_needed = self.any(&when);
-        self.branch(vec![is_needed], by_lane, |_| vec![usual.clone()]).remove(0)
+        self.branch((vec![is_needed], true), by_lane, |_| vec![usual.clone()]).remove(0)
     }
 
     /// The position as a subscript, or 0 and a fault.
@@ -480,16 +524,19 @@ impl<'a, 'b> Selector<'a, 'b> {
             subscript = self.select(&is_negative, &from_end, &position);
         }
         let [unsigned, extent] = [&subscript, &extent].map(|each| self.convert(each, DType::U64));
-        let is_outside = self.compare(Comparison::Le, &extent, &unsigned);
-        let tests = [&is_outside].into_iter().chain(&counts).map(|each| self.flag(each)).collect();
+        let is_outside = self.test(Comparison::Le, &extent, &unsigned);
         let report = |this: &mut Self| {
             let arguments =
                 [this.call, this.code.number(check as i64 + 1), this.general(&position)];
             this.call_helper(Helper::Fault, arguments.to_vec(), None);
             Vec::new()
         };
-        self.branch(tests, report, |_| Vec::new());
-        let subscript = self.select(&is_outside, &zero, &subscript);
-        self.convert(&subscript, own.dtype)
+        let outside = |this: &mut Self| {
+            let tests = counts.iter().map(|own| this.flag(own)).collect();
+            this.branch((tests, false), report, |_| Vec::new());
+            vec![zero]
+        };
+        let subscript = self.branch((vec![is_outside], true), outside, |_| vec![subscript]);
+        self.convert(&subscript[0], own.dtype)
     }
 }
