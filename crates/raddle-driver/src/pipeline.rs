@@ -1,7 +1,7 @@
 //! The phases between a file and a program that is ready to run.
 
 use raddle_ir::{Flag, Graph, message};
-use raddle_module::Module;
+use raddle_module::{Compiler, Module};
 use raddle_plan::phase;
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_toolchain::{Cache, ModuleKey};
@@ -44,7 +44,12 @@ impl Pipeline {
     }
 
     pub fn generate(&self) -> Result<(Schedule, Nest, Module)> {
-        self.lower(|nest| self.machine.generate(nest))
+        rayon::in_place_scope(|scope| {
+            // Planning leaves the other processors idle.
+            let is_builtin = self.machine.compiler == Compiler::Builtin;
+            scope.spawn(move |_| is_builtin.then(raddle_codegen::prepare).unwrap_or_default());
+            self.lower(|nest| self.machine.generate(nest))
+        })
     }
 
     /// What `lower` makes of the nest. If it refuses a step that a rule chose, the nest is another.
@@ -63,7 +68,7 @@ impl Pipeline {
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
     pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
-        if self.machine.compiler == raddle_module::Compiler::Builtin {
+        if self.machine.compiler == Compiler::Builtin {
             let (_, nest, module) = self.generate()?;
             nest.warnings.iter().for_each(warn);
             return Ok(module);

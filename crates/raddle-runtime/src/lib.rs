@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(feature = "allocator")]
 mod allocator;
 mod arguments;
 mod bytes;
@@ -22,6 +23,7 @@ mod remote;
 mod shared;
 mod workspace;
 
+#[cfg(feature = "allocator")]
 pub use allocator::Allocator;
 pub use bytes::{AlignedBytes, normalise};
 pub use concurrent::{Concurrent, Destination, State};

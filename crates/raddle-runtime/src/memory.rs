@@ -107,8 +107,10 @@ fn group_limit(root: &Path) -> Option<usize> {
     fs::read_to_string(root.join("proc/self/cgroup")).ok()?.lines().filter_map(least).min()
 }
 
-/// glibc keeps what a compile has freed, which can be more than the weights.
+/// Allocators keep what a compile has freed, which can be more than the weights.
 pub fn return_freed() {
+    #[cfg(feature = "allocator")]
+    mimalloc::collect(true);
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it touches no memory that is in use.
     unsafe {

@@ -1,6 +1,7 @@
 //! From a graph and a schedule to a nest.
 
 use raddle_ir::{Graph, TensorId};
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::gpu::{GpuSteps, Space, space_in};
@@ -54,23 +55,32 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let uses: Vec<_> = kernels.iter().map(|kernel| Uses::of(&program.graph, kernel)).collect();
     let shared: FxHashSet<_> = uses.iter().flat_map(|uses| &uses.taken).collect();
     let rare = Vec::from_iter(rewriter.winograds().iter().flat_map(|step| step.direct).flatten());
-    let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
-    for (kernel, uses) in kernels.iter_mut().zip(&uses) {
+    let store = |(kernel, uses): (&mut Kernel, &Uses)| {
+        let (mut buffers, mut warnings) = (Vec::new(), Vec::new());
         // The parts of a time step pass their results on in buffers.
         let is_repeated = kernel.time_loop.is_some();
         let is_sweep = |id| is_repeated && roots.contains(&id);
         for &id in &uses.written {
             let is_private = !shared.contains(&id) && !is_sweep(id) && !program.graph.is_kept(id);
-            if !is_private || !program.make_local(id, &mut kernel.body, &mut Vec::new())? {
-                buffers.insert(id, program.buffer(id)?);
+            let is_local =
+                is_private && program.make_local(id, &mut kernel.body, &mut Vec::new())?;
+            if !is_local {
+                buffers.push((id, program.buffer(id)?));
             }
-            let is_placed = !buffers.contains_key(&id) && !roots.contains(&id);
+            let is_placed = is_local && !roots.contains(&id);
             if let Some((step, ..)) = program.storage_place(id).filter(|_| !is_placed) {
                 let help = "give it a `compute_at` in that loop or further in, around all the stages that read it";
                 return Err(Refusal::new("the stage is needed outside that loop", help).at(step));
             }
             warnings.extend(repeated_work(&program, kernel, id).filter(|_| !rare.contains(&id)));
         }
+        Ok((buffers, warnings))
+    };
+    let (mut buffers, mut warnings) = (FxHashMap::default(), Vec::new());
+    for stored in kernels.par_iter_mut().zip(&uses).with_max_len(1).map(store).collect::<Vec<_>>() {
+        let (own, earned) = stored?;
+        buffers.extend(own);
+        warnings.extend(earned);
     }
     for id in program.graph.ids().filter(|&id| program.graph[id].stage().is_none()) {
         // Inlining can leave a whole loop unread, and its memories unwritten.

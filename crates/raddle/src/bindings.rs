@@ -7,6 +7,7 @@ use raddle_driver::{Pipeline, Result, guarded};
 use raddle_import::onnx;
 pub use raddle_import::onnx::{Classes, Declared, Interface, Size};
 pub use raddle_ir::{Flag, Spelling};
+#[cfg(feature = "command")]
 pub use raddle_runtime::Allocator;
 pub use raddle_runtime::Destination;
 use raddle_toolchain::Cache;

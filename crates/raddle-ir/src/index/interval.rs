@@ -76,6 +76,11 @@ impl Ranges {
         }
     }
 
+    pub fn extend(&mut self, other: &Ranges) {
+        other.vars.iter().for_each(|&(var, range)| self.set(var, range));
+        self.sums.extend_from_slice(&other.sums);
+    }
+
     fn position(&self, var: Var) -> Result<usize, usize> {
         self.vars.binary_search_by_key(&var, |own| own.0)
     }

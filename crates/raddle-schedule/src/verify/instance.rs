@@ -62,7 +62,7 @@ impl Instance {
 }
 
 /// Facts, with the bounds that they give: most goals then fall to the normal form alone.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Known {
     facts: Facts,
     tight: Ranges,
@@ -74,6 +74,13 @@ impl Known {
             facts: Facts::new(ranges.clone()).assuming(conditions),
             tight: ranges.assuming(conditions),
         }
+    }
+
+    /// The same, with these ranges of other variables.
+    pub fn over(&self, ranges: &Ranges) -> Known {
+        let mut known = self.clone();
+        [&mut known.facts.ranges, &mut known.tight].into_iter().for_each(|own| own.extend(ranges));
+        known
     }
 
     pub fn and(&self, conditions: &[Condition]) -> Known {

@@ -21,6 +21,8 @@ mod instance;
 mod reuse;
 mod scope;
 
+use std::cell::RefCell;
+
 use raddle_ir::{Condition, Definition, Graph, Index, Ranges, TensorId, Var};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -75,7 +77,7 @@ fn require(holds: bool, stages: &[TensorId], reason: impl FnOnce() -> String) ->
 
 /// Whatever a kernel takes from outside, and each output, was stored whole by one earlier kernel,
 /// and has not been overwritten since.
-fn check_order(nest: &Nest) -> Result<(), Fault> {
+pub fn check_order(nest: &Nest) -> Result<(), Fault> {
     let graph = &nest.graph;
     let is_given = |id: &TensorId| {
         matches!(graph[*id].definition, Definition::Input | Definition::Constant(_))
@@ -206,7 +208,17 @@ fn check_accumulations(graph: &Graph, nodes: &[Node], outer: &[&Loop]) -> Result
 }
 
 fn in_any_run(graph: &Graph, ranges: &Ranges, conditions: &[Condition]) -> Known {
-    Known::new(ranges, &[&graph.size_conditions(), conditions].concat())
+    thread_local! {
+        /// A program may have hundreds of guards, and every proof starts from the same ones.
+        static LAST: RefCell<(Vec<Condition>, Known)> = RefCell::default();
+    }
+    LAST.with_borrow_mut(|(guards, known)| {
+        let wanted = graph.size_conditions();
+        if *guards != wanted {
+            (*known, *guards) = (Known::new(&Ranges::default(), &wanted), wanted);
+        }
+        known.over(ranges).and(conditions)
+    })
 }
 
 /// Loads were proved in bounds over a stage's axes, so it is enough that the block keeps to those.

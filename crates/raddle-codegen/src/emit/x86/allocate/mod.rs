@@ -183,11 +183,19 @@ impl Allocator {
             return free;
         }
         let unpinned = self.usable(bank).filter(|reg| self.pinned >> reg.0 & 1 == 0);
+        let innermost =
+            self.open.iter().rev().find_map(|own| Some((own.start, own.head.as_ref()?)));
         let worth = |&value: &Reg| {
             let is_in_memory =
                 self.is_stored[value.index()] || self.registers[value.index()].constant.is_some();
-            self.distance(value, self.position)
-                .map_or(u64::MAX, |own| own << u8::from(is_in_memory))
+            // What a loop has only fetched must not push out its own values.
+            let is_guest = innermost.is_some_and(|(start, head)| {
+                self.survey.assigned[value.index()] < start && !head.contains(&Some(value))
+            });
+            let distance = self.distance(value, self.position);
+            distance.map_or(u64::MAX, |own| {
+                (own << u8::from(is_in_memory)) + u64::from(is_guest) * FAR / 2
+            })
         };
         let furthest = unpinned.filter_map(|reg| self.holders[reg.index()]).max_by_key(worth);
         let value = furthest.expect("no instruction needs all the registers");
