@@ -30,6 +30,7 @@ def test_the_exit_status_is_the_commands():
 def test_the_extra_stands_in_for_cc(root, tmp_path):
     bare = {"PATH": str(tmp_path), "HOME": str(tmp_path)}
     assert "zig" in raddle("doctor", env=bare)
+    bare["RADDLE_COMPILER"] = "cc"
     assert "passed" in raddle("run", root / "examples/convnet.onnx", "--check=full", env=bare)
     show = ["show", root / "examples/kernels/dense.rad", "--dim", "N=6", "--stage", "asm"]
     assert ".globl" in raddle(*show, env=bare)

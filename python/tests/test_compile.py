@@ -211,7 +211,7 @@ def test_a_bad_program_is_named(program, kind, message):
 def test_a_missing_compiler_has_its_own_exception(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(raddle.MissingToolError, match="no-such-compiler") as caught:
-        dense()
+        dense(compiler="cc")
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 

@@ -121,6 +121,7 @@ except KeyboardInterrupt:
 def test_ctrl_c_ends_a_compile(script, tmp_path):
     (tmp_path / "cc").write_text("touch started; sleep 600")
     environment = {**os.environ, "CC": "sh cc", "RADDLE_CACHE": str(tmp_path / "cache")}
+    environment["RADDLE_COMPILER"] = "cc"
     process = script(START, env=environment, start_new_session=True)
     while not (tmp_path / "started").exists():
         assert process.poll() is None
@@ -133,7 +134,7 @@ def test_ctrl_c_ends_a_compile(script, tmp_path):
 def test_a_dropped_model_leaves_no_thread_file_or_mapping(printed):
     code = f"""
 def held():
-    mapped = [line for line in open("/proc/self/maps") if ".so" in line]
+    mapped = [line for line in open("/proc/self/maps") if line.split()[1] == "r-xp"]
     return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), len(mapped)
 def settled(wanted=None):
     # A thread that has been joined may still be listed for a moment.

@@ -117,7 +117,10 @@ impl Machine {
         let threads = options.threads.unwrap_or_else(|| processors().min(MAX_THREADS));
         let may_be_builtin =
             raddle_codegen::has_builtin_compiler(&target) && options.runner.is_none();
-        let compiler = match options.compiler {
+        let usual = std::env::var("RADDLE_COMPILER").ok().filter(|own| !own.is_empty());
+        let usual = usual.map(|own| own.parse()).transpose();
+        let usual = usual.map_err(|cause| Error::usage(format!("RADDLE_COMPILER: {cause}")))?;
+        let compiler = match options.compiler.or(usual.filter(|&own| own == Compiler::Cc)) {
             Some(Compiler::Builtin) if !may_be_builtin => {
                 return Err(Error::usage(message!(
                     "the built-in compiler serves x86-64-v3 and x86-64-v4, with no runner; use {}",

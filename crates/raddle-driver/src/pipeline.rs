@@ -68,21 +68,19 @@ impl Pipeline {
     /// The module, from the cache if it is there. One whose schedule earns warnings is never kept,
     /// so that `warn` hears of them every time.
     pub fn module(&self, warn: impl FnMut(&Refusal)) -> Result<Module> {
-        if self.machine.compiler == Compiler::Builtin {
-            let (_, nest, module) = self.generate()?;
-            nest.warnings.iter().for_each(warn);
-            return Ok(module);
-        }
-        let (cache, graph) = (Cache::find()?, &self.source.graph);
-        let (target, exact) = (&self.machine.target, self.machine.options.exact);
-        let key = ModuleKey::new(graph, (self.source.steps.schedule.to_string(), target, exact));
-        if let Some(module) = phase("look up", || cache.module(key.as_ref()?, graph)) {
+        let (Machine { target, compiler, options, .. }, graph) =
+            (&self.machine, &self.source.graph);
+        let settings = (self.source.steps.schedule.to_string(), target, compiler, options.exact);
+        // The built-in compiler needs no folder, and the C compiler will ask for one.
+        let entry = Cache::find().ok().zip(ModuleKey::new(graph, settings));
+        let kept = || entry.as_ref().and_then(|(cache, key)| cache.module(key, graph));
+        if let Some(module) = phase("look up", kept) {
             return Ok(module);
         }
         let (_, nest, module) = self.generate()?;
         nest.warnings.iter().for_each(warn);
-        if let Some(key) = key.filter(|_| nest.warnings.is_empty()) {
-            cache.store_module(&key, &module);
+        if let Some((cache, key)) = entry.filter(|_| nest.warnings.is_empty()) {
+            phase("keep", || cache.store_module(&key, &module));
         }
         Ok(module)
     }

@@ -26,7 +26,6 @@ pub struct Module {
     /// The distinct kernels.
     pub sources: Vec<Source>,
     /// The same from the built-in compiler, which leaves no prelude and no sources.
-    #[serde(skip)]
     pub machine_code: Vec<MachineCode>,
     pub buffers: Vec<Buffer>,
     /// Calls that depend on no input, made once when loading. They pack the weights.

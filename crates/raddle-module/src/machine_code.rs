@@ -25,7 +25,7 @@ impl std::str::FromStr for Compiler {
 }
 
 /// One kernel. It runs at any address that is a multiple of 64, and refers to nothing outside it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MachineCode {
     /// The routines, each after its constants.
     pub bytes: Vec<u8>,

@@ -103,6 +103,7 @@ fn module(source: Source, length: usize, calls: &[[usize; 3]]) -> Module {
         constant: None,
     };
     Module {
+        machine_code: Vec::new(),
         states: Vec::new(),
         prelude: ABI.to_owned(),
         sources: vec![source],
@@ -248,15 +249,15 @@ fn a_cache_hit_starts_no_process_and_a_new_compiler_misses() {
     rig.toolchain = install("old");
     for _ in 0..2 {
         Executable::load(&module, Some(&Build { progress: &progress, ..rig.build() }), 1).unwrap();
-        assert_eq!(runs(), 3, "the kernel, the pool and the link");
+        assert_eq!(runs(), 2, "the kernel and the link");
     }
-    assert_eq!(*reports.lock().unwrap(), [(0, 2), (1, 2), (2, 2)]);
+    assert_eq!(*reports.lock().unwrap(), [(0, 1), (1, 1)]);
     module.sources.push(kernel("1", ""));
     Executable::load(&module, Some(&rig.build()), 1).unwrap();
-    assert_eq!(runs(), 5, "only the new kernel and the link");
+    assert_eq!(runs(), 4, "only the new kernel and the link");
     rig.toolchain = install("upgraded");
     Executable::load(&module, Some(&rig.build()), 1).unwrap();
-    assert_eq!(runs(), 9);
+    assert_eq!(runs(), 7);
 }
 
 #[test]

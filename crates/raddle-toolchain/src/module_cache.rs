@@ -76,7 +76,7 @@ impl ModuleKey {
 impl Cache {
     /// The module that was stored under `key`, with the constants of `graph`.
     pub fn module(&self, key: &ModuleKey, graph: &Graph) -> Option<Module> {
-        let mut module: Module = serde_json::from_slice(&self.open().ok()?.read(&key.0)?).ok()?;
+        let mut module: Module = postcard::from_bytes(&self.open().ok()?.read(&key.0)?).ok()?;
         for buffer in
             module.buffers.iter_mut().filter(|each| each.tensor.position() < graph.ids().len())
         {
@@ -89,9 +89,10 @@ impl Cache {
 
     /// A failure costs only time at the next start, so it is logged and no more.
     pub fn store_module(&self, key: &ModuleKey, module: &Module) {
-        let text = serde_json::to_vec(module).expect("a module is plain data");
-        if let Err(cause) = self.open().and_then(|cache| cache.insert_bytes(&key.0, &text)) {
+        let bytes = postcard::to_stdvec(module).expect("a module is plain data");
+        if let Err(cause) = self.open().and_then(|cache| cache.insert_bytes(&key.0, &bytes)) {
             tracing::warn!(%cause, "cannot keep the module");
         }
+        self.trim();
     }
 }

@@ -22,6 +22,8 @@ pub trait Console {
 
 pub struct Watch {
     pub console: Box<dyn Console>,
+    /// Whether the trials were told to go through C.
+    pub uses_cc: bool,
     /// The folder for the reproducers of a database's faults.
     pub faults: PathBuf,
     counts: BTreeMap<Verdict, usize>,
@@ -30,7 +32,7 @@ pub struct Watch {
 impl Watch {
     pub fn new(console: impl Console + 'static, db: &Path) -> Watch {
         let faults = db.with_added_extension("faults");
-        Watch { console: Box::new(console), faults, counts: BTreeMap::new() }
+        Watch { uses_cc: false, console: Box::new(console), faults, counts: BTreeMap::new() }
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
@@ -74,6 +76,7 @@ impl Watch {
         words.extend(workload.entry().into_iter().flat_map(|name| ["--entry".into(), name]));
         words.extend(["--target".into(), setting.target.clone()]);
         words.extend(["--threads".into(), setting.threads.to_string()]);
+        words.extend(self.uses_cc.then(|| "--compiler=cc".into()));
         words.extend(setting.exact.then(|| "--exact".into()));
         let line = shlex::try_join(words.iter().map(String::as_str));
         Ok(line.map_err(|error| Error::refused(error.to_string()))? + " --check=full")

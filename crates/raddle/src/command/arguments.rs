@@ -13,9 +13,10 @@ Example:
   raddle run examples/convnet.onnx --check
 
 Environment:
-  CC            the C compiler [default: cc]
-  RADDLE_CACHE  the folder for compiled code
-  RADDLE_LOG    traces on stderr: info (the time of each phase) or debug
+  CC               the C compiler [default: cc]
+  RADDLE_CACHE     the folder for compiled code
+  RADDLE_COMPILER  `cc` makes that the default of --compiler
+  RADDLE_LOG       traces on stderr: info (the time of each phase) or debug
 
 Exit status:
   0 done, 1 input or schedule refused, 2 usage, 3 results differ, 4 tool missing, 5 internal fault";

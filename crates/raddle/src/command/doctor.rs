@@ -1,6 +1,6 @@
 //! `raddle doctor` and `raddle cache`.
 
-use raddle_driver::{Error, Machine, Options, Result, counted};
+use raddle_driver::{Compiler, Error, Machine, Options, Result, counted};
 use raddle_module::{ABI, Module};
 use raddle_runtime::{Error as Failure, Executable, Remote, cuda};
 use raddle_target::{Isa, Target};
@@ -9,7 +9,7 @@ use raddle_toolchain::{Build, Cache, CudaEmulator, Error as Tool, Runner, Toolch
 use super::console::print;
 
 pub fn doctor() -> Result<()> {
-    let Machine { target: native, threads, .. } = Machine::new(Options::default())?;
+    let Machine { target: native, compiler, threads, .. } = Machine::new(Options::default())?;
     let cache = Cache::find()?;
     print(format_args!(
         "raddle       {}\nprocessor    {}, {}, {} KiB L1 and {} KiB L2 cache\ncache        {}",
@@ -20,20 +20,27 @@ pub fn doctor() -> Result<()> {
         native.l2_bytes >> 10,
         describe(&cache)
     ))?;
-    let found = Toolchain::find().and_then(|toolchain| Ok((toolchain.version()?, toolchain)));
-    let (version, toolchain) = match found {
-        Ok(found) => found,
-        Err(error) => return print("C compiler   missing").and(Err(Error::from(error))),
-    };
-    print(format_args!("C compiler   {}: {version}", toolchain.path().display()))?;
-
-    let empty = Module { prelude: ABI.to_owned(), ..Module::default() };
-    for target in Target::processors() {
-        print(format_args!("{:<12} {}", target.name(), state(&target, &cache, &empty)?))?;
+    let has_builtin = compiler == Compiler::Builtin;
+    if has_builtin {
+        Executable::load(&Module::default(), None, 1)?;
+        print("builtin      compiles and runs, with no other tool")?;
     }
-    let build = Build::new(&toolchain, &cache, &native);
-    Executable::load(&empty, Some(&build), 1)?;
-    print("native       compiles and runs")?;
+    let found = Toolchain::find().and_then(|toolchain| Ok((toolchain.version()?, toolchain)));
+    match found {
+        Ok((version, toolchain)) => {
+            print(format_args!("C compiler   {}: {version}", toolchain.path().display()))?;
+            let empty = Module { prelude: ABI.to_owned(), ..Module::default() };
+            for target in Target::processors() {
+                print(format_args!("{:<12} {}", target.name(), state(&target, &cache, &empty)?))?;
+            }
+            Executable::load(&empty, Some(&Build::new(&toolchain, &cache, &native)), 1)?;
+            print("native       compiles and runs")?;
+        }
+        Err(_) if has_builtin => {
+            print("C compiler   missing; `--compiler cc` and other processors need one")?
+        }
+        Err(error) => return print("C compiler   missing").and(Err(Error::from(error))),
+    }
 
     let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");
     let nvrtc = nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));

@@ -193,6 +193,7 @@ pub fn tune(arguments: &Tune, launcher: Launcher) -> Result<()> {
     let mut workers = arguments.processes.workers(launcher, runner.as_deref())?;
     (workers.delegate, workers.compiler) = (arguments.delegate.clone(), compiler);
     let mut watch = Watch::new(Bar::new(), &db);
+    watch.uses_cc = compiler == Some(raddle_driver::Compiler::Cc);
     let summary = session.search(&mut workers, &mut watch, arguments.budget, *trials)?;
     let counts = BTreeMap::from(Verdict::ALL.map(|each| (each.to_string(), watch.count(each))));
     let (wrong, faults) = (watch.count(Verdict::Wrong), { watch }.faults);

@@ -153,12 +153,12 @@ fn an_index_out_of_range_at_run_time() {
 
 #[test]
 fn no_c_compiler() {
-    let workspace = Workspace::of(relu("2")).variable("CC", "no-such-compiler");
+    let workspace = Workspace::of(relu("2")).with_cc("no-such-compiler");
     for line in [RUN, "bench model.onnx", "show model.onnx --stage asm", "doctor"] {
         workspace.fails(line, 4, &["no C compiler", "no-such-compiler", "install"]);
     }
     assert!(workspace.succeeds("show model.onnx --stage source").contains("KERNEL"));
-    workspace.variable("CC", "false").fails(RUN, 4, &["does not work"]);
+    workspace.with_cc("false").fails(RUN, 4, &["does not work"]);
 }
 
 #[test]

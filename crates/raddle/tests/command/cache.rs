@@ -58,7 +58,7 @@ const TINY: &str = "run xtc:relu:8";
 
 #[test]
 fn the_cache_is_private_and_never_in_the_working_folder() {
-    let workspace = Workspace::new().variable("RADDLE_CACHE", "new/cache");
+    let workspace = Workspace::new().variable("RADDLE_CACHE", "new/cache").with_cc("cc");
     workspace.shell("umask 0 && \"$RADDLE\" tune xtc:matmul:4x4x4 --trials 1 --keep-code code");
     assert_eq!(workspace.shell("find new code -type d ! -perm 700"), "");
     for (folder, mode) in [("new/cache", "1777"), ("new/cache/compiled", "770")] {
@@ -74,12 +74,19 @@ fn the_cache_is_private_and_never_in_the_working_folder() {
     }
     let homeless = format!("env -u RADDLE_CACHE -u XDG_CACHE_HOME HOME=. \"$RADDLE\" {TINY}");
     workspace.shell_fails(&homeless, 4, &["no home folder"]);
+    // The built-in compiler does without.
+    if raddle_codegen::has_builtin_compiler(&raddle_target::Target::native()) {
+        workspace.shell(&format!("{homeless} --compiler builtin"));
+        workspace.shell("rm -r new; mkdir -m 777 -p new/cache");
+        workspace.succeeds(&format!("{TINY} --compiler builtin"));
+        assert_eq!(workspace.list("new/cache"), [""; 0]);
+    }
 }
 
 /// One whose compiler adds a line to `log` each time.
 fn logged() -> Workspace {
     let workspace = Workspace::new().file("cc", "echo >> log; exec cc \"$@\"");
-    workspace.variable("CC", "sh cc").variable("RADDLE_CACHE", "cache")
+    workspace.with_cc("sh cc").variable("RADDLE_CACHE", "cache")
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn keep_to_their_error(target: &str) {
 
 #[test]
 fn functions_keep_to_their_stated_error() {
-    keep_to_their_error("native");
+    ["native", "native --compiler cc"].into_iter().for_each(keep_to_their_error);
 }
 
 #[test]

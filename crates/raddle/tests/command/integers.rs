@@ -97,12 +97,12 @@ fn interleaved_data_is_exact(target: &str) {
 
 #[test]
 fn integer_arithmetic_is_exact() {
-    arithmetic_is_exact("native");
+    ["native", "native --compiler cc"].into_iter().for_each(arithmetic_is_exact);
 }
 
 #[test]
 fn records_are_taken_apart_and_put_together() {
-    interleaved_data_is_exact("native");
+    ["native", "native --compiler cc"].into_iter().for_each(interleaved_data_is_exact);
 }
 
 #[test]

@@ -93,10 +93,12 @@ fn show_prints_every_stage() {
     );
     assert!(show("source").contains("vector_size"));
     if cfg!(target_arch = "x86_64") {
-        assert!(show("asm --target x86-64-v4").contains("%zmm"));
-        let narrow = show("asm --target x86-64-v3");
+        assert!(show("asm --target x86-64-v4 --compiler cc").contains("%zmm"));
+        let narrow = show("asm --target x86-64-v3 --compiler cc");
         assert!(narrow.contains("%ymm") && !narrow.contains("%zmm"));
     }
+    let own = show("asm --target x86-64-v4 --compiler builtin");
+    assert!(own.contains("# conv2") && own.contains("vfmadd231ps zmm"), "{own}");
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn ends_tidily(workspace: &Workspace, mut child: Child, (name, number): (&str, i
 #[test]
 fn the_compiler_ends_with_the_command() {
     for signal in SIGNALS {
-        let workspace = workspace().file("cc", HANG).variable("CC", "sh cc");
+        let workspace = workspace().file("cc", HANG).with_cc("sh cc");
         let child = started(&workspace, "\"$RADDLE\" run k.rad --runner env", "test -e busy");
         ends_tidily(&workspace, child, signal);
     }
@@ -57,7 +57,7 @@ fn the_compiler_ends_with_the_command() {
 fn trials_end_with_the_tuner_and_count_for_nothing() {
     let compiler = format!("case $TMPDIR in *raddle-trials-*) {HANG};; esac; exec cc \"$@\"");
     for (signal, flag) in [(SIGNALS[0], ""), (SIGNALS[2], ""), (("0", 15), "--end-with-caller")] {
-        let workspace = workspace().file("cc", &compiler).variable("CC", "sh cc");
+        let workspace = workspace().file("cc", &compiler).with_cc("sh cc");
         let line = format!("\"$RADDLE\" tune xtc:matmul:8x8x8 --jobs 1 {flag}");
         let mut child = started(&workspace, &line, "test -e busy");
         let _input = child.stdin.take().filter(|_| flag.is_empty());
@@ -84,7 +84,7 @@ fn unfinished_outputs_go() {
 #[test]
 fn an_ignored_signal_stays_ignored() {
     let compiler = "touch started; until test -e sent; do sleep 0.1; done; exec cc \"$@\"";
-    let workspace = workspace().file("cc", compiler).variable("CC", "sh cc");
+    let workspace = workspace().file("cc", compiler).with_cc("sh cc");
     let mut child = started(&workspace, "nohup \"$RADDLE\" run k.rad > log", "test -e started");
     workspace.shell(&format!("kill -HUP {} && touch sent", child.id()));
     assert!(child.wait().unwrap().success());

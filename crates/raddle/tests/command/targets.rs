@@ -172,7 +172,7 @@ fn a_compiler_without_halves_gives_the_same_bits() {
     let workspace = every_half();
     workspace.succeeds("run k.rad --input x=x.npy --output usual --check=full");
     // gcc 11 and clang 14 lack the type on x86.
-    let workspace = workspace.variable("CC", "cc -U__FLT16_MANT_DIG__");
+    let workspace = workspace.with_cc("cc -U__FLT16_MANT_DIG__");
     for cpu in ["", "baseline"] {
         let run = "\"$RADDLE\" run k.rad --input x=x.npy --output bare";
         workspace.shell(&format!("RADDLE_CPU={cpu} {run} && diff -r usual bare"));

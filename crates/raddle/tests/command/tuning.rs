@@ -63,7 +63,7 @@ fn with_compiler(workspace: Workspace, condition: &str, action: &str) -> Workspa
          then {action}; fi;; esac; done\nexec cc \"$@\"\n"
     );
     let (cache, workspace) = (workspace.path("cache"), workspace.file("compiler", script));
-    workspace.variable("CC", "sh compiler").variable("RADDLE_CACHE", cache)
+    workspace.with_cc("sh compiler").variable("RADDLE_CACHE", cache)
 }
 
 /// Holds for the first kernel that a worker compiles.

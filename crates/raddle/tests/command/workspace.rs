@@ -79,15 +79,18 @@ impl Workspace {
         self
     }
 
+    /// Has every command go through this C compiler.
+    pub fn with_cc(self, compiler: &str) -> Workspace {
+        self.variable("CC", compiler).variable("RADDLE_COMPILER", "cc")
+    }
+
     /// Makes `CC` a script that does `action` to each kernel's `$file`, and then runs `cc`.
     pub fn with_faulty_compiler(self, action: &str) -> Workspace {
         let script = format!(
             "for file; do case $file in *.c) grep -q 'define KERNEL' \"$file\" && {action};; esac; done\n\
              exec cc \"$@\"\n"
         );
-        self.file("faulty-cc", script)
-            .variable("CC", "sh faulty-cc")
-            .variable("RADDLE_CACHE", "cache")
+        self.file("faulty-cc", script).with_cc("sh faulty-cc").variable("RADDLE_CACHE", "cache")
     }
 
     pub fn read(&self, name: &str) -> Array {

@@ -7,6 +7,7 @@ use raddle_import::xtc;
 use raddle_ir::Bindings;
 use raddle_ir::{Array, Graph, interpreter};
 use raddle_lang::diagnostic::Source;
+use raddle_module::Compiler;
 use raddle_runtime::{Executable, Loaded};
 use raddle_schedule::Schedule;
 use raddle_target::{Isa, Target};
@@ -99,19 +100,25 @@ fn check_results(source: &Source, root: &Path) -> Result<(), String> {
                 return Err(format!("`{name}` is stored whole"));
             }
         }
-        let run = || {
-            let mut executable =
-                Executable::load(&compiled.module, Some(&road::build(&target)), 3)?;
-            inputs.iter().enumerate().try_for_each(|(n, input)| executable.set_input(n, input))?;
-            // The second run starts from what the first left in memory.
-            executable.run().and_then(|()| executable.run()).map(|()| executable)
-        };
-        let executable = run().map_err(|error| error.to_string())?;
-        for (n, expected) in expected.iter().enumerate() {
-            if let Some(wrong) =
-                road::difference(&executable.output(n).unwrap(), expected, tolerance(expected))
-            {
-                return Err(format!("output {n} is wrong on {}: {wrong}", target.name()));
+        let build = road::build(&target);
+        let builtin = raddle_codegen::has_builtin_compiler(&target).then(|| {
+            raddle_codegen::generate(&compiled.nest, &target, Compiler::Builtin)
+                .expect("C was made")
+        });
+        let both = [(&compiled.module, Some(&build))].into_iter().chain(builtin.iter().zip([None]));
+        for (module, build) in both {
+            let run = || {
+                let mut executable = Executable::load(module, build, 3)?;
+                executable.set_inputs(&inputs)?;
+                // The second run starts from what the first left in memory.
+                executable.run().and_then(|()| executable.run()).and_then(|()| executable.outputs())
+            };
+            let found = run().map_err(|error| error.to_string())?;
+            for (n, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                if let Some(wrong) = road::difference(found, expected, tolerance(expected)) {
+                    let (name, is_c) = (target.name(), build.is_some());
+                    return Err(format!("output {n} is wrong on {name}, with C {is_c}: {wrong}"));
+                }
             }
         }
     }

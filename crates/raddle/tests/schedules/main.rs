@@ -4,5 +4,6 @@
 mod accuracy;
 mod files;
 mod fuzz;
+mod machine_code;
 mod road;
 mod rules;

@@ -21,9 +21,10 @@ RADDLE_TYPE(__UINT16_TYPE__, f16)
 
 #pragma GCC diagnostic ignored "-Wpsabi"
 /* GCC would move each operation to its use, which undoes an order that fits the registers, and
-   would spill a tile between the short loops of a window. */
+   would spill a tile between the short loops of a window. Its `tree-pre` may move a vector above the
+   scalars that it is built of. */
 #if defined __GNUC__ && !defined __clang__
-#pragma GCC optimize("no-tree-ter", "no-tree-vectorize", "no-tree-reassoc", "ira-region=one")
+#pragma GCC optimize("no-tree-ter", "no-tree-vectorize", "no-tree-reassoc", "no-tree-pre", "ira-region=one")
 #endif
 #define RADDLE_FENCE __asm__ volatile("" ::: "memory")
 #define RADDLE_INLINE static inline __attribute__((always_inline, unused))

@@ -78,6 +78,20 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
     }
 }
 
+/// That of so many cases, a third of them quantised.
+pub fn machine_code(target: &Target, count: u64) -> Vec<raddle_module::MachineCode> {
+    let setting = Setting { target: target.clone(), road: Road::Builtin };
+    let compiled = |n: u64| {
+        let seed = n + if n.is_multiple_of(3) { QUANTIZED_SEEDS } else { 0 };
+        let accepted = draw(seed, &setting, &mut Counts::new()).1;
+        accepted
+            .unwrap_or_else(|failure| panic!("seed {seed}: {}", failure.detail))
+            .module
+            .machine_code
+    };
+    (0..count).flat_map(compiled).collect()
+}
+
 fn run_batch(
     seeds: impl Iterator<Item = u64>,
     setting: &Setting,
