@@ -90,7 +90,8 @@ def best(rounds: list[Row]) -> Row:
     """The least times and the most memory, or the first round that failed."""
     if failed := [row for row in rounds if "min_ms" not in row]:
         return failed[0]
-    least = {key: min(row[key] for row in rounds) for key in ("min_ms", "median_ms", "load_s")}
+    times = "min_ms", "median_ms", "load_s", "cold_s"
+    least = {key: min(row[key] for row in rounds) for key in times}
     return (
         min(rounds, key=is_ok)
         | least
@@ -109,10 +110,11 @@ def race(
 ) -> dict[str, Row]:
     """The best round of raddle and of each peer. A round starts a fresh process for each."""
     with pinned(threads), scratch() as work:
-        cold = replace(settings, seconds=0).bench(*program(folder), *flags, threads=threads)
         error = judge(settings.raddle, folder, threads)
 
         def time_raddle() -> Row:
+            with scratch():
+                cold = replace(settings, seconds=0).bench(*program(folder), *flags, threads=threads)
             row = settings.bench(*program(folder), *flags, threads=threads)
             more = {"cold_s": cold["compile_s"], "relative_error": error}
             return row | more | {"load_s": row["compile_s"]}
@@ -203,7 +205,7 @@ def startup(settings: Settings) -> Table:
         own, peer = rows["raddle"], rows.get("ort")
         table.add(
             MODELS[folder.name],
-            f"{own['cold_s']:.1f}",
+            f"{own['cold_s']:.2f}",
             f"{own['load_s']:.2f}",
             peer_cell(table, peer, "load_s"),
             f"{own['peak_rss_mib']:.0f}",

@@ -44,11 +44,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn take(origin: Origin, db: Option<&std::path::Path>) -> Result<Snapshot> {
         guarded(|| {
-            let cache = Cache::find()?;
-            cache.prepare()?;
-            // The cache comes first, since the other folder is often in memory. It may be read-only.
-            let new_file =
-                || tempfile::tempfile_in(cache.folder()).or_else(|_| tempfile::tempfile());
+            // The cache comes first, since the other folder is often in memory. There may be none.
+            let cache = Cache::find().ok().filter(|own| own.prepare().is_ok());
+            let in_cache = || tempfile::tempfile_in(cache.as_ref()?.folder()).ok();
+            let new_file = || in_cache().map_or_else(tempfile::tempfile, Ok);
             let model = origin.onnx()?.detached(&new_file)?;
             let mut winners = db.map(Database::read).transpose()?;
             winners.iter_mut().for_each(|all| all.records.retain(|record| record.kept));
