@@ -15,6 +15,7 @@ from suite import (
     narrow,
     package,
     programs,
+    pytorch,
     report,
     stencils,
     tuner,
@@ -41,7 +42,7 @@ USUAL = [
     package.embeddings,
     tuner.tuning,
 ]
-SLOW = [programs.cliffs, models.architectures, tuner.search, tuner.gains]
+SLOW = [programs.cliffs, pytorch.pytorch, models.architectures, tuner.search, tuner.gains]
 TABLES = {each.__name__: each for each in USUAL + SLOW}
 PAGE = ROOT / "docs/performance.md"
 

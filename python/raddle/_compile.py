@@ -78,8 +78,11 @@ def compile(
     choices = replace(
         choices, compiler=compiler, state=dict(state or {}), keep_last=dict(keep_last or {})
     )
-    model = _native.compile(program_of(program), choices)
+    return with_warnings(_native.compile(program_of(program), choices))
+
+
+def with_warnings(model: _native.Model) -> _native.Model:
     for note in model.notes:
         if note.startswith("warning: "):
-            warnings.warn(note.removeprefix("warning: "), CompileWarning, stacklevel=2)
+            warnings.warn(note.removeprefix("warning: "), CompileWarning, stacklevel=3)
     return model

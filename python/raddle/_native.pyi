@@ -11,11 +11,14 @@ __all__ = [
     "Model",
     "Snapshot",
     "Stream",
+    "TorchGraph",
     "compile",
     "main",
     "offer_tools",
     "onnx_interface",
+    "run_on_team",
     "snapshot",
+    "texts",
 ]
 
 VERSION: str
@@ -72,8 +75,22 @@ class Stream:
 class Snapshot:
     """An ONNX model and its tuning records, which no later change to their files can reach."""
 
+@final
+class TorchGraph:
+    """ATen operators, as `raddle._torch.encode` describes them."""
+
+    def __new__(
+        cls, symbols: list[tuple[str, int]], inputs: list[Any], nodes: list[Any], outputs: list[str]
+    ) -> TorchGraph: ...
+    def refusals(self) -> list[tuple[str, str, list[str]]]:
+        """Each node that cannot be lowered, why, and the symbols whose being fixed may mend it."""
+
+def run_on_team(
+    model: Model, inputs: Mapping[str, Any], out: Mapping[str, Any], team: tuple[int, int] | None
+) -> None: ...
+def texts(program: Program | TorchGraph, choices: Choices) -> list[str]: ...
 def snapshot(program: Program, db: PathLike | None) -> Snapshot: ...
-def compile(program: Program | Snapshot, choices: Choices) -> Model: ...
+def compile(program: Program | Snapshot | TorchGraph, choices: Choices) -> Model: ...
 def onnx_interface(program: Program) -> tuple[list[_Port], list[_Port], _Metadata]: ...
 def main(launcher: list[str], arguments: list[str], keywords: bool) -> int: ...
 def offer_tools(spare_compiler: list[str] | None, nvidia_folders: list[PathLike]) -> None: ...

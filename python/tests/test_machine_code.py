@@ -22,9 +22,9 @@ before = mixed()
 model = raddle.compile(KERNEL)
 print(model.run({"x": np.ones(100, np.float32)})["y"].sum(), mixed() == before)
 """
-    assert printed(START + code, env={**os.environ, "PATH": "", "RADDLE_CACHE": "/dev/null/no"}) == (
-        "200.0 True"
-    )
+    assert printed(
+        START + code, env={**os.environ, "PATH": "", "RADDLE_CACHE": "/dev/null/no"}
+    ) == ("200.0 True")
 
 
 def test_a_system_that_forbids_generated_code_is_told_of_the_other_compiler(printed, tmp_path):
@@ -50,7 +50,9 @@ print(raddle.compile(KERNEL, compiler="cc").run({"x": np.ones(100, np.float32)})
 
 def test_perf_is_told_the_kernels_names(printed):
     code = "import os; model = raddle.compile(KERNEL); print(os.getpid())"
-    path = Path(f"/tmp/perf-{printed(START + code, env={**os.environ, 'RADDLE_PERF_MAP': '1'})}.map")
+    path = Path(
+        f"/tmp/perf-{printed(START + code, env={**os.environ, 'RADDLE_PERF_MAP': '1'})}.map"
+    )
     start, length, name = path.read_text().split()
     path.unlink()
     assert int(start, 16) % 64 == 0 and int(length, 16) > 0 and name == "raddle:y"

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use raddle_import::{onnx, xtc};
+use raddle_import::{onnx, torch, xtc};
 use raddle_ir::numerics::{store_exact_halves, widen_halves};
 use raddle_ir::{Array, Bindings, Flag, Graph, TensorId, message};
 use raddle_lang::diagnostic::Source as Text;
@@ -22,6 +22,7 @@ pub enum Origin<'a> {
     Onnx(Vec<u8>),
     Decoded(&'a onnx::Model),
     Kernel(&'a str),
+    Torch(&'a torch::Program),
 }
 
 impl Origin<'_> {
@@ -30,7 +31,7 @@ impl Origin<'_> {
             Origin::File(path) => Ok(onnx::Model::open(path)?),
             Origin::Onnx(bytes) => Ok(onnx::Model::from_bytes(bytes)?),
             Origin::Decoded(model) => Ok(model.clone()),
-            Origin::Kernel(_) => Err(Error::usage("a kernel is no ONNX model")),
+            Origin::Kernel(_) | Origin::Torch(_) => Err(Error::usage("this is no ONNX model")),
         }
     }
 }
@@ -64,6 +65,7 @@ impl Source {
             }
             Origin::Onnx(_) | Origin::Decoded(_) => "onnx".into(),
             Origin::Kernel(_) => "rad".into(),
+            Origin::Torch(_) => String::new(),
         };
         if let Some(name) = options.dynamic_dimensions().next()
             && (!matches!(&*extension, "rad" | "onnx") || machine.is_gpu())
@@ -83,6 +85,12 @@ impl Source {
         let mut source = match origin {
             Origin::File(path) => read_file(path, &extension, machine)?,
             Origin::Kernel(text) => read_kernel(Text::given("kernel", text)?, machine)?,
+            Origin::Torch(program) => {
+                let bindings = Bindings { inputs: options.inputs.clone(), ..Bindings::default() };
+                let (graph, nodes) =
+                    program.import(&bindings).map_err(|cause| Error::refused(cause.message()))?;
+                Source { graph, nodes, ..Source::default() }
+            }
             _ => read_onnx(origin.onnx()?, machine)?,
         };
         source.graph.may_round_products = options.precision == Precision::Fast;

@@ -1,4 +1,6 @@
-//! Readers for other projects' formats: ONNX models, and XTC's graphs and descriptors.
+//! Readers for other projects' formats: ONNX models, PyTorch's graphs, and XTC's graphs and descriptors.
 
+mod growth;
 pub mod onnx;
+pub mod torch;
 pub mod xtc;

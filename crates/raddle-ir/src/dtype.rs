@@ -34,6 +34,10 @@ impl DType {
             [self as usize]
     }
 
+    pub fn named(name: &str) -> Option<DType> {
+        DType::ALL.into_iter().find(|own| own.name() == name)
+    }
+
     pub fn bytes(self) -> usize {
         use DType::*;
         match self {

@@ -58,7 +58,8 @@ pub struct GroupNorm {
 }
 
 impl GroupNorm {
-    pub fn apply(self, b: &mut Builder, x: &Value) -> Result<Value> {
+    /// The result, and each group's mean and inverse standard deviation.
+    pub fn apply(self, b: &mut Builder, x: &Value) -> Result<[Value; 3]> {
         let (GroupNorm { groups, gain, bias, is_by_group, epsilon }, channels) =
             (self, x.fixed_size(1)?);
         ensure!(channels % groups == 0, "{groups} groups do not divide {channels} channels");
@@ -77,9 +78,10 @@ impl GroupNorm {
         let centre = b.map("centre", &x.shape[..2], |at| load!(mean, at[0], group))?;
         let factor =
             b.map("factor", &x.shape[..2], |at| load!(scale, at[0], group) * load!(gain, own))?;
-        b.pointwise("", x, |x, at| {
+        let y = b.pointwise("", x, |x, at| {
             (x - centre.at(&at[..2])) * factor.at(&at[..2]) + load!(bias, own)
-        })
+        })?;
+        Ok([y, mean, scale])
     }
 }
 
@@ -156,8 +158,8 @@ pub struct LayerNorm {
     pub gain: Value,
     pub bias: Option<Value>,
     pub epsilon: f64,
-    /// Whether each row's mean and inverse standard deviation are results too, in `f32`.
-    pub gives_statistics: bool,
+    /// The type in which each row's mean and inverse standard deviation are results too.
+    pub statistics: Option<DType>,
 }
 
 impl LayerNorm {
@@ -173,10 +175,10 @@ impl LayerNorm {
             let scaled = unit * self.gain.broadcast(&x.shape, at);
             self.bias.iter().fold(scaled, |y, bias| y + bias.broadcast(&x.shape, at))
         })?];
-        if self.gives_statistics {
+        if let Some(dtype) = self.statistics {
             let shape = shape![mean.shape, vec![1; x.rank() - self.axis]];
             for (role, all) in [("mean_output", &mean), ("scale_output", &scale)] {
-                results.push(b.map(role, &shape, |at| rows.result_for(all, at).cast(DType::F32))?);
+                results.push(b.map(role, &shape, |at| rows.result_for(all, at).cast(dtype))?);
             }
         }
         Ok(results)

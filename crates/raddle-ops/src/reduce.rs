@@ -81,6 +81,14 @@ impl Reduction {
         b.pointwise("mean", &sum, |sum, _| (sum / self.count(wide)).cast(self.x.dtype))
     }
 
+    /// The squares about the mean are divided by `correction` less than their number.
+    pub fn variance_and_mean(&self, b: &mut Builder, correction: f64) -> Result<[Value; 2]> {
+        let mean = self.precise_mean(b, "sum")?;
+        let squares = self.stage(b, "", Reducer::Sum, |at| self.minus(&mean, at).squared())?;
+        let freedom = (self.count(mean.dtype) - correction).max(0.0);
+        Ok([b.pointwise("variance", &squares, |sum, _| sum / freedom)?, mean])
+    }
+
     /// A mean that gives equal values back exactly, so that a flat row less its mean is 0. The sum,
     /// which is called `role`, is an `f64`. Pairs of equal values need no such width.
     pub(crate) fn precise_mean(&self, b: &mut Builder, role: &str) -> Result<Value> {

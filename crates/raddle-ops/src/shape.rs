@@ -99,7 +99,7 @@ pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 }
 
 /// NumPy's rule: shapes are aligned at their ends, and a size of 1 stretches.
-pub(crate) fn broadcast_shape<'a>(
+pub fn broadcast_shape<'a>(
     shapes: impl IntoIterator<Item = &'a [Extent]> + Clone,
 ) -> Result<Vec<Extent>> {
     let one = Extent::from(1);

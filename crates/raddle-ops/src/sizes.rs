@@ -32,7 +32,7 @@ fn positions(index: &Index) -> impl Iterator<Item = usize> + use<> {
 
 impl Builder {
     /// The spelling that it shares with all the extents that are known to equal it.
-    pub(crate) fn canonical(&self, extent: &Extent) -> Extent {
+    pub fn canonical(&self, extent: &Extent) -> Extent {
         let follow =
             |own: Extent, [from, to]: &[Extent; 2]| if own.equals(from) { to.clone() } else { own };
         self.assumptions.aliases.iter().fold(extent.clone(), follow)

@@ -9,6 +9,7 @@ mod model;
 mod program;
 mod signals;
 mod stream;
+mod torch;
 
 use pyo3::prelude::*;
 
@@ -26,9 +27,11 @@ mod _native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::program::{Snapshot, compile, onnx_interface, snapshot};
+    use crate::program::{Snapshot, compile, onnx_interface, snapshot, texts};
     #[pymodule_export]
     use crate::stream::Stream;
+    #[pymodule_export]
+    use crate::torch::{TorchGraph, run_on_team};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

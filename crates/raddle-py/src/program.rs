@@ -11,6 +11,7 @@ use raddle::bindings::{self, Classes, Declared, Origin, Size};
 
 use crate::model::{Model, Named};
 use crate::signals::in_background;
+use crate::torch::TorchGraph;
 
 /// An ONNX model and its tuning records, which no later change to their files can reach.
 #[pyclass(frozen, module = "raddle._native")]
@@ -26,6 +27,7 @@ pub fn snapshot(py: Python, program: Program, db: Option<PathBuf>) -> PyResult<S
 #[derive(FromPyObject)]
 pub enum Program {
     Snapshot(Py<Snapshot>),
+    Torch(Py<TorchGraph>),
     Onnx(PyBackedBytes),
     Kernel(String),
     File(PathBuf),
@@ -35,6 +37,7 @@ impl Program {
     fn origin(&self) -> Origin<'_> {
         match self {
             Program::Snapshot(taken) => Origin::Decoded(&taken.get().0.model),
+            Program::Torch(graph) => Origin::Torch(&graph.get().0),
             Program::Onnx(bytes) => Origin::Onnx(bytes.to_vec()),
             Program::Kernel(text) => Origin::Kernel(text),
             Program::File(path) => Origin::File(path),
@@ -112,6 +115,13 @@ pub fn compile(py: Python, program: Program, choices: Choices) -> PyResult<Model
         _ => raddle::Model::new(program.origin(), &options),
     });
     Model::new(py, model?)
+}
+
+/// The program as the text of a kernel, and its steps.
+#[pyfunction]
+pub fn texts(py: Python, program: Program, choices: Choices) -> PyResult<[String; 2]> {
+    let options = choices.options()?;
+    in_background(py, move || bindings::texts(program.origin(), options))
 }
 
 /// A name, ONNX's number for a type, a shape, whether an initializer gives a value, and any classes

@@ -32,5 +32,5 @@ pub use executable::Executable;
 pub use interrupt::is_signal_ignored;
 pub use loaded::Loaded;
 pub use memory::return_freed;
-pub use pool::POOL;
+pub use pool::{POOL, Team};
 pub use remote::{Isolated, Remote};

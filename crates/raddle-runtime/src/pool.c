@@ -31,6 +31,7 @@ struct raddle_pool {
   APART atomic_int working;
   APART atomic_int sleeping, stopping;
   int threads;
+  const raddle_team *team;
   pthread_mutex_t lock;
   pthread_cond_t wake;
   worker workers[];
@@ -116,6 +117,13 @@ static void *serve(void *argument) {
   }
 }
 
+static void serve_in_team(void *argument) {
+  raddle_pool *pool = argument;
+  take_part(pool, &pool->workers[pool->team->thread_number()]);
+}
+
+void raddle_pool_borrow(raddle_pool *pool, const raddle_team *team) { pool->team = team; }
+
 void raddle_parallel(const raddle_call *call, raddle_task *task, const raddle_int *outer,
                      raddle_int count) {
   raddle_pool *pool = call->pool;
@@ -133,6 +141,10 @@ void raddle_parallel(const raddle_call *call, raddle_task *task, const raddle_in
     uint64_t first = (units * n + threads - 1) / threads;
     uint64_t end = (units * (n + 1) + threads - 1) / threads;
     atomic_store_explicit(&pool->workers[n].range, end << 32 | first, memory_order_relaxed);
+  }
+  if (pool->team) {
+    pool->team->parallel(serve_in_team, pool, (unsigned)threads, 0);
+    return;
   }
   announce(pool, 1);
   take_part(pool, &pool->workers[0]);

@@ -5,6 +5,15 @@ typedef struct raddle_pool raddle_pool;
 raddle_pool *raddle_pool_start(int threads, char *const *scratch);
 void raddle_pool_stop(raddle_pool *pool);
 
+/* OpenMP's GOMP_parallel and omp_get_thread_num. */
+typedef struct {
+  void (*parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
+  int (*thread_number)(void);
+} raddle_team;
+
+/* Loops then run on that team's threads, while the pool's own sleep. Null ends that. */
+void raddle_pool_borrow(raddle_pool *pool, const raddle_team *team);
+
 /* The `parallel` of a raddle_call, whose `pool` is a raddle_pool. */
 void raddle_parallel(const raddle_call *call, raddle_task *task, const raddle_int *outer,
                      raddle_int count);

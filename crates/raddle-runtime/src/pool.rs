@@ -110,6 +110,7 @@ pub fn with_pool_header(text: &str) -> String {
 unsafe extern "C" {
     fn raddle_pool_start(threads: c_int, scratch: *const *mut u8) -> *mut c_void;
     fn raddle_pool_stop(pool: *mut c_void);
+    fn raddle_pool_borrow(pool: *mut c_void, team: Option<&Team>);
     fn raddle_parallel(call: *const RawCall, task: Task, outer: *const i64, count: i64);
 
     // The very functions that the C would call.
@@ -147,6 +148,32 @@ const HELPERS: &[*const ()] = &[
     tanf as _,
     fmodf as _,
 ];
+
+/// Another library's OpenMP threads. They spin between its loops, so threads of our own would have
+/// to fight them for the cores.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Team([usize; 2]);
+
+thread_local! {
+    static TEAM: Cell<Option<Team>> = const { Cell::new(None) };
+}
+
+impl Team {
+    /// # Safety
+    /// These are the addresses of `GOMP_parallel` and `omp_get_thread_num`, which stay loaded.
+    pub unsafe fn new(functions: [usize; 2]) -> Team {
+        Team(functions)
+    }
+
+    /// The parallel loops that `work` starts from this thread run on the team.
+    pub fn lend<T>(team: Option<Team>, work: impl FnOnce() -> T) -> T {
+        let before = TEAM.replace(team);
+        let result = work();
+        TEAM.set(before);
+        result
+    }
+}
 
 /// Threads that run one call of a module at a time.
 pub struct Pool {
@@ -193,8 +220,12 @@ impl Pool {
             pieces: if is_long { (call.flops / PIECE_FLOPS) as i64 } else { 0 },
             task: Cell::new(None),
         };
-        // SAFETY: the caller's promise is what a kernel needs.
-        unsafe { self.code.kernels[call.source](&raw) };
+        let team = TEAM.get();
+        // SAFETY: the caller's promise is what a kernel needs, and the team outlives the kernel.
+        unsafe {
+            raddle_pool_borrow(self.raw, team.as_ref());
+            self.code.kernels[call.source](&raw);
+        }
         if interrupt.poll() { Err(Error::Interrupted) } else { fault.check(call) }
     }
 }

@@ -6,10 +6,11 @@ pub use raddle_driver::Origin;
 use raddle_driver::{Pipeline, Result, guarded};
 use raddle_import::onnx;
 pub use raddle_import::onnx::{Classes, Declared, Interface, Size};
-pub use raddle_ir::{Flag, Spelling};
+pub use raddle_import::torch;
+pub use raddle_ir::{DType as ElementType, Flag, Spelling};
 #[cfg(feature = "command")]
 pub use raddle_runtime::Allocator;
-pub use raddle_runtime::Destination;
+pub use raddle_runtime::{Destination, Team};
 use raddle_toolchain::Cache;
 pub use raddle_toolchain::{Toolchain, nvrtc};
 use raddle_tune::Database;
@@ -33,6 +34,19 @@ pub fn giving_new_rows(mut options: Options, gives: bool) -> Options {
 /// An ONNX model's inputs, and its outputs.
 pub fn onnx_interface(origin: Origin) -> Result<Interface> {
     guarded(|| Ok(origin.onnx()?.interface()))
+}
+
+/// The nodes that cannot be lowered.
+pub fn refusals(program: &torch::Program) -> Result<Vec<torch::Refusal>> {
+    guarded(|| program.refusals().map_err(|cause| raddle_driver::Error::refused(cause.message())))
+}
+
+/// A program as the text of a kernel, and its steps.
+pub fn texts(origin: Origin, options: Options) -> Result<[String; 2]> {
+    guarded(|| {
+        let pipeline = raddle_tune::open(origin, options.0)?;
+        Ok([pipeline.simplify().to_string(), pipeline.schedule()?.0.to_string()])
+    })
 }
 
 /// An ONNX model and the winners of its database as they are now, for compiling later.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use raddle_ir::limits::{MAX_SIZE, MAX_SIZES};
-use raddle_ir::{ANY_SIZE, Array, Bindings, Extent, Graph, TYPICAL_LENGTH, TensorId};
+use raddle_ir::{ANY_SIZE, Array, Bindings, Extent, Graph, TensorId};
 use raddle_ops::shape::check_limits;
 use raddle_ops::{Builder, Error, Result, ensure, error};
 use raddle_schedule::did_you_mean;
@@ -14,8 +14,6 @@ use super::error::{Place, Problems, within};
 use super::interface::{Size, declared_shape};
 use super::{proto::ValueInfo, storage};
 
-/// The least size that the rules plan for on a first axis, which is usually a batch.
-const TYPICAL_BATCH: i64 = 4;
 /// How much longer a cache may become than what one run adds to it.
 const STATE_GROWTH: i64 = 8;
 
@@ -153,8 +151,7 @@ fn bind(
         let is_free = bindings.example.is_some()
             && !bindings.dimensions.contains_key(name)
             && !freedom.fixed.contains(name);
-        let floor = if all[name].is_batch { TYPICAL_BATCH } else { TYPICAL_LENGTH };
-        let typical = (given(name).unwrap_or(0).max(floor) as u64).next_power_of_two() as i64;
+        let typical = crate::growth::typical(given(name).unwrap_or(0), all[name].is_batch);
         let undeclared = |least| {
             let growth = freedom.growth * if all[name].is_of_state { STATE_GROWTH } else { 1 };
             raddle_ir::Size::undeclared(graph.sizes.len(), name, [least, typical, growth])

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use raddle_ir::limits::{MAX_DYNAMIC_ELEMENTS, MAX_DYNAMIC_POINTS};
 use raddle_ir::{ANY_SIZE, Axis, Bindings, Graph, Size, SizeSource, TensorId};
 use raddle_ops::{ensure, error};
 use rustc_hash::FxHashMap;
@@ -15,13 +14,10 @@ use super::interface::{self, Interface, interface};
 use super::scope::{Item, Scope};
 use super::storage::{NewFile, Storage};
 use super::{functions, inputs, operators, proto};
+use crate::growth::{GROWTH_STEP, MAX_GROWTH, leaves_room};
 
 /// The end is the newest that the operators were read in.
 const OPSETS: RangeInclusive<i64> = 1..=29;
-/// A size with no declared range may first be so many times its typical value. That shrinks in steps
-/// until the tensors are within the limits.
-const MAX_GROWTH: i64 = 1 << 12;
-const GROWTH_STEP: i64 = 4;
 /// ONNX's number for that type of element.
 const TEXT: i32 = 8;
 /// Before opset 7 these meant something else. Other old meanings need attributes, which are refused.
@@ -47,16 +43,6 @@ pub struct Model {
     graph: proto::Graph,
     opset: i64,
     interface: Interface,
-}
-
-/// Whether steps may still pad and tile its tensors, at the largest sizes that no one has declared.
-fn leaves_room(graph: &Graph) -> bool {
-    const ROOM: i64 = 16;
-    let fits = |id| {
-        graph[id].elements() <= MAX_DYNAMIC_ELEMENTS / ROOM
-            && graph[id].points() <= MAX_DYNAMIC_POINTS / ROOM
-    };
-    graph.sizes.iter().all(|size| size.is_declared) || graph.ids().all(fits)
 }
 
 /// A dimension that state has left open, and the one size that the model allows it, as for a head's.

@@ -67,9 +67,7 @@ pub fn fused_gemm(node: &mut Node) -> Result<Value> {
 fn layer_norm(node: &mut Node, x: &Value, gain: usize) -> Result<Value> {
     let (bias, gain) = (node.optional_of(gain + 1, x.dtype)?, node.input_of(gain, x.dtype)?);
     let (axis, epsilon) = (x.axis(-1)?, node.float_or("epsilon", 1e-12)?);
-    Ok(LayerNorm { axis, gain, bias, epsilon, gives_statistics: false }
-        .apply(node.builder, x)?
-        .remove(0))
+    Ok(LayerNorm { axis, gain, bias, epsilon, statistics: None }.apply(node.builder, x)?.remove(0))
 }
 
 pub fn skip_norm(node: &mut Node, is_simplified: bool) -> Result<Vec<Value>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use raddle_ir::Reducer;
+use raddle_ir::{DType, Reducer};
 use raddle_ops::loss::{LossReduction, NegativeLogLikelihood};
 use raddle_ops::normalize::{self, GroupNorm, LayerNorm};
 use raddle_ops::reduce::Reduction;
@@ -107,7 +107,8 @@ pub fn group_norm(node: &mut Node) -> Result<Value> {
 fn in_groups(node: &mut Node, groups: i64, is_by_group: bool) -> Result<Value> {
     let [x, gain] = node.pair(Node::input)?;
     let (bias, epsilon) = (node.input_of(2, x.dtype)?, epsilon(node)?);
-    GroupNorm { groups, gain, bias, is_by_group, epsilon }.apply(node.builder, &x)
+    let [y, ..] = GroupNorm { groups, gain, bias, is_by_group, epsilon }.apply(node.builder, &x)?;
+    Ok(y)
 }
 
 pub fn mean_variance(node: &mut Node) -> Result<Value> {
@@ -147,8 +148,8 @@ pub fn layer_norm(node: &mut Node) -> Result<Vec<Value>> {
     node.ignore(&["stash_type"]);
     let [x, gain] = node.pair(Node::float_input)?;
     let (axis, bias, epsilon) = (node.axis(&x, -1)?, node.optional_of(2, x.dtype)?, epsilon(node)?);
-    let gives_statistics = node.wants_output(1) || node.wants_output(2);
-    LayerNorm { axis, gain, bias, epsilon, gives_statistics }.apply(node.builder, &x)
+    let statistics = (node.wants_output(1) || node.wants_output(2)).then_some(DType::F32);
+    LayerNorm { axis, gain, bias, epsilon, statistics }.apply(node.builder, &x)
 }
 
 pub fn rms_norm(node: &mut Node) -> Result<Value> {
