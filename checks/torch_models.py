@@ -44,6 +44,9 @@ def main() -> int:
             text_model(name, **sizes) if name in TEXT_MODELS else image_model(name)
         )
         with torch.no_grad():
+            # A gain or a head that starts as zeros would hide what comes before it.
+            for own in function.parameters() if isinstance(function, torch.nn.Module) else ():
+                own += 0 if own.any() else 0.1 * torch.randn_like(own)
             wanted, start = function(*arguments), time.perf_counter()
             try:
                 found = torch.compile(function, backend="raddle")(*arguments)

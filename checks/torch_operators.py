@@ -3,7 +3,7 @@
     python checks/torch_operators.py [NAME...] [--samples 2] [--share 0.1] [--dynamic]
 
 Each operator is tried in f32 and i64, with the tolerances of PyTorch's own tests. A sample that
-raddle lowers no part of is not counted. It needs raddle's package and `expecttest`.
+is random, or that raddle lowers no part of, is not judged. It needs raddle's package and `expecttest`.
 """
 
 from __future__ import annotations
@@ -38,14 +38,13 @@ def traced(op: Any, sample: Any, is_dynamic: bool) -> tuple[Any, list[torch.Tens
     def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(places, tensors, strict=True))
         first, more, named = tree.unflatten([given.get(n, own) for n, own in enumerate(leaves)])
-        torch.manual_seed(0)
         results = pytree.tree_leaves(op.op(first, *more, **named))
         return [own for own in results if isinstance(own, torch.Tensor)]
 
     tensors, mode = [leaves[n] for n in places], "symbolic" if is_dynamic else "fake"
     with torch._dispatch.python.enable_python_dispatcher():
-        graph = make_fx(torch.func.functionalize(function), tracing_mode=mode)(*tensors)
-        graph = make_fx(graph, decompositions(), tracing_mode=mode)(*tensors)
+        graph = make_fx(function, tracing_mode=mode)(*tensors)
+        graph = make_fx(torch.func.functionalize(graph), decompositions(), mode)(*tensors)
     return graph, tensors, function
 
 
@@ -69,35 +68,31 @@ def judge(op: Any, dtype: torch.dtype, sample: Any, is_dynamic: bool, lowered: s
     try:
         graph, tensors, function = traced(op, sample, is_dynamic)
         wanted = function(*(own.clone() for own in tensors))
-        torch.manual_seed(0)
-        decomposed = graph(*tensors)
     except Exception:
         return "not traced"
+    tags = [getattr(own.target, "tags", ()) for own in graph.graph.nodes]
+    if any(torch.Tag.nondeterministic_seeded in own for own in tags) and "_flash_" not in graph.code:
+        return "random"
     runner: Any = partition(graph, set(), Settings(Choices(), None, False))
     calls = [own.target for own in runner.__self__.graph.nodes if own.op == "call_function"]
     parts = [own.__self__ for own in calls if getattr(own, "__name__", "") == "run"]
     if not parts:
         return "not lowered"
-    torch.manual_seed(0)
     found = runner(*tensors)
     lowered.update(str(node.target) for part in parts for node in part.nodes)
     try:
         agree(op, dtype, found, wanted)
         return "right"
     except AssertionError:
-        try:
-            agree(op, dtype, found, decomposed)
-            return "as PyTorch's decomposition"
-        except AssertionError:
-            # Where a sum cancels, eager's own rounding is past the tolerance.
-            exact = function(*(own.double() if own.is_floating_point() else own for own in tensors))
-            is_alike = all(
-                a.shape == b.shape and a.dtype == b.dtype and a.isnan().equal(b.isnan())
-                for a, b in zip(found, wanted, strict=True)
-            )
-            if is_alike and error_of(found, exact) <= 4 * error_of(wanted, exact):
-                return "within four times eager's error"
-            raise
+        # Where a sum cancels, eager's own rounding is past the tolerance.
+        exact = function(*(own.double() if own.is_floating_point() else own for own in tensors))
+        is_alike = all(
+            a.shape == b.shape and a.dtype == b.dtype and a.isnan().equal(b.isnan())
+            for a, b in zip(found, wanted, strict=True)
+        )
+        if is_alike and error_of(found, exact) <= 4 * error_of(wanted, exact):
+            return "within four times eager's error"
+        raise
 
 
 def main() -> int:
@@ -111,7 +106,9 @@ def main() -> int:
     parser.add_argument("--share", type=float, default=1.0, help="of the operators")
     parser.add_argument("--dynamic", action="store_true", help="make every size a symbol")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--types", default="float32,int64")
     options = parser.parse_args()
+    types = [getattr(torch, name) for name in options.types.split(",")]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     choose, verdicts, lowered = random.Random(options.seed), Counter[str](), set[str]()
@@ -119,15 +116,17 @@ def main() -> int:
         is_chosen = op.name in options.names if options.names else choose.random() < options.share
         if not is_chosen or op.name.startswith(UNSPECIFIED):
             continue
-        for dtype in {torch.float32, torch.int64} & set(op.supported_dtypes("cpu")):
+        for dtype in (own for own in types if own in op.supported_dtypes("cpu")):
             samples = list(enumerate(op.sample_inputs("cpu", dtype)))
             random.Random(options.seed).shuffle(samples)
             for number, sample in samples[: options.samples]:
                 try:
                     verdict = judge(op, dtype, sample, options.dynamic, lowered)
                 except Exception as cause:
-                    verdict, lines = "WRONG", str(cause).split("\n")
-                    print(op.full_name, dtype, number, repr(" ".join(lines)[:300]), flush=True)
+                    verdict = "WRONG"
+                    print(" ".join(str(cause).split())[:300])
+                if verdict not in ("right", "not lowered", "not traced", "random"):
+                    print(f"{op.full_name}, {dtype}, sample {number}: {verdict}", flush=True)
                 verdicts[verdict] += 1
     print(f"{len(lowered)} operators were lowered; samples: {dict(verdicts)}")
     return int(verdicts["WRONG"] > 0 or not verdicts["right"])

@@ -123,6 +123,12 @@ def test_a_size_that_an_operator_needs_fixed_compiles_again():
         check(pooled, torch.randn(2, 3, side, side + 1), own=own)
 
 
+def test_a_position_among_all_elements_follows_the_sizes():
+    own = compiled(lambda x: x.argmax(), dynamic=True)
+    for shape in (3, 5), (6, 4):
+        check(torch.argmax, torch.randn(shape), own=own)
+
+
 def step(module):
     module(torch.randn(2, 4)).sum().backward()
     torch.optim.SGD(module.parameters(), 0.1).step()

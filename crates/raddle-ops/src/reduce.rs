@@ -131,7 +131,14 @@ impl Reduction {
 
     pub(crate) fn position_in_row(&self, at: &[Index]) -> Expr {
         let indices = Vec::from_iter(self.reduced.iter().map(|&axis| at[axis].clone()));
-        Index::flatten(&indices, &sizes(&self.row_shape())).to_expr()
+        let shape = self.row_shape();
+        if !shape.iter().skip(1).any(Extent::is_dynamic) {
+            return Index::flatten(&indices, &sizes(&shape)).to_expr();
+        }
+        let append = |flat, (own, size): (&Index, &Extent)| {
+            flat * size.index().to_expr() + own.to_expr()
+        };
+        indices.iter().zip(&shape).fold(Expr::index(0.into()), append)
     }
 
     /// The element of `results` for the row that the element at `at` is in.

@@ -49,8 +49,20 @@ def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> Any:
     return [aten.slice(x, dim, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
 
+def _for_floats(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that rounds to other integers than eager mode does."""
+
+    def chosen(*arguments: Any, **keywords: Any) -> Any:
+        dtype = keywords.get("dtype") or torch.float32
+        return decomposition(*arguments, **keywords) if dtype.is_floating_point else NotImplemented
+
+    return chosen
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_MORE)}
     table[aten.split_with_sizes.default] = _split
+    for op in [own for own in table if own.overloadpacket in (aten.linspace, aten.logspace)]:
+        table[op] = _for_floats(table[op])
     return {op: own for op, own in table.items() if op.overloadpacket not in _WHOLE}

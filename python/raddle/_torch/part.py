@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from raddle import _native
 from raddle._compile import with_warnings
-from raddle._errors import InputError
+from raddle._errors import CompileError, InputError
 from raddle._program import Choices
 from raddle._torch import parameters
 from raddle._torch.encode import Encoder, value_at
@@ -88,7 +88,14 @@ class Part:
         for compiled in reversed(packing.compiled.get(key, ())):
             if self._try(compiled, packing, sizes, tensors, results):
                 return results
-        compiled = self._compile(packing, sizes, tensors)
+        try:
+            compiled = self._compile(packing, sizes, tensors)
+        except CompileError:
+            if len(self.fixed) == len(sizes):
+                raise
+            # What the graph's own inputs allowed may be too little for those of a part.
+            self.fixed = list(range(len(sizes)))
+            return self.run(sizes, tensors)
         packing.compiled.setdefault(key, []).append(compiled)
         self._try(compiled, packing, sizes, tensors, results, is_last=True)
         return results

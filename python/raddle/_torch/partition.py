@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from raddle._errors import CompileWarning
+from raddle._errors import CompileError, CompileWarning
 from raddle._torch.encode import Encoder, Unsupported, is_tensor
 from raddle._torch.part import Part, Settings
 from raddle._torch.tensors import dense_order
@@ -91,12 +91,21 @@ def _is_view(node: Node) -> bool:
 
 def _try_lowering(nodes: list[Node], examples: dict[str, int]) -> tuple[dict[Node, str], set[str]]:
     """The nodes that PyTorch must run, each with the cause, and the symbols that must be fixed."""
+    schemas = [getattr(own.target, "_schema", None) for own in nodes]
+    if any(own and own.is_mutable for own in schemas):
+        return dict.fromkeys(filter(_computes, nodes), "the graph mutates a tensor"), set()
     failures = _failures(nodes, examples, set(examples), {})
     refused = {node: str(own) for node, own in failures.items()}
     fixed: set[str] = set()
-    while fixed != set(examples) and (failures := _failures(nodes, examples, fixed, refused)):
-        suspects = set().union(*(own.symbols for own in failures.values())) - fixed
-        fixed |= {max(suspects, key=examples.__getitem__)} if suspects else set(examples)
+    while varying := examples.keys() - fixed:
+        try:
+            failures = _failures(nodes, examples, fixed, refused)
+        except CompileError:
+            failures = {nodes[0]: Unsupported("an input cannot have these sizes")}
+        if not failures:
+            break
+        suspects = set().union(*(own.symbols for own in failures.values())) & varying
+        fixed.add(max(sorted(suspects or varying), key=examples.__getitem__))
     return refused, fixed
 
 

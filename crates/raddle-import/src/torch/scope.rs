@@ -57,6 +57,7 @@ impl Scope {
     fn add_input(&mut self, name: &str, own: &TensorType) -> Result<TensorId> {
         let shape = self.shape(&own.shape)?;
         check_limits(&shape)?;
+        shape.iter().try_for_each(|own| self.builder.is_at_most(&0.into(), own).map(drop))?;
         Ok(self.builder.graph.add_input(name, own.dtype, shape)?)
     }
 
