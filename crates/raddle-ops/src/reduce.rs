@@ -135,9 +135,8 @@ impl Reduction {
         if !shape.iter().skip(1).any(Extent::is_dynamic) {
             return Index::flatten(&indices, &sizes(&shape)).to_expr();
         }
-        let append = |flat, (own, size): (&Index, &Extent)| {
-            flat * size.index().to_expr() + own.to_expr()
-        };
+        let append =
+            |flat, (own, size): (&Index, &Extent)| flat * size.index().to_expr() + own.to_expr();
         indices.iter().zip(&shape).fold(Expr::index(0.into()), append)
     }
 

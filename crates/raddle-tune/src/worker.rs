@@ -18,8 +18,8 @@ use crate::{Error, ErrorKind, Result};
 const REMEMBERED_BYTES: usize = 256 << 20;
 /// A trial that takes longer than so many seconds is not run again only to be checked again.
 const LONG_RUN: f64 = 0.05;
-/// A trial that stays this many times slower than its rival is timed no further.
-const HOPELESS: f64 = 1.3;
+/// A trial within this share of its rival's time is timed in full, and one twice as far half as long.
+const CLOSE: f64 = 0.01;
 
 struct Worker {
     options: Options,
@@ -162,9 +162,9 @@ impl Candidate {
                 self.compiled.loaded.evict_weights();
             }
             least = least.min(self.run(reference)?);
-            let is_hopeless = timing.rival.is_some_and(|rival| least > HOPELESS * rival);
+            let behind = timing.rival.map_or(0.0, |rival| least / rival - 1.0);
             let share = first.elapsed().as_secs_f64() / timing.seconds;
-            if share >= if is_hopeless { 0.3 } else { 1.0 } && (runs >= 3 || least > LONG_RUN) {
+            if share >= CLOSE / behind.max(CLOSE) && (runs >= 3 || least > LONG_RUN) {
                 break;
             }
         }

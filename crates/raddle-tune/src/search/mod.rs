@@ -19,6 +19,8 @@ const CANDIDATES: usize = 160;
 const PATIENCE: usize = 200;
 /// The best and latest results that the model learns from, of each.
 const REMEMBERED: usize = 200;
+/// Results between two fits of the model.
+const REFIT_INTERVAL: usize = 6;
 
 #[derive(Clone)]
 pub enum Method {
@@ -55,7 +57,8 @@ impl Search {
         if is_new {
             self.seen.insert(sample.clone());
             self.results.push((sample, seconds));
-            self.model = None;
+            // Most results are of samples that repeat a schedule, and a fit costs as much as a trial.
+            self.model.take_if(|_| self.results.len().is_multiple_of(REFIT_INTERVAL));
         }
         is_new
     }
