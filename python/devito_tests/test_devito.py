@@ -1,0 +1,165 @@
+"""`raddle.devito.Operator` against Devito's own. Devito pins another NumPy than the other tests'."""
+
+import devito as dv
+import numpy as np
+import pytest
+
+import raddle
+from raddle.devito import Operator
+
+dv.configuration["log-level"] = "ERROR"
+JOBS = []
+
+
+def job(function):
+    JOBS.append(function)
+    return function
+
+
+def filled(*functions):
+    """Halos too, so that reading or writing the wrong cell shows."""
+    for seed, own in enumerate(functions):
+        data = own.data_with_halo if hasattr(own, "space_order") else own.data
+        data[:] = np.random.default_rng(seed).uniform(1, 2, data.shape)
+    return functions
+
+
+def grid(*shape, **more):
+    return dv.Grid(shape, extent=tuple(own - 1.0 for own in shape), **more)
+
+
+def points(name, on, count, times):
+    own = dv.SparseTimeFunction(name=name, grid=on, npoint=count, nt=times)
+    # Some lie outside the grid, and two coincide.
+    own.coordinates.data[:] = np.random.default_rng(count).uniform(-2, 11, (count, on.dim))
+    own.coordinates.data[:2] = 4.3
+    return filled(own)[0]
+
+
+def wave(on, **more):
+    (u,) = filled(dv.TimeFunction(name="u", grid=on, time_order=2, space_order=4, **more))
+    return u, u.dt2 - u.laplace + 0.1 * u.dt
+
+
+@job
+def shot():
+    on = grid(11, 12, 13)
+    (u, pde), source, probes = wave(on), points("s", on, 5, 9), points("r", on, 20, 9)
+    (m,) = filled(dv.Function(name="m", grid=on))
+    update = dv.Eq(u.forward, dv.solve(pde, u.forward) / m)
+    return [update, source.inject(u.forward, source / m), probes.interpolate(u)], [u, probes], {}
+
+
+@job
+def backwards():
+    on = grid(12, 14)
+    (u, pde), source, probes = wave(on), points("s", on, 3, 9), points("r", on, 4, 9)
+    saved = dv.TimeFunction(name="saved", grid=on, save=9, time_order=2)
+    saved, total = filled(saved, dv.Function(name="total", grid=on))
+    equations = [dv.Eq(u.backward, dv.solve(pde, u.backward)), source.inject(u.backward, source)]
+    equations += [dv.Inc(total, saved.dt2 * u), probes.interpolate(u, increment=True)]
+    return equations, [u, total, probes], {"time_m": 2}
+
+
+@job
+def saved():
+    u, pde = wave(grid(9, 10), save=7)
+    return [dv.Eq(u.forward, dv.solve(pde, u.forward))], [u], {}
+
+
+@job
+def snapshots():
+    on = grid(9, 10)
+    u, pde = wave(on)
+    rare = dv.ConditionalDimension("rare", parent=on.time_dim, factor=3)
+    (kept,) = filled(dv.TimeFunction(name="kept", grid=on, time_dim=rare, save=4))
+    return [dv.Eq(u.forward, dv.solve(pde, u.forward)), dv.Eq(kept, u)], [u, kept], {"time_M": 10}
+
+
+@job
+def condition_on_data():
+    on = grid(9, 10)
+    u, f = filled(dv.TimeFunction(name="u", grid=on), dv.Function(name="f", grid=on))
+    high = dv.ConditionalDimension("high", parent=on.dimensions[-1], condition=dv.Gt(f, 1.5))
+    return [dv.Eq(u.forward, u + on.time_dim, implicit_dims=high)], [u], {"time_M": 4}
+
+
+@job
+def coarser_grid():
+    on = grid(12, 12)
+    coarse = [dv.ConditionalDimension(f"c{own}", parent=own, factor=2) for own in on.dimensions]
+    f = dv.Function(name="f", grid=on)
+    f, g = filled(f, dv.Function(name="g", grid=dv.Grid((6, 6), dimensions=tuple(coarse))))
+    return [dv.Eq(g, f)], [g], {}
+
+
+@job
+def borders():
+    on = grid(10, 11, dtype=np.float64)
+    (u,), (x, y), t = filled(dv.TimeFunction(name="u", grid=on, space_order=2)), on.dimensions, on.stepping_dim
+    nu = dv.Constant(name="nu", value=0.5, dtype=np.float64)
+    inner = dv.Eq(u.forward, dv.solve(u.dt + u * u.dxl - nu * u.laplace, u.forward), on.interior)
+    edges = [dv.Eq(u[t + 1, x, 0], u[t + 1, x, 1]), dv.Eq(u[t + 1, x.symbolic_max, y], 1.0)]
+    return [inner, *edges], [u], {"time_M": 4, "nu": 0.25}
+
+
+@job
+def staggered():
+    on = grid(10, 11)
+    v = dv.VectorTimeFunction(name="v", grid=on, space_order=4)
+    tau = dv.TensorTimeFunction(name="tau", grid=on, space_order=4)
+    fields = filled(*v, *tau.values())
+    strain = dv.grad(v.forward) + dv.grad(v.forward).transpose(inner=False)
+    equations = [dv.Eq(v.forward, v + 0.1 * dv.div(tau)), dv.Eq(tau.forward, tau + 0.1 * strain)]
+    return equations, fields, {"time_M": 3}
+
+
+@job
+def nested_derivatives():
+    on = grid(12, 13)
+    u = dv.TimeFunction(name="u", grid=on, space_order=4)
+    u, angle = filled(u, dv.Function(name="angle", grid=on, space_order=4))
+    turned = dv.cos(angle) * u.dx + dv.sin(angle) * dv.sqrt(angle) * u.dy
+    return [dv.Eq(u.forward, u + 0.01 * (turned.dx + turned.dy))], [u], {"time_M": 3}
+
+
+@job
+def no_time():
+    on = grid(9, 10)
+    f, g = filled(dv.Function(name="f", grid=on), dv.Function(name="g", grid=on))
+    total = dv.Function(name="total", shape=(1,), dimensions=(dv.Dimension("i"),), space_order=0)
+    return [dv.Eq(g, dv.Max(abs(f - 1.5), 0.2) ** 1.5), dv.Inc(total[0], g)], [g, total], {"x_m": 2}
+
+
+@pytest.mark.parametrize("make", JOBS)
+def test_results_are_devitos(make):
+    results = []
+    for kind in dv.Operator, Operator:
+        equations, functions, arguments = make()
+        operator = kind(equations)
+        has_step = "dt" in [own.name for own in dv.Operator(equations, opt="noop").parameters]
+        for step in 0.2, 0.1:
+            operator.apply(**arguments, **({"dt": step} if has_step else {}))
+        results.append([np.array(own._data) for own in functions])
+    for wanted, found in zip(*results, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+
+
+def test_other_arguments_need_no_compile(monkeypatch):
+    texts, original = [], raddle.compile
+    monkeypatch.setattr(raddle, "compile", lambda own, **k: texts.append(own) or original(own, **k))
+    on = grid(6, 7)
+    u, other, gain = dv.TimeFunction(name="u", grid=on), dv.TimeFunction(name="v", grid=on), dv.Constant(name="c")
+    operator = Operator(dv.Eq(u.forward, u + gain * on.time_dim.spacing))
+    operator.apply(time_M=2, dt=1.0, c=2.0)
+    operator.apply(time_m=1, time_M=5, dt=0.5, c=4.0, u=other)
+    assert (u.data[1] == 6).all() and (other.data[0] == 10).all() and len(texts) == 1
+
+
+def test_what_is_not_supported_is_refused_by_name():
+    on = grid(6, 7)
+    (x, y), f, g = on.dimensions, dv.Function(name="f", grid=on), dv.Function(name="g", grid=on)
+    with pytest.raises(raddle.CompileError, match="along `x` depend on each other"):
+        Operator(dv.Eq(f, f[x - 1, y] + 1))
+    with pytest.raises(raddle.InputError, match="share data"):
+        Operator(dv.Eq(f, g.dx))(g=f)
