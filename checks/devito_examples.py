@@ -103,7 +103,10 @@ def main() -> int:
             times.append(time.perf_counter() - start)
         error = max(np.abs(a - b).max() / np.abs(a).max() for a, b in zip(*results, strict=True))
         failures += not error <= TOLERANCE
-        print(f"{name}: error {error:.1e}; Devito {times[0]:.2f} s, raddle {times[1]:.2f} s", flush=True)
+        print(
+            f"{name}: error {error:.1e}; Devito {times[0]:.2f} s, raddle {times[1]:.2f} s",
+            flush=True,
+        )
     return int(failures > 0)
 
 

@@ -3,7 +3,8 @@
     python checks/torch_operators.py [NAME...] [--samples 2] [--share 0.1] [--dynamic]
 
 Each operator is tried in f32 and i64, with the tolerances of PyTorch's own tests. A sample that
-is random, or that raddle lowers no part of, is not judged. It needs raddle's package and `expecttest`.
+is random, or that raddle lowers no part of, is not judged. It needs raddle's package and
+`expecttest`.
 """
 
 from __future__ import annotations
@@ -71,7 +72,10 @@ def judge(op: Any, dtype: torch.dtype, sample: Any, is_dynamic: bool, lowered: s
     except Exception:
         return "not traced"
     tags = [getattr(own.target, "tags", ()) for own in graph.graph.nodes]
-    if any(torch.Tag.nondeterministic_seeded in own for own in tags) and "_flash_" not in graph.code:
+    if (
+        any(torch.Tag.nondeterministic_seeded in own for own in tags)
+        and "_flash_" not in graph.code
+    ):
         return "random"
     runner: Any = partition(graph, set(), Settings(Choices(), None, False))
     calls = [own.target for own in runner.__self__.graph.nodes if own.op == "call_function"]

@@ -50,7 +50,7 @@ def pytorch(settings: Settings) -> Table:
             table.add(CASES[name], str(threads), *cells)
     table.notes.append(f"The geometric mean is {statistics.geometric_mean(speeds):.2f}.")
     table.summary = (
-        f"With `torch.compile`, {len(CASES)} programs run {span(speeds)} times as fast as with "
-        f"Inductor, and their first call ends {min(starts):.0f} to {max(starts):.0f} times sooner."
+        f"With `torch.compile`, programs run {span(speeds)} times as fast as with Inductor, "
+        f"and their first call ends {min(starts):.0f} to {max(starts):.0f} times sooner."
     )
     return table

@@ -112,7 +112,8 @@ def _try_lowering(nodes: list[Node], examples: dict[str, int]) -> tuple[dict[Nod
 def _failures(
     nodes: list[Node], examples: dict[str, int], fixed: set[str], refused: dict[Node, str]
 ) -> dict[Node, Unsupported]:
-    encoder, failures, inputs, calls = Encoder(examples, fixed), {}, [], []
+    encoder, inputs, calls = Encoder(examples, fixed), [], []
+    failures: dict[Node, Unsupported] = {}
     for node in nodes:
         if _computes(node) and node not in refused:
             try:

@@ -11,8 +11,9 @@ import numpy as np
 from devito.operator.profiling import PerformanceSummary
 
 from raddle._errors import CompileError, InputError
+from raddle.devito._arguments import Arguments
 from raddle.devito._nest import phases_of
-from raddle.devito._phase import Arguments, Runner
+from raddle.devito._phase import Runner
 
 __all__ = ["Operator"]
 
@@ -58,4 +59,6 @@ class Operator:
         for written in {own.name for own in self._lowered.writes} & arrays.keys():
             for other in arrays.keys() - {written}:
                 if np.may_share_memory(arrays[written], arrays[other]):
-                    raise InputError(f"`{written}` is written, so it cannot share data with `{other}`")
+                    raise InputError(
+                        f"`{written}` is written, so it cannot share data with `{other}`"
+                    )

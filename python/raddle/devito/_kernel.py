@@ -1,9 +1,9 @@
-"""Writes statements as a kernel. Each gives its array a new name, for the array after the update."""
+"""Writes statements as a kernel. Each update of an array gives it a new name."""
 
 import itertools
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from raddle.devito._nest import Statement, refusal
 from raddle.devito._values import Value, Writer, cast, type_name, widened
 
 _REDUCERS = {"+": "sum", "min": "minimum", "max": "maximum"}
+# Of one receiver. Keeping more for every step would take too much memory.
+_MAX_DEFERRED_SAMPLES = 8
 
 
 class Tensor(NamedTuple):
@@ -35,15 +37,22 @@ class _Scope:
     """What the symbols and the arrays stand for, at one place among the statements."""
 
     tensors: Mapping[Hashable, Tensor]
-    # A scalar is written out where it is used, with the arrays as they were where it was defined.
+    # A scalar is written out at each use, with the arrays as they were at its definition.
     scalars: Mapping[str, tuple[Statement, "_Scope"]] = field(default_factory=dict)
-    # The loops whose iterations each have a sum or a temporary of their own. They are its first axes.
+    # The loops whose iterations each have their own sum or temporary, and are its first axes.
     private: Mapping[Hashable, tuple[Any, ...]] = field(default_factory=dict)
+
+
+class FeedsBack(Exception):
+    """What was left until after the loop is needed within it."""
 
 
 class Kernel:
     """`locate` gives an access's array and its subscripts within that, `symbol` writes one that no
-    loop or statement defines, and `number` evaluates a bound."""
+    loop or statement defines, and `number` evaluates a bound.
+
+    Time tiles need a loop of nothing but sweeps, scatters and samples. So what sources add is
+    worked out before it and, if it `defers`, what receivers make of their samples after it."""
 
     def __init__(
         self,
@@ -51,13 +60,16 @@ class Kernel:
         locate: Callable[[Any], tuple[Hashable, tuple[Any, ...]]],
         symbol: Callable[[Any], Value],
         number: Callable[[Any], Any],
-        varying: set[str],
+        carried: set[str],
+        defers: bool,
     ) -> None:
         self.scope, self.locate, self.symbol, self.number = _Scope(tensors), locate, symbol, number
-        # The names whose values depend on the step.
-        self.varying = varying
+        self.defers = defers
+        # The names that exist only within the loop, and only after it.
+        self.inner, self.late = carried, set[str]()
         self.before: list[str] = []
         self.steps: list[str] = []
+        self.after: list[str] = []
         self.count = itertools.count()
 
     def add_all(self, statements: list[Statement]) -> None:
@@ -71,7 +83,9 @@ class Kernel:
             old = scope.tensors.get(key, Tensor("", type_name(target.dtype), ()))
             if key not in scope.private and not old.name or target.is_Symbol and not own.operation:
                 used = {each.name for index in at for each in sympy.sympify(index).free_symbols}
-                loops = () if own.operation else tuple(e for e in own.loops if e.dim.name not in used)
+                loops = (
+                    () if own.operation else tuple(e for e in own.loops if e.dim.name not in used)
+                )
                 shape = (*(len(self._range(e)) for e in loops), *(old.shape if at else ()))
                 self.scope = replace(
                     scope,
@@ -85,7 +99,10 @@ class Kernel:
 
     def _place(self, scope: _Scope, own: Any) -> tuple[Hashable, tuple[Any, ...]]:
         key, at = self._own_place(own)
-        return key, (*(loop.dim - self._range(loop).start for loop in scope.private.get(key, ())), *at)
+        return key, (
+            *(loop.dim - self._range(loop).start for loop in scope.private.get(key, ())),
+            *at,
+        )
 
     def _range(self, loop: Any) -> range:
         ends = [self.number(own) for own in (loop.symbolic_min, loop.symbolic_max)]
@@ -93,14 +110,42 @@ class Kernel:
             raise refusal(f"bounds of `{loop.dim}` that depend on data or on another dimension")
         return range(int(ends[0]), int(ends[1]) + 1)
 
-    def _define(self, stem: str, axes: list[str], body: str) -> str:
-        name, is_varying = f"{stem}_{next(self.count)}", self.varying & set(re.findall(r"\w+", body))
-        (self.steps if is_varying else self.before).append(f"{name}[{', '.join(axes)}] = {body}")
-        self.varying.update([name] if is_varying else [])
-        return name
+    def _define(self, stem: str, axes: list[str], body: str, is_sparse: bool = False) -> Tensor:
+        """Before, in or after the loop, as its body allows. The result has no type or shape."""
+        name, used = f"{stem}_{next(self.count)}", set(re.findall(r"\w+", body))
+        is_inner, is_late, is_timed = used & self.inner, used & self.late, "t" in used
+        if is_inner and is_late:
+            raise FeedsBack
+        if is_inner or (is_timed and not is_late and not is_sparse):
+            self.inner.add(name)
+            self.steps.append(f"{name}[{', '.join(axes)}] = {body}")
+            return Tensor(name, "", ())
+        self.late.update([name] if is_late else [])
+        lines = self.after if is_late else self.before
+        lines.append(f"{name}[{', '.join(['t < N'] * is_timed + axes)}] = {body}")
+        return Tensor(name, "", (), "t" if is_timed else None)
 
-    def _writer(self, scope: _Scope, indices: Mapping[str, str], real: str, guard: str = "") -> Writer:
-        """Where `guard` fails, a position from data may be out of range, and is not used."""
+    def _sampled(self, tensor: Tensor, subscripts: list[str], axes: list[str]) -> str:
+        """A read at positions from data, which the loop collects at each point of `axes`."""
+        at = [own.split()[0] for own in axes]
+        places = [self._define("place", axes, own).at(at) for own in subscripts]
+        if any(own.partition("[")[0] in self.late for own in places):
+            raise FeedsBack
+        name = f"sample_{next(self.count)}"
+        self.steps.append(f"{name}[{', '.join(['t', *axes])}] = {tensor.at(places)}")
+        self.late.add(name)
+        return Tensor(name, "", (), "t").at(at)
+
+    def _writer(
+        self,
+        scope: _Scope,
+        indices: Mapping[str, str],
+        real: str,
+        guard: str = "",
+        samples: Sequence[str] = (),
+    ) -> Writer:
+        """Where `guard` fails, a position from data may be out of range, and is not used. `samples`
+        are the axes of any reads to defer."""
 
         def subscript(own: Any) -> str:
             text, kind = writer.write(own)
@@ -113,28 +158,38 @@ class Kernel:
             if own.is_Indexed or own.name in scope.private:
                 key, at = self._place(scope, own)
                 tensor = scope.tensors[key]
-                return widened(tensor.at(list(map(subscript, at))), tensor.type)
+                texts = list(map(subscript, at))
+                if samples and tensor.name in self.inner and any("[" in each for each in texts):
+                    return widened(self._sampled(tensor, texts, list(samples)), tensor.type)
+                return widened(tensor.at(texts), tensor.type)
             if own.name in indices:
                 return Value(indices[own.name], "i64")
             if own.name in scope.scalars:
                 statement, then = scope.scalars[own.name]
                 stored = type_name(statement.target.dtype)
-                value = self._writer(then, indices, real, guard).write(statement.value)
+                value = self._writer(then, indices, real, guard, samples).write(statement.value)
                 if stored.startswith("f") or value.type != "i64":
-                    value = widened(value.text if value.type == stored else f"{stored}({value.text})", stored)
+                    value = widened(
+                        value.text if value.type == stored else f"{stored}({value.text})", stored
+                    )
                 return value
             return self.symbol(own)
 
         writer = Writer(leaf, real)
         return writer
 
-    def _guarded(self, own: Statement, indices: Mapping[str, str], stored: str) -> tuple[str, Writer]:
+    def _guarded(
+        self, own: Statement, indices: Mapping[str, str], stored: str, samples: Sequence[str] = ()
+    ) -> tuple[str, Writer]:
         real = stored if stored.startswith("f") else "f32"
         guard = " and ".join(map(self._writer(self.scope, indices, real).truth, own.guards))
-        return guard, self._writer(self.scope, indices, real, guard)
+        return guard, self._writer(self.scope, indices, real, guard, samples)
 
     def _update(self, own: Statement, key: Hashable, subscripts: tuple[Any, ...]) -> None:
-        old, ranges = self.scope.tensors[key], {loop.dim.name: self._range(loop) for loop in own.loops}
+        old, ranges = (
+            self.scope.tensors[key],
+            {loop.dim.name: self._range(loop) for loop in own.loops},
+        )
         if not all(ranges.values()):
             return
         names = [f"i{axis}" for axis in range(len(old.shape))]
@@ -143,8 +198,8 @@ class Kernel:
         if box is None:
             body = self._scattered(own, ranges, subscripts, old, names)
         else:
-            body = self._within(own, ranges, *box, old.at(names), old.type)
-        new = Tensor(self._define("updated", axes, body), old.type, old.shape)
+            body = self._within(own, ranges, *box, old.at(names), old.type, axes)
+        new = self._define("updated", axes, body)._replace(type=old.type, shape=old.shape)
         self.scope = replace(self.scope, tensors={**self.scope.tensors, key: new})
 
     def _box(
@@ -175,18 +230,21 @@ class Kernel:
         inside: list[str],
         old: str,
         stored: str,
+        axes: list[str],
     ) -> str:
         others = {name: each for name, each in ranges.items() if name not in indices}
-        reduced = ", ".join(f"r{n} < {len(each)}" for n, each in enumerate(others.values()))
+        reduced = [f"r{n} < {len(each)}" for n, each in enumerate(others.values())]
         if not own.operation and any(len(each) > 1 for each in others.values()):
             raise refusal(f"writing `{own.target}` for each `{next(iter(others))}`")
         for n, (name, each) in enumerate(others.items()):
             indices[name] = f"(r{n} + ({each.start}))" if own.operation else f"({each.start})"
-        guard, writer = self._guarded(own, indices, stored)
+        is_few = own.operation and math.prod(map(len, others.values())) <= _MAX_DEFERRED_SAMPLES
+        samples = axes + reduced if self.defers and others and is_few and not inside else []
+        guard, writer = self._guarded(own, indices, stored, samples)
         new = f"{stored}({cast(writer.write(own.value), stored)})"
         if own.operation and others:
             where = f" where {guard}" if guard else ""
-            new, guard = f"({_REDUCERS[own.operation]}({reduced}{where}) {new})", ""
+            new, guard = f"({_REDUCERS[own.operation]}({', '.join(reduced)}{where}) {new})", ""
         new = _combined(own.operation, old, new) if own.operation else new
         for condition in filter(None, (guard, " and ".join(inside))):
             new = f"if {condition} then ({new}) else {old}"
@@ -211,19 +269,23 @@ class Kernel:
         guard, writer = self._guarded(own, indices, old.type)
         guard = guard or "true"
         places = [
-            self._define("place", points, f"if {guard} then {cast(writer.write(at), 'i64')} else -1")
+            self._define(
+                "place", points, f"if {guard} then {cast(writer.write(at), 'i64')} else -1"
+            )
             for at in map(sympy.sympify, subscripts)
         ]
         value = f"{old.type}({cast(writer.write(own.value), old.type)})"
-        values = self._define("value", points, f"if {guard} then {value} else 0")
-        hits = " and ".join(f"{name} == {at}[s]" for name, at in zip(names, places, strict=True))
+        values = self._define("value", points, f"if {guard} then {value} else 0", True)
+        hits = " and ".join(
+            f"{name} == {at.at(['s'])}" for name, at in zip(names, places, strict=True)
+        )
         axes = [f"{name} < {size}" for name, size in zip(names, old.shape, strict=True)]
 
         def gathered(reducer: str, term: str) -> str:
-            name = self._define("scattered", axes, f"{reducer}(s < {count} where {hits}) {term}")
-            return f"{name}[{', '.join(names)}]"
+            body = f"{reducer}(s < {count} where {hits}) {term}"
+            return self._define("scattered", axes, body).at(names)
 
-        found = gathered(_REDUCERS[own.operation or "+"], f"{values}[s]")
+        found = gathered(_REDUCERS[own.operation or "+"], values.at(["s"]))
         if own.operation:
             return _combined(own.operation, old.at(names), found)
         return f"if {gathered('sum', 'i32(1)')} > 0 then {found} else {old.at(names)}"

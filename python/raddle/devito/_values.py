@@ -12,7 +12,12 @@ from sympy.logic.boolalg import BooleanAtom
 from raddle.devito._nest import refusal
 
 _FUNCTIONS = {name: name for name in "exp log erf floor atan2 sqrt".split()}
-_FUNCTIONS |= {a + name + h: a + name + h for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")}
+_FUNCTIONS |= {
+    a + name + h: a + name + h
+    for name in ("sin", "cos", "tan")
+    for a in ("", "a")
+    for h in ("", "h")
+}
 _FUNCTIONS |= {"ceiling": "ceil"}
 _CONNECTIVES = {sympy.And: " and ", sympy.Or: " or "}
 _MAX_EXPANDED_POWER = 8
@@ -92,7 +97,9 @@ class Writer:
         if name == "SafeInv":
             (x, base), common = self._promoted(self._all(own.args), is_float=True)
             least = float(np.finfo(f"float{common[1:]}").resolution) ** 2
-            return Value(f"(if {x} < {least!r} or {base} < {least!r} then 0.0 else 1.0 / {x})", common)
+            return Value(
+                f"(if {x} < {least!r} or {base} < {least!r} then 0.0 else 1.0 / {x})", common
+            )
         if name in _FUNCTIONS:
             return self._call(_FUNCTIONS[name], own.args)
         raise refusal(f"`{name}`, in `{own}`")
@@ -109,7 +116,9 @@ class Writer:
         if floats:
             return [cast(own, floats[0]) for own in values], floats[0]
         common = self.real if is_float or "real" in types else "i64"
-        return [own.text if own.type == common else f"{common}({own.text})" for own in values], common
+        return [
+            own.text if own.type == common else f"{common}({own.text})" for own in values
+        ], common
 
     def _joined(self, sign: str, values: list[Value], is_float: bool = False) -> Value:
         if len(values) == 1 and not is_float:

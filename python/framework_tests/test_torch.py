@@ -2,6 +2,8 @@
 
 import copy
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -52,8 +54,9 @@ def network():
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 4))
 
 
-def test_importing_raddle_does_not_load_torch(printed):
-    assert printed("import sys, raddle; print('torch' in sys.modules)").strip() == "False"
+def test_importing_raddle_does_not_load_torch():
+    code = "import sys, raddle; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_types_and_numbers_are_promoted_as_in_pytorch():

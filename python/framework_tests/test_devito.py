@@ -1,4 +1,4 @@
-"""`raddle.devito.Operator` against Devito's own. Devito pins another NumPy than the other tests'."""
+"""`raddle.devito.Operator` against Devito's own."""
 
 import devito as dv
 import numpy as np
@@ -62,6 +62,14 @@ def backwards():
 
 
 @job
+def feedback():
+    on = grid(12, 14)
+    (u, pde), probes = wave(on), points("r", on, 4, 9)
+    equations = [dv.Eq(u.forward, dv.solve(pde, u.forward)), probes.interpolate(u)]
+    return [*equations, probes.inject(u.forward, 0.1 * probes)], [u, probes], {}
+
+
+@job
 def saved():
     u, pde = wave(grid(9, 10), save=7)
     return [dv.Eq(u.forward, dv.solve(pde, u.forward))], [u], {}
@@ -96,7 +104,11 @@ def coarser_grid():
 @job
 def borders():
     on = grid(10, 11, dtype=np.float64)
-    (u,), (x, y), t = filled(dv.TimeFunction(name="u", grid=on, space_order=2)), on.dimensions, on.stepping_dim
+    (u,), (x, y), t = (
+        filled(dv.TimeFunction(name="u", grid=on, space_order=2)),
+        on.dimensions,
+        on.stepping_dim,
+    )
     nu = dv.Constant(name="nu", value=0.5, dtype=np.float64)
     inner = dv.Eq(u.forward, dv.solve(u.dt + u * u.dxl - nu * u.laplace, u.forward), on.interior)
     edges = [dv.Eq(u[t + 1, x, 0], u[t + 1, x, 1]), dv.Eq(u[t + 1, x.symbolic_max, y], 1.0)]
@@ -149,7 +161,11 @@ def test_other_arguments_need_no_compile(monkeypatch):
     texts, original = [], raddle.compile
     monkeypatch.setattr(raddle, "compile", lambda own, **k: texts.append(own) or original(own, **k))
     on = grid(6, 7)
-    u, other, gain = dv.TimeFunction(name="u", grid=on), dv.TimeFunction(name="v", grid=on), dv.Constant(name="c")
+    u, other, gain = (
+        dv.TimeFunction(name="u", grid=on),
+        dv.TimeFunction(name="v", grid=on),
+        dv.Constant(name="c"),
+    )
     operator = Operator(dv.Eq(u.forward, u + gain * on.time_dim.spacing))
     operator.apply(time_M=2, dt=1.0, c=2.0)
     operator.apply(time_m=1, time_M=5, dt=0.5, c=4.0, u=other)
