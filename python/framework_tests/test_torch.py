@@ -117,6 +117,14 @@ def test_a_second_size_compiles_once_more(compiles):
     assert len(compiles) == 2
 
 
+def test_images_of_any_size_share_one_compile(compiles):
+    module = nn.Sequential(nn.Conv2d(3, 512, 1, 32), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+    own = compiled(module, dynamic=True)
+    for shape in (2, 3, 96, 80), (4, 3, 70, 99):
+        check(module, torch.randn(shape), own=own)
+    assert len(compiles) == 1
+
+
 def test_a_size_that_an_operator_needs_fixed_compiles_again():
     def pooled(x):
         return F.max_pool2d(x, 2, return_indices=True)
@@ -130,6 +138,15 @@ def test_a_position_among_all_elements_follows_the_sizes():
     own = compiled(lambda x: x.argmax(), dynamic=True)
     for shape in (3, 5), (6, 4):
         check(torch.argmax, torch.randn(shape), own=own)
+
+
+def test_numbers_may_change_between_calls():
+    def affine(x, gain, shift):
+        return x * gain + shift
+
+    own = compiled(affine)
+    for numbers in (0.5, 1), (0.25, 2), (3.0, 0), (4.0, -5), (1.5, 2**40), (2.0, 7):
+        check(affine, torch.randn(4), *numbers, own=own)
 
 
 def step(module):

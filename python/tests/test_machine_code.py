@@ -71,7 +71,8 @@ def guarded(values, is_at_end):
     array = pages[start : start + values.nbytes].view(values.dtype)
     array[:] = values
     return array
-for name, dtype in dict(u8="u1", i16="i2", f16="f2", i32="i4", f32="f4", f64="f8", i64="i8").items():
+for name, dtype in dict(u8="u1", i16="i2", f16="f2", i32="i4", f32="f4",
+                        f64="f8", i64="i8").items():
     for n in 1, 2, 3, 5, 7, 9, 15, 17, 31, 33:
         for length, dims in (n, None), ("N", {"N": None}):
             model = raddle.compile(f'''kernel k(x: {name}[{length}]) -> y, z, s {{

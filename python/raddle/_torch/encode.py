@@ -85,12 +85,14 @@ class Encoder:
     def node(self, node: Node) -> tuple[str, str, list[tuple[str, Any]], list[Any]]:
         if node.target is operator.getitem:
             name, given = "getitem", {"self": node.args[0], "index": node.args[1]}
+        elif node.target is torch.ops.prims.convert_element_type.default:
+            name, given = "_to_copy", {"self": node.args[0]}
         elif isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten":
             name, given = node.target.overloadpacket.__name__, _by_schema(node)
-            for source in filter(is_tensor, node.all_input_nodes):
-                self.type(source.meta["val"])
         else:
             raise Unsupported("it is no ATen operator")
+        for source in filter(is_tensor, node.all_input_nodes):
+            self.type(source.meta["val"])
         if name in _COMPARISONS:
             common = torch.result_type(*(_example(given[own]) for own in ("self", "other")))
             given["common_type"] = TYPES.get(common)

@@ -26,6 +26,7 @@ _MAX_PACKINGS = 128
 # A parameter that twice changes before so many runs is no longer packed.
 _WORTHWHILE_RUNS = 16
 _MAX_HASTY_CHANGES = 2
+_MAX_SIZE = 1 << 24
 
 
 class Settings(NamedTuple):
@@ -80,7 +81,9 @@ class Part:
     def run(self, sizes: tuple[int, ...], tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         packing = self._packing(tensors)
         packing.runs += 1
-        key = (torch.get_num_threads(), *[sizes[n] for n in self.fixed])
+        # A symbol may be any integer argument, and no size at all.
+        fixed = [n for n, own in enumerate(sizes) if n in self.fixed or not 0 <= own <= _MAX_SIZE]
+        key = (torch.get_num_threads(), *fixed, *[sizes[n] for n in fixed])
         results = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for shape, strides, dtype in self.layouts(sizes)
@@ -89,9 +92,9 @@ class Part:
             if self._try(compiled, packing, sizes, tensors, results):
                 return results
         try:
-            compiled = self._compile(packing, sizes, tensors)
+            compiled = self._compile(packing, sizes, fixed, tensors)
         except CompileError:
-            if len(self.fixed) == len(sizes):
+            if len(fixed) == len(sizes):
                 raise
             # What the graph's own inputs allowed may be too little for those of a part.
             self.fixed = list(range(len(sizes)))
@@ -173,11 +176,11 @@ class Part:
         return self.packings[-1]
 
     def _compile(
-        self, packing: _Packing, sizes: tuple[int, ...], tensors: Sequence[torch.Tensor]
+        self, packing: _Packing, sizes: tuple[int, ...], fixed: list[int], tensors: Sequence[torch.Tensor]
     ) -> _Compiled:
         """Inputs and outputs are declared as they lie in memory, and permuted within."""
         named = dict(zip(self.symbols, sizes, strict=True))
-        encoder = Encoder(named, [self.symbols[n] for n in self.fixed])
+        encoder = Encoder(named, [self.symbols[n] for n in fixed])
         inputs, first, last, constants = [], [], [], {}
         for node in self.inputs + self.outputs:
             value = node.meta["val"]

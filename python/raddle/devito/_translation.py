@@ -19,7 +19,7 @@ class Port(NamedTuple):
     function: Any
     # "whole", a "slot" of a buffer, a "window" of saved times, or one "moment".
     kind: str
-    # A slot's place after the step's own, a window's least and largest offsets, or a moment's index.
+    # A slot's place after the step's, a window's least and largest offsets, or a moment's index.
     place: Any
     is_written: bool
 

@@ -268,7 +268,7 @@ impl Loops {
         } else {
             steps.push(Action::Unroll {
                 of: row.name.clone(),
-                factor: (row.extent > MAX_UNROLLED_WINDOW).then_some(2),
+                factor: (row.is_dynamic || row.extent > MAX_UNROLLED_WINDOW).then_some(2),
             });
         }
         weights.inspect(|&tensor| steps.pack(tensor, &strips));
