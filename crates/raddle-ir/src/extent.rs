@@ -83,7 +83,7 @@ impl Extent {
         room.dynamic = Some(-own.clone() + most);
         let mut terms = self.terms.clone();
         terms.insert(vec![Factor::Quotient(Arc::new((room, most.into())))], 1);
-        let index = own.clone() + -own / most + 1;
+        let index = (own.clone() + -own / most + 1).simplified(&Ranges::default());
         Extent { value: index.bounds(&Ranges::default()).max, dynamic: Some(index), terms }
     }
 

@@ -87,6 +87,9 @@ fn other_kernels() -> Vec<(String, Vec<Open>)> {
             c.reorder(jo, ko, io, ki, ii, ji) c.unroll(ii) c.vectorize(ji) c.parallel(jo)
             c.cut(ko, 3) -> early, last c.pack(b, jo) y.compute_at(c, last.io)"), three.clone()),
         (scheduled(PRODUCT, "c.fuse(i, j) -> ij c.split(ij, 7) -> o, t c.reorder(o, k, t) c.accumulate(o) c.parallel(o)"), three),
+        // Only the first lane of the last vector is ever live.
+        (scheduled(PRODUCT, "c.fuse(i, j) -> ij c.split(k, 2) -> ko, ki c.reorder(ij, ki, ko)
+            c.cut(ki, 1) -> even, odd c.vectorize(odd.ko)"), vec![("M", 1, 3), ("K", 0, 3), ("N", 1, 3)]),
         (scheduled(TOTAL, "y.split(j, 64) -> jo, ji y.rfactor(jo) -> p p.compute_at(y, i) p.vectorize(ji) y.parallel(i)"), two.clone()),
         (scheduled(TOTAL, "y.split(j, 8) -> jo, ji y.rfactor(ji) -> p p.compute_at(y, i) p.reorder(jo, ji) p.vectorize(ji)"), two.clone()),
         ("kernel f(x: i32[M, N], z: f64[N]) -> y, t, all {

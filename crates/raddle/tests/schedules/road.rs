@@ -61,14 +61,24 @@ pub fn random_inputs(graph: &Graph, seed: u64) -> Vec<Array> {
 }
 
 /// Reads a kernel, with random values for its constants.
-pub fn read_kernel(source: &Source, mut bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
+pub fn read_kernel(source: &Source, bindings: Bindings, seed: u64) -> Result<Kernel, Error> {
+    read_for(source, bindings, seed, true)
+}
+
+/// For tensor cores, the operands of products stay in `f16`.
+pub fn read_for(
+    source: &Source,
+    mut bindings: Bindings,
+    seed: u64,
+    has_tensor_cores: bool,
+) -> Result<Kernel, Error> {
     let open = raddle_lang::read_kernel(source, &bindings)?;
     for name in open.unbound_constants {
         let value = random_value(&open.graph[open.graph.find(&name).unwrap()], seed);
         bindings.inputs.insert(name, value);
     }
     let mut kernel = raddle_lang::read_kernel(source, &bindings)?;
-    widen_halves(&mut kernel.graph, true).unwrap();
+    widen_halves(&mut kernel.graph, has_tensor_cores).unwrap();
     Ok(kernel)
 }
 

@@ -61,7 +61,15 @@ impl Writer<'_> {
         self.assumptions = memory.assumptions;
         let whole = Context::new(piece, ranges);
         let mut value = self.value(&store.value, Context { live: Some(live), ..whole });
-        if memory.is_tile {
+        // Guards may have left several lanes one cell, which a dead one must not restore.
+        let are_apart = match whole.motion(&store.address) {
+            Motion::Consecutive(_) => true,
+            Motion::Uniform(_) => false,
+            Motion::Scattered(all) => {
+                (0..all.len()).all(|n| all[n].is_none() || !all[..n].contains(&all[n]))
+            }
+        };
+        if memory.is_tile && are_apart {
             if memory.holds_partial_lanes {
                 let old = Frame::load(store.memory, store.value.dtype(), store.address.clone());
                 let old = self.value(&old, whole);

@@ -13,7 +13,7 @@ use crate::mid::{Repeat, Stmt};
 #[derive(Clone)]
 pub struct Bound {
     /// The stage and the position that it limits, and itself over the loops outside.
-    key: (TensorId, Index, Expr),
+    key: (TensorId, Index, Expr, Vec<Condition>),
     least: i64,
     pub var: Var,
     extent: i64,
@@ -35,7 +35,7 @@ impl Flattener<'_> {
         let flat = self.flat(reader, &clamped).simplified(&self.ranges(&[]));
         self.frame.tests.push(flat);
         Bound {
-            key: (reader, Index::default(), value),
+            key: (reader, Index::default(), value, Vec::new()),
             least,
             var: self.vars.fresh(),
             extent: most - least + 1,
@@ -98,8 +98,9 @@ impl Flattener<'_> {
         let (later, mut guards): (Vec<_>, Vec<_>) =
             guards.partition(|guard| guard.0.any_var(is_inner));
         let is_given = value.loads().iter().all(|load| !self.stages.contains(&load.tensor));
-        let (is_safe, key) =
-            (later.is_empty() || is_given, (block.stage, limit.position.clone(), value.clone()));
+        let is_safe = later.is_empty() || is_given;
+        // The value is 0 where the guards fail, so the segments of a cut cannot share it.
+        let key = (block.stage, limit.position.clone(), value.clone(), block.guards.clone());
         if value.any_index(|index| index.any_var(is_inner))
             || self.bounds.iter().any(|known| known.key == key)
             || !(inner.is_empty() || is_safe && self.graph.reads_inside(tensor, &limit.value))
@@ -136,7 +137,7 @@ impl Flattener<'_> {
         );
         for limit in domain.limits.iter().rev() {
             let (position, value) = self.placed(block, limit, inner);
-            let key = (block.stage, limit.position.clone(), value);
+            let key = (block.stage, limit.position.clone(), value, block.guards.clone());
             match self.bounds.iter().find(|own| own.key == key) {
                 Some(own) => {
                     conditions.extend(limit.conditions(position, Index::from(own.var) + own.least))

@@ -116,7 +116,12 @@ impl Case {
         self.read(&self.kernel())
     }
 
+    /// Only a program of fixed sizes can be for tensor cores.
     pub fn read(&self, kernel: &str) -> Result<Graph, String> {
+        self.read_for(kernel, self.open.is_empty())
+    }
+
+    fn read_for(&self, kernel: &str, has_tensor_cores: bool) -> Result<Graph, String> {
         let source = Source::new("fuzz.rad", kernel);
         let mut bindings = self.bindings();
         if self.values == Values::Extremes {
@@ -130,13 +135,14 @@ impl Case {
                 bindings.inputs.insert(name, value);
             }
         }
-        let kernel = road::read_kernel(&source, bindings, self.seed);
+        let kernel = road::read_for(&source, bindings, self.seed, has_tensor_cores);
         kernel.map(|kernel| kernel.graph).map_err(|error| error.to_string())
     }
 
     /// The graph to interpret.
     pub fn fixed_graph(&self) -> Result<Graph, String> {
-        Case { open: BTreeMap::new(), ..self.clone() }.graph()
+        let fixed = Case { open: BTreeMap::new(), ..self.clone() };
+        fixed.read_for(&fixed.kernel(), self.open.is_empty())
     }
 
     pub fn inputs(&self, graph: &Graph) -> Vec<Array> {

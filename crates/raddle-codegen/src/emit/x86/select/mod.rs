@@ -333,7 +333,11 @@ impl<'a, 'b> Selector<'a, 'b> {
             self.loops.push((range.var, value));
         }
         self.instructions(body);
-        self.loops.truncate(depth);
+        // A loop of one iteration opens no scope, and the next may have the same variable.
+        for (var, _) in self.loops.split_off(depth) {
+            let uses = |term: &(Atom, i64)| term.0.any_var(&mut |own| own == var);
+            self.addresses.retain(|(_, _, terms), _| !terms.iter().any(uses));
+        }
         self.known.truncate(known);
     }
 
