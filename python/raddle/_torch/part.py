@@ -176,7 +176,11 @@ class Part:
         return self.packings[-1]
 
     def _compile(
-        self, packing: _Packing, sizes: tuple[int, ...], fixed: list[int], tensors: Sequence[torch.Tensor]
+        self,
+        packing: _Packing,
+        sizes: tuple[int, ...],
+        fixed: list[int],
+        tensors: Sequence[torch.Tensor],
     ) -> _Compiled:
         """Inputs and outputs are declared as they lie in memory, and permuted within."""
         named = dict(zip(self.symbols, sizes, strict=True))

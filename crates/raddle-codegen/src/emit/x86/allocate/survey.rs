@@ -110,7 +110,9 @@ impl Survey {
         let end = self.step();
         each.carried.iter().for_each(|own| self.note(own.next));
         each.again.inst.reads(&mut |reg| {
-            (reg != each.carried[0].current).then(|| self.note(reg)).unwrap_or(())
+            if reg != each.carried[0].current {
+                self.note(reg);
+            }
         });
         let mut used = Vec::from_iter(self.open.pop().expect("it is open").1);
         used.sort_by_key(|&(reg, weight)| (std::cmp::Reverse(weight), reg));

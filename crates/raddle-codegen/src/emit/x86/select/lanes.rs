@@ -33,7 +33,7 @@ impl Selector<'_, '_> {
                 return Held::new(own, Form::Constant(data[offset..offset + own.bytes()].into()));
             }
             Form::Spread(scalar) => return scalar.spread(count),
-            _ if first % count != 0 => {
+            _ if !first.is_multiple_of(count) => {
                 let halves = [0, count / 2].map(|n| self.extract(whole, first + n, count / 2));
                 return Held::new(own, Form::Halves(halves.into()));
             }
@@ -57,7 +57,7 @@ impl Selector<'_, '_> {
             let mnemonic = if size > BLOCK { Vextractf64x4 } else { block };
             part = self.apply_with(part.own, mnemonic, &[whole], (offset / size) as i64);
         }
-        if offset % size != 0 {
+        if !offset.is_multiple_of(size) {
             part = self.apply_with(part.own, Vpsrldq, &[&part], (offset % size) as i64);
         }
         Held { own, ..part }
@@ -172,7 +172,7 @@ impl Selector<'_, '_> {
                 false => self.apply(own, Vpermilps, &[side(which * count), &picks]),
             }
         });
-        let from_second = sources.iter().rev().fold(0, |all, own| all << 1 | own / count);
+        let from_second = sources.iter().rev().fold(0, |all, own| (all << 1) | (own / count));
         self.apply_with(own, Vblendps, &[&a, &b], from_second.into())
     }
 }

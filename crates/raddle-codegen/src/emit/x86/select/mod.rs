@@ -39,6 +39,8 @@ pub fn select(function: &Function, target: &Target) -> Vec<Routine> {
     routines
 }
 
+type Terms<'a> = &'a [(Atom, i64)];
+
 struct Selector<'a, 'b> {
     function: &'a Function,
     target: &'a Target,
@@ -62,7 +64,7 @@ struct Selector<'a, 'b> {
     /// The integers that are another and a number.
     offsets: FxHashMap<Reg, (Reg, i64)>,
     /// By scope, memory, and the part of an address that is not constant.
-    addresses: FxHashMap<(u32, MemoryId, &'a [(Atom, i64)]), Address>,
+    addresses: FxHashMap<(u32, MemoryId, Terms<'a>), Address>,
 }
 
 impl<'a, 'b> Selector<'a, 'b> {
