@@ -112,7 +112,8 @@ def test_the_report_shows_every_kernel(browser, root, tmp_path):
     first.locator("summary").click()
     assert f"{name}." in first.locator(".schedule").inner_text()
     assert first.locator(".loops").inner_text().startswith(f"kernel {name}:")
-    assert "KERNEL" in first.locator(".source").inner_text()
+    # Instructions, or C where there is no built-in compiler.
+    assert re.search(r"\bret\b|KERNEL", first.locator(".source").inner_text())
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 

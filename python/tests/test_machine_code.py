@@ -77,7 +77,7 @@ for name, dtype in dict(u8="u1", i16="i2", f16="f2", i32="i4", f32="f4",
         for length, dims in (n, None), ("N", {"N": None}):
             model = raddle.compile(f'''kernel k(x: {name}[{length}]) -> y, z, s {{
                 y[i] = x[i] * x[0]
-                z[i] = if i > 0 then f32(x[i - 1]) + 1.0 else 0.0
+                z[i < {length}] = if i > 0 then f32(x[i - 1]) + 1.0 else 0.0
                 s[] = sum(i) f64(x[i]) }}''', dims=dims, threads=1)
             for is_at_end in True, False:
                 x = guarded(np.arange(1, n + 1).astype(dtype), is_at_end)
