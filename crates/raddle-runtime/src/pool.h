@@ -6,7 +6,7 @@ raddle_pool *raddle_pool_start(int threads, char *const *scratch);
 void raddle_pool_stop(raddle_pool *pool);
 
 /* OpenMP's GOMP_parallel and omp_get_thread_num. */
-typedef struct {
+typedef struct raddle_team {
   void (*parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
   int (*thread_number)(void);
 } raddle_team;

@@ -13,12 +13,21 @@ const MAX_REGISTERS: usize = 128;
 #[derive(Default)]
 struct Usage {
     vectors: BTreeMap<(i64, Lanes), Vector>,
-    /// The parallel loop in which it is used, counted from 1, or 0 outside them.
-    task: Option<usize>,
+    /// Where it was last used.
+    site: Option<Site>,
     spans_tasks: bool,
+    /// Whether one task uses it both in a part that is put apart and outside that.
+    spans_parts: bool,
     must_stay: bool,
     /// That of the last access. A dot product reads words of what was stored.
     dtype: Option<DType>,
+}
+
+/// A parallel loop, and the function within it. Each is counted from 1, and 0 is outside them all.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Site {
+    task: usize,
+    function: usize,
 }
 
 #[derive(Default)]
@@ -32,7 +41,7 @@ pub fn promote(function: &mut Function) {
     let everywhere = access_counts(&function.body);
     separate_versions(&mut function.body, &everywhere, &mut function.memories);
     let mut usage = BTreeMap::new();
-    survey(&mut function.body, &function.types, 0, &mut 0, &mut usage);
+    survey(&mut function.body, &function.types, Site::default(), &mut 0, &mut usage);
     usage.retain(|memory, used| {
         let vectors: Vec<_> = used.vectors.keys().collect();
         let are_apart =
@@ -41,7 +50,7 @@ pub fn promote(function: &mut Function) {
         let is_scratch = match function.memories[memory.0].place {
             Place::Argument(_) | Place::Block(_) | Place::Local => false,
             Place::Caller(_) => !used.spans_tasks,
-            Place::Private(_) => true,
+            Place::Private(_) => !used.spans_parts,
         };
         is_scratch && are_apart && !used.must_stay && vectors.len() <= MAX_REGISTERS
     });
@@ -148,8 +157,8 @@ fn rename(body: &mut [Inst], from: MemoryId, to: MemoryId) {
 fn survey(
     body: &mut [Inst],
     types: &[Type],
-    task: usize,
-    tasks: &mut usize,
+    site: Site,
+    functions: &mut usize,
     usage: &mut BTreeMap<MemoryId, Usage>,
 ) {
     for instruction in body {
@@ -158,7 +167,10 @@ fn survey(
             let used = usage.entry(cells.memory).or_default();
             let dtype = types[value.0 as usize].dtype;
             used.must_stay |= used.dtype.replace(dtype).is_some_and(|other| other != dtype);
-            used.spans_tasks |= *used.task.get_or_insert(task) != task;
+            if let Some(last) = used.site.replace(site).filter(|last| *last != site) {
+                used.spans_tasks = true;
+                used.spans_parts |= last.task == site.task;
+            }
             match cells.address.as_constant() {
                 Some(address) => {
                     let vector =
@@ -173,13 +185,15 @@ fn survey(
         {
             usage.entry(*memory).or_default().must_stay = true;
         }
-        let is_task = matches!(instruction, Inst::Parallel(..));
-        *tasks += usize::from(is_task);
-        let task = if is_task { *tasks } else { task };
-        instruction
-            .bodies_mut()
-            .into_iter()
-            .for_each(|inner| survey(inner, types, task, tasks, usage));
+        let mut site = site;
+        if let Inst::Parallel(ranges, _) = instruction {
+            *functions += 1;
+            let task = if ranges.is_empty() { site.task } else { *functions };
+            site = Site { task, function: *functions };
+        }
+        for inner in instruction.bodies_mut() {
+            survey(inner, types, site, functions, usage);
+        }
     }
 }
 

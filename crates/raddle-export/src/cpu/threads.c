@@ -8,6 +8,9 @@
 /* Declared static first, so that each program in a process has its own. */
 static struct raddle_pool *raddle_pool_start(int, char *const *);
 static void raddle_pool_stop(struct raddle_pool *);
+struct raddle_team;
+static void raddle_pool_borrow(struct raddle_pool *, const struct raddle_team *)
+    __attribute__((unused));
 static void raddle_parallel(const raddle_call *, raddle_task *, const raddle_int *, raddle_int);
 
 @pool@
