@@ -105,6 +105,7 @@ RECIPES: dict[str, tuple[Builder, Converter]] = {
     "mobilenetv2_qdq": (mobilenetv2, partial(static, "QDQ", "QInt8")),
     "minilm_q4": (models.minilm, four_bits),
     "minilm_f16": (models.minilm, halved),
+    "bert_f16": (models.bert, halved),
     "minilm_fused": (models.minilm, fused),
 }
 

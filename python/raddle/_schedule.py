@@ -150,6 +150,14 @@ class Stage:
         """Gives an integer product's operands the types that a dot product takes."""
         return self._add("narrow", instruction, *([] if axis is None else [axis]))
 
+    def round_up(self, *units: int) -> Stage:
+        """Makes each axis of a product a multiple of its unit."""
+        return self._add("round_up", *units)
+
+    def stream(self, block: int) -> Stage:
+        """Takes a sum that a softmax weights so many terms at a time."""
+        return self._add("stream", block)
+
     def quantize(self) -> Stage:
         """Rounds an f32 product's operands to 16 bits, which needs `precision="fast"`."""
         return self._add("quantize")
@@ -219,6 +227,14 @@ class Stage:
     def pipeline(self, loop: str, buffers: int) -> Stage:
         """On a GPU, fills the loop's shared tiles ahead."""
         return self._add("pipeline", loop, buffers)
+
+    def specialize(self) -> Stage:
+        """On a GPU, gives the kernel's bulk loads a warp of their own."""
+        return self._add("specialize")
+
+    def persist(self, blocks: int) -> Stage:
+        """On a GPU, has so many blocks on each multiprocessor take all the tiles in turn."""
+        return self._add("persist", blocks)
 
     def tensorize(self, loop: str, instruction: str) -> Stage:
         """Makes the loop one instruction, such as "dot_i16", or "wgmma" on a GPU."""

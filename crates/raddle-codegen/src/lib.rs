@@ -12,7 +12,7 @@ use std::hash::Hash;
 
 use indexmap::IndexSet;
 use raddle_ir::{Definition, Graph, Index, Tensor, TensorId};
-use raddle_module::gpu::Launch;
+use raddle_module::gpu::{Launch, Repeat};
 use raddle_module::{Buffer, Call, Compiler, IndexCheck, Module, Sizes, Source};
 use raddle_schedule::nest::Kernel;
 use raddle_schedule::{Nest, Refusal, Uses};
@@ -45,20 +45,19 @@ pub fn generate(nest: &Nest, target: &Target, compiler: Compiler) -> Result<Modu
             ..assemble(nest, callees)
         });
     };
-    let functions = each_kernel(nest, |kernel| gpu::lower(nest, kernel, gpu))?;
-    let (prelude, mut sources) = (emit::cuda::prelude(&functions), IndexSet::new());
-    let callee = |own: Function| {
-        let (source, launch) =
-            (sources.insert_full(source(&own)).0, own.threads.map(|all| all.launch));
-        Callee {
-            source,
-            arguments: own.arguments,
-            scratch: own.scratch,
-            checks: own.checks,
-            launch,
-        }
+    let kernels = each_kernel(nest, |kernel| gpu::lower(nest, kernel, gpu))?;
+    let prelude = emit::cuda::prelude(kernels.iter().flat_map(|own| &own.functions));
+    let mut sources = IndexSet::new();
+    let callee = |gpu::Launches { functions, arguments, repeat }| {
+        let checks = functions.iter().flat_map(|own| own.checks.clone()).collect();
+        let launch = |own: Function| Launch {
+            source: sources.insert_full(source(&own)).0,
+            ..own.threads.expect("it is for a GPU").launch
+        };
+        let launches = Vec::from_iter(functions.into_iter().map(launch));
+        Callee { source: launches[0].source, arguments, checks, launches, repeat, scratch: vec![] }
     };
-    let module = assemble(nest, functions.into_iter().map(callee).collect());
+    let module = assemble(nest, kernels.into_iter().map(callee).collect());
     Ok(Module { prelude, sources: sources.into_iter().collect(), ..module })
 }
 
@@ -68,7 +67,8 @@ struct Callee {
     arguments: Vec<TensorId>,
     scratch: Vec<Index>,
     checks: Vec<IndexCheck>,
-    launch: Option<Launch>,
+    launches: Vec<Launch>,
+    repeat: Option<Repeat>,
 }
 
 fn blamed(nest: &Nest, kernel: &Kernel, refusal: Refusal) -> Refusal {
@@ -98,7 +98,7 @@ fn for_processor<T: Eq + Hash + Send>(
             (frame.arguments.clone(), frame.scratch.clone(), frame.checks.clone());
         let (source, is_new) = distinct.insert_full((statements, frame.anonymous()));
         first_users.extend(is_new.then_some(kernel));
-        Callee { source, arguments, scratch, checks, launch: None }
+        Callee { source, arguments, scratch, checks, launches: Vec::new(), repeat: None }
     };
     let mut callees = Vec::from_iter(nest.kernels.iter().zip(all).map(callee));
     let finish = |mid| lower::to_low(mid, target, &mut |_, _| {}).map(|low| emit(&low));
@@ -117,20 +117,29 @@ pub fn show(nest: &Nest, target: &Target, after: Option<&str>) -> Result<String,
     let mut text = String::new();
     for kernel in &nest.kernels {
         let mut shown = String::new();
-        let function = lower(nest, kernel, target, &mut |pass, form| {
+        let functions = lower(nest, kernel, target, &mut |pass, form| {
             (Some(pass) == after).then(|| write!(shown, "{form}"));
         })?;
-        let shown = if after.is_some() { shown } else { function.to_string() };
+        let shown = if after.is_some() {
+            shown
+        } else {
+            functions.iter().map(Function::to_string).collect()
+        };
         text += &format!("# {}\n{shown}\n", nest.graph[kernel.root].name);
     }
     Ok(text.trim_end().to_owned())
 }
 
-fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<Function, Refusal> {
+fn lower(
+    nest: &Nest,
+    kernel: &Kernel,
+    target: &Target,
+    trace: Trace,
+) -> Result<Vec<Function>, Refusal> {
     let lowered = match target.gpu() {
-        Some(gpu) => gpu::lower(nest, kernel, gpu),
+        Some(gpu) => gpu::lower(nest, kernel, gpu).map(|own| own.functions),
         None => lower::to_mid(nest, kernel, target, trace)
-            .and_then(|mid| lower::to_low(mid, target, trace)),
+            .and_then(|mid| Ok(vec![lower::to_low(mid, target, trace)?])),
     };
     lowered.map_err(|refusal| blamed(nest, kernel, refusal))
 }
@@ -138,7 +147,8 @@ fn lower(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Result<
 /// The module of a nest, but for its code.
 fn assemble(nest: &Nest, callees: Vec<Callee>) -> Module {
     let (graph, typical) = (&nest.graph, nest.graph.at_typical_sizes());
-    let mut module = Module::default();
+    let (mut module, sizes) =
+        (Module::default(), Vec::from_iter(graph.sizes.iter().map(|size| size.typical)));
     let mut buffers = FxHashMap::default();
     let mut buffer_of = |id: TensorId, all: &mut Vec<Buffer>| {
         *buffers.entry(graph.holder(graph.owner(id))).or_insert_with_key(|&owner| {
@@ -161,6 +171,11 @@ fn assemble(nest: &Nest, callees: Vec<Callee>) -> Module {
             .as_ref()
             .map_or(1, |each| if each.may_stop() { 0 } else { each.steps });
         let usual = written.iter().filter(|id| !nest.rare.contains(id));
+        let flops_of =
+            |id: &TensorId| flops(&typical[*id], nest.originals.get(id), &sizes) * steps as f64;
+        let mut multiplied = raddle_schedule::nest::loops(&kernel.body);
+        multiplied.retain(|each| each.is_instruction);
+        let products = usual.clone().filter(|&&id| graph[id].contraction().is_some());
         let call = Call {
             source: callee.source,
             arguments: callee
@@ -181,10 +196,15 @@ fn assemble(nest: &Nest, callees: Vec<Callee>) -> Module {
             checks: callee.checks,
             name: graph[kernel.root].name.clone(),
             stages: written.iter().map(|&id| graph[id].name.clone()).collect(),
-            flops: usual.map(|&id| flops(&typical[id])).sum::<f64>() * steps as f64,
+            flops: usual.map(flops_of).sum(),
+            product_flops: [
+                products.map(flops_of).sum(),
+                multiplied.iter().map(|own| flops_of(&own.owner)).sum(),
+            ],
             work: work(graph, &written).filter(|_| kernel.time_loop.is_none()),
             dot: raddle_schedule::nest::loops(&kernel.body).iter().find_map(|each| each.dot),
-            launch: callee.launch,
+            launches: callee.launches,
+            repeat: callee.repeat,
         };
         if kernel.is_setup { module.setup.push(call) } else { module.calls.push(call) }
     }
@@ -228,7 +248,11 @@ fn work(graph: &Graph, stages: &[TensorId]) -> Option<Index> {
     (most < 1 << 56 && total.is_dynamic()).then_some(total)
 }
 
-fn flops(tensor: &Tensor) -> f64 {
+/// What `round_up` has added to the `original` extents does not count.
+fn flops(tensor: &Tensor, original: Option<&Vec<Index>>, sizes: &[i64]) -> f64 {
+    if let Some(extents) = original {
+        return extents.iter().map(|own| own.at_sizes(sizes) as f64).product::<f64>() * 2.0;
+    }
     let for_each_point = u8::from(tensor.is_reduction()) + u8::from(tensor.contraction().is_some());
     f64::from(for_each_point) * tensor.visited_points() as f64
 }

@@ -11,7 +11,7 @@ const ROW_UNIT: i64 = 8;
 
 #[derive(Clone)]
 pub struct Strides {
-    storage: Storage,
+    pub storage: Storage,
     /// Of each dimension.
     pub extents: Vec<Index>,
 }

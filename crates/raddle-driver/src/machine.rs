@@ -8,7 +8,7 @@ use raddle_ir::{Array, Flag, Graph, message};
 use raddle_lang::diagnostic::Source as Text;
 use raddle_module::{Compiler, Module};
 use raddle_plan::phase;
-use raddle_runtime::{Concurrent, Executable, Loaded, MAX_THREADS, Remote};
+use raddle_runtime::{Concurrent, Executable, Loaded, MAX_THREADS, Remote, cuda};
 use raddle_schedule::{Nest, Refusal, Schedule};
 use raddle_target::{Isa, Target};
 use raddle_toolchain::{Build, Cache, Runner, Toolchain};
@@ -114,6 +114,9 @@ impl Machine {
             )));
         }
         let target = Target::named(name).map_err(|error| Error::usage(error.to_string()))?;
+        // Plain `cuda` is the GPU that this machine has, and Hopper where it has none.
+        let found = (target == Target::new(Isa::Cuda)).then(|| cuda::first_gpu().ok()).flatten();
+        let target = found.and_then(|own| Target::for_gpu(own.1)).unwrap_or(target);
         let threads = options.threads.unwrap_or_else(|| processors().min(MAX_THREADS));
         let may_be_builtin =
             raddle_codegen::has_builtin_compiler(&target) && options.runner.is_none();
@@ -182,7 +185,17 @@ impl Machine {
     /// The same, for runs from many threads.
     pub fn load_concurrent(&self, module: &Module) -> Result<Concurrent> {
         let here = |build: Option<&Build>| Ok(Concurrent::load(module, build, self.threads)?);
+        if self.is_gpu() {
+            self.runner()?;
+            return phase("load", || {
+                Ok(Concurrent::on_gpu(cuda::load(module, &self.target, &self.cache()?)?))
+            });
+        }
         self.load_as(module, &|_, _| {}, here, Concurrent::one_at_a_time)
+    }
+
+    fn cache(&self) -> Result<Cache> {
+        Ok(self.options.cache.clone().map_or_else(Cache::find, Ok)?)
     }
 
     /// `here` loads a module that runs in this process, and `elsewhere` wraps any other.
@@ -199,9 +212,9 @@ impl Machine {
                 return if self.target.runs_here() { here(None) } else { Err(refusal.into()) };
             }
             let runner = self.runner()?;
-            let cache = self.options.cache.clone().map_or_else(Cache::find, Ok)?;
+            let cache = self.cache()?;
             if self.is_gpu() {
-                return Ok(elsewhere(raddle_runtime::cuda::load(module, &self.target, &cache)?));
+                return Ok(elsewhere(Box::new(cuda::load(module, &self.target, &cache)?)));
             }
             let toolchain = Toolchain::for_target(&self.target)?;
             let build = Build { progress, ..Build::new(&toolchain, &cache, &self.target) };

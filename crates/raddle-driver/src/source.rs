@@ -86,7 +86,8 @@ impl Source {
             Origin::File(path) => read_file(path, &extension, machine)?,
             Origin::Kernel(text) => read_kernel(Text::given("kernel", text)?, machine)?,
             Origin::Torch(program) => {
-                let bindings = Bindings { inputs: options.inputs.clone(), ..Bindings::default() };
+                let (inputs, is_for_gpu) = (options.inputs.clone(), machine.is_gpu());
+                let bindings = Bindings { inputs, is_for_gpu, ..Bindings::default() };
                 let (graph, nodes) =
                     program.import(&bindings).map_err(|cause| Error::refused(cause.message()))?;
                 Source { graph, nodes, ..Source::default() }
@@ -94,7 +95,8 @@ impl Source {
             _ => read_onnx(origin.onnx()?, machine)?,
         };
         source.graph.may_round_products = options.precision == Precision::Fast;
-        let has_tensor_cores = machine.is_gpu();
+        source.graph.is_for_gpu = machine.is_gpu();
+        let has_tensor_cores = machine.target.gpu().is_some_and(|gpu| gpu.is_hopper());
         widen_halves(&mut source.graph, has_tensor_cores)?;
         for (input, value) in source.given_inputs() {
             check_type(input, value.dtype(), value.shape())?;
@@ -169,8 +171,7 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
         "rad" => read_kernel(Text::read(path)?, machine),
         "mlir" => {
             let stencil = Stencil::read(Text::read(path)?, options.entry.as_deref())?;
-            // The blocks of a GPU's kernel cannot wait for each other, so each step has its own.
-            let raddle_stencil::Imported { graph, notes } = stencil.graph(machine.is_gpu())?;
+            let raddle_stencil::Imported { graph, notes } = stencil.graph(false)?;
             Ok(Source { notes, stencil: Some(stencil), ..of_fixed_sizes(graph, path, options)? })
         }
         "yaml" | "yml" => xtc_graph(Text::read(path)?),
@@ -217,7 +218,7 @@ fn read_kernel(text: Text, machine: &Machine) -> Result<Source> {
             bindings.ranges.entry(name).or_insert(raddle_ir::ANY_SIZE);
         }
     }
-    // A GPU's kernels have fixed sizes.
+    // An export for a GPU has fixed sizes.
     if let Some(most) = options.default_most.filter(|_| !machine.is_gpu()) {
         add_default_ranges(&text, &mut bindings, most);
     }

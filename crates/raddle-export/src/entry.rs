@@ -1,6 +1,6 @@
 //! What the entry functions for a processor and for a GPU have in common.
 
-use raddle_module::{ALIGNMENT, Call, IndexCheck, Module, Placement};
+use raddle_module::{ALIGNMENT, IndexCheck, Module, Placement};
 
 use crate::interface::{Interface, Port};
 use crate::text::{Parts, list, string};
@@ -94,11 +94,11 @@ impl<'a> Entry<'a> {
     }
 
     /// The refusals of the faults that a call may report.
-    pub fn refuse_faults(&self, call: &Call) -> String {
+    pub fn refuse_faults(&self, checks: &[IndexCheck]) -> String {
         let refusal = |(number, check): (usize, &IndexCheck)| {
             let test = format!("fault.check == {number}");
             self.refusal(&test, "BAD_INDEX", &check.message("an index"), "fault.value")
         };
-        (1..).zip(&call.checks).map(refusal).collect()
+        (1..).zip(checks).map(refusal).collect()
     }
 }

@@ -25,7 +25,7 @@ pub use weights::Weights;
 /// Each text file's name and contents. The weights go in `NAME.weights`.
 pub fn sources(interface: &Interface, module: &Module, target: &Target) -> Vec<(String, String)> {
     match target.gpu() {
-        Some(_) => gpu::sources(interface, module),
+        Some(own) => gpu::sources(interface, module, own),
         None => cpu::sources(interface, module, target),
     }
 }

@@ -68,6 +68,8 @@ pub struct Graph {
     pub guards: Vec<Condition>,
     /// Whether the operands of `f32` products may be rounded to 16 bits, as `--precision fast` allows.
     pub may_round_products: bool,
+    /// Whether it is for a GPU, whose loops have no time tiles.
+    pub is_for_gpu: bool,
     /// The products of which the program itself allows that.
     pub lenient: Vec<TensorId>,
     /// The last of its inputs, which each run takes from the last of the outputs of the one before.

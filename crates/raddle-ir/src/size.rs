@@ -55,7 +55,7 @@ pub struct Bindings {
     pub gives_new_rows: bool,
     /// Whether `min` and `max` make a subscript a lookup, as they do in the text of a tuning record.
     pub clamps_are_lookups: bool,
-    /// A GPU runs no loop region and no recurrence, so operators take other forms.
+    /// Some operators take forms with more parallel work for a GPU.
     pub is_for_gpu: bool,
 }
 

@@ -8,7 +8,7 @@ use super::tokens::{Cursor, Kind, Parsed};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span, quoted};
 
 /// How each step is written.
-const USAGE: [&str; 30] = [
+const USAGE: [&str; 34] = [
     "split(LOOP, FACTOR) -> OUTER, INNER",
     "fuse(LOOP, LOOP, ...) -> NAME",
     "reorder(LOOP, LOOP, ...)",
@@ -24,6 +24,8 @@ const USAGE: [&str; 30] = [
     "factor()",
     "narrow(DOT, AXIS)` or `narrow(DOT)`, with `dot_i16`, `dot_u8i8`, `dot_u8i7` or `dot_i8",
     "quantize()",
+    "round_up(UNIT, UNIT, ...)",
+    "stream(BLOCK)",
     "accumulate(LOOP) -> NAME",
     "pack(TENSOR, LOOP) -> NAME` or `pack(TENSOR) -> NAME",
     "rfactor(LOOP) -> NAME",
@@ -38,6 +40,8 @@ const USAGE: [&str; 30] = [
     "swizzle(32)`, `swizzle(64)` or `swizzle(128)",
     "tma()",
     "pipeline(LOOP, BUFFERS)",
+    "specialize()",
+    "persist(BLOCKS)",
     "tensorize(LOOP, INSTRUCTION)",
 ];
 
@@ -149,6 +153,9 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
             .map(|each| if let Name(n) = each { Some(n.clone()) } else { None })
             .collect()
     };
+    let numbers = |all: &[Operand]| -> Option<Vec<i64>> {
+        all.iter().map(|each| if let Number(n) = each { Some(*n) } else { None }).collect()
+    };
     let dimension = |operand: &Operand| match operand {
         Name(axis) => Some(LayoutDimension::whole(axis)),
         Digits(dimension) => Some(dimension.clone()),
@@ -181,6 +188,10 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
             Action::Narrow { dot: Dot::named(dot)?, along: Some(axis.into()) }
         }
         ("quantize", []) => Action::Quantize,
+        ("round_up", [_, ..]) => Action::RoundUp { units: numbers(operands)? },
+        ("stream", [Number(block)]) => Action::Stream { block: *block },
+        ("specialize", []) => Action::Specialize,
+        ("persist", [Number(blocks)]) => Action::Persist { blocks: *blocks },
         ("inline", []) => Action::Inline,
         ("accumulate", [Name(at)]) => Action::Accumulate { at: at.into(), name: None },
         ("pack", [Name(tensor)]) => Action::Pack { tensor: tensor.into(), at: None, name: None },
@@ -200,9 +211,7 @@ fn action(word: &str, operands: &[Operand]) -> Option<Action> {
         ("merge", _) => Action::Merge { others: loops()?, name: None },
         ("winograd", [Number(tile)]) => Action::Winograd { tile: *tile },
         ("time_tile", [Number(depth), Number(front), tiles @ ..]) => {
-            let width = |each: &Operand| if let Number(n) = each { Some(*n) } else { None };
-            let tiles = tiles.iter().map(width).collect::<Option<_>>()?;
-            Action::TimeTile { depth: *depth, front: *front, tiles }
+            Action::TimeTile { depth: *depth, front: *front, tiles: numbers(tiles)? }
         }
         ("bind", [Name(of), Name(index)]) => {
             Action::Bind { of: of.into(), index: GpuIndex::named(index)? }

@@ -215,12 +215,15 @@ pub struct Call {
     pub stages: Vec<String>,
     /// Floating-point operations in its reductions, two for a multiply-add.
     pub flops: f64,
+    /// Those of them that are in products, and those that a GPU's tensor cores do.
+    pub product_flops: [f64; 2],
     /// The operations of all its stages, if that depends on the sizes.
     pub work: Option<Index>,
     /// The instruction that its products take, unless they are plain.
     pub dot: Option<raddle_ir::Dot>,
     /// Only for a GPU.
-    pub launch: Option<gpu::Launch>,
+    pub launches: Vec<gpu::Launch>,
+    pub repeat: Option<gpu::Repeat>,
 }
 
 impl Call {

@@ -1,5 +1,6 @@
 //! Attention, and what goes with it. Operands have a batch, heads, a sequence and features.
 
+use raddle_ir::numerics::half_behind;
 use raddle_ir::{Condition, DType, Expr, Extent, Index, Subscript};
 
 use crate::normalize::Exponentials;
@@ -68,6 +69,15 @@ impl Attention {
     /// The result, and the scores after each of scaling, capping, masking and the softmax.
     pub fn apply(&self, b: &mut Builder, operands: [&Value; 3]) -> Result<(Value, [Value; 4])> {
         let ([queries, keys, values], group) = (operands, group_size(operands)?);
+        // Tensor cores take all four operands in the type that the values had.
+        let half = half_behind(&b.graph, &values.at(&Index::axes(4))).filter(|_| b.is_for_gpu);
+        let operand = |b: &mut Builder, x: &Value| match half {
+            Some(half) => {
+                b.cast("operand", x, half).and_then(|own| b.cast("operand", &own, x.dtype))
+            }
+            None => Ok(x.clone()),
+        };
+        let (queries, keys) = (&operand(b, queries)?, &operand(b, keys)?);
         // The heads that share their keys take turns as the rows of one product.
         let rows = checked(queries.shape[2].checked_mul(&group.into()))?;
         let shape = shape![keys.shape[..2], rows, keys.shape[2]];
@@ -103,9 +113,10 @@ impl Attention {
         let weights = b.pointwise("weights", &powers, |power, at| {
             largest.at(&at[..3]).differs(f64::NEG_INFINITY).pick(power / sum.at(&at[..3]), 0.0)
         })?;
+        let taken = operand(b, &weights)?;
         let y = b.sum("", &shape![shape[..3], values.shape[3]], &shape[3..], |at, r| {
             let is_near = horizon(&at[2]).map(|last| Condition::at_least(last, &r[0]));
-            (load!(weights, at[..3], r) * load!(values, at[..2], r, at[3])).only_where(is_near)
+            (load!(taken, at[..3], r) * load!(values, at[..2], r, at[3])).only_where(is_near)
         })?;
         let mut in_heads = |x: Value| match group {
             1 => Ok(x),

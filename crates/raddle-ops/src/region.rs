@@ -35,9 +35,9 @@ pub struct Carried {
 }
 
 impl Builder {
-    /// Regions do not nest, and a GPU has none.
+    /// Regions do not nest.
     pub fn can_open_loop(&self) -> bool {
-        !self.is_for_gpu && self.open_counter.is_none()
+        self.open_counter.is_none()
     }
 
     /// A stage that is never folded, as those that serve a loop must be.

@@ -41,7 +41,7 @@ pub fn plan_with(
 
 fn complete(planner: Planner, user: &Schedule, exact: bool) -> Result<Schedule, Refusal> {
     match planner.target.gpu() {
-        Some(device) => gpu::plan(planner, device, user),
+        Some(device) => Ok(gpu::plan(planner, device)),
         None => gpu::refuse_steps(user).and_then(|()| rules::plan(planner, exact)),
     }
 }
@@ -78,15 +78,20 @@ pub fn schedule<T>(
         nest.warnings.retain(|warning| !is_of_rules(warning));
         lower(steps, nest)
     };
-    let mut plain = Vec::new();
+    let (mut plain, mut is_cautious) = (Vec::new(), false);
     while plain.len() < MAX_FALLBACKS {
-        let planner = Planner::new(graph, user, target)?.leaving_plain(&plain);
+        let mut planner = Planner::new(graph, user, target)?.leaving_plain(&plain);
+        planner.is_cautious = is_cautious;
         let refusal = match phase("plan", || complete(planner, user, exact)).and_then(attempt) {
             Err(refusal) if is_of_rules(&refusal) => refusal,
             outcome => return outcome,
         };
         // Only a user's step may get in a rule's way. Anything else is for the fuzzers to find.
         debug_assert!(!user.steps.is_empty(), "{refusal}");
+        tracing::info!(%refusal, "a rule's step is refused");
+        if target.gpu().is_some() && !std::mem::replace(&mut is_cautious, true) {
+            continue;
+        }
         let stage = refusal.step.and_then(|step| graph.find(&step.stage));
         let Some(stage) = stage.filter(|stage| !plain.contains(stage)) else { break };
         plain.push(stage);

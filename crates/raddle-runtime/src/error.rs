@@ -60,6 +60,8 @@ pub enum Error {
     /// A range or a guard does not hold. It has the sizes that the run computed until then.
     #[error("{reason}")]
     UnsuitedSizes { reason: String, computed: Vec<(String, i64)> },
+    #[error("these sizes are too large for the GPU's kernel `{kernel}`: {what}")]
+    TooLargeForGpu { kernel: String, what: String },
     #[error("input `{0}` has no value")]
     MissingInput(String),
     #[error("{}", check.message(&format!("index {index}")))]
@@ -88,7 +90,7 @@ impl Error {
             Toolchain(raddle_toolchain::Error::CompilerFailed { .. }) => ErrorKind::Internal,
             Toolchain(_) | Load(_) | NoExecutableMemory(_) | NoGpu(_) => ErrorKind::Missing,
             WrongProcessor(_) | IllegalInstruction { .. } => ErrorKind::Missing,
-            OutOfMemory(_) | Unreadable { .. } => ErrorKind::Refused,
+            OutOfMemory(_) | Unreadable { .. } | TooLargeForGpu { .. } => ErrorKind::Refused,
             Threads(_) | Forked => ErrorKind::Usage,
             WrongInput { .. } | UnsuitedSizes { .. } | MissingInput(_) => ErrorKind::Input,
             IndexOutOfRange { .. } | WrongDestination { .. } => ErrorKind::Input,

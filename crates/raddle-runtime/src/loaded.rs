@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use raddle_ir::Array;
 use raddle_module::Module;
+use raddle_module::gpu::Accesses;
 
 use crate::Result;
 
@@ -27,15 +28,10 @@ pub trait Loaded: Send {
 
     /// Chooses the dynamic sizes, which start as the typical ones. If they change, the inputs must
     /// be set again.
-    fn set_sizes(&mut self, sizes: &[i64]) -> Result<()> {
-        assert!(sizes.is_empty(), "only processors have dynamic sizes");
-        Ok(())
-    }
+    fn set_sizes(&mut self, sizes: &[i64]) -> Result<()>;
 
     /// The dynamic sizes, with those that the last run computed.
-    fn sizes(&self) -> &[i64] {
-        &[]
-    }
+    fn sizes(&self) -> &[i64];
 
     /// A copy of the output at `position`, as the last run left it.
     fn output(&self, position: usize) -> Result<Array> {
@@ -67,6 +63,11 @@ pub trait Loaded: Send {
 
     fn run(&mut self) -> Result<()> {
         self.launch(None).map(drop)
+    }
+
+    /// Makes a call, and says how its warps used memory. Only the GPU emulator knows.
+    fn accesses(&mut self, _call: usize) -> Result<Option<Accesses>> {
+        Ok(None)
     }
 
     /// As [`Loaded::launch`], where only the time is wanted.

@@ -85,7 +85,9 @@ fn call(arguments: [usize; 3]) -> Call {
         name: "y".into(),
         stages: vec!["y".into()],
         flops: 0.0,
-        launch: None,
+        product_flops: [0.0; 2],
+        launches: Vec::new(),
+        repeat: None,
     }
 }
 

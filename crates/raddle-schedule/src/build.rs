@@ -38,6 +38,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         shared_packs: FxHashMap::default(),
         folds: FxHashMap::default(),
         packing: Vec::new(),
+        rounded_up: rewriter.rounded_up.clone(),
     };
     let mut kernels = time_loop::kernels(&mut program, &families)?;
     kernels.iter_mut().for_each(|kernel| look_up_in_packs(&program, kernel));
@@ -94,11 +95,15 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         buffers.insert(id, crate::nest::Storage::row_major(&program.graph[id].shape()));
     }
     let for_gpus = |id| {
-        let steps = program.steps(id).iter().filter(|step| step.action.is_for_gpus());
+        let slides = |own: &Action| matches!(own, Action::Fold { .. } | Action::StoreAt { .. });
+        let steps =
+            program.steps(id).iter().filter(|own| own.action.is_for_gpus() || slides(&own.action));
         Some((id, steps.cloned().collect::<Vec<_>>())).filter(|own| !own.1.is_empty())
     };
     let gpu = GpuSteps(program.graph.ids().filter_map(for_gpus).collect());
-    Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu })
+    let originals =
+        program.rounded_up.iter().map(|(&whole, own)| (whole, own.extents.clone())).collect();
+    Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu, originals })
 }
 
 /// A table that a product has packed, as a tied embedding is, is looked up there, and so is kept once.

@@ -27,9 +27,11 @@ pub enum Space {
 
 /// The threads that issue one matrix instruction together.
 pub const WARPGROUP: i64 = 128;
-/// The rows and the depth of a matrix instruction.
+/// The rows of a matrix instruction, and its depth in bytes.
 pub const WGMMA_ROWS: i64 = 64;
-pub const WGMMA_DEPTH: i64 = 16;
+pub const WGMMA_BYTES: i64 = 32;
+/// The same instruction, with the four threads of a row on `thread.x` and the rows on `thread.y`.
+pub const WGMMA_XY: &str = "wgmma_xy";
 
 impl GpuIndex {
     pub fn named(name: &str) -> Option<GpuIndex> {
@@ -73,7 +75,7 @@ pub(crate) fn space_in(steps: &[Step]) -> Option<Space> {
 }
 
 impl GpuSteps {
-    fn of(&self, id: TensorId) -> &[Step] {
+    pub fn of(&self, id: TensorId) -> &[Step] {
         self.0.get(&id).map_or(&[], Vec::as_slice)
     }
 

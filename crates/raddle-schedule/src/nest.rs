@@ -20,6 +20,8 @@ pub struct Nest {
     pub rare: Vec<TensorId>,
     pub warnings: Vec<Refusal>,
     pub gpu: GpuSteps,
+    /// For each product that `round_up` made, the extents that its axes had.
+    pub originals: FxHashMap<TensorId, Vec<Index>>,
 }
 
 #[derive(Clone, Debug)]
@@ -389,7 +391,11 @@ pub struct Vars(u32);
 
 impl Vars {
     pub fn after(nodes: &[Node]) -> Vars {
-        match loops(nodes).iter().map(|each| each.var).max() {
+        Vars::beyond(loops(nodes).iter().map(|each| each.var))
+    }
+
+    pub fn beyond(taken: impl Iterator<Item = Var>) -> Vars {
+        match taken.max() {
             Some(Var::Loop(last)) => Vars(last + 1),
             _ => Vars::default(),
         }

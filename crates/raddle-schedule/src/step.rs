@@ -77,6 +77,13 @@ pub enum Action {
         along: Option<String>,
     },
     Quantize,
+    /// With a unit for each axis, spatial and then summed.
+    RoundUp {
+        units: Vec<i64>,
+    },
+    Stream {
+        block: i64,
+    },
     /// Default: `STAGE_acc`.
     Accumulate {
         at: String,
@@ -135,6 +142,11 @@ pub enum Action {
         at: String,
         buffers: i64,
     },
+    Specialize,
+    /// With so many blocks on each multiprocessor.
+    Persist {
+        blocks: i64,
+    },
     Tensorize {
         of: String,
         instruction: String,
@@ -165,6 +177,8 @@ impl Action {
                 | Factor
                 | Narrow { .. }
                 | Quantize
+                | RoundUp { .. }
+                | Stream { .. }
                 | Rfactor { .. }
                 | Winograd { .. }
                 | Merge { .. }
@@ -195,9 +209,21 @@ impl Action {
             Tensorize { .. } => self.dot().is_none(),
             _ => matches!(
                 self,
-                Bind { .. } | StoreIn { .. } | Swizzle { .. } | Tma | Pipeline { .. }
+                Bind { .. }
+                    | StoreIn { .. }
+                    | Swizzle { .. }
+                    | Tma
+                    | Pipeline { .. }
+                    | Specialize
+                    | Persist { .. }
             ),
         }
+    }
+
+    /// Whether it needs the copy engine or the tensor cores of a Hopper GPU.
+    pub fn is_for_hopper(&self) -> bool {
+        self.is_for_gpus()
+            && matches!(self, Action::Tensorize { .. } | Action::Tma | Action::Specialize)
     }
 
     /// The processor's instruction that a `tensorize` names.
@@ -281,6 +307,16 @@ impl fmt::Display for Action {
             Action::Swizzle { bytes } => write!(f, "swizzle({bytes})"),
             Action::Tma => write!(f, "tma()"),
             Action::Pipeline { at, buffers } => write!(f, "pipeline({at}, {buffers})"),
+            Action::Specialize => write!(f, "specialize()"),
+            Action::Persist { blocks } => write!(f, "persist({blocks})"),
+            Action::RoundUp { units } => {
+                write!(
+                    f,
+                    "round_up({})",
+                    Vec::from_iter(units.iter().map(i64::to_string)).join(", ")
+                )
+            }
+            Action::Stream { block } => write!(f, "stream({block})"),
             Action::Factor => write!(f, "factor()"),
             Action::Narrow { dot, along: None } => write!(f, "narrow({})", dot.name()),
             Action::Narrow { dot, along: Some(axis) } => {

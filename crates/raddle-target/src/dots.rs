@@ -2,7 +2,7 @@
 
 use crate::Isa;
 
-/// Instructions for dot products, beyond those of an instruction set.
+/// Instructions beyond those of an instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Extension {
     None,
@@ -12,6 +12,8 @@ pub enum Extension {
     Dot,
     /// That and `usdot`.
     I8mm,
+    /// A GPU other than Hopper, by ten times its compute capability.
+    Sm(i32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +37,7 @@ pub fn of(isa: Isa, extension: Extension) -> &'static [DotProduct] {
     const ARM: [DotProduct; 2] = [dot("dot_u8i8", 25, 0), dot("dot_i8", 25, 0)];
     match (isa, extension) {
         (Isa::Avx2 | Isa::Avx512, Extension::None) => &PLAIN_X86,
-        (_, Extension::None) => &[],
+        (_, Extension::None | Extension::Sm(_)) => &[],
         (_, Extension::Vnni) => &VNNI,
         (_, Extension::Dot) => &ARM[1..],
         (_, Extension::I8mm) => &ARM,

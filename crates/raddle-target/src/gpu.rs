@@ -40,12 +40,32 @@ pub struct Gpu {
     pub serial_parts: i64,
     /// What ptxas needs for a `wgmma` besides its results. Neither can lie in local memory.
     pub wgmma_spare_registers: i64,
+    /// Multiply-adds of 16-bit numbers by one multiprocessor's tensor cores, in a cycle.
+    pub wgmma_rate: i64,
+    /// Bytes that reach its shared memory from the cache, in a cycle.
+    pub copy_rate: i64,
+    /// Other instructions of single threads, in a cycle.
+    pub instruction_rate: i64,
+    /// The keys that an attention takes at a time.
+    pub streamed_keys: i64,
+    /// Cycles from a block's start until its first tile has arrived.
+    pub start_cycles: i64,
 }
 
 impl Gpu {
-    /// They are given out in eights.
+    /// Whether it has the copy engine and the matrix instruction that raddle uses.
+    pub fn is_hopper(&self) -> bool {
+        self.compute_capability.0 == 9
+    }
+
+    /// Machine code serves later GPUs of its own generation.
+    pub fn runs_on(&self, (major, minor): (i32, i32)) -> bool {
+        major == self.compute_capability.0 && minor >= self.compute_capability.1
+    }
+
+    /// They are given out in eights, and a quarter of them serves every fourth warp.
     pub fn registers_for_each_of(&self, threads: i64) -> i64 {
-        (self.registers / threads / 8 * 8).min(255)
+        (self.registers / ((threads + 127) / 128 * 128) / 8 * 8).min(255)
     }
 }
 
@@ -69,8 +89,28 @@ pub const HOPPER: Gpu = Gpu {
     shared_tile_side: 8,
     barrier_depth: 32,
     shared_tile_bytes: 40 << 10,
-    pipeline_buffers: 4,
+    pipeline_buffers: 6,
     cached_tile_rows: 8,
     serial_parts: 8,
     wgmma_spare_registers: 26,
+    wgmma_rate: 2048,
+    copy_rate: 48,
+    instruction_rate: 128,
+    streamed_keys: 64,
+    start_cycles: 1500,
 };
+
+const fn other(architecture: &'static str, sm: i32, multiprocessors: i64, shared_kib: i64) -> Gpu {
+    let (compute_capability, shared_bytes) = ((sm / 10, sm % 10), shared_kib << 10);
+    Gpu { architecture, compute_capability, multiprocessors, shared_bytes, ..HOPPER }
+}
+
+/// They run the kernels that need no step of Hopper's. Each has the least shared memory of the GPUs
+/// that its code serves.
+pub static OTHERS: [Gpu; 5] = [
+    other("sm_80", 80, 108, 99),
+    other("sm_89", 89, 128, 99),
+    other("sm_100", 100, 148, 227),
+    other("sm_110", 110, 20, 227),
+    other("sm_120", 120, 170, 99),
+];

@@ -28,7 +28,7 @@ pub enum Isa {
     Rvv(VectorBits),
     /// Whatever the C compiler makes of 16-byte generic vectors.
     Baseline,
-    /// CUDA for Hopper.
+    /// CUDA for Hopper, or for the GPU that the extension names.
     Cuda,
     /// The same text, run on this processor.
     CudaEmulated,
@@ -81,11 +81,16 @@ const NAMED: [(&str, Isa); 9] = [
     ("cuda-emulated", Isa::CudaEmulated),
 ];
 
-const EXTENDED: [(&str, Isa, Extension); 4] = [
+const EXTENDED: [(&str, Isa, Extension); 9] = [
     ("x86-64-v3-vnni", Isa::Avx2, Extension::Vnni),
     ("x86-64-v4-vnni", Isa::Avx512, Extension::Vnni),
     ("aarch64-dot", Isa::Neon, Extension::Dot),
     ("aarch64-i8mm", Isa::Neon, Extension::I8mm),
+    ("cuda-sm80", Isa::Cuda, Extension::Sm(80)),
+    ("cuda-sm89", Isa::Cuda, Extension::Sm(89)),
+    ("cuda-sm100", Isa::Cuda, Extension::Sm(100)),
+    ("cuda-sm110", Isa::Cuda, Extension::Sm(110)),
+    ("cuda-sm120", Isa::Cuda, Extension::Sm(120)),
 ];
 
 impl Target {
@@ -157,11 +162,14 @@ impl Target {
 
     pub fn name(&self) -> &'static str {
         let extended = EXTENDED.iter().find(|each| (each.1, each.2) == (self.isa, self.extension));
-        extended.map_or(self.family(), |each| each.0)
+        extended.map_or_else(|| self.family(), |each| each.0)
     }
 
-    /// Its name without the extension.
+    /// Its name without a processor's extension.
     pub fn family(&self) -> &'static str {
+        if let Extension::Sm(_) = self.extension {
+            return self.name();
+        }
         NAMED.iter().find(|each| each.1 == self.isa).map_or("baseline", |each| each.0)
     }
 
@@ -170,7 +178,21 @@ impl Target {
     }
 
     pub fn gpu(&self) -> Option<&'static Gpu> {
-        matches!(self.isa, Isa::Cuda | Isa::CudaEmulated).then_some(&gpu::HOPPER)
+        let is_named = |own: &&Gpu| {
+            let (major, minor) = own.compute_capability;
+            self.extension == Extension::Sm(10 * major + minor)
+        };
+        let is_gpu = matches!(self.isa, Isa::Cuda | Isa::CudaEmulated);
+        is_gpu.then(|| gpu::OTHERS.iter().find(is_named).unwrap_or(&gpu::HOPPER))
+    }
+
+    /// The newest target whose code runs on a GPU of this compute capability.
+    pub fn for_gpu(capability: (i32, i32)) -> Option<Target> {
+        let all = Target::names().filter_map(|name| Target::named(name).ok());
+        let runs = |own: &Target| {
+            own.isa == Isa::Cuda && own.gpu().is_some_and(|it| it.runs_on(capability))
+        };
+        all.filter(runs).last()
     }
 
     /// Whether one instruction makes the nearest `i32` of an `f32`, or else the lowest.

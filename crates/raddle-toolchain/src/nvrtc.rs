@@ -78,7 +78,7 @@ pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>>
         if let Some(cached) = open.read(&name) {
             return Ok(cached);
         }
-        let cubin = compile(&text, gpu, sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?;
+        let cubin = compile(&text, gpu, sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?.0;
         open.insert_bytes(&name, &cubin).map(|()| cubin)
     };
     let cubins = module.sources.par_iter().map(cubin).collect();
@@ -87,24 +87,29 @@ pub fn cubins(module: &Module, gpu: &Gpu, cache: &Cache) -> Result<Vec<Vec<u8>>>
     cubins
 }
 
-/// The PTX of all the module's kernels, once they have compiled to machine code too.
+/// The PTX of all the module's kernels, once they have compiled to machine code too. Comments at its
+/// start have the compiler's complaints, such as spills and `wgmma`s that it had to serialise.
 pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
     version()?;
-    let text = compile(&module.cuda_source("kernel"), gpu, sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
-    Ok(String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned())
+    let source = module.cuda_source("kernel");
+    let (text, log) = compile(&source, gpu, sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?;
+    let complaints = log.lines().filter(|line| line.starts_with("ptxas"));
+    let comments = String::from_iter(complaints.map(|line| format!("// {line}\n")));
+    Ok(comments + String::from_utf8_lossy(&text).trim_end_matches('\0'))
 }
 
-fn options(gpu: &Gpu) -> [String; 3] {
+fn options(gpu: &Gpu) -> [String; 4] {
     let architecture = format!("--gpu-architecture={}", gpu.architecture);
-    [architecture, "--std=c++17".into(), "--fmad=false".into()]
+    [&architecture, "--std=c++17", "--fmad=false", "--ptxas-options=--warn-on-spills"].map(Into::into)
 }
 
+/// The result, and the log.
 fn compile(
     text: &str,
     gpu: &Gpu,
     size_of: unsafe fn(sys::nvrtcProgram, *mut usize) -> sys::nvrtcResult,
     read: unsafe fn(sys::nvrtcProgram, *mut c_char) -> sys::nvrtcResult,
-) -> Result<Vec<u8>> {
+) -> Result<(Vec<u8>, String)> {
     let failed = |output: String| Error::CompilerFailed { compiler: "NVRTC".into(), output };
     let text = CString::new(text).expect("generated text has no NUL");
     let program = result::create_program(&text, None).map_err(|cause| failed(cause.to_string()))?;
@@ -122,7 +127,7 @@ fn compile(
         let log = String::from_utf8_lossy(&log);
         tracing::debug!(%log, "NVRTC has finished");
         result::destroy_program(program).ok();
-        compiled.map_err(|cause| match cause.0 {
+        compiled.map(|bytes| (bytes, log.to_string())).map_err(|cause| match cause.0 {
             sys::nvrtcResult::NVRTC_ERROR_BUILTIN_OPERATION_FAILURE => Error::NoNvrtc(log.into()),
             _ => failed(format!("{cause}\n{log:.4000}")),
         })

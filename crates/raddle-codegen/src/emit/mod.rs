@@ -170,7 +170,7 @@ impl<'a> Printer<'a> {
                         "r{register} = RADDLE_DOT({dot}, {own}, {place}, r{register}, {a}, {b});"
                     ));
                 }
-                Inst::Device(own) => self.line(self.device(own)),
+                Inst::Device(own) => self.device(own),
                 Inst::Break => self.line("break;".to_owned()),
                 Inst::Fence => self.line("RADDLE_FENCE;".to_owned()),
                 Inst::For(range, body) => {
@@ -228,6 +228,9 @@ impl<'a> Printer<'a> {
             Some(own) => {
                 format!("if ({own} >= {begin} && {own} < {end}) {{ const {kind} {var} = {own};")
             }
+            None if self.is_cuda() => format!(
+                "{unroll}for ({kind} {var} = {begin}; {var} < {end}; {var}++) {{ RADDLE_TRIP({var})"
+            ),
             None => format!("{unroll}for ({kind} {var} = {begin}; {var} < {end}; {var}++) {{"),
         };
         self.nested(header, std::slice::from_ref(range), body);
@@ -300,7 +303,11 @@ impl<'a> Printer<'a> {
             let part = own.with_lanes(lanes);
             let source =
                 if part == own { name(value) } else { operations::extract(part, value, first) };
-            let target = self.cell(cells.memory, &(cells.address.clone() + i64::from(first)), part);
+            let address = cells.address.clone() + i64::from(first);
+            let target = match self.is_cuda() {
+                true => self.watched("out", cells.memory, &address),
+                false => self.cell(cells.memory, &address, part),
+            };
             self.line(format!("{target} = {source};"));
             left.0 &= !run(lanes).0;
         }
@@ -308,7 +315,7 @@ impl<'a> Printer<'a> {
 
     fn cell(&mut self, memory: MemoryId, address: &raddle_ir::Index, held: Type) -> String {
         if self.is_cuda() {
-            return self.cuda_cell(memory, address);
+            return self.watched("in", memory, address);
         }
         format!("*({}_any *)({})", type_name(held), self.pointer(memory, address))
     }

@@ -66,14 +66,14 @@ fn single(statement: Stmt, memories: &[Memory]) -> (Stmt, Exposed) {
         Stmt::Device(Device::Barrier) => {
             (statement, Exposed { has_barrier: true, ..Exposed::default() })
         }
-        Stmt::For { var, extent, is_unrolled, body } => {
+        Stmt::For { var, extent, end, is_unrolled, body } => {
             let (mut body, mut exposed) = sequence(body, memories);
             if conflict(&exposed.tail, &exposed.head) {
                 body.push(Stmt::Device(Device::Barrier));
                 exposed.tail.clear();
                 exposed.has_barrier = true;
             }
-            (Stmt::For { var, extent, is_unrolled, body }, exposed)
+            (Stmt::For { var, extent, end, is_unrolled, body }, exposed)
         }
         _ => {
             let all = statement.all().into_iter().flat_map(uses);

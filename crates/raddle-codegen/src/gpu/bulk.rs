@@ -1,16 +1,17 @@
 //! `tma`: a stage's loops become instructions for the copy engine.
 
 use raddle_ir::{Atom, Condition, Index, Interval, TensorId, Var};
-use raddle_schedule::nest::{Node, sites};
-use raddle_schedule::{Action, Refusal};
+use raddle_module::gpu::TileCopy;
+use raddle_schedule::nest::{Loop, Node, sites};
+use raddle_schedule::{Action, Refusal, padded_load};
 
 use super::locations::alignment;
 use super::pipeline::Pipeline;
 use super::thread::Stmt;
 use super::{Lowered, Lowerer};
-use crate::gpu::tensor_map::TileCopy;
 use crate::low::Place;
 use crate::low::gpu::{Cell, Device};
+use crate::strides::Strides;
 
 const HELP: &str = "change the tile's shape or layout, or leave out `tma` to copy with threads";
 
@@ -49,7 +50,7 @@ impl<'a> Lowerer<'a> {
         Ok(())
     }
 
-    pub(super) fn bulk_store(&mut self, node: &'a [Node]) -> Lowered {
+    pub(super) fn bulk_store(&mut self, holder: &Loop, node: &'a [Node]) -> Lowered {
         let id = sites(node)[0].block.stage;
         let is_read = self.sites.iter().any(|site| site.block.sources(self.graph).contains(&id));
         let is_threaded = self.path.iter().any(|each| self.is_threaded(each));
@@ -57,8 +58,24 @@ impl<'a> Lowerer<'a> {
             self.refuse_stray_bulk_copy(id)?;
         }
         let mut statements = self.copies(node, None)?.statements;
-        statements.push(Stmt::Device(Device::FinishStores));
+        // A tile that threads write is not needed again until they reclaim it.
+        let tiles = sites(node)[0].block.sources(self.graph);
+        match tiles.iter().any(|&tile| self.is_fetched(holder, tile)) {
+            true => statements.push(Stmt::Device(Device::FinishStores)),
+            false => self.output.epilogue = self.finish_stores(),
+        }
         Ok(Stmt::when(self.geometry.elected(), statements))
+    }
+
+    fn finish_stores(&self) -> Vec<Stmt> {
+        Stmt::when(self.geometry.elected(), vec![Stmt::Device(Device::FinishStores)])
+    }
+
+    /// Waits until the copy engine has stored what a tile held in the last iteration.
+    pub(super) fn reclaim(&self, id: TensorId) -> Vec<Stmt> {
+        let waits = [self.finish_stores(), vec![Stmt::Device(Device::Barrier)]].concat();
+        let waits = if self.trip().1 > 1 { waits } else { Vec::new() };
+        [waits, vec![Stmt::Reuse(self.locations[&id].memory)]].concat()
     }
 
     pub(super) fn local_storage(&self, id: TensorId) -> &'a raddle_schedule::nest::Storage {
@@ -70,13 +87,23 @@ impl<'a> Lowerer<'a> {
         let (graph, site) = (self.graph, sites(node).remove(0));
         let (id, is_store) = (site.block.stage, barrier.is_none());
         let body = site.block.body(graph).at(&site.block.bindings);
-        let source = body.as_load().and_then(|load| Some((load.tensor, load.affine()?)));
-        let Some(source) = source.filter(|_| !graph[id].is_reduction()) else {
+        let source = padded_load(&body).filter(|own| !is_store || own.1.is_empty());
+        let source =
+            source.and_then(|(load, padding)| Some(((load.tensor, load.affine()?), padding)));
+        let Some((source, padding)) = source.filter(|_| !graph[id].is_reduction()) else {
             let reason = "the copy engine only copies, and this stage computes";
             return self.refuse_copy(id, reason, HELP);
         };
         let own = (id, site.block.bindings.clone());
         let (global, shared) = if is_store { (own, source) } else { (source, own) };
+        let is_special = |id: TensorId| {
+            graph.serves_loop(id)
+                || !self.locations.contains_key(&id)
+                || is_store && graph.appended(id).is_some()
+        };
+        if is_special(global.0) {
+            self.refuse_stray_bulk_copy(id)?;
+        }
         let (far, near) = (&self.locations[&global.0], &self.locations[&shared.0]);
         let places =
             [far, near].map(|location| self.output.frame.memories[location.memory.0].place.clone());
@@ -85,9 +112,29 @@ impl<'a> Lowerer<'a> {
             return self.refuse_stray_bulk_copy(id).map(|()| unreachable!("it is a bulk copy"));
         };
 
-        let (memory, storage) = (near.memory, &self.nest.buffers[&global.0]);
-        let shape = storage.shape();
-        let strides = (0..shape.len()).map(|n| shape[n + 1..].iter().product());
+        let (memory, laid_out) = (near.memory, Strides::of_buffer(self.nest, global.0));
+        let (storage, shape) = (&laid_out.storage, laid_out.storage.shape());
+        // The gap after a row is no part of the tensor.
+        let held_axis = |n: usize| {
+            let own = &storage.dimensions[n];
+            let axis = own
+                .coordinate
+                .as_var()
+                .filter(|_| own.origin == Index::default() && !own.is_folded);
+            axis.map(|var| &graph[global.0].axes[var.expect_axis()].extent)
+        };
+        let most = |n: usize| {
+            (held_axis(n).map_or(shape[n], |own| own.get().max(1)), shape[n + 1..].iter().product())
+        };
+        let at_run = |n: usize| {
+            let stride =
+                laid_out.extents[n + 1..].iter().fold(Index::from(1), |all, own| own.times(&all));
+            (held_axis(n).map_or(laid_out.extents[n].clone(), |own| own.index()), stride)
+        };
+        let is_multiplied = |site: &raddle_schedule::nest::Site| {
+            site.loops.iter().any(|each| each.is_instruction)
+                || !site.block.sources(graph).contains(&id)
+        };
         let everywhere = near.address.at(&shared.1).simplified(&self.ranges);
         let guarded = self.ranges.assuming(&site.block.guards);
         let mut address = everywhere.simplified(&guarded);
@@ -95,7 +142,15 @@ impl<'a> Lowerer<'a> {
         let mut copy = TileCopy {
             dtype: graph[id].dtype,
             offset: 0,
-            axes: shape.iter().copied().zip(strides).collect(),
+            rounds: !is_store
+                && graph[id].dtype == raddle_ir::DType::F32
+                && self.sites.iter().all(is_multiplied),
+            axes: (0..shape.len()).map(most).collect(),
+            dynamic_axes: (0..shape.len())
+                .filter(|_| graph[global.0].is_dynamic())
+                .map(at_run)
+                .collect(),
+            padding: self.undecided(&self.path, &padding),
             subscripts: storage.position(&global.1),
             guards: site.block.guards.clone(),
             tile: site.loops.iter().filter(|each| each.extent > 1).map(|each| each.var).collect(),
@@ -124,7 +179,7 @@ impl<'a> Lowerer<'a> {
                 format!("a copy may start in shared memory at no multiple of {unit} bytes");
             return self.refuse_copy(id, reason, HELP);
         }
-        let wanted = (argument.offset() as usize, inferred.map);
+        let wanted = (argument.offset() as usize, inferred.at_run);
         let maps = &mut self.output.maps;
         let map = maps.iter().position(|known| *known == wanted).unwrap_or_else(|| {
             maps.push(wanted);
@@ -137,7 +192,7 @@ impl<'a> Lowerer<'a> {
         let bulk = Stmt::Device(Device::Bulk { map, tile, coordinates, barrier });
         let repeated = |body, &var: &Var| Stmt::unrolled(var, self.ranges.get(var).count(), body);
         let statements = repeats.iter().rfold(Stmt::when(guards, vec![bulk]), repeated);
-        let fills_with_zero = inferred.fills_with_zero && holds_everywhere;
+        let fills_with_zero = inferred.fills_with_zero && holds_everywhere && padding.is_empty();
         Ok(Copies { statements, elements, fills_with_zero })
     }
 
@@ -157,7 +212,7 @@ impl<'a> Lowerer<'a> {
             let extent = self.ranges.get(var).count();
             let digits = [self.fresh((extent + by - 1) / by), self.fresh(by)];
             let value = Index::from(digits[0]) * by + digits[1];
-            let guards = copy.guards.iter_mut().map(|guard| &mut guard.0);
+            let guards = copy.guards.iter_mut().chain(&mut copy.padding).map(|guard| &mut guard.0);
             for index in copy.subscripts.iter_mut().chain([&mut *address]).chain(guards) {
                 *index = index.replace(var, &value);
             }

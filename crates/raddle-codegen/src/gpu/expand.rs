@@ -24,11 +24,15 @@ fn write(writer: &mut Writer, statements: &[Stmt], ranges: &Ranges) {
     let store = |to: &Cell, value| Store::scalar(to.memory, to.address.clone(), value);
     for statement in statements {
         match statement {
-            &Stmt::For { var, extent, is_unrolled, ref body } => {
+            &Stmt::For { var, extent, ref end, is_unrolled, ref body } => {
                 let mut inner = ranges.clone();
                 inner.set(var, Interval::below(extent));
                 let body = nested(writer, body, &inner);
-                writer.push(Inst::For(Range { is_unrolled, ..Range::whole(var, extent) }, body));
+                let upper = end.iter().cloned().collect();
+                writer.push(Inst::For(
+                    Range { is_unrolled, upper, ..Range::whole(var, extent) },
+                    body,
+                ));
             }
             Stmt::If(conditions, body) => {
                 let body = nested(writer, body, ranges);
@@ -48,6 +52,7 @@ fn write(writer: &mut Writer, statements: &[Stmt], ranges: &Ranges) {
                 writer.push(Inst::Device(Device::Forget(*memory)))
             }
             Stmt::Reuse(_) => {}
+            Stmt::Fetch(_) => unreachable!("the loading warp has taken it"),
             Stmt::Device(own) => writer.push(Inst::Device(own.clone())),
         }
     }

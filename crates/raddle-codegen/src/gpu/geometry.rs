@@ -1,38 +1,70 @@
 //! The grid and the block that a kernel's bound loops ask for.
 
-use raddle_ir::{Condition, Index, Var};
+use raddle_ir::{Condition, Index, Interval, Ranges, Var};
+use raddle_module::gpu::Launch;
 use raddle_schedule::gpu::GpuIndex;
-use raddle_schedule::nest::{Kernel, Loop, LoopKind, Vars, loops, sites};
+use raddle_schedule::nest::{Loop, LoopKind, Node, Vars, loops, sites};
 use raddle_schedule::{Action, Nest, Refusal};
 use raddle_target::Gpu;
 
 use super::Lowered;
+use super::ends::Ends;
+use crate::low::gpu::{Given, Threads};
 
+/// No multiprocessor holds more.
+const MAX_RESIDENT: i64 = 32;
+
+#[derive(Default)]
 pub struct Geometry {
-    pub grid: [i64; 3],
+    /// Along each dimension, the iterations of the loops that share it.
+    grid: [Vec<Index>; 3],
     pub block: [i64; 3],
-    /// A thread's own index, which may be past the end of a loop that is bound to it.
-    pub threads: [Var; 3],
+    /// A thread's own index along each, which may be past the end of a loop that is bound to it.
+    pub threads: Vec<Var>,
     /// Those, and the bound loops of more than one iteration.
-    pub indices: Vec<(Var, GpuIndex)>,
+    indices: Vec<(Var, GpuIndex)>,
     /// How many neighbours along `x` can reduce by shuffles.
     pub shuffle_lanes: i64,
+    pub roles: Option<Roles>,
+    pub persistence: Option<Persistence>,
+}
+
+/// One more warp follows those that work.
+pub struct Roles {
+    pub warp: Var,
+    pub lane: Var,
+    pub working_warps: i64,
+}
+
+pub struct Persistence {
+    resident: i64,
+    /// The number of the block's present tile, how many it takes, and the most that those can be.
+    pub turn: Var,
+    pub turns: Var,
+    pub most: i64,
 }
 
 impl Geometry {
-    pub fn of(nest: &Nest, kernel: &Kernel, gpu: &Gpu, vars: &mut Vars) -> Lowered<Geometry> {
-        let threads = [(); 3].map(|()| vars.fresh());
+    pub fn of(
+        nest: &Nest,
+        nodes: &[Node],
+        ends: &Ends,
+        gpu: &Gpu,
+        vars: &mut Vars,
+    ) -> Lowered<Geometry> {
+        let threads = Vec::from_iter((0..3).map(|_| vars.fresh()));
         let indices = (0..3).map(|n| (threads[n], GpuIndex::Thread(n))).collect();
         let mut geometry =
-            Geometry { grid: [1; 3], block: [1; 3], threads, indices, shuffle_lanes: 1 };
-        let (all, every_site) = (loops(&kernel.body), sites(&kernel.body));
+            Geometry { block: [1; 3], threads, indices, shuffle_lanes: 1, ..Geometry::default() };
+        let (all, every_site) = (loops(nodes), sites(nodes));
         let holds_all = |each: &Loop| every_site.iter().all(|site| site.is_inside(each.var));
         let mut bound: Vec<_> =
             all.iter().filter(|l| l.extent > 1).filter_map(|&l| Some((l, l.binding?))).collect();
         if !bound.iter().any(|pair| matches!(pair.1, GpuIndex::Block(_))) {
             let is_parallel = |each: &&&Loop| {
                 let is_free = each.kind == LoopKind::Parallel && each.binding.is_none();
-                is_free && (2..=gpu.grid[0]).contains(&each.extent) && holds_all(each)
+                let fits = each.extent <= gpu.grid[0] || ends.contains_key(&each.var);
+                is_free && each.extent > 1 && fits && holds_all(each)
             };
             bound.extend(all.iter().find(is_parallel).map(|&each| (each, GpuIndex::Block(0))));
         }
@@ -42,13 +74,26 @@ impl Geometry {
             Err(nest.gpu.blame(refusal, each.owner, is_bind))
         };
         for &(each, index) in &bound {
-            let (name, extent) = (&each.name, each.extent);
-            let (size, most) = match index {
-                GpuIndex::Block(n) => (&mut geometry.grid[n], gpu.grid[n]),
-                GpuIndex::Thread(n) => (&mut geometry.block[n], gpu.block[n]),
+            let name = &each.name;
+            let (extent, most) = match index {
+                GpuIndex::Block(n) => {
+                    let grid = &mut geometry.grid[n];
+                    grid.push(ends.get(&each.var).cloned().unwrap_or(each.extent.into()));
+                    (
+                        grid.iter().filter_map(Index::as_constant).fold(1, i64::saturating_mul),
+                        gpu.grid[n],
+                    )
+                }
+                GpuIndex::Thread(n) => {
+                    geometry.block[n] = each.extent.max(geometry.block[n]);
+                    (each.extent, gpu.block[n])
+                }
             };
-            *size = extent.max(*size);
-            let is_twin = |inner: &&Loop| inner.extent > 1 && inner.binding == Some(index);
+            let is_twin = |inner: &&Loop| {
+                inner.extent > 1
+                    && inner.binding == Some(index)
+                    && matches!(index, GpuIndex::Thread(_))
+            };
             if extent > most {
                 let reason =
                     format!("`{name}` has {extent} iterations, and `{index}` at most {most}");
@@ -74,7 +119,92 @@ impl Geometry {
         if bound.iter().any(|pair| pair.0.reduces && pair.1 == GpuIndex::Thread(0)) {
             geometry.fill_warps(gpu);
         }
+        for step in every_site.iter().flat_map(|site| nest.gpu.of(site.block.stage)) {
+            match step.action {
+                Action::Specialize => geometry.specialize(gpu, vars),
+                Action::Persist { blocks } => geometry.persist(blocks, gpu, vars),
+                _ => Ok(()),
+            }
+            .map_err(|refusal| refusal.at(step))?;
+        }
         Ok(geometry)
+    }
+
+    fn specialize(&mut self, gpu: &Gpu, vars: &mut Vars) -> Lowered<()> {
+        let workers: i64 = self.block.iter().product();
+        if workers % gpu.warp != 0 || workers + gpu.warp > gpu.threads {
+            let reason =
+                format!("the block has {workers} threads, and one more warp must follow them");
+            let help = format!("use a multiple of {}, below {}", gpu.warp, gpu.threads);
+            return Err(Refusal::new(reason, help));
+        }
+        self.roles = Some(Roles {
+            warp: vars.fresh(),
+            lane: vars.fresh(),
+            working_warps: workers / gpu.warp,
+        });
+        Ok(())
+    }
+
+    fn persist(&mut self, resident: i64, gpu: &Gpu, vars: &mut Vars) -> Lowered<()> {
+        if !(1..=MAX_RESIDENT).contains(&resident) {
+            let reason = format!("it asks for {resident} blocks on a multiprocessor");
+            return Err(Refusal::new(reason, format!("use 1 to {MAX_RESIDENT}")));
+        } else if self.grid[1..].iter().any(|own| !own.is_empty()) {
+            let reason = "a persistent block takes its tiles along `block.x` alone";
+            return Err(Refusal::new(reason, "bind all those loops to `block.x`"));
+        }
+        let counts = self.grid[0].iter().map(|own| own.bounds(&Ranges::default()).max);
+        let most = counts.fold(1, i64::saturating_mul).min(gpu.grid[0]);
+        let persistence = Persistence { resident, turn: vars.fresh(), turns: vars.fresh(), most };
+        self.persistence = (most > 1).then_some(persistence);
+        Ok(())
+    }
+
+    /// Those of a block, with any warp that loads.
+    pub fn all_threads(&self, gpu: &Gpu) -> i64 {
+        self.block.iter().product::<i64>() + self.roles.as_ref().map_or(0, |_| gpu.warp)
+    }
+
+    /// How many blocks must fit on a multiprocessor at once.
+    pub fn resident(&self) -> i64 {
+        self.persistence.as_ref().map_or(1, |own| own.resident)
+    }
+
+    /// What the emitter and the host need. An idle thread's index is past the end of its loop.
+    pub fn into_threads(self, gpu: &Gpu, mut ranges: Ranges) -> Threads {
+        let (mut given, mut blocks) = (Vec::new(), <[Vec<Var>; 3]>::default());
+        let mut block = self.block;
+        let mut digits = Vec::from_iter((0..3).map(Given::Thread));
+        if let Some(Roles { warp, lane, working_warps }) = self.roles {
+            ranges.set(warp, Interval::below(working_warps + 1));
+            ranges.set(lane, Interval::below(gpu.warp));
+            given.extend([(warp, Given::Warp), (lane, Given::Lane)]);
+            let flat = Index::from(warp) * gpu.warp + lane;
+            let digit = |n: usize| {
+                (flat.clone() / block[..n].iter().product() % block[n]).simplified(&ranges)
+            };
+            digits = (0..3).map(digit).map(Given::Computed).collect();
+            block = [self.all_threads(gpu), 1, 1];
+        }
+        for (var, index) in self.indices {
+            match index {
+                GpuIndex::Block(n) => blocks[n].push(var),
+                GpuIndex::Thread(n) => {
+                    ranges.set(var, Interval::below(self.block[n]));
+                    given.extend((self.block[n] > 1).then(|| (var, digits[n].clone())));
+                }
+            }
+        }
+        given.extend(self.persistence.as_ref().map(|own| (own.turns, Given::Turns)));
+        let launch = Launch {
+            grid: self.grid,
+            resident: self.persistence.map(|own| own.resident as u32),
+            block: block.map(|n| n as u32),
+            ..Launch::default()
+        };
+        let workers = self.roles.map(|own| own.working_warps * gpu.warp);
+        Threads { launch, given, blocks, workers, ranges }
     }
 
     /// Adds idle threads, if there is room, until no row straddles a warp and no warp is partial.
@@ -84,13 +214,6 @@ impl Geometry {
         let filled = [x.next_multiple_of(lanes), y.next_multiple_of(gpu.warp as u64 / lanes), z];
         if filled.iter().product::<u64>() <= gpu.threads as u64 {
             (self.block, self.shuffle_lanes) = (filled.map(|n| n as i64), lanes as i64);
-        }
-    }
-
-    pub fn size(&self, index: GpuIndex) -> i64 {
-        match index {
-            GpuIndex::Block(n) => self.grid[n],
-            GpuIndex::Thread(n) => self.block[n],
         }
     }
 

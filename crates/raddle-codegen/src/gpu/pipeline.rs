@@ -29,11 +29,17 @@ impl<'a> Lowerer<'a> {
         self.path.iter().copied().filter(|each| self.is_sequential(each)).collect()
     }
 
-    /// The number of the present iteration of the open loops, and how many there are.
+    /// The number of the present iteration of the open loops, and the most that there are.
     pub(super) fn trip(&self) -> (Index, i64) {
-        let (digits, shape): (Vec<_>, Vec<_>) =
-            self.sequential_loops().iter().map(|each| (Index::from(each.var), each.extent)).unzip();
-        (Index::flatten(&digits, &shape), shape.iter().product())
+        let loops = self.sequential_loops();
+        let number = |so_far: Index, each: &&Loop| so_far.times(&self.length(each)) + each.var;
+        let most = loops.iter().map(|each| each.extent).fold(1, i64::saturating_mul);
+        (loops.iter().fold(Index::default(), number), most)
+    }
+
+    /// A loop's iterations in the present run.
+    fn length(&self, each: &Loop) -> Index {
+        self.ends.get(&each.var).cloned().unwrap_or(each.extent.into())
     }
 
     /// Whether a local of `holder` is filled ahead of its iteration. It must depend on nothing that
@@ -67,6 +73,9 @@ impl<'a> Lowerer<'a> {
             let blame = |refusal, &id: &TensorId| self.nest.gpu.blame(refusal, id, is_pipeline);
             return Err(self.written.iter().fold(refusal, blame));
         }
+        if !fetched.is_empty() {
+            self.check_fetcher(holder, &fetched)?;
+        }
         let (trip, trips) = self.trip();
         let buffers = holder.buffers.min(trips);
         let barrier = fetched.iter().any(|&id| self.nest.gpu.is_bulk_copy(id)).then(|| {
@@ -75,6 +84,40 @@ impl<'a> Lowerer<'a> {
         });
         let memories = fetched.iter().map(|id| self.locations[id].memory).collect();
         Ok(Pipeline { buffers, memories, barrier, ..Pipeline::default() })
+    }
+
+    /// Working threads fetch ahead only where they can compute the place of a later trip, and a
+    /// loading warp fetches only in bulk.
+    fn check_fetcher(&self, holder: &Loop, fetched: &[TensorId]) -> Lowered<()> {
+        let mut inner = self.sequential_loops().into_iter().skip(1);
+        let (what, help, is_culprit): (_, _, fn(&Action) -> bool) = match self.geometry.roles {
+            Some(_) if fetched.iter().all(|&id| self.nest.gpu.is_bulk_copy(id)) => return Ok(()),
+            Some(_) => ("are filled by threads", "load them all with `tma()`", |own| {
+                *own == Action::Specialize
+            }),
+            None if self.geometry.persistence.is_some() => {
+                ("belong to several turns of a block", "add `specialize()`", |own| {
+                    matches!(own, Action::Persist { .. })
+                })
+            }
+            None if inner.any(|each| self.ends.contains_key(&each.var)) => (
+                "lie in an inner loop whose length varies",
+                "add `specialize()`, or put that loop outermost",
+                |own| matches!(own, Action::Pipeline { .. } | Action::Tma),
+            ),
+            None => return Ok(()),
+        };
+        let refusal = Refusal::new(format!("the tiles of `{}` {what}", holder.name), help);
+        Err(self.written.iter().fold(refusal, |all, &id| self.nest.gpu.blame(all, id, is_culprit)))
+    }
+
+    /// What gives each of a pipeline's barriers its count.
+    fn initialised(&mut self, memory: MemoryId, buffers: i64, arrivals: i64) -> Vec<Stmt> {
+        let buffer = self.fresh(buffers);
+        let each = Device::InitBarrier { barrier: Cell::new(memory, buffer), arrivals };
+        let mut all = Stmt::unrolled(buffer, buffers, vec![Stmt::Device(each)]);
+        all.push(Stmt::Device(Device::ProxyFence));
+        all
     }
 
     /// The iteration's statements, between the wait for its tiles and the refill of a buffer.
@@ -93,24 +136,43 @@ impl<'a> Lowerer<'a> {
         let (trip, trips) = self.trip();
         // The copy engine is not ordered after the threads' own reads without a fence.
         let needs_fence = barrier.is_some() && !is_for_matrices;
+        let round = trip.clone() / buffers;
         if let Some(barrier) = barrier {
-            let buffer = self.fresh(buffers);
-            let each = vec![Stmt::Device(Device::InitBarrier(Cell::new(barrier.memory, buffer)))];
-            let mut all = Stmt::unrolled(buffer, buffers, each);
-            all.push(Stmt::Device(Device::ProxyFence));
-            self.output.prologue.extend(Stmt::when(self.geometry.elected(), all));
-            let parity = (trip.clone() / buffers % 2).simplified(&self.ranges);
+            let setup = self.initialised(barrier.memory, buffers, 1);
+            let elected =
+                self.geometry.roles.as_ref().map_or(self.geometry.elected(), |_| Vec::new());
+            self.output.prologue.extend(Stmt::when(elected, setup));
+            let parity = (round.clone() % 2).simplified(&self.ranges);
             work.insert(0, Stmt::Device(Device::Wait { barrier: barrier.clone(), parity }));
             bulk.insert(0, Stmt::Device(Device::Expect { barrier, bytes }));
         }
+        if let Some(warps) = self.geometry.roles.as_ref().map(|own| own.working_warps) {
+            if trips > buffers {
+                // A second barrier hears that a buffer is free. A new one seems to have ended an odd phase.
+                let free = self.output.shared(DType::U64, buffers, 0);
+                let setup = self.initialised(free, buffers, warps);
+                self.output.prologue.extend(setup);
+                let of = |trip: Index| Cell::new(free, (trip % buffers).simplified(&self.ranges));
+                let parity = ((round + 1) % 2).simplified(&self.ranges);
+                bulk.insert(0, Stmt::Device(Device::Wait { barrier: of(trip.clone()), parity }));
+                let exists = Vec::from_iter(overlaps.then(|| Condition::at_least(trip.clone(), 1)));
+                let release = Device::Release(of(trip + (ahead % buffers)));
+                work.extend(needs_fence.then_some(Stmt::Device(Device::ProxyFence)));
+                work.extend(Stmt::when(exists, vec![Stmt::Device(release)]));
+            }
+            return [vec![Stmt::Fetch(bulk)], work].concat();
+        }
+        let lengths = self.sequential_loops().into_iter().map(|each| self.length(each));
+        let count = lengths.fold(Index::from(1), |all, own| all.times(&own));
         let fill = [Stmt::when(self.geometry.elected(), bulk), plain].concat();
         let first = self.fresh(ahead);
-        let body = self.at_trip(&fill, first.into());
+        let exists = self.undecided(&[], &[Condition::less(first, count.clone())]);
+        let body = Stmt::when(exists, self.at_trip(&fill, first.into()));
         self.output.prologue.extend(Stmt::repeated(first, ahead, false, body));
         self.output.prologue.push(Stmt::Device(Device::Barrier));
         if trips > ahead {
             let exists =
-                vec![Condition::less(trip.clone() + ahead, trips).simplified(&self.ranges)];
+                vec![Condition::less(trip.clone() + ahead, count).simplified(&self.ranges)];
             work.extend(needs_fence.then_some(Stmt::Device(Device::ProxyFence)));
             work.push(Stmt::Device(Device::Barrier));
             work.extend(Stmt::when(exists, self.at_trip(&fill, trip + ahead)));

@@ -76,7 +76,18 @@ impl<'a> Lowerer<'a> {
         let reduces = |var| reducing.iter().any(|each| each.var == var);
         let plain = |index: &Index| index.simplified(&self.ranges);
         let guards = block.guards.iter().map(|guard| guard.map(plain));
-        let guards: Vec<_> = guards.filter(|guard| guard.0.any_var(reduces)).collect();
+        let mut guards: Vec<_> = guards.filter(|guard| guard.0.any_var(reduces)).collect();
+        // The ends of dynamic axes leave out no point.
+        let axes = tensor.all_axes().zip(&block.bindings).skip(tensor.rank());
+        for (axis, at) in axes.filter(|own| own.0.extent.is_dynamic()) {
+            let end = Condition::less(at.clone(), axis.extent.index()).map(plain);
+            let most = Condition::less(at.clone(), axis.size()).map(plain);
+            guards
+                .iter_mut()
+                .filter(|guard| **guard == end)
+                .for_each(|guard| *guard = most.clone());
+        }
+        guards.retain(|guard| guard.decide(&self.ranges) != Some(true));
         let bindings: Vec<_> = block.reduction(self.graph).iter().map(plain).collect();
         let own: Vec<_> = reducing.iter().map(|each| (each.var, each.extent)).collect();
         let shape: Vec<_> = tensor.all_axes().skip(tensor.rank()).map(|axis| axis.size()).collect();
@@ -181,8 +192,11 @@ impl<'a> Lowerer<'a> {
             let var = self.fresh(parts);
             let next = tile.slot.load(dtype).binary(reducer.op(), partial(var.into()).load(dtype));
             let body = vec![set(tile, next)];
-            let all = Stmt::For { var, extent: parts, is_unrolled: parts <= 32, body };
-            vec![set(tile, reducer.identity(dtype)), all]
+            [
+                vec![set(tile, reducer.identity(dtype))],
+                Stmt::repeated(var, parts, parts <= 32, body),
+            ]
+            .concat()
         };
         statements.extend(over_slots(tile, gather));
         statements
@@ -222,6 +236,6 @@ fn over_slots(tile: &Tile, body: Vec<Stmt>) -> Vec<Stmt> {
     loops.rfold(body.clone(), |body, each| {
         let is_unrolled =
             each.kind == LoopKind::Unrolled || (each.kind == LoopKind::Vector && each.extent <= 32);
-        vec![Stmt::For { var: each.var, extent: each.extent, is_unrolled, body }]
+        Stmt::repeated(each.var, each.extent, is_unrolled, body)
     })
 }

@@ -30,6 +30,8 @@ pub enum Stmt {
     For {
         var: Var,
         extent: i64,
+        /// Where a run ends it sooner.
+        end: Option<Index>,
         is_unrolled: bool,
         body: Vec<Stmt>,
     },
@@ -56,6 +58,8 @@ pub enum Stmt {
         reducer: Reducer,
         lanes: i64,
     },
+    /// What the loading warp does at this place of the loops.
+    Fetch(Vec<Stmt>),
     Device(Device),
 }
 
@@ -68,7 +72,7 @@ impl Stmt {
     }
 
     pub fn repeated(var: Var, extent: i64, is_unrolled: bool, body: Vec<Stmt>) -> Vec<Stmt> {
-        vec![Stmt::For { var, extent, is_unrolled, body }]
+        vec![Stmt::For { var, extent, end: None, is_unrolled, body }]
     }
 
     pub fn unrolled(var: Var, extent: i64, body: Vec<Stmt>) -> Vec<Stmt> {

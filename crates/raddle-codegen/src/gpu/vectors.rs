@@ -33,7 +33,7 @@ impl Lowerer<'_> {
             all => (&[][..], all),
         };
         let [Stmt::Store { to, value, origin }] = statements else {
-            return vec![Stmt::For { var, extent, is_unrolled: extent <= MAX_LANES, body }];
+            return Stmt::repeated(var, extent, extent <= MAX_LANES, body);
         };
         if extent > MAX_LANES {
             let count = gcd(extent, 8);

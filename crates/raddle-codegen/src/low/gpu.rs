@@ -2,15 +2,36 @@
 
 use raddle_ir::{Index, Ranges, Var};
 use raddle_module::gpu::Launch;
-use raddle_schedule::gpu::GpuIndex;
 
 use super::MemoryId;
 
 pub struct Threads {
     pub launch: Launch,
-    /// The variables that stand for the thread's or the block's index.
-    pub indices: Vec<(Var, GpuIndex)>,
+    /// The variables that the kernel is given, each after those that it depends on.
+    pub given: Vec<(Var, Given)>,
+    /// For each dimension of the grid, the loops that share it, outermost first.
+    pub blocks: [Vec<Var>; 3],
+    /// Under `specialize`, how many threads compute.
+    pub workers: Option<i64>,
     pub ranges: Ranges,
+}
+
+#[derive(Clone, Debug)]
+pub enum Given {
+    Thread(usize),
+    Warp,
+    Lane,
+    /// That of the time loop.
+    Step,
+    /// How many tiles a persistent block takes.
+    Turns,
+    Computed(Index),
+}
+
+impl Threads {
+    pub fn vars(&self) -> impl Iterator<Item = Var> {
+        self.given.iter().map(|own| own.0).chain(self.blocks.iter().flatten().copied())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,10 +56,20 @@ pub enum Device {
     },
     /// From here on, a thread's own array holds nothing.
     Forget(MemoryId),
+    /// Gives the loops that are bound to blocks their values in this turn of a persistent block.
+    Locate(Var),
+    /// Of the threads that compute.
     Barrier,
+    BarrierOfAll,
+    Exit,
     /// Puts the thread's reads and writes before those of the copy engine and the tensor cores.
     ProxyFence,
-    InitBarrier(Cell),
+    InitBarrier {
+        barrier: Cell,
+        arrivals: i64,
+    },
+    /// Arrives at a barrier once for the whole warp.
+    Release(Cell),
     /// Arrives at a barrier, which then also waits for this many bytes.
     Expect {
         barrier: Cell,
@@ -62,8 +93,8 @@ pub enum Device {
         columns: i64,
         operands: [Operand; 2],
     },
-    /// Comes before a group of matrix instructions into these registers.
-    BeginMatrices(MemoryId),
+    /// Comes before a group of matrix instructions, with their results and any operand in registers.
+    BeginMatrices(MemoryId, Option<MemoryId>),
     CommitMatrices,
     /// Waits until no more than `pending` groups are unfinished.
     FinishMatrices {
@@ -72,7 +103,7 @@ pub enum Device {
     },
 }
 
-/// What a matrix descriptor says. Offsets are in bytes.
+/// What a matrix descriptor says. Offsets are in bytes. An operand in registers has only its start.
 #[derive(Clone, Debug)]
 pub struct Operand {
     pub start: Cell,

@@ -13,8 +13,6 @@ pub struct Function {
     /// The tensors that the caller passes.
     pub arguments: Vec<TensorId>,
     pub memories: Vec<Memory>,
-    /// Each thread needs the largest of these many bytes.
-    pub scratch: Vec<Index>,
     pub checks: Vec<IndexCheck>,
     /// By [`Value`].
     pub types: Vec<Type>,

@@ -133,8 +133,8 @@ impl Function {
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         memories(f, &self.memories)?;
-        for (var, index) in self.threads.iter().flat_map(|threads| &threads.indices) {
-            writeln!(f, "{var} is {index}")?;
+        if let Some(threads) = &self.threads {
+            writeln!(f, "blocks {:?}, given {:?}", threads.blocks, threads.given)?;
         }
         self.block(f, &self.body, "")
     }

@@ -20,8 +20,8 @@ pub fn debug_verify(function: &Function, pass: &str) {
 }
 
 pub fn verify(function: &Function) -> Result<(), String> {
-    let indices = function.threads.iter().flat_map(|threads| &threads.indices);
-    let (loops, defined) = (indices.map(|each| each.0).collect(), FxHashSet::default());
+    let given = function.threads.iter().flat_map(|threads| threads.vars());
+    let (loops, defined) = (given.collect(), FxHashSet::default());
     Verifier { function, loops, defined, visible: FxHashSet::default() }.body(&function.body)
 }
 

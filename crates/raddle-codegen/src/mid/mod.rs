@@ -155,9 +155,9 @@ impl Frame {
     }
 
     pub fn into_function(self, body: Vec<Inst>, types: Vec<Type>) -> Function {
-        let Frame { arguments, memories, scratch, checks, .. } = self;
+        let Frame { arguments, memories, checks, .. } = self;
         let (registers, threads) = Default::default();
-        Function { arguments, memories, scratch, checks, types, registers, body, threads }
+        Function { arguments, memories, checks, types, registers, body, threads }
     }
 }
 

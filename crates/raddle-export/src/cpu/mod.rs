@@ -97,7 +97,7 @@ fn calls(entry: &Entry) -> String {
     for call in &module.calls {
         let kernel = sources.binary_search(&call.source).expect("a run calls it");
         let buffers = list(call.arguments.iter().map(|&each| pointer(each)));
-        text += &format!("  CALL({kernel}, {buffers});\n{}", entry.refuse_faults(call));
+        text += &format!("  CALL({kernel}, {buffers});\n{}", entry.refuse_faults(&call.checks));
     }
     // An output that no kernel writes is an input, a weight or another output.
     for (position, &buffer) in (module.inputs.len()..).zip(&module.outputs) {

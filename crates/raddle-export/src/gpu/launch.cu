@@ -35,9 +35,19 @@ struct map_shape {
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+/* The memory that a field has in a step of its loop. */
+template <class... T> static const char *in_turn(long long step, T... memories) {
+  const char *const all[] = {memories...};
+  return all[step % sizeof...(T)];
+}
+
+/* Persistent blocks are at most `resident` for each multiprocessor. */
 template <class... T>
-static cudaError_t launch(const void *kernel, dim3 grid, dim3 block, int shared_bytes,
+static cudaError_t launch(const void *kernel, dim3 grid, unsigned resident, dim3 block, int shared_bytes,
                           cudaStream_t stream, const T &...values) {
+  int device, count;
+  if (resident && !cudaGetDevice(&device) && !cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device))
+    grid.x = grid.x < resident * count ? grid.x : resident * count;
   void *parameters[] = {(void *)&values...};
   cudaError_t error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
   return error ? error : cudaLaunchKernel(kernel, grid, block, parameters, shared_bytes, stream);

@@ -1,4 +1,4 @@
-/* @mark@, for a Hopper GPU.
+/* @mark@, for a GPU of the kind sm_@architecture@.
 
    Set device memory aside, copy @name@.weights to it with model_upload, and call model_run:
 
@@ -28,7 +28,7 @@ typedef enum {
   MODEL_BAD_MEMORY,   /* it is null or misaligned, or has the weights of another build */
   MODEL_BAD_SIZE,     /* an input that a shape was computed from has another value */
   MODEL_BAD_INDEX,    /* an index that was read from a tensor is out of range */
-  MODEL_BAD_PROCESSOR /* CUDA reports an error, such as that there is no Hopper GPU */
+  MODEL_BAD_PROCESSOR /* CUDA reports an error, such as that there is no such GPU */
 } model_status;
 
 /* What one run uses. Runs may go on at the same time, each with a context and a workspace of its

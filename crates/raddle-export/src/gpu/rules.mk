@@ -4,8 +4,7 @@
 
 NVCC ?= nvcc
 CFLAGS ?= -O2
-# Plain sm_90 lacks the matrix instructions.
-KERNEL_FLAGS = -std=c++17 -O2 --fmad=false -gencode=arch=compute_90a,code=sm_90a -Xcompiler -fPIC -diag-suppress 177,186,550
+KERNEL_FLAGS = -std=c++17 -O2 --fmad=false -gencode=arch=compute_@architecture@,code=sm_@architecture@ -Xcompiler -fPIC -diag-suppress 177,186,550
 
 @guard@
 all: lib@name@.a run

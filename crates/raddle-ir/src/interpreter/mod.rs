@@ -35,6 +35,8 @@ pub enum Allowance {
     Roundings(f64),
     /// This share of the product of both factors' Euclidean norms and the root of the number of terms.
     Norms(f64),
+    /// The same, without that root.
+    NormsAlone(f64),
 }
 
 /// What expressions are evaluated in. `dtype` is always the operands' type.

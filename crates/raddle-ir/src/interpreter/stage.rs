@@ -31,10 +31,11 @@ impl<'a> Evaluator<'a> {
     /// With `singly`, elements will be asked for one at a time.
     pub fn new(graph: &'a Graph, id: TensorId, slack: &Slack, singly: bool) -> Self {
         let tensor = &graph[id];
+        let norms = |share: f64| (0.0, tensor.contraction().map(|own| (own.factors, share)));
+        let terms = tensor.all_axes().skip(tensor.rank()).map(|axis| axis.size() as f64);
         let (slack, norms) = match slack.get(&id) {
-            Some(&Allowance::Norms(share)) => {
-                (0.0, tensor.contraction().map(|own| (own.factors, share)))
-            }
+            Some(&Allowance::Norms(share)) => norms(share * terms.product::<f64>().sqrt()),
+            Some(&Allowance::NormsAlone(share)) => norms(share),
             Some(&Allowance::Roundings(count)) => (count, None),
             None => (0.0, None),
         };
@@ -148,7 +149,7 @@ impl<'a> Evaluator<'a> {
         }
         for (sum, both) in total.iter_mut().zip(squares).filter(|_| N::ENDS > 1) {
             let [a, b] = both.map(|own: f64| own.sqrt() + LEAST_NORM);
-            let margin = self.norms.map_or(0.0, |own| own.1) * (self.terms() as f64).sqrt() * a * b;
+            let margin = self.norms.map_or(0.0, |own| own.1) * a * b;
             let [low, high] = sum.ends().map(Lane::float);
             *sum = match (low - margin, high + margin) {
                 (low, high) if (high - low).is_finite() => {

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::half_products::{half_products, origins, read_narrow};
 use crate::{
     BinaryOp, DType, Definition, Expr, ExprKind, Graph, GraphError, Index, Stage, TensorId, UnaryOp,
 };
@@ -12,9 +13,8 @@ use crate::{
 /// so do the operands of products.
 pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), GraphError> {
     let (live, readers) = (graph.live(), graph.readers());
-    let operands: FxHashSet<_> = (live.iter().filter(|_| has_tensor_cores))
-        .flat_map(|&id| product_operands(graph, id))
-        .collect();
+    let products = if has_tensor_cores { half_products(graph, &live) } else { Vec::new() };
+    let operands = FxHashSet::from_iter(products.iter().flat_map(|own| origins(graph, own.0)));
     let outputs =
         Vec::from_iter(graph.outputs().iter().map(|own| (own.tensor, graph[own.tensor].dtype)));
     // What is passed from step to step, or from element to element, is wide before its readers are.
@@ -34,12 +34,13 @@ pub fn widen_halves(graph: &mut Graph, has_tensor_cores: bool) -> Result<(), Gra
         let is_final = graph.is_output(id) && readers[id.position()].is_empty();
         let dtype = graph[id].dtype;
         if dtype.is_half() && !stage.is_reduction() {
-            let is_operand = dtype == DType::F16 && operands.contains(&id);
+            let is_operand = operands.contains(&id);
             let rounded = (is_field || is_final || is_operand).then(|| body.clone().cast(dtype));
             body = exactly_narrowed(&body, dtype).or(rounded).unwrap_or(body);
         }
         graph.redefine(id, Definition::Stage(Stage { body, ..stage }));
     }
+    read_narrow(graph, &products);
     for (id, dtype) in outputs {
         if graph[id].dtype != dtype && graph.is_output(id) {
             let narrow = add_cast(graph, id, dtype, "narrow")?;
@@ -84,10 +85,6 @@ fn has_halves(expr: &Expr) -> bool {
     let mut found = false;
     expr.visit(&mut |node| found |= node.dtype().is_half());
     found
-}
-
-fn product_operands(graph: &Graph, id: TensorId) -> Vec<TensorId> {
-    graph[id].contraction().map_or(Vec::new(), |_| graph[id].loaded())
 }
 
 /// The same value, with `f32` for the halves. The tensors that it reads have their final types.

@@ -46,7 +46,7 @@ impl Graph {
                 let is_sampled = |id: &TensorId| (*id == load.tensor) == varying.contains(id);
                 self[slice].loaded().iter().all(is_sampled)
             };
-            let search = stage.searching(self, self[slice].rank());
+            let search = stage.searching(self, self[slice].rank()).filter(|_| !self.is_for_gpu);
             if let Some(search) = search.filter(|_| stage.body.as_load().is_some_and(is_field)) {
                 self.redefine(slice, Definition::Stage(search));
             }

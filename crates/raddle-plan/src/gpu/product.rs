@@ -8,7 +8,7 @@ use raddle_schedule::region::span;
 use raddle_schedule::{Action, LayoutDimension, Step};
 use raddle_target::Gpu;
 
-use super::bind;
+use super::{bind, bind_blocks, pack};
 use crate::planner::{Loop, Planner, count, uses_axis, whole_loops};
 use crate::rules::inline::is_padding;
 
@@ -22,6 +22,8 @@ pub struct Product {
     pub operands: [Load; 2],
     /// The axes that only each of those has. The columns include the innermost.
     pub sides: [Vec<usize>; 2],
+    /// Whether the rows are the second factor's.
+    pub is_swapped: bool,
 }
 
 impl Product {
@@ -37,7 +39,8 @@ impl Product {
             Vec::from_iter((0..tensor.rank()).filter(is_own))
         };
         let mut sides = [only(0), only(1)];
-        if sides[0].last() > sides[1].last() {
+        let is_swapped = sides[0].last() > sides[1].last();
+        if is_swapped {
             sides.reverse();
             operands.reverse();
         }
@@ -47,14 +50,12 @@ impl Product {
             id,
             operands,
             sides,
+            is_swapped,
         })
     }
 
     /// Returns the loop that is bound to blocks.
     pub fn schedule(&self, planner: &mut Planner, gpu: &Gpu, tile_steps: &mut Vec<Step>) -> Loop {
-        if let Some(block) = self.on_tensor_cores(planner, gpu, tile_steps) {
-            return block;
-        }
         let tensor = &planner.graph()[self.id];
         let (loops, rank) = (whole_loops(tensor), tensor.rank());
         let blocks = |sizes: &[i64]| {
@@ -81,24 +82,40 @@ impl Product {
                 .into_iter()
                 .flatten(),
         );
-        let block = steps.fuse(&outer[..rank]);
-        let [[row_threads, own_rows], [column_threads, own_columns]] =
-            [rows, columns].map(|side| {
-                let all = steps.fuse(&side);
-                steps.split(&all, registers)
-            });
+        let block = bind_blocks(&mut steps, &outer[..rank]);
+        let [rows, columns] = [rows, columns].map(|side| steps.fuse(&side));
+        let [row_threads, own_rows] = steps.split(&rows, registers);
+        // Neighbouring threads read neighbouring vectors, so that they share no bank.
+        let lanes = registers.min(gpu.access_bytes / 4);
+        let [vectors, own_columns] = steps.split(&columns, lanes);
+        let [turns, column_threads] =
+            steps.split(&vectors, ceil_div(vectors.extent, registers / lanes));
         let threads = [row_threads, column_threads];
-        steps.reorder(threads.iter().chain(&inner[rank..]).chain([&own_rows, &own_columns]));
+        steps.reorder(threads.iter().chain(&inner[rank..]).chain([
+            &own_rows,
+            &turns,
+            &own_columns,
+        ]));
         let threads = steps.fuse(&threads);
-        bind(&mut steps, &block, GpuIndex::Block(0));
         bind(&mut steps, &threads, GpuIndex::Thread(0));
-        steps.unroll(&own_rows);
+        [own_rows, turns].iter().for_each(|own| steps.unroll(own));
         steps.vectorize(&own_columns);
 
         let is_square = self.operands[0].tensor == self.operands[1].tensor;
         for operand in self.operands.iter().filter(|_| !is_square && count(&inner[rank..]) > 1) {
-            if tile_bytes(planner, operand, &loops, &sizes) <= gpu.shared_tile_bytes {
-                self.share(planner, operand, &outer[outer.len() - 1], tile_steps);
+            let (extents, bytes) = (
+                tile_of(planner, operand, &loops, &sizes),
+                planner.graph()[operand.tensor].dtype.bytes(),
+            );
+            if extents.iter().copied().fold(bytes as i64, i64::saturating_mul)
+                <= gpu.shared_tile_bytes
+            {
+                self.share(
+                    planner,
+                    (operand, &extents),
+                    (&outer[outer.len() - 1], threads.extent),
+                    tile_steps,
+                );
             }
         }
         block
@@ -130,7 +147,13 @@ impl Product {
     }
 
     /// Brings an operand's tile to shared memory, with the reduction outermost. Padding is made there.
-    fn share(&self, planner: &mut Planner, operand: &Load, at: &Loop, tile_steps: &mut Vec<Step>) {
+    fn share(
+        &self,
+        planner: &mut Planner,
+        (operand, extents): (&Load, &[i64]),
+        (at, threads): (&Loop, i64),
+        tile_steps: &mut Vec<Step>,
+    ) {
         let (graph, source) = (planner.graph(), operand.tensor);
         let subscripts = operand.affine().expect("operands are affine");
         let is_spatial = |axis: &usize| {
@@ -139,10 +162,37 @@ impl Product {
         let mut order: Vec<_> = (0..subscripts.len()).collect();
         order.sort_by_key(is_spatial);
         let whole = |axis: usize| LayoutDimension::whole(&graph[source].axes[axis].name);
-        let actions = [
+        let mut actions = vec![
             Action::StoreIn { space: Space::Shared },
-            Action::Layout { dimensions: order.into_iter().map(whole).collect() },
+            Action::Layout { dimensions: order.iter().copied().map(whole).collect() },
         ];
+        // A tile that is transposed on its way is filled in patches of 4 rows and 8 steps of the sum,
+        // which take whole sectors from memory, and with this gap fall in distinct banks.
+        let long = Vec::from_iter(order.iter().copied().filter(|&axis| extents[axis] > 1));
+        if let &[depth, side] = &long[..]
+            && planner.contiguous_axis(source) == Some(depth)
+        {
+            let named = |axis: usize| Loop {
+                name: graph[source].axes[axis].name.clone(),
+                extent: extents[axis],
+                is_dynamic: false,
+            };
+            actions.push(Action::Pad {
+                axis: named(side).name,
+                before: 0,
+                after: (4 - extents[side]).rem_euclid(8),
+            });
+            let mut steps = planner.steps_of_copy(source, &mut actions);
+            let [[rows, row], [depths, step]] =
+                [(side, 4), (depth, 8)].map(|(axis, n)| steps.split(&named(axis), n));
+            let short = order.iter().filter(|axis| !long.contains(axis)).map(|&axis| named(axis));
+            let loops = Vec::from_iter(short.chain([rows, depths, row, step]));
+            steps.reorder(&loops);
+            let all = steps.fuse(&loops);
+            let [turns, threads] = steps.split(&all, threads);
+            bind(&mut steps, &threads, GpuIndex::Thread(0));
+            (turns.extent <= MAX_WINDOW).then(|| steps.unroll(&turns));
+        }
         let is_made_here = planner.is_movable(source)
             && planner.only_reader(source) == Some(self.id)
             && is_padding(&graph[source]);
@@ -151,35 +201,13 @@ impl Product {
             steps.compute_at(self.id, &at.name);
             actions.into_iter().for_each(|action| steps.push(action));
         } else {
-            self.pack(planner, source, at, actions, tile_steps);
+            pack(planner, source, (self.id, &at.name), actions, tile_steps);
         }
-    }
-
-    pub fn pack(
-        &self,
-        planner: &mut Planner,
-        source: TensorId,
-        at: &Loop,
-        actions: impl IntoIterator<Item = Action>,
-        tile_steps: &mut Vec<Step>,
-    ) {
-        let graph = planner.graph();
-        let tensor = graph[source].name.clone();
-        let mut name = format!("{tensor}_tile{}", self.id.position());
-        while graph.find(&name).is_some() {
-            name.push('_');
-        }
-        tile_steps.extend(actions.into_iter().map(|action| Step::new(&name, action)));
-        planner.edit(self.id).push(Action::Pack {
-            tensor,
-            at: Some(at.name.clone()),
-            name: Some(name),
-        });
     }
 }
 
-/// The size of the box that one step of a block reads. Only sums of axes are certain to give it.
-fn tile_bytes(planner: &Planner, operand: &Load, loops: &[Loop], sizes: &[i64]) -> i64 {
+/// The box that one step of a block reads. Only sums of axes are certain to give it.
+fn tile_of(planner: &Planner, operand: &Load, loops: &[Loop], sizes: &[i64]) -> Vec<i64> {
     let (mut ranges, mut outer, mut point) = (Ranges::default(), Vec::new(), Vec::new());
     for (position, (each, &size)) in loops.iter().zip(sizes).enumerate() {
         let [tile, within] = [0, 1].map(|n| Var::Loop(2 * position as u32 + n));
@@ -195,12 +223,19 @@ fn tile_bytes(planner: &Planner, operand: &Load, loops: &[Loop], sizes: &[i64]) 
         .all(|&var| index.stride(var).is_some())
     {
         true => span(&index.at(&point).simplified(&ranges), &outer, &ranges).count.min(whole),
-        false => whole,
+        false
+            if index.vars().iter().all(|var| var.as_axis().is_none_or(|axis| sizes[axis] == 1)) =>
+        {
+            1
+        }
+        false => {
+            if source.is_dynamic() {
+                i64::MAX
+            } else {
+                whole
+            }
+        }
     };
     let subscripts = operand.affine().expect("operands are affine");
-    subscripts
-        .iter()
-        .zip(source.shape())
-        .map(extent)
-        .fold(source.dtype.bytes() as i64, i64::saturating_mul)
+    subscripts.iter().zip(source.shape()).map(extent).collect()
 }

@@ -1,16 +1,20 @@
-//! Elementwise stages, reductions, and groups of them that share their rows, such as a softmax.
+//! Reductions, and groups of them that share their rows, such as a softmax.
 //!
 //! All stages of a group deal out a row to the threads alike, so the row stays in registers.
 
 use raddle_ir::index::{ceil_div, gcd};
 use raddle_ir::{TensorId, Var};
+use raddle_schedule::Action;
 use raddle_schedule::gpu::GpuIndex;
 use raddle_target::Gpu;
 
-use super::bind;
 use super::product::Product;
+use super::{bind, bind_blocks, last_run};
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::group::{Member, members};
+
+/// The most instructions in a stage that is computed again for each of its readers.
+const MAX_REPEATED_COST: u32 = 40;
 
 /// How a block's threads cover its rows.
 struct Mapping {
@@ -34,7 +38,9 @@ impl Parts {
     fn of(planner: &Planner, member: &Member, shared: &[usize]) -> Parts {
         let tensor = &planner.graph()[member.id];
         let (mut rows, mut own, mut reducing) = (Vec::new(), Vec::new(), Vec::new());
-        for (axis, each) in whole_loops(tensor).into_iter().enumerate() {
+        let all = whole_loops(tensor);
+        for axis in planner.storage_order(member.id).into_iter().chain(tensor.rank()..all.len()) {
+            let each = all[axis].clone();
             match axis < tensor.rank() {
                 false => reducing.push(each),
                 _ if each.extent == 1 || shared.iter().any(|&n| member.axes[n] == Some(axis)) => {
@@ -48,24 +54,47 @@ impl Parts {
     }
 }
 
-pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
-    let mut group = members(planner, root, &|id| Product::of(planner, gpu, id).is_none());
-    let has_reduction =
-        |group: &[Member]| group.iter().any(|each| planner.graph()[each.id].is_reduction());
-    if !has_reduction(&group) || !fits(planner, &group, gpu) {
+/// Says whether `root` is a reduction, or has one in its group.
+pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) -> bool {
+    let gather = |planner: &Planner| {
+        let is_plain = |id: TensorId| planner.graph()[id].recurrence().is_none();
+        members(planner, root, &|id| {
+            is_plain(root) && is_plain(id) && Product::of(planner, gpu, id).is_none()
+        })
+    };
+    let has_reduction = |planner: &Planner, group: &[Member]| {
+        group.iter().any(|each| planner.graph()[each.id].is_reduction())
+    };
+    let mut group = gather(planner);
+    if has_reduction(planner, &group) && !fits(planner, &group, gpu) {
+        // Rows that cannot be kept are computed again by each reader, from the cache.
+        let is_cheap = |own: &(&Member, Parts)| {
+            let stage = planner.graph()[own.0.id].stage().expect("members are stages");
+            !stage.is_reduction()
+                && !own.1.along.is_empty()
+                && stage.body.cost() <= MAX_REPEATED_COST
+        };
+        let rows = group.iter().zip(parts(planner, &group)).skip(1).filter(is_cheap);
+        for id in Vec::from_iter(rows.map(|own| own.0.id)) {
+            planner.rewrite(id, Action::Inline);
+        }
+        group = gather(planner);
+    }
+    if !has_reduction(planner, &group) || !fits(planner, &group, gpu) {
         group.truncate(1);
     }
-    if !has_reduction(&group) {
-        return elementwise(planner, root, gpu);
+    if !has_reduction(planner, &group) {
+        return false;
     }
     let (mapping, parts) = (mapping(planner, &group, gpu), parts(planner, &group));
     let Parts { rows, along, inner } = &parts[0];
     let mut steps = planner.edit(root);
     steps.reorder(rows.iter().chain(along).chain(inner));
     let row = (!rows.is_empty()).then(|| {
-        let all = steps.fuse(rows);
+        let (outer, run) = last_run(rows);
+        let all = steps.fuse(run);
         let [blocks, row] = steps.split(&all, mapping.rows);
-        bind(&mut steps, &blocks, GpuIndex::Block(0));
+        bind_blocks(&mut steps, &[outer, &[blocks]].concat());
         bind(&mut steps, &row, GpuIndex::Thread(usize::from(!mapping.is_across)));
         row
     });
@@ -76,6 +105,7 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) {
         steps.reorder(rows.iter().chain(along).chain(inner));
         mapping.deal_out(&mut steps, gpu, along, inner);
     }
+    true
 }
 
 fn parts(planner: &Planner, group: &[Member]) -> Vec<Parts> {
@@ -91,8 +121,21 @@ fn fits(planner: &Planner, group: &[Member], gpu: &Gpu) -> bool {
     let stored = group[1..].iter().map(|member| &graph[member.id]);
     let bytes: i64 =
         stored.map(|each| (each.elements() / rows + 64) * each.dtype.bytes() as i64).sum();
-    let longest = parts.iter().map(|each| count(&each.along)).max().unwrap_or(1);
-    longest <= gpu.kept_elements * mapping.threads
+    let can_keep = |(member, own): (&Member, &Parts)| {
+        // Partial results are shared out better in a kernel of their own.
+        if count(&own.inner) > gpu.kept_elements * gpu.warp / 4 {
+            return false;
+        }
+        let is_row = !graph[member.id].is_reduction() || !own.inner.is_empty();
+        let is_short = count(&own.along)
+            <= planner.choose(group[0].id, "kept", gpu.kept_elements, &[16, 32, 64])
+                * mapping.threads;
+        !is_row || is_short && own.along.iter().all(|each| !each.is_dynamic)
+    };
+    // With few rows, blocks do better to share each.
+    let is_long = parts.iter().any(|each| count(&each.along) > gpu.kept_elements * mapping.threads);
+    group.iter().zip(&parts).skip(1).all(can_keep)
+        && !(is_long && 2 * rows < gpu.multiprocessors * mapping.rows)
         && bytes * mapping.rows <= gpu.shared_bytes * 9 / 10
 }
 
@@ -117,7 +160,10 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
 
     let power_of_two = |n: i64| (n.max(1) as u64).next_power_of_two() as i64;
     let plenty = gpu.multiprocessors * gpu.threads;
-    if is_alone && (length <= gpu.short_reduction || (!is_along && rows >= plenty / 2)) {
+    let is_dynamic = parts.iter().flat_map(|each| &each.along).any(|each| each.is_dynamic);
+    if is_alone
+        && (length <= gpu.short_reduction && !is_dynamic || (!is_along && rows >= plenty / 2))
+    {
         return Mapping { rows: gpu.usual_threads, threads: 1, lanes: 1, is_across: true };
     }
     if !is_along && rows >= gpu.warp / 4 {
@@ -127,8 +173,9 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
     }
     let narrowest = largest.map_or(4, |load| graph[load.tensor].dtype.bytes() as i64);
     let last_extents = parts.iter().filter_map(|each| each.along.iter().rfind(|l| l.extent > 1));
-    let lanes = last_extents
-        .fold(gpu.access_bytes / narrowest.max(2), |lanes, last| gcd(lanes, last.extent));
+    let lanes = last_extents.fold(gpu.access_bytes / narrowest.max(2), |lanes, last| {
+        gcd(lanes, if last.is_dynamic { 1 } else { last.extent })
+    });
     let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, gpu.accesses_in_flight);
     let needed = ceil_div(length, lanes * accesses);
     let threads = match needed <= gpu.warp {
@@ -143,10 +190,12 @@ impl Mapping {
         if count(along) == 1 {
             return;
         }
-        if self.threads == 1 && self.lanes == 1 && count(along) <= gpu.kept_elements {
+        let is_dynamic = along.iter().any(|each| each.is_dynamic);
+        if self.threads == 1 && self.lanes == 1 && count(along) <= gpu.kept_elements && !is_dynamic
+        {
             return along.iter().for_each(|each| steps.unroll(each));
         }
-        let mut rest = steps.fuse(along);
+        let mut rest = steps.fuse(last_run(along).1);
         if self.lanes > 1 {
             let [outer, lanes] = steps.split(&rest, self.lanes);
             steps.reorder(inner.iter().chain([&lanes]));
@@ -155,27 +204,10 @@ impl Mapping {
         }
         let [turns, threads] = steps.split(&rest, self.threads);
         bind(steps, &threads, GpuIndex::Thread(usize::from(self.is_across)));
-        if turns.extent * self.lanes <= gpu.kept_elements {
+        if turns.extent * self.lanes <= gpu.kept_elements && !is_dynamic {
             steps.unroll(&turns);
+        } else if inner.is_empty() {
+            steps.push(Action::Unroll { of: turns.name, factor: Some(gpu.accesses_in_flight) });
         }
     }
-}
-
-fn elementwise(planner: &mut Planner, id: TensorId, gpu: &Gpu) {
-    let tensor = &planner.graph()[id];
-    let (loops, bytes) = (whole_loops(tensor), tensor.dtype.bytes() as i64);
-    let mut steps = planner.edit(id);
-    if count(&loops) == 1 {
-        return;
-    }
-    let mut rest = steps.fuse(&loops);
-    let lanes = gcd(gpu.access_bytes / bytes.max(2), rest.extent);
-    if lanes > 1 {
-        let [outer, lanes] = steps.split(&rest, lanes);
-        steps.vectorize(&lanes);
-        rest = outer;
-    }
-    let [blocks, threads] = steps.split(&rest, 2 * gpu.usual_threads);
-    bind(&mut steps, &blocks, GpuIndex::Block(0));
-    bind(&mut steps, &threads, GpuIndex::Thread(0));
 }

@@ -27,6 +27,10 @@ pub struct Planner<'a> {
     pub row_padding: FxHashMap<TensorId, i64>,
     /// The products whose operands `narrow` has chosen.
     pub narrowed: FxHashSet<TensorId>,
+    /// The tensors whose layout a reader relies on.
+    pub claimed: FxHashSet<TensorId>,
+    /// Whether the rules are to do without a GPU's tensor cores, since one of their steps was refused.
+    pub is_cautious: bool,
     constant: FxHashSet<TensorId>,
     /// By position, whether a tensor of the program feeds a discontinuity.
     exact: Vec<bool>,
@@ -67,7 +71,7 @@ impl<'a> Planner<'a> {
             .zip(graph.constant_tensors())
             .filter_map(|(id, is)| is.then_some(id))
             .collect();
-        let (steps, innermost, row_padding, narrowed) = Default::default();
+        let (steps, innermost, row_padding, narrowed, claimed) = Default::default();
         Ok(Planner {
             target,
             core: target.core(),
@@ -79,6 +83,8 @@ impl<'a> Planner<'a> {
             innermost,
             row_padding,
             narrowed,
+            claimed,
+            is_cautious: false,
             constant,
             exact,
             choices: None,
@@ -303,6 +309,15 @@ impl<'a> Planner<'a> {
             .map(|each| each.as_affine().cloned().unwrap_or_default())
             .collect();
         self.address(load.tensor, &subscripts).simplified(&self.graph()[reader].ranges())
+    }
+
+    /// Writes those of a copy of `source` that `pack` is yet to make.
+    pub fn steps_of_copy<'b>(
+        &'b self,
+        source: TensorId,
+        actions: &'b mut Vec<Action>,
+    ) -> Steps<'b> {
+        Steps { core: self.core, graph: self.graph(), tensor: &self.graph()[source], actions }
     }
 
     /// Starts writing the steps of a stage, whose loops are settled from now on.

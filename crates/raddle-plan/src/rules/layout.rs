@@ -96,7 +96,7 @@ fn wanted_by_reader(planner: &Planner, id: TensorId) -> Option<usize> {
 }
 
 /// The axis that walks along the memory of the largest source.
-fn inherited(planner: &Planner, id: TensorId) -> Option<usize> {
+pub fn inherited(planner: &Planner, id: TensorId) -> Option<usize> {
     let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
     let loads = tensor.stage()?.body.loads();
     let is_reordered = |source: TensorId| !planner.storage_order(source).is_sorted();

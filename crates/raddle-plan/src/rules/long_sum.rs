@@ -16,6 +16,7 @@ pub fn factor_long_reductions(planner: &mut Planner) {
         let length = tensor.points() / tensor.elements().max(1);
         // With few results, only the reduction has anything for the threads to share.
         let is_serial = tensor.is_reduction()
+            && planner.target.gpu().is_none()
             && tensor.elements() < 4
             && tasks_for(planner, work(planner, id)) >= 4;
         if length < MIN_LENGTH && !is_serial

@@ -8,7 +8,7 @@ mod domains;
 pub(crate) mod group;
 pub(crate) mod inline;
 mod integers;
-mod layout;
+pub(crate) mod layout;
 pub(crate) mod long_sum;
 mod merge;
 mod nest;

@@ -12,14 +12,15 @@ use raddle_module::Module;
 use raddle_toolchain::Build;
 
 use crate::arguments::{as_stored, gathered, number_run};
+use crate::cuda::{self, Delivered, Given, Queue, Wanted};
 use crate::fork::PerProcess;
 use crate::interrupt::Interrupt;
 use crate::shared::CodeAndWeights;
 use crate::workspace::Workspace;
 use crate::{AlignedBytes, Error, Loaded, Result};
 use binding::{IoBinding, Output};
-use state::Elements;
 pub use state::State;
+pub(crate) use state::{Elements, Held};
 use workspaces::Workspaces;
 
 pub struct Concurrent(Kind);
@@ -45,6 +46,12 @@ enum Kind {
     },
     /// A forked process has `None`, since the device or the pipes are its parent's.
     Elsewhere(PerProcess<Mutex<Option<Box<dyn Loaded>>>>),
+    Gpu {
+        program: PerProcess<Mutex<Option<cuda::Program>>>,
+        /// Not counting those of the state.
+        outputs: usize,
+        runs: AtomicU64,
+    },
 }
 
 impl Concurrent {
@@ -58,9 +65,36 @@ impl Concurrent {
         Ok(Concurrent(Kind::Here { binding, shared, workspaces, most, runs }))
     }
 
-    /// For a module on a device or in another process, which makes one run at a time.
+    /// For a module in another process, which makes one run at a time.
     pub fn one_at_a_time(loaded: Box<dyn Loaded>) -> Concurrent {
         Concurrent(Kind::Elsewhere(PerProcess::new(Mutex::new(Some(loaded)))))
+    }
+
+    pub fn on_gpu(program: cuda::Program) -> Concurrent {
+        let outputs = program.module().outputs.len() - program.module().states.len();
+        let program = PerProcess::new(Mutex::new(Some(program)));
+        Concurrent(Kind::Gpu { program, outputs, runs: AtomicU64::default() })
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        matches!(self.0, Kind::Gpu { .. })
+    }
+
+    /// As [`Concurrent::run`], for a module that is on a GPU.
+    ///
+    /// # Safety
+    /// Each address is that of device memory with room for its shape, and `queue` is a live stream.
+    pub unsafe fn run_on_gpu(
+        &self,
+        sizes: &[i64],
+        inputs: (&[Given], &mut State),
+        wanted: &mut [Wanted],
+        queue: Queue,
+    ) -> Result<Vec<(Vec<usize>, Delivered)>> {
+        let Kind::Gpu { program, runs, .. } = &self.0 else { panic!("it is not on a GPU") };
+        let mut program = program.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let number = runs.fetch_add(1, Ordering::Relaxed);
+        program.as_mut().ok_or(Error::Forked)?.run_on((sizes, number), inputs, wanted, queue)
     }
 
     /// `should_stop` is asked ten times a second, on this thread, while the run is in this process.
@@ -96,6 +130,23 @@ impl Concurrent {
                     binding.run(workspace, &inputs, destinations, &interrupt)
                 })
             }
+            Kind::Gpu { outputs, .. } => {
+                let inputs = Vec::from_iter(inputs.iter().copied().map(Given::Host));
+                let mut wanted = Vec::from_iter((0..*outputs).map(|_| Wanted::OnHost));
+                for (own, destination) in wanted.iter_mut().zip(destinations) {
+                    if let Some(destination) = destination {
+                        *own = Wanted::Into(destination);
+                    }
+                }
+                // SAFETY: there is no address, and the queue is the device's own.
+                let all =
+                    unsafe { self.run_on_gpu(sizes, (&inputs, state), &mut wanted, Queue::Own)? };
+                let output = |(shape, delivered)| match delivered {
+                    Delivered::OnHost(bytes) => Ok((shape, bytes)),
+                    _ => Ok((shape, AlignedBytes::copy_of(&[])?)),
+                };
+                all.into_iter().map(output).collect()
+            }
             Kind::Elsewhere(loaded) => {
                 let mut loaded =
                     loaded.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -110,7 +161,7 @@ impl Concurrent {
 }
 
 impl Destination<'_> {
-    fn check(&self, expected: &[usize], element: usize) -> Result<()> {
+    pub(crate) fn check(&self, expected: &[usize], element: usize) -> Result<()> {
         if self.shape != expected {
             let (name, given) = (self.name.to_string(), self.shape.clone());
             return Err(Error::WrongDestination { name, expected: expected.to_vec(), given });

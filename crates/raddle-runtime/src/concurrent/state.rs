@@ -4,23 +4,30 @@ use memmap2::MmapMut;
 use raddle_module::Module;
 
 use super::binding::Output;
+use crate::cuda::{Memory, Queue};
 use crate::{AlignedBytes, Error, Result, memory};
 
 /// It has nothing before its first run.
 #[derive(Default)]
-pub struct State(Vec<Held>);
+pub struct State(pub(crate) Vec<Held>);
 
-pub(super) struct Held {
+pub(crate) struct Held {
     pub shape: Vec<usize>,
     pub elements: Elements,
 }
 
-pub(super) enum Elements {
+pub(crate) enum Elements {
     Dense(AlignedBytes),
     /// As the kernels store them, with the axis and the bytes that the last run needed.
     Appended {
         memory: MmapMut,
         axis: usize,
+        used: usize,
+    },
+    /// Either of those, on a GPU.
+    OnDevice {
+        memory: Memory,
+        axis: Option<usize>,
         used: usize,
     },
 }
@@ -100,17 +107,13 @@ impl State {
 
     /// That of the first tensor that is appended to, or 0.
     pub fn length(&self) -> usize {
-        let length = |held: &Held| match held.elements {
-            Elements::Appended { axis, .. } => Some(held.shape[axis]),
-            Elements::Dense(_) => None,
-        };
-        self.0.iter().find_map(length).unwrap_or(0)
+        self.0.iter().find_map(|held| Some(held.shape[held.elements.growing_axis()?])).unwrap_or(0)
     }
 
     /// Forgets the positions from `length` on. That cannot be done unless every tensor is appended to.
     pub fn truncate(&mut self, length: usize) {
         for held in &mut self.0 {
-            if let Elements::Appended { axis, .. } = held.elements {
+            if let Some(axis) = held.elements.growing_axis() {
                 held.shape[axis] = held.shape[axis].min(length);
             }
         }
@@ -125,6 +128,11 @@ impl State {
                     memory[..used].copy_from_slice(&old[..used]);
                     Elements::Appended { memory, axis, used }
                 }
+                Elements::OnDevice { ref memory, axis, used } => Elements::OnDevice {
+                    memory: memory.resized(used, used, Queue::Own)?,
+                    axis,
+                    used,
+                },
             };
             Ok(Held { shape: held.shape.clone(), elements })
         };
@@ -133,6 +141,14 @@ impl State {
 }
 
 impl Elements {
+    fn growing_axis(&self) -> Option<usize> {
+        match *self {
+            Elements::Dense(_) => None,
+            Elements::Appended { axis, .. } => Some(axis),
+            Elements::OnDevice { axis, .. } => axis,
+        }
+    }
+
     pub fn dense(&self) -> &[u8] {
         if let Elements::Dense(bytes) = self { bytes } else { &[] }
     }
@@ -141,6 +157,7 @@ impl Elements {
         match self {
             Elements::Dense(bytes) => bytes,
             Elements::Appended { memory, used, .. } => &memory[..*used],
+            Elements::OnDevice { .. } => unreachable!("a stream stays with its model"),
         }
     }
 }

@@ -1,52 +1,66 @@
 //! A real GPU, through the driver's library, which is loaded when it is first needed.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, result};
 use raddle_ir::{Flag, message};
-use raddle_module::gpu::{Launch, TensorMap};
-use raddle_target::Gpu;
+use raddle_module::gpu::{Dispatch, TensorMap};
+use raddle_target::{Gpu, Target};
 
-use super::program::{Device, Plan};
+use super::device::{Batch, Device, Queue, locked};
 use crate::{Error, Result};
+
+/// Freeing waits for the whole device, so this many allocations are kept for their next use.
+const KEPT_ALLOCATIONS: usize = 64;
+const KEPT_BYTES: u64 = 1 << 30;
 
 fn no_gpu(cause: &str) -> Error {
     let emulated = Flag::Target("cuda-emulated");
     Error::NoGpu(message!("{cause}. `{}` runs the same kernels with no GPU", emulated))
 }
 
-/// The first GPU, which `CUDA_VISIBLE_DEVICES` chooses, and its name.
-pub fn find(gpu: &Gpu) -> Result<(Arc<CudaContext>, String)> {
+fn unusable(cause: DriverError) -> Error {
+    no_gpu(&format!("no GPU can be used: {cause:?}; check `nvidia-smi`"))
+}
+
+fn context() -> Result<Arc<CudaContext>> {
     // SAFETY: it only tries to load NVIDIA's library. Without this test, cudarc would panic.
     if !unsafe { sys::is_culib_present() } {
         return Err(no_gpu("no NVIDIA driver was found; install one, of version 525 or later"));
     }
-    let unusable = |cause| no_gpu(&format!("no GPU can be used: {cause:?}; check `nvidia-smi`"));
     // One for good. Otherwise cudarc synchronises the whole context as streams come and go, which
     // breaks the capture of a graph on another thread.
     static CONTEXT: OnceLock<Result<Arc<CudaContext>, DriverError>> = OnceLock::new();
     // SAFETY: no memory is used on two streams.
     let open = || CudaContext::new(0).inspect(|new| unsafe { new.disable_event_tracking() });
-    let context = CONTEXT.get_or_init(open).clone().map_err(unusable)?;
-    let name = context.name().map_err(unusable)?;
-    check_capability(&name, context.compute_capability().map_err(unusable)?, gpu)?;
-    Ok((context, name))
+    CONTEXT.get_or_init(open).clone().map_err(unusable)
 }
 
-/// Code for `sm_90a` runs on no other GPU, older or newer.
-fn check_capability(name: &str, (major, minor): (i32, i32), gpu: &Gpu) -> Result<()> {
-    if (major, minor) == gpu.compute_capability {
-        return Ok(());
-    }
+/// The name and the compute capability of the first GPU, which `CUDA_VISIBLE_DEVICES` chooses.
+pub fn first_gpu() -> Result<(String, (i32, i32))> {
+    let context = context()?;
+    Ok((context.name().map_err(unusable)?, context.compute_capability().map_err(unusable)?))
+}
+
+pub fn require(gpu: &Gpu) -> Result<()> {
+    let (name, capability) = first_gpu()?;
+    check_capability(&name, capability, gpu)
+}
+
+fn check_capability(name: &str, capability @ (major, minor): (i32, i32), gpu: &Gpu) -> Result<()> {
+    let advice = match Target::for_gpu(capability) {
+        _ if gpu.runs_on(capability) => return Ok(()),
+        Some(target) => format!("use the target `{}`", target.name()),
+        None => "choose a GPU from 8.0 to 12.x with CUDA_VISIBLE_DEVICES".to_owned(),
+    };
+    let code = gpu.architecture;
     Err(no_gpu(&format!(
-        "the {name} has compute capability {major}.{minor}, and raddle needs a Hopper GPU (9.0), \
-         such as an H100; choose one with CUDA_VISIBLE_DEVICES"
+        "the {name} has compute capability {major}.{minor}, and cannot run code for {code}; {advice}"
     )))
 }
 
@@ -56,99 +70,146 @@ impl From<DriverError> for Error {
     }
 }
 
-struct Kernel {
-    function: sys::CUfunction,
-    launch: Launch,
-    maps: Vec<sys::CUtensorMap>,
-    pointers: Vec<u64>,
-}
-
 pub struct Hardware {
     stream: Arc<CudaStream>,
-    events: [CudaEvent; 2],
-    memory: u64,
-    modules: Vec<sys::CUmodule>,
-    kernels: Vec<Kernel>,
-    /// Each range of steps is recorded once, so that later runs cost one call to the driver.
-    graphs: HashMap<Range<usize>, sys::CUgraphExec>,
+    /// Before and after what is timed.
+    clocks: [CudaEvent; 2],
+    last_run: CudaEvent,
+    multiprocessors: i64,
+    /// Each source's module and kernel.
+    kernels: Vec<(sys::CUmodule, sys::CUfunction)>,
+    freed: Mutex<Vec<(Range<u64>, Queue)>>,
 }
 
-// SAFETY: the handles belong to the context, which every method makes current first.
+// SAFETY: the handles belong to the context, which every method makes current first, and the driver
+// serves any thread.
 unsafe impl Send for Hardware {}
+// SAFETY: as above.
+unsafe impl Sync for Hardware {}
 
 impl Hardware {
-    pub fn open(context: &Arc<CudaContext>, cubins: &[Vec<u8>], plan: &Plan) -> Result<Hardware> {
-        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
-        let (stream, events) = (context.new_stream()?, [event()?, event()?]);
-        // SAFETY: the memory is written before it is read, and freed when the device is dropped.
-        let memory = unsafe { result::malloc_sync(plan.bytes) }.map_err(|cause| match cause.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(plan.bytes),
-            _ => cause.into(),
-        })?;
-        let (modules, kernels, graphs) = Default::default();
-        let mut device = Hardware { stream, events, memory, modules, kernels, graphs };
+    pub fn open(cubins: &[Vec<u8>]) -> Result<Hardware> {
+        let context = context()?;
+        let clock = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let count = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        let mut device = Hardware {
+            stream: context.new_stream()?,
+            clocks: [clock()?, clock()?],
+            last_run: context.new_event(None)?,
+            multiprocessors: context.attribute(count)?.max(1).into(),
+            kernels: Vec::new(),
+            freed: Mutex::default(),
+        };
         for cubin in cubins {
             // SAFETY: NVRTC made the image.
-            let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) };
-            device.modules.push(module.map_err(|cause| {
+            let module = unsafe { result::module::load_data(cubin.as_ptr().cast()) }.map_err(|cause| {
                 Error::NoGpu(format!("the driver cannot load NVRTC's code ({cause:?}); use an NVRTC no newer than the driver").into())
-            })?);
-        }
-        for step in &plan.steps {
-            let pointers: Vec<_> =
-                step.pointers.iter().map(|&offset| memory + offset as u64).collect();
-            let launch = step.launch.clone();
-            let maps = launch.maps.iter().map(|(argument, map)| encode(map, pointers[*argument]));
-            let maps = maps.collect::<Result<_, _>>()?;
-            let (module, shared_bytes) = (device.modules[step.source], launch.shared_bytes as i32);
-            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            })?;
             // SAFETY: the module is loaded, and defines this kernel.
-            let function = unsafe { result::module::get_function(module, c"kernel".into())? };
-            // SAFETY: the function is that module's.
-            unsafe { result::function::set_function_attribute(function, limit, shared_bytes)? };
-            device.kernels.push(Kernel { function, launch, maps, pointers });
+            device
+                .kernels
+                .push((module, unsafe { result::module::get_function(module, c"kernel".into())? }));
         }
         Ok(device)
     }
 
-    fn record(&mut self, steps: Range<usize>) -> Result<sys::CUgraphExec, DriverError> {
-        let (stream, mut runnable) = (self.stream.cu_stream(), null_mut());
-        let start = |kernel: &mut Kernel| {
-            let maps = kernel.maps.iter_mut().map(|map| (&raw mut *map).cast::<c_void>());
-            let mut parameters: Vec<_> =
-                maps.chain(kernel.pointers.iter_mut().map(|p| (&raw mut *p).cast())).collect();
-            let Launch { grid, block, shared_bytes, .. } = kernel.launch;
-            let (function, grid, block) = (kernel.function, grid.into(), block.into());
+    /// Also makes the context current.
+    fn stream(&self, queue: Queue) -> Result<sys::CUstream, DriverError> {
+        self.stream.context().bind_to_thread()?;
+        Ok(match queue {
+            Queue::Own => self.stream.cu_stream(),
+            Queue::Given(handle) => handle as sys::CUstream,
+        })
+    }
+
+    /// Frees the oldest of the kept allocations, until so many are left.
+    fn keep(&self, most: usize) {
+        let mut freed = locked(&self.freed);
+        let bytes = |all: &[(Range<u64>, Queue)]| {
+            all.iter().map(|own| own.0.end - own.0.start).sum::<u64>()
+        };
+        while freed.len() > most || bytes(&freed) > KEPT_BYTES {
+            // SAFETY: nothing has the address any more, and the call waits for the device.
+            unsafe { result::free_sync(freed.remove(0).0.start) }.ok();
+        }
+    }
+}
+
+/// The first launch goes straight to the queue. Then they are recorded, so that later ones cost one
+/// call to the driver.
+struct Launches {
+    device: Arc<Hardware>,
+    /// Each with its encoded maps.
+    all: Vec<(Dispatch, Vec<sys::CUtensorMap>)>,
+    has_run: bool,
+    graph: Option<sys::CUgraphExec>,
+}
+
+// SAFETY: as for the device.
+unsafe impl Send for Launches {}
+
+impl Launches {
+    fn start(&mut self, stream: sys::CUstream) -> Result<(), DriverError> {
+        fn address<T>(value: &mut T) -> *mut c_void {
+            std::ptr::from_mut(value).cast()
+        }
+        for (own, maps) in &mut self.all {
+            // Of a number, a kernel that takes an `int` reads the low half.
+            let (pointers, numbers) =
+                (own.pointers.iter_mut().map(address), own.numbers.iter_mut().map(address));
+            let mut parameters =
+                Vec::from_iter(maps.iter_mut().map(address).chain(pointers).chain(numbers));
+            let (kernel, grid, block) =
+                (self.device.kernels[own.source].1, own.grid.into(), own.block.into());
             // SAFETY: the parameters are those that the kernel was generated for.
             unsafe {
-                result::launch_kernel(function, grid, block, shared_bytes, stream, &mut parameters)
-            }
-        };
+                result::launch_kernel(
+                    kernel,
+                    grid,
+                    block,
+                    own.shared_bytes,
+                    stream,
+                    &mut parameters,
+                )?
+            };
+        }
+        Ok(())
+    }
+
+    fn record(&mut self) -> Result<sys::CUgraphExec, DriverError> {
+        let (stream, mut runnable) = (self.device.stream.context().new_stream()?, null_mut());
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        // SAFETY: the stream is this device's alone, and the capture always ends.
+        // SAFETY: nothing else has the stream, and the capture always ends.
         unsafe {
-            result::stream::begin_capture(stream, mode)?;
-            let started = self.kernels[steps].iter_mut().try_for_each(start);
-            let graph = result::stream::end_capture(stream);
+            result::stream::begin_capture(stream.cu_stream(), mode)?;
+            let started = self.start(stream.cu_stream());
+            let graph = result::stream::end_capture(stream.cu_stream());
             let graph = started.and(graph)?;
             let made = sys::cuGraphInstantiateWithFlags(&raw mut runnable, graph, 0).result();
             result::graph::destroy(graph).and(made)?;
         }
         Ok(runnable)
     }
+}
 
-    fn graph(&mut self, steps: Range<usize>) -> Result<sys::CUgraphExec, DriverError> {
-        self.stream.context().bind_to_thread()?;
-        if !self.graphs.contains_key(&steps) {
-            let graph = self.record(steps.clone())?;
-            self.graphs.insert(steps.clone(), graph);
+impl Batch for Launches {
+    fn launch(&mut self, queue: Queue) -> Result<()> {
+        let stream = self.device.stream(queue)?;
+        if !std::mem::replace(&mut self.has_run, true) || self.all.is_empty() {
+            return Ok(self.start(stream)?);
         }
-        Ok(self.graphs[&steps])
+        let graph = self.graph.map_or_else(|| self.record(), Ok)?;
+        // SAFETY: the program launches a batch only while its buffers are where they were.
+        Ok(unsafe { result::graph::launch(*self.graph.insert(graph), stream) }?)
     }
+}
 
-    fn start(&self, graph: sys::CUgraphExec) -> Result<(), DriverError> {
-        // SAFETY: the graph's kernels and memory live as long as the device.
-        unsafe { result::graph::launch(graph, self.stream.cu_stream()) }
+impl Drop for Launches {
+    fn drop(&mut self) {
+        if let (Some(graph), Ok(_)) = (self.graph, self.device.stream(Queue::Own)) {
+            // SAFETY: the driver lets any launch of it end first.
+            unsafe { result::graph::exec_destroy(graph) }.ok();
+        }
     }
 }
 
@@ -189,7 +250,11 @@ fn encode(map: &TensorMap, buffer: u64) -> Result<sys::CUtensorMap, DriverError>
     unsafe {
         sys::cuTensorMapEncodeTiled(
             &raw mut encoded,
-            types[map.dtype.bytes().ilog2() as usize],
+            if map.rounds {
+                CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+            } else {
+                types[map.dtype.bytes().ilog2() as usize]
+            },
             map.dims.len() as u32,
             (buffer + map.offset as u64) as *mut c_void,
             wide(&map.dims).as_ptr(),
@@ -207,46 +272,105 @@ fn encode(map: &TensorMap, buffer: u64) -> Result<sys::CUtensorMap, DriverError>
 }
 
 impl Device for Hardware {
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.stream.context().bind_to_thread()?;
-        let start = self.memory + offset as u64;
-        // SAFETY: the plan keeps the range inside the allocation, and the copy ends here.
-        unsafe { result::memcpy_htod_async(start, bytes, self.stream.cu_stream())? };
-        Ok(self.stream.synchronize()?)
+    fn multiprocessors(&self) -> i64 {
+        self.multiprocessors
     }
 
-    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
-        self.stream.context().bind_to_thread()?;
-        let mut bytes = vec![0; range.len()];
-        // SAFETY: the plan keeps the range inside the allocation, and no kernel is running.
-        unsafe { result::memcpy_dtoh_sync(&mut bytes, self.memory + range.start as u64) }?;
-        Ok(bytes)
+    fn allocate(&self, bytes: usize, queue: Queue) -> Result<u64> {
+        self.stream(queue)?;
+        let mut freed = locked(&self.freed);
+        let fits =
+            |own: &(Range<u64>, Queue)| own.0.end - own.0.start == bytes as u64 && own.1 == queue;
+        if let Some(position) = freed.iter().rposition(fits) {
+            return Ok(freed.remove(position).0.start);
+        }
+        drop(freed);
+        // SAFETY: the memory is written before it is read.
+        let fresh = || unsafe { result::malloc_sync(bytes) };
+        fresh().inspect_err(|_| self.keep(0)).or_else(|_| fresh()).map_err(|cause| match cause.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory(bytes),
+            _ => cause.into(),
+        })
     }
 
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration> {
-        let graph = self.graph(steps)?;
-        let [before, after] = &self.events;
+    fn free(&self, memory: Range<u64>, queue: Option<Queue>) {
+        self.stream(Queue::Own).ok();
+        match queue {
+            Some(queue) => locked(&self.freed).push((memory, queue)),
+            // SAFETY: nothing has the address any more, and the call waits for the device.
+            None => _ = unsafe { result::free_sync(memory.start) },
+        }
+        self.keep(KEPT_ALLOCATIONS);
+    }
+
+    fn write(&self, to: u64, bytes: &[u8], queue: Queue) -> Result<()> {
+        let stream = self.stream(queue)?;
+        // SAFETY: the range is inside an allocation, and the copy ends here.
+        unsafe {
+            result::memcpy_htod_async(to, bytes, stream)?;
+            Ok(result::stream::synchronize(stream)?)
+        }
+    }
+
+    fn read(&self, from: u64, bytes: &mut [u8], queue: Queue) -> Result<()> {
+        let stream = self.stream(queue)?;
+        // SAFETY: as above.
+        unsafe {
+            result::memcpy_dtoh_async(bytes, from, stream)?;
+            Ok(result::stream::synchronize(stream)?)
+        }
+    }
+
+    fn copy(&self, to: u64, from: u64, bytes: usize, queue: Queue) -> Result<()> {
+        // SAFETY: both ranges are inside allocations, which outlast the queue's work.
+        Ok(unsafe { result::memcpy_dtod_async(to, from, bytes, self.stream(queue)?) }?)
+    }
+
+    fn prepare(self: Arc<Self>, dispatches: Vec<Dispatch>) -> Result<Box<dyn Batch>> {
+        self.stream(Queue::Own)?;
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let encoded = |own: Dispatch| {
+            let (kernel, bytes) = (self.kernels[own.source].1, own.shared_bytes as i32);
+            if bytes > 48 << 10 {
+                // SAFETY: the kernel's module is loaded.
+                unsafe { result::function::set_function_attribute(kernel, limit, bytes)? };
+            }
+            let maps = own.maps.iter().map(|(buffer, map)| encode(map, *buffer));
+            maps.collect::<Result<_, _>>().map(|maps| (own, maps))
+        };
+        let all = dispatches.into_iter().map(encoded).collect::<Result<_, DriverError>>()?;
+        Ok(Box::new(Launches { device: self, all, has_run: false, graph: None }))
+    }
+
+    fn timed(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let [before, after] = &self.clocks;
         before.record(&self.stream)?;
-        self.start(graph)?;
+        work()?;
         after.record(&self.stream)?;
         after.synchronize()?;
         Ok(elapsed(before, after)?)
     }
 
-    fn keep_busy(&mut self, steps: Range<usize>) -> Result<()> {
-        Ok(self.graph(steps).and_then(|graph| self.start(graph))?)
+    fn mark(&self, queue: Queue) -> Result<()> {
+        // SAFETY: the event is alive, and the caller answers for its stream.
+        Ok(unsafe { result::event::record(self.last_run.cu_event(), self.stream(queue)?) }?)
+    }
+
+    fn follow(&self, queue: Queue) -> Result<()> {
+        let usual = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: as above.
+        Ok(unsafe {
+            result::stream::wait_event(self.stream(queue)?, self.last_run.cu_event(), usual)
+        }?)
     }
 }
 
 impl Drop for Hardware {
     fn drop(&mut self) {
-        self.stream.context().bind_to_thread().ok();
+        self.last_run.synchronize().and(self.stream.synchronize()).ok();
+        self.keep(0);
         // SAFETY: every launch has ended, and nothing uses the handles after this.
-        unsafe {
-            self.graphs.values().for_each(|&graph| _ = result::graph::exec_destroy(graph));
-            self.modules.iter().for_each(|&module| _ = result::module::unload(module));
-            result::free_sync(self.memory).ok();
-        }
+        self.kernels.iter().for_each(|own| _ = unsafe { result::module::unload(own.0) });
     }
 }
 
@@ -255,14 +379,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_hopper_is_accepted() {
-        let gpu = raddle_target::Target::named("cuda").unwrap().gpu().unwrap();
-        assert!(check_capability("H100", (9, 0), gpu).is_ok());
-        for other in [(8, 0), (10, 0)] {
-            let error = check_capability("other", other, gpu).unwrap_err();
-            assert!(
-                matches!(&error, Error::NoGpu(advice) if advice.to_string().contains("cuda-emulated"))
-            );
-        }
+    fn code_runs_only_on_its_own_generation() {
+        let runs = |name: &str, capability| {
+            let gpu = Target::named(name).unwrap().gpu().unwrap();
+            check_capability("GPU", capability, gpu).map_err(|error| error.to_string())
+        };
+        assert!(runs("cuda", (9, 0)).and(runs("cuda-sm80", (8, 6))).is_ok());
+        assert!(runs("cuda", (8, 9)).unwrap_err().contains("`cuda-sm89`"));
+        assert!(runs("cuda-sm89", (8, 6)).unwrap_err().contains("`cuda-sm80`"));
+        assert!(runs("cuda", (10, 3)).unwrap_err().contains("`cuda-sm100`"));
+        assert!(runs("cuda", (7, 5)).unwrap_err().contains("cuda-emulated"));
     }
 }

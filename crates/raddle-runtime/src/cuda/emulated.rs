@@ -3,15 +3,21 @@
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use raddle_module::Module;
+use raddle_module::gpu::{Accesses, Dispatch};
 use raddle_toolchain::{Cache, CudaEmulator, Instrumentation};
 use tempfile::NamedTempFile;
 
-use super::program::{Device, Program, Step};
-use crate::{Error, Loaded, Result, memory};
+use super::device::{Batch, Device, Queue, locked};
+use super::program::Program;
+use crate::{Error, Result, memory};
+
+/// So few that a persistent block takes several tiles of a small program.
+const MULTIPROCESSORS: i64 = 3;
 
 /// Several modules, built for the emulator together.
 pub struct Emulator {
@@ -30,18 +36,16 @@ impl Emulator {
     }
 
     /// Gives the module at `position` its memory and its weights.
-    pub fn load(&self, position: usize) -> Result<Box<dyn Loaded>> {
-        let first: usize = self.modules[..position].iter().map(|each| each.sources.len()).sum();
-        let request = |Step { source, launch, pointers, results }: &Step| {
-            CudaEmulator::request(first + source, launch, pointers, results)
+    pub fn load(&self, position: usize) -> Result<Program> {
+        let device = Emulated {
+            first: self.modules[..position].iter().map(|each| each.sources.len()).sum(),
+            memory: NamedTempFile::new_in(self.program.folder()).map_err(crashed)?,
+            program: self.program.clone(),
+            end: AtomicU64::default(),
+            freed: Mutex::default(),
+            accesses: Mutex::default(),
         };
-        Program::start(&self.modules[position], |plan| {
-            memory::require(plan.bytes)?;
-            let memory = NamedTempFile::new_in(self.program.folder()).map_err(crashed)?;
-            memory.as_file().set_len(plan.bytes as u64).map_err(crashed)?;
-            let requests = plan.steps.iter().map(request).collect();
-            Ok(Emulated { requests, memory, program: self.program.clone() })
-        })
+        Program::start(&self.modules[position], Arc::new(device))
     }
 }
 
@@ -50,24 +54,83 @@ fn crashed(cause: io::Error) -> Error {
 }
 
 struct Emulated {
-    requests: Vec<Vec<u8>>,
+    /// The number of the module's first kernel.
+    first: usize,
     memory: NamedTempFile,
     program: Arc<CudaEmulator>,
+    end: AtomicU64,
+    freed: Mutex<Vec<Range<u64>>>,
+    accesses: Mutex<Option<Accesses>>,
 }
 
 impl Device for Emulated {
-    fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.memory.as_file().write_all_at(bytes, offset as u64).map_err(crashed)
+    fn multiprocessors(&self) -> i64 {
+        MULTIPROCESSORS
     }
 
-    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; range.len()];
-        self.memory.as_file().read_exact_at(&mut bytes, range.start as u64).map_err(crashed)?;
-        Ok(bytes)
+    fn allocate(&self, bytes: usize, _: Queue) -> Result<u64> {
+        let mut freed = locked(&self.freed);
+        if let Some(position) = freed.iter().position(|own| own.end - own.start == bytes as u64) {
+            return Ok(freed.swap_remove(position).start);
+        }
+        memory::require(bytes)?;
+        let start = self.end.fetch_add(bytes as u64, Ordering::Relaxed);
+        self.memory.as_file().set_len(start + bytes as u64).map(|()| start).map_err(crashed)
     }
 
-    fn launch(&mut self, steps: Range<usize>) -> Result<Duration> {
-        let outcome = self.program.run(self.memory.path(), &self.requests[steps].concat());
+    fn free(&self, memory: Range<u64>, _: Option<Queue>) {
+        locked(&self.freed).push(memory);
+    }
+
+    fn write(&self, to: u64, bytes: &[u8], _: Queue) -> Result<()> {
+        self.memory.as_file().write_all_at(bytes, to).map_err(crashed)
+    }
+
+    fn read(&self, from: u64, bytes: &mut [u8], _: Queue) -> Result<()> {
+        self.memory.as_file().read_exact_at(bytes, from).map_err(crashed)
+    }
+
+    fn copy(&self, to: u64, from: u64, bytes: usize, queue: Queue) -> Result<()> {
+        let mut moved = vec![0; bytes];
+        self.read(from, &mut moved, queue).and_then(|()| self.write(to, &moved, queue))
+    }
+
+    fn prepare(self: Arc<Self>, dispatches: Vec<Dispatch>) -> Result<Box<dyn Batch>> {
+        let requests =
+            dispatches.iter().flat_map(|own| CudaEmulator::request(self.first, own)).collect();
+        Ok(Box::new(Requests { device: self, requests }))
+    }
+
+    fn timed(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let start = Instant::now();
+        work().map(|()| start.elapsed())
+    }
+
+    fn is_emulated(&self) -> bool {
+        true
+    }
+
+    fn count_accesses(&self) {
+        *locked(&self.accesses) = Some(Accesses::default());
+    }
+
+    fn take_accesses(&self) -> Option<Accesses> {
+        locked(&self.accesses).take()
+    }
+}
+
+struct Requests {
+    device: Arc<Emulated>,
+    requests: Vec<u8>,
+}
+
+impl Batch for Requests {
+    fn launch(&mut self, _: Queue) -> Result<()> {
+        let Emulated { program, memory, accesses, .. } = &*self.device;
+        if self.requests.is_empty() {
+            return Ok(());
+        }
+        let outcome = program.run(memory.path(), &self.requests, locked(accesses).as_mut());
         outcome.map_err(crashed)?.map_err(Error::Crashed)
     }
 }

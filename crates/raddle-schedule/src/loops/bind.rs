@@ -2,7 +2,7 @@
 
 use super::{Tree, unprefixed};
 use crate::Refusal;
-use crate::gpu::{GpuIndex, WGMMA_DEPTH, WGMMA_ROWS};
+use crate::gpu::{GpuIndex, WGMMA_BYTES, WGMMA_ROWS, WGMMA_XY};
 use crate::nest::{Loop, LoopKind, Node, loop_mut};
 
 impl Tree<'_> {
@@ -41,8 +41,10 @@ impl Tree<'_> {
         let order = [&depth.name, &warp, &row, &quad, &group, &half, &pair].map(String::clone);
         self.reorder(&order)?;
         let threads = format!("{}_thread", rows.name);
-        self.fuse(&order[1..4], Some(&threads))?;
-        self.bind(&threads, GpuIndex::Thread(0))?;
+        let is_square = instruction == WGMMA_XY;
+        self.fuse(&order[1..if is_square { 3 } else { 4 }], Some(&threads))?;
+        self.bind(&threads, GpuIndex::Thread(is_square.into()))?;
+        is_square.then(|| self.bind(&quad, GpuIndex::Thread(0))).transpose()?;
         self.mark(&group, LoopKind::Unrolled)?;
         self.mark(&half, LoopKind::Unrolled)?;
         self.mark(&pair, LoopKind::Vector)?;
@@ -66,7 +68,8 @@ impl Tree<'_> {
 }
 
 fn check_shape(instruction: &str, [rows, columns, depth]: [i64; 3]) -> Result<(), Refusal> {
-    let is_shape = rows == WGMMA_ROWS && depth == WGMMA_DEPTH && columns % 8 == 0 && columns <= 256;
+    let is_deep = [2, 4].map(|bytes| WGMMA_BYTES / bytes).contains(&depth);
+    let is_shape = rows == WGMMA_ROWS && is_deep && columns % 8 == 0 && columns <= 256;
     let own_name = format!("wgmma_m{rows}n{columns}k{depth}");
     let (reason, help) = match instruction {
         _ if !instruction.starts_with("wgmma") => {
@@ -74,10 +77,10 @@ fn check_shape(instruction: &str, [rows, columns, depth]: [i64; 3]) -> Result<()
         }
         _ if !is_shape => (
             format!("the loops have {rows} rows, {columns} columns and a depth of {depth}"),
-            "`wgmma` takes 64 rows, then a multiple of 8 columns up to 256, and a depth of 16"
+            "`wgmma` takes 64 rows, then a multiple of 8 columns up to 256, and a depth of 16, or of 8 for `f32`"
                 .into(),
         ),
-        _ if instruction == "wgmma" || instruction == own_name => return Ok(()),
+        _ if ["wgmma", WGMMA_XY, &own_name].contains(&instruction) => return Ok(()),
         _ => (
             format!("the loops have the shape of `{own_name}`"),
             "name that instruction, or just `wgmma`".to_owned(),

@@ -14,7 +14,7 @@ pub use consumer::spatial_skeleton;
 
 use crate::loops::{Tree, check_size, named};
 use crate::nest::{Kernel, Loop, LoopKind, Node, Site, Storage, Vars, loop_mut, loops, sites};
-use crate::rewrite::source_named;
+use crate::rewrite::{RoundedUp, source_named};
 use crate::time_loop::Window;
 use crate::{Action, Refusal, Step};
 
@@ -32,6 +32,7 @@ pub struct Program {
     pub folds: FxHashMap<TensorId, (usize, i64)>,
     /// Those that pack constants, and are still to take their place among the others.
     pub packing: Vec<Kernel>,
+    pub rounded_up: FxHashMap<TensorId, RoundedUp>,
 }
 
 impl Program {
@@ -209,6 +210,8 @@ impl Builder<'_> {
                     | Action::Swizzle { .. }
                     | Action::Tma
                     | Action::Pipeline { .. }
+                    | Action::Specialize
+                    | Action::Persist { .. }
             )
         };
         self.program.steps(id).iter().any(names_loop)

@@ -1,12 +1,13 @@
 //! `compute_at` for a stage that the loop's blocks read.
 
+use raddle_ir::index::ceil_div;
 use raddle_ir::{Index, Ranges, Tensor, TensorId, Var};
 
 use super::{Builder, with_steps};
 use crate::loops::{Span, Tree};
 use crate::nest::{Node, Storage, for_each_block, loop_mut, sites};
 use crate::region::union;
-use crate::{Action, Refusal};
+use crate::{Action, Refusal, Step};
 
 impl Builder<'_> {
     pub(super) fn place_producer(&mut self, id: TensorId, at: Var) -> Result<(), Refusal> {
@@ -47,11 +48,26 @@ impl Builder<'_> {
             return Err(Refusal::new(reason, help));
         }
         let (outer, ranges) = self.outer_ranges(at);
-        let span = |(axis, extent)| match graph[id].is_ordered_along(axis) {
-            true => Span::whole(extent),
-            false => union(&Index::axis(axis), extent, &reads, &outer),
+        let span = |(axis, extent)| {
+            let mut read = union(&Index::axis(axis), extent, &reads, &outer);
+            if graph[id].is_ordered_along(axis) {
+                let newest = Span { origin: read.origin + (read.count - 1), count: 1 };
+                let follows = newest.origin == at.into() && self.slides_along(id, axis);
+                return if follows { newest } else { Span::whole(extent) };
+            }
+            if let Some(whole) = self.program.rounded_up.get(&id) {
+                read.count = ceil_div(read.count, whole.units[axis]) * whole.units[axis];
+            }
+            read
         };
         Ok((graph[id].shape().into_iter().enumerate().map(span).collect(), ranges))
+    }
+
+    /// Whether a recurrence keeps a window of the axis from one iteration to the next.
+    fn slides_along(&self, id: TensorId, axis: usize) -> bool {
+        let name = &self.graph()[id].axes[axis].name;
+        let folds = |step: &Step| matches!(&step.action, Action::Fold { axis, .. } if axis == name);
+        self.program.storage_place(id).is_some() && self.program.steps(id).iter().any(folds)
     }
 
     pub(super) fn insert_before_readers(&mut self, id: TensorId, at: Var, nodes: Vec<Node>) {

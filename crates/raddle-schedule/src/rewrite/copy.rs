@@ -12,8 +12,8 @@ impl Rewriter {
         tensor: &str,
         name: Option<&str>,
     ) -> Result<(), Refusal> {
-        if self.graph[id].recurrence().is_some() && self.graph[id].name == tensor {
-            return self.copy_recurrence(id, name);
+        if self.graph[id].name == tensor && self.graph[id].update().is_none() {
+            return self.move_to_copy(id, name);
         }
         let source = source_named(&self.graph, id, &self.graph[id].loaded(), tensor)?;
         let is_state = |each: &TimeLoop| {
@@ -32,8 +32,8 @@ impl Rewriter {
         Ok(())
     }
 
-    /// Moves a recurrence to a working copy, of which `id` becomes a copy in turn.
-    fn copy_recurrence(&mut self, id: TensorId, name: Option<&str>) -> Result<(), Refusal> {
+    /// Moves a stage to a working copy, of which `id` becomes a copy in turn.
+    fn move_to_copy(&mut self, id: TensorId, name: Option<&str>) -> Result<(), Refusal> {
         let name = free_name(&self.graph, name, format!("{}_packed", self.graph[id].name))?;
         let body = self.graph[id].stage().expect("steps apply to stages").body.clone();
         let (moved, label) = (

@@ -1,5 +1,6 @@
 //! `factor`: a product of dequantised tensors becomes one of integers, and its scales move out of the sum.
 
+use raddle_ir::interpreter::Allowance;
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Graph, Index, Stage, Tensor, TensorId};
 
 use super::Rewriter;
@@ -61,7 +62,7 @@ impl Rewriter {
         }
         let body = body.rewrite(&mut |node| if node == *quotient { value.clone() } else { node });
         self.redefine(reader, Stage::map(body));
-        self.folded.push(last);
+        self.allowances.insert(last, Allowance::Roundings(4.0));
         Some(())
     }
 }

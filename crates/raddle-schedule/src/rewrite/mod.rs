@@ -12,16 +12,22 @@ mod operand;
 mod precompute;
 mod quantize;
 mod rfactor;
+mod round_up;
+mod softmax;
 mod sparse;
+mod stream;
 mod winograd;
 
 use raddle_ir::interpreter::{Allowance, Slack};
-use raddle_ir::{Axis, Definition, Graph, GraphError, Stage, TensorId};
+use raddle_ir::{Axis, DType, Definition, Extent, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
 pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
 use operand::Parts;
+pub(crate) use round_up::RoundedUp;
+pub use round_up::padded_load;
+pub use softmax::Softmax;
 pub use winograd::Winograd;
 
 use crate::{Action, Refusal, Schedule, Step, did_you_mean};
@@ -37,10 +43,9 @@ pub struct Rewriter {
     winograds: Vec<Winograd>,
     /// The stages that have taken in a scatter.
     sparse_sums: Vec<TensorId>,
-    /// The products that `quantize` has rounded.
-    quantized: Vec<TensorId>,
-    /// The sums whose divisor `factor` has moved.
-    folded: Vec<TensorId>,
+    /// What the steps' algorithms add to the errors of sums.
+    allowances: Slack,
+    pub(crate) rounded_up: FxHashMap<TensorId, RoundedUp>,
     /// How many tensors there were before any step.
     program: usize,
 }
@@ -52,8 +57,8 @@ impl Rewriter {
         Rewriter {
             readers: graph.readers(),
             program: graph.checkpoint(),
-            quantized: Vec::new(),
-            folded: Vec::new(),
+            allowances: Slack::default(),
+            rounded_up: FxHashMap::default(),
             graph,
             sparse_sums: Vec::new(),
             steps: FxHashMap::default(),
@@ -95,6 +100,8 @@ impl Rewriter {
             Action::Factor => self.factor(id),
             Action::Narrow { dot, along } => self.narrow(id, *dot, along.as_deref()),
             Action::Quantize => self.quantize(id),
+            Action::RoundUp { units } => self.round_up(id, units),
+            Action::Stream { block } => self.stream(id, *block),
             Action::Precompute => self.precompute(id),
             Action::Rfactor { of, name } => self.rfactor(id, of, name.as_deref()),
             Action::Merge { others, name } => self.merge(id, others, name.as_deref()),
@@ -197,13 +204,27 @@ pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
         |id: TensorId| (rewriter.graph[id].points() / rewriter.graph[id].elements().max(1)) as f64;
     let sparse = rewriter.sparse_sums.iter().map(|&id| (id, terms(id).min(4.0 * terms(id).sqrt())));
     let transformed = rewriter.winograds.iter().map(|step| (step.result, step.roundings));
-    let rounded = transformed
-        .chain(sparse)
-        .chain(rewriter.folded.iter().map(|&id| (id, 4.0)))
-        .map(|(id, own)| (id, Allowance::Roundings(own)));
-    rounded
-        .chain(rewriter.quantized.iter().map(|&id| (id, Allowance::Norms(quantize::ERROR))))
-        .collect()
+    let rounded = transformed.chain(sparse).map(|(id, own)| (id, Allowance::Roundings(own)));
+    let mut slack = Slack::from_iter(rounded.chain(rewriter.allowances.clone()));
+    for step in &schedule.steps {
+        let (graph, Action::Tensorize { .. }) = (&rewriter.graph, &step.action) else { continue };
+        let is_single =
+            |id: &TensorId| graph[*id].loaded().iter().all(|&own| graph[own].dtype == DType::F32);
+        let Some(id) = graph.find(&step.stage).filter(is_single) else { continue };
+        for id in rewriter.rounded_up.get(&id).map(|own| own.original).into_iter().chain([id]) {
+            slack.insert(id, Allowance::Roundings(TF32_ROUNDINGS));
+        }
+    }
+    slack
+}
+
+/// Both factors of a term may be cut from 24 bits to 11.
+const TF32_ROUNDINGS: f64 = (1 << 15) as f64;
+
+/// How many tiles of `length` cover an axis.
+fn tiles_in(extent: &Extent, length: i64) -> Option<Extent> {
+    let whole = extent.index().as_constant().map_or(extent.clone(), Extent::from);
+    whole.checked_add(&(length - 1).into())?.checked_div(&length.into())
 }
 
 fn too_large(error: GraphError) -> Refusal {

@@ -3,6 +3,7 @@
 //!
 //! The scales bound the two Euclidean norms, and so by Cauchy and Schwarz every partial sum.
 
+use raddle_ir::interpreter::Allowance;
 use raddle_ir::{DType, Expr, Flag, Function, Reducer, Stage, TensorId, message};
 
 use super::Rewriter;
@@ -19,7 +20,7 @@ const MAX_WIDENING: u32 = 40;
 /// Its reciprocal is a normal number too.
 const MAX_SCALE: f64 = (1u128 << 120) as f64;
 /// The error, as a share of the product of both norms and the square root of the number of terms.
-pub const ERROR: f64 = 1.0 / 32_000.0;
+const ERROR: f64 = 1.0 / 32_000.0;
 
 impl Rewriter {
     /// Adds `STAGE_sum`, and for each operand its norms, its scales and its integers.
@@ -32,7 +33,7 @@ impl Rewriter {
             format!("it is no sum of a fixed number of `f32` products, {MAX_TERMS} at most");
         let refusal = || Refusal::new(reason, "remove this step");
         self.redefine_by(id, quantized).ok_or_else(refusal)?;
-        self.quantized.push(id);
+        self.allowances.insert(id, Allowance::Norms(ERROR));
         Ok(())
     }
 }

@@ -1,25 +1,24 @@
 /* The copy engine, and the barriers in shared memory that it reports to. */
 
-struct Barrier { unsigned block, phase; int arrivals; i64 bytes; char order[2]; };
+struct Barrier { unsigned block, phase; int count, arrivals; i64 bytes; char order[2]; };
 struct Copy { const raddle_map *map; unsigned tile; Barrier *barrier; Thread *issuer; int at[5]; char order; };
 
 enum { MAX_COPIES = 1 << 14 };
 static Barrier barriers[MAX_SHARED / 8];
 static Copy copies[MAX_COPIES];
-static unsigned blocks_begun, copies_issued, copies_done;
+static unsigned copies_issued, copies_done;
 /* The engine sees a thread's writes only through a proxy fence. */
 static char proxy;
 
-static void forget_barriers() { blocks_begun++; }
-void raddle_proxy_fence() { release(&proxy); }
+void raddle_proxy_fence() { release(&proxy), fence(*current); }
 
 static unsigned swizzled(unsigned address, i64 span) { return span ? address ^ (address >> 7 & (span / 16 - 1)) << 4 : address; }
 
-void raddle_init(u64 *address) {
+void raddle_init(u64 *address, unsigned arrivals) {
   raddle_require(raddle_offset(address) % 8 == 0, "a barrier is misaligned");
   note_write(address, 8);
   Barrier &barrier = barriers[raddle_offset(address) / 8];
-  barrier.block = blocks_begun, barrier.phase = 0, barrier.arrivals = 1, barrier.bytes = 0;
+  barrier.block = blocks_begun, barrier.phase = 0, barrier.count = barrier.arrivals = arrivals, barrier.bytes = 0;
 }
 
 static Barrier &barrier_at(u64 *address) {
@@ -34,10 +33,15 @@ static void count_down(Barrier &barrier, int arrivals, i64 bytes) {
   barrier.arrivals -= arrivals, barrier.bytes -= bytes;
   raddle_require(barrier.arrivals >= 0, "a barrier has too many arrivals in one phase");
   raddle_require(barrier.bytes < 1 << 20, "a barrier expects 2^20 bytes or more");
-  if (barrier.arrivals == 0 && barrier.bytes == 0) barrier.arrivals = 1, barrier.phase++;
+  if (barrier.arrivals == 0 && barrier.bytes == 0) barrier.arrivals = barrier.count, barrier.phase++;
 }
 
 void raddle_expect(u64 *address, unsigned bytes) { count_down(barrier_at(address), 1, -(i64)bytes); }
+
+void raddle_release(u64 *address) {
+  synchronise(warps[current->number / WARP], WARP);
+  if (current->number % WARP == 0) count_down(barrier_at(address), 1, 0);
+}
 
 void raddle_wait(u64 *address, unsigned parity) {
   Barrier &barrier = barrier_at(address);
@@ -66,6 +70,7 @@ void raddle_copy_tile(const raddle_map &map, void *tile, u64 *barrier, int rank,
     raddle_require(barrier || at[d] >= 0, "a store starts below zero");
     *(volatile int *)&copy.at[d] = at[d];
   }
+  require_fenced(copy.tile, tile_bytes(map), barrier);
   /* The hardware may also start at once. */
   if (barrier) note_write(tile, tile_bytes(map)), memset(tile, 0xff, tile_bytes(map)), release(&copy.order);
   else note_read(tile, tile_bytes(map)), current->stores_issued++;
@@ -94,6 +99,8 @@ static bool finish_one_copy() {
     }
     if (copy.barrier) is_inside ? memcpy(near, far, size) : memset(near, 0, size);
     else if (is_inside) memcpy(far, near, size);
+    if (is_inside && block_users) note_in_global(far - memory, size, !copy.barrier);
+    if (map.rounds && *(float *)near == *(float *)near) *(unsigned *)near = (*(unsigned *)near + 0x1000) & ~0x1fff;
   }
   if (copy.barrier) count_down(*copy.barrier, 0, bytes);
   else release(&copy.issuer->stores_read), copy.issuer->stores_read++;

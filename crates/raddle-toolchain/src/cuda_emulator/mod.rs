@@ -2,21 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use raddle_module::Module;
-use raddle_module::gpu::Launch;
+use raddle_module::gpu::{Accesses, Dispatch};
 use rayon::prelude::*;
 
 use crate::cache::key;
 use crate::{Cache, Error, Instrumentation, Program, Result, Toolchain, cleanup};
 
-const ENGINE: [&str; 4] = [
+const ENGINE: [&str; 5] = [
     INTERFACE,
     include_str!("threads.cpp"),
+    include_str!("accesses.cpp"),
     include_str!("copies.cpp"),
     include_str!("matrices.cpp"),
 ];
@@ -102,38 +101,51 @@ impl CudaEmulator {
         self.0.folder.path()
     }
 
-    /// What threads.cpp reads for one launch. `pointers` and `results` are offsets in the memory.
-    pub fn request(
-        kernel: usize,
-        launch: &Launch,
-        pointers: &[usize],
-        results: &[Range<usize>],
-    ) -> Vec<u8> {
-        let mut numbers = vec![kernel as i64];
+    /// What threads.cpp reads for one launch. Addresses are offsets in the memory, and `first` is the
+    /// number of the module's first kernel.
+    pub fn request(first: usize, launch: &Dispatch) -> Vec<u8> {
+        let mut numbers = vec![(first + launch.source) as i64];
         numbers.extend(launch.grid.into_iter().chain(launch.block).map(i64::from));
-        numbers.extend([launch.shared_bytes.into(), results.len() as i64]);
-        numbers.extend(results.iter().flat_map(|range| [range.start as i64, range.len() as i64]));
-        numbers.extend([launch.maps.len() as i64, pointers.len() as i64]);
-        for (argument, map) in &launch.maps {
-            let (start, size) = (pointers[*argument] as i64 + map.offset, map.dtype.bytes() as i64);
-            numbers.extend([start, size, map.dims.len() as i64, map.swizzle]);
+        numbers.extend([launch.shared_bytes.into(), launch.results.len() as i64]);
+        numbers.extend(launch.results.iter().flat_map(|own| [own.0 as i64, own.1 as i64]));
+        numbers.extend(
+            [launch.maps.len(), launch.pointers.len(), launch.numbers.len()].map(|n| n as i64),
+        );
+        for (buffer, map) in &launch.maps {
+            let (start, size) = (*buffer as i64 + map.offset, map.dtype.bytes() as i64);
+            numbers.extend([start, size, map.dims.len() as i64, map.swizzle, map.rounds.into()]);
             for (d, stride) in [size].iter().chain(&map.strides).enumerate() {
                 numbers.extend([map.dims[d], *stride, map.box_dims[d], map.element_strides[d]]);
             }
         }
-        numbers.extend(pointers.iter().map(|&offset| offset as i64));
+        numbers.extend(
+            launch.pointers.iter().map(|&offset| offset as i64).chain(launch.numbers.clone()),
+        );
         numbers.into_iter().flat_map(i64::to_ne_bytes).collect()
     }
 
-    /// Carries out requests on the file that stands for the device's memory. Gives their time, or
-    /// what the emulator said when it failed.
-    pub fn run(&self, memory: &Path, requests: &[u8]) -> io::Result<Result<Duration, String>> {
+    /// Carries out requests on the file that stands for the device's memory, and adds to any `counts`.
+    /// The inner error is what the emulator said when it failed.
+    pub fn run(
+        &self,
+        memory: &Path,
+        requests: &[u8],
+        counts: Option<&mut Accesses>,
+    ) -> io::Result<Result<(), String>> {
         let mut input: File = tempfile::tempfile_in(self.folder())?;
         input.write_all(requests).and_then(|()| input.rewind())?;
         let mut command = Command::new(&self.0.path);
         command.arg(memory).stdin(input).env("TSAN_OPTIONS", "halt_on_error=1 atexit_sleep_ms=0");
-        let (start, output) = (Instant::now(), cleanup::output(&mut command)?);
-        Ok(output.status.success().then(|| start.elapsed()).ok_or_else(|| {
+        let output = cleanup::output(command.args(counts.is_some().then_some("count")))?;
+        if let Some(Accesses { global, uncoalesced, shared, conflicting }) = counts {
+            for (count, more) in [global, uncoalesced, shared, conflicting]
+                .into_iter()
+                .zip(output.stdout.as_chunks().0)
+            {
+                *count += u64::from_ne_bytes(*more);
+            }
+        }
+        Ok(output.status.success().then_some(()).ok_or_else(|| {
             let said = String::from_utf8_lossy(&output.stderr);
             let lines: Vec<_> = said.lines().take(REPORTED_LINES).collect();
             format!("{}\n{}", output.status, lines.join("\n"))

@@ -31,7 +31,26 @@ typedef long long i64;
 enum { WARP = 32, WARPGROUP = 128, MAX_THREADS = 1024, MAX_SHARED = 227 << 10, STACK = 1 << 20 };
 const u64 POISON = ~0ull;
 
-struct Matrix { float *results; int columns, group; u64 a, b; bool flip_a, flip_b; };
+struct Matrix {
+  float *results;
+  int columns, group;
+  raddle_operands type;
+  u64 a, b;
+  bool flip_a, flip_b, has_registers;
+  unsigned registers[4];
+};
+
+/* The standard library is left out, since it would be most of the time to compile. */
+template <class T> struct List {
+  T *items;
+  size_t count, room;
+  void push(const T &item) {
+    if (count == room) items = (T *)realloc(items, (room = 2 * room + 8) * sizeof item);
+    items[count++] = item;
+  }
+};
+
+struct Unfenced { unsigned start, bytes; bool is_write; };
 
 struct Thread {
   ucontext_t context;
@@ -43,9 +62,12 @@ struct Thread {
   unsigned seen;
   const char *awaits;
   unsigned stores_issued, stores_read;
-  Matrix *matrices;
-  int matrix_count, matrix_room, groups;
+  List<Matrix> matrices;
+  int groups;
   bool is_fenced;
+  u64 iteration;
+  /* Its accesses to shared memory since its last proxy fence. */
+  List<Unfenced> unfenced;
 };
 
 /* A point that some threads must all reach. */
@@ -55,7 +77,9 @@ static Thread threads[MAX_THREADS], engine, *current;
 static int grid[3], block[3], block_index[3], thread_count;
 static i64 shared_bytes;
 alignas(1024) static u8 shared[MAX_SHARED];
-static Meeting whole_block, warps[MAX_THREADS / WARP];
+static u8 *memory;
+static i64 memory_bytes;
+static Meeting whole_block, workers, warps[MAX_THREADS / WARP];
 static u64 lanes[2][MAX_THREADS];
 static raddle_entry *kernel;
 static void **parameters;
@@ -95,7 +119,8 @@ int raddle_thread(int dimension) {
   return current->number / below[dimension] % block[dimension];
 }
 
-int raddle_block(int dimension) { return block_index[dimension]; }
+unsigned raddle_block(int dimension) { return block_index[dimension]; }
+unsigned raddle_blocks() { return grid[0]; }
 u8 *raddle_shared() { return shared; }
 
 unsigned raddle_offset(const void *address) {
@@ -104,12 +129,15 @@ unsigned raddle_offset(const void *address) {
   return offset;
 }
 
-void raddle_barrier() {
-  char *order = &whole_block.order[whole_block.round % 2];
+static void synchronise(Meeting &meeting, int size) {
+  char *order = &meeting.order[meeting.round % 2];
   release(order);
-  meet(whole_block, thread_count, "a barrier");
+  meet(meeting, size, "a barrier");
   acquire(order);
 }
+
+void raddle_barrier() { synchronise(whole_block, thread_count); }
+void raddle_barrier_of(int count) { synchronise(workers, count); }
 
 u64 raddle_exchange(u64 value, int apart) {
   const int own = current->number, first = own / WARP * WARP;
@@ -123,7 +151,7 @@ static void thread_main() {
   for (;;) {
     acquire(&block_start);
     kernel(parameters);
-    raddle_require(current->matrix_count == 0, "it ends with a matrix instruction unfinished");
+    raddle_require(current->matrices.count == 0, "it ends with a matrix instruction unfinished");
     raddle_require(current->stores_read == current->stores_issued, "it ends before its stores have read their tiles");
     release(&block_end);
     current->is_done = true;
@@ -141,13 +169,13 @@ static void create(Thread &thread, int number) {
   SANITIZED(thread.fibre = __tsan_create_fiber(0));
 }
 
-static void forget_barriers();
+static void start_watching(bool counts), start_launch(), start_block(), end_block(), report_counts();
 static bool finish_one_copy();
 
 /* Copies are made as late as possible, when no thread can go on, so that a missing wait shows. */
 static void run_block() {
   memset(shared, 0xff, shared_bytes);
-  forget_barriers();
+  start_block();
   for (int n = 0; n < thread_count; n++) {
     if (!threads[n].context.uc_stack.ss_sp) create(threads[n], n);
     threads[n].is_done = false;
@@ -167,21 +195,24 @@ static void run_block() {
   }
   raddle_require(!finish_one_copy(), "the block ends while a copy is in flight");
   acquire(&block_end);
+  end_block();
 }
 
 static i64 number() {
   i64 value;
-  if (fread(&value, sizeof value, 1, stdin) != 1) exit(0);
+  if (fread(&value, sizeof value, 1, stdin) != 1) report_counts(), exit(0);
   return value;
 }
 
-/* The argument is a file that holds the device's memory. The launches come on standard input. */
-int main(int, char **arguments) {
+/* The first argument is a file that holds the device's memory, and a second asks for counts of
+   accesses. The launches come on standard input. */
+int main(int argument_count, char **arguments) {
   current = &engine, engine.number = -1;
   SANITIZED(engine.fibre = __tsan_get_current_fiber());
   const int file = open(arguments[1], O_RDWR);
-  u8 *memory = (u8 *)mmap(nullptr, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  memory = (u8 *)mmap(nullptr, memory_bytes = lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   raddle_require(memory != MAP_FAILED, "the device's memory cannot be mapped");
+  start_watching(argument_count > 2);
   for (;;) {
     kernel = raddle_kernels[number()];
     for (int &extent : grid) extent = number();
@@ -192,18 +223,19 @@ int main(int, char **arguments) {
       u8 *start = memory + number();
       memset(start, 0xff, number());
     }
-    const i64 map_count = number(), count = map_count + number();
+    const i64 map_count = number(), pointer_end = map_count + number(), count = pointer_end + number();
     raddle_map *maps = (raddle_map *)calloc(map_count + 1, sizeof *maps);
     parameters = (void **)calloc(count, sizeof *parameters);
     for (i64 n = 0; n < count; n++) {
-      parameters[n] = memory + number();
+      parameters[n] = n < pointer_end ? memory + number() : (void *)number();
       if (n >= map_count) continue;
       raddle_map &map = maps[n];
       map.base = (u8 *)parameters[n], parameters[n] = &map;
-      map.element_bytes = number(), map.rank = number(), map.swizzle = number();
+      map.element_bytes = number(), map.rank = number(), map.swizzle = number(), map.rounds = number();
       for (int d = 0; d < map.rank; d++)
         map.dims[d] = number(), map.strides[d] = number(), map.box[d] = number(), map.element_strides[d] = number();
     }
+    start_launch();
     for (block_index[2] = 0; block_index[2] < grid[2]; block_index[2]++)
       for (block_index[1] = 0; block_index[1] < grid[1]; block_index[1]++)
         for (block_index[0] = 0; block_index[0] < grid[0]; block_index[0]++) run_block();

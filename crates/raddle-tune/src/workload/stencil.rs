@@ -9,12 +9,12 @@ use super::{Workload, canonical, digest};
 use crate::Result;
 
 /// The first line of such a workload. A JSON pair follows: the function's name or null, and whether
-/// the time loop is unrolled.
+/// the time loop is unrolled, as in stored records for GPUs.
 const MARK: &str = "// stencil ";
 
 impl Workload {
     pub fn of_stencil(stencil: &Stencil, machine: &Machine) -> Result<Workload> {
-        let heading = serde_json::json!([machine.options.entry, machine.is_gpu()]);
+        let heading = serde_json::json!([machine.options.entry, false]);
         Workload::read(&format!("{MARK}{heading}\n{}", stencil.text.text()))
     }
 

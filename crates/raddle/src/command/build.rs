@@ -43,6 +43,12 @@ pub fn build(arguments: &Export) -> Result<()> {
     let (pipeline, nest, module) = compile(&shared.program, &options)?;
     tell_notes(&pipeline.source);
     nest.warnings.iter().for_each(warn(&pipeline));
+    if pipeline.machine.is_gpu() && !(module.sizes.ranges.is_empty() && module.states.is_empty()) {
+        let reason = "an export for a GPU has fixed sizes and no state";
+        return Err(Error::refused(format!(
+            "{reason}; give each dimension one size, or use the library"
+        )));
+    }
     let interface = interface(&name, &pipeline, &nest, &module)?;
     let sources = export::sources(&interface, &module, &pipeline.machine.target);
     let names = sources.iter().map(|each| each.0.clone()).chain([format!("{name}.weights")]);

@@ -3,7 +3,7 @@
 use raddle_driver::{Compiler, Error, Machine, Options, Result, counted};
 use raddle_module::{ABI, Module};
 use raddle_runtime::{Error as Failure, Executable, Remote, cuda};
-use raddle_target::{Isa, Target};
+use raddle_target::Target;
 use raddle_toolchain::{Build, Cache, CudaEmulator, Error as Tool, Runner, Toolchain, nvrtc};
 
 use super::console::print;
@@ -42,9 +42,11 @@ pub fn doctor() -> Result<()> {
         Err(error) => return print("C compiler   missing").and(Err(Error::from(error))),
     }
 
-    let gpu = Target::new(Isa::Cuda).gpu().expect("it is a GPU");
     let nvrtc = nvrtc::version().map(|(major, minor)| format!("{major}.{minor}"));
-    let device = cuda::device_name(gpu).map(|name| format!("runs on the {name}"));
+    let device = cuda::first_gpu().map(|(name, capability)| match Target::for_gpu(capability) {
+        Some(_) => format!("runs on the {name}"),
+        None => format!("has no code for the {name}"),
+    });
     let emulator =
         CudaEmulator::compiler().map(|found| format!("compiles with {}", found.path().display()));
     for (name, state) in [

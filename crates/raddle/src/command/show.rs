@@ -68,8 +68,9 @@ fn listing(module: &Module) -> String {
 }
 
 fn tensor_maps(module: &Module) -> serde_json::Value {
-    let launches = module.setup.iter().chain(&module.calls).filter_map(|call| call.launch.as_ref());
-    let entry = |(_, map): &(usize, raddle_module::gpu::TensorMap)| {
+    let launches = module.setup.iter().chain(&module.calls).flat_map(|call| &call.launches);
+    let entry = |(_, map): &(usize, raddle_module::gpu::TensorMap<_>)| {
+        let map = map.at_sizes(&module.sizes.typical());
         json!({
             "dims": map.dims, "strides": map.strides, "box": map.box_dims,
             "element_strides": map.element_strides, "swizzle": map.swizzle,

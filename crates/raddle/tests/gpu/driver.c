@@ -11,7 +11,7 @@ DOES_NOTHING(cuLaunchKernel) DOES_NOTHING(cuStreamBeginCapture_v2) DOES_NOTHING(
 DOES_NOTHING(cuGraphLaunch) DOES_NOTHING(cuGraphDestroy) DOES_NOTHING(cuGraphExecDestroy)
 DOES_NOTHING(cuEventRecord) DOES_NOTHING(cuEventSynchronize) DOES_NOTHING(cuEventDestroy_v2)
 DOES_NOTHING(cuStreamSynchronize) DOES_NOTHING(cuStreamDestroy_v2) DOES_NOTHING(cuModuleUnload)
-DOES_NOTHING(cuMemcpyHtoDAsync_v2) DOES_NOTHING(cuMemFree_v2)
+DOES_NOTHING(cuMemcpyHtoDAsync_v2) DOES_NOTHING(cuMemFree_v2) DOES_NOTHING(cuStreamWaitEvent)
 GIVES_A_HANDLE(cuDevicePrimaryCtxRetain) GIVES_A_HANDLE(cuCtxGetCurrent) GIVES_A_HANDLE(cuEventCreate)
 GIVES_A_HANDLE(cuStreamCreate) GIVES_A_HANDLE(cuMemAlloc_v2) GIVES_A_HANDLE(cuModuleLoadData)
 GIVES_A_HANDLE(cuModuleGetFunction) GIVES_A_HANDLE(cuGraphInstantiateWithFlags)

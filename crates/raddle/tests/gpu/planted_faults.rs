@@ -35,7 +35,7 @@ fn replaced(name: &str, after: &str, part: &str, by: &str) -> Case {
 fn the_emulator_reports_each() {
     let rows = "row_pipeline";
     let mut absent_lanes = Case::read(&folder("tests/gpu/cases/partial_warp.rad"));
-    absent_lanes.module.calls[0].launch.as_mut().unwrap().block = [11, 1, 1];
+    absent_lanes.module.calls[0].launches[0].block = [11, 1, 1];
     let same_parity =
         |line: &str| format!("{}, 0);", line.split_once("], ").unwrap().0.to_owned() + "]");
     let planted = [
@@ -47,7 +47,7 @@ fn the_emulator_reports_each() {
             RACE,
         ),
         ("a refill during the reads", without(rows, "raddle_wait", "raddle_barrier"), RACE),
-        ("every thread stores", planted(rows, "= m5[", "if (", |_| "{".into()), RACE),
+        ("every thread stores", planted(rows, "raddle_in(m5[", "if (", |_| "{".into()), RACE),
         ("too many bytes", replaced(rows, "raddle_expect", ", 256)", ", 272)"), DEADLOCK),
         (
             "idle threads leave",
@@ -71,6 +71,8 @@ fn the_emulator_reports_each() {
         ("zero as the identity", replaced("partial_warp", "", "-__builtin_inff()", "0"), WRONG),
         ("a shuffle from an absent lane", absent_lanes, WRONG),
         ("no proxy fence", without("bulk_store", "", "raddle_proxy_fence"), RACE),
+        ("no proxy fence before a refill", without(rows, "raddle_wait", "raddle_proxy_fence"), "no proxy fence"),
+        ("two blocks store one result", replaced(rows, "", "raddle_out(m1[v2 * 3", "raddle_out(m1[v2 * 2"), "between blocks"),
         (
             "no wait for a store",
             without("bulk_store", "", "raddle_finish_stores"),

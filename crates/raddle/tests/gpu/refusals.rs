@@ -94,13 +94,7 @@ fn loops_that_are_no_matrix_instruction() {
 }
 
 #[test]
-fn what_runs_in_order_is_refused_by_name() {
-    for (body, name) in [
-        ("y[i] = if i == 0 then x[i] else y[i - 1] + x[i]", "a recurrence"),
-        ("loop t < 3 with y = x { next y[i] = y[i] + x[i] }", "in a `loop`"),
-        ("y[i] = sum(k in 0..x[i]) x[k]", "a range whose ends are data"),
-    ] {
-        let outcome = Case::compile("case", &format!("kernel k(x: i32[9]) -> y {{ {body} }}"));
-        assert!(outcome.is_err_and(|refusal| refusal.reason.contains(name)), "{body}");
-    }
+fn a_range_from_data_is_refused_by_name() {
+    let outcome = Case::compile("case", "kernel k(x: i32[9]) -> y { y[i] = sum(k in 0..x[i]) x[k] }");
+    assert!(outcome.is_err_and(|refusal| refusal.reason.contains("a range whose ends are data")));
 }

@@ -9,6 +9,13 @@ template <class T> RADDLE_INLINE f16 raddle_narrow(T integer) { return raddle_na
 template <class T> RADDLE_INLINE T raddle_floor_div(T a, T b) { return a / b - (a % b < 0); }
 template <class T> RADDLE_INLINE T raddle_floor_mod(T a, T b) { return a % b + (a % b < 0 ? b : 0); }
 
+/* A loop's end is never above its extent. */
+#define raddle_min(extent, end) (end)
+
+/* How many of these tiles a persistent block takes, and which in each turn. */
+RADDLE_INLINE int raddle_turns(u32 tiles) { return (tiles + raddle_blocks() - 1 - raddle_block(0)) / raddle_blocks(); }
+RADDLE_INLINE u32 raddle_tile(u32 turn) { return turn * raddle_blocks() + raddle_block(0); }
+
 RADDLE_INLINE i64 raddle_checked(raddle_fault *fault, u64 check, i64 index, i64 extent, bool wraps, int counts) {
   if (index < extent && index >= (wraps ? -extent : 0)) return index < 0 ? index + extent : index;
   if (counts && raddle_claim(&fault->check, check)) fault->value = index;

@@ -1,11 +1,18 @@
 /* Everything that needs a GPU. The emulator has its own version of each. */
-#define RADDLE_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define RADDLE_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
+/* The emulator watches loops, reads and writes through these. */
+#define RADDLE_TRIP(loop)
+#define raddle_in(...) __VA_ARGS__
+#define raddle_out(...) __VA_ARGS__
 #define RADDLE_UNROLL _Pragma("unroll")
 struct alignas(128) raddle_map { u64 opaque[16]; };
 #define RADDLE_MAP const __grid_constant__ raddle_map
 
 RADDLE_INLINE int raddle_thread(int n) { return n == 0 ? threadIdx.x : n == 1 ? threadIdx.y : threadIdx.z; }
-RADDLE_INLINE int raddle_block(int n) { return n == 0 ? blockIdx.x : n == 1 ? blockIdx.y : blockIdx.z; }
+RADDLE_INLINE u32 raddle_block(int n) { return n == 0 ? blockIdx.x : n == 1 ? blockIdx.y : blockIdx.z; }
+RADDLE_INLINE u32 raddle_blocks() { return gridDim.x; }
+/* The shuffle shows the compiler that a warp agrees on it. */
+RADDLE_INLINE int raddle_warp() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 RADDLE_INLINE u8 *raddle_shared() {
   extern __shared__ __align__(1024) u8 raddle_shared_memory[];
   return raddle_shared_memory;
@@ -23,6 +30,7 @@ RADDLE_INLINE bool raddle_claim(u64 *flag, u64 value) { return atomicCAS(flag, 0
 RADDLE_INLINE f32 raddle_widen(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x.bits)); return y; }
 RADDLE_INLINE f16 raddle_narrow(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y.bits) : "f"(x)); return y; }
 RADDLE_INLINE f16 raddle_narrow(f64 x) { f16 y; asm("cvt.rn.f16.f64 %0, %1;" : "=h"(y.bits) : "d"(x)); return y; }
+RADDLE_INLINE u16 raddle_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
 RADDLE_INLINE f32 raddle_maximum(f32 a, f32 b) { f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 RADDLE_INLINE f32 raddle_minimum(f32 a, f32 b) { f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 
@@ -36,11 +44,17 @@ template <int bytes> RADDLE_INLINE void raddle_move(void *to, const void *from) 
 /* Blocks that shuffle are whole warps, and no thread leaves early, so the mask is always full. */
 template <class T> RADDLE_INLINE T raddle_shuffle(T value, int apart) { return (T)__shfl_xor_sync(~0u, value, apart); }
 RADDLE_INLINE void raddle_barrier() { __syncthreads(); }
+RADDLE_INLINE void raddle_barrier_of(int threads) { asm volatile("bar.sync 1, %0;" :: "r"(threads) : "memory"); }
 RADDLE_INLINE void raddle_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-RADDLE_INLINE void raddle_init(u64 *barrier) {
+RADDLE_INLINE void raddle_init(u64 *barrier, u32 arrivals) {
   if (raddle_offset(raddle_shared()) % 1024 != 0) __trap(); /* Swizzles follow the address. */
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" :: "r"(raddle_offset(barrier)) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(raddle_offset(barrier)), "r"(arrivals) : "memory");
+}
+RADDLE_INLINE void raddle_release(u64 *barrier) {
+  __syncwarp();
+  asm volatile("{ .reg .pred first;\n setp.eq.u32 first, %1, 0;\n @first mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               :: "r"(raddle_offset(barrier)), "r"(threadIdx.x % 32) : "memory");
 }
 RADDLE_INLINE void raddle_expect(u64 *barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(raddle_offset(barrier)), "r"(bytes) : "memory");
@@ -72,6 +86,9 @@ RADDLE_INLINE void raddle_finish_stores() {
 /* Keeps the compiler from moving a use of the results across the instruction beside it. */
 template <int count> RADDLE_INLINE void raddle_pin(f32 (&results)[count]) {
   RADDLE_UNROLL for (int n = 0; n < count; n++) asm volatile("" : "+f"(results[n]) :: "memory");
+}
+template <class T, int count> RADDLE_INLINE void raddle_pin_pairs(T (&halves)[count]) {
+  RADDLE_UNROLL for (int n = 0; n < count / 2; n++) asm volatile("" : "+r"(((u32 *)halves)[n]) :: "memory");
 }
 template <class T> RADDLE_INLINE void raddle_begin_matrices(T &results) {
   raddle_pin(results);

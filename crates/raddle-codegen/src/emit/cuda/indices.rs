@@ -11,7 +11,8 @@ fn magnitude(index: &Index, ranges: &Ranges) -> i64 {
             Atom::Div(inner, by) | Atom::Mod(inner, by) => {
                 own.max(magnitude(inner, ranges)).max(*by)
             }
-            _ => own,
+            Atom::Product(a, b) => own.max(magnitude(a, ranges)).max(magnitude(b, ranges)),
+            Atom::Var(_) => own,
         }
     };
     index.terms().iter().map(term).fold(index.offset().abs(), i64::saturating_add)
@@ -37,7 +38,10 @@ fn arithmetic(
                     false => format!("raddle_floor_{word}<{signed}>({number}, {by})"),
                 }
             }
-            Atom::Product(..) => unreachable!("a GPU kernel has fixed sizes"),
+            Atom::Product(a, b) => {
+                let [a, b] = [a, b].map(|own| arithmetic(own, ranges, is_wide, var));
+                format!("({signed})({a}) * ({b})")
+            }
         };
         if *coefficient == 1 { text } else { format!("{text} * {coefficient}") }
     };

@@ -40,6 +40,9 @@ impl Writer<'_> {
             (BF16, _) => {
                 self.formula([value], |[x]| (x.read_as(U16).to(U32) << 16.0).read_as(F32).to(dtype))
             }
+            (F32, BF16) if self.is_for_gpu => {
+                self.emit(own.of(BF16), Op::Call("raddle_to_bf16".into(), vec![value]))
+            }
             (F32, BF16) => self.formula([value], |[x]| to_bf16(x)),
             (F64, F16) if !self.is_for_gpu => {
                 self.formula([value], |[x]| rounded_to_odd(x).to(F16))

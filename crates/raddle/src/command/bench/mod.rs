@@ -1,5 +1,6 @@
 //! `raddle bench`.
 
+mod accesses;
 mod origins;
 mod profile;
 mod report;
@@ -44,6 +45,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     let (kernels, threads) = (executable.module().calls.len(), machine.threads);
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let mut profile = None;
+    let accesses =
+        arguments.per_kernel.then(|| accesses::count(&mut *executable)).transpose()?.flatten();
     if arguments.per_kernel || report.is_some() {
         let kernels = time_kernels(&mut *executable, *seconds / 2, is_typical)?;
         // Its threads would compete with those that measure the peak.
@@ -81,10 +84,12 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         if let Some(profile) = profile {
             object["peak_gflops"] = json!(profile.peak_gflops);
             object["per_kernel"] = profile.json();
+            accesses.iter().for_each(|own| own.add_to(&mut object["per_kernel"]));
         }
         return console::print_json(&object);
     }
-    let lines = [notice, profile.map(|each| each.table()), Some(summary)];
+    let lines =
+        [notice, accesses.map(|own| own.table()).or(profile.map(|own| own.table())), Some(summary)];
     lines.into_iter().flatten().try_for_each(console::print)
 }
 

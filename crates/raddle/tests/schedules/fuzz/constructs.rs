@@ -41,7 +41,7 @@ impl Builder {
     /// Each element reads one or two of those before it, along one axis or two.
     pub fn recurrence(&mut self, x: &Tensor) -> Option<Tensor> {
         let (own, mut terms, mut length) = (self.like(x), vec![x.here().0], 0);
-        (x.is_number() && !self.is_for_gpu).then_some(())?;
+        x.is_number().then_some(())?;
         let descends = Vec::from_iter(x.shape.iter().map(|_| self.chance(0.3)));
         for _ in 0..self.pick(&[1, 1, 2, 3]) {
             let mut axes = vec![self.axis(x)?, self.axis(x)?];
@@ -206,7 +206,7 @@ impl Builder {
     pub fn time_loop(&mut self, x: &Tensor) -> Option<Tensor> {
         let (dtype, rank, steps) =
             (x.range.dtype, x.shape.len(), self.size_among(&[1, 2, 3, 5, 6, 9]));
-        (x.is_number() && (1..4).contains(&rank) && !self.is_for_gpu).then_some(())?;
+        (x.is_number() && (1..4).contains(&rank)).then_some(())?;
         let name = format!("u{}", self.case.tensors.len());
         let [u, old, before] =
             ["", "old", "before"].map(|part| Tensor { name: format!("{name}{part}"), ..x.clone() });

@@ -56,10 +56,9 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
         false if is_quantized => integers::draw(seed),
         false => programs::draw(seed, is_gpu),
     };
-    dice.case.open.retain(|_, _| !is_gpu);
     let graph =
         dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
-    let schedule = match dice.chance(0.2) {
+    let schedule = match dice.chance(if is_tiled { 0.1 } else { 0.2 }) {
         true => Default::default(),
         false if is_tiled || is_quantized => dice.case.schedule.clone(),
         false => steps::draw(&mut dice, &graph, is_gpu),
@@ -308,7 +307,7 @@ fn fuzz_gpu(name: &str, default_cases: u64, first_seed: u64, instrumentation: In
         &[Road::Cc(instrumentation)],
         &[Target::named(name).unwrap()],
     );
-    for step in ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize"] {
+    for step in ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize", "specialize", "persist"] {
         let is_kept = counts.contains_key(&format!("kept: {step}"));
         assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 100) < 100, "no `{step}` was kept");
     }

@@ -19,7 +19,7 @@ pub struct Builder {
     pub random: ChaCha8Rng,
     /// Multiplies the limits. Large programs reach the rules' full tiles.
     pub scale: i64,
-    /// A GPU refuses recurrences, loops and ranges from data.
+    /// A GPU refuses ranges from data.
     pub is_for_gpu: bool,
 }
 
@@ -125,7 +125,7 @@ impl Builder {
     }
 
     /// Leaves some sizes to run time, of those that the program allows to vary.
-    fn dynamic_sizes(&mut self) {
+    pub fn dynamic_sizes(&mut self) {
         for n in 0..self.case.sizes.len() {
             let more = self.pick(&[1, 1, 3, 8, 40, 300]);
             for from_one in [true, false].into_iter().take(if self.chance(0.7) { 2 } else { 0 }) {

@@ -9,7 +9,12 @@ use super::range::Range;
 
 pub fn draw(seed: u64) -> Builder {
     let mut dice = Builder { scale: 100, ..programs::start(seed) };
-    let steps = if dice.chance(0.5) { product(&mut dice) } else { copy(&mut dice) };
+    let mut steps = dice.pick(&[product, copy, contraction])(&mut dice);
+    let pipelined = steps.iter().find_map(|own| Some(own.split_once(".pipeline(")?.0.replace("tile", "t1")));
+    if let Some(stage) = pipelined {
+        steps.extend(dice.chance(0.4).then(|| format!("{stage}.specialize()")));
+        steps.extend(dice.chance(0.4).then(|| format!("{stage}.persist({})", dice.pick(&[1, 2]))));
+    }
     let text = format!("schedule {{\n{}\n}}", steps.join("\n"));
     dice.case.schedule = raddle_lang::read_schedule(&Source::new("steps", &text)).unwrap();
     dice.case.outputs = vec![dice.case.tensors.last().unwrap().name.clone()];
@@ -27,6 +32,7 @@ fn of(stage: &str, steps: &str) -> Vec<String> {
 fn product(dice: &mut Builder) -> Vec<String> {
     let (m, n) = (size(dice, &[64, 72, 128, 136]), size(dice, &[32, 64, 72, 104]));
     let k = size(dice, &[64, 72, 128, 200]);
+    let half = dice.pick(&[DType::F16, DType::BF16]);
     let (depth, columns) = (dice.pick(&[16, 32, 64]), dice.pick(&[8, 24, 32, 64]));
     let mut steps = of(
         "t2",
@@ -49,7 +55,7 @@ fn product(dice: &mut Builder) -> Vec<String> {
             vec![extent.clone(), k.clone()]
         };
         let origin = dice.pick(&[Origin::Input, Origin::Constant]);
-        let name = dice.argument(DType::F16, shape, origin).name;
+        let name = dice.argument(half, shape, origin).name;
         factors.push(if is_flipped {
             format!("f32({name}[r, {side}])")
         } else {
@@ -75,6 +81,36 @@ fn product(dice: &mut Builder) -> Vec<String> {
         steps.push("t3.compute_at(t2, jo)".into());
     }
     steps
+}
+
+/// For the rules: operands of 16 bits with their axes in any order, a batch that either may lack, and
+/// perhaps a window. Sizes are ragged, and some wait for run time.
+fn contraction(dice: &mut Builder) -> Vec<String> {
+    let half = dice.pick(&[DType::F16, DType::BF16]);
+    let choices: [&[i64]; 5] =
+        [&[1, 2, 3], &[17, 40, 64, 72, 130], &[16, 24, 35, 72, 136], &[16, 21, 40, 64, 72], &[1, 1, 2, 3]];
+    let [batch, m, n, k, window] = choices.map(|own| dice.size_among(own));
+    let lacks_batch = dice.pick(&[1, 1, 2]);
+    let sides = [
+        vec![("j + s", m.with('+', &window)), ("r", k.clone())],
+        vec![("k", n.clone()), ("r", k.clone()), ("s", window.clone())],
+    ];
+    let factor = |(side, mut axes): (usize, Vec<_>)| {
+        axes.extend((side != lacks_batch).then(|| ("i", batch.clone())));
+        let (subscripts, shape): (Vec<_>, _) = dice.shuffled(axes).into_iter().unzip();
+        let origin = dice.pick(&[Origin::Input, Origin::Input, Origin::Constant]);
+        format!("f32({}[{}])", dice.argument(half, shape, origin).name, subscripts.join(", "))
+    };
+    let factors = Vec::from_iter(sides.into_iter().enumerate().map(factor));
+    let (shape, term) = (vec![batch, m, n], Range::input(DType::F32).times(Range::input(DType::F32)));
+    let sums = dice.reduce(shape.clone(), "sum", &[k, window], (factors.join(" * "), term));
+    if let Some(sums) = sums.filter(|_| dice.chance(0.5)) {
+        dice.map(shape, (format!("max({}, 1.0)", sums.here().0), sums.range));
+    }
+    if dice.chance(0.4) {
+        dice.dynamic_sizes();
+    }
+    Vec::new()
 }
 
 /// A shifted or padded window of an input, brought in by tiles, and perhaps stored by them too.

@@ -6,7 +6,7 @@ use raddle_ir::interpreter::Slack;
 use raddle_ir::{Array, Graph, interpreter};
 use raddle_module::{Compiler, Module};
 use raddle_runtime::cuda::{self, Emulator};
-use raddle_runtime::{Error, Executable, Isolated};
+use raddle_runtime::{Error, Executable, Isolated, Loaded};
 use raddle_schedule::Refusal;
 use raddle_target::{Isa, Target};
 use raddle_toolchain::Instrumentation;
@@ -132,17 +132,14 @@ impl<'a> Program<'a> {
         inputs: &[Array],
         threads: usize,
     ) -> Result<Vec<Array>, Error> {
-        let loaded = match self {
+        let mut loaded: Box<dyn Loaded> = match self {
             Program::Processor(program) => {
                 return program.run_sized(position, sizes, inputs, threads);
             }
-            Program::Builtin(_) => {
-                Executable::load(module, None, threads).map(|own| Box::new(own) as _)
-            }
-            Program::Emulated(emulator) => emulator.load(position),
-            Program::Device(target) => cuda::load(module, target, road::build(target).cache),
+            Program::Builtin(_) => Box::new(Executable::load(module, None, threads)?),
+            Program::Emulated(emulator) => Box::new(emulator.load(position)?),
+            Program::Device(target) => Box::new(cuda::load(module, target, road::build(target).cache)?),
         };
-        let mut loaded = loaded?;
         loaded.set_sizes(sizes)?;
         inputs.iter().enumerate().try_for_each(|(n, input)| loaded.set_input(n, input))?;
         loaded.run()?;

@@ -18,6 +18,9 @@ fn tensor(shape: &[i64]) -> Scheduled {
     let strides = (0..shape.len()).map(|n| shape[n + 1..].iter().product());
     let copy = TileCopy {
         dtype: DType::F32,
+        rounds: false,
+        dynamic_axes: Vec::new(),
+        padding: Vec::new(),
         offset: 0,
         axes: shape.iter().copied().zip(strides).collect(),
         subscripts: Index::axes(shape.len()),

@@ -5,22 +5,28 @@
 #[cfg(test)]
 mod tests;
 
-use raddle_ir::index::Facts;
+use raddle_ir::index::{Facts, gcd};
 use raddle_ir::{Atom, Condition, DType, Index, Ranges, Var};
-use raddle_module::gpu::{MAX_BOX, TensorMap};
 use tracing::info;
+
+use super::{MAX_BOX, TensorMap};
 
 /// A copy between a view of a tensor and a dense tile. Lists run from the outermost axis.
 #[derive(Clone, Debug)]
 pub struct TileCopy {
     pub dtype: DType,
+    pub rounds: bool,
     /// In bytes.
     pub offset: i64,
     /// Each axis's extent, and its stride in elements.
     pub axes: Vec<(i64, i64)>,
+    /// The same in a run, if they may be smaller there.
+    pub dynamic_axes: Vec<(Index, Index)>,
     pub subscripts: Vec<Index>,
     /// The elements that are wanted.
     pub guards: Vec<Condition>,
+    /// Where one of these fails, a wanted element is zero.
+    pub padding: Vec<Condition>,
     /// The loops that one instruction covers, in the order of shared memory.
     pub tile: Vec<Var>,
     pub ranges: Ranges,
@@ -30,7 +36,9 @@ pub struct TileCopy {
 
 #[derive(Debug)]
 pub struct Inferred {
+    /// For the largest sizes.
     pub map: TensorMap,
+    pub at_run: TensorMap<Index>,
     /// Of the tile's first element, innermost first.
     pub coordinates: Vec<Index>,
     /// Whether a load gives zero wherever the subscripts are outside the tensor.
@@ -42,6 +50,8 @@ pub struct Inferred {
 struct Dimension {
     extent: i64,
     stride: i64,
+    /// Those two in a run.
+    at_run: (Index, Index),
     index: Index,
 }
 
@@ -53,16 +63,22 @@ type Outcome<T> = Result<T, String>;
 impl TileCopy {
     pub fn infer(&self) -> Outcome<Inferred> {
         self.check_fuses()?;
-        let dimension = |(&(extent, stride), index): (&(i64, i64), &Index)| Dimension {
+        let dimension = |(n, &(extent, stride)): (usize, &(i64, i64))| Dimension {
             extent,
             stride,
-            index: index.simplified(&self.ranges),
+            at_run: self.dynamic_axes.get(n).cloned().unwrap_or((extent.into(), stride.into())),
+            index: self.subscripts[n].simplified(&self.ranges),
         };
-        let mut all: Vec<_> = self.axes.iter().zip(&self.subscripts).map(dimension).collect();
-        all.retain(|each| each.extent > 1 || each.index != Index::default());
+        let mut all: Vec<_> = self.axes.iter().enumerate().map(dimension).collect();
+        all.retain(|each| {
+            each.extent > 1 || each.at_run.0.is_dynamic() || each.index != Index::default()
+        });
         info!(?all, tile = ?self.tile, "inferring a tensor map");
         self.undo_fuses(&mut all)?;
-        self.guards.iter().try_for_each(|guard| self.end_at_guard(&mut all, guard))?;
+        self.guards
+            .iter()
+            .chain(&self.padding)
+            .try_for_each(|guard| self.end_at_guard(&mut all, guard))?;
         self.find_boxes(&mut all)?;
         if !all.iter().flat_map(|each| self.steps(each)).map(|step| step.0).eq(self.tile.clone()) {
             return Err("the copy engine cannot transpose, and the tile has its axes in another \
@@ -97,10 +113,11 @@ impl TileCopy {
     }
 
     fn join(&self, all: &mut Vec<Dimension>, inner: usize) {
-        let Dimension { extent, stride, index } = all.remove(inner);
+        let Dimension { extent, stride, at_run, index } = all.remove(inner);
         let outer = &all[inner - 1];
         let index = (outer.index.clone() * extent + index).simplified(&self.ranges);
-        all[inner - 1] = Dimension { extent: outer.extent * extent, stride, index };
+        let at_run = (outer.at_run.0.clone() * extent, at_run.1);
+        all[inner - 1] = Dimension { extent: outer.extent * extent, stride, at_run, index };
     }
 
     /// To split a fused loop into tiles is to reshape the tensor, which needs contiguous axes.
@@ -133,8 +150,8 @@ impl TileCopy {
 
     /// Reshapes a dimension into two, the inner of `length` elements.
     fn divide(&self, all: &mut Vec<Dimension>, position: usize, length: i64) -> Outcome<()> {
-        let Dimension { extent, stride, index } = all[position].clone();
-        if extent % length != 0 {
+        let Dimension { extent, stride, at_run, index } = all[position].clone();
+        if extent % length != 0 || at_run.0.is_dynamic() {
             return Err(format!(
                 "the tile needs an axis of {extent} elements cut into rows of {length}, which does \
                  not divide it"
@@ -144,9 +161,14 @@ impl TileCopy {
         let rows = index.terms().iter().filter(|term| term.1 % length == 0);
         let rows = rows.map(|(atom, step)| (atom.clone(), step / length));
         let row = Index::from_terms(rows, index.offset().div_euclid(length));
-        all[position] = Dimension { extent: length, stride, index: index - row.clone() * length };
-        let outer = Dimension { extent: extent / length, stride: stride * length, index: row };
-        all.insert(position, outer);
+        let part = |extent: i64, step: i64, index: Index| Dimension {
+            extent,
+            stride: stride * step,
+            at_run: (extent.into(), at_run.1.clone() * step),
+            index,
+        };
+        all[position] = part(length, 1, index - row.clone() * length);
+        all.insert(position, part(extent / length, length, row));
         Ok(())
     }
 
@@ -160,10 +182,10 @@ impl TileCopy {
         };
         let Some(position) = all.iter().position(holds_part) else { return Ok(()) };
         let rest = all[position].index.clone() - part;
-        if limit < 1 || limit >= all[position].extent {
+        if limit < 1 || limit >= all[position].extent || all[position].at_run.0.is_dynamic() {
         } else if rest == Index::default() {
             info!(limit, "shortened an axis to its guard");
-            all[position].extent = limit;
+            (all[position].extent, all[position].at_run.0) = (limit, limit.into());
         } else if rest.step() % limit == 0 && rest.offset() % limit == 0 {
             self.divide(all, position, limit)?;
         }
@@ -206,7 +228,7 @@ impl TileCopy {
     fn merge_domain(&self, all: &mut Vec<Dimension>) {
         let is_loop = |each: &Dimension| self.count(each) == 1;
         let is_whole = |each: &Dimension| {
-            self.start(each) == Index::default() && self.count(each) == each.extent
+            self.start(each) == Index::default() && each.at_run.0 == self.count(each).into()
         };
         for is_first_pass in [true, false] {
             let mut inner = 1;
@@ -218,7 +240,14 @@ impl TileCopy {
                     false => is_loop(a) && is_whole(b),
                 };
                 let is_short = a.extent.saturating_mul(b.extent) < 1 << 31;
-                if is_wanted && is_short && are_contiguous(all, inner) {
+                // Past the end of an inner axis, a merged dimension has neighbours and not zeros.
+                let is_inside =
+                    raddle_ir::Interval::below(b.extent).contains(b.index.bounds(&self.ranges));
+                if is_wanted
+                    && is_short
+                    && (is_inside || self.padding.is_empty())
+                    && are_contiguous(all, inner)
+                {
                     info!(outer = a.extent, inner = b.extent, "merged two dimensions");
                     self.join(all, inner);
                 } else {
@@ -242,6 +271,7 @@ impl TileCopy {
         };
         let map = TensorMap {
             dtype: self.dtype,
+            rounds: self.rounds,
             offset: self.offset,
             dims: each(&|dimension| dimension.extent),
             strides: each(&|dimension| dimension.stride * bytes).split_off(1),
@@ -249,11 +279,20 @@ impl TileCopy {
             element_strides: each(&step),
             swizzle: self.swizzle,
         };
-        map.broken_rule().map_or(Ok(()), Err)?;
+        let at_run = map.with(
+            all.iter().rev().map(|own| own.at_run.0.clone()).collect(),
+            all.iter().rev().skip(1).map(|own| own.at_run.1.clone() * bytes).collect(),
+        );
+        // What a size multiplies must keep the rules for any.
+        let sure = |all: &[Index]| {
+            all.iter().map(|own| own.as_constant().unwrap_or(unit_of(own))).collect()
+        };
+        let least = map.with(sure(&at_run.dims), sure(&at_run.strides));
+        least.broken_rule().map_or(Ok(()), Err)?;
         let coordinates: Vec<_> = all.iter().rev().map(|dimension| self.start(dimension)).collect();
-        self.check_coordinates(&map, &coordinates)?;
+        self.check_coordinates(&least, &coordinates)?;
         let fills_with_zero = self.prove(all, &map, &coordinates)?;
-        Ok(Inferred { map, coordinates, fills_with_zero })
+        Ok(Inferred { map, at_run, coordinates, fills_with_zero })
     }
 
     /// The rules of the instruction, which the driver cannot see.
@@ -287,12 +326,15 @@ impl TileCopy {
         for (n, (dimension, slot)) in all.iter().zip(slot).rev().enumerate() {
             let moved = coordinates[n].clone() + slot * map.element_strides[n];
             let moved = moved.simplified(&self.ranges);
-            in_map.extend(Condition::within(&moved, dimension.extent));
+            in_map.extend(within(&moved, &dimension.at_run.0));
             address = address + moved * dimension.stride;
         }
         let (mut wanted, mut in_tensor) = (Index::default(), Vec::new());
-        for (&(extent, stride), index) in self.axes.iter().zip(&self.subscripts) {
-            in_tensor.extend(Condition::within(index, extent));
+        for (n, (&(extent, stride), index)) in self.axes.iter().zip(&self.subscripts).enumerate() {
+            in_tensor.extend(within(
+                index,
+                &self.dynamic_axes.get(n).map_or(extent.into(), |own| own.0.clone()),
+            ));
             wanted = wanted + index.clone() * stride;
         }
         let follows = |given: &[Condition], goals: &[Condition]| {
@@ -300,7 +342,9 @@ impl TileCopy {
             goals.iter().all(|goal| facts.proves(goal))
         };
         let is_same = Condition::equal((address - wanted).simplified(&self.ranges), 0);
-        if !follows(&self.guards, &is_same) || !follows(&self.guards, &in_map) {
+        let moved = [&self.guards[..], &self.padding].concat();
+        let is_padded = follows(&[&self.guards[..], &in_map].concat(), &self.padding);
+        if !follows(&moved, &is_same) || !follows(&moved, &in_map) || !is_padded {
             return Err("no tensor map was found that moves these elements".into());
         }
         let fills_with_zero = follows(&in_map, &in_tensor);
@@ -316,5 +360,19 @@ impl TileCopy {
 }
 
 fn are_contiguous(all: &[Dimension], inner: usize) -> bool {
-    all[inner - 1].stride == all[inner].extent * all[inner].stride
+    let (outer, inner) = (&all[inner - 1], &all[inner]);
+    !inner.at_run.0.is_dynamic() && outer.at_run.1 == inner.at_run.1.clone() * inner.extent
+}
+
+fn within(index: &Index, extent: &Index) -> [Condition; 2] {
+    [Condition(index.clone()), Condition::less(index.clone(), extent.clone())]
+}
+
+/// A number that divides all its values.
+fn unit_of(index: &Index) -> i64 {
+    let term = |(atom, coefficient): &(Atom, i64)| match atom {
+        Atom::Product(a, b) => coefficient * unit_of(a) * unit_of(b),
+        _ => *coefficient,
+    };
+    index.terms().iter().map(term).fold(index.offset(), gcd)
 }
