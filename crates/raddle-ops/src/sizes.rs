@@ -347,7 +347,6 @@ impl Builder {
 
     /// The number of the run, counted from 0.
     pub(crate) fn run_number(&mut self) -> Result<Expr> {
-        ensure!(!self.is_for_gpu, Unsupported, "a GPU has no random numbers");
         if self.graph.sizes.iter().all(|size| size.source != SizeSource::RunNumber) {
             let size =
                 Size::new(self.graph.sizes.len(), "run_number", 0, MAX_SIZE).ok_or_else(|| {

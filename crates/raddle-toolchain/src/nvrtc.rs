@@ -100,7 +100,8 @@ pub fn assembly(module: &Module, gpu: &Gpu) -> Result<String> {
 
 fn options(gpu: &Gpu) -> [String; 4] {
     let architecture = format!("--gpu-architecture={}", gpu.architecture);
-    [&architecture, "--std=c++17", "--fmad=false", "--ptxas-options=--warn-on-spills"].map(Into::into)
+    [&architecture, "--std=c++17", "--fmad=false", "--ptxas-options=--warn-on-spills"]
+        .map(Into::into)
 }
 
 /// The result, and the log.

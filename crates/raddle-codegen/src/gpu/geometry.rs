@@ -3,7 +3,7 @@
 use raddle_ir::{Condition, Index, Interval, Ranges, Var};
 use raddle_module::gpu::Launch;
 use raddle_schedule::gpu::GpuIndex;
-use raddle_schedule::nest::{Loop, LoopKind, Node, Vars, loops, sites};
+use raddle_schedule::nest::{Loop, LoopKind, Node, Site, Vars, loops, sites};
 use raddle_schedule::{Action, Nest, Refusal};
 use raddle_target::Gpu;
 
@@ -58,13 +58,15 @@ impl Geometry {
             Geometry { block: [1; 3], threads, indices, shuffle_lanes: 1, ..Geometry::default() };
         let (all, every_site) = (loops(nodes), sites(nodes));
         let holds_all = |each: &Loop| every_site.iter().all(|site| site.is_inside(each.var));
+        let crosses =
+            |each: &Loop| every_site.iter().find(|site| reads_across(nest, site, each.var));
         let mut bound: Vec<_> =
             all.iter().filter(|l| l.extent > 1).filter_map(|&l| Some((l, l.binding?))).collect();
         if !bound.iter().any(|pair| matches!(pair.1, GpuIndex::Block(_))) {
             let is_parallel = |each: &&&Loop| {
                 let is_free = each.kind == LoopKind::Parallel && each.binding.is_none();
                 let fits = each.extent <= gpu.grid[0] || ends.contains_key(&each.var);
-                is_free && each.extent > 1 && fits && holds_all(each)
+                is_free && each.extent > 1 && fits && holds_all(each) && crosses(each).is_none()
             };
             bound.extend(all.iter().find(is_parallel).map(|&each| (each, GpuIndex::Block(0))));
         }
@@ -108,6 +110,15 @@ impl Geometry {
                      the kernel's work lies outside it or across it"
                 );
                 return refuse(each, reason, "bind a spatial loop around all stages and segments");
+            } else if let Some(site) = crosses(each) {
+                let stage = &nest.graph[site.block.stage].name;
+                let reason =
+                    format!("`{stage}` reads its own elements from other iterations of `{name}`");
+                return refuse(
+                    each,
+                    reason,
+                    "bind only loops along which the recurrence does not look",
+                );
             } else if geometry.block.iter().product::<i64>() > gpu.threads {
                 let ([x, y, z], most) = (geometry.block, gpu.threads);
                 let reason =
@@ -248,4 +259,18 @@ impl Geometry {
     pub fn elected(&self) -> Vec<Condition> {
         self.active(&[], true)
     }
+}
+
+/// Whether `var` moves along an axis in which a recurrence reads other positions than its own.
+fn reads_across(nest: &Nest, site: &Site, var: Var) -> bool {
+    let (id, body) = (site.block.stage, site.block.body(&nest.graph));
+    let looks_along = |axis: usize| {
+        let mut own = body.loads().into_iter().filter(|load| load.tensor == id);
+        own.any(|load| load.subscripts[axis].as_affine() != Some(&Index::axis(axis)))
+    };
+    site.block
+        .spatial(&nest.graph)
+        .iter()
+        .enumerate()
+        .any(|(axis, at)| at.uses(var) && looks_along(axis))
 }

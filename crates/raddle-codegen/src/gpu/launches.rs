@@ -1,7 +1,7 @@
 //! A kernel as launches. Blocks cannot wait for each other, so the host takes the steps of a time
 //! loop, and each sweep of a step is a launch.
 
-use raddle_ir::{BinaryOp, ExprKind, TensorId, TimeLoop};
+use raddle_ir::{TensorId, TimeLoop};
 use raddle_module::gpu::Repeat;
 use raddle_schedule::nest::{Kernel, Node, sites};
 use raddle_schedule::{Action, Nest, Refusal};
@@ -74,26 +74,17 @@ fn ring(nest: &Nest, time_loop: Option<&TimeLoop>, id: TensorId) -> Vec<TensorId
 
 fn refuse_unsupported(nest: &Nest, kernel: &Kernel, gpu: &Gpu) -> Lowered<()> {
     for site in sites(&kernel.body) {
-        let (id, mut has_bound) = (site.block.stage, false);
+        let id = site.block.stage;
         if !gpu.is_hopper() && nest.gpu.of(id).iter().any(|step| step.action.is_for_hopper()) {
             let reason = format!("it needs a Hopper GPU, and the target is {}", gpu.architecture);
             let refusal = Refusal::new(reason, "remove this step");
             return Err(nest.gpu.blame(refusal, id, Action::is_for_hopper));
         }
-        site.block.body(&nest.graph).visit(&mut |node| {
-            has_bound |= matches!(node.kind(), ExprKind::Binary(BinaryOp::Within, ..))
-        });
-        let what = match nest.graph[id].stage() {
-            _ if has_bound => "has a range whose ends are data",
-            Some(own) if own.is_reduction() && own.update.is_some() => {
-                "has a scatter inlined in it"
-            }
-            _ => continue,
-        };
-        return Err(Refusal::new(
-            format!("`{}` {what}, which a GPU cannot run yet", nest.graph[id].name),
-            "use a CPU target",
-        ));
+        if nest.graph[id].stage().is_some_and(|own| own.is_reduction() && own.update.is_some()) {
+            let name = &nest.graph[id].name;
+            let reason = format!("`{name}` has a scatter inlined in it, which a GPU cannot run");
+            return Err(Refusal::new(reason, "do not inline the scatter"));
+        }
     }
     Ok(())
 }

@@ -18,7 +18,9 @@ mod vectors;
 use std::collections::BTreeSet;
 
 use raddle_ir::index::Facts;
-use raddle_ir::{Condition, Expr, Graph, Index, Interval, Ranges, TensorId, TimeLoop, Var};
+use raddle_ir::{
+    BinaryOp, Condition, Expr, ExprKind, Graph, Index, Interval, Ranges, TensorId, TimeLoop, Var,
+};
 use raddle_module::gpu::TensorMap;
 use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Site, Vars, loops, sites};
 use raddle_schedule::{Nest, Refusal};
@@ -299,6 +301,12 @@ impl<'a> Lowerer<'a> {
     /// The block's body, with loads from memories.
     fn value(&mut self, block: &Block, ranges: &Ranges) -> Expr {
         let body = block.body(self.graph).at(&block.bindings).simplified(ranges);
+        let body = body.rewrite(&mut |node| match node.kind() {
+            ExprKind::Binary(BinaryOp::Within, own, most) => {
+                self.output.frame.flat_bound(&self.graph[block.stage], own, most)
+            }
+            _ => node,
+        });
         body.replace_loads(|load| {
             if let Some(step) = self.step.filter(|own| own.time_loop.counter == load.tensor) {
                 return Some(Expr::index(step.var.into()));

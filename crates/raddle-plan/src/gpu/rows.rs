@@ -3,7 +3,7 @@
 //! All stages of a group deal out a row to the threads alike, so the row stays in registers.
 
 use raddle_ir::index::{ceil_div, gcd};
-use raddle_ir::{TensorId, Var};
+use raddle_ir::{Load, TensorId, Var};
 use raddle_schedule::Action;
 use raddle_schedule::gpu::GpuIndex;
 use raddle_target::Gpu;
@@ -173,9 +173,12 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
     }
     let narrowest = largest.map_or(4, |load| graph[load.tensor].dtype.bytes() as i64);
     let last_extents = parts.iter().filter_map(|each| each.along.iter().rfind(|l| l.extent > 1));
-    let lanes = last_extents.fold(gpu.access_bytes / narrowest.max(2), |lanes, last| {
-        gcd(lanes, if last.is_dynamic { 1 } else { last.extent })
-    });
+    // A part of a row may be longer than what is left of it.
+    let row =
+        |load: &&Load| Some(graph[load.tensor].axes[planner.contiguous_axis(load.tensor)?].size());
+    let widest = gcd(gpu.access_bytes / narrowest.max(2), largest.and_then(row).unwrap_or(0));
+    let lanes = last_extents
+        .fold(widest, |lanes, last| gcd(lanes, if last.is_dynamic { 1 } else { last.extent }));
     let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, gpu.accesses_in_flight);
     let needed = ceil_div(length, lanes * accesses);
     let threads = match needed <= gpu.warp {

@@ -73,7 +73,8 @@ fn a_model_runs_emulated() {
 #[ignore = "needs a C++ compiler"]
 fn f32_products_take_tf32_only_if_precision_may_be_lost() {
     for (flag, share) in [("full", " 0.0% in wgmma"), ("fast", "% in wgmma")] {
-        let program = format!("../../examples/convnet.onnx --target cuda-emulated --precision {flag}");
+        let program =
+            format!("../../examples/convnet.onnx --target cuda-emulated --precision {flag}");
         says(raddle(&format!("run {program} --check"), &[]), 0, "check passed");
         says(raddle(&format!("bench {program} --per-kernel --seconds 0"), &[]), 0, share);
         let code = raddle(&format!("show {program} --stage source"), &[]).stdout;
@@ -85,7 +86,8 @@ fn f32_products_take_tf32_only_if_precision_may_be_lost() {
 #[ignore = "needs NVRTC"]
 fn other_generations_take_plain_kernels_and_refuse_the_steps_of_hopper() {
     for number in [80, 89, 100, 110, 120] {
-        let asm = |file: &str| raddle(&format!("show {file} --target cuda-sm{number} --stage asm"), &[]);
+        let asm =
+            |file: &str| raddle(&format!("show {file} --target cuda-sm{number} --stage asm"), &[]);
         for file in ["tests/gpu/cases/products.rad", "tests/gpu/cases/reducers.rad"] {
             says(asm(file), 0, &format!(".target sm_{number}"));
         }

@@ -47,7 +47,8 @@ impl Case {
             }
         }
         let kernel = road::read_kernel(&Source::new(name, text), bindings, 1).unwrap();
-        let road::Compiled { module, slack, .. } = road::compile(&kernel.graph, &kernel.schedule, &target())?;
+        let road::Compiled { module, slack, .. } =
+            road::compile(&kernel.graph, &kernel.schedule, &target())?;
         Ok(Case { name: name.to_owned(), graph: kernel.graph, slack, module })
     }
 
@@ -65,7 +66,8 @@ impl Case {
             return Some(format!("{}: {error}", self.name));
         }
         if !self.slack.is_empty() {
-            let found = Vec::from_iter((0..self.module.outputs.len()).map(|n| loaded.output(n).unwrap()));
+            let found =
+                Vec::from_iter((0..self.module.outputs.len()).map(|n| loaded.output(n).unwrap()));
             let undecided = road::within_bounds(&self.graph, &inputs, &found, &self.slack);
             let fault = undecided.map(|share| assert_eq!(share, 0.0)).err();
             return fault.map(|text| format!("{}: {text}", self.name));
@@ -138,7 +140,14 @@ fn spills_and_serialised_wgmmas_are_noticed() {
         complaints(&module)
     };
     assert!(changed("attention", "RADDLE_KERNEL(160)", "RADDLE_KERNEL(1024)").contains("spill"));
-    assert!(changed("matmul_wgmma", "raddle_commit_matrices();", "printf(\"\"); raddle_commit_matrices();").contains("serialized"));
+    assert!(
+        changed(
+            "matmul_wgmma",
+            "raddle_commit_matrices();",
+            "printf(\"\"); raddle_commit_matrices();"
+        )
+        .contains("serialized")
+    );
 }
 
 /// How the warps of all of a kernel's launches use memory.
@@ -158,7 +167,10 @@ fn the_rules_coalesce_and_meet_in_no_bank() {
     let transposed = |shape| format!("kernel t(x: {shape}) -> y {{ y[i, j] = x[j, i] }}");
     let programs = (rows.map(|shape| softmax.replace("M, N", shape)).into_iter())
         .chain(["f32[M, N]", "f16[M, N]", "f32[1000, 3]", "i8[256, 512]"].map(transposed))
-        .chain(["kernel p(a: f32[M, K], b: f32[K, N]) -> c { c[i, j] = sum(k) a[i, k] * b[k, j] }".into()]);
+        .chain([
+            "kernel p(a: f32[M, K], b: f32[K, N]) -> c { c[i, j] = sum(k) a[i, k] * b[k, j] }"
+                .into(),
+        ]);
     for text in programs {
         let all = accesses(&text);
         let is_clean = |own: &Accesses| own.global > 0 && own.uncoalesced + own.conflicting == 0;
@@ -171,18 +183,26 @@ fn the_rules_coalesce_and_meet_in_no_bank() {
 fn a_careless_transposition_is_counted() {
     let counts = |steps: &str| {
         let tiled = "y.split(i, 32) -> io, ii\ny.split(j, 32) -> jo, ji\ny.reorder(io, jo, ii, ji)\ny.bind(ji, thread.x)";
-        accesses(&format!("kernel t(x: f32[64, 64]) -> y {{ y[i, j] = x[j, i] }}\nschedule {{\n{tiled}\n{steps}\n}}"))[0]
+        accesses(&format!(
+            "kernel t(x: f32[64, 64]) -> y {{ y[i, j] = x[j, i] }}\nschedule {{\n{tiled}\n{steps}\n}}"
+        ))[0]
     };
     assert_eq!(counts(""), Accesses { global: 256, uncoalesced: 128, shared: 0, conflicting: 0 });
-    let through_a_tile = counts("y.pack(x, jo) -> t\nt.store_in(shared)\nt.layout(i, j)\nt.reorder(i, j)\nt.bind(j, thread.x)");
-    assert_eq!(through_a_tile, Accesses { global: 256, uncoalesced: 0, shared: 256, conflicting: 128 });
+    let through_a_tile = counts(
+        "y.pack(x, jo) -> t\nt.store_in(shared)\nt.layout(i, j)\nt.reorder(i, j)\nt.bind(j, thread.x)",
+    );
+    assert_eq!(
+        through_a_tile,
+        Accesses { global: 256, uncoalesced: 0, shared: 256, conflicting: 128 }
+    );
 }
 
 #[test]
 #[ignore = "needs a C++ compiler and ThreadSanitizer"]
 fn an_attention_of_any_shape_is_one_right_kernel() {
     let text = std::fs::read_to_string(folder("../../examples/gpu/attention.rad")).unwrap();
-    let shapes = [("f16", 17, 16, 32), ("bf16", 64, 300, 40), ("f16", 130, 129, 128), ("f16", 70, 24, 16)];
+    let shapes =
+        [("f16", 17, 16, 32), ("bf16", 64, 300, 40), ("f16", 130, 129, 128), ("f16", 70, 24, 16)];
     let cases = shapes.map(|(dtype, queries, keys, features)| {
         let text = text.replace("M,", &format!("{queries},")).replace("N,", &format!("{keys},"));
         let text = text.replace(" 64]", &format!(" {features}]")).replace("f16", dtype);
@@ -213,7 +233,8 @@ fn a_softmax_is_one_kernel_that_keeps_its_rows_in_registers() {
 fn the_rules_give_every_product_of_halves_to_the_tensor_cores() {
     for name in ["products", "convolutions"] {
         let calls = Case::read(&folder(&format!("tests/gpu/cases/{name}.rad"))).module.calls;
-        let [all, on_tensor_cores] = [0, 1].map(|n| calls.iter().map(|own| own.product_flops[n]).sum::<f64>());
+        let [all, on_tensor_cores] =
+            [0, 1].map(|n| calls.iter().map(|own| own.product_flops[n]).sum::<f64>());
         assert!(all > 0.0 && all == on_tensor_cores, "{name}: {on_tensor_cores} of {all}");
     }
     let text = std::fs::read_to_string(folder("../../examples/gpu/matmul_wgmma.rad")).unwrap();

@@ -56,6 +56,17 @@ fn bindings_that_would_race() {
 }
 
 #[test]
+fn a_wavefront_has_no_barriers() {
+    let kernel = "kernel k(x: f32[8, 8]) -> y {
+      y[i, j] = x[i, j] + (if i > 0 and j > 0 then y[i - 1, j - 1] else 0.0)\n}";
+    for index in ["block.x", "thread.x"] {
+        let outcome =
+            Case::compile("case", &format!("{kernel}\nschedule {{\ny.bind(j, {index})\n}}"));
+        assert!(outcome.is_err_and(|refusal| refusal.reason.contains("reads its own elements")));
+    }
+}
+
+#[test]
 fn copies_that_the_engine_cannot_make() {
     let tile = "c.pack(b, ko) -> t; t.store_in(shared); t.tma()";
     refuses(&format!("TILED; {tile}"), "t.tma()", "cannot transpose");
@@ -91,10 +102,4 @@ fn loops_that_are_no_matrix_instruction() {
     refuses(tensorized, "c.tensorize(ii, wgmma)", "in shared memory");
     let tiles = "p.compute_at(c, ko); p.store_in(shared); c.pack(b, ko) -> t; t.store_in(shared)";
     refuses(&format!("{tensorized}; {tiles}"), "c.tensorize(ii, wgmma)", "as it is laid out");
-}
-
-#[test]
-fn a_range_from_data_is_refused_by_name() {
-    let outcome = Case::compile("case", "kernel k(x: i32[9]) -> y { y[i] = sum(k in 0..x[i]) x[k] }");
-    assert!(outcome.is_err_and(|refusal| refusal.reason.contains("a range whose ends are data")));
 }

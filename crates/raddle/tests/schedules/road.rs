@@ -119,7 +119,9 @@ pub fn compile_with(
     exact: bool,
     compiler: Compiler,
 ) -> Result<Compiled, Refusal> {
-    let graph = raddle_plan::simplify(graph);
+    let mut graph = graph.clone();
+    graph.is_for_gpu = target.gpu().is_some();
+    let graph = raddle_plan::simplify(&graph);
     let schedule = raddle_plan::plan(&graph, steps, target, exact)?;
     let nest = raddle_schedule::apply(&graph, &schedule)?;
     let module = raddle_codegen::generate(&nest, target, compiler)?;

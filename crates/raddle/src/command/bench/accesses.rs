@@ -36,7 +36,8 @@ impl Counts {
             let Accesses { global, uncoalesced, shared, conflicting } = own;
             format!("{global:10} {uncoalesced:12} {shared:10} {conflicting:12}  {name}\n")
         };
-        let [all, on_tensor_cores] = [0, 1].map(|n| self.0.iter().fold(0.0, |sum, own| sum + own.2[n]));
+        let [all, on_tensor_cores] =
+            [0, 1].map(|n| self.0.iter().fold(0.0, |sum, own| sum + own.2[n]));
         format!(
             "    global  uncoalesced     shared  conflicting  kernel\n{}{:.0} multiply-adds, {:.1}% in wgmma",
             self.0.iter().map(row).collect::<String>(),

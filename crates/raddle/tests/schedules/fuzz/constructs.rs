@@ -102,7 +102,6 @@ impl Builder {
                 format!("< @ where {} > 1", x.with(&[(axis, "r".into())]))
             }
             3 => format!("< @ where r < {}", self.position(&shape[axis], &at, &limit)),
-            _ if self.is_for_gpu => return None,
             _ => {
                 let [low, high] = [0; 2].map(|_| self.position(&shape[axis], &at, &limit));
                 format!("in {low}..{high}")

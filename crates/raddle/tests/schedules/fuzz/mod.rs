@@ -54,7 +54,7 @@ fn draw(seed: u64, setting: &Setting, counts: &mut Counts) -> (Case, Result<Acce
     let mut dice = match is_tiled {
         true => tiles::draw(seed),
         false if is_quantized => integers::draw(seed),
-        false => programs::draw(seed, is_gpu),
+        false => programs::draw(seed),
     };
     let graph =
         dice.case.graph().unwrap_or_else(|error| panic!("seed {seed} is no program:\n{error}"));
@@ -307,7 +307,9 @@ fn fuzz_gpu(name: &str, default_cases: u64, first_seed: u64, instrumentation: In
         &[Road::Cc(instrumentation)],
         &[Target::named(name).unwrap()],
     );
-    for step in ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize", "specialize", "persist"] {
+    for step in
+        ["bind", "store_in", "swizzle", "tma", "pipeline", "tensorize", "specialize", "persist"]
+    {
         let is_kept = counts.contains_key(&format!("kept: {step}"));
         assert!(is_kept || number_from("RADDLE_FUZZ_CASES", 100) < 100, "no `{step}` was kept");
     }
@@ -345,7 +347,7 @@ fn a_planted_fault_is_shrunk_to_its_cause() {
         is_there.then(|| Failure { kind: "planted".to_owned(), detail: String::new() })
     };
     for seed in 0..10 {
-        let mut dice = programs::draw(seed, false);
+        let mut dice = programs::draw(seed);
         let graph = dice.case.graph().unwrap();
         let case = Case { schedule: steps::draw(&mut dice, &graph, false), ..dice.case };
         let Some(failure) = has_split(&case) else { continue };

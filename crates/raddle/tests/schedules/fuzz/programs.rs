@@ -19,8 +19,6 @@ pub struct Builder {
     pub random: ChaCha8Rng,
     /// Multiplies the limits. Large programs reach the rules' full tiles.
     pub scale: i64,
-    /// A GPU refuses ranges from data.
-    pub is_for_gpu: bool,
 }
 
 /// An expression, and what is known of its values.
@@ -41,11 +39,11 @@ pub fn start(seed: u64) -> Builder {
         values,
     };
     let scale = if random.random_bool(0.08) { 12 } else { 1 };
-    Builder { case, random, scale, is_for_gpu: false }
+    Builder { case, random, scale }
 }
 
-pub fn draw(seed: u64, is_for_gpu: bool) -> Builder {
-    let mut builder = Builder { is_for_gpu, ..start(seed) };
+pub fn draw(seed: u64) -> Builder {
+    let mut builder = start(seed);
     let dtype = if builder.chance(0.7) { DType::F32 } else { builder.pick(&DType::ALL) };
     let mut shape = vec![];
     while shape.is_empty() || elements(&shape) > builder.scale * MAX_ELEMENTS / 2 {

@@ -10,7 +10,8 @@ use super::range::Range;
 pub fn draw(seed: u64) -> Builder {
     let mut dice = Builder { scale: 100, ..programs::start(seed) };
     let mut steps = dice.pick(&[product, copy, contraction])(&mut dice);
-    let pipelined = steps.iter().find_map(|own| Some(own.split_once(".pipeline(")?.0.replace("tile", "t1")));
+    let pipelined =
+        steps.iter().find_map(|own| Some(own.split_once(".pipeline(")?.0.replace("tile", "t1")));
     if let Some(stage) = pipelined {
         steps.extend(dice.chance(0.4).then(|| format!("{stage}.specialize()")));
         steps.extend(dice.chance(0.4).then(|| format!("{stage}.persist({})", dice.pick(&[1, 2]))));
@@ -87,8 +88,13 @@ fn product(dice: &mut Builder) -> Vec<String> {
 /// perhaps a window. Sizes are ragged, and some wait for run time.
 fn contraction(dice: &mut Builder) -> Vec<String> {
     let half = dice.pick(&[DType::F16, DType::BF16]);
-    let choices: [&[i64]; 5] =
-        [&[1, 2, 3], &[17, 40, 64, 72, 130], &[16, 24, 35, 72, 136], &[16, 21, 40, 64, 72], &[1, 1, 2, 3]];
+    let choices: [&[i64]; 5] = [
+        &[1, 2, 3],
+        &[17, 40, 64, 72, 130],
+        &[16, 24, 35, 72, 136],
+        &[16, 21, 40, 64, 72],
+        &[1, 1, 2, 3],
+    ];
     let [batch, m, n, k, window] = choices.map(|own| dice.size_among(own));
     let lacks_batch = dice.pick(&[1, 1, 2]);
     let sides = [
@@ -102,7 +108,8 @@ fn contraction(dice: &mut Builder) -> Vec<String> {
         format!("f32({}[{}])", dice.argument(half, shape, origin).name, subscripts.join(", "))
     };
     let factors = Vec::from_iter(sides.into_iter().enumerate().map(factor));
-    let (shape, term) = (vec![batch, m, n], Range::input(DType::F32).times(Range::input(DType::F32)));
+    let (shape, term) =
+        (vec![batch, m, n], Range::input(DType::F32).times(Range::input(DType::F32)));
     let sums = dice.reduce(shape.clone(), "sum", &[k, window], (factors.join(" * "), term));
     if let Some(sums) = sums.filter(|_| dice.chance(0.5)) {
         dice.map(shape, (format!("max({}, 1.0)", sums.here().0), sums.range));

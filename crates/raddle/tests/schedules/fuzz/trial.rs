@@ -138,7 +138,9 @@ impl<'a> Program<'a> {
             }
             Program::Builtin(_) => Box::new(Executable::load(module, None, threads)?),
             Program::Emulated(emulator) => Box::new(emulator.load(position)?),
-            Program::Device(target) => Box::new(cuda::load(module, target, road::build(target).cache)?),
+            Program::Device(target) => {
+                Box::new(cuda::load(module, target, road::build(target).cache)?)
+            }
         };
         loaded.set_sizes(sizes)?;
         inputs.iter().enumerate().try_for_each(|(n, input)| loaded.set_input(n, input))?;
