@@ -2,11 +2,14 @@
 
     python bench/gpu.py --raddle BINARY [--fuzzer BINARY] [--models DIR] [check] [time]
 
-`check` compares every GPU case and example with the interpreter. `time` times the models, and then
-kernels beside PyTorch. A failure is reported and sets the exit status, and the rest goes on.
+`check` compares every GPU case and example with the interpreter. `time` times the models, BERT in
+f16 beside PyTorch if it is among them, and then kernels beside PyTorch. A failure is reported
+and sets the exit status, and the rest goes on.
 """
 
 import argparse
+import functools
+import importlib.util
 import json
 import math
 import os
@@ -47,9 +50,9 @@ def on_gpu(raddle: str, *arguments: str) -> tuple[bool, str]:
     return (False, done.stderr) if done.returncode else (True, done.stdout.splitlines()[-1])
 
 
-def median_ms(raddle: str, program: Path, inputs: Path, seconds: float) -> float:
+def median_ms(raddle: str, program: Path, inputs: Path, seconds: float, *more: str) -> float:
     """NaN, once a failure is reported."""
-    flags = ["--json", f"--inputs={inputs}", f"--seconds={seconds}"]
+    flags = ["--json", f"--inputs={inputs}", f"--seconds={seconds}", *more]
     has_run, said = on_gpu(raddle, "bench", str(program), *flags)
     if not has_run:
         print(said, flush=True)
@@ -68,9 +71,15 @@ def programs(models: Path | None) -> Iterator[list[str]]:
     matmul = str(EXAMPLES / "matmul_wgmma.rad")
     yield [matmul, "--check=full", *dimensions(M=300, N=520, K=344)]
     yield [matmul, "--check", *dimensions(M=4096, N=4096, K=4096)]
+    attention = str(EXAMPLES / "attention.rad")
+    for b, m, n in [(2, 136, 264), (1, 17, 16), (24, 1024, 1024)]:
+        yield [attention, "--check", *dimensions(B=b, M=m, N=n)]
+    yield [attention, "--check=full", "--dim=B=1..3", "--dim=M=1..200", "--dim=N=1..300"]
+    yield [str(EXAMPLES / "softmax.rad"), "--check", *dimensions(M=3, N=300001)]
+    yield [str(CONVNET), "--check=full", "--precision=fast"]
     for path in model_paths(models):
-        for depth in ["--check", "--check=full"]:
-            yield [str(path), depth, f"--inputs={path.parent / 'inputs'}"]
+        for flags in [["--check=full"], ["--check", "--precision=fast"]]:
+            yield [str(path), *flags, f"--inputs={path.parent / 'inputs'}"]
 
 
 def export_is_right(
@@ -107,9 +116,8 @@ def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
         has_passed, said = on_gpu(raddle, "run", *arguments)
         said = said.split(" (")[0] if has_passed else said
         name = "/".join(Path(arguments[0]).parts[-2:])
-        print(
-            name, *(each for each in arguments if each.startswith("--dim")), "-", said, flush=True
-        )
+        shown = (each for each in arguments if each.startswith(("--dim", "--precision")))
+        print(name, *shown, "-", said, flush=True)
         return has_passed
 
     with ThreadPoolExecutor(8) as pool:
@@ -123,6 +131,11 @@ def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
     if fuzzer:
         command = [fuzzer, "--ignored", "on_a_gpu"]
         results.append(subprocess.run(command, check=False).returncode == 0)
+    if importlib.util.find_spec("raddle"):
+        command = [sys.executable, "-m", "pytest", "-q", str(ROOT / "python" / "gpu_tests")]
+        results.append(subprocess.run(command, check=False).returncode == 0)
+    else:
+        print("the Python package is not installed, so it is not checked")
     print(f"{sum(results)} of {len(results)} checks passed")
     return all(results)
 
@@ -133,6 +146,9 @@ class Job:
     text: str
     inputs: dict[str, Any]
     peer: Callable[..., Any]
+    # Whether it reads and writes its first input once, as a copy does.
+    is_like_a_copy: bool = False
+    precision: str = "full"
 
 
 def jobs(torch: Any) -> Iterator[Job]:
@@ -147,42 +163,75 @@ def jobs(torch: Any) -> Iterator[Job]:
 
     for m, n in ROWS:
         inputs = {"x": normal(m, n)}
-        yield Job(f"softmax {m}x{n}", example("softmax"), inputs, lambda x: x.softmax(-1))
+        yield Job(f"softmax {m}x{n}", example("softmax"), inputs, lambda x: x.softmax(-1), True)
     for m, n in ROWS:
         inputs = {"x": normal(m, n), "gain": normal(n), "bias": normal(n)}
-        yield Job(f"layer norm {m}x{n}", example("layer_norm"), inputs, layer_norm)
+        yield Job(f"layer norm {m}x{n}", example("layer_norm"), inputs, layer_norm, True)
     yield Job("TMA copy 8192x8192", example("tma_copy"), {"x": normal(8192, 8192)}, torch.clone)
     inputs = {name: normal(4096, 4096, dtype=torch.float16) for name in "ab"}
     matmul = example("matmul_wgmma")
     yield Job("f16 matmul 4096^3", matmul, inputs, torch.matmul)
-    yield Job("the same, by the rules", matmul.split("schedule")[0], inputs, torch.matmul)
+    matmul = matmul.split("schedule")[0]
+    for n in [4096, 1024]:
+        inputs = {name: normal(n, n, dtype=torch.float16) for name in "ab"}
+        yield Job(f"f16 {n}^3 by the rules", matmul, inputs, torch.matmul)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    inputs = {name: normal(4096, 4096) for name in "ab"}
+    yield Job("TF32 4096^3", matmul.replace("f16", "f32"), inputs, torch.matmul, precision="fast")
+
+    def attention(*all: Any) -> Any:
+        return torch.nn.functional.scaled_dot_product_attention(*(each[None] for each in all))
+
+    for heads, n in [(96, 512), (32, 4096)]:
+        inputs = {name: normal(heads, n, 64, dtype=torch.float16) for name in "qkv"}
+        yield Job(f"attention {heads}x{n}x64", example("attention"), inputs, attention)
 
 
-def time_peer(torch: Any, job: Job, seconds: float) -> float:
+def time_peer(torch: Any, work: Callable[[], Any], seconds: float, is_eager: bool = False) -> float:
     """The median in ms, by raddle's method: two events around each launch of a CUDA graph."""
-    job.peer(*job.inputs.values())
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        job.peer(*job.inputs.values())
+    work()
+    if not is_eager:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            work()
+        work = graph.replay
     before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     times, start = [], time.perf_counter()
     while time.perf_counter() - start < seconds:
         # A second launch is queued first, so that the events do not wait for Python.
-        graph.replay()
+        work()
         before.record()
-        graph.replay()
+        work()
         after.record()
         after.synchronize()
         times.append(float(before.elapsed_time(after)))
     return statistics.median(times)
 
 
+def time_bert(folder: Path, seconds: float) -> str:
+    """The same architecture and sizes in PyTorch: eager, and replayed as a CUDA graph."""
+    import numpy
+    import torch
+    import transformers
+
+    model = transformers.BertModel(transformers.BertConfig()).half().cuda().eval()
+    ids = torch.from_numpy(numpy.load(folder / "inputs" / "input_ids.npy")).cuda()
+    with torch.inference_mode():
+        eager, graph = (time_peer(torch, lambda: model(ids), seconds, own) for own in (True, False))
+    return f"  PyTorch: eager {eager:.3f}, as a CUDA graph {graph:.3f}"
+
+
 def time_models(raddle: str, models: Path | None, only: str, rounds: int, seconds: float) -> bool:
     times = []
+    print(f"{'median ms':24} {'full':>9} {'fast':>9}")
     for path in (each for each in model_paths(models) if only in each.parent.name):
-        own = [median_ms(raddle, path, path.parent / "inputs", seconds) for _ in range(rounds)]
-        print(f"{path.parent.name:24} {statistics.median(own):9.3f} ms", flush=True)
-        times += own
+        folder, medians = path.parent, []
+        for flag in ["--precision=full", "--precision=fast"]:
+            own = [median_ms(raddle, path, folder / "inputs", seconds, flag) for _ in range(rounds)]
+            medians.append(f"{statistics.median(own):9.3f}")
+            times += own
+        peer = time_bert(folder, seconds) if folder.name == "bert_f16" else ""
+        print(f"{folder.name:24}", *medians, peer, flush=True)
     return all(map(math.isfinite, times))
 
 
@@ -191,7 +240,7 @@ def time_kernels(raddle: str, only: str, rounds: int, seconds: float) -> bool:
     import torch
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median microseconds")
-    print(f"{'':24} {'raddle':>9} {'PyTorch':>9} {'speed':>6}")
+    print(f"{'':24} {'raddle':>9} {'PyTorch':>9} {'speed':>6} {'of a copy':>10}")
     have_run = True
     for job in (each for each in jobs(torch) if only in each.name):
         with tempfile.TemporaryDirectory() as folder:
@@ -199,13 +248,19 @@ def time_kernels(raddle: str, only: str, rounds: int, seconds: float) -> bool:
             program.write_text(job.text)
             for name, value in job.inputs.items():
                 numpy.save(Path(folder) / name, value.cpu().numpy())
-            pairs = [
-                (median_ms(raddle, program, Path(folder), seconds), time_peer(torch, job, seconds))
+            peer = functools.partial(job.peer, *job.inputs.values())
+            flag, copy = f"--precision={job.precision}", next(iter(job.inputs.values())).clone
+            times = [
+                [
+                    median_ms(raddle, program, Path(folder), seconds, flag),
+                    *(time_peer(torch, work, seconds) for work in (peer, copy)),
+                ]
                 for _ in range(rounds)
             ]
-        have_run &= all(math.isfinite(own) for own, _ in pairs)
-        own, peer = (1e3 * statistics.median(each) for each in zip(*pairs, strict=True))
-        print(f"{job.name:24} {own:9.1f} {peer:9.1f} {peer / own:6.2f}", flush=True)
+        have_run &= all(math.isfinite(each[0]) for each in times)
+        own, other, copied = (1e3 * statistics.median(each) for each in zip(*times, strict=True))
+        share = f"{copied / own:10.2f}" if job.is_like_a_copy else ""
+        print(f"{job.name:24} {own:9.1f} {other:9.1f} {other / own:6.2f} {share}", flush=True)
     return have_run
 
 

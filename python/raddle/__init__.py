@@ -8,6 +8,8 @@
 A script for ONNX Runtime needs only `raddle.stand_in_for_onnxruntime()`.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from raddle import _native, _tools
 from raddle._compile import Declaration, compile
 from raddle._errors import (
@@ -35,11 +37,25 @@ from raddle._schedule import Schedule, Stage
 from raddle._stand_in import stand_in_for_onnxruntime
 from raddle._tune import Tuning, tune
 
+if TYPE_CHECKING:
+    from raddle._device import DeviceArray
+else:
+
+    def __getattr__(name: str) -> Any:
+        """NumPy is loaded only when it is needed."""
+        if name != "DeviceArray":
+            raise AttributeError(f"module 'raddle' has no attribute {name!r}")
+        from raddle._device import DeviceArray
+
+        return DeviceArray
+
+
 __version__: str = _native.VERSION
 __all__ = [
     "CompileError",
     "CompileWarning",
     "Declaration",
+    "DeviceArray",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -36,6 +36,8 @@ def dense(name: str, value: Any, wanted: np.dtype[Any] | None = None) -> NDArray
 
 def _as_array(value: Any, wanted: np.dtype[Any] | None) -> NDArray[Any]:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        if getattr(value, "__dlpack_device__", lambda: (1, 0))()[0] == 2:
+            raise ValueError('it is on a GPU; copy it to the host, or run it with target="cuda"')
         # PyTorch may only note a negation, which DLPack has no way to say.
         return np.from_dlpack(value.resolve_neg() if hasattr(value, "resolve_neg") else value)
     array = np.asarray(value)

@@ -4,13 +4,13 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count, takewhile
+from itertools import count, takewhile, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from raddle import _native
 from raddle._errors import Error, InputError
-from raddle._ort_options import PROVIDER, SessionOptions, refuse
+from raddle._ort_options import GPU_PROVIDER, PROVIDER, SessionOptions, refuse
 from raddle._ort_values import TYPES, IOBinding, OrtValue, dtype_of
 from raddle._program import Choices, PathLike, ProgramLike, program_of
 from raddle._variants import Input, Variants
@@ -109,10 +109,22 @@ def _write_new_rows(
         cache[(*leading, positions)] = rows
 
 
-def _warn_of(providers: Providers | None) -> None:
-    first = next((each if isinstance(each, str) else each[0] for each in providers or []), None)
-    if first not in (None, PROVIDER):
-        warnings.warn(f"{first} is not available, so the CPU is used", stacklevel=3)
+def _gpu_options(providers: Providers | None, options: Any) -> dict[str, str] | None:
+    """Those of CUDA's provider, if that is the first of `providers` to be available."""
+    chosen, missing = None, []
+    for each, listed in zip_longest(providers or [], options or []):
+        name, own = (each, listed) if isinstance(each, str | None) else each
+        if name == GPU_PROVIDER and _native.has_gpu():
+            chosen = {key: str(value) for key, value in (own or {}).items()}
+        if chosen is not None or name in (PROVIDER, None):
+            break
+        missing.append(name)
+    if missing:
+        used = "CPU" if chosen is None else "GPU"
+        warnings.warn(f"{missing[0]} is not available, so the {used} is used", stacklevel=3)
+    if chosen and chosen.get("device_id", "0") != "0":
+        refuse("a `device_id` other than 0; CUDA_VISIBLE_DEVICES chooses the GPU")
+    return chosen
 
 
 class InferenceSession:
@@ -137,7 +149,7 @@ class InferenceSession:
 
         from raddle import _arrays
 
-        _warn_of(providers)
+        self._gpu = _gpu_options(providers, provider_options)
         self._options = options = sess_options or SessionOptions()
         for name in ("enable_profiling", "optimized_model_filepath"):
             if getattr(options, name, None):
@@ -171,7 +183,8 @@ class InferenceSession:
             dims={name: (size, size) for name, size in sizes if name in named},
             threads=options.intra_op_num_threads or None,
             db=None if db is None else Path(db).absolute(),
-            gives_new_rows=True,
+            gives_new_rows=self._gpu is None,
+            target=None if self._gpu is None else "cuda",
         )
         self._variants = Variants(program, declared, choices)
 
@@ -205,9 +218,11 @@ class InferenceSession:
                 arrays[port.name] = given
         for name, value in arrays.items():
             if type(value) is not self._array:
-                plain = value.numpy() if isinstance(value, OrtValue) else value
-                arrays[name] = self._dense(name, plain, self._dtypes.get(name))
-        results = self._variants.run(arrays)
+                arrays[name] = self._input(name, value)
+        if self._gpu is not None and any(type(own) is not self._array for own in arrays.values()):
+            results = self._run_on_device(arrays, bound)
+        else:
+            results = self._variants.run(arrays)
         if len(results) > len(self._outputs) or self._containers:
             _write_new_rows(results, {each.name for each in self._outputs}, arrays, bound)
         for name, classes in self._classes.items():
@@ -223,6 +238,26 @@ class InferenceSession:
             raise InputError(
                 f"`{error.args[0]}` is not an output; the model gives `{names}`"
             ) from None
+
+    def _input(self, name: str, value: Any) -> Any:
+        if isinstance(value, OrtValue):
+            if self._gpu is not None and value.device_name() == "cuda":
+                return value._array
+            value = value.numpy()
+        return self._dense(name, value, self._dtypes.get(name))
+
+    def _run_on_device(
+        self, arrays: dict[str, Any], bound: Mapping[str, OrtValue | None]
+    ) -> dict[str, Any]:
+        """Outputs that are bound to the GPU stay there."""
+        there = {name: own for name, own in bound.items() if own and own.device_name() == "cuda"}
+        out = {name: own._array for name, own in there.items() if own._array is not None}
+        stream = int((self._gpu or {}).get("user_compute_stream", 0))
+        results = self._variants.run(arrays, out=out, cuda_stream=stream)
+        for name in there.keys() & results.keys():
+            # A run then waits, as ONNX Runtime's do.
+            results[name]._stream = None
+        return {name: own if name in there else own.numpy() for name, own in results.items()}
 
     def run_with_ort_values(
         self,
@@ -279,19 +314,21 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        """A session runs on the processor."""
-        return [PROVIDER]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return {PROVIDER: {}} if self._gpu is None else {GPU_PROVIDER: self._gpu, PROVIDER: {}}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Any = None
     ) -> None:
-        _warn_of(providers)
+        chosen = _gpu_options(providers, provider_options)
+        if (chosen is None) != (self._gpu is None):
+            refuse("moving a session between the CPU and the GPU; make a new one")
+        self._gpu = chosen
 
     def enable_fallback(self) -> None:
-        """Has no effect, since there is one provider."""
+        """Has no effect, since no run changes its provider."""
 
     def disable_fallback(self) -> None:
-        """Has no effect, since there is one provider."""
+        """Has no effect, since no run changes its provider."""

@@ -4,9 +4,10 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from raddle import _native
 from raddle._errors import UsageError
 
-PROVIDER = "CPUExecutionProvider"
+PROVIDER, GPU_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -115,12 +116,12 @@ class RunOptions:
 
 
 def get_available_providers() -> list[str]:
-    """A session runs on the processor."""
-    return [PROVIDER]
+    """CUDA's is among them if there are a GPU and NVRTC."""
+    return [GPU_PROVIDER, PROVIDER] if _native.has_gpu() else [PROVIDER]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if _native.has_gpu() else "CPU"
 
 
 def ignored(*_: Any, **__: Any) -> None:

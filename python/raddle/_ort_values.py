@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from raddle import _native
 from raddle._errors import InputError
 from raddle._ort_options import refuse
 
@@ -38,13 +39,20 @@ def dtype_of(element_type: Any) -> Any:
     return _arrays.bfloat16() if element_type == "bfloat16" else numpy.dtype(element_type)
 
 
-def _check_device(device_type: str) -> None:
-    if device_type != "cpu":
-        refuse(f"tensors on the device `{device_type}`")
+def _is_gpu(device_type: str, device_id: int) -> bool:
+    if device_type != "cpu" and not (device_type == "cuda" and not device_id and _native.has_gpu()):
+        refuse(f"tensors on the device `{device_type}:{device_id}`")
+    return device_type == "cuda"
+
+
+def _placed(array: Any, is_gpu: bool) -> Any:
+    from raddle import _arrays, _device
+
+    return _device.uploaded(_arrays.dense("array", array)) if is_gpu else array
 
 
 class OrtValue:
-    """A tensor, which shares its memory with the array that it was made from."""
+    """A tensor, which on the host shares its memory with the array that it was made from."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -53,8 +61,7 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: Any, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
-        _check_device(device_type)
-        return cls(array)
+        return cls(_placed(array, _is_gpu(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -67,20 +74,24 @@ class OrtValue:
     ) -> "OrtValue":
         import numpy
 
-        _check_device(device_type)
-        return cls(numpy.zeros(shape, dtype_of(element_type)))
+        zeros = numpy.zeros(shape, dtype_of(element_type))
+        return cls(_placed(zeros, _is_gpu(device_type, device_id)))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         import numpy
 
+        from raddle import _device
+
+        if _device.is_on_device(data):
+            return cls(_device.borrowed("the tensor", data, _device.DEFAULT_STREAM))
         return cls(numpy.from_dlpack(data))
 
     def numpy(self) -> Any:
-        return self._array
+        return self._array.numpy() if self.device_name() == "cuda" else self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self._array.__array__(dtype, copy=copy)
+        return self.numpy().__array__(dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)
@@ -89,13 +100,22 @@ class OrtValue:
         return self._array.__dlpack_device__()
 
     def update_inplace(self, data: Any) -> None:
-        _copy_into(self._array, data.numpy() if isinstance(data, OrtValue) else data)
+        array, new = self._array, data.numpy() if isinstance(data, OrtValue) else data
+        if (array.dtype, array.shape) != (new.dtype, new.shape):
+            own, given = (f"{each.dtype}{list(each.shape)}" for each in (array, new))
+            raise InputError(f"a tensor of {own} cannot take the values of one of {given}")
+        if self.device_name() == "cuda":
+            _native.transfer(self.data_ptr(), new, True)
+        else:
+            array[...] = new
 
     def data_ptr(self) -> int:
-        return int(self._array.ctypes.data)
+        return int(
+            self._array._address if self.device_name() == "cuda" else self._array.ctypes.data
+        )
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if self._array is None or hasattr(self._array, "_address") else "cpu"
 
     def shape(self) -> list[int]:
         return list(self._array.shape)
@@ -122,20 +142,17 @@ class OrtValue:
         return False
 
 
-def _copy_into(array: Any, new: Any) -> None:
-    if (array.dtype, array.shape) != (new.dtype, new.shape):
-        own, given = (f"{each.dtype}{list(each.shape)}" for each in (array, new))
-        raise InputError(f"a tensor of {own} cannot take the values of one of {given}")
-    array[...] = new
-
-
-def _at_address(element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
+def _at_address(element_type: Any, shape: Sequence[int], address: int, is_gpu: bool) -> OrtValue:
     import numpy
+
+    from raddle._device import DeviceArray
 
     dtype = dtype_of(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise InputError("a tensor that has elements needs an address")
+    if is_gpu:
+        return OrtValue(DeviceArray(address, dtype, shape))
     memory = (ctypes.c_char * size).from_address(address) if size else bytearray()
     return OrtValue(numpy.frombuffer(memory, dtype).reshape(shape))
 
@@ -145,7 +162,7 @@ class IOBinding:
 
     def __init__(self, session: Any = None) -> None:
         self._inputs: dict[str, Any] = {}
-        # An output with no tensor gets a new one from each run.
+        # An output with no tensor gets a new one from each run. On the GPU, it has an empty value.
         self._outputs: dict[str, OrtValue | None] = {}
         self._results: list[OrtValue] = []
 
@@ -164,8 +181,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        _check_device(device_type)
-        self._inputs[name] = _at_address(element_type, shape, buffer_ptr)
+        is_gpu = _is_gpu(device_type, device_id)
+        self._inputs[name] = _at_address(element_type, shape, buffer_ptr, is_gpu)
 
     def bind_output(
         self,
@@ -176,13 +193,13 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        _check_device(device_type)
+        is_gpu = _is_gpu(device_type, device_id)
         if buffer_ptr is None:
-            self._outputs[name] = None
+            self._outputs[name] = OrtValue(None) if is_gpu else None
         elif element_type is None or shape is None:
             raise InputError(f"the memory of output `{name}` needs an element type and a shape")
         else:
-            self._outputs[name] = _at_address(element_type, shape, buffer_ptr)
+            self._outputs[name] = _at_address(element_type, shape, buffer_ptr, is_gpu)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
@@ -190,7 +207,9 @@ class IOBinding:
     def _receive(self, arrays: list[Any]) -> None:
         self._results = []
         for bound, array in zip(self._outputs.values(), arrays, strict=True):
-            if bound is not None and bound.numpy() is not array:
+            if bound is not None and bound._array is None:
+                bound = OrtValue(_placed(array, not hasattr(array, "_address")))
+            elif bound is not None and bound._array is not array:
                 bound.update_inplace(array)
             self._results.append(bound or OrtValue(array))
 
@@ -207,7 +226,7 @@ class IOBinding:
         self._outputs, self._results = {}, []
 
     def synchronize_inputs(self) -> None:
-        """Has nothing to wait for."""
+        """Has nothing to wait for: a run follows the work of the default stream."""
 
     def synchronize_outputs(self) -> None:
-        """Has nothing to wait for."""
+        """Has nothing to wait for: a run has ended when it returns."""

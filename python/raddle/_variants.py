@@ -71,7 +71,7 @@ class Variants:
             if not error._needs_input:
                 raise
 
-    def run(self, arrays: Arrays) -> dict[str, Any]:
+    def run(self, arrays: Arrays, **placing: Any) -> dict[str, Any]:
         tried: list[_Variant] = []
         computed: dict[str, int] = {}
         examples: list[dict[str, int]] = []
@@ -80,7 +80,7 @@ class Variants:
                 if arrays.keys() != variant.names or variant in tried:
                     continue
                 try:
-                    results = variant.model.run(arrays)
+                    results = variant.model.run(arrays, **placing)
                 except InputError as error:
                     self._check(arrays)
                     if error._unsuited is None or self._is_final:
@@ -125,6 +125,7 @@ class Variants:
     def _compile(self, arrays: Arrays, computed: Mapping[str, int]) -> None:
         # Tuning records are for fixed sizes, so the first inputs then get code of their own.
         is_tuned = self._choices.db is not None and not self._variants
+        arrays = {n: own.numpy() if hasattr(own, "numpy") else own for n, own in arrays.items()}
         choices = replace(self._choices, inputs=arrays, example=None if is_tuned else computed)
         self._put_first(_Variant(frozenset(arrays), _native.compile(self._program, choices)))
         self._compiles += 1

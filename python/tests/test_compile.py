@@ -108,6 +108,7 @@ def test_the_builder_has_every_step_and_writes_what_is_read(root):
     x.prefetch("w", "i", 1).winograd(2).time_tile(2, 2, 8).bind("i", "block.x").store_in("shared")
     x.swizzle(64).tma().pipeline("i", 2).tensorize("i", "wgmma")
     x.store_at("c", "i").fold("i", 2).precompute().factor().narrow("dot_i16", "i").quantize()
+    x.specialize().persist(1), x.round_up(2, 2), x.stream(16)
     assert set(re.findall(r"absent\.(\w+)", str(schedule))) == steps
     with pytest.raises(raddle.CompileError, match="no stage .*`absent`"):
         dense(schedule=schedule, target="cuda-emulated")

@@ -68,15 +68,14 @@ impl Source {
             Origin::Torch(_) => String::new(),
         };
         if let Some(name) = options.dynamic_dimensions().next()
-            && (!matches!(&*extension, "rad" | "onnx") || machine.is_gpu())
+            && !matches!(&*extension, "rad" | "onnx")
         {
             return Err(Error::usage(format!(
-                "only a .rad or .onnx program on a processor can have ranges; give `{name}` one size"
+                "only a .rad or .onnx program can have ranges; give `{name}` one size"
             )));
         }
-        if !options.state.is_empty() && (!matches!(&*extension, "rad" | "onnx") || machine.is_gpu())
-        {
-            return Err(Error::usage("only a .rad or .onnx program on a processor can have state"));
+        if !options.state.is_empty() && !matches!(&*extension, "rad" | "onnx") {
+            return Err(Error::usage("only a .rad or .onnx program can have state"));
         }
         if options.entry.is_some() && extension != "mlir" {
             let entry = Flag::Bare("entry");

@@ -84,6 +84,14 @@ impl<'py> Dense<'py> {
         (length > 0 && self.array.is_c_contiguous()).then(|| start..start.wrapping_add(length))
     }
 
+    /// For one that is writable.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for a tensor.
+        self.memory().map_or(&mut [][..], |own| unsafe {
+            slice::from_raw_parts_mut(own.start, own.end.addr() - own.start.addr())
+        })
+    }
+
     pub fn tensor(&self) -> Result<Tensor<'_>, raddle::Error> {
         // SAFETY: a dense array has so many bytes, and NumPy keeps them in place while it has a
         // reference, as it has here.

@@ -4,6 +4,8 @@
 #![cfg(feature = "python")]
 
 mod arrays;
+mod device;
+mod dlpack;
 mod errors;
 mod model;
 mod program;
@@ -24,6 +26,10 @@ mod _native {
     use pyo3::prelude::*;
     use raddle::bindings::{Spelling, Toolchain, nvrtc};
 
+    #[pymodule_export]
+    use crate::device::{DeviceMemory, has_gpu, run_on_device, transfer};
+    #[pymodule_export]
+    use crate::dlpack::{new_capsule, open_capsule};
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]

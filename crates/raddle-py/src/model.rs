@@ -8,6 +8,7 @@ use pyo3::{IntoPyObjectExt, pybacked::PyBackedStr};
 use raddle::{Declaration, Dim, Tensor};
 
 use crate::arrays::{self, Dense};
+use crate::device::{Queued, run_placed};
 use crate::errors::raise;
 use crate::signals;
 use crate::stream::Stream;
@@ -17,7 +18,7 @@ use crate::stream::Stream;
 /// Any number of threads may run it, and so may a forked process. It uses no CPU while it is idle.
 #[pyclass(frozen, weakref, module = "raddle")]
 pub struct Model {
-    model: raddle::Model,
+    pub model: raddle::Model,
     outputs: Vec<(Py<PyString>, Py<PyArrayDescr>)>,
 }
 
@@ -32,7 +33,37 @@ impl Model {
         Ok(Model { outputs: model.outputs().iter().map(output).collect::<PyResult<_>>()?, model })
     }
 
-    pub fn run_in<'py>(
+    /// Whether a run takes or leaves its tensors on the GPU.
+    pub fn is_on_device(&self, Call { inputs, out, cuda_stream }: Call) -> PyResult<bool> {
+        if self.model.gpu().is_none() {
+            let refusal = raddle::Error::usage(
+                "`cuda_stream` needs a model for a GPU; compile with target=\"cuda\"",
+            );
+            return cuda_stream.map_or(Ok(false), |_| Err(raise(inputs.py(), refusal)));
+        }
+        let test = inputs.py().import("raddle._device")?.getattr("is_on_device")?;
+        let all = [
+            entries(inputs, "the inputs")?,
+            out.map_or(Ok(Vec::new()), |own| entries(own, "`out`"))?,
+        ];
+        let is_there =
+            |found, own: &(_, Bound<PyAny>)| Ok(found || test.call1((&own.1,))?.is_truthy()?);
+        all.iter().flatten().try_fold(cuda_stream.is_some(), is_there)
+    }
+
+    /// `runner` is the model or one of its streams.
+    pub fn run_on_device<'py>(
+        own: &Bound<'py, Model>,
+        runner: &Bound<'py, PyAny>,
+        Call { inputs, out, cuda_stream }: Call<'_, 'py>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, queue_run) = (own.py(), runner.getattr("_queue_run")?);
+        let out = out.cloned().unwrap_or_else(|| PyDict::new(py).into_any());
+        let arguments = (own, queue_run, inputs, out, cuda_stream);
+        Ok(py.import("raddle._device")?.call_method1("run", arguments)?.cast_into()?)
+    }
+
+    pub fn run_on_host<'py>(
         &self,
         stream: Option<&mut raddle::Stream>,
         inputs: &Bound<'py, PyAny>,
@@ -63,11 +94,18 @@ impl Model {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Call<'a, 'py> {
+    pub inputs: &'a Bound<'py, PyAny>,
+    pub out: Option<&'a Bound<'py, PyAny>>,
+    pub cuda_stream: Option<&'a Bound<'py, PyAny>>,
+}
+
 /// The arrays of a mapping, by name.
 pub struct Named<'py>(Vec<(PyBackedStr, Dense<'py>)>);
 
 /// Listed at once, since converting a value may change the mapping.
-fn entries<'py>(
+pub fn entries<'py>(
     mapping: &Bound<'py, PyAny>,
     role: &str,
 ) -> PyResult<Vec<(PyBackedStr, Bound<'py, PyAny>)>> {
@@ -119,13 +157,42 @@ impl Model {
     /// changed, and each output is a new array, unless `out` has one of its name to write it into.
     /// Other threads run meanwhile. Raises `InputError` for a wrong name, type or shape, and for an
     /// index that is out of range.
-    #[pyo3(signature = (inputs, *, out = None))]
+    ///
+    /// On a GPU, a run that is given a tensor there, or `cuda_stream`, is only queued, and gives
+    /// `DeviceArray`s. The stream is by default the current one of the tensors' library.
+    #[pyo3(signature = (inputs, *, out = None, cuda_stream = None))]
     fn run<'py>(
-        &self,
+        own: &Bound<'py, Model>,
         inputs: &Bound<'py, PyAny>,
         out: Option<&Bound<'py, PyAny>>,
+        cuda_stream: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        self.run_in(None, inputs, out)
+        let call = Call { inputs, out, cuda_stream };
+        match own.get().is_on_device(call)? {
+            true => Model::run_on_device(own, own.as_any(), call),
+            false => own.get().run_on_host(None, inputs, out),
+        }
+    }
+
+    fn _queue_run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        out: &Bound<'py, PyAny>,
+        stream: usize,
+        waits: bool,
+    ) -> PyResult<Queued> {
+        run_placed((self, None), (inputs, out), (stream, waits))
+    }
+
+    #[getter]
+    fn _is_emulated(&self) -> bool {
+        self.model.gpu() == Some(true)
+    }
+
+    /// The name and the type of each output.
+    #[getter]
+    fn _results(&self, py: Python) -> Vec<(Py<PyString>, Py<PyArrayDescr>)> {
+        self.outputs.iter().map(|own| (own.0.clone_ref(py), own.1.clone_ref(py))).collect()
     }
 
     /// A `Stream` whose state is empty along an axis that grows, and otherwise zero.

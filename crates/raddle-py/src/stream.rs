@@ -5,8 +5,9 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::device::{Queued, run_placed};
 use crate::errors::raise;
-use crate::model::Model;
+use crate::model::{Call, Model};
 
 /// A sequence of runs, each of which starts from the state that the last left. `Model.stream` makes one.
 ///
@@ -33,13 +34,29 @@ impl Stream {
 #[pymethods]
 impl Stream {
     /// As `Model.run`. A run that fails or is interrupted leaves the state as it was.
-    #[pyo3(signature = (inputs, *, out = None))]
+    #[pyo3(signature = (inputs, *, out = None, cuda_stream = None))]
     fn run<'py>(
-        &self,
+        own: &Bound<'py, Stream>,
         inputs: &Bound<'py, PyAny>,
         out: Option<&Bound<'py, PyAny>>,
+        cuda_stream: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        self.model.get().run_in(Some(&mut *self.lock(inputs.py())?), inputs, out)
+        let (model, call) = (own.get().model.bind(own.py()), Call { inputs, out, cuda_stream });
+        match model.get().is_on_device(call)? {
+            true => Model::run_on_device(model, own.as_any(), call),
+            false => model.get().run_on_host(Some(&mut *own.get().lock(own.py())?), inputs, out),
+        }
+    }
+
+    fn _queue_run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        out: &Bound<'py, PyAny>,
+        stream: usize,
+        waits: bool,
+    ) -> PyResult<Queued> {
+        let mut own = self.lock(inputs.py())?;
+        run_placed((self.model.get(), Some(&mut *own)), (inputs, out), (stream, waits))
     }
 
     /// Goes back to before the first run.

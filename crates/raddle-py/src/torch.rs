@@ -72,8 +72,12 @@ impl TorchGraph {
     }
 
     /// Each node that cannot be lowered, why, and the symbols whose being fixed may mend it.
-    fn refusals(&self, py: Python) -> PyResult<Vec<(String, String, Vec<String>)>> {
-        let all = bindings::refusals(&self.0).map_err(|error| raise(py, error))?;
+    fn refusals(
+        &self,
+        py: Python,
+        is_for_gpu: bool,
+    ) -> PyResult<Vec<(String, String, Vec<String>)>> {
+        let all = bindings::refusals(&self.0, is_for_gpu).map_err(|error| raise(py, error))?;
         let plain = |Refusal { node, cause, symbols }| (node, cause.to_string(), symbols);
         Ok(all.into_iter().map(plain).collect())
     }
@@ -90,5 +94,5 @@ pub fn run_on_team<'py>(
 ) -> PyResult<()> {
     // SAFETY: the one caller finds them in PyTorch's library, which is never unloaded.
     let team = team.map(|functions| unsafe { Team::new(functions) });
-    Team::lend(team, || model.run_in(None, inputs, Some(out))).map(drop)
+    Team::lend(team, || model.run_on_host(None, inputs, Some(out))).map(drop)
 }

@@ -10,12 +10,15 @@ pub use raddle_import::torch;
 pub use raddle_ir::{DType as ElementType, Flag, Spelling};
 #[cfg(feature = "command")]
 pub use raddle_runtime::Allocator;
-pub use raddle_runtime::{Destination, Team};
+pub use raddle_runtime::{Destination, Team, cuda};
 use raddle_toolchain::Cache;
 pub use raddle_toolchain::{Toolchain, nvrtc};
 use raddle_tune::Database;
 
 use crate::{Model, Options};
+
+#[path = "device.rs"]
+pub mod device;
 
 /// Makes the inputs only an example of those to come. `computed` has what earlier runs found for
 /// sizes that depend on data.
@@ -37,8 +40,10 @@ pub fn onnx_interface(origin: Origin) -> Result<Interface> {
 }
 
 /// The nodes that cannot be lowered.
-pub fn refusals(program: &torch::Program) -> Result<Vec<torch::Refusal>> {
-    guarded(|| program.refusals().map_err(|cause| raddle_driver::Error::refused(cause.message())))
+pub fn refusals(program: &torch::Program, is_for_gpu: bool) -> Result<Vec<torch::Refusal>> {
+    guarded(|| {
+        program.refusals(is_for_gpu).map_err(|cause| raddle_driver::Error::refused(cause.message()))
+    })
 }
 
 /// A program as the text of a kernel, and its steps.

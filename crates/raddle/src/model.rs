@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use raddle_driver::inputs::find;
-use raddle_driver::{Error, Origin, Pipeline, Result, guarded};
+use raddle_driver::{Origin, Pipeline, Result, guarded};
+use raddle_ir::Array;
 use raddle_runtime::{Destination, State};
 
 use crate::signature::Signature;
@@ -17,13 +18,14 @@ use crate::{DType, Declaration, Options, Stream, Tensor};
 /// [`Options::threads`] processors, and the others wait. Its threads sleep while it is idle, and a
 /// forked process starts its own.
 pub struct Model {
-    compiled: Arc<Compiled>,
+    pub(crate) compiled: Arc<Compiled>,
+    target: raddle_target::Isa,
     notes: Vec<String>,
 }
 
 /// What a model shares with its streams.
 pub(crate) struct Compiled {
-    runner: raddle_runtime::Concurrent,
+    pub runner: raddle_runtime::Concurrent,
     pub signature: Arc<Signature>,
 }
 
@@ -59,7 +61,8 @@ impl Model {
         let module = pipeline.module(|warning| notes.push(source.steps.warning(warning)))?;
         let signature = Arc::new(Signature::of(source)?);
         let runner = pipeline.machine.load_concurrent(&module)?;
-        Ok(Model { compiled: Arc::new(Compiled { runner, signature }), notes })
+        let target = pipeline.machine.target.isa;
+        Ok(Model { compiled: Arc::new(Compiled { runner, signature }), target, notes })
     }
 
     /// What a run takes, besides any state.
@@ -80,6 +83,13 @@ impl Model {
     #[doc(hidden)]
     pub fn has_sizes(&self) -> bool {
         !self.compiled.signature.sizes.is_empty()
+    }
+
+    /// For a GPU, whether it is emulated.
+    #[doc(hidden)]
+    pub fn gpu(&self) -> Option<bool> {
+        use raddle_target::Isa::{Cuda, CudaEmulated};
+        matches!(self.target, Cuda | CudaEmulated).then_some(self.target == CudaEmulated)
     }
 
     /// A stream whose [state](Options::state) is empty along an axis that grows, and otherwise zero.
@@ -125,15 +135,12 @@ impl Compiled {
         should_stop: Option<&dyn Fn() -> bool>,
     ) -> Result<Outputs> {
         let (sizes, inputs) = self.signature.bind(inputs, state)?;
+        let inputs = Vec::from_iter(
+            inputs.into_iter().map(|own| own.map_or_else(Array::bytes, Tensor::bytes)),
+        );
         let (mut destinations, outputs) = (Vec::new(), &self.signature.outputs);
         for (dtype, destination) in given {
-            let position = find("output", destination.name, outputs.iter().map(|own| &*own.name))?;
-            let Declaration { name, dtype: wanted, .. } = &outputs[position];
-            if dtype != *wanted {
-                return Err(Error::input(format!(
-                    "output `{name}` is {wanted}, but its array is {dtype}"
-                )));
-            }
+            let position = self.signature.destination(destination.name, dtype)?;
             destinations.resize_with(outputs.len(), || None);
             destinations[position] = Some(destination);
         }

@@ -55,6 +55,25 @@ fn declare(name: &str, tensor: &raddle_ir::Tensor) -> Declaration {
     Declaration { name: name.to_owned(), dtype, shape }
 }
 
+/// An input, wherever it is.
+pub trait Value {
+    fn kind(&self) -> (DType, &[usize]);
+    fn equals(&self, fixed: &Array) -> Result<bool>;
+}
+
+impl Value for Tensor<'_> {
+    fn kind(&self) -> (DType, &[usize]) {
+        (self.dtype(), self.shape())
+    }
+
+    fn equals(&self, fixed: &Array) -> Result<bool> {
+        Ok(self.to_array() == *fixed)
+    }
+}
+
+/// An input as it was given or, if it was left out, the only value that it may have.
+type Bound<'a, T> = std::result::Result<&'a T, &'a Array>;
+
 pub struct Signature {
     pub inputs: Vec<Declaration>,
     pub outputs: Vec<Declaration>,
@@ -106,12 +125,23 @@ impl Signature {
         all.find(|own| own.1.appends.is_none()).map(|own| &*own.0.tensor.label)
     }
 
-    /// The sizes of a run on `given`, and the bytes of each input in order.
-    pub fn bind<'a>(
+    /// The position of an output, for which the caller has memory of this type.
+    pub fn destination(&self, name: &str, dtype: DType) -> Result<usize> {
+        let position = find("output", name, self.outputs.iter().map(|own| &*own.name))?;
+        match self.outputs[position].dtype {
+            wanted if wanted == dtype => Ok(position),
+            wanted => {
+                Err(Error::input(format!("output `{name}` is {wanted}, but its array is {dtype}")))
+            }
+        }
+    }
+
+    /// The sizes of a run on `given`, and each input in order.
+    pub fn bind<'a, T: Value>(
         &'a self,
-        given: &'a [(&str, Tensor)],
+        given: &'a [(&str, T)],
         state: &State,
-    ) -> Result<(Vec<i64>, Vec<&'a [u8]>)> {
+    ) -> Result<(Vec<i64>, Vec<Bound<'a, T>>)> {
         let mut values = vec![None; self.inputs.len()];
         for (guess, (name, value)) in given.iter().enumerate() {
             let position = match self.inputs.get(guess) {
@@ -126,12 +156,13 @@ impl Signature {
                 }
                 _ => find("input", name, self.inputs.iter().map(|input| &*input.name))?,
             };
-            check_type(&self.rules[position].tensor, value.dtype().inner(), value.shape())?;
+            let (dtype, shape) = value.kind();
+            check_type(&self.rules[position].tensor, dtype.inner(), shape)?;
             if values[position].replace(value).is_some() {
                 return Err(Error::input(format!("input `{name}` is given twice")));
             }
         }
-        let given = || values.iter().map(|own| own.map(Tensor::shape));
+        let given = || values.iter().map(|own| own.map(|value| value.kind().1));
         let mut sizes = self.sizes_in(given())?;
         if !self.states.is_empty() {
             let first = |own: &StatePair| {
@@ -143,22 +174,22 @@ impl Signature {
             let mut rules = self.rules[self.inputs.len()..].iter().zip(shapes);
             rules.try_for_each(|(rule, shape)| rule.check_sizes(shape, &sizes))?;
         }
-        let bytes = |(rule, value): (&'a Rule, Option<&'a Tensor>)| match (value, &rule.fixed) {
-            (Some(value), Some(fixed)) if value.to_array() != *fixed => Err(Error::input(format!(
+        let bound = |(rule, value): (&'a Rule, Option<&'a T>)| match (value, &rule.fixed) {
+            (Some(value), Some(fixed)) if !value.equals(fixed)? => Err(Error::input(format!(
                 "a shape depends on the value of `{}`; compile again to change it",
                 rule.tensor.label
             ))
             .with_changed(&rule.tensor.label)),
-            (Some(value), _) => rule.check_sizes(value.shape(), &sizes).map(|()| value.bytes()),
-            (None, Some(fixed)) => rule.check_sizes(fixed.shape(), &sizes).map(|()| fixed.bytes()),
+            (Some(value), _) => rule.check_sizes(value.kind().1, &sizes).map(|()| Ok(value)),
+            (None, Some(fixed)) => rule.check_sizes(fixed.shape(), &sizes).map(|()| Err(fixed)),
             (None, None) => Err(Error::input(format!(
                 "input `{}` has no value; the program takes {}",
                 rule.tensor.label,
                 Vec::from_iter(self.inputs.iter().map(|each| format!("`{each}`"))).join(", ")
             ))),
         };
-        let bytes = self.rules.iter().zip(values).map(bytes).collect::<Result<_>>()?;
-        Ok((sizes, bytes))
+        let all = self.rules.iter().zip(values).map(bound).collect::<Result<_>>()?;
+        Ok((sizes, all))
     }
 
     fn sizes_in<'a>(

@@ -63,8 +63,10 @@ def value_at(size: Any, sizes: Mapping[str, int]) -> Any:
 class Encoder:
     """`sizes` has the value of each symbol in the first run. Those in `fixed` keep it."""
 
-    def __init__(self, sizes: Mapping[str, int], fixed: Iterable[str]) -> None:
-        self.sizes = sizes
+    def __init__(
+        self, sizes: Mapping[str, int], fixed: Iterable[str], device: torch.device
+    ) -> None:
+        self.sizes, self.device = sizes, device
         self.fixed = {name: sizes[name] for name in fixed}
         self.varying: dict[str, int] = {}
 
@@ -77,8 +79,10 @@ class Encoder:
         is_plain = isinstance(value, torch._subclasses.FakeTensor) or type(value) is torch.Tensor
         if not is_plain or value.layout != torch.strided or value.is_nested:
             raise Unsupported("it takes or gives what is no dense tensor")
-        if value.device.type != "cpu" or value.dtype not in TYPES:
-            raise Unsupported(f"{value.dtype} on {value.device.type} is not supported")
+        if value.device != self.device:
+            raise Unsupported(f"a tensor is on {value.device}, and the parts run on {self.device}")
+        if value.dtype not in TYPES:
+            raise Unsupported(f"{value.dtype} is not supported")
         axes = range(value.dim()) if order is None else order
         return TYPES[value.dtype], [self.argument(value.shape[axis]) for axis in axes]
 

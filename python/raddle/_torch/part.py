@@ -15,11 +15,12 @@ from torch.fx import Node
 
 from raddle import _native
 from raddle._compile import with_warnings
+from raddle._device import handle_of
 from raddle._errors import CompileError, InputError
 from raddle._program import Choices
 from raddle._torch import parameters
 from raddle._torch.encode import Encoder, value_at
-from raddle._torch.tensors import as_array, dense_order, openmp_team
+from raddle._torch.tensors import GPU, as_array, dense_order, on_device, openmp_team
 
 # Layers of one class share a graph. Past so many sets of parameters, a new one is not packed.
 _MAX_PACKINGS = 128
@@ -64,13 +65,16 @@ class Part:
         inputs: list[Node],
         outputs: list[Node],
         is_steady: list[bool],
-        symbols: list[str],
-        fixed: set[str],
+        sizes: tuple[list[str], set[str]],
+        device: torch.device,
         settings: Settings,
     ) -> None:
+        """`sizes` has the symbols, and those of them that are fixed."""
+        (symbols, fixed), self.device = sizes, device
         self.nodes, self.inputs, self.outputs, self.settings = nodes, inputs, outputs, settings
         self.symbols, self.fixed = symbols, [n for n, own in enumerate(symbols) if own in fixed]
-        self.steady = [n for n, own in enumerate(is_steady) if own]
+        # The tensor cores read a weight as it lies.
+        self.steady = [n for n, own in enumerate(is_steady) if own and device != GPU]
         self.hasty_changes: Counter[int] = Counter()
         self.packings: list[_Packing] = []
         # By the parameters' addresses, while `parameters.markings` stays the same.
@@ -85,7 +89,7 @@ class Part:
         fixed = [n for n, own in enumerate(sizes) if n in self.fixed or not 0 <= own <= _MAX_SIZE]
         key = (torch.get_num_threads(), *fixed, *[sizes[n] for n in fixed])
         results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            torch.empty_strided(shape, strides, dtype=dtype, device=self.device)
             for shape, strides, dtype in self.layouts(sizes)
         ]
         for compiled in reversed(packing.compiled.get(key, ())):
@@ -113,15 +117,24 @@ class Part:
         is_last: bool = False,
     ) -> bool:
         """Says whether the sizes suited the program."""
-        given = {name: np.empty((sizes[n], 0), "u1") for n, name in compiled.varying}
+        given: dict[str, Any] = {
+            name: np.empty((sizes[n], 0), "u1") for n, name in compiled.varying
+        }
+        copies: list[torch.Tensor] = []
+        is_on_gpu = self.device == GPU
+        place = functools.partial(on_device, copies) if is_on_gpu else as_array
         for n in packing.given:
-            given[self.inputs[n].name] = as_array(tensors[n], self.orders[self.inputs[n]])
+            given[self.inputs[n].name] = place(tensors[n], self.orders[self.inputs[n]])
         out = {
-            f"{node.name} out": as_array(own, self.orders[node])
+            f"{node.name} out": place(own, self.orders[node])
             for node, own in zip(self.outputs, results, strict=True)
         }
         try:
-            _native.run_on_team(compiled.model, given, out, openmp_team())
+            if is_on_gpu:
+                stream = handle_of(torch.cuda.current_stream(GPU))
+                _native.run_on_device(compiled.model, given, out, stream)
+            else:
+                _native.run_on_team(compiled.model, given, out, openmp_team())
         except InputError as error:
             if error._unsuited is not None and not is_last:
                 return False
@@ -184,7 +197,7 @@ class Part:
     ) -> _Compiled:
         """Inputs and outputs are declared as they lie in memory, and permuted within."""
         named = dict(zip(self.symbols, sizes, strict=True))
-        encoder = Encoder(named, [self.symbols[n] for n in fixed])
+        encoder = Encoder(named, [self.symbols[n] for n in fixed], self.device)
         inputs, first, last, constants = [], [], [], {}
         for node in self.inputs + self.outputs:
             value = node.meta["val"]
@@ -204,8 +217,10 @@ class Part:
         nodes = first + list(map(encoder.node, self.nodes)) + last
         graph = encoder.graph(inputs, nodes, list(map(operator.itemgetter(0), last)))
         choices, schedule, shows = self.settings
-        threads = torch.get_num_threads()
-        choices = replace(choices, inputs=constants, schedule=schedule, threads=threads)
+        threads, target = torch.get_num_threads(), "cuda" if self.device == GPU else None
+        choices = replace(
+            choices, inputs=constants, schedule=schedule, threads=threads, target=target
+        )
         if shows:
             print(*_native.texts(graph, choices), sep="\n")
         varying = [(self.symbols.index(name), f"size {name}") for name in encoder.varying]

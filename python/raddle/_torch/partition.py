@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from raddle._errors import CompileError, CompileWarning
 from raddle._torch.encode import Encoder, Unsupported, is_tensor
 from raddle._torch.part import Part, Settings
-from raddle._torch.tensors import dense_order
+from raddle._torch.tensors import GPU, dense_order
 
 
 def partition(module: GraphModule, parameters: set[int], settings: Settings) -> Callable[..., Any]:
@@ -25,7 +25,9 @@ def partition(module: GraphModule, parameters: set[int], settings: Settings) -> 
     nodes = list(module.graph.nodes)
     placeholders = module.graph.find_nodes(op="placeholder")
     sources, examples = _symbols(placeholders)
-    refused, fixed = _try_lowering(nodes, examples)
+    devices = {own.meta["val"].device for own in nodes if is_tensor(own)}
+    device = GPU if GPU in devices else torch.device("cpu")
+    refused, fixed = _try_lowering(nodes, examples, device)
     _warn(refused)
     lowered = {own for own in nodes if _computes(own) and own not in refused}
     steady = {placeholders[n] for n in parameters} | {own for own in nodes if own.op == "get_attr"}
@@ -54,7 +56,7 @@ def partition(module: GraphModule, parameters: set[int], settings: Settings) -> 
         outputs = [own for own in computed if is_tensor(own) and _escapes(own, own_nodes, lowered)]
         ordered = [own for own in nodes if own in members]
         is_steady = [own in steady and not free_symbols(own.meta["val"]) for own in inputs]
-        part = Part(ordered, inputs, outputs, is_steady, list(sources), fixed, settings)
+        part = Part(ordered, inputs, outputs, is_steady, (list(sources), fixed), device, settings)
         results = graph.call_function(
             part.run, (tuple(map(size, sources)), tuple(map(copy, inputs)))
         )
@@ -89,17 +91,19 @@ def _is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False)
 
 
-def _try_lowering(nodes: list[Node], examples: dict[str, int]) -> tuple[dict[Node, str], set[str]]:
+def _try_lowering(
+    nodes: list[Node], examples: dict[str, int], device: torch.device
+) -> tuple[dict[Node, str], set[str]]:
     """The nodes that PyTorch must run, each with the cause, and the symbols that must be fixed."""
     schemas = [getattr(own.target, "_schema", None) for own in nodes]
     if any(own and own.is_mutable for own in schemas):
         return dict.fromkeys(filter(_computes, nodes), "the graph mutates a tensor"), set()
-    failures = _failures(nodes, examples, set(examples), {})
+    failures = _failures(nodes, Encoder(examples, examples, device), {})
     refused = {node: str(own) for node, own in failures.items()}
     fixed: set[str] = set()
     while varying := examples.keys() - fixed:
         try:
-            failures = _failures(nodes, examples, fixed, refused)
+            failures = _failures(nodes, Encoder(examples, fixed, device), refused)
         except CompileError:
             failures = {nodes[0]: Unsupported("an input cannot have these sizes")}
         if not failures:
@@ -110,9 +114,9 @@ def _try_lowering(nodes: list[Node], examples: dict[str, int]) -> tuple[dict[Nod
 
 
 def _failures(
-    nodes: list[Node], examples: dict[str, int], fixed: set[str], refused: dict[Node, str]
+    nodes: list[Node], encoder: Encoder, refused: dict[Node, str]
 ) -> dict[Node, Unsupported]:
-    encoder, inputs, calls = Encoder(examples, fixed), [], []
+    inputs, calls = [], []
     failures: dict[Node, Unsupported] = {}
     for node in nodes:
         if _computes(node) and node not in refused:
@@ -126,7 +130,7 @@ def _failures(
         except Unsupported:
             continue
     by_name = {node.name: node for node in nodes}
-    for name, message, symbols in encoder.graph(inputs, calls, []).refusals():
+    for name, message, symbols in encoder.graph(inputs, calls, []).refusals(encoder.device == GPU):
         node = by_name[name]
         failures[node] = Unsupported(message, symbols)
         failures.update({own: failures[node] for own in node.users if _is_item(own)})

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from raddle._device import Described
 from raddle._torch.encode import TYPES, value_at
 
+GPU = torch.device("cuda", 0)
 _NUMPY_TYPES = {
     dtype: {"bool": "|b1", "bf16": "|V2"}.get(name, f"<{name[0]}{dtype.itemsize}")
     for dtype, name in TYPES.items()
@@ -52,6 +54,15 @@ def as_array(tensor: torch.Tensor, order: Sequence[int] | None = None) -> NDArra
         "data": (tensor.const_data_ptr(), False),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
+
+
+def on_device(copies: list[torch.Tensor], tensor: torch.Tensor, order: Sequence[int]) -> Described:
+    """The same for a GPU. A tensor with gaps is copied, and `copies` keeps that."""
+    if len(order) > 1 and list(order) != sorted(order):
+        tensor = tensor.permute(order)
+    if not tensor.is_contiguous() or tensor.is_neg() or tensor._is_zerotensor():
+        copies.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
+    return tensor.data_ptr(), _NUMPY_TYPES[tensor.dtype][1], tensor.element_size(), tensor.shape
 
 
 @functools.cache

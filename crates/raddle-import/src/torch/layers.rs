@@ -51,7 +51,23 @@ pub fn lower(call: &mut Call) -> Lowered {
             let y = batch_norm(call.b(), &x, [&gain, &bias, &mean, &variance], epsilon)?;
             vec![y, none.clone(), none]
         }
-        "_scaled_dot_product_flash_attention_for_cpu" => attention(call)?,
+        "_scaled_dot_product_flash_attention_for_cpu" => attention(call, "attn_mask")?,
+        "_scaled_dot_product_flash_attention"
+        | "_scaled_dot_product_efficient_attention"
+        | "_scaled_dot_product_cudnn_attention" => {
+            let is_inference = !(1..9).any(|result| call.wants(result));
+            ensure!(
+                is_inference,
+                Unsupported,
+                "its gradient needs what only PyTorch's kernel gives"
+            );
+            let [queries, keys] =
+                [call.wide(0)?, call.wide(1)?].map(|own| own.shape.get(2).cloned());
+            // Those kernels do not agree on where the diagonal then lies.
+            let is_clear = !call.flag("is_causal") || queries == keys;
+            ensure!(is_clear, Unsupported, "it is causal, with more or fewer keys than queries");
+            attention(call, "attn_bias")?
+        }
         _ => return Ok(None),
     }))
 }
@@ -152,12 +168,12 @@ fn pooled(call: &mut Call, rank: usize) -> Result<Vec<Value>> {
 }
 
 /// The second result is the logarithm of each softmax's divisor, or 0 for a query that sees no key.
-fn attention(call: &mut Call) -> Result<Vec<Value>> {
+fn attention(call: &mut Call, mask: &str) -> Result<Vec<Value>> {
     let operands = [call.wide(0)?, call.wide(1)?, call.wide(2)?];
     ensure!(call.number("dropout_p")? == Some(0.0), Unsupported, "dropout is not supported");
     let attention = Attention {
         scale: call.number("scale")?,
-        mask: call.has("attn_mask").then(|| call.tensor("attn_mask")).transpose()?,
+        mask: call.has(mask).then(|| call.tensor(mask)).transpose()?,
         ahead: call.flag("is_causal").then_some(0),
         ..Attention::default()
     };

@@ -72,8 +72,8 @@ pub struct Refusal {
 type Nodes = Vec<(String, Vec<TensorId>)>;
 
 impl Program {
-    pub fn refusals(&self) -> Result<Vec<Refusal>> {
-        Ok(self.convert(&Bindings::default())?.refusals)
+    pub fn refusals(&self, is_for_gpu: bool) -> Result<Vec<Refusal>> {
+        Ok(self.convert(&Bindings { is_for_gpu, ..Bindings::default() })?.refusals)
     }
 
     pub fn import(&self, bindings: &Bindings) -> Result<(Graph, Nodes)> {

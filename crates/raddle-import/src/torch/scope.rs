@@ -21,7 +21,8 @@ pub struct Scope {
 impl Scope {
     /// The results of a refused node become inputs, so that the later nodes are tried too.
     pub fn of(program: &Program, bindings: &Bindings, growth: i64) -> Result<Scope> {
-        let mut builder = Builder::new(Graph::new("graph"), FxHashMap::default(), false);
+        let mut builder =
+            Builder::new(Graph::new("graph"), FxHashMap::default(), bindings.is_for_gpu);
         for (position, (name, example)) in program.symbols.iter().enumerate() {
             let symbol = Argument::Symbol(name.clone());
             let is_later = |own: &TensorType| own.shape.iter().skip(1).any(|axis| *axis == symbol);

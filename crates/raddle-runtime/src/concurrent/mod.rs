@@ -76,10 +76,6 @@ impl Concurrent {
         Concurrent(Kind::Gpu { program, outputs, runs: AtomicU64::default() })
     }
 
-    pub fn is_on_gpu(&self) -> bool {
-        matches!(self.0, Kind::Gpu { .. })
-    }
-
     /// As [`Concurrent::run`], for a module that is on a GPU.
     ///
     /// # Safety
@@ -89,7 +85,7 @@ impl Concurrent {
         sizes: &[i64],
         inputs: (&[Given], &mut State),
         wanted: &mut [Wanted],
-        queue: Queue,
+        queue: (Queue, bool),
     ) -> Result<Vec<(Vec<usize>, Delivered)>> {
         let Kind::Gpu { program, runs, .. } = &self.0 else { panic!("it is not on a GPU") };
         let mut program = program.get().lock().unwrap_or_else(|poisoned| poisoned.into_inner());
@@ -139,8 +135,9 @@ impl Concurrent {
                     }
                 }
                 // SAFETY: there is no address, and the queue is the device's own.
-                let all =
-                    unsafe { self.run_on_gpu(sizes, (&inputs, state), &mut wanted, Queue::Own)? };
+                let all = unsafe {
+                    self.run_on_gpu(sizes, (&inputs, state), &mut wanted, (Queue::Own, false))?
+                };
                 let output = |(shape, delivered)| match delivered {
                     Delivered::OnHost(bytes) => Ok((shape, bytes)),
                     _ => Ok((shape, AlignedBytes::copy_of(&[])?)),

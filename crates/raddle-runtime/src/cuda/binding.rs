@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use raddle_ir::DType;
+
 use super::{Memory, Program, Queue};
 use crate::arguments::number_run;
 use crate::concurrent::{Elements, Held};
@@ -38,13 +40,13 @@ pub enum Delivered {
 
 impl Program {
     /// `wanted` has an entry for each output but those of the state, which is passed on if the run
-    /// succeeds. Unless something must be read back, the run is only queued.
+    /// succeeds. Unless it `waits` or something must be read back, the run is only queued.
     pub(crate) fn run_on(
         &mut self,
         (sizes, number): (&[i64], u64),
         (inputs, state): (&[Given], &mut State),
         wanted: &mut [Wanted],
-        queue: Queue,
+        (queue, waits): (Queue, bool),
     ) -> Result<Vec<(Vec<usize>, Delivered)>> {
         (self.queue, self.sizes) = (queue, sizes.to_vec());
         number_run(&self.module, &mut self.sizes, number);
@@ -54,6 +56,9 @@ impl Program {
         let outcome = self.pass_through(inputs, held, wanted);
         self.elsewhere.fill(None);
         self.device.mark(queue)?;
+        if waits {
+            self.device.read(self.weights.address, &mut [0], queue)?;
+        }
         outcome.inspect(|_| state.0.append(&mut first))
     }
 
@@ -181,6 +186,11 @@ impl Program {
             let to = self.address(buffer).expect("an input is placed");
             let is_only_read = !written.contains(&buffer) && self.elsewhere[buffer].is_none();
             match *given {
+                Given::Host(own) if dtype == DType::Bool => {
+                    let mut truths = own.to_vec();
+                    crate::normalise(dtype, &mut truths);
+                    self.device.write(to, &truths, self.queue)?
+                }
                 Given::Host(own) => {
                     assert_eq!(own.len(), bytes);
                     self.device.write(to, own, self.queue)?

@@ -47,6 +47,27 @@ pub fn first_gpu() -> Result<(String, (i32, i32))> {
     Ok((context.name().map_err(unusable)?, context.compute_capability().map_err(unusable)?))
 }
 
+/// Waits for all of the device's streams, and copies.
+///
+/// # Safety
+/// The device has so many bytes at the address.
+pub unsafe fn download(address: u64, bytes: &mut [u8]) -> Result<()> {
+    context()?.synchronize()?;
+    // SAFETY: the caller answers for it.
+    Ok(unsafe { result::memcpy_dtoh_sync(bytes, address) }?)
+}
+
+/// The other way.
+///
+/// # Safety
+/// As for [`download`].
+pub unsafe fn upload(address: u64, bytes: &[u8]) -> Result<()> {
+    context()?.synchronize()?;
+    // SAFETY: the caller answers for it.
+    unsafe { result::memcpy_htod_sync(address, bytes)? };
+    Ok(context()?.synchronize()?)
+}
+
 pub fn require(gpu: &Gpu) -> Result<()> {
     let (name, capability) = first_gpu()?;
     check_capability(&name, capability, gpu)

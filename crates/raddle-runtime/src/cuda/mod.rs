@@ -15,7 +15,7 @@ use raddle_toolchain::{Cache, Instrumentation, nvrtc};
 
 pub use binding::{Delivered, Given, Wanted};
 pub use device::{Memory, Queue};
-pub use driver::first_gpu;
+pub use driver::{download, first_gpu, upload};
 pub use emulated::Emulator;
 pub use program::Program;
 
@@ -29,4 +29,15 @@ pub fn load(module: &Module, target: &Target, cache: &Cache) -> Result<Program> 
     let gpu = target.gpu().expect("the target is a GPU");
     driver::require(gpu)?;
     Program::start(module, Arc::new(Hardware::open(&nvrtc::cubins(module, gpu, cache)?)?))
+}
+
+/// Whether there is a GPU that some target serves, and a compiler for it.
+pub fn is_usable() -> bool {
+    first_gpu().is_ok_and(|own| Target::for_gpu(own.1).is_some()) && nvrtc::version().is_ok()
+}
+
+/// Memory that belongs to no program.
+pub fn allocate(bytes: usize) -> Result<Memory> {
+    let device: Arc<dyn device::Device> = Arc::new(Hardware::open(&[])?);
+    Memory::new(&device, bytes, Queue::Own)
 }

@@ -14,7 +14,7 @@ use raddle_ir::interpreter::{self, Slack};
 use raddle_ir::{Array, Bindings, DType, Graph};
 use raddle_lang::diagnostic::Source;
 use raddle_module::Module;
-use raddle_module::gpu::Accesses;
+use raddle_module::gpu::{Accesses, Launch};
 use raddle_runtime::Loaded;
 use raddle_runtime::cuda::{Emulator, Program};
 use raddle_schedule::Refusal;
@@ -37,12 +37,16 @@ fn folder(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+fn has_word(text: &str, word: &str) -> bool {
+    text.split(|c: char| !c.is_alphanumeric()).any(|own| own == word)
+}
+
 impl Case {
     /// The examples' dimensions get sizes that leave every edge ragged.
     fn compile(name: &str, text: &str) -> Result<Case, Refusal> {
         let mut bindings = Bindings::default();
         for (dimension, size) in [("B", 2), ("M", 136), ("N", 264), ("K", 328)] {
-            if text.split(|c: char| !c.is_alphanumeric()).any(|word| word == dimension) {
+            if has_word(text, dimension) {
                 bindings.dimensions.insert(dimension.into(), size);
             }
         }
@@ -210,6 +214,40 @@ fn an_attention_of_any_shape_is_one_right_kernel() {
     });
     assert!(cases.iter().all(|case| case.module.calls.len() == 1));
     assert_right(&cases, Instrumentation::ThreadSanitizer);
+}
+
+#[test]
+fn a_run_starts_only_the_blocks_that_its_sizes_need() {
+    let example = |name: &str| {
+        std::fs::read_to_string(folder(&format!("../../examples/gpu/{name}.rad"))).unwrap()
+    };
+    let matmul = example("matmul_wgmma").split("schedule {").next().unwrap().to_owned();
+    let transposition = "kernel t(x: f32[M, N]) -> y { y[i, j] = x[j, i] }".to_owned();
+    let texts = [matmul.replace("f16", "f32"), matmul, transposition];
+    for text in texts.into_iter().chain(["softmax", "layer_norm", "attention"].map(example)) {
+        for open in [&["M"][..], &["N"], &["B", "M", "N"]] {
+            let mut bindings = Bindings::default();
+            for name in ["B", "M", "N", "K"].into_iter().filter(|own| has_word(&text, own)) {
+                match open.contains(&name) {
+                    true => {
+                        _ = bindings
+                            .ranges
+                            .insert(name.into(), 1..=if name == "B" { 64 } else { 1 << 14 })
+                    }
+                    false => {
+                        _ = bindings
+                            .dimensions
+                            .insert(name.into(), if name == "B" { 1 } else { 96 })
+                    }
+                }
+            }
+            let kernel = road::read_kernel(&Source::new("case", &text), bindings, 1).unwrap();
+            let module = road::compile(&kernel.graph, &kernel.schedule, &target()).unwrap().module;
+            let blocks = |own: &Launch| own.blocks(&[2; 3]).iter().product::<i64>();
+            let most = module.calls.iter().flat_map(|call| &call.launches).map(blocks).max();
+            assert!(most <= Some(96), "{most:?} blocks with {open:?} open in\n{text}");
+        }
+    }
 }
 
 #[test]
