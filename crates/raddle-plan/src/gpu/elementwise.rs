@@ -7,7 +7,7 @@ use raddle_schedule::gpu::{GpuIndex, Space};
 use raddle_schedule::{Action, LayoutDimension, Step};
 use raddle_target::Gpu;
 
-use super::{bind, bind_blocks, last_run, pack};
+use super::{bind, bind_blocks, gathers, last_run, pack};
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 
 /// The elements of a tile that is transposed.
@@ -24,6 +24,7 @@ pub fn schedule(planner: &mut Planner, id: TensorId, gpu: &Gpu, tile_steps: &mut
     if let Some(found) = Transposition::of(planner, id).filter(|_| walked.is_empty()) {
         return found.schedule(planner, id, gpu, tile_steps);
     }
+    let is_wide = walked.is_empty() && !gathers(planner, id);
     let mut steps = planner.edit(id);
     if count(&loops) == 1 {
         return;
@@ -32,7 +33,7 @@ pub fn schedule(planner: &mut Planner, id: TensorId, gpu: &Gpu, tile_steps: &mut
     let (outer, run) = last_run(&loops);
     let mut rest = steps.fuse(run);
     let steady = count(&run[usize::from(run[0].is_dynamic)..]);
-    let lanes = gcd(gpu.access_bytes / bytes.max(2), if walked.is_empty() { steady } else { 1 });
+    let lanes = gcd(gpu.access_bytes / bytes.max(2), if is_wide { steady } else { 1 });
     if lanes > 1 {
         let [outer, lanes] = steps.split(&rest, lanes);
         steps.vectorize(&lanes);

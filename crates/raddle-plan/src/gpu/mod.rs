@@ -100,6 +100,13 @@ fn finisher(planner: &Planner, gpu: &Gpu, id: TensorId) -> Option<TensorId> {
     planner.only_reader(id).filter(|&reader| finished_by(planner, gpu, reader) == Some(id))
 }
 
+/// A load whose place comes from data is never a wide one, so each thread had better take one element.
+fn gathers(planner: &Planner, id: TensorId) -> bool {
+    planner.graph()[id]
+        .stage()
+        .is_some_and(|own| own.body.loads().iter().any(|load| load.affine().is_none()))
+}
+
 fn bind(steps: &mut Steps, of: &Loop, index: GpuIndex) {
     if of.extent > 1 || of.is_dynamic {
         steps.push(Action::Bind { of: of.name.clone(), index });

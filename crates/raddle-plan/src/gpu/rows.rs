@@ -9,7 +9,7 @@ use raddle_schedule::gpu::GpuIndex;
 use raddle_target::Gpu;
 
 use super::product::Product;
-use super::{bind, bind_blocks, last_run};
+use super::{bind, bind_blocks, gathers, last_run};
 use crate::planner::{Loop, Planner, Steps, count, whole_loops};
 use crate::rules::group::{Member, members};
 
@@ -177,6 +177,7 @@ fn mapping(planner: &Planner, group: &[Member], gpu: &Gpu) -> Mapping {
     let row =
         |load: &&Load| Some(graph[load.tensor].axes[planner.contiguous_axis(load.tensor)?].size());
     let widest = gcd(gpu.access_bytes / narrowest.max(2), largest.and_then(row).unwrap_or(0));
+    let widest = if group.iter().any(|own| gathers(planner, own.id)) { 1 } else { widest };
     let lanes = last_extents
         .fold(widest, |lanes, last| gcd(lanes, if last.is_dynamic { 1 } else { last.extent }));
     let accesses = (rows.saturating_mul(length) / lanes / plenty).clamp(1, gpu.accesses_in_flight);

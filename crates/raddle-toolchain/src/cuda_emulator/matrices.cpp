@@ -19,44 +19,68 @@ void raddle_matrix(float *results, int columns, raddle_operands type, const unsi
   current->matrices.push(matrix);
 }
 
+static float halves[1 << 16];
+static const bool has_halves = [] {
+  for (unsigned short bits = 1; bits; bits++) halves[bits] = __builtin_bit_cast(_Float16, bits);
+  return true;
+}();
+
 static float decoded(raddle_operands type, const void *bits) {
-  if (type == raddle_f16) return *(const _Float16 *)bits;
+  if (type == raddle_f16) return halves[*(const unsigned short *)bits];
   const unsigned wide = type == raddle_bf16 ? *(const unsigned short *)bits << 16 : *(const unsigned *)bits & ~0x1fff;
   return *(const float *)&wide;
 }
 
-/* The element at depth `k` of an operand's row or column `n`. The units of a descriptor are 16 bytes. */
-static float element(raddle_operands type, u64 descriptor, bool is_transposed, unsigned n, unsigned k) {
-  const unsigned spans[] = {0, 128, 64, 32}, span = spans[descriptor >> 62], size = type == raddle_tf32 ? 4 : 2;
-  const unsigned start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4;
-  const unsigned stride = (descriptor >> 32 & 0x3fff) << 4;
-  unsigned offset;
-  if (span == 0) offset = n / 8 * stride + k * size / 16 * leading + (is_transposed ? k % 8 * 16 + n % 8 * 2 : n % 8 * 16 + k * size % 16);
-  else if (is_transposed) offset = k / 8 * stride + k % 8 * span + 2 * n / span * leading + 2 * n % span;
-  else offset = n / 8 * stride + n % 8 * span + size * k;
-  offset = raddle_offset(shared + swizzled(start + offset, span));
-  SANITIZED((note_read(shared + offset, size), require_fenced(offset, size, false)));
-  return decoded(type, shared + offset);
-}
+/* An operand in shared memory. The units of a descriptor are 16 bytes. */
+struct Operand {
+  raddle_operands type;
+  bool is_transposed;
+  unsigned span, size, start, leading, stride, depths[16];
+
+  Operand(raddle_operands type, u64 descriptor, bool is_transposed) : type(type), is_transposed(is_transposed) {
+    const unsigned spans[] = {0, 128, 64, 32};
+    span = spans[descriptor >> 62], size = type == raddle_tf32 ? 4 : 2;
+    start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4, stride = (descriptor >> 32 & 0x3fff) << 4;
+    for (unsigned k = 0; k < 32 / size; k++)
+      if (span == 0) depths[k] = k * size / 16 * leading + (is_transposed ? k % 8 * 16 : k * size % 16);
+      else depths[k] = is_transposed ? k / 8 * stride + k % 8 * span : size * k;
+  }
+
+  /* Its row or column `n`. */
+  void read(unsigned n, float *line) const {
+    unsigned first = start;
+    if (span == 0) first += n / 8 * stride + n % 8 * (is_transposed ? 2 : 16);
+    else first += is_transposed ? 2 * n / span * leading + 2 * n % span : n / 8 * stride + n % 8 * span;
+    for (unsigned k = 0; k < 32 / size; k++) {
+      const unsigned offset = raddle_offset(shared + swizzled(first + depths[k], span));
+      SANITIZED((note_read(shared + offset, size), require_fenced(offset, size, false)));
+      line[k] = decoded(type, shared + offset);
+    }
+  }
+};
 
 /* The thread's part of its instruction number `position`. */
 static void multiply(size_t position) {
   const Matrix &matrix = current->matrices.items[position];
   const int t = current->number % WARPGROUP, depth = matrix.type == raddle_tf32 ? 8 : 16;
-  float rows[2][16];
-  for (int half = 0; half < 2; half++)
-    for (int k = 0; k < depth; k++) {
+  const Operand a(matrix.type, matrix.a, matrix.flip_a), b(matrix.type, matrix.b, matrix.flip_b);
+  float rows[2][16], column[16];
+  for (int half = 0; half < 2; half++) {
+    if (!matrix.has_registers) a.read(16 * (t / 32) + t % 32 / 4 + 8 * half, rows[half]);
+    for (int k = 0; matrix.has_registers && k < depth; k++) {
       /* The four threads of a row each supply two of every eight steps. */
-      const Thread &supplier = threads[current->number / 4 * 4 + k / 2 % 4];
-      rows[half][k] = matrix.has_registers
-        ? decoded(matrix.type, (const unsigned short *)&supplier.matrices.items[position].registers[k / 8 * 2 + half] + k % 2)
-        : element(matrix.type, matrix.a, matrix.flip_a, 16 * (t / 32) + t % 32 / 4 + 8 * half, k);
+      const Matrix &supplied = threads[current->number / 4 * 4 + k / 2 % 4].matrices.items[position];
+      rows[half][k] = decoded(matrix.type, (const unsigned short *)&supplied.registers[k / 8 * 2 + half] + k % 2);
     }
-  for (int own = 0; own < matrix.columns / 4; own++)
-    for (int k = 0; k < depth; k++) {
-      const float b = element(matrix.type, matrix.b, matrix.flip_b, 8 * (own / 2) + 2 * (t % 4) + own % 2, k);
-      for (int half = 0; half < 2; half++) matrix.results[4 * (own / 2) + 2 * half + own % 2] += rows[half][k] * b;
+  }
+  for (int own = 0; own < matrix.columns / 4; own++) {
+    b.read(8 * (own / 2) + 2 * (t % 4) + own % 2, column);
+    for (int half = 0; half < 2; half++) {
+      float sum = 0;
+      for (int k = 0; k < depth; k++) sum += rows[half][k] * column[k];
+      matrix.results[4 * (own / 2) + 2 * half + own % 2] += sum;
     }
+  }
 }
 
 void raddle_wait_matrices(int pending) {

@@ -21,6 +21,9 @@ pub fn count(loaded: &mut dyn Loaded) -> Result<Option<Counts>> {
 
 impl Counts {
     pub fn add_to(&self, kernels: &mut Value) {
+        if kernels.is_null() {
+            *kernels = self.0.iter().map(|own| json!({"name": own.0})).collect();
+        }
         for (position, (_, own, [products, on_tensor_cores])) in self.0.iter().enumerate() {
             kernels[position]["accesses"] = json!({
                 "global": own.global, "uncoalesced": own.uncoalesced,

@@ -40,14 +40,19 @@ pub fn bench(arguments: &Bench) -> Result<()> {
     give_inputs(&mut pipeline.source, &mut *executable, shared.seed)?;
     let (machine, target) = (&pipeline.machine, &pipeline.machine.target);
 
-    time_runs(&mut *executable, *seconds / 8)?;
-    let (runs, [min_ms, median_ms]) = time_runs(&mut *executable, *seconds)?;
+    // The GPU emulator is slow, and its times say nothing.
+    let only_counts = target.isa == raddle_target::Isa::CudaEmulated && report.is_none();
+    let (runs, [min_ms, median_ms]) = match only_counts {
+        true => (1, [milliseconds(executable.time(None)?); 2]),
+        false => time_runs(&mut *executable, *seconds / 8)
+            .and_then(|_| time_runs(&mut *executable, *seconds))?,
+    };
     let (kernels, threads) = (executable.module().calls.len(), machine.threads);
     let memory_mib = executable.memory_bytes() as f64 / f64::from(1 << 20);
     let mut profile = None;
     let accesses =
         arguments.per_kernel.then(|| accesses::count(&mut *executable)).transpose()?.flatten();
-    if arguments.per_kernel || report.is_some() {
+    if (arguments.per_kernel || report.is_some()) && !only_counts {
         let kernels = time_kernels(&mut *executable, *seconds / 2, is_typical)?;
         // Its threads would compete with those that measure the peak.
         drop(executable);
@@ -84,8 +89,8 @@ pub fn bench(arguments: &Bench) -> Result<()> {
         if let Some(profile) = profile {
             object["peak_gflops"] = json!(profile.peak_gflops);
             object["per_kernel"] = profile.json();
-            accesses.iter().for_each(|own| own.add_to(&mut object["per_kernel"]));
         }
+        accesses.iter().for_each(|own| own.add_to(&mut object["per_kernel"]));
         return console::print_json(&object);
     }
     let lines =
