@@ -3,7 +3,7 @@
     python checks/gpu_models.py MODEL_FOLDER... [--precision fast]
 
 Each must be right on the emulator, have 95% of its multiply-adds in `wgmma`, make no uncoalesced
-access and no bank conflict in an inner loop, and compile with no spill and no serialised `wgmma`.
+access and no bank conflict, and compile with no spill and no serialised `wgmma`.
 """
 
 import argparse

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::gpu::{GpuSteps, Space, space_in};
-use crate::nest::{Kernel, Nest, for_each_block, sites};
+use crate::nest::{Kernel, Nest, Node, Site, for_each_block, sites};
 use crate::order::{Uses, in_running_order};
 use crate::place::Program;
 use crate::time_loop;
@@ -62,7 +62,10 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
         let is_repeated = kernel.time_loop.is_some();
         let is_sweep = |id| is_repeated && roots.contains(&id);
         for &id in &uses.written {
-            let is_private = !shared.contains(&id) && !is_sweep(id) && !program.graph.is_kept(id);
+            let is_private = !shared.contains(&id)
+                && !is_sweep(id)
+                && !program.graph.is_kept(id)
+                && !(is_repeated && passes_between_launches(&program.graph, kernel, id));
             let is_local =
                 is_private && program.make_local(id, &mut kernel.body, &mut Vec::new())?;
             if !is_local {
@@ -275,4 +278,11 @@ fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
         None => "use fewer fuses and splits of the same loops",
     };
     suspect.into_iter().fold(Refusal::new(fault.reason, help), Refusal::at)
+}
+
+/// On a GPU, each sweep of a time step is a launch.
+fn passes_between_launches(graph: &Graph, kernel: &Kernel, id: TensorId) -> bool {
+    let (true, [Node::Loop(step)]) = (graph.is_for_gpu, &kernel.body[..]) else { return false };
+    let uses = |site: &Site| site.block.stage == id || site.block.sources(graph).contains(&id);
+    step.body.chunks(1).filter(|sweep| sites(sweep).iter().any(uses)).count() > 1
 }

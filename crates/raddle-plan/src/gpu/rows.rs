@@ -58,8 +58,15 @@ impl Parts {
 pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) -> bool {
     let gather = |planner: &Planner| {
         let is_plain = |id: TensorId| planner.graph()[id].recurrence().is_none();
+        // The root may overwrite what other blocks have yet to read.
+        let graph = planner.graph();
+        let reads_old =
+            |id: TensorId| graph[id].loaded().iter().any(|&own| graph.successor(own) == Some(root));
         members(planner, root, &|id| {
-            is_plain(root) && is_plain(id) && Product::of(planner, gpu, id).is_none()
+            is_plain(root)
+                && is_plain(id)
+                && !reads_old(id)
+                && Product::of(planner, gpu, id).is_none()
         })
     };
     let has_reduction = |planner: &Planner, group: &[Member]| {

@@ -17,7 +17,7 @@ use super::{
 use crate::onnx::node::Node;
 
 const VARIADIC: usize = usize::MAX;
-const RANDOM: &str = "not on a GPU; the numbers depend on the seed and on the runs so far";
+const RANDOM: &str = "the numbers depend on the seed and on the runs so far";
 const UNARY: (usize, &[usize], usize) = (0, &[0], 3);
 const BINARY: (usize, &[usize], usize) = (0, &[0, 3], 6);
 const FOURIER: &str = "the length's prime factors are at most 4,096";
@@ -150,7 +150,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("NegativeLogLikelihoodLoss", 3, reductions::negative_log_likelihood).wide().dynamic(),
     one("NonMaxSuppression", 5, indexing::non_max_suppression)
         .dynamic()
-        .limit("not on a GPU or inside a loop"),
+        .limit("not inside a loop"),
     one("NonZero", 1, indexing::nonzero).dynamic(),
     one("Not", 1, elementwise::not).dynamic(),
     one("OneHot", 3, indexing::one_hot).dynamic(),
@@ -244,11 +244,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ai.onnx.ml.Normalizer", 1, classical::normalizer).dynamic(),
     one("ai.onnx.ml.Scaler", 1, classical::scaler).dynamic(),
     several("ai.onnx.ml.TreeEnsembleClassifier", 1, classical::tree_classifier)
-        .dynamic_batch()
-        .limit("not on a GPU"),
+        .dynamic_batch(),
     one("ai.onnx.ml.TreeEnsembleRegressor", 1, classical::tree_regressor)
         .dynamic_batch()
-        .limit("not on a GPU; sums and averages"),
+        .limit("sums and averages"),
     one("ai.onnx.ml.ZipMap", 1, classical::zip_map)
         .dynamic_batch()
         .limit("only a session makes the maps"),
