@@ -207,7 +207,7 @@ fn random_schedules_are_right() {
     // A fuzzer whose steps were all refused would pass too.
     let kept = counts.keys().filter(|key| key.starts_with("kept: ")).count();
     assert!(
-        kept == 22 || number_from("RADDLE_FUZZ_CASES", 300) < 300,
+        kept == 24 || number_from("RADDLE_FUZZ_CASES", 300) < 300,
         "only {kept} kinds of step were kept"
     );
     // And so would one whose bounds held anything.

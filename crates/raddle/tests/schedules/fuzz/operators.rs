@@ -418,7 +418,7 @@ impl Builder {
         self.map(shape, x.at(&subscripts))
     }
 
-    /// Softmax, or a normalisation by the root of the mean square, along one axis.
+    /// Along one axis, a normalisation by the root of the mean square, or a softmax that may weight a sum.
     fn normalize(&mut self, x: &Tensor) -> Option<Tensor> {
         let last = x
             .shape
@@ -443,11 +443,21 @@ impl Builder {
         self.case.pinned.push(top.name.clone());
         let body = format!("exp({a} - {})", top.at(&row).0);
         let raised = self.map(x.shape.clone(), (body, x.range.through(2.0, 1.0)))?;
-        let total = self.reduce(rows, "sum", &over, raised.at(&along))?;
+        let total = self.reduce(rows.clone(), "sum", &over, raised.at(&along))?;
         // The total is at least 1, and no part exceeds it.
         let rounding = Range::exact(x.range.dtype, 1.0).through(0.0, count as f64).error;
         let range =
             Range { error: raised.range.error * (1 + count) as f64 + rounding, ..raised.range };
-        self.map(x.shape.clone(), (format!("{} / {}", raised.here().0, total.at(&row).0), range))
+        let shares = self
+            .map(x.shape.clone(), (format!("{} / {}", raised.here().0, total.at(&row).0), range))?;
+        if self.chance(0.4) {
+            return Some(shares);
+        }
+        let features = self.size();
+        let values =
+            self.argument(x.range.dtype, vec![over[0].clone(), features.clone()], Origin::Input);
+        let value = values.at(&["r".into(), indices(rows.len() + 1).pop()?]);
+        let term = (format!("{} * {}", shares.at(&along).0, value.0), range.times(value.1));
+        self.reduce([rows, vec![features]].concat(), "sum", &over, term)
     }
 }

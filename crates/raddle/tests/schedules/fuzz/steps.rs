@@ -123,9 +123,11 @@ impl Drawer<'_> {
                 along: Some(self.dice.pick(&["r", "r", "s"]).into()),
             };
             let winograd = Action::Winograd { tile: self.dice.pick(&[2, 4, 6]) };
-            for action in
-                sums[position + 1..].iter().map(merge).chain([winograd, dot, Action::Precompute])
-            {
+            let stream = Action::Stream { block: self.dice.pick(&[1, 2, 4, 16]) };
+            let units = graph[id].all_axes().map(|_| self.dice.pick(&[1, 2, 4, 8])).collect();
+            let round_up = self.dice.chance(0.3).then_some(Action::RoundUp { units });
+            let others = [stream, winograd, dot, Action::Precompute].into_iter().chain(round_up);
+            for action in sums[position + 1..].iter().map(merge).chain(others) {
                 let step = Step::new(&graph[id].name, action);
                 self.steps.extend(
                     (self.dice.chance(0.6) && rewriter.push(&step).is_ok()).then_some(step),
