@@ -20,6 +20,8 @@ fn fill(template: &str, parts: &[(&str, String)]) -> String {
     template.split('$').enumerate().map(piece).collect()
 }
 
+const MAX_CHANNELS: usize = 16;
+
 fn lines<T>(items: impl IntoIterator<Item = T>, line: impl Fn(T) -> String) -> String {
     items.into_iter().map(|item| line(item) + "\n").collect()
 }
@@ -37,13 +39,7 @@ impl Mesh {
     /// Each file's name and text. Its first line is a comment that says `mark`.
     pub fn files(&self, mark: &str) -> Vec<(&'static str, String)> {
         let links = Vec::from_iter(self.directions().into_iter().map(|it| Link::new(self, it)));
-        let [width, height] = self.size();
-        let whole = self.arch.either("757,996 ", "762,1172");
-        let makefile = [
-            ("arch", self.arch.name().to_owned()),
-            ("whole", whole.to_owned()),
-            ("fabric", format!("{},{}", width + 7, height + 2)),
-        ];
+        let makefile = self.compiler_settings();
         let files = [
             ("layout.csl", self.layout(&links)),
             ("element.csl", self.element(&links)),
@@ -54,6 +50,17 @@ impl Mesh {
         ];
         let comment = |name: &str| if name.ends_with(".csl") { "//" } else { "#" };
         files.map(|(name, text)| (name, format!("{} {mark}.\n{text}", comment(name)))).into()
+    }
+
+    fn compiler_settings(&self) -> [(&'static str, String); 4] {
+        let [width, height] = self.size();
+        [
+            ("arch", self.arch.name().to_owned()),
+            ("whole", self.arch.either("757,996", "762,1172").to_owned()),
+            ("fabric", format!("{},{}", width + 7, height + 2)),
+            // Each of the host's channels serves rows of its own.
+            ("channels", height.min(MAX_CHANNELS).to_string()),
+        ]
     }
 
     fn name(&self, id: TensorId) -> String {
@@ -132,6 +139,6 @@ impl Mesh {
         let [east, south] = self.axes();
         let parts =
             [("arguments", lines(all, describe)), ("axes", format!("({south}, {east}, 2)"))];
-        fill(include_str!("run.py.in"), &parts)
+        fill(include_str!("run.py.in"), &[&parts[..], &self.compiler_settings()].concat())
     }
 }

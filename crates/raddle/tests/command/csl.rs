@@ -145,6 +145,8 @@ fn the_host_script_gives_each_element_its_column() {
         let workspace = Workspace::new()
             .file("p.mlir", sum_of(&CROSS, [along_x as i64 - 2, 2, 1], 1))
             .file("cerebras/sdk/runtime/sdkruntimepybind.py", include_str!("sdk_stand_in.py"))
+            .file("cerebras/sdk/client.py", include_str!("sdk_stand_in.py"))
+            .file("cerebras/appliance/pb/sdk/sdk_common_pb2.py", include_str!("sdk_stand_in.py"))
             .array("in/arg0.npy", &field(&|n| n % 7))
             .array("in/arg1.npy", &field(&|n| n));
         workspace.succeeds("build p.mlir --target csl --output .");
@@ -152,6 +154,12 @@ fn the_host_script_gives_each_element_its_column() {
         assert!(workspace.read("out/arg0.npy") == field(&|n| n % 7));
         let marked = field(&|n| n + n / 12 * per_x + n / 3 % 4 * per_y + n % 3);
         assert!(workspace.read("out/arg1.npy") == marked);
+        let flags = workspace.shell("python3 run.py in far --appliance");
+        assert_says(
+            &flags,
+            &["--fabric-dims=762,1172", if along_x == 5 { "channels=4" } else { "channels=16" }],
+        );
+        assert!(workspace.read("far/arg1.npy") == marked);
         workspace.shell_fails("python3 run.py . out", 1, &["arg0.npy"]);
         workspace.shell_fails("python3 run.py in in", 1, &["it is an input"]);
     }

@@ -1,5 +1,7 @@
 """Stands in for the SDK's runtime. A launch adds 100 * column + 10 * row + z to each word."""
 
+import contextlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,25 @@ class MemcpyOrder:
     ROW_MAJOR = 0
 
 
+class SdkCompiler(contextlib.AbstractContextManager):
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def compile(self, folder: str, main: str, flags: str, out_path: str) -> str:
+        assert Path(folder, main).is_file()
+        print(flags)
+        return "artifact"
+
+
 class SdkRuntime:
-    def __init__(self, folder: str, cmaddr: str | None) -> None:
+    def __init__(self, folder: str, cmaddr: str | None = None, simulator: bool = False) -> None:
         self.words: dict[str, Any] = {}
+
+    def __enter__(self) -> "SdkRuntime":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
     def get_id(self, name: str) -> str:
         return name

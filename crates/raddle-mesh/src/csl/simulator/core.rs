@@ -96,6 +96,12 @@ impl Core {
                 "{name} queue {id} still holds wavelets of colour {old}, so it cannot serve colour {color}"
             );
         }
+        // On WSE-2, a data task is its colour's, and takes the queue that is named for that.
+        let is_first = |task: &Task| task.queue >= Some(self.arch.input_depths().len());
+        if side == Side::Input && self.tasks.get(color).is_some_and(is_first) {
+            let assumed = self.tasks[color].queue.replace(id).expect("it has one");
+            self.inputs[assumed].color = None;
+        }
         // A colour arrives in one queue, and two queues that sent it would race. WSE-2 lets go of an idle one.
         let holds = |(other, queue): &(usize, &Queue)| *other != id && queue.color == Some(color);
         if let Some((other, queue)) = self.queues(side).iter().enumerate().find(holds) {
@@ -128,13 +134,20 @@ impl Core {
     pub fn start(&mut self, operation: Operation) -> Result<()> {
         for (side, Channel { color, queue, .. }) in operation.channels() {
             self.check_free(side, queue)?;
-            if self.arch == Arch::Wse2 {
-                self.bind_queue(side, queue, color)?;
-            } else if self.queues(side)[queue].color != Some(color) {
-                refuse!(
-                    "{} queue {queue} is not bound to colour {color}; wse3 needs @initialize_queue",
-                    side.name()
-                );
+            let (bound, name) = (self.queues(side)[queue].color, side.name());
+            match (self.arch, color) {
+                (Arch::Wse2, Some(color)) => self.bind_queue(side, queue, color)?,
+                (Arch::Wse2, None) if side == Side::Output => {
+                    refuse!("a fabout_dsd needs `.fabric_color` on wse2")
+                }
+                (_, None) => refuse_if!(
+                    bound.is_none(),
+                    "{name} queue {queue} has no colour; use @initialize_queue"
+                ),
+                (_, Some(color)) => refuse_if!(
+                    bound != Some(color),
+                    "{name} queue {queue} is not bound to colour {color}; wse3 needs @initialize_queue"
+                ),
             }
         }
         if let Some(id) = operation.microthread
@@ -159,6 +172,10 @@ impl Core {
         refuse_if!(is_bound, "task id {id} is already bound");
         if is_data && self.arch == Arch::Wse3 {
             self.tasks[id].queue = Some(id);
+        } else if is_data
+            && let Some(named) = self.inputs.iter().position(|own| own.color == Some(id))
+        {
+            self.tasks[id].queue = Some(named);
         } else if is_data {
             // The compiler picks the queue here, so assume the shallowest.
             self.tasks[id].queue = Some(self.inputs.len());

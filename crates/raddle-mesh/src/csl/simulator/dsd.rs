@@ -50,7 +50,8 @@ pub struct Loop {
 
 #[derive(Clone, Copy)]
 pub struct Channel {
-    pub color: usize,
+    /// Without one, it is that of the queue.
+    pub color: Option<usize>,
     pub queue: usize,
     pub extent: usize,
 }
@@ -87,7 +88,7 @@ impl Dsd {
         let channel = |queue: &str| -> Result<Channel> {
             fields.only(&["fabric_color", "extent", queue])?;
             Ok(Channel {
-                color: fields.need("fabric_color")?.id("color")?,
+                color: fields.get("fabric_color").map(|own| own.id("color")).transpose()?,
                 queue: fields.need(queue)?.id(queue)?,
                 extent: extent(fields.need("extent")?)?,
             })

@@ -185,8 +185,9 @@ impl Fabric {
             for operation in &core.operations {
                 let Some((side, channel)) = operation.obstacle(&core) else { continue };
                 let verb = if side == Side::Input { "receive" } else { "send" };
-                let (color, done, length, place) =
-                    (channel.color, operation.done, operation.length, &operation.place);
+                let queues = if side == Side::Input { &core.inputs } else { &core.outputs };
+                let color = queues[channel.queue].color.expect("a queue in use has a colour");
+                let (done, length, place) = (operation.done, operation.length, &operation.place);
                 lines.push(format!("{who} waits to {verb} on colour {color} at {place}, after {done} of {length} wavelets"));
             }
             if core.operations.is_empty() && core.launch == Launch::Running {

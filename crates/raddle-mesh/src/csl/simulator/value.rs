@@ -69,8 +69,8 @@ pub enum Type {
 impl Type {
     pub fn named(name: &str) -> Option<Type> {
         #[rustfmt::skip]
-        const OTHERS: [&str; 18] = [
-            "void", "bool", "type", "anytype", "comptime_int", "comptime_float", "comptime_string", "comptime_struct",
+        const OTHERS: [&str; 17] = [
+            "void", "bool", "type", "anytype", "comptime_int", "comptime_float", "comptime_string",
             "direction", "color", "input_queue", "output_queue", "local_task_id", "data_task_id",
             "mem1d_dsd", "mem4d_dsd", "fabin_dsd", "fabout_dsd",
         ];
@@ -184,7 +184,7 @@ impl Value {
             Value::ComptimeFloat(_) => "comptime_float",
             Value::Text(_) => "comptime_string",
             Value::Type(_) => "type",
-            Value::Struct(_) => "comptime_struct",
+            Value::Struct(_) => "struct",
             Value::Array(_) => "array",
             Value::Pointer(_) => "pointer",
             Value::Id(kind, _) => kind,
