@@ -135,10 +135,13 @@ impl<'a> Lowerer<'a> {
             site.loops.iter().any(|each| each.is_instruction)
                 || !site.block.sources(graph).contains(&id)
         };
-        let everywhere = near.address.at(&shared.1).simplified(&self.ranges);
-        let guarded = self.ranges.assuming(&site.block.guards);
-        let mut address = everywhere.simplified(&guarded);
-        let holds_everywhere = address == everywhere;
+        // A load is made where its guards fail too, so they cannot say which buffer it fills.
+        let held = self.local_storage(shared.0);
+        let buffer = near.address.clone() - held.address(&Index::axes(shared.1.len()));
+        let everywhere = held.address(&shared.1).simplified(&self.ranges);
+        let within = everywhere.simplified(&self.ranges.assuming(&site.block.guards));
+        let holds_everywhere = within == everywhere;
+        let mut address = buffer.at(&shared.1).simplified(&self.ranges) + within.clone();
         let mut copy = TileCopy {
             dtype: graph[id].dtype,
             offset: 0,
@@ -163,9 +166,7 @@ impl<'a> Lowerer<'a> {
             let reason = "the tile does not lie together in shared memory, without gaps";
             return self.refuse_copy(id, reason, HELP);
         };
-        let held = self.local_storage(shared.0);
-        let first = held.address(&shared.1).simplified(&guarded);
-        let first = first.substitute(&|var| site.is_inside(var).then(Index::default));
+        let first = within.substitute(&|var| site.is_inside(var).then(Index::default));
         if !Interval::new(0, held.elements() - elements).contains(first.bounds(&self.ranges)) {
             return self.refuse_copy(id, "a whole tile would not fit in its storage", HELP);
         }
