@@ -91,7 +91,7 @@ def export_is_right(
     with tempfile.TemporaryDirectory() as folder:
         random = numpy.random.default_rng(0)
         for name, shape in shapes.items():
-            numpy.save(Path(folder) / name, random.uniform(-1, 1, shape).astype(dtype))
+            numpy.save(Path(folder) / name, random.uniform(-2, 2, shape).astype(dtype))
         shared = [str(program), "--target=cuda", "--inputs=."]
         for command in [
             [raddle, "run", *shared, "--output=expected"],
@@ -125,6 +125,9 @@ def check(raddle: str, fuzzer: str | None, models: Path | None) -> bool:
     if shutil.which("nvcc"):
         matrices: dict[str, tuple[int, ...]] = {"a": (300, 344), "b": (344, 520)}
         results.append(export_is_right(raddle, EXAMPLES / "matmul_wgmma.rad", matrices, "f2"))
+        heads: dict[str, tuple[int, ...]] = dict.fromkeys("qkv", (300, 70, 64))
+        results.append(export_is_right(raddle, EXAMPLES / "attention.rad", heads, "f2"))
+        results.append(export_is_right(raddle, CASES / "in_order.rad", {"x": (37, 70)}, "i4"))
         results.append(export_is_right(raddle, CONVNET, {"image": (1, 3, 32, 32)}, "f4"))
     else:
         print("there is no nvcc, so `raddle build` is not checked")

@@ -46,7 +46,6 @@ impl<'a> Planner<'a> {
 
     /// `own`, unless a tuner wants one of `options`, which must not depend on other decisions.
     pub fn choose(&self, id: TensorId, what: &str, own: i64, options: &[i64]) -> i64 {
-        let own = std::env::var(format!("FORCE_{what}")).map_or(own, |v| v.parse().unwrap()); // TEMPORARY
         let Some(choices) = self.choices.filter(|_| !self.is_constant(id)) else { return own };
         let name = format!("{}.{what}", self.graph()[id].name);
         let value = choices.forced.get(&name).copied().unwrap_or(own);

@@ -65,7 +65,7 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
             let is_private = !shared.contains(&id)
                 && !is_sweep(id)
                 && !program.graph.is_kept(id)
-                && !(is_repeated && passes_between_launches(&program.graph, kernel, id));
+                && !passes_between_launches(&program.graph, kernel, id);
             let is_local =
                 is_private && program.make_local(id, &mut kernel.body, &mut Vec::new())?;
             if !is_local {
@@ -282,7 +282,11 @@ fn blame(nest: &Nest, schedule: &Schedule, fault: Fault) -> Refusal {
 
 /// On a GPU, each sweep of a time step is a launch.
 fn passes_between_launches(graph: &Graph, kernel: &Kernel, id: TensorId) -> bool {
-    let (true, [Node::Loop(step)]) = (graph.is_for_gpu, &kernel.body[..]) else { return false };
+    let (true, [Node::Loop(step)]) =
+        (graph.is_for_gpu && kernel.time_loop.is_some(), &kernel.body[..])
+    else {
+        return false;
+    };
     let uses = |site: &Site| site.block.stage == id || site.block.sources(graph).contains(&id);
     step.body.chunks(1).filter(|sweep| sites(sweep).iter().any(uses)).count() > 1
 }

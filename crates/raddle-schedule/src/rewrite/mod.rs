@@ -25,9 +25,11 @@ use rustc_hash::FxHashMap;
 pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
 use operand::Parts;
+pub use round_up::ROUNDED_UP;
 pub(crate) use round_up::RoundedUp;
 pub use round_up::padded_load;
 pub use softmax::Softmax;
+pub use stream::STREAMED;
 pub use winograd::Winograd;
 
 use crate::{Action, Refusal, Schedule, Step, did_you_mean};

@@ -8,6 +8,9 @@ use super::operand::renumbered;
 use crate::Refusal;
 use crate::limits::MAX_DISTANCE;
 
+/// The suffixes of the stages that the step adds.
+pub const ROUNDED_UP: [&str; 3] = ["left", "right", "whole"];
+
 impl Rewriter {
     /// Adds `STAGE_left`, `STAGE_right` and `STAGE_whole`, of which the stage becomes a slice.
     pub(super) fn round_up(&mut self, id: TensorId, units: &[i64]) -> Result<(), Refusal> {
@@ -34,7 +37,7 @@ impl Rewriter {
         };
 
         let mut factors = Vec::new();
-        for (load, side) in operands.into_iter().zip(["left", "right"]) {
+        for (load, side) in operands.into_iter().zip(ROUNDED_UP) {
             let value = self.zero_outside(&sum, &axes, load);
             let kept = Vec::from_iter((0..count).filter(|&n| value.uses(raddle_ir::Var::axis(n))));
             let own_axes = Vec::from_iter(kept.iter().map(|&n| axes[n].clone()));

@@ -10,6 +10,11 @@ use super::{Rewriter, tiles_in};
 use crate::Refusal;
 use crate::limits::MAX_DISTANCE;
 
+/// The suffixes of the stages that the step adds.
+pub const STREAMED: [&str; 12] = [
+    "scores", "top", "peak", "powers", "part", "total", "kept", "scale", "weights", "values",
+    "block", "mean",
+];
 /// The roundings of a weight, in its own type and in that of the sum.
 const WEIGHT_ROUNDINGS: [f64; 2] = [2.0, 256.0];
 

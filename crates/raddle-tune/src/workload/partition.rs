@@ -1,8 +1,8 @@
 //! Divides a scheduled program into parts whose steps can be replaced independently.
 
 use raddle_driver::Pipeline;
-use raddle_ir::{Graph, Tensor, TensorId};
-use raddle_schedule::{Action, Rewriter, Schedule, Step};
+use raddle_ir::{DType, Graph, Tensor, TensorId};
+use raddle_schedule::{Action, Rewriter, STREAMED, Schedule, Softmax, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Workload, cut_out, is_storage, rename};
@@ -142,6 +142,19 @@ impl Partition {
             let others = match &step.action {
                 Action::ComputeAt { host, .. } => std::slice::from_ref(host),
                 Action::Merge { others, .. } => others,
+                Action::Stream { .. } if let Some(id) = *owner => {
+                    let softmax = Softmax::weighting(&Rewriter::new(graph), id);
+                    softmax.iter().flat_map(|own| &own.stages).for_each(|&own| sets.join(own, id));
+                    continue;
+                }
+                // Those that `stream` adds are read only by each other.
+                Action::Inline
+                    if STREAMED.iter().any(|own| {
+                        owner.is_some_and(|id| step.stage == format!("{}_{own}", graph[id].name))
+                    }) =>
+                {
+                    continue;
+                }
                 Action::Inline => {
                     let own = owner.filter(|id| !inlined.contains(id));
                     own.inspect(|&id| {
@@ -201,6 +214,18 @@ impl Partition {
                 graph.is_output(*id) || readers[id.position()].iter().any(|r| !own.contains(r))
             };
             let results: Vec<_> = own.iter().copied().filter(is_result).collect();
+            // A record does not say at which precision it was made.
+            let takes_tf32 = |&n: &usize| {
+                let (step, is_wide) =
+                    (&schedule.steps[n], |id: &TensorId| graph[*id].dtype == DType::F32);
+                matches!(step.action, Action::RoundUp { .. })
+                    && graph
+                        .find(&step.stage)
+                        .is_some_and(|id| graph[id].loaded().iter().all(is_wide))
+            };
+            if graph.may_round_products && steps.iter().any(takes_tf32) {
+                return None;
+            }
             let mut stages = Vec::new();
             let is_inside = |id| own.contains(&id) || shared.contains(&id);
             results.iter().for_each(|&id| visit(graph, id, &is_inside, &mut stages));

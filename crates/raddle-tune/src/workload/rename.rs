@@ -1,7 +1,7 @@
 //! Carries a schedule over to tensors that have other names, and other names for their axes.
 
 use raddle_ir::Tensor;
-use raddle_schedule::{Action, Schedule, Step, Winograd};
+use raddle_schedule::{Action, ROUNDED_UP, STREAMED, Schedule, Step, Winograd};
 use rustc_hash::FxHashMap;
 
 use crate::{Error, Result};
@@ -71,6 +71,12 @@ impl Table {
                     let added = self.add(stage, &None, suffix, stage)?;
                     self.0.entry(added).or_default().axes.clear();
                 }
+            }
+            Action::RoundUp { .. } => ROUNDED_UP
+                .iter()
+                .try_for_each(|own| self.add(stage, &None, own, stage).map(drop))?,
+            Action::Stream { .. } => {
+                STREAMED.iter().try_for_each(|own| self.add(stage, &None, own, stage).map(drop))?
             }
             Action::Precompute | Action::Narrow { .. } => {
                 for suffix in ["operand", "operand_2", "padded", "sum", "total", "total_2"] {

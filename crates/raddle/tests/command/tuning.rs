@@ -376,6 +376,31 @@ fn a_time_loop_is_one_workload() {
 
 #[test]
 #[ignore = "needs a C++ compiler"]
+fn a_record_for_the_tensor_cores_serves_the_same_kernel_under_other_names() {
+    let example = include_str!("../../../../examples/gpu/attention.rad")
+        .replace("B, M", "1, 40")
+        .replace("B, N", "1, 48");
+    let renamed =
+        example.replace("dots", "products").replace("o[", "mixed[").replace(", i", ", row");
+    let workspace = Workspace::new().file("a.rad", example).file("b.rad", renamed);
+    workspace.succeeds("tune a.rad --target cuda-emulated --trials 2 --seconds 0");
+    let exported = workspace.succeeds("records export").replace("checksum", "unused");
+    let start = exported.lines().find(|line| line.contains("stream(48)")).unwrap();
+    let winner = start
+        .replace("\"kept\":false", "\"kept\":true")
+        .replace("pipeline(turn, 2)", "pipeline(turn, 3)");
+    let workspace = workspace.file("winner.jsonl", winner);
+    workspace.succeeds("records import winner.jsonl --db winner.db");
+    let program = "b.rad --target cuda-emulated --db winner.db";
+    says(
+        &workspace.succeeds(&format!("show {program} --stage schedule")),
+        "mixed_mean.pipeline(turn, 3)",
+    );
+    says(&workspace.succeeds(&format!("run {program} --check")), "check passed");
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
 fn a_gpus_records_are_validated_under_emulation() {
     let workspace = Workspace::new();
     workspace.succeeds("tune xtc:matmul:32x32x32 --target cuda-emulated --trials 2 --seconds 0");

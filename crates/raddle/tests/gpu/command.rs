@@ -133,7 +133,12 @@ fn the_oldest_driver_serves_and_nvrtc_is_found_where_it_is_installed() {
 #[test]
 #[ignore = "needs nvcc and make"]
 fn exported_programs_compile() {
-    let programs = ["../../examples/convnet.onnx", "tests/gpu/cases/default_rules.rad"];
+    let programs = [
+        "../../examples/convnet.onnx --precision fast",
+        "../../examples/gpu/attention.rad --dim B=300 --dim M=70 --dim N=100",
+        "tests/gpu/cases/default_rules.rad",
+        "tests/gpu/cases/in_order.rad",
+    ];
     for (n, program) in programs.into_iter().enumerate() {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let line = format!(

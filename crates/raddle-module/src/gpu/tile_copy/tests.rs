@@ -99,7 +99,7 @@ impl Scheduled {
 
     /// Compares the map with the schedule's own indexing, element by element, on the first tile,
     /// the last and some others.
-    fn compare(&self, Inferred { map, coordinates, fills_with_zero }: &Inferred) {
+    fn compare(&self, Inferred { map, coordinates, fills_with_zero, .. }: &Inferred) {
         let (copy, bytes) = (&self.copy, self.copy.dtype.bytes() as i64);
         let outer: Vec<_> =
             self.loops.iter().copied().filter(|var| !copy.tile.contains(var)).collect();

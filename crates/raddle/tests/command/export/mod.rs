@@ -183,7 +183,7 @@ fn build_refuses_bad_requests() {
         ("build model.onnx --output c --dim batch=1..4", 1, "`batch`"),
         ("build softmax.rad --output c --dim R=4..2", 2, "must rise"),
         ("build softmax.rad --output c --dim Q=1..4", 1, "`Q`"),
-        ("build softmax.rad --output c --dim R=1..4 --target cuda", 2, "on a processor"),
+        ("build softmax.rad --output c --dim R=1..4 --dim C=4 --target cuda", 1, "fixed sizes"),
     ] {
         workspace.fails(line, status, &[phrase]);
     }
