@@ -10,6 +10,7 @@ mod launches;
 mod locations;
 mod matrix;
 mod pipeline;
+mod prefetch;
 mod reduce;
 mod roles;
 mod thread;
@@ -220,6 +221,8 @@ impl<'a> Lowerer<'a> {
 
     fn iteration(&mut self, each: &'a Loop) -> Lowered {
         let mut statements = self.place_locals(each)?;
+        statements
+            .extend(each.prefetches.iter().filter_map(|own| self.prefetch(each, own)).flatten());
         let mut pipeline = self.pipeline(each)?;
         let mut unwritten = Vec::from_iter(each.locals.iter().map(|local| local.0));
         unwritten.retain(|&id| self.is_stored_in_bulk(id) && !self.is_fetched(each, id));

@@ -56,6 +56,8 @@ pub enum Device {
     },
     /// From here on, a thread's own array holds nothing.
     Forget(MemoryId),
+    /// Brings a line to the L2 cache.
+    Prefetch(Cell),
     /// Gives the loops that are bound to blocks their values in this turn of a persistent block.
     Locate(Var),
     /// Of the threads that compute.

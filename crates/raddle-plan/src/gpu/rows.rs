@@ -95,13 +95,17 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) -> bool {
     }
     let (mapping, parts) = (mapping(planner, &group, gpu), parts(planner, &group));
     let Parts { rows, along, inner } = &parts[0];
+    let ahead = streamed_source(planner, &group, &mapping, gpu);
     let mut steps = planner.edit(root);
     steps.reorder(rows.iter().chain(along).chain(inner));
     let row = (!rows.is_empty()).then(|| {
         let (outer, run) = last_run(rows);
         let all = steps.fuse(run);
         let [blocks, row] = steps.split(&all, mapping.rows);
-        bind_blocks(&mut steps, &[outer, &[blocks]].concat());
+        let block = bind_blocks(&mut steps, &[outer, &[blocks]].concat());
+        ahead.into_iter().for_each(|(tensor, ahead)| {
+            steps.push(Action::Prefetch { tensor, at: block.name.clone(), ahead })
+        });
         bind(&mut steps, &row, GpuIndex::Thread(usize::from(!mapping.is_across)));
         row
     });
@@ -113,6 +117,31 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) -> bool {
         mapping.deal_out(&mut steps, gpu, along, inner);
     }
     true
+}
+
+/// A block whose rows fill its multiprocessor's registers leaves the memory idle while it computes.
+/// It then fetches the rows of the block that will follow it there, which is so many further on.
+fn streamed_source(
+    planner: &Planner,
+    group: &[Member],
+    mapping: &Mapping,
+    gpu: &Gpu,
+) -> Option<(String, i64)> {
+    let (graph, parts) = (planner.graph(), parts(planner, group));
+    let (rows, length) = (count(&parts[0].rows), parts.iter().map(|own| count(&own.along)).max()?);
+    let is_outside = |id: &TensorId| group.iter().all(|own| own.id != *id);
+    let sources = group.iter().flat_map(|own| graph[own.id].loaded()).filter(is_outside);
+    let source = sources.max_by_key(|&id| graph[id].elements())?;
+    (group.len() > 1 && mapping.threads == gpu.threads && rows > gpu.multiprocessors)
+        .then_some(())?;
+    let own = if 4 * length > gpu.registers { gpu.multiprocessors } else { 0 };
+    let ahead = planner.choose(
+        group[0].id,
+        "ahead",
+        own,
+        &[0, gpu.multiprocessors, 2 * gpu.multiprocessors],
+    );
+    (ahead > 0).then(|| (graph[source].name.clone(), ahead))
 }
 
 fn parts(planner: &Planner, group: &[Member]) -> Vec<Parts> {

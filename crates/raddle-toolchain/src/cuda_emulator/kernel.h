@@ -40,6 +40,7 @@ RADDLE_INLINE u16 raddle_to_bf16(f32 x) {
 }
 
 /* All ones is a NaN in every floating type. */
+RADDLE_INLINE void raddle_prefetch(const void *) {}
 template <class T> RADDLE_INLINE void raddle_forget(T &registers) { __builtin_memset(&registers, 0xff, sizeof registers); }
 
 RADDLE_INLINE bool raddle_claim(u64 *flag, u64 value) {

@@ -41,6 +41,8 @@ template <int bytes> RADDLE_INLINE void raddle_move(void *to, const void *from) 
   if (bytes == 2) *(u16 *)to = *(const u16 *)from;
 }
 
+RADDLE_INLINE void raddle_prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
+
 /* Blocks that shuffle are whole warps, and no thread leaves early, so the mask is always full. */
 template <class T> RADDLE_INLINE T raddle_shuffle(T value, int apart) { return (T)__shfl_xor_sync(~0u, value, apart); }
 RADDLE_INLINE void raddle_barrier() { __syncthreads(); }

@@ -125,6 +125,7 @@ impl<'a> Printer<'a> {
             Device::InitBarrier { barrier, arrivals } => {
                 format!("raddle_init(&{}, {arrivals});", cell(barrier))
             }
+            Device::Prefetch(line) => format!("raddle_prefetch(&{});", cell(line)),
             Device::Release(barrier) => format!("raddle_release(&{});", cell(barrier)),
             Device::Expect { barrier, bytes } => {
                 format!("raddle_expect(&{}, {bytes});", cell(barrier))
