@@ -1,13 +1,13 @@
 //! Puts a barrier between a write and another block's read of it, and before a memory is reused.
 //!
 //! The verifier showed that no cell is written twice in one lifetime, but by a reduction, which
-//! reads it too. So nothing else needs ordering.
+//! reads it too, or in an argument that an update takes over. So nothing else needs ordering.
 
 use rustc_hash::FxHashSet;
 
 use super::thread::{Origin, Stmt};
 use crate::low::gpu::{Cell, Device};
-use crate::low::{Memory, MemoryId};
+use crate::low::{Memory, MemoryId, Place};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Use {
@@ -30,20 +30,22 @@ pub fn place(statements: Vec<Stmt>, memories: &[Memory]) -> Vec<Stmt> {
     sequence(statements, memories).0
 }
 
-fn conflict(earlier: &Uses, later: &Uses) -> bool {
-    let clash = |first: Use, second: Use| match (first, second) {
+fn conflict(earlier: &Uses, later: &Uses, memories: &[Memory]) -> bool {
+    let is_argument = |memory: MemoryId| matches!(memories[memory.0].place, Place::Argument(_));
+    let clash = |memory: MemoryId, first: Use, second: Use| match (first, second) {
         (Use::Write(writer), Use::Read(reader)) => reader != Some(writer),
+        (Use::Read(reader), Use::Write(writer)) => reader != Some(writer) && is_argument(memory),
         (Use::Read(_) | Use::Write(_), Use::Reuse) => true,
         _ => false,
     };
-    earlier.iter().any(|a| later.iter().any(|b| a.0 == b.0 && clash(a.1, b.1)))
+    earlier.iter().any(|a| later.iter().any(|b| a.0 == b.0 && clash(a.0, a.1, b.1)))
 }
 
 fn sequence(statements: Vec<Stmt>, memories: &[Memory]) -> (Vec<Stmt>, Exposed) {
     let (mut placed, mut whole) = (Vec::new(), Exposed::default());
     for statement in statements {
         let (statement, own) = single(statement, memories);
-        if conflict(&whole.tail, &own.head) {
+        if conflict(&whole.tail, &own.head, memories) {
             placed.push(Stmt::Device(Device::Barrier));
             whole.tail.clear();
             whole.has_barrier = true;
@@ -68,7 +70,7 @@ fn single(statement: Stmt, memories: &[Memory]) -> (Stmt, Exposed) {
         }
         Stmt::For { var, extent, end, is_unrolled, body } => {
             let (mut body, mut exposed) = sequence(body, memories);
-            if conflict(&exposed.tail, &exposed.head) {
+            if conflict(&exposed.tail, &exposed.head, memories) {
                 body.push(Stmt::Device(Device::Barrier));
                 exposed.tail.clear();
                 exposed.has_barrier = true;
