@@ -280,3 +280,19 @@ def test_a_graph_can_be_shown_steered_and_tuned(capsys, tmp_path, compiles):
     assert os.fspath(compiles[-1].db) == str(db)
     with pytest.raises(Exception, match="no option 'fast'"):
         compiled(product, options={"fast": True})(*inputs)
+
+
+@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+def test_attention_on_a_gpu_is_lowered_unless_its_gradient_is_needed(kernel):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from raddle._torch.partition import GPU, _try_lowering
+
+    operator = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention")
+    more = [] if kernel == "flash" else [None, True]
+    for results in [1, 2]:
+        with torch._subclasses.FakeTensorMode():
+            x = torch.empty(2, 2, 70, 64, device=GPU, dtype=torch.half)
+            graph = make_fx(lambda x, n=results: operator(x, x, x, *more)[:n])(x).graph
+        graph.eliminate_dead_code()
+        assert bool(_try_lowering(list(graph.nodes), {}, GPU)[0]) == (results == 2)

@@ -248,8 +248,9 @@ fn sort_by_address(copy: &mut TileCopy, address: &Index) -> Option<i64> {
 fn repeated_axes(copy: &mut TileCopy) -> Vec<Var> {
     let terms = copy.subscripts.iter().zip(&copy.axes);
     let address = terms.fold(Index::default(), |sum, (index, axis)| sum + index.clone() * axis.1);
+    let address = address.simplified(&copy.ranges);
     let strides: Vec<_> = copy.tile.iter().map(|&var| address.stride(var)).collect();
-    let last_turn = strides.windows(2).rposition(|pair| pair[0] < pair[1]);
+    let last_turn = strides.windows(2).rposition(|pair| pair[0].is_some() && pair[0] < pair[1]);
     match last_turn.filter(|_| strides.last() == Some(&Some(1))) {
         Some(turn) => copy.tile.drain(..=turn).collect(),
         None => Vec::new(),

@@ -55,6 +55,8 @@ pub fn lower(call: &mut Call) -> Lowered {
         "_scaled_dot_product_flash_attention"
         | "_scaled_dot_product_efficient_attention"
         | "_scaled_dot_product_cudnn_attention" => {
+            // They ask for those further results.
+            _ = ["compute_log_sumexp", "return_debug_mask"].map(|name| call.flag(name));
             let is_inference = !(1..9).any(|result| call.wants(result));
             ensure!(
                 is_inference,

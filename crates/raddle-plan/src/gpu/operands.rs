@@ -1,6 +1,6 @@
 //! Brings the operands of the tensor cores to shared memory, by bulk copies.
 
-use raddle_ir::index::ceil_div;
+use raddle_ir::index::{ceil_div, gcd};
 use raddle_ir::{Condition, Index, Interval, Load, Ranges, TensorId, Var};
 use raddle_module::gpu::TileCopy;
 use raddle_schedule::gpu::WGMMA_BYTES;
@@ -35,10 +35,13 @@ pub fn claim(planner: &mut Planner, load: &Load, depth: usize, across: Option<us
     let (id, subscripts) = (load.tensor, load.affine().expect("operands are affine"));
     let follows =
         |axis: usize| subscripts.iter().position(|own| own.stride(Var::axis(axis)) == Some(1));
-    let is_plain = |own: &usize| subscripts[*own].as_var().is_some();
+    let is_aligned = |own: &usize| {
+        let start = subscripts[*own].partition(|var| var.as_axis() == across).1;
+        gcd(start.step(), start.offset()) % (ROW_BYTES / 2) == 0
+    };
     let present = across
         .and_then(follows)
-        .filter(is_plain)
+        .filter(is_aligned)
         .filter(|&own| planner.contiguous_axis(id) == Some(own));
     let Some(axis) = present.or(follows(depth)) else { return };
     let body = planner.graph()[id].stage().map(|own| own.body.clone());
@@ -105,7 +108,7 @@ impl Tile {
     /// The same with another axis innermost.
     fn along(&self, planner: &Planner, inner: usize) -> Tile {
         let widest = SWIZZLE / planner.graph()[self.id].dtype.bytes() as i64;
-        Tile { inner, run: raddle_ir::index::gcd(self.sizes[inner], widest), ..self.clone() }
+        Tile { inner, run: gcd(self.sizes[inner], widest), ..self.clone() }
     }
 
     pub fn in_shared_memory(&self, planner: &Planner) -> [Action; 2] {

@@ -269,7 +269,7 @@ fn a_softmax_is_one_kernel_that_keeps_its_rows_in_registers() {
 
 #[test]
 fn the_rules_give_every_product_of_halves_to_the_tensor_cores() {
-    for name in ["products", "convolutions"] {
+    for name in ["products", "convolutions", "views"] {
         let calls = Case::read(&folder(&format!("tests/gpu/cases/{name}.rad"))).module.calls;
         let [all, on_tensor_cores] =
             [0, 1].map(|n| calls.iter().map(|own| own.product_flops[n]).sum::<f64>());
