@@ -73,6 +73,13 @@ impl TileCopy {
         all.retain(|each| {
             each.extent > 1 || each.at_run.0.is_dynamic() || each.index != Index::default()
         });
+        // An innermost axis of one element only says whether the tile is padding, at any stride.
+        let is_flat = |own: &mut Dimension| {
+            own.at_run.0 == 1.into() && !own.index.any_var(|var| self.tile.contains(&var))
+        };
+        if let Some(flat) = (all.len() > 1).then(|| all.pop_if(is_flat)).flatten() {
+            all.insert(0, Dimension { stride: 16, at_run: (1.into(), 16.into()), ..flat });
+        }
         info!(?all, tile = ?self.tile, "inferring a tensor map");
         self.undo_fuses(&mut all)?;
         self.guards
