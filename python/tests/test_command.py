@@ -145,4 +145,4 @@ def test_the_gpu_script_times_the_models_after_a_failed_check(root, tmp_path):
     stand_in.chmod(0o755)
     command = [sys.executable, root / "bench/gpu.py", "--raddle", stand_in, "--models", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1 and re.search(r"(?ms)^0 of .*^net +1.500 ms", done.stdout)
+    assert done.returncode == 1 and re.search(r"(?ms)^0 of .*^net +1.500 +1.500", done.stdout)
