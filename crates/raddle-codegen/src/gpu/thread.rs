@@ -108,7 +108,9 @@ impl Stmt {
                 (*to, *value) = (to.map(change), value.map_indices(change));
             }
             Stmt::Move { to, from, .. } => (*to, *from) = (to.map(change), from.map(change)),
-            Stmt::Device(Device::Expect { barrier, .. }) => *barrier = barrier.map(change),
+            Stmt::Device(Device::Expect { barrier: cell, .. } | Device::Prefetch(cell)) => {
+                *cell = cell.map(change)
+            }
             Stmt::Device(Device::Bulk { tile, coordinates, barrier, .. }) => {
                 (*tile, *barrier) = (tile.map(change), barrier.as_ref().map(|b| b.map(change)));
                 coordinates.iter_mut().for_each(|index| *index = change(index));

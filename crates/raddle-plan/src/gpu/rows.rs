@@ -120,7 +120,7 @@ pub fn schedule(planner: &mut Planner, root: TensorId, gpu: &Gpu) -> bool {
 }
 
 /// A block whose rows fill its multiprocessor's registers leaves the memory idle while it computes.
-/// It then fetches the rows of the block that will follow it there, which is so many further on.
+/// A tuner may have it fetch the rows of the block that will follow it there, so many further on.
 fn streamed_source(
     planner: &Planner,
     group: &[Member],
@@ -128,19 +128,14 @@ fn streamed_source(
     gpu: &Gpu,
 ) -> Option<(String, i64)> {
     let (graph, parts) = (planner.graph(), parts(planner, group));
-    let (rows, length) = (count(&parts[0].rows), parts.iter().map(|own| count(&own.along)).max()?);
+    let rows = count(&parts[0].rows);
     let is_outside = |id: &TensorId| group.iter().all(|own| own.id != *id);
     let sources = group.iter().flat_map(|own| graph[own.id].loaded()).filter(is_outside);
     let source = sources.max_by_key(|&id| graph[id].elements())?;
     (group.len() > 1 && mapping.threads == gpu.threads && rows > gpu.multiprocessors)
         .then_some(())?;
-    let own = if 4 * length > gpu.registers { gpu.multiprocessors } else { 0 };
-    let ahead = planner.choose(
-        group[0].id,
-        "ahead",
-        own,
-        &[0, gpu.multiprocessors, 2 * gpu.multiprocessors],
-    );
+    let ahead =
+        planner.choose(group[0].id, "ahead", 0, &[0, gpu.multiprocessors, 2 * gpu.multiprocessors]);
     (ahead > 0).then(|| (graph[source].name.clone(), ahead))
 }
 
