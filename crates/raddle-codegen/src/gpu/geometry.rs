@@ -263,14 +263,6 @@ impl Geometry {
 
 /// Whether `var` moves along an axis in which a recurrence reads other positions than its own.
 fn reads_across(nest: &Nest, site: &Site, var: Var) -> bool {
-    let (id, body) = (site.block.stage, site.block.body(&nest.graph));
-    let looks_along = |axis: usize| {
-        let mut own = body.loads().into_iter().filter(|load| load.tensor == id);
-        own.any(|load| load.subscripts[axis].as_affine() != Some(&Index::axis(axis)))
-    };
-    site.block
-        .spatial(&nest.graph)
-        .iter()
-        .enumerate()
-        .any(|(axis, at)| at.uses(var) && looks_along(axis))
+    let mut axes = site.block.spatial(&nest.graph).iter().enumerate();
+    axes.any(|(axis, at)| at.uses(var) && nest.graph[site.block.stage].is_ordered_along(axis))
 }
