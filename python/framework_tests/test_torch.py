@@ -290,9 +290,13 @@ def test_attention_on_a_gpu_is_lowered_unless_its_gradient_is_needed(kernel):
 
     operator = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention")
     more = [] if kernel == "flash" else [None, True]
-    for results in [1, 2]:
+
+    def is_refused(results):
         with torch._subclasses.FakeTensorMode():
             x = torch.empty(2, 2, 70, 64, device=GPU, dtype=torch.half)
-            graph = make_fx(lambda x, n=results: operator(x, x, x, *more)[:n])(x).graph
+            graph = make_fx(lambda x: operator(x, x, x, *more)[:results])(x).graph
         graph.eliminate_dead_code()
-        assert bool(_try_lowering(list(graph.nodes), {}, GPU)[0]) == (results == 2)
+        return bool(_try_lowering(list(graph.nodes), {}, GPU)[0])
+
+    assert not is_refused(results=1)
+    assert is_refused(results=2)
