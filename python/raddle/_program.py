@@ -105,6 +105,8 @@ class Choices:
     example: Mapping[str, int] | None = None
     # An output that is an input with new rows comes as those, and their positions.
     gives_new_rows: bool = False
+    # Subnormal numbers become zero, whatever the precision.
+    flushes: bool = False
 
     def __post_init__(self) -> None:
         if self.precision not in ("full", "fast"):

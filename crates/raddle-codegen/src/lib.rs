@@ -36,7 +36,7 @@ pub fn generate(nest: &Nest, target: &Target, compiler: Compiler) -> Result<Modu
         let (machine_code, callees) = for_processor(nest, target, |own| x86::kernel(own, target))?;
         return Ok(Module { machine_code, ..assemble(nest, callees) });
     }
-    let source = |own: &Function| Source { text: emit::kernel(own) };
+    let source = |own: &Function| Source { text: emit::kernel(own, nest.graph.flushes_subnormals) };
     let Some(gpu) = target.gpu() else {
         let (sources, callees) = for_processor(nest, target, source)?;
         return Ok(Module {
@@ -203,6 +203,7 @@ fn assemble(nest: &Nest, callees: Vec<Callee>) -> Module {
             ],
             work: work(graph, &written).filter(|_| kernel.time_loop.is_none()),
             dot: raddle_schedule::nest::loops(&kernel.body).iter().find_map(|each| each.dot),
+            flushes: graph.flushes_subnormals,
             launches: callee.launches,
             repeat: callee.repeat,
         };

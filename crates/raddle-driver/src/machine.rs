@@ -41,6 +41,8 @@ pub struct Options {
     pub compiler: Option<Compiler>,
     pub exact: bool,
     pub precision: Precision,
+    /// As [`raddle_ir::Graph::flushes_subnormals`], whatever the precision.
+    pub flushes: bool,
     /// Patterns for inputs, each with that for the outputs that give their next values.
     pub state: Vec<(String, String)>,
     /// Outputs, each with an axis of which only the last position is wanted.

@@ -94,6 +94,7 @@ impl Source {
             _ => read_onnx(origin.onnx()?, machine)?,
         };
         source.graph.may_round_products = options.precision == Precision::Fast;
+        source.graph.flushes_subnormals = options.flushes || options.precision == Precision::Fast;
         source.graph.is_for_gpu = machine.is_gpu();
         let has_tensor_cores = machine.target.gpu().is_some_and(|gpu| gpu.is_hopper());
         widen_halves(&mut source.graph, has_tensor_cores)?;

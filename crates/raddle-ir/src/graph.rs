@@ -68,6 +68,8 @@ pub struct Graph {
     pub guards: Vec<Condition>,
     /// Whether the operands of `f32` products may be rounded to 16 bits, as `--precision fast` allows.
     pub may_round_products: bool,
+    /// Whether subnormal operands and results may become zero. On x86-64 and AArch64 they then do.
+    pub flushes_subnormals: bool,
     /// Whether it is for a GPU, whose loops have no time tiles.
     pub is_for_gpu: bool,
     /// The products of which the program itself allows that.

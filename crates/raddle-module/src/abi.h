@@ -19,3 +19,26 @@ struct raddle_call {
   void *pool;
   const raddle_int *sizes; /* of the dimensions that are known only at run time, if any */
 };
+
+/* The thread's floating-point mode, and the bits of it that make subnormal numbers zero. */
+#if defined(__x86_64__)
+#define RADDLE_FLUSHING 0x8040
+#define RADDLE_MODE() ((raddle_int)__builtin_ia32_stmxcsr())
+#define RADDLE_SET_MODE(mode) __builtin_ia32_ldmxcsr((unsigned)(mode))
+#elif defined(__aarch64__)
+#define RADDLE_FLUSHING 0x1000000
+#define RADDLE_MODE() __extension__({ raddle_int now; __asm__ volatile("mrs %0, fpcr" : "=r"(now)); now; })
+#define RADDLE_SET_MODE(mode) __asm__ volatile("msr fpcr, %0" : : "r"((raddle_int)(mode)) : "memory")
+#else
+#define RADDLE_FLUSHING 0
+#define RADDLE_MODE() 0
+#define RADDLE_SET_MODE(mode) (void)(mode)
+#endif
+
+#define RADDLE_CALL_FLUSHING(kernel, call) \
+  do { \
+    raddle_int before = RADDLE_MODE(); \
+    RADDLE_SET_MODE(before | RADDLE_FLUSHING); \
+    kernel(call); \
+    RADDLE_SET_MODE(before); \
+  } while (0)

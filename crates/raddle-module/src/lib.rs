@@ -221,6 +221,8 @@ pub struct Call {
     pub work: Option<Index>,
     /// The instruction that its products take, unless they are plain.
     pub dot: Option<raddle_ir::Dot>,
+    /// Whether subnormal numbers count as zero in it.
+    pub flushes: bool,
     /// Only for a GPU.
     pub launches: Vec<gpu::Launch>,
     pub repeat: Option<gpu::Repeat>,

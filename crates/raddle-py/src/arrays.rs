@@ -4,7 +4,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::{ptr, slice};
+use std::ptr;
 
 use numpy::npyffi::{
     self, NPY_ARRAY_CARRAY, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp,
@@ -84,25 +84,27 @@ impl<'py> Dense<'py> {
         (length > 0 && self.array.is_c_contiguous()).then(|| start..start.wrapping_add(length))
     }
 
+    fn elements(&self) -> *mut [u8] {
+        let Range { start, end } =
+            self.memory().unwrap_or(ptr::dangling_mut()..ptr::dangling_mut());
+        ptr::slice_from_raw_parts_mut(start, end.addr() - start.addr())
+    }
+
     /// For one that is writable.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for a tensor.
-        self.memory().map_or(&mut [][..], |own| unsafe {
-            slice::from_raw_parts_mut(own.start, own.end.addr() - own.start.addr())
-        })
+        unsafe { &mut *self.elements() }
     }
 
     pub fn tensor(&self) -> Result<Tensor<'_>, raddle::Error> {
         // SAFETY: a dense array has so many bytes, and NumPy keeps them in place while it has a
         // reference, as it has here.
-        let bytes = self.memory().map_or(&[][..], |own| unsafe {
-            slice::from_raw_parts(own.start, own.end.addr() - own.start.addr())
-        });
+        let bytes = unsafe { &*self.elements() };
         Tensor::from_bytes(self.dtype, self.array.shape(), bytes)
     }
 }
 
-/// The memory of `outputs`, which must be apart from each other's and from that of `inputs`.
+/// The memory of `outputs`, which must be apart from each other's. One may be that of an input.
 pub fn destinations<'a>(
     inputs: &[(PyBackedStr, Dense)],
     outputs: &'a [(PyBackedStr, Dense)],
@@ -114,22 +116,17 @@ pub fn destinations<'a>(
                 .zip(other.1.memory())
                 .is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
         };
-        for (role, others) in [("input", inputs), ("output", &outputs[..position])] {
-            if let Some((other, _)) = others.iter().find(overlaps) {
-                return Err(input_error(
-                    py,
-                    format!(
-                        "output `{name}` shares memory with {role} `{other}`; give it an array of its own"
-                    ),
-                ));
-            }
+        let in_part = inputs.iter().filter(|other| other.1.memory() != own).map(|it| ("input", it));
+        let mut others = in_part.chain(outputs[..position].iter().map(|it| ("output", it)));
+        if let Some((role, (other, _))) = others.find(|other| overlaps(&other.1)) {
+            let message = format!(
+                "output `{name}` shares memory with {role} `{other}`; give it an array of its own"
+            );
+            return Err(input_error(py, message));
         }
         let shape = dense.tensor().map_err(|error| raise(py, error))?.shape().to_vec();
-        // SAFETY: as for a tensor. It is writable, and nothing else in the run refers to it.
-        let bytes = own.map_or(&mut [][..], |own| unsafe {
-            slice::from_raw_parts_mut(own.start, own.end.addr() - own.start.addr())
-        });
-        Ok((dense.dtype, Destination { name, shape, bytes }))
+        // SAFETY: it is writable, NumPy keeps it in place, and no other output refers to it.
+        Ok((dense.dtype, unsafe { Destination::new(name, shape, dense.elements()) }))
     };
     outputs.iter().enumerate().map(destination).collect()
 }

@@ -153,8 +153,8 @@ fn describe<'py>(py: Python<'py>, all: &[Declaration]) -> PyResult<Vec<Bound<'py
 impl Model {
     /// Computes the outputs, by name, from a mapping of names to arrays.
     ///
-    /// Dense NumPy and DLPack arrays are read where they lie, and others are copied. No input is
-    /// changed, and each output is a new array, unless `out` has one of its name to write it into.
+    /// Dense NumPy and DLPack arrays are read where they lie, and others are copied. Each
+    /// output is a new array, unless `out` has one of its name to write it into. That may be an input.
     /// Other threads run meanwhile. Raises `InputError` for a wrong name, type or shape, and for an
     /// index that is out of range.
     ///

@@ -50,6 +50,7 @@ pub struct Choices<'py> {
     dims: BTreeMap<String, Option<(usize, usize)>>,
     example: Option<BTreeMap<String, i64>>,
     gives_new_rows: bool,
+    flushes: bool,
     inputs: Bound<'py, PyAny>,
     schedule: Option<Steps>,
     target: Option<String>,
@@ -92,6 +93,7 @@ impl Choices<'_> {
             self.keep_last.into_iter().fold(options, |all, (name, axis)| all.keep_last(name, axis));
         options = with(options, self.example, bindings::by_example);
         options = bindings::giving_new_rows(options, self.gives_new_rows);
+        options = bindings::flushing(options, self.flushes);
         for (name, value) in Named::of(&self.inputs, &[])?.tensors(self.inputs.py())? {
             options = options.input(name, &value);
         }

@@ -27,7 +27,7 @@ struct raddle_pool {
   const raddle_call *call;
   raddle_task *task;
   const raddle_int *outer;
-  raddle_int count, unit;
+  raddle_int count, unit, flushing;
   APART atomic_int working;
   APART atomic_int sleeping, stopping;
   int threads;
@@ -74,8 +74,12 @@ static void drain(raddle_pool *pool, worker *owner, worker *self) {
 
 static void take_part(raddle_pool *pool, worker *self) {
   int place = (int)(self - pool->workers);
+  /* Every thread treats subnormal numbers as the caller does. */
+  raddle_int mode = RADDLE_MODE(), differing = (mode & RADDLE_FLUSHING) ^ pool->flushing;
+  if (differing) RADDLE_SET_MODE(mode ^ differing);
   for (int n = 0; n < pool->threads; n++)
     drain(pool, &pool->workers[(place + n) % pool->threads], self);
+  if (differing) RADDLE_SET_MODE(mode);
 }
 
 static void wait_for_change(raddle_pool *pool, uint64_t epoch) {
@@ -135,7 +139,7 @@ void raddle_parallel(const raddle_call *call, raddle_task *task, const raddle_in
   }
   raddle_int unit = count / (threads * 512) + 1, units = (count + unit - 1) / unit;
   pool->call = call, pool->task = task, pool->outer = outer;
-  pool->count = count, pool->unit = unit;
+  pool->count = count, pool->unit = unit, pool->flushing = RADDLE_MODE() & RADDLE_FLUSHING;
   pool->workers[0].scratch = call->scratch;
   for (raddle_int n = 0; n < threads; n++) {
     uint64_t first = (units * n + threads - 1) / threads;

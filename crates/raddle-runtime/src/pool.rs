@@ -109,6 +109,7 @@ pub fn with_pool_header(text: &str) -> String {
 #[expect(improper_ctypes, reason = "C sees only the start of a `RawCall`")]
 unsafe extern "C" {
     fn raddle_pool_start(threads: c_int, scratch: *const *mut u8) -> *mut c_void;
+    fn raddle_call_flushing(kernel: Kernel, call: *const RawCall);
     fn raddle_pool_stop(pool: *mut c_void);
     fn raddle_pool_borrow(pool: *mut c_void, team: Option<&Team>);
     fn raddle_parallel(call: *const RawCall, task: Task, outer: *const i64, count: i64);
@@ -224,7 +225,8 @@ impl Pool {
         // SAFETY: the caller's promise is what a kernel needs, and the team outlives the kernel.
         unsafe {
             raddle_pool_borrow(self.raw, team.as_ref());
-            self.code.kernels[call.source](&raw);
+            let kernel = self.code.kernels[call.source];
+            if call.flushes { raddle_call_flushing(kernel, &raw) } else { kernel(&raw) }
         }
         if interrupt.poll() { Err(Error::Interrupted) } else { fault.check(call) }
     }

@@ -86,6 +86,7 @@ fn call(arguments: [usize; 3]) -> Call {
         stages: vec!["y".into()],
         flops: 0.0,
         product_flops: [0.0; 2],
+        flushes: false,
         launches: Vec::new(),
         repeat: None,
     }

@@ -42,8 +42,8 @@ pub struct Core {
     pub memory_bound_cost: u32,
     /// Time tiles pay if they take the traffic to memory below this share of a plain loop's.
     pub time_tile_traffic: f64,
-    /// The same for time tiles in the second cache.
-    pub l2_time_tile_traffic: f64,
+    /// The share of that traffic which it costs to keep them in the third cache, and not the second.
+    pub far_cache_traffic: f64,
     /// The most instructions in a stencil's register tile.
     pub tile_instructions: i64,
     /// Steps after which copying a field into padded storage and back has paid.
@@ -92,7 +92,7 @@ pub const TYPICAL: Core = Core {
     front_points: 2048,
     memory_bound_cost: 1200,
     time_tile_traffic: 0.6,
-    l2_time_tile_traffic: 0.3,
+    far_cache_traffic: 0.06,
     tile_instructions: 800,
     padding_steps: 64,
     conflict_padding_steps: 16,

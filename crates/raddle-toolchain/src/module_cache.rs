@@ -56,7 +56,8 @@ impl ModuleKey {
             (&tensor.name, &tensor.label, tensor.dtype, &tensor.axes, tensor.stage())
                 .hash(&mut recorder);
         }
-        (graph.may_round_products, &graph.lenient, &graph.states).hash(&mut recorder);
+        (graph.may_round_products, graph.flushes_subnormals, &graph.lenient, &graph.states)
+            .hash(&mut recorder);
         // `precompute` asks whether the weights of a padded product are finite.
         let is_padded = |id: &TensorId| {
             let stage = graph[*id].stage().filter(|own| own.is_reduction());

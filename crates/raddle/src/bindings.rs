@@ -82,3 +82,8 @@ impl Snapshot {
         })
     }
 }
+
+pub fn flushing(mut options: Options, flushes: bool) -> Options {
+    options.0.flushes = flushes;
+    options
+}

@@ -4,6 +4,7 @@ Devito lowers the equations to plain loops, and checks the arguments. `_nest` re
 statements on whole arrays, `_kernel` writes them in the kernel language, and `_phase` runs that.
 """
 
+from pathlib import Path
 from typing import Any
 
 import devito
@@ -11,7 +12,9 @@ import numpy as np
 from devito.operator.profiling import PerformanceSummary
 
 from raddle._errors import CompileError, InputError
+from raddle._program import PathLike
 from raddle.devito._arguments import Arguments
+from raddle.devito._export import Export
 from raddle.devito._nest import phases_of
 from raddle.devito._phase import Runner
 
@@ -42,23 +45,27 @@ class Operator:
     def apply(self, **keywords: Any) -> PerformanceSummary:
         """Takes the time range, `dt`, functions and constants in place of its own, and `nthreads`.
         Another range of space, or another number of threads, compiles again."""
-        values = self.arguments(**keywords)
-        self._check_apart(values)
-        arguments = Arguments(values, keywords.get("nthreads"))
+        arguments = self._checked(keywords)
         for runner in self._runners:
             runner.run(arguments)
-        self._lowered._postprocess_arguments(values, **keywords)
+        self._lowered._postprocess_arguments(arguments.values, **keywords)
         return PerformanceSummary()
 
     __call__ = apply
 
-    def _check_apart(self, values: Any) -> None:
+    def export(self, folder: PathLike, **keywords: Any) -> Export:
+        """Writes what `apply` would run as `program.rad` and `inputs`, for the command."""
+        return Export(Path(folder), self._runners, self._checked(keywords))
+
+    def _checked(self, keywords: dict[str, Any]) -> Arguments:
         """A kernel would not see through one function what it writes through another."""
+        arguments = Arguments(self.arguments(**keywords), keywords.get("nthreads"))
         functions = [own for own in self._lowered.parameters if own.is_DiscreteFunction]
-        arrays = {own.name: own._C_as_ndarray(values[own.name]) for own in functions}
+        arrays = {own.name: arguments.array(own) for own in functions}
         for written in {own.name for own in self._lowered.writes} & arrays.keys():
             for other in arrays.keys() - {written}:
                 if np.may_share_memory(arrays[written], arrays[other]):
                     raise InputError(
                         f"`{written}` is written, so it cannot share data with `{other}`"
                     )
+        return arguments

@@ -16,8 +16,8 @@ class Arguments:
 
     values: Mapping[str, Any]
     threads: int | None
-    # The arrays that Devito has made up, by name.
-    temporaries: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # By name: the functions' data, and the arrays that Devito has made up.
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def shape(self, function: Any) -> tuple[int, ...]:
         if function.is_DiscreteFunction:
@@ -25,16 +25,15 @@ class Arguments:
         return tuple(int(evaluate(own, self.values)) for own in function.symbolic_shape)
 
     def array(self, function: Any) -> NDArray[Any]:
+        if function.name in self.arrays:
+            return self.arrays[function.name]
         if function.is_DiscreteFunction:
             found: NDArray[Any] = function._C_as_ndarray(self.values[function.name])
-            return found
-        if function.name not in self.temporaries:
-            self.temporaries[function.name] = np.zeros(self.shape(function), function.dtype)
+        else:
+            found = np.zeros(self.shape(function), function.dtype)
             if function.initvalue is not None:
-                self.temporaries[function.name].flat[:] = list(
-                    map(float, sympy.flatten(function.initvalue))
-                )
-        return self.temporaries[function.name]
+                found.flat[:] = list(map(float, sympy.flatten(function.initvalue)))
+        return self.arrays.setdefault(function.name, found)
 
 
 def evaluate(expression: Any, values: Mapping[str, Any]) -> Any:

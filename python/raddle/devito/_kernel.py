@@ -70,6 +70,7 @@ class Kernel:
         self.before: list[str] = []
         self.steps: list[str] = []
         self.after: list[str] = []
+        self.checks: list[str] = []
         self.count = itertools.count()
 
     def add_all(self, statements: list[Statement]) -> None:
@@ -128,7 +129,12 @@ class Kernel:
     def _sampled(self, tensor: Tensor, subscripts: list[str], axes: list[str]) -> str:
         """A read at positions from data, which the loop collects at each point of `axes`."""
         at = [own.split()[0] for own in axes]
-        places = [self._define("place", axes, own).at(at) for own in subscripts]
+        places = []
+        for text, size in zip(subscripts, tensor.shape, strict=True):
+            # With only the axes that it uses, one test rules out all the samples that share it.
+            used = [own for own in axes if re.search(rf"\b{own.split()[0]}\b", text)]
+            place = self._define("place", used, f"min(max({text}, 0), {size - 1})")
+            places.append(place.at([own.split()[0] for own in used]))
         if any(own.partition("[")[0] in self.late for own in places):
             raise FeedsBack
         name = f"sample_{next(self.count)}"
@@ -151,6 +157,9 @@ class Kernel:
             text, kind = writer.write(own)
             if kind != "i64":
                 raise refusal(f"the index `{own}`, which is no integer")
+            return text
+
+        def guarded(text: str) -> str:
             is_looked_up = "[" in text or "i64" in text
             return f"if {guard} then {text} else 0" if guard and is_looked_up else text
 
@@ -159,9 +168,14 @@ class Kernel:
                 key, at = self._place(scope, own)
                 tensor = scope.tensors[key]
                 texts = list(map(subscript, at))
-                if samples and tensor.name in self.inner and any("[" in each for each in texts):
+                is_sample = samples and guard and any("[" in each for each in texts)
+                if is_sample and tensor.name in self.inner:
+                    # Samples are clamped, so the guard looks up the true positions to check them.
+                    for text, size in zip(texts, tensor.shape, strict=True):
+                        exists = self._define("exists", [f"i < {size}"], "true")
+                        self.checks.append(exists.at([guarded(text)]))
                     return widened(self._sampled(tensor, texts, list(samples)), tensor.type)
-                return widened(tensor.at(texts), tensor.type)
+                return widened(tensor.at(list(map(guarded, texts))), tensor.type)
             if own.name in indices:
                 return Value(indices[own.name], "i64")
             if own.name in scope.scalars:
@@ -184,6 +198,33 @@ class Kernel:
         real = stored if stored.startswith("f") else "f32"
         guard = " and ".join(map(self._writer(self.scope, indices, real).truth, own.guards))
         return guard, self._writer(self.scope, indices, real, guard, samples)
+
+    def _is_steady(self, text: str) -> bool:
+        return not set(re.findall(r"\w+", text)) & {"t", *self.inner, *self.late}
+
+    def _weighted(self, value: Any, writer: Writer, guard: str, axes: list[str]) -> Value:
+        """At sparse points, with the product of the factors that no step changes worked out once."""
+        value = sympy.sympify(value)
+        if value.is_Symbol and value.name in self.scope.scalars:
+            statement, then = self.scope.scalars[value.name]
+            if then.tensors == self.scope.tensors and type_name(value.dtype) == writer.real:
+                value = sympy.sympify(statement.value)
+        factors = [(own, writer.write(own)) for own in sympy.Mul.make_args(value)]
+        steady = [own for own, written in factors if self._is_steady(written.text)]
+        parts = [written for own, written in factors if own not in steady]
+        if steady:
+            weight = writer.product(steady)
+            if parts and self._is_steady(guard) and weight.type.startswith("f"):
+                stored = self._define("weight", axes, f"if {guard} then {weight.text} else 0")
+                weight = Value(stored.at([own.split()[0] for own in axes]), weight.type)
+            parts.insert(0, weight)
+        return writer.joined(" * ", parts)
+
+    def _stored_guard(self, guard: str, axes: list[str]) -> str:
+        guard, self.checks = " and ".join([guard, *self.checks]), []
+        if not self._is_steady(guard):
+            return guard
+        return self._define("inside", axes, guard).at([own.split()[0] for own in axes])
 
     def _update(self, own: Statement, key: Hashable, subscripts: tuple[Any, ...]) -> None:
         old, ranges = (
@@ -241,7 +282,12 @@ class Kernel:
         is_few = own.operation and math.prod(map(len, others.values())) <= _MAX_DEFERRED_SAMPLES
         samples = axes + reduced if self.defers and others and is_few and not inside else []
         guard, writer = self._guarded(own, indices, stored, samples)
-        new = f"{stored}({cast(writer.write(own.value), stored)})"
+        if guard and own.operation and others and not inside:
+            value = self._weighted(own.value, writer, guard, axes + reduced)
+            guard = self._stored_guard(guard, axes + reduced)
+        else:
+            value = writer.write(own.value)
+        new = f"{stored}({cast(value, stored)})"
         if own.operation and others:
             where = f" where {guard}" if guard else ""
             new, guard = f"({_REDUCERS[own.operation]}({', '.join(reduced)}{where}) {new})", ""
@@ -274,8 +320,9 @@ class Kernel:
             )
             for at in map(sympy.sympify, subscripts)
         ]
-        value = f"{old.type}({cast(writer.write(own.value), old.type)})"
-        values = self._define("value", points, f"if {guard} then {value} else 0", True)
+        value = cast(self._weighted(own.value, writer, guard, points), old.type)
+        body = f"if {self._stored_guard(guard, points)} then {old.type}({value}) else 0"
+        values = self._define("value", points, body, True)
         hits = " and ".join(
             f"{name} == {at.at(['s'])}" for name, at in zip(names, places, strict=True)
         )

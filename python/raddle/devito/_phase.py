@@ -5,14 +5,16 @@ in a way that a loop cannot carry, each step is a run of its own.
 """
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raddle import _native
 from raddle._errors import InputError
+from raddle._program import Choices, program_of
 from raddle.devito._arguments import Arguments, evaluate
 from raddle.devito._form import Form, dimensions_in, is_buffered
 from raddle.devito._kernel import FeedsBack
@@ -29,6 +31,7 @@ class Runner:
         self.time_guards = [own for own in guards if self._is_of_time(own)]
         self.forms: dict[tuple[bool, ...], Form] = {}
         self.programs: dict[Hashable, Program | None] = {}
+        self.models: dict[tuple[str, int | None], _native.Model] = {}
 
     def _is_of_time(self, guard: Any) -> bool:
         """Whether the step decides it, for all points alike."""
@@ -37,6 +40,19 @@ class Runner:
         return is_plain and all(own.root is self.time for own in dimensions_in(guard))
 
     def run(self, arguments: Arguments) -> None:
+        for launch in self.launches(arguments):
+            key = launch.program.text, arguments.threads
+            if key not in self.models:
+                dims = {"N": None} if launch.form.has_loop else {}
+                choices = Choices(dims, threads=arguments.threads, flushes=True)
+                self.models[key] = _native.compile(program_of(key[0]), choices)
+            places = launch.outputs()
+            dense = {name: own for name, own in places.items() if own.flags.c_contiguous}
+            outputs = self.models[key].run(launch.inputs(), out=dense)
+            for name in places.keys() - dense.keys():
+                np.copyto(places[name], outputs[name])
+
+    def launches(self, arguments: Arguments) -> Iterator["Launch"]:
         times, values = range(1), dict(arguments.values)
         if self.time is not None:
             ends = self.phase.time.symbolic_min, self.phase.time.symbolic_max
@@ -54,7 +70,7 @@ class Runner:
             for steps in [list(group)] if form.has_loop else [[own] for own in group]:
                 now = replace(arguments, values=at(steps[0]))
                 if program := self._program(form, now):
-                    _run(program, form, steps, now)
+                    yield Launch(program, form, steps, now)
 
     def _form(self, holding: tuple[bool, ...]) -> Form:
         if holding not in self.forms:
@@ -75,7 +91,7 @@ class Runner:
             shapes.append(arguments.shape(function)[is_saved:])
             moments += [(function, evaluate(own, values)) for own in indices if not form.has_loop]
         bounds = {name: own for name, own in values.items() if self._is_bound(name, own)}
-        key = (form, *map(moments.index, moments), *bounds.items(), *shapes, arguments.threads)
+        key = (form, *map(moments.index, moments), *bounds.items(), *shapes)
         if key not in self.programs:
             try:
                 self.programs[key] = Translation(form, bounds, arguments).program(defers=True)
@@ -91,32 +107,41 @@ class Runner:
         return is_end and not is_of_time and isinstance(value, int | np.integer)
 
 
-def _run(program: Program, form: Form, steps: list[int], arguments: Arguments) -> None:
-    model, ports, results, scalars = program
+class Launch(NamedTuple):
+    """One run of a kernel, and the parts of the functions' data that it reads and writes."""
 
-    def view(port: Port, time: int) -> NDArray[Any]:
-        array = arguments.array(port.function)
+    program: Program
+    form: Form
+    steps: list[int]
+    arguments: Arguments
+
+    def inputs(self) -> dict[str, NDArray[Any]]:
+        found = {name: self._view(own, self.steps[0]) for name, own in self.program.ports.items()}
+        for name, own in self.program.scalars.items():
+            found[name] = np.asarray(self.arguments.values[own.name], own.dtype)
+        if self.form.has_loop:
+            found["steps"] = np.empty((len(self.steps), 0), "u1")
+        return found
+
+    def outputs(self) -> dict[str, NDArray[Any]]:
+        found, direction = {}, self.form.direction
+        for name, result in self.program.results.items():
+            port = self.program.ports[name]
+            place = self._view(port, self.steps[-1] + direction)
+            found[result] = place[::direction] if port.kind == "window" else place
+        return found
+
+    def _view(self, port: Port, time: int) -> NDArray[Any]:
+        array = self.arguments.array(port.function)
         match port.kind:
             case "slot":
                 return array[(time + port.place) % len(array), ...]
             case "window":
-                first, last = min(steps) + port.place[0], max(steps) + port.place[1]
+                first, last = min(self.steps) + port.place[0], max(self.steps) + port.place[1]
             case "moment":
-                first = last = int(evaluate(port.place, arguments.values))
+                first = last = int(evaluate(port.place, self.arguments.values))
             case _:
                 return array
         if first < 0 or last >= len(array):
             raise InputError(f"`{port.function.name}` has no times {first} to {last}")
         return array[first : last + 1] if port.kind == "window" else array[first, ...]
-
-    inputs = {name: view(port, steps[0]) for name, port in ports.items()}
-    for name, own in scalars.items():
-        inputs[name] = np.asarray(arguments.values[own.name], own.dtype)
-    if form.has_loop:
-        inputs["steps"] = np.empty((len(steps), 0), "u1")
-    outputs = model.run(inputs)
-    for name, result in results.items():
-        place = view(ports[name], steps[-1] + form.direction)
-        np.copyto(
-            place[:: form.direction] if ports[name].kind == "window" else place, outputs[result]
-        )

@@ -1,11 +1,10 @@
-"""Compiles some steps of a phase: what its kernel takes, carries and gives."""
+"""The kernel for some steps of a phase: what it takes, carries and gives."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import raddle
 from raddle.devito._arguments import Arguments, evaluate
 from raddle.devito._form import Form, is_buffered
 from raddle.devito._kernel import FeedsBack, Kernel, Tensor
@@ -25,7 +24,7 @@ class Port(NamedTuple):
 
 
 class Program(NamedTuple):
-    model: Any
+    text: str
     ports: dict[str, Port]
     # The name of each output, by that of its port.
     results: dict[str, str]
@@ -161,6 +160,4 @@ class Translation:
                 *kernel.after,
             ]
         heading = f"kernel devito({', '.join(self.declared)}) -> {', '.join(results.values())} {{"
-        text, dims = "\n".join([heading, *lines, "}"]), {"N": None} if self.has_loop else None
-        model = raddle.compile(text, dims=dims, threads=self.arguments.threads)
-        return Program(model, self.ports, results, self.scalars)
+        return Program("\n".join([heading, *lines, "}"]), self.ports, results, self.scalars)

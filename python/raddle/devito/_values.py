@@ -78,15 +78,15 @@ class Writer:
         if own.is_Add:
             return self._sum(own)
         if own.is_Mul or own.is_Pow:
-            return self._product(sympy.Mul.make_args(own))
+            return self.product(sympy.Mul.make_args(own))
         if own.is_Relational:
-            return Value(self._joined(f" {own.rel_op} ", self._all(own.args)).text, "bool")
+            return Value(self.joined(f" {own.rel_op} ", self._all(own.args)).text, "bool")
         if type(own) in _CONNECTIVES:
             return Value(f"({_CONNECTIVES[type(own)].join(map(self.truth, own.args))})", "bool")
         if isinstance(own, sympy.Not):
             return Value(f"(not {self.truth(own.args[0])})", "bool")
         if isinstance(own, IntDiv | sympy.Mod):
-            return self._joined(" / " if isinstance(own, IntDiv) else " % ", self._all(own.args))
+            return self.joined(" / " if isinstance(own, IntDiv) else " % ", self._all(own.args))
         if name in ("Min", "Max", "Abs"):
             texts, common = self._promoted(self._all(own.args))
             call = functools.reduce(lambda a, b: f"{name.lower()}({a}, {b})", texts)
@@ -120,7 +120,7 @@ class Writer:
             own.text if own.type == common else f"{common}({own.text})" for own in values
         ], common
 
-    def _joined(self, sign: str, values: list[Value], is_float: bool = False) -> Value:
+    def joined(self, sign: str, values: list[Value], is_float: bool = False) -> Value:
         if len(values) == 1 and not is_float:
             return values[0]
         texts, common = self._promoted(values, is_float)
@@ -133,7 +133,7 @@ class Writer:
     def _sum(self, own: Any) -> Value:
         is_negative = [term.is_Mul and term.args[0] == -1 for term in own.args]
         parts = [
-            self._product(term.args[1:]) if negative else self.write(term)
+            self.product(term.args[1:]) if negative else self.write(term)
             for term, negative in zip(own.args, is_negative, strict=True)
         ]
         texts, common = self._promoted(parts)
@@ -141,7 +141,7 @@ class Writer:
         text = "".join(f" {'-' if negative else '+'} {term}" for negative, term in signed)
         return Value(f"({text.removeprefix(' +').strip()})", common)
 
-    def _product(self, factors: Sequence[Any]) -> Value:
+    def product(self, factors: Sequence[Any]) -> Value:
         """What is the same at every point comes first, and so is multiplied once."""
         above: list[Value] = []
         below: list[Value] = []
@@ -154,5 +154,5 @@ class Writer:
                 side.append(self._call("sqrt", [base]))
             else:
                 side.append(self._call("pow", [base, size]))
-        top = self._joined(" * ", above or [Value("1", "i64")])
-        return self._joined(" / ", [top, self._joined(" * ", below)], True) if below else top
+        top = self.joined(" * ", above or [Value("1", "i64")])
+        return self.joined(" / ", [top, self.joined(" * ", below)], True) if below else top

@@ -17,17 +17,25 @@ use crate::low::{Cells, Function, Inst, Mask, MemoryId, Op, Range, Type, Value};
 use addresses::Hoisted;
 use operations::{name, type_name};
 
-pub fn kernel(function: &Function) -> String {
+/// A GPU takes no time over subnormal numbers, and ignores `flushes`.
+pub fn kernel(function: &Function, flushes: bool) -> String {
+    let (entry, flushes) =
+        ("void KERNEL(const raddle_call *call)", flushes && function.threads.is_none());
     let mut tasks = IndexSet::new();
     let mut printer = Printer::new(function, &mut tasks, "call->scratch");
     let signature = match &function.threads {
         Some(threads) => printer.cuda_header(threads),
-        None => "void KERNEL(const raddle_call *call)".into(),
+        None if flushes => {
+            "static __attribute__((noinline)) void TASK(s)(const raddle_call *call)".into()
+        }
+        None => entry.into(),
     };
     printer.instructions(&function.body);
     let kernel = printer.finish(&signature);
     let named = |(n, text)| format!("static __attribute__((noinline)) void TASK({n}){text}\n");
-    tasks.iter().enumerate().map(named).chain([kernel]).collect()
+    let wrapper =
+        flushes.then(|| format!("\n{entry} {{ RADDLE_CALL_FLUSHING(TASK(s), call); }}\n"));
+    tasks.iter().enumerate().map(named).chain([kernel]).chain(wrapper).collect()
 }
 
 /// Prints one C function.

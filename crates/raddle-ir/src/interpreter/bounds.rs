@@ -289,6 +289,20 @@ impl Number for Bound {
         }
     }
 
+    fn may_flush(dtype: DType, lanes: &mut [Bound], earlier: f64) {
+        let [unit, least, _] = dtype.precision();
+        let normal = least / (2.0 * unit);
+        for lane in lanes.iter_mut().filter(|_| matches!(dtype, DType::F32 | DType::F64)) {
+            let [low, high] = lane.floats();
+            let [low, high] = [low - earlier * normal, high + earlier * normal];
+            let low = if low > 0.0 && low < normal { 0.0 } else { low };
+            let high = if high < 0.0 && high > -normal { -0.0 } else { high };
+            if low < high {
+                *lane = Bound::of_floats([low, high]);
+            }
+        }
+    }
+
     fn as_terms(op: BinaryOp, dtype: DType, lanes: &mut [Bound], count: f64, slack: f64) {
         // Past these, a partial result could overflow or underflow in some order and not in others.
         let [unit, least, most] = dtype.precision();

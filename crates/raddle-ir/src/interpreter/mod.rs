@@ -54,6 +54,8 @@ trait Number: Copy + Send + Sync {
     fn combine(op: BinaryOp, dtype: DType, left: &mut [Self], right: &[Self]);
     /// Allows for the roundings that each of so many terms meets, in any order.
     fn as_terms(_op: BinaryOp, _dtype: DType, _lanes: &mut [Self], _count: f64, _slack: f64) {}
+    /// Allows for subnormal values becoming zero: each itself, or `earlier` ones that it is the sum of.
+    fn may_flush(_dtype: DType, _lanes: &mut [Self], _earlier: f64) {}
 
     fn exact(lane: Lane) -> Self {
         Self::between(lane, lane)

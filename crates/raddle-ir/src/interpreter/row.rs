@@ -44,6 +44,14 @@ impl<'a, N: Number, S: Storage<Number = N>> Row<'a, S> {
     }
 
     fn evaluate_as(&self, expr: &Expr, is_rounded: bool) -> Result<Vec<N>, Error> {
+        let mut lanes = self.unflushed(expr, is_rounded)?;
+        if self.graph.flushes_subnormals {
+            N::may_flush(expr.dtype(), &mut lanes, 0.0);
+        }
+        Ok(lanes)
+    }
+
+    fn unflushed(&self, expr: &Expr, is_rounded: bool) -> Result<Vec<N>, Error> {
         Ok(match expr.kind() {
             ExprKind::Constant(value) => vec![N::exact((*value).into()); self.length],
             ExprKind::Index(index) => self.indices(index).into_iter().map(N::exact).collect(),

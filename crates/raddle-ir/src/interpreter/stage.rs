@@ -87,6 +87,9 @@ impl<'a> Evaluator<'a> {
             });
         }
         if self.stage.is_reduction() && self.tensor.dtype.is_float() {
+            if self.graph.flushes_subnormals {
+                N::may_flush(self.tensor.dtype, &mut lanes, self.terms() as f64);
+            }
             N::cast(DType::F64, self.tensor.dtype, &mut lanes);
         }
         Ok(lanes)

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::patch::Patch;
 use super::{State, TimeLoop};
 use crate::{
     Axis, BinaryOp, DType, Definition, Expr, Graph, GraphError, Index, Load, Stage, TensorId,
@@ -122,13 +123,39 @@ impl Graph {
             }
             computed.push((each.states[position].next, position));
         }
+        let is_read_after = |graph: &Graph, read: TensorId, stage: TensorId| {
+            let is_later = |id: &&TensorId| **id > stage && !tested.contains(id);
+            body.iter().filter(is_later).any(|&id| graph[id].sources().contains(&read))
+        };
+        let nexts = Vec::from_iter(each.results());
         for (next, position) in computed {
             let end = std::iter::successors(Some(position), |&state| heirs[state]).last();
             let mut base = each.states[end.expect("the chain has a start")].current;
-            let is_later = |id: &&TensorId| **id > next && !tested.contains(id);
+            // Borders and sources are written into the stage that they patch, which then starts the run.
+            let mut run = vec![(next, Patch::of(self, next))];
+            while let Some((id, Some(Patch { base: kept, .. }))) = run.last()
+                && self[*kept].stage().is_some_and(Stage::is_plain_map)
+                && body.contains(kept)
+                && !tested.contains(kept)
+                && !nexts.contains(kept)
+                && self.successor(*kept).is_none()
+                && !is_read_after(self, *kept, *id)
+            {
+                run.push((*kept, Patch::of(self, *kept)));
+            }
+            let boxes = |own: &(_, Option<Patch>), of: TensorId| {
+                own.1.as_ref().is_some_and(|patch| !patch.is_sparse && patch.base == of)
+            };
+            while let [.., second, first] = &run[..]
+                && (is_read_after(self, base, first.0)
+                    || !boxes(first, base) && !boxes(second, first.0))
+            {
+                run.pop();
+            }
+            let first = run.pop().expect("it has `next`");
             let is_pointwise = |offsets: Vec<Vec<i64>>| offsets.iter().flatten().all(|&n| n == 0);
-            if !self[next].offsets_into(base).is_some_and(is_pointwise)
-                || body.iter().filter(is_later).any(|&id| self[id].loaded().contains(&base))
+            if !boxes(&first, base) && !self[first.0].offsets_into(base).is_some_and(is_pointwise)
+                || is_read_after(self, base, first.0)
             {
                 let label = format!("{}_spare", self[base].label);
                 let first = self.add_zeros(&format!("{label}_first"), base)?;
@@ -137,10 +164,15 @@ impl Graph {
                 each.states.push(spare);
                 base = spare.current;
             }
-            let whole = self[next].extents().into_iter().map(|extent| (0, extent)).collect();
-            let value = self[next].stage().expect("it is computed").body.clone();
-            self.redefine(next, Definition::Stage(Stage::update(base, whole, value)));
-            self.note_succession(next);
+            for (id, patch) in [first].into_iter().chain(run.into_iter().rev()) {
+                let whole = self[id].extents().into_iter().map(|extent| (0, extent)).collect();
+                let all = (whole, self[id].stage().expect("it is computed").body.clone());
+                let patch = patch.filter(|own| own.base == base);
+                let (region, value) = patch.map_or(all, |own| (own.region, own.value));
+                self.redefine(id, Definition::Stage(Stage::update(base, region, value)));
+                self.note_succession(id);
+                base = id;
+            }
         }
         Ok(())
     }

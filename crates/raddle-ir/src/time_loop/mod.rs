@@ -1,6 +1,7 @@
 //! Stages that are repeated, each step reading what the one before left.
 
 mod in_place;
+mod patch;
 
 use rustc_hash::FxHashSet;
 

@@ -32,6 +32,7 @@ pub struct Planner<'a> {
     /// Whether the rules are to do without a GPU's tensor cores, since one of their steps was refused.
     pub is_cautious: bool,
     constant: FxHashSet<TensorId>,
+    invariants: FxHashSet<TensorId>,
     /// By position, whether a tensor of the program feeds a discontinuity.
     exact: Vec<bool>,
     pub choices: Option<&'a crate::Choices>,
@@ -71,6 +72,8 @@ impl<'a> Planner<'a> {
             .zip(graph.constant_tensors())
             .filter_map(|(id, is)| is.then_some(id))
             .collect();
+        let repeated = graph.time_loops().iter().filter(|each| each.steps > 1);
+        let invariants = repeated.flat_map(|each| each.invariants(graph)).collect();
         let (steps, innermost, row_padding, narrowed, claimed) = Default::default();
         Ok(Planner {
             target,
@@ -86,6 +89,7 @@ impl<'a> Planner<'a> {
             claimed,
             is_cautious: false,
             constant,
+            invariants,
             exact,
             choices: None,
         })
@@ -160,6 +164,11 @@ impl<'a> Planner<'a> {
         self.constant.contains(&id)
     }
 
+    /// Whether a time loop reads it in every step, and finds it the same.
+    pub fn is_loop_invariant(&self, id: TensorId) -> bool {
+        self.invariants.contains(&id)
+    }
+
     /// Whether it must be computed as it is written, but for the order of its sum.
     pub fn is_exact(&self, id: TensorId) -> bool {
         self.exact.get(id.position()) == Some(&true)
@@ -186,6 +195,10 @@ impl<'a> Planner<'a> {
         self.first_steps.push(step);
         let added: Vec<_> = self.graph().ids().skip(before).collect();
         let graph = self.rewriter.graph();
+        if !added.is_empty() {
+            self.invariants
+                .extend(graph.time_loops().iter().flat_map(|each| each.invariants(graph)));
+        }
         self.pinned
             .extend(added.iter().flat_map(|&new| Some([new, graph.successor(new)?])).flatten());
         for &new in &added {

@@ -1,6 +1,7 @@
 //! Reductions that data limits: scatters, and sums over ranges. The loops that data limits go inside
 //! those that the data depends on, where lowering narrows them.
 
+use indexmap::IndexSet;
 use raddle_ir::index::ceil_div;
 use raddle_ir::{TensorId, Var};
 use raddle_schedule::Action;
@@ -17,12 +18,11 @@ const POINTS_FOR_EACH_COPY: i64 = 32;
 /// A scatter that is added to something costs only its points.
 pub fn inline_scatters(planner: &mut Planner) {
     for id in planner.graph().live() {
-        let reader = planner.rewriter().sparse_sum(id).map(|sum| sum.0);
-        if planner.is_movable(id)
-            && reader.is_some_and(|own| {
-                planner.is_unscheduled(own) && planner.rewriter().steps(own).is_empty()
-            })
-        {
+        let is_free = |(reader, ..): &(TensorId, _, _)| {
+            planner.is_unscheduled(*reader) && planner.rewriter().steps(*reader).is_empty()
+        };
+        let sums = planner.rewriter().sparse_sums(id);
+        if planner.is_movable(id) && sums.is_some_and(|all| all.iter().all(is_free)) {
             planner.rewrite(id, Action::Inline);
         }
     }
@@ -70,12 +70,24 @@ fn reduced_axes(planner: &Planner, id: TensorId) -> Vec<usize> {
 /// For a stage whose box others choose.
 pub fn schedule_plainly(planner: &mut Planner, id: TensorId) {
     let (tensor, loops) = (&planner.graph()[id], whole_loops(&planner.graph()[id]));
-    let (scattered, others): (Vec<_>, Vec<_>) =
-        (0..loops.len()).partition(|axis| tensor.scattered_axes().contains(axis));
-    planner.edit(id).reorder(others.iter().chain(&scattered).map(|&axis| &loops[axis]));
+    let (mut order, limits) = (Vec::new(), tensor.limits());
+    if tensor.stage().is_some_and(|own| own.has_one_term) {
+        // A search tests each coordinate as soon as it can, and so rules out many samples at once.
+        for limit in &limits {
+            let used = (0..tensor.rank()).filter(|&axis| limit.value.uses(Var::axis(axis)));
+            order.extend(used.chain(limit.position.as_var().and_then(Var::as_axis)));
+        }
+    } else {
+        order.extend((0..loops.len()).filter(|axis| !tensor.scattered_axes().contains(axis)));
+    }
+    let order: IndexSet<_> = order.into_iter().chain(0..loops.len()).collect();
+    planner.edit(id).reorder(order.iter().map(|&axis| &loops[axis]));
 }
 
 pub fn schedule(planner: &mut Planner, region: &Region) {
+    if planner.graph()[region.id].stage().is_some_and(|own| own.has_one_term) {
+        return schedule_plainly(planner, region.id);
+    }
     let (id, lanes) = (region.id, planner.lanes(region.id));
     let (tensor, limits) = (&planner.graph()[id], planner.graph()[id].limits());
     let (scattered, order) = (tensor.scattered_axes(), planner.storage_order(id));

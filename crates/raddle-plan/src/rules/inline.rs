@@ -102,6 +102,9 @@ fn pays(planner: &Planner, id: TensorId) -> bool {
         };
         return rewritten.iter().all(|(reader, stage)| !divides(&graph[*reader], &stage.body));
     }
+    if planner.is_loop_invariant(id) && !body.loads().is_empty() {
+        return false;
+    }
     // A table of all pairs is cheaper to compute again than to store, if no reader reuses it.
     let is_no_reuse = |(reader, stage): &(TensorId, Stage)| {
         graph[*reader].points() <= 2 * tensor.elements() && stage.body.cost() <= MAX_REPEATED_COST

@@ -18,6 +18,8 @@ pub type Output = (Vec<usize>, AlignedBytes);
 
 pub struct IoBinding {
     inputs: Vec<Passing>,
+    /// For each input, the last call that reads it.
+    last_uses: Vec<Option<usize>>,
     outputs: Vec<OutputBinding>,
 }
 
@@ -26,6 +28,8 @@ struct OutputBinding {
     /// The first that knows its shape.
     phase: usize,
     is_relied_on: bool,
+    /// The first call that writes it.
+    first_use: usize,
 }
 
 /// Where kernels find an output, and where the caller wants it.
@@ -63,7 +67,12 @@ impl IoBinding {
             let dtype = module.buffers[buffer].dtype;
             dtype == DType::Bool || dtype.is_integer() && checked.contains(&buffer)
         };
-        let mut firsts = HashMap::new();
+        let (mut firsts, mut uses) = (HashMap::new(), HashMap::new());
+        for (position, call) in module.calls.iter().enumerate() {
+            for buffer in &call.arguments {
+                uses.entry(buffer).or_insert([position; 2])[1] = position;
+            }
+        }
         let output = |(n, &buffer): (usize, &usize)| {
             let origin = match *firsts.entry(buffer).or_insert(n) {
                 _ if placement.is_weight[buffer] => Origin::Weight,
@@ -73,7 +82,8 @@ impl IoBinding {
             };
             let knows = |own: &Phase| module.buffers[buffer].extents.iter().all(|it| own.knows(it));
             let phase = placement.phases.iter().position(knows).expect("the last knows all");
-            OutputBinding { origin, phase, is_relied_on: is_relied_on(buffer) }
+            let first_use = uses.get(&buffer).map_or(0, |own| own[0]);
+            OutputBinding { origin, phase, is_relied_on: is_relied_on(buffer), first_use }
         };
         let outputs = module.outputs.iter().enumerate().map(output).collect();
         let input = |&buffer: &usize| match firsts.get(&buffer) {
@@ -82,7 +92,8 @@ impl IoBinding {
             None if written.contains(&buffer) || is_relied_on(buffer) => Passing::Copied,
             None => Passing::InPlace,
         };
-        IoBinding { inputs: module.inputs.iter().map(input).collect(), outputs }
+        let last_uses = module.inputs.iter().map(|own| Some(uses.get(own)?[1])).collect();
+        IoBinding { inputs: module.inputs.iter().map(input).collect(), last_uses, outputs }
     }
 
     /// The workspace is for the module that this was made of, and has the caller's sizes. It knows
@@ -100,7 +111,7 @@ impl IoBinding {
             workspace.enter(number)?;
             for n in (0..outputs.len()).filter(|&n| self.outputs[n].phase == number) {
                 let destination = destinations.get_mut(n).and_then(Option::as_mut);
-                outputs[n] = Some(self.place_output(workspace, n, destination)?);
+                outputs[n] = Some(self.place_output(workspace, n, destination, inputs)?);
             }
             if number == 0 {
                 self.place_inputs(workspace, inputs, &outputs);
@@ -133,6 +144,7 @@ impl IoBinding {
         workspace: &mut Workspace,
         position: usize,
         destination: Option<&mut Destination>,
+        inputs: &[&[u8]],
     ) -> Result<(Output, Place)> {
         let (own, module) = (&self.outputs[position], &workspace.shared.module);
         let buffer = module.outputs[position];
@@ -145,9 +157,20 @@ impl IoBinding {
             } else {
                 shape.iter().product::<usize>() * element
             },
-            destination.map(|own| own.bytes.as_mut_ptr()),
+            destination.map(|own| own.memory.cast::<u8>()),
         );
-        let direct = wanted.filter(|at| at.addr().is_multiple_of(element) && !own.is_relied_on);
+        // It may take the memory of an input that is this very field, or that is read no more.
+        let is_free = |at: usize| {
+            let mut all = inputs.iter().zip(&module.inputs).zip(&self.last_uses);
+            all.all(|((given, &input), &last_use)| match given.as_ptr().addr() {
+                start if start >= at + length || at >= start + given.len() => true,
+                start if input == buffer => start == at,
+                _ => !module.inputs.contains(&buffer) && last_use < Some(own.first_use),
+            })
+        };
+        let direct = wanted.filter(|at| {
+            at.addr().is_multiple_of(element) && !own.is_relied_on && is_free(at.addr())
+        });
         // SAFETY: it is returned only once a kernel or a copy has filled it.
         let bytes = unsafe { AlignedBytes::unwritten(if direct.is_some() { 0 } else { length })? };
         let at = direct.unwrap_or(bytes.pointer());
@@ -182,7 +205,7 @@ impl IoBinding {
                 }
                 _ => (workspace.pointer(buffer), None),
             };
-            if let Some(copy) = copy {
+            if let Some(copy) = copy.filter(|own| own.cast_const() != given.as_ptr()) {
                 // SAFETY: the place suits the sizes, and only this run uses it.
                 unsafe {
                     copy.copy_from_nonoverlapping(given.as_ptr(), given.len());

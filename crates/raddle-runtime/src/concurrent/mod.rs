@@ -28,9 +28,13 @@ pub struct Concurrent(Kind);
 /// The caller's memory for one output, with room for `shape` in the output's type.
 pub struct Destination<'a> {
     pub name: &'a str,
-    pub shape: Vec<usize>,
-    pub bytes: &'a mut [u8],
+    shape: Vec<usize>,
+    /// Not a reference, since an input may lie there too.
+    memory: *mut [u8],
 }
+
+// SAFETY: it stands for a `&mut [u8]`.
+unsafe impl Send for Destination<'_> {}
 
 /// By output. It may be shorter than they are many.
 type Destinations<'a, 'b> = &'a mut [Option<Destination<'b>>];
@@ -157,13 +161,25 @@ impl Concurrent {
     }
 }
 
-impl Destination<'_> {
+impl<'a> Destination<'a> {
+    /// # Safety
+    /// `memory` is writable for `'a`, and nothing else uses it but the inputs of the same run.
+    pub unsafe fn new(name: &'a str, shape: Vec<usize>, memory: *mut [u8]) -> Self {
+        Destination { name, shape, memory }
+    }
+
+    /// For when the inputs have been read.
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: as `new` was promised.
+        unsafe { &mut *self.memory }
+    }
+
     pub(crate) fn check(&self, expected: &[usize], element: usize) -> Result<()> {
         if self.shape != expected {
             let (name, given) = (self.name.to_string(), self.shape.clone());
             return Err(Error::WrongDestination { name, expected: expected.to_vec(), given });
         }
-        assert_eq!(self.bytes.len(), expected.iter().product::<usize>() * element);
+        assert_eq!(self.memory.len(), expected.iter().product::<usize>() * element);
         Ok(())
     }
 }
@@ -205,7 +221,7 @@ fn run_by_copying(
     let output = |(position, array): (usize, Array)| {
         let destination = destinations.get_mut(position).and_then(Option::as_mut);
         let is_delivered =
-            destination.map(|own| own.bytes.copy_from_slice(array.bytes())).is_some();
+            destination.map(|own| own.bytes().copy_from_slice(array.bytes())).is_some();
         let kept = if is_delivered { &[] } else { array.bytes() };
         Ok((array.shape().to_vec(), AlignedBytes::copy_of(kept)?))
     };

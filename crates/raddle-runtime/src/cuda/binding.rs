@@ -131,7 +131,7 @@ impl Program {
             let bytes = shape.iter().product::<usize>() * module.buffers[buffer].dtype.bytes();
             match (&mut delivered, target) {
                 _ if let Some(Wanted::Into(own)) = wanted.get_mut(position) => {
-                    self.device.read(from, own.bytes, queue)?
+                    self.device.read(from, own.bytes(), queue)?
                 }
                 (Delivered::OnHost(own), _) => self.device.read(from, own, queue)?,
                 (_, Some(to)) if to != from => self.device.copy(to, from, bytes, queue)?,

@@ -10,8 +10,8 @@ const MAX_TERMS: i64 = 64;
 
 impl Rewriter {
     pub(super) fn inline(&mut self, id: TensorId) -> Result<(), Refusal> {
-        if let Some(sum) = self.sparse_sum(id) {
-            return self.inline_scatter(id, sum);
+        if let Some(sums) = self.sparse_sums(id) {
+            return sums.into_iter().try_for_each(|sum| self.inline_scatter(id, sum));
         }
         for (reader, stage) in self.inlined(id)? {
             self.redefine(reader, stage);

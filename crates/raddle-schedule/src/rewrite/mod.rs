@@ -6,6 +6,7 @@ mod copy;
 mod excess;
 mod factor;
 mod inline;
+mod invariants;
 mod merge;
 mod narrow;
 mod operand;

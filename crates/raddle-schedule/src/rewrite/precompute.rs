@@ -6,6 +6,7 @@ use raddle_ir::{
 };
 
 use super::Rewriter;
+use super::invariants::hoisted;
 use crate::Refusal;
 
 /// How many points must share a value for it to be worth storing.
@@ -16,9 +17,10 @@ const MIN_PADDED_REUSE: i64 = 64;
 impl Rewriter {
     /// Adds `STAGE_operand`, `STAGE_operand_2` and so on.
     pub(super) fn precompute(&mut self, id: TensorId) -> Result<(), Refusal> {
-        let own = || Some(vec![(id, precomputed(&mut self.graph, id)?)]);
-        let changes = { own }().or_else(|| self.with_terms_stored(id)).ok_or_else(|| {
-            Refusal::new("it has no part that many points share", "remove this step")
+        let own = hoisted(&mut self.graph, id).or_else(|| precomputed(&mut self.graph, id));
+        let own = own.map(|stage| vec![(id, stage)]);
+        let changes = own.or_else(|| self.with_terms_stored(id)).ok_or_else(|| {
+            Refusal::new("it has no part that many points or steps share", "remove this step")
         })?;
         changes.into_iter().for_each(|(id, stage)| self.redefine(id, stage));
         Ok(())

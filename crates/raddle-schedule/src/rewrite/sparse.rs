@@ -6,9 +6,17 @@ use super::{Rewriter, too_large};
 use crate::Refusal;
 
 impl Rewriter {
-    /// The one stage that reads the scatter `id`, what that adds it to, and whether it subtracts it.
-    pub fn sparse_sum(&self, id: TensorId) -> Option<(TensorId, Expr, bool)> {
-        let (graph, &[reader]) = (&self.graph, self.readers(id)) else { return None };
+    /// For each stage that reads the scatter `id`: itself, what it adds that to, and whether it subtracts.
+    pub fn sparse_sums(&self, id: TensorId) -> Option<Vec<(TensorId, Expr, bool)>> {
+        let (tensor, readers) = (&self.graph[id], self.readers(id));
+        // Each reader goes through all the points.
+        let is_cheap = || tensor.points() / tensor.elements().max(1) <= tensor.elements();
+        (readers.len() == 1 || readers.len() > 1 && is_cheap()).then_some(())?;
+        readers.iter().map(|&reader| self.sparse_sum(id, reader)).collect()
+    }
+
+    fn sparse_sum(&self, id: TensorId, reader: TensorId) -> Option<(TensorId, Expr, bool)> {
+        let graph = &self.graph;
         let is_scatter =
             graph[id].stage()?.reducer == Reducer::Sum && !graph[id].scattered_axes().is_empty();
         let stage =
@@ -29,7 +37,7 @@ impl Rewriter {
             .then(|| (reader, dense.clone(), *op == BinaryOp::Sub))
     }
 
-    /// Adds `READER_base`. The reader becomes the scatter, and starts from that.
+    /// The reader becomes the scatter. It starts from `READER_base`, or from the field that it updates.
     pub(super) fn inline_scatter(
         &mut self,
         id: TensorId,
@@ -37,7 +45,11 @@ impl Rewriter {
     ) -> Result<(), Refusal> {
         let (scatter, label) =
             (self.graph[id].clone(), format!("{}_base", self.graph[reader].name));
-        let base = self.graph.move_stage(reader, &label, dense).map_err(too_large)?;
+        let point = Index::axes(scatter.rank());
+        let base = match self.graph[reader].takes() {
+            Some(taken) if dense == self.graph.load(taken, point) => taken,
+            _ => self.graph.move_stage(reader, &label, dense).map_err(too_large)?,
+        };
         let (stage, domain) = (
             scatter.stage().expect("it is a stage"),
             scatter.reduction_domain().expect("it scatters"),

@@ -6,7 +6,9 @@ use raddle_ir::{Graph, Index, Tensor, TensorId, TimeLoop};
 use rustc_hash::FxHashMap;
 
 use crate::Refusal;
+use crate::limits::MAX_BLOCKS;
 use crate::order::{Uses, sorted};
+use crate::verify::reuse::least_delay;
 
 /// The stages of a step, laid over one grid so that their arrays have the same middle.
 pub struct Skew {
@@ -20,7 +22,7 @@ pub struct SkewedAxis {
     pub extent: i64,
     /// How far a step trails the one before.
     pub per_step: i64,
-    /// For each stage, how far it trails the first of its step.
+    /// For each stage, how far it trails the foremost of its step.
     pub lags: Vec<i64>,
     /// For each stage, the subscript that lies at the start of the grid.
     pub starts: Vec<i64>,
@@ -29,10 +31,36 @@ pub struct SkewedAxis {
 }
 
 impl SkewedAxis {
-    /// How far the last stage of `depth` steps trails the first.
+    /// How far the hindmost stage of `depth` steps trails the foremost.
     pub fn total(&self, depth: i64) -> i64 {
-        self.per_step * (depth - 1) + self.lags[self.lags.len() - 1]
+        self.per_step * (depth - 1) + self.lags.iter().max().unwrap_or(&0)
     }
+}
+
+/// A stage's write, or its reads of one tensor.
+struct Touch {
+    stage: usize,
+    access: (TensorId, bool),
+    /// Along each axis, the furthest that a cell lies from the point.
+    reach: Vec<i64>,
+}
+
+/// The second stage, so many steps later, must trail the first by the distance.
+type Dependence = ([usize; 2], i64, i64);
+
+/// The least lags of so many stages that keep every dependence, if steps are `per_step` apart.
+fn least_lags(count: usize, all: &[Dependence], per_step: i64) -> Option<Vec<i64>> {
+    let mut lags = vec![0; count];
+    for _ in 0..=count {
+        let before = lags.clone();
+        for &([early, late], delay, distance) in all {
+            lags[late] = lags[late].max(lags[early] + distance - delay * per_step);
+        }
+        if lags == before {
+            return Some(lags);
+        }
+    }
+    None
 }
 
 /// What names the memory of `id` throughout a time loop: the same for buffers that rotate.
@@ -59,6 +87,9 @@ impl Skew {
         if each.condition.is_some() {
             return refuse("each step must end before `while` can be tested".to_owned());
         }
+        if body.len() > MAX_BLOCKS {
+            return refuse(format!("a step has more than {MAX_BLOCKS} stages"));
+        }
         let rank = grid_axes(&graph[body[0]]).len();
         if let Some(&id) =
             body.iter().find(|&&id| grid_axes(&graph[id]).len() != rank || graph[id].is_dynamic())
@@ -69,10 +100,12 @@ impl Skew {
         if let Some(&id) = body.iter().find(|&&id| graph[id].recurrence().is_some()) {
             return refuse(format!("`{}` reads its own elements", graph[id].name));
         }
-        let mut reach_into: FxHashMap<_, _> =
-            stages.iter().map(|&id| (ring_of(graph, each, id), vec![0; rank])).collect();
-        let (mut reach_of, mut is_periodic) =
-            (vec![vec![0; rank]; stages.len()], vec![false; rank]);
+        let mut by_memory = FxHashMap::<_, Vec<Touch>>::default();
+        for (stage, &id) in stages.iter().enumerate() {
+            let write = Touch { stage, access: (id, true), reach: vec![0; rank] };
+            by_memory.entry(ring_of(graph, each, id)).or_default().push(write);
+        }
+        let mut is_periodic = vec![false; rank];
         let along = |id: TensorId, axis: usize| grid_axes(&graph[id]).start + axis;
         let size = |id: TensorId, axis| {
             graph[id].all_axes().nth(along(id, axis)).map_or(1, |own| own.size())
@@ -85,7 +118,7 @@ impl Skew {
                 loads.push((load, graph[id].ranges().assuming(known)))
             });
             for (load, ranges) in loads {
-                let Some(into) = reach_into.get_mut(&ring_of(graph, each, load.tensor)) else {
+                let Some(touches) = by_memory.get_mut(&ring_of(graph, each, load.tensor)) else {
                     continue;
                 };
                 let Some(subscripts) = load.affine() else {
@@ -94,6 +127,13 @@ impl Skew {
                         "`{reader}` reads `{read}` at positions that depend on data"
                     ));
                 };
+                let access = (load.tensor, false);
+                let known =
+                    touches.iter().position(|own| (own.stage, own.access) == (position, access));
+                let known = known.unwrap_or_else(|| {
+                    touches.push(Touch { stage: position, access, reach: vec![0; rank] });
+                    touches.len() - 1
+                });
                 for (axis, subscript) in subscripts.into_iter().enumerate() {
                     let own = Index::axis(along(id, axis)) - middle(id, axis);
                     let offset = (subscript - middle(load.tensor, axis) - own).bounds(&ranges);
@@ -101,24 +141,34 @@ impl Skew {
                     let wraps =
                         offset.count() == 1 && 2 * most > period && period == size(id, axis);
                     is_periodic[axis] |= wraps;
-                    for reach in [&mut into[axis], &mut reach_of[position][axis]] {
-                        *reach = if wraps { period - most } else { most }.max(*reach);
-                    }
+                    let reach = &mut touches[known].reach[axis];
+                    *reach = if wraps { period - most } else { most }.max(*reach);
                 }
             }
         }
+        // A stage must neither read what is not yet written, nor overwrite what is not yet read.
+        let pairs = by_memory
+            .values()
+            .flat_map(|all| all.iter().flat_map(move |a| all.iter().map(move |b| (a, b))));
+        let pairs = pairs.filter(|(early, late)| early.access.1 || late.access.1).filter_map(
+            |(early, late)| {
+                let delay = least_delay(graph, Some(each), early.access, late.access)?;
+                (delay > 0 || early.stage != late.stage).then_some((early, late, delay))
+            },
+        );
+        let pairs = Vec::from_iter(pairs);
         let skewed = |axis: usize| {
-            // A stage must neither read what is not yet written, nor overwrite what is not yet read.
-            let gap = |(position, &id): (usize, &TensorId)| {
-                // A scatter only adds to what has just overwritten all that was to be read.
-                let overwrites = graph[id].update().is_none() || !graph[id].is_reduction();
-                reach_of[position][axis].max(if overwrites {
-                    reach_into[&ring_of(graph, each, id)][axis]
-                } else {
-                    0
-                })
-            };
-            let gaps: Vec<_> = stages.iter().enumerate().map(gap).collect();
+            let mut all = Vec::from_iter(pairs.iter().map(|(early, late, delay)| {
+                ([early.stage, late.stage], *delay, early.reach[axis] + late.reach[axis])
+            }));
+            all.sort();
+            let (mut least, mut per_step) = (0, all.iter().map(|own| own.2).sum::<i64>());
+            while least < per_step {
+                match (least + per_step) / 2 {
+                    middle if least_lags(stages.len(), &all, middle).is_some() => per_step = middle,
+                    middle => least = middle + 1,
+                }
+            }
             let ends = |&id: &TensorId| {
                 let (first, count) = graph[id].domain()[along(id, axis)];
                 [first, first + count.get()].map(|end| end - middle(id, axis))
@@ -129,8 +179,8 @@ impl Skew {
             SkewedAxis {
                 extent: high - low,
                 is_periodic: is_periodic[axis],
-                per_step: gaps.iter().sum(),
-                lags: (0..gaps.len()).map(|position| gaps[1..position + 1].iter().sum()).collect(),
+                per_step,
+                lags: least_lags(stages.len(), &all, per_step).expect("a step has an order"),
                 starts: stages.iter().map(|&id| low + middle(id, axis)).collect(),
             }
         };

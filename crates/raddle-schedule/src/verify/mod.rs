@@ -18,7 +18,7 @@ pub mod accumulation;
 mod binding;
 mod fold;
 mod instance;
-mod reuse;
+pub(crate) mod reuse;
 mod scope;
 
 use std::cell::RefCell;

@@ -212,19 +212,20 @@ pub fn touches<'a>(
     boxes
 }
 
-/// The fewest steps after `early` at which `late` finds the same memory, and must come second.
-fn least_delay(
+/// The fewest steps after `early` at which `late` finds the same memory, and must come second. Each
+/// is a tensor, and whether it is written.
+pub(crate) fn least_delay(
     graph: &Graph,
     time_loop: Option<&TimeLoop>,
-    early: &Touch,
-    late: &Touch,
+    early: (TensorId, bool),
+    late: (TensorId, bool),
 ) -> Option<i64> {
-    let [first, second] = [early, late].map(|own| (graph.generation(own.tensor), !own.is_write));
+    let [first, second] = [early, late].map(|own| (graph.generation(own.0), !own.1));
     let follows = first < second;
     let Some(each) = time_loop else { return follows.then_some(0) };
-    let ring = each.state_of(graph, late.tensor).map(|state| each.ring(graph, state));
+    let ring = each.state_of(graph, late.0).map(|state| each.ring(graph, state));
     let place = |ring: &Vec<usize>| {
-        ring.iter().position(|&state| Some(state) == each.state_of(graph, early.tensor))
+        ring.iter().position(|&state| Some(state) == each.state_of(graph, early.0))
     };
     match ring.as_ref().and_then(place).unwrap_or(0) {
         0 if !follows => Some(ring.map_or(1, |ring| ring.len() as i64)),
@@ -268,7 +269,8 @@ pub fn meeting(
 }
 
 fn keeps_order(graph: &Graph, time_loop: Option<&TimeLoop>, early: &Touch, late: &Touch) -> bool {
-    let Some(delay) = least_delay(graph, time_loop, early, late) else { return true };
+    let [before, after] = [early, late].map(|own| (own.tensor, own.is_write));
+    let Some(delay) = least_delay(graph, time_loop, before, after) else { return true };
     let [first, second] = [early, late].map(|touch| touch.blurred(touch.outside_sweep()));
     let same_cell = |_, a, b| Condition::equal(a, b).to_vec();
     comes_first(early, late, 0, |is_exact| match is_exact {

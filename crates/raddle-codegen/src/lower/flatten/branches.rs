@@ -2,7 +2,7 @@
 //! iteration, and one side alone reads a tensor that the loop holds, each side gets a body of its own.
 
 use raddle_ir::{Expr, ExprKind, TensorId};
-use raddle_schedule::nest::{Block, Loop, Node, Site, loops, sites};
+use raddle_schedule::nest::{Block, Loop, LoopKind, Node, Site, loops, sites};
 
 use super::Flattener;
 use crate::low::Range;
@@ -18,21 +18,27 @@ pub struct Decision {
 impl Flattener<'_> {
     /// The body of a loop, which is the last of `self.outer`, if it is worth two branches.
     pub(super) fn branches(&mut self, each: &Loop) -> Option<Vec<Stmt>> {
-        if each.locals.is_empty() || self.time_loop.is_some() || !self.decided.is_empty() {
+        if self.time_loop.is_some() {
             return None;
         }
         let all = sites(&each.body);
+        let chosen = self.chosen_copy(each, &all);
+        if chosen.is_none() && (each.locals.is_empty() || !self.decided.is_empty()) {
+            return None;
+        }
         // A limit's value is read even where its test is settled.
         let tests = all
             .iter()
             .filter(|site| !self.is_limited(site.block.stage))
             .flat_map(|site| tests_of(site.block, self));
-        Vec::from_iter(tests).into_iter().find_map(|(stage, test)| {
+        let tests = chosen.clone().map_or_else(|| Vec::from_iter(tests), |own| vec![own]);
+        tests.into_iter().find_map(|(stage, test)| {
             let steady = self.steady_test(&all, stage, &test)?;
             let decisions =
                 [true, false].map(|holds| Decision { stage, test: test.clone(), holds });
             let sides = decisions.map(|decision| self.with(decision, |this| this.pruned(each)));
-            sides.iter().any(|side| sites(&side.1.body).len() < all.len()).then_some(())?;
+            let prunes = sides.iter().any(|side| sites(&side.1.body).len() < all.len());
+            (prunes || chosen.is_some()).then_some(())?;
             let flat = self.flat(stage, &steady);
             self.frame.tests.push(flat);
             let number = self.frame.tests.len() - 1;
@@ -45,6 +51,17 @@ impl Flattener<'_> {
                 )
             })))
         })
+    }
+
+    /// The test by which a lone stage copies one whole tensor or another, which need not both be read.
+    fn chosen_copy(&self, each: &Loop, all: &[Site]) -> Option<(TensorId, Expr)> {
+        let [Site { block, loops }] = all else { return None };
+        let is_in_task = loops.iter().all(|own| own.kind != LoopKind::Parallel);
+        let is_map = !self.graph[block.stage].is_reduction() && each.kind != LoopKind::Vector;
+        let body = (is_in_task && is_map && !loops.is_empty()).then(|| self.decided_body(block))?;
+        let ExprKind::Select(test, copied, _) = body.kind() else { return None };
+        (copied.as_load().is_some() && !test.any_index(|own| own.any_var(|var| !var.is_size())))
+            .then(|| (block.stage, test.clone()))
     }
 
     fn with<T>(&mut self, decision: Decision, work: impl FnOnce(&mut Self) -> T) -> (Decision, T) {

@@ -16,7 +16,8 @@ const MAX_GUESTS: usize = 32;
 /// Inlines each stage that is read once, or is cheap enough to compute at each place that reads it.
 pub fn inline_chains(planner: &mut Planner) {
     for id in stages(planner) {
-        if planner.is_movable(id) && repeats(planner, id) <= planner.core.reload_cost {
+        let is_once = planner.is_loop_invariant(id) && planner.graph()[id].loaded().len() > 1;
+        if planner.is_movable(id) && !is_once && repeats(planner, id) <= planner.core.reload_cost {
             planner.rewrite(id, Action::Inline);
         }
     }

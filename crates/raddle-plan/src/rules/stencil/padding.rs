@@ -49,6 +49,16 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
             let is_copy = |&id: &TensorId| planner.graph()[id].stage().is_some();
             copies.extend(added.into_iter().flatten().filter(is_copy).map(|id| (id, start)));
         }
+        // A loop that may stop chooses between its copies as they are copied back.
+        for id in each.lasts().filter(|_| each.may_stop()) {
+            let is_chosen = |own: &TensorId| planner.rewriter().steps(*own).is_empty();
+            if planner.is_unscheduled(id)
+                && is_chosen(&id)
+                && planner.readers(id).iter().all(is_chosen)
+            {
+                planner.rewrite(id, Action::Inline);
+            }
+        }
     }
     copies
 }

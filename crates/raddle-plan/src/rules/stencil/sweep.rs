@@ -42,7 +42,7 @@ impl Sweep {
             let room = (planner.core.tile_instructions
                 / (cost * tile[..last].iter().product::<i64>()))
             .max(1);
-            let rows = 1 << most.min(room).min(spread(axis)).max(1).ilog2();
+            let rows = 1 << most.min(room).min(2 * spread(axis)).max(1).ilog2();
             let what = format!("rows_{}", tensor.axes[axis].name);
             tile[axis] = planner.choose(id, &what, rows, &[1, 2, 4, 8]).min(blocks[axis]);
         }

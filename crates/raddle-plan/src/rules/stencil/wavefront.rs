@@ -1,7 +1,7 @@
 //! The depth and the widths of a time loop's tiles, from what a wavefront keeps in the cache.
 
 use raddle_ir::index::ceil_div;
-use raddle_ir::{Graph, TimeLoop};
+use raddle_ir::{Graph, TensorId, TimeLoop, Var};
 use raddle_schedule::Action;
 use raddle_schedule::time_loop::{Skew, SkewedAxis, ring_of};
 use rustc_hash::FxHashMap;
@@ -11,8 +11,11 @@ use super::sweep::Sweep;
 use crate::planner::Planner;
 
 const MAX_DEPTH: i64 = 32;
-const MAX_STAGES: usize = 12;
-const POINTS_FOR_EACH_TEST: i64 = 128;
+const MAX_STAGES: usize = 32;
+/// The points whose traffic takes as long as testing whether a source or a receiver is in a window.
+const POINTS_FOR_EACH_TEST: f64 = 4.0;
+/// What a stencil on four fields of `f32` moves for each point.
+const USUAL_POINT_BYTES: i64 = 16;
 
 struct Wavefront<'a> {
     axes: &'a [SkewedAxis],
@@ -20,56 +23,71 @@ struct Wavefront<'a> {
     cores: i64,
     /// Of all the memories that a step uses.
     point_bytes: i64,
+    /// The fewest planes in a window.
     front: i64,
+    /// Of sources and receivers, in each window.
+    tests: i64,
     /// What a tile's widths are multiples of.
     units: Vec<i64>,
 }
 
 struct Tiles {
     depth: i64,
+    front: i64,
     widths: Vec<i64>,
-    /// As a share of a plain loop's.
+    /// As a share of a plain loop's, with what the tests add.
     traffic: f64,
 }
 
 /// The `time_tile` step, if one pays.
 pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Action> {
     let (graph, target) = (planner.graph(), planner.target);
-    let skew = Skew::of(graph, each).ok().filter(|skew| skew.stages.len() <= MAX_STAGES)?;
+    (each.body(graph).len() <= MAX_STAGES).then_some(())?;
+    let skew = Skew::of(graph, each).ok()?;
     let cost: u32 = skew.stages.iter().filter_map(|&id| Some(graph[id].stage()?.body.cost())).sum();
     let unit = |axis: usize| sweeps.iter().map(|sweep| sweep.tile[axis]).max().unwrap_or(1);
     let units: Vec<_> = (0..skew.axes.len()).map(unit).collect();
     units.first()?;
     let plane: i64 = skew.axes[1..].iter().map(|axis| axis.extent).product();
     // Each turn of the wavefront tests every source and receiver.
-    let sparse = skew.stages.iter().filter(|&&id| graph[id].is_reduction());
-    let tests = sparse
-        .map(|&id| graph[id].visited_points().min(graph[id].points() / plane / skew.axes[0].extent))
-        .sum::<i64>();
-    let front_points = planner.core.front_points.max(tests.saturating_mul(POINTS_FOR_EACH_TEST));
+    let tests = |&id: &TensorId| {
+        let (tensor, limits) = (&graph[id], graph[id].limits());
+        let is_tested = |axis: usize| match tensor.stage().is_some_and(|own| own.has_one_term) {
+            true => limits.first().is_some_and(|own| own.value.uses(Var::axis(axis))),
+            false => axis >= tensor.rank(),
+        };
+        let axes = tensor.all_axes().enumerate().filter(|own| is_tested(own.0));
+        axes.map(|own| own.1.size()).product::<i64>()
+    };
+    let tests = skew.stages.iter().filter(|&&id| graph[id].is_reduction()).map(tests).sum();
     let wavefront = Wavefront {
         axes: &skew.axes,
         steps: each.steps,
         cores: target.cores,
         point_bytes: point_bytes(graph, each, &skew),
-        front: ceil_div(ceil_div(front_points, plane), units[0]) * units[0],
+        front: ceil_div(ceil_div(planner.core.front_points, plane), units[0]) * units[0],
+        tests,
         units,
     };
     let all_bytes = wavefront.point_bytes.saturating_mul(plane * skew.axes[0].extent);
-    if cost > planner.core.memory_bound_cost || all_bytes <= target.l2_bytes * target.cores {
+    let most_cost =
+        planner.core.memory_bound_cost * (wavefront.point_bytes / USUAL_POINT_BYTES).max(1) as u32;
+    if cost > most_cost || all_bytes <= target.l2_bytes * target.cores {
         return None;
     }
     let (near, far) = (target.l2_bytes * 3 / 4, target.l3_bytes / 2 / target.cores.clamp(2, 8));
-    let fitting =
-        |cache, most| Some((wavefront.best(cache).filter(|own| own.traffic <= most)?.depth, cache));
-    let own = fitting(near, planner.core.l2_time_tile_traffic)
-        .or_else(|| fitting(far, planner.core.time_tile_traffic));
+    let fitting = [(near, 0.0), (far, planner.core.far_cache_traffic)].map(|(cache, more)| {
+        let own =
+            wavefront.best(cache).filter(|own| own.traffic <= planner.core.time_tile_traffic)?;
+        Some((own.traffic + more, (own.depth, cache)))
+    });
+    let own = fitting.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1);
     let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
     let depth = planner.choose(id, "depth", depth, &[1, 2, 3, 4, 5, 7, 10, 14, 20, MAX_DEPTH]);
     let cache = planner.choose(id, "tile_bytes", cache, &[near / 2, near, 2 * near, far / 2, far]);
-    let Tiles { depth, widths, .. } =
+    let Tiles { depth, front, widths, .. } =
         wavefront.tiles(depth.min(each.steps), cache).filter(|own| own.depth > 1)?;
-    Some(Action::TimeTile { depth, front: wavefront.front, tiles: widths })
+    Some(Action::TimeTile { depth, front, tiles: widths })
 }
 
 fn point_bytes(graph: &Graph, each: &TimeLoop, skew: &Skew) -> i64 {
@@ -88,17 +106,26 @@ impl Wavefront<'_> {
         all.min_by(|a, b| a.traffic.total_cmp(&b.traffic))
     }
 
-    /// The widest of this depth that fit. Only the first two axes are tiled, and never along vectors
-    /// unless there is no other.
+    /// A thicker front makes fewer tests.
     fn tiles(&self, depth: i64, cache: i64) -> Option<Tiles> {
+        let fronts =
+            (0..if self.tests > 0 { 8 } else { 1 }).map(|doublings| self.front << doublings);
+        let all = fronts.filter_map(|front| self.widest(depth, front, cache));
+        all.min_by(|a, b| a.traffic.total_cmp(&b.traffic))
+    }
+
+    /// The widest that fit. Only the first two axes are tiled, and never along vectors unless there is
+    /// no other.
+    fn widest(&self, depth: i64, front: i64, cache: i64) -> Option<Tiles> {
         let (first, has_rows) = (&self.axes[0], self.axes.len() > 2);
         // The seams of a periodic grid are not tiled, so they must stay a small part of it.
         let is_narrow =
             |axis: &SkewedAxis| !axis.is_periodic || 8 * axis.total(depth) <= axis.extent;
         self.axes[..1 + usize::from(has_rows)].iter().all(is_narrow).then_some(())?;
-        let planes = first.total(depth) + first.per_step + self.front;
+        let planes = first.total(depth) + first.per_step + front;
         let inner = &self.axes[1 + usize::from(has_rows)..];
-        let row = inner.iter().map(|axis| axis.extent).product::<i64>() * self.point_bytes;
+        let length = inner.iter().map(|axis| axis.extent).product::<i64>();
+        let (row, mut window) = (length * self.point_bytes, length * front);
         let rows = Some(cache / (planes * row)).filter(|&rows| rows > 0)?;
         let (mut widths, mut overlap, mut tasks) = (vec![first.extent], 1.0, 1);
         if has_rows {
@@ -114,7 +141,7 @@ impl Wavefront<'_> {
             widths.push(if mean == second.extent { mean } else { mean - second.total(depth) });
             overlap +=
                 if mean == second.extent { 0.0 } else { second.total(depth) as f64 / mean as f64 };
-            tasks = pairs;
+            (tasks, window) = (pairs, window * mean);
         }
         if tasks < self.cores || tasks % self.cores != 0 && tasks < 4 * self.cores {
             let (mean, _) =
@@ -123,7 +150,8 @@ impl Wavefront<'_> {
             overlap *= 1.0 + first.total(depth) as f64 / mean as f64;
         }
         let traffic = overlap * ceil_div(self.steps, depth) as f64 / self.steps as f64;
-        Some(Tiles { depth, widths, traffic })
+        let testing = overlap * POINTS_FOR_EACH_TEST * self.tests as f64 / window as f64;
+        Some(Tiles { depth, front, widths, traffic: traffic + testing })
     }
 
     /// The mean width, of at most `most`, of tiles that divide an axis evenly, and how many there are
