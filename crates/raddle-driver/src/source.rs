@@ -152,6 +152,25 @@ impl Source {
         Ok(main_stage(&self.graph, find_node(&self.graph, &self.nodes, node)?))
     }
 
+    /// Why the program at `path` cannot be laid on a grid, with the place if its text knows that.
+    pub fn refuse_grid(&self, path: &Path, error: raddle_mesh::grid::Error) -> Error {
+        let raddle_mesh::grid::Error { stage, message, help } = error;
+        let placed = self.stencil.as_ref().and_then(|stencil| {
+            let spans = stencil.graph(false).ok()?.spans;
+            let span = spans.get(&stage).or(spans.get(&None))?;
+            Some(stencil.text.error_at(span, &message, &help.clone().into()).into())
+        });
+        placed.unwrap_or_else(|| Error::refused(format!("{}: {message}; {help}", path.display())))
+    }
+
+    /// Of the files of the inputs, and then of the outputs.
+    pub fn stems(&self) -> Result<Vec<String>> {
+        let graph = &self.graph;
+        let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| graph[id].label.as_str()));
+        let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
+        Ok([files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat())
+    }
+
     /// The names of the arguments that were given no value.
     pub fn missing(&self) -> Vec<&str> {
         let inputs = self.inputs().filter(|(_, value)| value.is_none());
@@ -171,7 +190,7 @@ fn read_file(path: &Path, extension: &str, machine: &Machine) -> Result<Source> 
         "rad" => read_kernel(Text::read(path)?, machine),
         "mlir" => {
             let stencil = Stencil::read(Text::read(path)?, options.entry.as_deref())?;
-            let raddle_stencil::Imported { graph, notes } = stencil.graph(false)?;
+            let raddle_stencil::Imported { graph, notes, .. } = stencil.graph(false)?;
             Ok(Source { notes, stencil: Some(stencil), ..of_fixed_sizes(graph, path, options)? })
         }
         "yaml" | "yml" => xtc_graph(Text::read(path)?),

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::grid::sweeps;
 use raddle_ir::{Array, DType};
-use raddle_stencil::sweeps;
 
 use crate::csl::{self, MAX_ELEMENTS, Options, Report, Simulator};
 use crate::program::{Mesh, launches};
@@ -16,7 +16,6 @@ const WAVELET_WORK: i64 = 20;
 const OPERATION_WORK: i64 = 100;
 
 pub struct Run {
-    /// Each field, in the order of the arguments.
     pub outputs: Vec<Array>,
     pub report: Report,
 }
@@ -69,7 +68,7 @@ impl Mesh {
 
     /// `inputs` has a value of the right type for each argument that is a field or a number.
     pub fn simulate(&self, inputs: &[Array]) -> Result<Run, csl::Error> {
-        let files = self.files("Simulated");
+        let files = self.csl_files();
         let read = move |path: &str| {
             let found = files.iter().find(|file| file.0 == path);
             found.map(|file| file.1.clone()).ok_or(std::io::ErrorKind::NotFound.into())
@@ -78,27 +77,36 @@ impl Mesh {
         let options = Options { code_bytes, max_steps: u64::MAX, ..Options::new(self.arch) };
         let mut wafer = Simulator::load("layout.csl", read, options)?;
 
-        let mut values = inputs.to_vec();
-        // The arguments are the first arrays.
-        let slot = |array: &sweeps::Array| array.id.position();
-        for (position, array, _) in self.arguments() {
-            let words = values[slot(array)].bytes().as_chunks().0;
+        let (graph, ports) = (&self.sweeps.graph, &self.sweeps.ports);
+        for (value, array) in
+            inputs.iter().zip(ports).filter_map(|own| Some((own.0, &self.sweeps[(*own.1)?])))
+        {
+            let words = value.bytes().as_chunks().0;
             let data =
                 Vec::from_iter(self.order(array).iter().map(|&n| f32::from_ne_bytes(words[n])));
-            wafer.copy_in(&format!("arg{position}"), self.holders(array), &data)?;
+            wafer.copy_in(&self.name(array.id), self.holders(array), &data)?;
         }
         wafer.launch("run", &[])?;
-        for (position, array, _) in self.arguments().into_iter().filter(|each| each.2) {
-            let (name, length) = (format!("arg{position}"), array.extent(2) as usize);
-            let (data, value) =
-                (wafer.copy_out(&name, self.holders(array), length)?, &mut values[slot(array)]);
-            let mut words = vec![[0; 4]; value.len()];
+        let mut outputs = Vec::new();
+        for (output, port) in graph.outputs().iter().zip(&ports[inputs.len()..]) {
+            if let Some(position) = graph.inputs().iter().position(|&id| id == output.tensor) {
+                outputs.push(inputs[position].clone());
+                continue;
+            }
+            let (tensor, array) =
+                (&graph[output.tensor], &self.sweeps[port.expect("a sweep writes it")]);
+            let data = wafer.copy_out(
+                &self.name(array.id),
+                self.holders(array),
+                array.extent(2) as usize,
+            )?;
+            let mut words = vec![[0; 4]; tensor.elements() as usize];
             for (n, word) in self.order(array).into_iter().zip(data) {
                 words[n] = word.to_ne_bytes();
             }
-            *value = Array::from_bytes(DType::F32, value.shape().to_vec(), words.into_flattened());
+            let shape = tensor.shape().into_iter().map(|extent| extent as usize).collect();
+            outputs.push(Array::from_bytes(DType::F32, shape, words.into_flattened()));
         }
-        let fields = values.into_iter().filter(|it| !it.shape().is_empty());
-        Ok(Run { outputs: fields.collect(), report: wafer.report() })
+        Ok(Run { outputs, report: wafer.report() })
     }
 }

@@ -1,8 +1,9 @@
-//! Stencils on a mesh of processors: the mesh program, its text in Cerebras CSL, and a parser and a
+//! Stencils on a mesh of processors: the grid program, its text in Cerebras CSL, and a parser and a
 //! simulator of that language.
 
 pub mod csl;
 mod emit;
+pub mod grid;
 mod host;
 mod program;
 

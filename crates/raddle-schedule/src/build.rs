@@ -106,7 +106,8 @@ pub fn build(graph: &Graph, schedule: &Schedule) -> Result<Nest, Refusal> {
     let gpu = GpuSteps(program.graph.ids().filter_map(for_gpus).collect());
     let originals =
         program.rounded_up.iter().map(|(&whole, own)| (whole, own.extents.clone())).collect();
-    Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu, originals })
+    let shares = FxHashMap::default();
+    Ok(Nest { graph: program.graph, kernels, buffers, rare, warnings, gpu, originals, shares })
 }
 
 /// A table that a product has packed, as a tied embedding is, is looked up there, and so is kept once.

@@ -22,6 +22,25 @@ pub struct Nest {
     pub gpu: GpuSteps,
     /// For each product that `round_up` made, the extents that its axes had.
     pub originals: FxHashMap<TensorId, Vec<Index>>,
+    /// If it runs on several ranks, what each computes of a stage. The verifier sees them all as one.
+    pub shares: FxHashMap<TensorId, Vec<Share>>,
+}
+
+/// The points whose `position` is from `first` to before `end`, which are functions of the sizes.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub position: Index,
+    pub first: Index,
+    pub end: Index,
+    /// Positions that are so far apart count as the same.
+    pub period: Option<i64>,
+    /// If not, other points may be computed too.
+    pub is_exact: bool,
+}
+
+impl Share {
+    /// Stands for the step of the time loop.
+    pub const STEP: Var = Var::Sum(0);
 }
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,6 @@ mod operators;
 mod print;
 mod read;
 mod shapes;
-pub mod sweeps;
 mod syntax;
 mod tensorize;
 mod types;

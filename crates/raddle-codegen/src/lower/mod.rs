@@ -8,6 +8,7 @@ mod hoist;
 mod interleave;
 mod promote;
 mod rvv;
+mod shares;
 mod specialize;
 mod transpose;
 mod vector_loops;
@@ -57,6 +58,9 @@ pub fn to_mid(nest: &Nest, kernel: &Kernel, target: &Target, trace: Trace) -> Re
     verify_kernel(nest, &kernel).map_err(|fault| {
         Refusal::new(fault.reason, "vectorize an inner loop, or use fewer fuses and splits")
     })?;
+    if !nest.shares.is_empty() {
+        shares::restrict(nest, &mut kernel.body, &[], &Default::default());
+    }
 
     let (statements, frame) = flatten::flatten(nest, &kernel, target);
     trace("flatten", &show(&statements, &frame));

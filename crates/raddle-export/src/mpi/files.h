@@ -1,55 +1,92 @@
-/* @mark@. Each rank reads and writes its own part of the .npy files. */
+/* @mark@. Each rank reads and writes its own part of the .npy files, which lie as its arrays do. */
 
-/* For each array that is an output. */
-static output *planned[ARRAYS];
+static output *planned[OUTPUTS];
 
-static int is_output(const array *a) { return a->whole.name && a->whole.rank > 0; }
+/* Some indices of each axis of a tensor, and one element among them. */
+typedef struct {
+  range along[MOST_AXES];
+  int64_t at[MOST_AXES];
+  int is_left;
+} part;
 
-/* Where the column at x and y lies among the data of a file in C order. */
-static off_t place_in_file(const array *a, int64_t x, int64_t y) {
-  const range *all = a->bounds.along;
-  return ((x - all[0].first) * length_of(all[1]) + y - all[1].first) * (off_t)column_bytes(a);
+static part part_of(const port *p) {
+  const array *a = &arrays[p->array];
+  part own_part = {.along = {{0, 1}}, .is_left = 1};
+  for (int axis = 0; axis < p->whole.rank; axis++) {
+    range all = {0, p->whole.shape[axis]};
+    for (int n = 0; n < 2 && a->is_cut; n++) {
+      int64_t origin = a->bounds.along[n].first;
+      range cells = common(own.along[n], a->bounds.along[n]);
+      if (a->axes[n] == axis) all = (range){cells.first - origin, cells.end - origin};
+      if (!length_of(cells)) own_part.is_left = 0;
+    }
+    own_part.along[axis] = all, own_part.at[axis] = all.first;
+    if (!length_of(all)) own_part.is_left = 0;
+  }
+  return own_part;
+}
+
+/* Moves to the next element along the axes from `first` to before `end`. */
+static void advance(part *p, int first, int end) {
+  while (end-- > first) {
+    if (++p->at[end] < p->along[end].end) return;
+    p->at[end] = p->along[end].first;
+  }
+  p->is_left = 0;
+}
+
+static size_t place_of(const tensor *t, const int64_t *at, int is_fortran) {
+  size_t place = 0;
+  for (int n = 0; n < t->rank; n++) {
+    int axis = is_fortran ? t->rank - 1 - n : n;
+    place = place * (size_t)t->shape[axis] + (size_t)at[axis];
+  }
+  return place * (size_t)t->element_bytes;
+}
+
+/* The bytes of the part that lie together in C order, and the first axis among them. */
+static size_t run_bytes(const tensor *t, const part *p, int *axis) {
+  size_t bytes = (size_t)t->element_bytes;
+  for (*axis = t->rank; *axis > 0;) {
+    bytes *= (size_t)length_of(p->along[--*axis]);
+    if (length_of(p->along[*axis]) < t->shape[*axis]) break;
+  }
+  return bytes;
 }
 
 static void read_at(const npy_file *npy, off_t place, char *to, size_t bytes) {
   if (fseeko(npy->file, place, SEEK_SET) || fread(to, 1, bytes, npy->file) != bytes)
     fail(1, "%s: cannot read the data; write the file again", npy->path);
+  size_t size = (size_t)npy->found.element_bytes;
+  for (size_t n = 0; n < bytes && npy->found.kind == 'b'; n++) to[n] = to[n] != 0;
+  for (char *element = to, kept; element < to + bytes && npy->is_swapped; element += size)
+    for (char *low = element, *high = low + size - 1; low < high; low++, high--)
+      kept = *low, *low = *high, *high = kept;
 }
 
-/* In Fortran order the runs of the file go along x. */
-static void read_transposed(const npy_file *npy, off_t start, array *a, box part) {
-  const range *all = a->bounds.along, x = part.along[0];
-  size_t size = (size_t)a->whole.element_bytes;
-  char *run = allocate((size_t)length_of(x) * size);
-  for (int64_t z = 0; z < a->column; z++)
-    for (int64_t y = part.along[1].first; y < part.along[1].end; y++) {
-      int64_t before = (z * length_of(all[1]) + y - all[1].first) * length_of(all[0]);
-      read_at(npy, start + (before + x.first - all[0].first) * (off_t)size, run, length_of(x) * size);
-      for (int64_t n = 0; n < length_of(x); n++)
-        memcpy(a->data + offset_of(a, x.first + n, y) + z * size, run + n * size, size);
-    }
-  free(run);
-}
-
-/* With the halo, so that an array that nothing writes is never exchanged. */
-static void read_input(const char *folder, array *a) {
-  npy_file npy = npy_open(path_in(folder, a->whole.name, ".npy"));
-  npy_require(&npy, &a->whole);
+static void read_input(const char *folder, const port *p) {
+  const tensor *t = &p->whole;
+  npy_file npy = npy_open(path_in(folder, t->name, ".npy"));
+  npy_require(&npy, t);
   off_t start = ftello(npy.file);
-  if (fseeko(npy.file, 0, SEEK_END) || ftello(npy.file) - start != (off_t)bytes_of(&a->whole))
-    npy_refuse_length(&npy);
-  box part = common(a->held, a->bounds);
-  int64_t y = part.along[1].first;
-  size_t size = (size_t)a->whole.element_bytes, bytes = length_of(part.along[1]) * column_bytes(a);
-  if (npy.is_fortran) read_transposed(&npy, start, a, part);
-  for (int64_t x = part.along[0].first; x < part.along[0].end && bytes; x++) {
-    char *run = a->data + offset_of(a, x, y), kept;
-    if (!npy.is_fortran) read_at(&npy, start + place_in_file(a, x, y), run, bytes);
-    for (size_t n = 0; n < bytes && a->whole.kind == 'b'; n++) run[n] = run[n] != 0;
-    for (char *element = run; element < run + bytes && npy.is_swapped; element += size)
-      for (char *low = element, *high = low + size - 1; low < high; low++, high--)
-        kept = *low, *low = *high, *high = kept;
+  if (fseeko(npy.file, 0, SEEK_END) || ftello(npy.file) - start != (off_t)bytes_of(t)) npy_refuse_length(&npy);
+  part cells = part_of(p);
+  char *data = data_of(&arrays[p->array]);
+  if (npy.is_fortran && t->rank > 1) {
+    /* The runs of the file go along the first axis. */
+    size_t size = (size_t)t->element_bytes, count = (size_t)length_of(cells.along[0]);
+    size_t stride = place_of(t, (int64_t[MOST_AXES]){1}, 0);
+    char *run = allocate(count * size);
+    for (; cells.is_left; advance(&cells, 1, t->rank)) {
+      read_at(&npy, start + (off_t)place_of(t, cells.at, 1), run, count * size);
+      char *to = data + place_of(t, cells.at, 0);
+      for (size_t n = 0; n < count; n++) memcpy(to + n * stride, run + n * size, size);
+    }
+    free(run);
   }
+  int axis;
+  for (size_t bytes = run_bytes(t, &cells, &axis); cells.is_left; advance(&cells, 0, axis))
+    read_at(&npy, start + (off_t)place_of(t, cells.at, 0), data + place_of(t, cells.at, 0), bytes);
   fclose(npy.file);
 }
 
@@ -58,32 +95,33 @@ static void start_outputs(char *folder) {
   int64_t owner = new_owner();
   MPI_Bcast(&owner, 1, MPI_INT64_T, 0, MPI_COMM_WORLD);
   if (rank == 0) make_folders(folder);
-  for (int n = 0; n < ARRAYS; n++) {
-    if (!is_output(&arrays[n])) continue;
-    planned[n] = plan_output(folder, arrays[n].whole.name, owner);
-    if (rank == 0) require_written(!fclose(start_output(planned[n], &arrays[n].whole)), planned[n]->path);
+  for (int n = 0; n < OUTPUTS; n++) {
+    const tensor *t = &ports[INPUTS + n].whole;
+    planned[n] = plan_output(folder, t->name, owner);
+    if (rank == 0) require_written(!fclose(start_output(planned[n], t)), planned[n]->path);
   }
 }
 
-static void write_output(const array *a, const output *o) {
+static void write_output(const port *p, const output *o) {
+  if (rank > 0 && !arrays[p->array].is_cut) return;
   char header[MOST_HEADER_BYTES];
-  off_t start = (off_t)npy_header(&a->whole, header);
+  off_t start = (off_t)npy_header(&p->whole, header);
   FILE *file = fopen(o->part, "r+b");
   require_written(file && !setvbuf(file, NULL, _IONBF, 0), o->path);
-  box part = common(own, a->bounds);
-  int64_t y = part.along[1].first;
-  size_t bytes = length_of(part.along[1]) * column_bytes(a);
-  for (int64_t x = part.along[0].first; x < part.along[0].end && bytes; x++)
-    require_written(!fseeko(file, start + place_in_file(a, x, y), SEEK_SET) &&
-                    fwrite(a->data + offset_of(a, x, y), 1, bytes, file) == bytes, o->path);
+  part cells = part_of(p);
+  int axis;
+  for (size_t bytes = run_bytes(&p->whole, &cells, &axis); cells.is_left; advance(&cells, 0, axis)) {
+    size_t place = place_of(&p->whole, cells.at, 0);
+    require_written(!fseeko(file, start + (off_t)place, SEEK_SET) &&
+                    fwrite(data_of(&arrays[p->array]) + place, 1, bytes, file) == bytes, o->path);
+  }
   require_written(!fclose(file), o->path);
 }
 
 /* In turns, since NFS may lose what two machines write to one page of a file at once. */
 static void write_outputs(void) {
   for (int turn = 0; turn < ranks; turn++) {
-    for (int n = 0; n < ARRAYS && rank == turn; n++)
-      if (planned[n]) write_output(&arrays[n], planned[n]);
+    for (int n = 0; n < OUTPUTS && rank == turn; n++) write_output(&ports[INPUTS + n], planned[n]);
     agree(0, "");
   }
   if (rank == 0) finish_outputs();

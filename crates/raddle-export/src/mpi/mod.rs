@@ -1,53 +1,45 @@
-//! A stencil as a standalone program whose ranks each hold a part of x and y.
+//! A grid program as standalone C whose ranks each hold a part of x and y.
 //!
-//! The number of ranks is known only when it starts. So each sweep becomes stages over a box of dynamic
-//! size, which are compiled like any others, and the C files here say which boxes they run on.
+//! The number of ranks is known only when it starts. So the kernels are those of one process, kept to
+//! a share that each call is told, and the C files here say which, and exchange the halos.
 
-mod kernels;
-mod storage;
 mod tables;
 
-use raddle_ir::Graph;
+use raddle_ir::{DType, Graph};
+use raddle_mesh::grid::Error;
+use raddle_mesh::grid::halos::Cuts;
 use raddle_module::Module;
-use raddle_stencil::Error;
-use raddle_stencil::sweeps::Sweeps;
+use raddle_runtime::POOL;
 use raddle_target::Target;
 
 use crate::cpu;
 use crate::text::fill;
-use kernels::Kernels;
 
-pub struct Distributed {
-    sweeps: Sweeps,
-    kernels: Kernels,
+/// A nest that was cut, and then compiled with no setup.
+pub struct Distributed<'a> {
+    pub graph: &'a Graph,
+    pub cuts: &'a Cuts,
+    pub module: &'a Module,
+    /// Of the files of the inputs, and then of the outputs.
+    pub stems: &'a [String],
 }
 
-impl Distributed {
-    pub fn new(sweeps: Sweeps) -> Result<Distributed, Error> {
-        Ok(Distributed { kernels: Kernels::new(&sweeps)?, sweeps })
-    }
-
-    /// The stages of all the sweeps. No two sweeps share a tensor.
-    pub fn graph(&self) -> &Graph {
-        &self.kernels.graph
-    }
-
-    /// Each file's name and text, given what the graph was compiled to.
-    pub fn sources(&self, module: &Module, target: &Target) -> Vec<(&'static str, String)> {
-        // The tables name each kernel by the position of its source.
-        assert!(module.setup.is_empty());
-        let uses_f16 = false; // The dialect has no such type.
-        let mut parts = cpu::kernels::parts("stencil", module, target, uses_f16);
-        parts.extend(tables::parts(&self.sweeps, &self.kernels, module));
+impl Distributed<'_> {
+    /// Each file's name and text.
+    pub fn sources(&self, target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
+        let uses_f16 = self.graph.ids().any(|id| self.graph[id].dtype == DType::F16);
+        let mut parts = cpu::kernels::parts("stencil", self.module, target, uses_f16);
+        parts.extend(self.tables()?);
+        parts.push(("pool", POOL.join("\n")));
         let templates = [
             ("kernels.c", "@kernels@"),
             ("program.h", include_str!("program.h")),
             ("parts.h", include_str!("parts.h")),
-            ("sweep.h", include_str!("sweep.h")),
+            ("steps.h", include_str!("steps.h")),
             ("files.h", include_str!("files.h")),
             ("run.c", include_str!("run.c")),
             ("Makefile", include_str!("rules.mk")),
         ];
-        templates.map(|(name, text)| (name, fill(text, "stencil", &parts))).into()
+        Ok(templates.map(|(name, text)| (name, fill(text, "stencil", &parts))).into())
     }
 }

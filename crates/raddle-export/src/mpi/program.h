@@ -1,64 +1,58 @@
-/* @mark@. The arrays and the sweeps of the stencil. */
+/* @mark@. The arrays and the calls of the program. */
 
 typedef struct { int64_t first, end; } range;
-/* Along x and y. A column along z is never cut. */
+/* Along x and y. */
 typedef struct { range along[2]; } box;
-/* The offsets from a point at which something is read. Here `end` is the last of them. */
-typedef box reach;
 
+/* Each rank has the addresses of a whole array. Of one that is cut, it touches only its part. */
 typedef struct {
-  tensor whole; /* as its file has it; only an argument has a name */
+  size_t offset, bytes;
+  const unsigned char *constant;
+  int is_cut;
+  int axes[2]; /* those that run along x and y, or -1 */
   box bounds;
-  int has_axis[2]; /* if not, it is the same all along that axis */
-  int64_t column;  /* elements along z */
-  int is_used;
-  box held; /* by this rank */
-  char *data;
+  /* Where its first cell lies; the bytes from one to the next along x and y; its times, if it has them. */
+  size_t start, strides[2], time_stride;
+  int times;
+  int64_t halo[2]; /* how far around its own cells this rank has the right values */
 } array;
 
-/* A kernel sees an array from the first cell that its box needs. */
 typedef struct {
+  tensor whole;
   int array;
-  reach reach;
-  int is_exchanged;
-} window;
+} port;
 
-enum { ARRAYS = @array_count@, SWEEPS = @sweep_count@, MOST_BUFFERS = @most_buffers@ };
-
+/* What one step reads around its points. In step t, the field is in the array `ring[t % length]`. */
 typedef struct {
-  int kernel, count;
-  int windows[MOST_BUFFERS]; /* the one after the sweep's last is the corner of the box */
-} kernel_call;
+  int64_t width[2];
+  int length;
+  const int *ring;
+} halo;
 
+/* Each list of arrays ends with -1, that of halos with an empty ring, and that of faults with null. */
 typedef struct {
-  box region;
-  int64_t more_rows; /* the most that a window has beyond those of the box */
-  int window_count;
-  const window *windows;
-  int call_count;
-  const kernel_call *calls;
-} sweep;
+  int kernel;
+  const int *arguments, *writes, *samples;
+  const halo *halos;
+  /* A call may take several of the steps of a time tile. Each widens the halos by `growth`. */
+  int64_t steps, depth, growth[2];
+  const char *const *faults;
+} call;
 
-/* The points that some sweep computes, and the cells of the arrays that some sweep uses. */
-static const box computed = @computed@, used = @used@;
-static const reach halo = @halo@;
-/* The most planes that a kernel takes at once, and the memory that it needs for itself. */
-static const int64_t most_planes = @most_planes@;
-static const size_t scratch_bytes = @scratch_bytes@;
+enum { INPUTS = @input_count@, OUTPUTS = @output_count@, CALLS = @call_count@, MOST_ARGUMENTS = @most_arguments@ };
 
-/* Each table ends with an unused entry. */
-static array arrays[] = {
-@arrays@  {.column = 0},
+/* All the cells, and the points that the ranks share evenly. */
+static const box whole = @whole@, computed = @computed@;
+static const int is_periodic[2] = @is_periodic@;
+static const size_t all_bytes = @all_bytes@, scratch_bytes = @scratch_bytes@;
+
+@constants@static array arrays[] = {
+@arrays@};
+
+static const port ports[] = {
+@ports@};
+
+/* It ends with an unused entry. */
+static const call calls[] = {
+@calls@  {.kernel = 0},
 };
-
-static const sweep sweeps[] = {
-@sweeps@  {.call_count = 0},
-};
-
-__attribute__((unused)) static void run_sweep(int number);
-
-#define TRIPS(counter) (*(int64_t *)arrays[counter].data)
-#define REPEAT(counter, trips) for (TRIPS(counter) = 0; TRIPS(counter) < trips; TRIPS(counter)++)
-
-static void run_steps(void) {
-@steps@}

@@ -11,10 +11,10 @@ KERNEL_FLAGS = @flags@
 @guard@
 run: raddle-run.o raddle-kernels.o
 	@@$(call GUARD,$@@,$(RUN_TEXT))
-	$(MPICC) $(CFLAGS) $(LDFLAGS) -o $@@ $^ -lm
+	$(MPICC) $(CFLAGS) $(LDFLAGS) -o $@@ $^ -lm -pthread
 
-raddle-run.o: run.c program.h parts.h files.h sweep.h
-	$(MPICC) $(CFLAGS) -c $< -o $@@
+raddle-run.o: run.c program.h parts.h files.h steps.h
+	$(MPICC) $(CFLAGS) -pthread -c $< -o $@@
 
 raddle-kernels.o: kernels.c
 	$(MPICC) $(CFLAGS) $(KERNEL_FLAGS) -c $< -o $@@

@@ -1,4 +1,4 @@
-/* @mark@. Runs the stencil on .npy files, on any number of ranks.
+/* @mark@. Runs the program on .npy files, on any number of ranks.
    Compile it without KERNEL_FLAGS, so that any processor gets as far as the check of its instructions. */
 
 #define _DEFAULT_SOURCE
@@ -20,9 +20,11 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: mpirun -n RANKS run IN_DIR OUT_DIR [--grid XxY] [--seconds S]\n"
-    "  Reads argN.npy for each argument, and writes argN.npy for each field.\n"
+    "usage: mpirun -n RANKS run IN_DIR OUT_DIR [--grid XxY] [--threads N] [--depth N] [--seconds S]\n"
+    "  Reads NAME.npy for each input, and writes NAME.npy for each output.\n"
     "  --grid     the ranks along x and along y; the default has the shortest cuts\n"
+    "  --threads  those of each rank; the default is 1\n"
+    "  --depth    the steps between two exchanges of halos; the default suits the time tiles\n"
     "  --seconds  afterwards, times warm runs for this long";
 
 /* All ranks call it together, those that failed by way of `fail`. If any did, all end. */
@@ -41,12 +43,13 @@ __attribute__((noreturn, format(printf, 2, 3))) static void fail(int status, con
 @abi@
 @processor@
 @npy@
+@pool@
 #include "program.h"
 
 #include "parts.h"
 
 #include "files.h"
-#include "sweep.h"
+#include "steps.h"
 
 static void agree(int status, const char *error) {
   struct { int status, rank; } mine = {status, rank}, worst;
@@ -54,7 +57,6 @@ static void agree(int status, const char *error) {
   if (!worst.status) return;
   if (worst.rank == rank) fprintf(stderr, "error: %s\n", error);
   if (rank == 0) remove_parts();
-  free_messages();
   MPI_Finalize();
   exit(worst.status);
 }
@@ -93,7 +95,8 @@ static void give_grid(const char *text) {
 }
 
 int main(int count, char **words) {
-  MPI_Init(&count, &words);
+  int provided;
+  MPI_Init_thread(&count, &words, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   choose_grid();
   char *folders[2];
@@ -105,6 +108,8 @@ int main(int count, char **words) {
     if (word[0] != '-' && given < 2) folders[given++] = words[n];
     else if (++n == count) fail(2, "cannot use `%s`\n%s", word, usage);
     else if (!strcmp(word, "--grid")) give_grid(words[n]);
+    else if (!strcmp(word, "--threads")) threads = (int)number(word, words[n], 1, sizeof scratch / sizeof *scratch);
+    else if (!strcmp(word, "--depth")) given_depth = (int64_t)number(word, words[n], 1, 65536);
     else if (!strcmp(word, "--seconds")) seconds = number(word, words[n], 0, 1e6);
     else fail(2, "cannot use `%s`\n%s", word, usage);
   }
@@ -112,17 +117,17 @@ int main(int count, char **words) {
   if (!has_instructions())
     fail(4, "the processor of rank %d cannot run code for `@target@`; build for its own target", rank);
 
-  size_t bytes = hold_arrays();
-  for (array *a = arrays; a < arrays + ARRAYS; a++)
-    if (a->whole.name) read_input(folders[0], a);
-  plan_sweeps();
+  if (threads > 1 && provided < MPI_THREAD_FUNNELED) fail(2, "this MPI allows no threads; leave out --threads");
+
+  hold_arrays();
+  for (int n = 0; n < INPUTS; n++) read_input(folders[0], &ports[n]);
+  start_threads();
   agree(0, "");
   start_outputs(folders[1]);
-  double taken = timed_steps(), most_bytes = greatest((double)bytes);
+  double taken = timed_steps();
   write_outputs();
-  if (rank == 0)
-    printf("%d x %d ranks, each with at most %.0f bytes of arrays: %.3f ms\n", grid[0], grid[1], most_bytes, 1e3 * taken);
+  if (rank == 0) printf("%d x %d ranks of %d thread(s): %.3f ms\n", grid[0], grid[1], threads, 1e3 * taken);
   if (seconds >= 0) time_runs(seconds);
-  free_messages();
+  raddle_pool_stop(pool);
   return MPI_Finalize();
 }

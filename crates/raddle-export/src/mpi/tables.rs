@@ -1,141 +1,162 @@
 //! The parts of `program.h`, whose types say what each number means.
 
-use raddle_ir::TensorId;
-use raddle_module::{Call, Module};
-use raddle_stencil::sweeps::{Array, Role, Statement, Sweep, Sweeps};
+use raddle_ir::{TensorId, Var};
+use raddle_mesh::grid::Error;
+use raddle_mesh::grid::halos::Exchange;
+use raddle_module::{ALIGNMENT, Buffer, Call, Placement};
 use rustc_hash::FxHashMap;
 
-use super::kernels::{Kernel, Kernels};
-use super::storage::Storage;
-use crate::text::{Parts, list};
+use super::Distributed;
+use crate::cpu::kernels::called_sources;
+use crate::text::{Parts, list, string};
 
-type Ranges = [(i64, i64); 2];
+/// Constants are written out in the C.
+const MAX_CONSTANT_BYTES: usize = 1 << 20;
 
 fn braces<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     format!("{{{}}}", list(items))
 }
 
-fn ranges(ranges: Ranges) -> String {
+fn ranges(ranges: [(i64, i64); 2]) -> String {
     braces([braces(ranges.map(|(first, end)| braces([first, end])))])
 }
 
-fn hull(all: impl IntoIterator<Item = Ranges>) -> Option<Ranges> {
-    all.into_iter().reduce(|a, b| [0, 1].map(|n| (a[n].0.min(b[n].0), a[n].1.max(b[n].1))))
+fn positions(all: impl IntoIterator<Item = usize>) -> String {
+    format!("(const int[]){}", braces(all.into_iter().map(|own| own as i64).chain([-1])))
 }
 
-fn in_x_and_y(sweep: &Sweep) -> Ranges {
-    [sweep.region[0], sweep.region[1]]
-}
-
-struct Tables<'a> {
-    storage: Storage<'a>,
-    /// For each array that is used, whether it is written.
-    uses: FxHashMap<TensorId, bool>,
-    module: &'a Module,
-    /// The buffer of each of the graph's inputs.
-    buffers: FxHashMap<TensorId, usize>,
-}
-
-pub fn parts(sweeps: &Sweeps, kernels: &Kernels, module: &Module) -> Parts {
-    let inputs = kernels.graph.inputs().iter().copied();
-    let tables = Tables {
-        storage: Storage::plan(sweeps),
-        uses: sweeps.used().into_iter().map(|(array, written)| (array.id, written)).collect(),
-        module,
-        buffers: inputs.zip(module.inputs.iter().copied()).collect(),
-    };
-    let all = Vec::from_iter(sweeps.all().into_iter().map(|each| each.0));
-    let reaches = kernels.sweeps.iter().flat_map(|it| &it.windows).map(|window| window.reach);
-    let describe = |(sweep, kernel): (&&Sweep, _)| tables.sweep(sweep, kernel);
-    let mut steps = String::new();
-    tables.steps(&sweeps.body, "  ", &mut 0, &mut steps);
-    let windows = kernels.sweeps.iter().map(|it| it.windows.len()).max().unwrap_or(0);
-    let computed = hull(all.iter().map(|sweep| in_x_and_y(sweep))).unwrap_or(sweeps.hull());
-    vec![
-        ("used", ranges(sweeps.hull())),
-        ("computed", ranges(computed)),
-        ("halo", ranges(hull(reaches.chain([[(0, 0); 2]])).expect("there is one"))),
-        ("most_planes", kernels.graph.sizes[0].most.to_string()),
-        ("most_buffers", (windows + 1).to_string()),
-        ("scratch_bytes", module.scratch_bytes(&module.sizes.typical()).to_string()),
-        ("array_count", tables.storage.owners.len().to_string()),
-        ("arrays", tables.storage.owners.iter().map(|array| tables.array(array)).collect()),
-        ("sweep_count", all.len().to_string()),
-        ("sweeps", all.iter().zip(&kernels.sweeps).map(describe).collect()),
-        ("steps", steps),
-    ]
-}
-
-impl Tables<'_> {
-    fn array(&self, array: &Array) -> String {
-        let name = match array.role {
-            Role::Argument(position) => format!("\"arg{position}\""),
-            _ => "NULL".to_owned(),
-        };
-        let shape = (0..3).filter(|&axis| array.has_axis[axis]).map(|axis| array.extent(axis));
-        format!(
-            "  {{.whole = {{{name}, '{}', {}, {}, {}, NULL}}, .bounds = {}, .has_axis = {}, \
-             .column = {}, .is_used = {}}},\n",
-            array.dtype.numpy_kind(),
-            array.dtype.bytes(),
-            shape.clone().count(),
-            braces(shape.chain([0])),
-            ranges([array.bounds[0], array.bounds[1]]),
-            braces([0, 1].map(|axis| u8::from(array.has_axis[axis]))),
-            array.extent(2),
-            u8::from(self.uses.contains_key(&array.id))
-        )
-    }
-
-    fn sweep(&self, sweep: &Sweep, kernel: &Kernel) -> String {
-        let windows = kernel.windows.iter().map(|window| {
-            let is_exchanged = self.uses[&window.array] && window.reach != [(0, 0); 2];
-            let slot = self.storage.slots[&window.array];
-            format!("{{{slot}, {}, {}}}", ranges(window.reach), u8::from(is_exchanged))
-        });
-        let inputs = kernel.windows.iter().map(|window| window.input).chain([kernel.corner]);
-        let buffers = Vec::from_iter(inputs.map(|input| self.buffers[&input]));
-        let position = |buffer: &usize| buffers.iter().position(|each| each == buffer);
-        let own = |buffer| position(buffer).expect("a sweep's kernel takes only its windows");
-        let is_own = |call: &&Call| call.writes.iter().any(|buffer| position(buffer).is_some());
-        let calls = Vec::from_iter(self.module.calls.iter().filter(is_own).map(|call| {
-            let arguments = braces(call.arguments.iter().map(own));
-            format!("{{{}, {}, {arguments}}}", call.source, call.arguments.len())
-        }));
-        format!(
-            "  {{{}, {},\n   {}, (const window[]){},\n   {}, (const kernel_call[]){}}},\n",
-            ranges(in_x_and_y(sweep)),
-            kernel.more_rows,
-            kernel.windows.len(),
-            braces(windows),
-            calls.len(),
-            braces(&calls)
-        )
-    }
-
-    /// `count` is that of the sweeps so far.
-    fn steps(&self, body: &[Statement], indent: &str, count: &mut usize, text: &mut String) {
-        let slot = |id: &TensorId| self.storage.slots[id];
-        for statement in body {
-            match statement {
-                Statement::Sweep(_) => {
-                    *text += &format!("{indent}run_sweep({count});\n");
-                    *count += 1;
-                }
-                Statement::Loop { counter, trips, body } => {
-                    *text += &format!("{indent}REPEAT({}, {trips}) {{\n", slot(counter));
-                    self.steps(body, &format!("{indent}  "), count, text);
-                    *text += &format!("{indent}}}\n");
-                }
-                Statement::Rotate(pairs) => {
-                    let old = pairs.iter().map(|pair| format!("arrays[{}].data", slot(&pair.1)));
-                    *text += &format!("{indent}{{\n{indent}  char *old[] = {};\n", braces(old));
-                    for (n, (to, _)) in pairs.iter().enumerate() {
-                        *text += &format!("{indent}  arrays[{}].data = old[{n}];\n", slot(to));
-                    }
-                    *text += &format!("{indent}}}\n");
-                }
+impl Distributed<'_> {
+    pub(super) fn tables(&self) -> Result<Parts, Error> {
+        let Distributed { graph, cuts, module, stems } = *self;
+        let placement = Placement::new(module, &[]);
+        let owners: FxHashMap<_, _> =
+            module.buffers.iter().enumerate().map(|(n, own)| (own.tensor, n)).collect();
+        let buffer_of = |id: TensorId| owners[&graph.owner(id)];
+        let halos = cuts.exchanges.iter().flat_map(|own| &own.halos).flat_map(|own| &own.0);
+        let exchanged = Vec::from_iter(halos.map(|&id| buffer_of(id)));
+        let (mut constants, mut arrays) = (String::new(), String::new());
+        for (n, buffer) in module.buffers.iter().enumerate() {
+            let offset = placement.offsets[n].unwrap_or(0);
+            let mut fields = format!(".offset = {offset}, .bytes = {}", buffer.bytes);
+            if let Some(bytes) = constant(buffer)? {
+                constants += &format!(
+                    "static _Alignas({ALIGNMENT}) const unsigned char constant{n}[] = {bytes};\n"
+                );
+                fields += &format!(", .constant = constant{n}");
             }
+            fields += &self.cut(buffer, exchanged.contains(&n))?;
+            arrays += &format!("  {{{fields}}},\n");
         }
+        let port = |(&n, stem): (&usize, &String)| {
+            let Buffer { dtype, shape, .. } = &module.buffers[n];
+            let (kind, bytes, extents) =
+                (dtype.numpy_kind(), dtype.bytes(), braces(shape.iter().chain([&0])));
+            format!(
+                "  {{{{{}, '{kind}', {bytes}, {}, {extents}, NULL}}, {n}}},\n",
+                string(stem),
+                shape.len()
+            )
+        };
+        let sources = called_sources(module);
+        let call = |(call, exchange): (&Call, &Exchange)| {
+            let halo = |(ring, width): &(Vec<TensorId>, [i64; 2])| {
+                format!(
+                    "{{{}, {}, {}}}",
+                    braces(width),
+                    ring.len(),
+                    positions(ring.iter().map(|&id| buffer_of(id)))
+                )
+            };
+            let faults = call.checks.iter().map(|own| string(&own.message("an index")));
+            format!(
+                "  {{{}, {}, {}, {},\n   (const halo[]){},\n   {}, {}, {}, (const char *const[]){}}},\n",
+                sources.binary_search(&call.source).expect("a run calls it"),
+                positions(call.arguments.iter().copied()),
+                positions(call.writes.iter().copied()),
+                positions(exchange.samples.iter().map(|&id| buffer_of(id))),
+                braces(exchange.halos.iter().map(halo).chain(["{.length = 0}".to_owned()])),
+                exchange.steps,
+                exchange.depth,
+                braces(exchange.growth),
+                braces(faults.chain(["NULL".to_owned()]))
+            )
+        };
+        let most_arguments = module.calls.iter().map(|own| own.arguments.len()).fold(1, usize::max);
+        Ok(vec![
+            ("input_count", module.inputs.len().to_string()),
+            ("output_count", module.outputs.len().to_string()),
+            ("call_count", module.calls.len().to_string()),
+            ("most_arguments", most_arguments.to_string()),
+            ("whole", ranges(cuts.extents.map(|end| (0, end)))),
+            ("computed", ranges(cuts.computed)),
+            ("is_periodic", braces(cuts.is_periodic.map(u8::from))),
+            ("all_bytes", (placement.bytes + ALIGNMENT).to_string()),
+            ("scratch_bytes", module.scratch_bytes(&[]).to_string()),
+            ("constants", constants),
+            ("arrays", arrays),
+            ("ports", module.inputs.iter().chain(&module.outputs).zip(stems).map(port).collect()),
+            ("calls", module.calls.iter().zip(&cuts.exchanges).map(call).collect()),
+        ])
     }
+
+    /// The members that say how a buffer is cut, if it is.
+    fn cut(&self, buffer: &Buffer, is_exchanged: bool) -> Result<String, Error> {
+        let Some([Some(x), y, _]) = self.cuts.places.get(&buffer.tensor).copied() else {
+            return Ok(String::new());
+        };
+        let along = |own: Option<(usize, i64)>| {
+            own.map_or((0, 1), |(axis, first)| (first, first + buffer.shape[axis]))
+        };
+        let axes = [Some(x), y].map(|own| own.map_or(-1, |own| own.0 as i64));
+        let bounds = format!(
+            ", .is_cut = 1, .axes = {}, .bounds = {}",
+            braces(axes),
+            ranges([Some(x), y].map(along))
+        );
+        if !is_exchanged {
+            return Ok(bounds);
+        }
+        // An axis of one cell has no stride in the address, and takes that of a whole row of the next.
+        let (size, mut strides) = (buffer.dtype.bytes() as i64, vec![0; buffer.shape.len()]);
+        let (mut row, mut is_in_rows) = (1, true);
+        for (axis, &extent) in buffer.shape.iter().enumerate().rev() {
+            let own = buffer.address.stride(Var::axis(axis)).unwrap_or(-1);
+            strides[axis] = if extent == 1 && own == 0 { row } else { own };
+            is_in_rows &= strides[axis] >= row;
+            row = strides[axis] * extent;
+        }
+        let cell = strides[y.unwrap_or(x).0];
+        if !is_in_rows || cell * size > i32::MAX.into() {
+            let fault = format!(
+                "`{}` does not lie in rows of less than 2 GiB",
+                self.graph[buffer.tensor].name
+            );
+            return Err(Error::new(
+                Some(buffer.tensor),
+                fault,
+                "give it no `layout`, and put its longest axis first",
+            ));
+        }
+        let start = buffer.address.offset() / cell * cell * size;
+        let times = if x.0 == 0 { [0, 1] } else { [strides[0] * size, buffer.shape[0]] };
+        Ok(format!(
+            "{bounds}, .start = {start}, .strides = {}, .time_stride = {}, .times = {}",
+            braces([strides[x.0] * size, cell * size]),
+            times[0],
+            times[1]
+        ))
+    }
+}
+
+fn constant(buffer: &Buffer) -> Result<Option<String>, Error> {
+    let Some(constant) = &buffer.constant else { return Ok(None) };
+    let refuse = |fault: String| Error::new(Some(buffer.tensor), fault, "make it an input");
+    if buffer.bytes > MAX_CONSTANT_BYTES {
+        return Err(refuse(format!(
+            "the constant `{}` has more than {MAX_CONSTANT_BYTES} bytes",
+            buffer.label
+        )));
+    }
+    let array = constant.load().map_err(|cause| refuse(cause.to_string()))?;
+    Ok(Some(braces(array.bytes().iter().chain([&0]))))
 }

@@ -1,11 +1,11 @@
-//! The mesh program as CSL, with its host script and its Makefile. No name from the stencil gets here.
+//! The mesh program as CSL, with its host script and its Makefile. Only the script has names from the program.
 
 mod links;
 mod scalars;
 mod steps;
 
-use raddle_ir::{DType, TensorId};
-use raddle_stencil::sweeps::{Array, Role};
+use crate::grid::sweeps::{Array, Role};
+use raddle_ir::TensorId;
 
 use crate::program::Mesh;
 use links::Link;
@@ -37,19 +37,26 @@ fn name(array: &Array) -> String {
 
 impl Mesh {
     /// Each file's name and text. Its first line is a comment that says `mark`.
-    pub fn files(&self, mark: &str) -> Vec<(&'static str, String)> {
+    /// `stems` name the files of the inputs, and then of the outputs.
+    pub fn files(&self, mark: &str, stems: &[String]) -> Vec<(&'static str, String)> {
+        let mut files = self.csl_files();
+        files.push(("run.py", self.host_script(stems)));
+        files.push(("Makefile", fill(include_str!("rules.mk"), &self.compiler_settings())));
+        let comment = |name: &str| if name.ends_with(".csl") { "//" } else { "#" };
+        files
+            .into_iter()
+            .map(|(name, text)| (name, format!("{} {mark}.\n{text}", comment(name))))
+            .collect()
+    }
+
+    pub fn csl_files(&self) -> Vec<(&'static str, String)> {
         let links = Vec::from_iter(self.directions().into_iter().map(|it| Link::new(self, it)));
-        let makefile = self.compiler_settings();
-        let files = [
+        vec![
             ("layout.csl", self.layout(&links)),
             ("element.csl", self.element(&links)),
             ("link.csl", include_str!("link.csl").to_owned()),
             ("vectors.csl", include_str!("vectors.csl").to_owned()),
-            ("run.py", self.host_script()),
-            ("Makefile", fill(include_str!("rules.mk"), &makefile)),
-        ];
-        let comment = |name: &str| if name.ends_with(".csl") { "//" } else { "#" };
-        files.map(|(name, text)| (name, format!("{} {mark}.\n{text}", comment(name)))).into()
+        ]
     }
 
     fn compiler_settings(&self) -> [(&'static str, String); 4] {
@@ -63,7 +70,7 @@ impl Mesh {
         ]
     }
 
-    fn name(&self, id: TensorId) -> String {
+    pub(crate) fn name(&self, id: TensorId) -> String {
         name(&self.sweeps[id])
     }
 
@@ -109,36 +116,52 @@ impl Mesh {
         fill(include_str!("element.csl"), &parts)
     }
 
-    fn host_script(&self) -> String {
-        let used = self.arguments();
-        let describe = |array: &Array| {
-            let shape = (0..3).filter(|&axis| array.has_axis[axis]).map(|axis| array.extent(axis));
-            let dtype = match array.dtype {
-                DType::Bool => "bool".to_owned(),
-                own => {
-                    format!("{}{}", if own.is_float() { "float" } else { "int" }, 8 * own.bytes())
-                }
-            };
-            let copy = used.iter().find(|each| each.1.id == array.id).map(|&(.., is_written)| {
+    fn host_script(&self, stems: &[String]) -> String {
+        let graph = &self.sweeps.graph;
+        let escape = |c: char| match c.is_ascii_alphanumeric() || c == '_' {
+            true => c.to_string(),
+            false => format!("\\U{:08x}", u32::from(c)),
+        };
+        let describe = |((id, array), stem): ((TensorId, &Option<TensorId>), &String)| {
+            let (tensor, array) = (&graph[id], array.map(|own| &self.sweeps[own]));
+            let copy = array.map(|array| {
                 let at = self.holders(array);
+                let columns = [0, 1, 2].map(|axis| array.extent(axis));
+                let region = [at.x, at.y, at.width, at.height];
                 format!(
-                    ",\n     \"columns\": {:?}, \"region\": {:?}, \"is_written\": {}",
-                    [0, 1, 2].map(|axis| array.extent(axis)),
-                    [at.x, at.y, at.width, at.height],
-                    if is_written { "True" } else { "False" }
+                    ",\n     \"symbol\": \"{}\", \"columns\": {columns:?}, \"region\": {region:?}",
+                    name(array)
                 )
             });
+            let (stem, dtype) = (String::from_iter(stem.chars().map(escape)), tensor.dtype);
             format!(
-                "    {{\"name\": \"{}\", \"type\": \"{dtype}\", \"shape\": {:?}{}}},",
-                name(array),
-                Vec::from_iter(shape),
+                "    {{\"name\": \"{stem}\", \"type\": \"{}{}\", \"shape\": {:?}{}}},",
+                dtype.numpy_kind(),
+                dtype.bytes(),
+                tensor.shape(),
                 copy.unwrap_or_default()
             )
         };
-        let all = self.sweeps.arrays.iter().filter(|it| matches!(it.role, Role::Argument(_)));
+        let tensors =
+            graph.inputs().iter().copied().chain(graph.outputs().iter().map(|own| own.tensor));
+        let mut inputs = Vec::from_iter(tensors.zip(&self.sweeps.ports).zip(stems).map(describe));
+        let mut outputs = inputs.split_off(graph.inputs().len());
+        for ((line, output), stem) in
+            outputs.iter_mut().zip(graph.outputs()).zip(&stems[inputs.len()..])
+        {
+            if let Some(position) = graph.inputs().iter().position(|&id| id == output.tensor) {
+                *line = format!(
+                    "    {{\"name\": \"{}\", \"input\": {position}}},",
+                    String::from_iter(stem.chars().map(escape))
+                );
+            }
+        }
         let [east, south] = self.axes();
-        let parts =
-            [("arguments", lines(all, describe)), ("axes", format!("({south}, {east}, 2)"))];
+        let parts = [
+            ("inputs", inputs.join("\n")),
+            ("outputs", outputs.join("\n")),
+            ("axes", format!("({south}, {east}, 2)")),
+        ];
         fill(include_str!("run.py.in"), &[&parts[..], &self.compiler_settings()].concat())
     }
 }

@@ -1,7 +1,7 @@
 //! Expressions on single numbers, a typed constant for each operation. Integers are `i32`.
 
+use crate::grid::sweeps::Role;
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Scalar, UnaryOp, Var};
-use raddle_stencil::sweeps::Role;
 use rustc_hash::FxHashMap;
 
 use super::steps::{locate, plus};
@@ -38,7 +38,7 @@ fn unary(op: UnaryOp, dtype: DType, a: &str) -> String {
         UnaryOp::Exp => "exp",
         UnaryOp::Log => "log",
         UnaryOp::Tanh => "tanh",
-        _ => unreachable!("it is refused, or is not in the dialect"),
+        _ => unreachable!("it is refused"),
     };
     format!("math.{function}_f32({a})")
 }
@@ -61,7 +61,7 @@ fn binary(op: BinaryOp, dtype: DType, a: &str, b: &str) -> String {
         Mul => "*",
         Div => "/",
         Rem | BitAnd | BitOr | BitXor | Shl | Shr | Atan2 | Within => {
-            unreachable!("the dialect has no {op:?} of {dtype}")
+            unreachable!("{op:?} of {dtype} is refused")
         }
         And => "and",
         Or => "or",
@@ -85,6 +85,7 @@ fn cast(from: DType, to: DType, a: &str) -> String {
     match (type_name(from), type_name(to)) {
         ("bool", "f32") => format!("if ({a}) @as(f32, 1.0) else @as(f32, 0.0)"),
         ("bool", _) => format!("if ({a}) @as(i32, 1) else @as(i32, 0)"),
+        (_, "bool") => format!("{a} != @as({}, 0)", type_name(from)),
         // Both sides of a choice are computed, and one may be out of range.
         ("f32", _) => format!(
             "if ({a} >= -2147483648.0 and {a} < 2147483648.0) @as(i32, {a}) else @as(i32, -2147483648)"

@@ -1,7 +1,7 @@
 //! The steps as one task, which a transfer or a jump back leaves and a later activation resumes.
 
+use crate::grid::sweeps::Role;
 use raddle_ir::Expr;
-use raddle_stencil::sweeps::Role;
 
 use super::links::Link;
 use super::scalars::Scalars;

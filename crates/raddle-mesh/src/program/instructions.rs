@@ -1,7 +1,7 @@
 //! Turns a sweep's expressions into operations on chunks of columns.
 
+use crate::grid::sweeps::Sweep;
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, UnaryOp, Var};
-use raddle_stencil::sweeps::Sweep;
 use rustc_hash::FxHashMap;
 
 use super::{Place, Window};
@@ -33,7 +33,8 @@ impl Instruction {
 
 /// The instructions, and how many registers they use.
 pub fn select(sweep: &Sweep, windows: &[Window]) -> (Vec<Instruction>, usize) {
-    let values: Vec<_> = sweep.results.iter().map(|result| result.1.rewrite(&mut fold)).collect();
+    let values: Vec<_> =
+        sweep.results.iter().map(|result| result.1.rewrite(&mut unpinned)).collect();
     let (uses, known, instructions) = Default::default();
     let mut selector = Selector { windows, uses, known, instructions };
     values.iter().for_each(|value| selector.count_uses(value));
@@ -48,27 +49,9 @@ pub fn select(sweep: &Sweep, windows: &[Window]) -> (Vec<Instruction>, usize) {
     (selector.instructions, registers)
 }
 
-/// Does the arithmetic of constants, and multiplies in place of dividing where that is exact.
-fn fold(value: Expr) -> Expr {
-    // Even `@fmacs` rounds its product.
-    if let Some(rounded) = value.as_rounded() {
-        return rounded.clone();
-    }
-    let (ExprKind::Binary(op, a, b), DType::F32) = (value.kind(), value.dtype()) else {
-        return value;
-    };
-    let [left, right] = [a, b].map(|each| each.as_constant().map(|it| it.as_f64() as f32));
-    let number = |value: f32| Expr::number(DType::F32, value.into());
-    match (op, left, right) {
-        (BinaryOp::Add, Some(a), Some(b)) => number(a + b),
-        (BinaryOp::Sub, Some(a), Some(b)) => number(a - b),
-        (BinaryOp::Mul, Some(a), Some(b)) => number(a * b),
-        (BinaryOp::Div, Some(a), Some(b)) => number(a / b),
-        (BinaryOp::Div, _, Some(b)) if b.to_bits() << 9 == 0 && b.recip().is_normal() => {
-            a.clone() * number(b.recip())
-        }
-        _ => value,
-    }
+/// Even `@fmacs` rounds its product.
+fn unpinned(value: Expr) -> Expr {
+    value.as_rounded().cloned().unwrap_or(value)
 }
 
 fn varies(value: &Expr) -> bool {

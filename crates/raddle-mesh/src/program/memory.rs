@@ -1,8 +1,8 @@
 //! Shares an element's memory between code, fields, temps and chunks.
 
+use crate::grid::Error;
+use crate::grid::sweeps::{Role, Statement, Sweep, Sweeps, last_reads};
 use raddle_ir::TensorId;
-use raddle_stencil::Error;
-use raddle_stencil::sweeps::{Role, Statement, Sweep, Sweeps, last_reads};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Launch, Step, launches};
@@ -106,6 +106,9 @@ impl Planner<'_> {
     fn launch(&mut self, sweep: &Sweep, launch: &mut Launch) -> Result<(), Error> {
         let results = sweep.results.iter().map(|result| &self.sweeps[result.0]);
         for temp in results.filter(|array| array.role == Role::Temp) {
+            if self.memory.temps.contains_key(&temp.id) {
+                continue;
+            }
             let mut first = 0;
             for &(taken, end, _) in &self.live {
                 first = if first + temp.extent(2) > taken { first.max(end) } else { first };

@@ -7,9 +7,9 @@ mod memory;
 mod numbers;
 mod transfers;
 
-use raddle_ir::{Load, TensorId};
-use raddle_stencil::Error;
-use raddle_stencil::sweeps::{self, Array, Region, Role, Statement, Sweep, Sweeps};
+use crate::grid::Error;
+use crate::grid::sweeps::{self, Array, Region, Role, Statement, Sweep, Sweeps};
+use raddle_ir::{Graph, Load, TensorId};
 
 use crate::csl::Arch;
 pub use instructions::{Instruction, Kind};
@@ -118,7 +118,9 @@ pub fn launches(steps: &[Step]) -> Vec<(&Launch, f64)> {
 }
 
 impl Mesh {
-    pub fn new(sweeps: Sweeps, arch: Arch) -> Result<Mesh, Error> {
+    /// `graph` is simplified.
+    pub fn new(graph: &Graph, arch: Arch) -> Result<Mesh, Error> {
+        let sweeps = Sweeps::of(graph)?;
         numbers::check_arrays(&sweeps)?;
         let ranges = sweeps.hull();
         let [along_x, along_y] = ranges.map(|(first, end)| (end - first) as usize);
@@ -156,7 +158,7 @@ impl Mesh {
         self.axes().map(|axis| self.extents[axis])
     }
 
-    /// The arguments that the host copies in: each one's position, and whether it is copied back.
+    /// The arrays that the host copies in or out: each one's first port, and whether it is written.
     pub(crate) fn arguments(&self) -> Vec<(usize, &Array, bool)> {
         let used = self.sweeps.used().into_iter();
         used.filter_map(|(array, is_written)| match array.role {

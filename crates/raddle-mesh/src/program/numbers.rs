@@ -1,22 +1,20 @@
 //! Refuses the types and the operations that an element lacks.
 
+use crate::grid::Error;
+use crate::grid::sweeps::{Role, Statement, Sweep, Sweeps};
 use raddle_ir::{BinaryOp, DType, Expr, ExprKind, Index, UnaryOp};
-use raddle_stencil::Error;
-use raddle_stencil::sweeps::{Role, Statement, Sweep, Sweeps};
 
 type Range = (i128, i128);
 const I32: Range = (i32::MIN as i128, i32::MAX as i128);
 
 pub fn check_arrays(sweeps: &Sweeps) -> Result<(), Error> {
-    for (array, _) in sweeps.used() {
+    for (array, is_written) in sweeps.used() {
         let is_whole_number = array.dtype == DType::I32 && array.has_axis == [false; 3];
-        let what = match array.role {
-            _ if array.dtype == DType::F32 || is_whole_number => continue,
-            Role::Counter => continue,
-            Role::Argument(position) => format!("arg{position}"),
-            Role::Scratch | Role::Temp => "a temp".to_owned(),
-        };
-        let fault = format!("{what} holds {}, and a wafer's columns hold f32", array.dtype);
+        let is_read = matches!(array.role, Role::Argument(_)) && !is_written;
+        if array.dtype == DType::F32 || is_whole_number && is_read || array.role == Role::Counter {
+            continue;
+        }
+        let fault = format!("{} holds {}, and a wafer's columns hold f32", array.name, array.dtype);
         return Err(sweeps.error(fault, "use f32 for fields, and f32 or i32 for scalars"));
     }
     Ok(())
@@ -40,6 +38,21 @@ fn coordinate(index: &Index, sweep: &Sweep) -> Range {
     (i128::from(first + index.offset()), i128::from(end - 1 + index.offset()))
 }
 
+fn missing_operation(value: &Expr) -> Option<String> {
+    use {BinaryOp::*, UnaryOp::*};
+    let name = match value.kind() {
+        ExprKind::Unary(Library(function), _) => format!("{function:?}"),
+        ExprKind::Unary(op @ (Erf | FromBits | ToBits), _) => format!("{op:?}"),
+        ExprKind::Binary(op @ (BitAnd | BitOr | BitXor | Shl | Shr | Atan2 | Within), ..) => {
+            format!("{op:?}")
+        }
+        ExprKind::Binary(Rem, a, _) if a.dtype().is_float() => "%".to_owned(),
+        ExprKind::Binary(op @ (Min | Max), a, _) if a.dtype() == DType::Bool => format!("{op:?}"),
+        _ => return None,
+    };
+    Some(name.to_lowercase())
+}
+
 /// The values that an integer can take. An element computes `i64` in 32 bits, so they must fit.
 fn range(value: &Expr, sweep: &Sweep, sweeps: &Sweeps) -> Result<Range, Error> {
     let operands = value.kind().operands().into_iter().map(|each| range(each, sweep, sweeps));
@@ -48,8 +61,8 @@ fn range(value: &Expr, sweep: &Sweep, sweeps: &Sweeps) -> Result<Range, Error> {
     let around_zero = |a: Range| hull(a, (-a.1, -a.0));
     let refuse = |message: String, help| Err(sweep.error(message, help));
     let range = match (value.kind(), &operands[..], value.dtype()) {
-        (ExprKind::Unary(UnaryOp::Erf, _), ..) => {
-            return refuse("CSL has no `erf`".into(), "write it as a polynomial");
+        _ if let Some(name) = missing_operation(value) => {
+            return refuse(format!("raddle's CSL has no `{name}`"), "write it in other operations");
         }
         (.., DType::F32) => return Ok((i64::MIN.into(), i64::MAX.into())),
         (.., DType::Bool) => return Ok((0, 1)),

@@ -1,8 +1,8 @@
 //! Brings other elements' columns here, one hop at a time: first along x, and then along y.
 
+use crate::grid::Error;
+use crate::grid::sweeps::{Sweep, Sweeps, offset};
 use raddle_ir::TensorId;
-use raddle_stencil::Error;
-use raddle_stencil::sweeps::{Sweep, Sweeps, offset};
 
 use super::Place;
 

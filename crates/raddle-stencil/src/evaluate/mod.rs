@@ -10,10 +10,10 @@ use raddle_ir::limits::{MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_SIZE};
 use raddle_ir::{Axis, DType, Expr, Graph, Index, Scalar, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
-use crate::Result;
 use crate::operators::Operator;
 use crate::syntax::{Op, Program, Region, Value, Values};
 use crate::types::{Attribute, Type};
+use crate::{Result, Span};
 use apply::Point;
 
 /// Operations that one run may execute, with its loops unrolled.
@@ -25,6 +25,8 @@ pub struct Imported {
     pub graph: Graph,
     /// What was ignored or assumed.
     pub notes: Vec<String>,
+    /// The operation that made each stage and, under `None`, the function.
+    pub spans: FxHashMap<Option<TensorId>, Span>,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,7 @@ struct Evaluator<'a> {
     rotating: Vec<usize>,
     point: Option<Point>,
     notes: Vec<String>,
+    spans: FxHashMap<Option<TensorId>, Span>,
     steps: usize,
 }
 
@@ -79,6 +82,7 @@ pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
         rotating: Vec::new(),
         point: None,
         notes: Vec::new(),
+        spans: FxHashMap::from_iter([(None, function.span.clone())]),
         steps: 0,
     };
     let argument =
@@ -89,7 +93,7 @@ pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
         let fault = "returns a value, and only its fields can be results";
         return function.refuse(fault, "store the value in a field");
     }
-    let Evaluator { mut graph, memories, notes, .. } = evaluator;
+    let Evaluator { mut graph, memories, notes, spans, .. } = evaluator;
     for (position, argument) in arguments.iter().enumerate() {
         if let Held::Memory(memory) = argument {
             graph.add_output(&format!("arg{position}"), memories[*memory]);
@@ -99,14 +103,14 @@ pub fn graph(program: &Program, unrolls: bool) -> Result<Imported> {
         let fault = "has no field among its arguments, and so no result";
         return function.refuse(fault, "pass the fields as arguments");
     }
-    Ok(Imported { graph, notes })
+    Ok(Imported { graph, notes, spans })
 }
 
 fn zero(dtype: DType) -> Expr {
     Expr::number(dtype, 0.0)
 }
 
-pub(crate) fn constant(value: &Attribute) -> Option<Expr> {
+fn constant(value: &Attribute) -> Option<Expr> {
     match value {
         Attribute::Integer(value, own) => Some(Expr::constant(own.dtype()?, Scalar::Int(*value))),
         Attribute::Float(value, own) => Some(Expr::number(own.dtype()?, *value)),
@@ -134,6 +138,7 @@ impl Evaluator<'_> {
         }
         let axes = ["x", "y", "z", "w"].into_iter().zip(shape).map(|(name, &n)| Axis::new(name, n));
         let added = self.graph.add_stage(label, axes.collect(), stage);
+        self.spans.extend(added.iter().map(|&id| (Some(id), op.span.clone())));
         added.or_else(|error| {
             op.refuse(format_args!("cannot be computed: {error}"), "split it, or check its bounds")
         })

@@ -136,7 +136,7 @@ pub struct Export {
     /// What the exported names start with [default: the name of the program's file]
     #[arg(long)]
     pub name: Option<String>,
-    /// Write a stencil as a program that shares its fields between the ranks of MPI
+    /// Write a stencil or a kernel as a program that shares its fields between the ranks of MPI
     #[arg(long, conflicts_with_all = ["name", "schedule", "db"])]
     pub mpi: bool,
     #[command(flatten)]

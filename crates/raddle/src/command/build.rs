@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use raddle_driver::{
-    Error, Machine, Options, Origin, Pipeline, Progress, Result, Source, Stencil, files,
-};
+use raddle_driver::{Error, Machine, Options, Origin, Pipeline, Progress, Result, Stencil, files};
 use raddle_export::{self as export, Interface, Weights, mpi::Distributed};
 use raddle_ir::Size;
+use raddle_mesh::grid::{Grid, halos::Cuts};
 use raddle_module::Module;
-use raddle_schedule::{Nest, Schedule};
+use raddle_schedule::Nest;
 use raddle_toolchain::Build;
 
 use super::arguments::Export;
@@ -84,28 +83,38 @@ pub fn build(arguments: &Export) -> Result<()> {
 /// With `--mpi`.
 pub fn distributed(arguments: &Export) -> Result<()> {
     let Export { shared, output: folder, .. } = arguments;
-    if !Stencil::is_named(&shared.program) {
-        return Err(Error::usage("only a .mlir stencil can be shared between ranks"));
+    require_grid_program(&shared.program)?;
+    if shared.gives_inputs() && Stencil::is_named(&shared.program) {
+        return Err(Error::usage("a stencil for MPI takes all its inputs when it runs"));
     }
-    if shared.gives_inputs() {
-        return Err(Error::usage("a program for MPI takes all its inputs when it runs"));
+    // With a default range, an unbound dimension is refused by name, and an unbound constant is an input.
+    let options =
+        Options { default_most: Some(LEAST_TELLING_LIMIT), ..shared.options_for_source()? };
+    let pipeline = shared.open(options)?;
+    let Pipeline { source, machine } = &pipeline;
+    if machine.is_gpu() || !source.graph.states.is_empty() {
+        return Err(Error::usage("--mpi goes with a processor's target only, and with no state"));
     }
-    let machine = Machine::new(shared.options_for_source()?)?;
-    if machine.is_gpu() {
-        return Err(Error::usage("--mpi goes with a processor's target only"));
-    }
-    let source = Source::read(Origin::File(&shared.program), &machine)?;
-    tell_notes(&source);
-    let stencil = source.stencil.expect("it is named like one");
-    let program = stencil.to(|program| Distributed::new(program.sweeps()?))?;
-    let graph = raddle_plan::simplify(program.graph());
-    let module = machine.lower(&graph, &Schedule::default(), machine.options.exact)?;
-    write_sources(folder, &program.sources(&module, &machine.target))?;
+    let refuse = |error| source.refuse_grid(&shared.program, error);
+    let (_, mut nest) = pipeline.schedule()?;
+    nest.warnings.iter().for_each(warn(&pipeline));
+    let cuts = Grid::new(&nest).and_then(|grid| Cuts::of(&grid)).map_err(refuse)?;
+    nest.shares = cuts.shares.clone();
+    nest.kernels.iter_mut().for_each(|kernel| kernel.is_setup = false);
+    let module = &machine.generate(&nest).map_err(|refusal| source.steps.refuse(&refusal))?;
+    let program = Distributed { graph: &nest.graph, cuts: &cuts, module, stems: &source.stems()? };
+    write_sources(folder, &program.sources(&machine.target).map_err(refuse)?)?;
     console::print(format_args!(
         "wrote {} for {}; `make` builds it, and `mpirun -n RANKS ./run IN_DIR OUT_DIR` runs it",
         folder.join("run.c").display(),
         machine.target.name()
     ))
+}
+
+pub fn require_grid_program(path: &Path) -> Result<()> {
+    let is_kernel = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("rad"));
+    let refusal = || Error::usage("only a .mlir stencil or a .rad kernel can be laid on a grid");
+    (is_kernel || Stencil::is_named(path)).then_some(()).ok_or_else(refusal)
 }
 
 /// Writes texts that each have raddle's mark in their first line.
@@ -167,10 +176,7 @@ fn interface(name: &str, pipeline: &Pipeline, nest: &Nest, module: &Module) -> R
             graph[size].label
         )));
     }
-    let inputs = Vec::from_iter(graph.inputs().iter().map(|&id| graph[id].label.as_str()));
-    let outputs = Vec::from_iter(graph.outputs().iter().map(|output| output.name.as_str()));
-    let stems = [files::distinct_stems(&inputs)?, files::distinct_stems(&outputs)?].concat();
-    let mut interface = Interface::new(name, module, &nest.graph, stems);
+    let mut interface = Interface::new(name, module, &nest.graph, source.stems()?);
     interface.inputs.iter_mut().zip(source.fixed_values()).for_each(|(port, own)| port.fixed = own);
     Ok(interface)
 }

@@ -1,6 +1,6 @@
 //! `run`, `build` and `show` for a Cerebras wafer.
 
-use raddle_driver::{Error, Machine, Options, Origin, Result, Source, Stencil, check, phase};
+use raddle_driver::{Error, Machine, Options, Origin, Result, Source, check, phase};
 use raddle_export::MARK;
 use raddle_mesh::Mesh;
 use raddle_mesh::csl::Arch;
@@ -15,23 +15,20 @@ pub fn chosen(shared: &Shared) -> Option<Arch> {
 
 fn open(shared: &Shared, arch: Arch) -> Result<(Source, Mesh)> {
     let options = Options { target: None, ..shared.options()? };
-    if !Stencil::is_named(&shared.program) {
-        return Err(Error::usage("only a .mlir stencil can become CSL"));
-    }
-    if options.schedule.is_some() || options.runner.is_some() {
-        return Err(Error::usage("CSL takes no --schedule and no --runner"));
+    build::require_grid_program(&shared.program)?;
+    if options.schedule.is_some() || options.runner.is_some() || !options.state.is_empty() {
+        return Err(Error::usage("CSL takes no --schedule, --runner or --state"));
     }
     let source = Source::read(Origin::File(&shared.program), &Machine::new(options)?)?;
-    let stencil = source.stencil.as_ref().expect("it is named like one");
-    let mesh = stencil.to(|program| Mesh::new(program.sweeps()?, arch))?;
+    let mesh = Mesh::new(&raddle_plan::simplify(&source.graph), arch);
+    let mesh = mesh.map_err(|error| source.refuse_grid(&shared.program, error))?;
     tell_notes(&source);
     Ok((source, mesh))
 }
 
 pub fn show(shared: &Shared, arch: Arch) -> Result<()> {
-    let files = open(shared, arch)?.1.files(MARK);
-    let sources = files.iter().filter(|file| file.0.ends_with(".csl"));
-    let texts = sources.map(|(name, text)| text.replacen(&format!("{MARK}."), name, 1));
+    let files = open(shared, arch)?.1.csl_files();
+    let texts = files.iter().map(|(name, text)| format!("// {name}\n{text}"));
     console::print(texts.collect::<Vec<_>>().join("\n").trim_end())
 }
 
@@ -39,8 +36,8 @@ pub fn build(arguments: &Export, arch: Arch) -> Result<()> {
     if arguments.mpi || arguments.name.is_some() {
         return Err(Error::usage("CSL takes no --mpi and no --name"));
     }
-    let (_, mesh) = open(&arguments.shared, arch)?;
-    build::write_sources(&arguments.output, &mesh.files(MARK))?;
+    let (source, mesh) = open(&arguments.shared, arch)?;
+    build::write_sources(&arguments.output, &mesh.files(MARK, &source.stems()?))?;
     console::print(format_args!(
         "{}\nwrote {}; `make` compiles it with Cerebras's cslc, which raddle's output has not met",
         mesh.summary(),

@@ -115,14 +115,15 @@ fn what_does_not_fit_is_refused_with_the_figures() {
         .file("double.mlir", sum_of(&CROSS, [2, 2, 2], 1).replace("f32", "f64"))
         .file("long.mlir", sum_of(&CROSS, [2, 2, 6000], 1))
         .file("wide.mlir", sum_of(&CROSS, [800, 800, 2], 1))
-        .file("k.rad", "kernel k(a: f32[4]) -> y { y[i] = a[i] }");
+        .file("k.rad", "kernel k(a: f32[4]) -> y { y[i] = a[3 - i] }");
     let refused = |name: &str, status, phrases: &[&str]| {
         workspace.fails(&format!("build {name} --target csl --output out"), status, phrases);
     };
-    refused("double.mlir", 1, &["double.mlir:1:1", "arg0 holds f64"]);
+    refused("double.mlir", 1, &["double.mlir:1:1", "arg1 holds f64"]);
     refused("long.mlir", 1, &["has 49152", "48272 for its columns", "shorten z"]);
     refused("wide.mlir", 1, &["802 x 802", "755 x 1170"]);
-    refused("k.rad", 2, &["only a .mlir stencil"]);
+    refused("k.rad", 1, &["k.rad: `y` needs `a`"]);
+    refused("k.onnx", 2, &["only a .mlir stencil or"]);
     assert!(workspace.list("out").is_empty());
 }
 

@@ -1,10 +1,9 @@
 //! What the common fuzzer leaves out of CSL: the rarer operations, and columns in chunks.
 
-use raddle_mesh::Mesh;
 use raddle_mesh::csl::Arch;
 use raddle_stencil::Program;
 
-use crate::fuzz::{exact_case, interpreted, rounding_inputs, seeds, simulated, values};
+use crate::fuzz::{exact_case, interpreted, mesh, rounding_inputs, seeds, simulated, values};
 use crate::programs::Limits;
 
 fn read(text: &str) -> Program {
@@ -90,7 +89,7 @@ fn what_an_element_cannot_compute_is_refused() {
             "from -4294967296 to 4294967294",
         ),
     ] {
-        let error = Mesh::new(read(&point(lines)).sweeps().unwrap(), Arch::Wse3).err().unwrap();
+        let error = mesh(&read(&point(lines)), Arch::Wse3).err().unwrap();
         assert!(error.message.contains(reason), "{error}");
     }
 }
@@ -108,7 +107,7 @@ fn random_programs_with_long_columns_are_exact() {
         let limits = Limits { size: [1, 1, 1500], reach: 2, steps: 2 };
         let (text, inputs, expected) = exact_case(seed, limits);
         let program = read(&text);
-        match Mesh::new(program.sweeps().unwrap(), Arch::Wse2) {
+        match mesh(&program, Arch::Wse2) {
             Ok(mesh) if !mesh.summary().contains(" 1 chunk") => chunked += 1,
             Ok(_) => continue,
             Err(error) if error.message.contains("an element would need") => continue,

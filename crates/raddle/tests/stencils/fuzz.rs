@@ -40,9 +40,12 @@ pub fn exact_case(seed: u64, limits: Limits) -> (String, Vec<Array>, Fields) {
     (case.text(), case.inputs().into_iter().map(array).collect(), expected)
 }
 
-/// Values from -1 to 1, or for integers from -9 to 9.
 pub fn rounding_inputs(program: &Program) -> Vec<Array> {
-    let graph = program.graph().unwrap().graph;
+    inputs_of(&program.graph().unwrap().graph)
+}
+
+/// Values from -1 to 1, or for integers from -9 to 9.
+pub fn inputs_of(graph: &raddle_ir::Graph) -> Vec<Array> {
     let input = |&id: &TensorId| {
         let (dtype, shape) = (graph[id].dtype, graph[id].shape());
         let value = |n| match (1.7 * n as f64 + f64::from(id.0)).sin() {
@@ -63,9 +66,12 @@ pub fn interpreted(program: &Program, inputs: &[Array]) -> Vec<Array> {
     interpreter::run(&program.graph().unwrap().graph, inputs).unwrap()
 }
 
+pub fn mesh(program: &Program, arch: Arch) -> Result<Mesh, raddle_mesh::grid::Error> {
+    Mesh::new(&raddle_plan::simplify(&program.graph().unwrap().graph), arch)
+}
+
 pub fn simulated(program: &Program, arch: Arch, inputs: &[Array]) -> Run {
-    let mesh = program.sweeps().and_then(|sweeps| Mesh::new(sweeps, arch));
-    let mesh = mesh.unwrap_or_else(|error| panic!("{error}\n{program}"));
+    let mesh = mesh(program, arch).unwrap_or_else(|error| panic!("{error}\n{program}"));
     let run = mesh.simulate(inputs).unwrap_or_else(|error| panic!("{error}\n{program}"));
     assert_eq!(run.report.stranded_wavelets, 0, "{program}");
     run

@@ -9,10 +9,12 @@ use raddle_runtime::npy;
 use raddle_stencil::Program;
 use tempfile::TempDir;
 
-use crate::fuzz::{exact_case, rounding_inputs, seeds, values};
+use crate::fuzz::{exact_case, inputs_of, rounding_inputs, seeds, values};
 use crate::programs::Limits;
 
 const RANKS: [usize; 5] = [1, 2, 3, 4, 6];
+const SURVEY: &str = include_str!("cases/survey.rad");
+const CHANNEL: &str = include_str!("cases/channel.rad");
 const WAVE: &str = include_str!("cases/wave.mlir");
 
 fn example(name: &str) -> String {
@@ -20,12 +22,12 @@ fn example(name: &str) -> String {
     fs::read_to_string(format!("{folder}/{name}.mlir")).unwrap()
 }
 
-/// A folder with `p.mlir`, and its inputs in `in`.
-struct Case(TempDir);
+/// A folder with the program of this name, and its inputs in `in`.
+struct Case(TempDir, &'static str);
 
 impl Case {
     fn new(text: &str, inputs: &[Array]) -> Case {
-        let case = Case(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let case = Case(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), "p.mlir");
         fs::write(case.path("p.mlir"), text).unwrap();
         fs::create_dir(case.path("in")).unwrap();
         for (position, input) in inputs.iter().enumerate() {
@@ -40,10 +42,22 @@ impl Case {
         Case::new(text, &rounding_inputs(&Program::read(text, None).unwrap())).build()
     }
 
+    fn kernel(text: &str) -> Case {
+        let case = Case(Case::new("", &[]).0, "p.rad");
+        fs::write(case.path("p.rad"), text).unwrap();
+        let source = raddle_lang::diagnostic::Source::given("p.rad", text).unwrap();
+        let graph = raddle_lang::read_kernel(&source, &Default::default()).unwrap().graph;
+        for (&id, input) in graph.inputs().iter().zip(inputs_of(&graph)) {
+            let file = fs::File::create(case.path(&format!("in/{}.npy", graph[id].name))).unwrap();
+            npy::write(&input, file).unwrap();
+        }
+        case
+    }
+
     fn build(self) -> Case {
-        let flags = "-O2 -Wall -Wextra -Werror";
+        let (flags, name) = ("-O2 -Wall -Wextra -Werror", self.1);
         self.shell(
-            &format!("\"$RADDLE\" build p.mlir --mpi --output . && make CFLAGS='{flags}'"),
+            &format!("\"$RADDLE\" build {name} --mpi --output . && make CFLAGS='{flags}'"),
             0,
         );
         self
@@ -65,7 +79,7 @@ impl Case {
             .output()
             .unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
-        let program = || fs::read_to_string(self.path("p.mlir")).unwrap();
+        let program = || fs::read_to_string(self.path(self.1)).unwrap();
         assert_eq!(output.status.code(), Some(status), "{line}\n{text}\n{}", program());
         text
     }
@@ -86,7 +100,7 @@ impl Case {
     }
 
     fn in_one_process(&self) -> Vec<Array> {
-        self.shell("\"$RADDLE\" run p.mlir --inputs in --output out", 0);
+        self.shell(&format!("\"$RADDLE\" run {} --inputs in --output out --check", self.1), 0);
         self.outputs("out")
     }
 }
@@ -129,7 +143,7 @@ fn random_programs_are_exact() {
             exact_case(seed, Limits { size: [14, 11, 19], reach: 4, steps: 5 });
         let case = Case::new(&text, &inputs).build();
         for ranks in [RANKS[seed as usize % 3], RANKS[3 + seed as usize % 2]] {
-            let found = values(&case.on_ranks(ranks, ""));
+            let found = values(&case.on_ranks(ranks, &format!("--depth {}", 1 + seed % 4)));
             assert!(found == expected, "seed {seed} is wrong on {ranks} ranks:\n{text}");
         }
     }
@@ -137,16 +151,46 @@ fn random_programs_are_exact() {
 
 #[test]
 #[ignore = "needs MPI"]
-fn a_rank_holds_only_its_part() {
-    // Two fields of 8 x 7 x 16. Half of the computed x or y is at most 3, and the halo adds 2.
-    let case = Case::built(&example("star7_time"));
-    for (ranks, grid, columns) in [(1, "1 x 1", 8 * 7), (2, "2 x 1", 5 * 7), (4, "2 x 2", 5 * 5)] {
-        let report = case.shell(&format!("mpirun -n {ranks} ./run in out --seconds 0"), 0);
-        let counter = 8;
-        let held =
-            format!("{grid} ranks, each with at most {} bytes", 2 * columns * 16 * 4 + counter);
-        assert!(report.contains(&held) && report.contains("ms (3 runs)"), "{held}\n{report}");
+fn kernels_give_the_same_bits_with_any_halos_threads_and_time_tiles() {
+    let tiled = |text: &str, steps: &str| format!("{text}\nschedule {{\n{steps}\n}}");
+    let snapshots = CHANNEL.replace("-> u, v", "-> u, v, all");
+    let snapshots =
+        snapshots.replace("    next old", "    all[t, x, y, z] = v[x, y, z]\n    next old");
+    for text in [
+        SURVEY.to_owned(),
+        tiled(SURVEY, "trace.time_tile(4, 3, 6)"),
+        snapshots,
+        tiled(CHANNEL, "inner.time_tile(3, 2, 9, 2)"),
+    ] {
+        let case = Case::kernel(&text).build();
+        let expected = case.in_one_process();
+        for (ranks, flags) in [
+            (1, "--threads 2"),
+            (2, ""),
+            (2, "--depth 100 --grid 1x2"),
+            (3, "--depth 3 --threads 2"),
+            (4, "--depth 2 --seconds 0"),
+        ] {
+            assert!(case.on_ranks(ranks, flags) == expected, "{ranks} ranks, {flags}:\n{text}");
+        }
     }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn a_receiver_outside_the_grid_ends_all_ranks() {
+    let case = Case::kernel(&SURVEY.replace("1])) * 7", "1])) * 9")).build();
+    let text = case.shell("mpirun -n 3 ./run in out", 1);
+    assert!(text.matches("error:").count() == 1 && text.contains("within 0..70"), "{text}");
+    assert_eq!(fs::read_dir(case.path("out")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_kernel_runs_on_a_wafer_unless_it_has_sparse_points() {
+    let report = Case::kernel(CHANNEL).shell("\"$RADDLE\" run p.rad --target csl --check", 0);
+    assert!(report.contains("9 x 8 elements") && report.contains("check passed"), "{report}");
+    let refusal = Case::kernel(SURVEY).shell("\"$RADDLE\" run p.rad --target csl", 1);
+    assert!(refusal.contains("p.rad: `") && refusal.contains("build for MPI"), "{refusal}");
 }
 
 #[test]
@@ -190,18 +234,25 @@ fn a_failure_is_told_once_and_leaves_nothing() {
 }
 
 #[test]
-fn only_a_stencil_for_a_processor_is_shared_between_ranks() {
+fn what_cannot_be_shared_between_ranks_is_refused() {
     let case = Case::new(WAVE, &[]);
     let refused = |arguments: &str, status, phrase: &str| {
         let text = case.shell(&format!("\"$RADDLE\" build {arguments} --mpi --output out"), status);
         assert!(text.contains(phrase) && !case.path("out").exists(), "{text}");
     };
-    refused("p.rad", 2, "only a .mlir stencil");
+    refused("p.onnx", 2, "only a .mlir stencil");
     refused("p.mlir --target cuda", 2, "a processor's target");
     refused("p.mlir --inputs in", 2, "when it runs");
-    let long = include_str!("cases/line.mlir").replace("]xf64", "]x[0,16777216]xf64");
-    let long =
-        long.replace("<?x", "<?x?x").replace("%u[-2]", "%u[-2, 0]").replace("%u[1]", "%u[1, 0]");
-    fs::write(case.path("p.mlir"), long.replace("[0], [43]", "[0, 0], [43, 9]")).unwrap();
-    refused("p.mlir", 1, "span 16777216 in y");
+    for (old, new, reason) in [
+        ("u[row[r], column[r]]", "2.0 * u[row[r], column[r]]", "`trace` needs cells of `u` from"),
+        ("u = calm, old = calm", "u = calm, old = calm while u[0, 0] < 9.0", "when a loop ends"),
+        ("f32[11, 4]", "f32[11, S]", "the size `S`"),
+        ("exp(speed[x, y])", "pulse[i64(abs(u[x, y])), 0]", "a position from a field"),
+    ] {
+        let text = SURVEY
+            .replace(old, new)
+            .replace("i32[4, 2]", if new.contains('S') { "i32[S, 2]" } else { "i32[4, 2]" });
+        fs::write(case.path("p.rad"), text).unwrap();
+        refused("p.rad", 1, reason);
+    }
 }

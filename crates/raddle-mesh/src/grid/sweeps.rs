@@ -1,17 +1,12 @@
-//! A program as sweeps over boxes of arrays, in loops: the form that is cut up between processors.
+//! A program as sweeps over boxes of arrays, in loops.
 //!
 //! Everything has three axes and one system of coordinates. An axis that an array lacks runs from 0
 //! to 1, and is read at 0 from any point.
 
-mod body;
-mod forward;
-mod loops;
-mod walk;
-
-use raddle_ir::{DType, Expr, Index, Load, Message, TensorId};
+use raddle_ir::{DType, Expr, Graph, Index, Load, TensorId};
 use rustc_hash::FxHashMap;
 
-use crate::{Error, Program, Span};
+use super::Error;
 
 /// Half-open ranges of x, y and z.
 pub type Region = [(i64, i64); 3];
@@ -20,13 +15,16 @@ pub struct Sweeps {
     /// By the position of the tensor that stands for each in expressions.
     pub arrays: Vec<Array>,
     pub body: Vec<Statement>,
-    /// Of the function.
-    pub span: Span,
+    /// For each of the graph's inputs and then outputs, its array, unless no sweep uses that.
+    pub ports: Vec<Option<TensorId>>,
+    pub graph: Graph,
 }
 
 #[derive(Clone)]
 pub struct Array {
     pub id: TensorId,
+    /// For messages.
+    pub name: String,
     pub role: Role,
     pub dtype: DType,
     pub bounds: Region,
@@ -35,11 +33,11 @@ pub struct Array {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// A field or a number, with its position among the function's arguments.
+    /// An input or an output, with its first position among the ports.
     Argument(usize),
     /// A field of the program's own. A sweep fills it first.
     Scratch,
-    /// One sweep writes it, and only later statements of the same block read it.
+    /// One stage writes it, and only later statements of the same block read it.
     Temp,
     /// How many trips a loop has made.
     Counter,
@@ -58,20 +56,12 @@ pub enum Statement {
 }
 
 /// Gives arrays their values at each point of a region. It reads one that it writes only if there is
-/// just one, and only at the point itself.
+/// just one, and only at the point itself or outside the region.
 pub struct Sweep {
     pub region: Region,
     /// The axes in the expressions are the point's coordinates.
     pub results: Vec<(TensorId, Expr)>,
-    pub span: Span,
-}
-
-impl Program {
-    pub fn sweeps(&self) -> Result<Sweeps, Error> {
-        let mut sweeps = walk::walk(self)?;
-        forward::drop_copies(&mut sweeps.body, &sweeps.arrays);
-        Ok(sweeps)
-    }
+    pub stage: TensorId,
 }
 
 impl std::ops::Index<TensorId> for Sweeps {
@@ -82,20 +72,6 @@ impl std::ops::Index<TensorId> for Sweeps {
 }
 
 impl Sweeps {
-    /// Each sweep, and how many times it runs.
-    pub fn all(&self) -> Vec<(&Sweep, f64)> {
-        fn within(statement: &Statement, times: f64) -> Vec<(&Sweep, f64)> {
-            match statement {
-                Statement::Sweep(sweep) => vec![(sweep, times)],
-                Statement::Loop { trips, body, .. } => {
-                    body.iter().flat_map(|each| within(each, times * *trips as f64)).collect()
-                }
-                Statement::Rotate(_) => Vec::new(),
-            }
-        }
-        self.body.iter().flat_map(|each| within(each, 1.0)).collect()
-    }
-
     /// The arrays that some statement reads or writes, each with whether it is written.
     pub fn used(&self) -> Vec<(&Array, bool)> {
         let mut uses = vec![None; self.arrays.len()];
@@ -109,25 +85,18 @@ impl Sweeps {
     pub fn hull(&self) -> [(i64, i64); 2] {
         [0, 1].map(|axis| {
             let used = self.used().into_iter().filter(|each| each.0.has_axis[axis]);
-            let ranges = used.map(|each| each.0.bounds[axis]);
-            ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, 1))
+            super::hull(used.map(|each| each.0.bounds[axis]))
         })
     }
 
-    pub fn error(&self, message: impl Into<String>, help: impl Into<Message>) -> Error {
-        Error { span: self.span.clone(), message: message.into(), help: help.into() }
+    pub fn error(&self, message: impl Into<String>, help: &str) -> Error {
+        Error::new(None, message, help)
     }
 }
 
 impl Array {
     pub fn extent(&self, axis: usize) -> i64 {
         self.bounds[axis].1 - self.bounds[axis].0
-    }
-
-    /// Its value at an offset from the point.
-    fn at(&self, offset: [i64; 3]) -> Expr {
-        let along = |n: usize| if self.has_axis[n] { Index::axis(n) + offset[n] } else { 0.into() };
-        Expr::load(self.id, self.dtype, (0..3).map(along))
     }
 }
 
@@ -148,8 +117,8 @@ impl Sweep {
         self.results.iter().flat_map(|result| result.1.loads())
     }
 
-    pub fn error(&self, message: impl Into<String>, help: impl Into<Message>) -> Error {
-        Error { span: self.span.clone(), message: message.into(), help: help.into() }
+    pub fn error(&self, message: impl Into<String>, help: &str) -> Error {
+        Error::new(Some(self.stage), message, help)
     }
 }
 
