@@ -1,10 +1,14 @@
 """`raddle.devito.Operator` against Devito's own."""
 
+import subprocess
+import sys
+
 import devito as dv
 import numpy as np
 import pytest
 
 import raddle
+from raddle import _native
 from raddle.devito import Operator
 
 dv.configuration["log-level"] = "ERROR"
@@ -85,6 +89,25 @@ def snapshots():
 
 
 @job
+def snapshots_of_what_the_step_overwrites():
+    on = grid(9, 10)
+    u, f = filled(dv.TimeFunction(name="u", grid=on), dv.Function(name="f", grid=on))
+    rare = dv.ConditionalDimension("rare", parent=on.time_dim, factor=2)
+    (kept,) = filled(dv.TimeFunction(name="kept", grid=on, time_dim=rare, save=4))
+    equations = [dv.Eq(u.forward, u + f), dv.Eq(kept, f + u.forward), dv.Eq(f, 0.5 * u)]
+    return equations, [u, f, kept], {"time_M": 6}
+
+
+@job
+def sum_over_some_steps():
+    on = grid(9, 10)
+    (u, pde), (total,) = wave(on), filled(dv.Function(name="total", grid=on))
+    rare = dv.ConditionalDimension("rare", parent=on.time_dim, factor=3)
+    added = dv.Inc(total, u.forward * u, implicit_dims=rare)
+    return [dv.Eq(u.forward, dv.solve(pde, u.forward)), added], [u, total], {"time_M": 10}
+
+
+@job
 def condition_on_data():
     on = grid(9, 10)
     u, f = filled(dv.TimeFunction(name="u", grid=on), dv.Function(name="f", grid=on))
@@ -158,8 +181,8 @@ def test_results_are_devitos(make):
 
 
 def test_other_arguments_need_no_compile(monkeypatch):
-    texts, original = [], raddle.compile
-    monkeypatch.setattr(raddle, "compile", lambda own, **k: texts.append(own) or original(own, **k))
+    texts, original = [], _native.compile
+    monkeypatch.setattr(_native, "compile", lambda *own: texts.append(own) or original(*own))
     on = grid(6, 7)
     u, other, gain = (
         dv.TimeFunction(name="u", grid=on),
@@ -170,6 +193,38 @@ def test_other_arguments_need_no_compile(monkeypatch):
     operator.apply(time_M=2, dt=1.0, c=2.0)
     operator.apply(time_m=1, time_M=5, dt=0.5, c=4.0, u=other)
     assert (u.data[1] == 6).all() and (other.data[0] == 10).all() and len(texts) == 1
+
+
+def test_subnormal_numbers_are_flushed_as_by_devito():
+    for kind in dv.Operator, Operator:
+        u = dv.TimeFunction(name="u", grid=grid(6, 7))
+        u.data[:] = 2.0**-120
+        kind(dv.Eq(u.forward, 0.25 * u)).apply(time_M=3)
+        assert not u.data[0].view(np.int32).any() and (u.data[1] == 2.0**-126).all()
+
+
+@pytest.mark.parametrize("make", [shot, backwards])
+def test_an_export_runs_on_ranks_and_comes_back(make, tmp_path):
+    equations, wanted, arguments = make()
+    Operator(equations).apply(dt=0.2, **arguments)
+    equations, found, arguments = make()
+    export = Operator(equations).export(tmp_path, dt=0.2, **arguments)
+    for line in [
+        f"{sys.executable} -m raddle build program.rad --inputs inputs --mpi --output .",
+        "make",
+        "mpirun -n 3 ./run inputs outputs",
+    ]:
+        subprocess.run(line.split(), cwd=tmp_path, check=True)
+    export.load(tmp_path / "outputs")
+    for a, b in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(a._data, b._data, rtol=0, atol=1e-6 * np.abs(b._data).max())
+
+
+def test_an_export_of_several_runs_is_refused(tmp_path):
+    equations, _, arguments = snapshots()
+    with pytest.raises(raddle.CompileError, match="takes 7 runs"):
+        Operator(equations).export(tmp_path, dt=0.2, **arguments)
+    assert not any(tmp_path.iterdir())
 
 
 def test_what_is_not_supported_is_refused_by_name():

@@ -228,3 +228,21 @@ def test_bfloat16_is_that_of_ml_dtypes():
         assert np.array_equal(y, expected)
     with pytest.raises(raddle.InputError, match="must be an array"):
         model.run({"x": np.zeros(3, "u1,u1")})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = x[63 - i] + 1.0\n z[i] = x[i] * w[i]",
+        "loop t < 3 with y = x, z = w {\n next y[i] = z[(i + 1) % 64] + y[i]\n next z = y\n }",
+    ],
+)
+def test_an_output_may_go_into_the_array_of_an_input(body):
+    model = raddle.compile(f"kernel f(x: f32[64], w: f32[64]) -> y, z {{\n{body}\n}}")
+    given = {"x": np.arange(64, dtype=np.float32), "w": np.linspace(1, 2, 64, dtype=np.float32)}
+    expected = model.run(given)
+    for names in ["xw", "wx"]:
+        inputs = {name: own.copy() for name, own in given.items()}
+        out = {result: inputs[name] for result, name in zip("yz", names, strict=True)}
+        model.run(inputs, out=out)
+        assert all(np.array_equal(out[name], expected[name]) for name in "yz")

@@ -74,6 +74,8 @@ pub struct Graph {
     pub is_for_gpu: bool,
     /// The products of which the program itself allows that.
     pub lenient: Vec<TensorId>,
+    /// The stages whose written sums simplification has regrouped.
+    pub factored: Vec<TensorId>,
     /// The last of its inputs, which each run takes from the last of the outputs of the one before.
     pub states: Vec<crate::StatePair>,
     pub(crate) tensors: Vec<Tensor>,

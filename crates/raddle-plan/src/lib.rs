@@ -1,6 +1,7 @@
 //! Graph simplification, and the rules that choose steps where the user gave none.
 
 mod choices;
+mod coefficients;
 mod gpu;
 mod planner;
 mod rules;

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use raddle_ir::numerics::pin_roundings;
+use raddle_ir::numerics::{exact_tensors, pin_roundings};
 use raddle_ir::{
     Atom, BinaryOp, Condition, DType, Definition, Expr, ExprKind, Graph, Index, Reducer, Scalar,
     Stage, Subscript, Tensor, TensorId, UnaryOp, Var,
@@ -13,6 +13,8 @@ use rustc_hash::FxHashMap;
 pub fn simplify(graph: &Graph) -> Graph {
     let mut graph = graph.clone();
     pin_roundings(&mut graph);
+    let (exact, mut factored) =
+        (graph.may_round_products.then(|| exact_tensors(&graph)), Vec::new());
     let mut first_of = FxHashMap::default();
     let mut twins = FxHashMap::<TensorId, TensorId>::default();
     for id in graph.live() {
@@ -40,7 +42,12 @@ pub fn simplify(graph: &Graph) -> Graph {
             }
             _ => body,
         };
-        let stage = Stage { body, ..stage.clone() };
+        let may_factor =
+            !stage.is_reduction() && exact.as_ref().is_some_and(|all| !all[id.position()]);
+        let shorter =
+            may_factor.then(|| crate::coefficients::factored(&body)).filter(|own| *own != body);
+        factored.extend(shorter.as_ref().map(|_| id));
+        let stage = Stage { body: shorter.unwrap_or(body), ..stage.clone() };
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.extent.clone()).collect();
         // What is changed in place has no twin, nor is it one.
         let is_field = tensor.takes().or(graph.successor(id)).is_some()
@@ -53,6 +60,7 @@ pub fn simplify(graph: &Graph) -> Graph {
         }
         graph.redefine(id, Definition::Stage(stage));
     }
+    graph.factored = factored;
     // A twin has passed on its readers, and a quotient has become a product.
     pin_roundings(&mut graph);
     graph

@@ -19,7 +19,9 @@ def dimensions_in(expression: Any) -> list[Any]:
 class Form:
     """`shared` has the arrays that other phases use."""
 
-    def __init__(self, phase: Phase, statements: list[Statement], shared: set[Any]) -> None:
+    def __init__(
+        self, phase: Phase, statements: list[Statement], shared: set[Any], may_loop: bool = True
+    ) -> None:
         self.statements, self.shared = statements, shared
         self.time = phase.time and phase.time.dim.root
         accesses = [each for own in statements for each in own.accesses()]
@@ -34,7 +36,7 @@ class Form:
             self.uses[own.function].update(own.indices[:1] if own.function in timed else ())
         written = {own.target.function for own in statements}
         kinds = [self.kind(indices, own in written) for own, indices in self.uses.items()]
-        self.has_loop = self.time is not None and all(kinds)
+        self.has_loop = may_loop and self.time is not None and all(kinds)
         self.direction = phase.direction if self.has_loop else 1
 
     def offset(self, index: Any) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy
 from numpy.typing import NDArray
 
 from raddle import _native
@@ -18,7 +19,7 @@ from raddle._program import Choices, program_of
 from raddle.devito._arguments import Arguments, evaluate
 from raddle.devito._form import Form, dimensions_in, is_buffered
 from raddle.devito._kernel import FeedsBack
-from raddle.devito._nest import Phase, accesses_in
+from raddle.devito._nest import Phase, Statement, accesses_in
 from raddle.devito._translation import Port, Program, Translation
 
 
@@ -29,7 +30,7 @@ class Runner:
         self.shared = {access.function for own in others for access in own.accesses()}
         guards = {guard for own in phase.statements for guard in own.guards}
         self.time_guards = [own for own in guards if self._is_of_time(own)]
-        self.forms: dict[tuple[bool, ...], Form] = {}
+        self.forms: dict[Hashable, Form] = {}
         self.programs: dict[Hashable, Program | None] = {}
         self.models: dict[tuple[str, int | None], _native.Model] = {}
 
@@ -65,23 +66,73 @@ class Runner:
         def truths(time: int) -> tuple[bool, ...]:
             return tuple(bool(evaluate(own, at(time))) for own in self.time_guards)
 
-        for holding, group in itertools.groupby(times, truths):
-            form = self._form(holding)
-            for steps in [list(group)] if form.has_loop else [[own] for own in group]:
+        def runs(form: Form, group: list[int]) -> Iterator[Launch]:
+            for steps in [group] if form.has_loop else [[own] for own in group]:
                 now = replace(arguments, values=at(steps[0]))
                 if program := self._program(form, now):
                     yield Launch(program, form, steps, now)
 
-    def _form(self, holding: tuple[bool, ...]) -> Form:
-        if holding not in self.forms:
+        if not times or not self._can_wait(at(times[0])):
+            for holding, group in itertools.groupby(times, truths):
+                yield from runs(self._form(holding), list(group))
+            return
+        # A snapshot is taken after its step, so that only it, and no step, is a run of its own.
+        steps = []
+        for time in times:
+            steps.append(time)
+            holding = truths(time)
+            if any(holding) or time == times[-1]:
+                yield from runs(self._form((False,) * len(holding)), steps)
+                yield from runs(self._form(holding, only_guarded=True), [time])
+                steps = []
+
+    def _is_guarded(self, statement: Statement) -> bool:
+        return any(own in self.time_guards for own in statement.guards)
+
+    def _can_wait(self, values: dict[str, Any]) -> bool:
+        """Whether what only some steps do gives the same results after the rest of the step."""
+
+        def cells(access: Any) -> tuple[Any, Any]:
+            first = access.indices[0]
+            return access.function, evaluate(first, values) if is_buffered(first) else None
+
+        all_of_them = self.phase.statements
+        guarded = [own for own in all_of_them if self._is_guarded(own)]
+        others = [own for own in all_of_them if not self._is_guarded(own) and not _is_scalar(own)]
+        if not guarded:
+            return False
+        used = {each.function for own in others for each in own.accesses()}
+        defined = {own.target for own in others}
+        for own in guarded:
+            later = (
+                each.target for each in all_of_them[all_of_them.index(own) :] if each in others
+            )
+            written = [cells(each) for each in later if each.is_Indexed]
+            for function, slot in map(cells, own.accesses()):
+                if any(
+                    each[0] is function and (each[1] == slot or None in (each[1], slot))
+                    for each in written
+                ):
+                    return False
+            symbols = set().union(
+                *(sympy.sympify(each).free_symbols for each in (own.target, own.value, *own.guards))
+            )
+            if own.target.function in used or symbols & defined:
+                return False
+        return True
+
+    def _form(self, holding: tuple[bool, ...], only_guarded: bool = False) -> Form:
+        if (holding, only_guarded) not in self.forms:
             truths = dict(zip(self.time_guards, holding, strict=True))
             statements = [
                 replace(own, guards=tuple(each for each in own.guards if each not in truths))
                 for own in self.phase.statements
                 if all(truths.get(each, True) for each in own.guards)
+                and (not only_guarded or self._is_guarded(own) or _is_scalar(own))
             ]
-            self.forms[holding] = Form(self.phase, statements, self.shared)
-        return self.forms[holding]
+            form = Form(self.phase, statements, self.shared, may_loop=not only_guarded)
+            self.forms[holding, only_guarded] = form
+        return self.forms[holding, only_guarded]
 
     def _program(self, form: Form, arguments: Arguments) -> Program | None:
         """There is one for each set of shapes and bounds, and each way that moments coincide."""
@@ -105,6 +156,11 @@ class Runner:
         is_of_time = self.time is not None and stem == self.time.name
         is_end = role in ("m", "M", "size") or role.startswith(("ltkn", "rtkn"))
         return is_end and not is_of_time and isinstance(value, int | np.integer)
+
+
+def _is_scalar(statement: Statement) -> bool:
+    """Whether it defines a number that no array goes into."""
+    return not statement.loops and not any(statement.accesses())
 
 
 class Launch(NamedTuple):

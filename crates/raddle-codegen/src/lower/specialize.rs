@@ -107,7 +107,8 @@ impl Context {
         let mut statements = simplified(statements, &self.ranges());
         if let Some(whole) = self.whole_moving_tile(&statements) {
             let inside = self.assuming(&whole, self.versions).body(statements.clone());
-            let edge = Context { moving: Vec::new(), ..self.clone() }.without_copies();
+            // Rolled up it is small, and must not leave its rows scalar for want of a tail.
+            let edge = Context { moving: Vec::new(), versions: 1, ..self.clone() };
             return vec![Stmt::If(whole, inside, edge.body(rolled(statements)))];
         }
         let Some((cases, places)) = self.best_cases(&statements) else {
@@ -314,7 +315,11 @@ impl Context {
         }
         let undecided = stores.iter().flat_map(|inner| {
             inner.store.choices().into_iter().filter_map(move |choice| {
-                choice.iter().map(|each| self.factor(each, inner)).collect::<Option<Vec<_>>>()
+                // In a time loop, a row's first and last vectors are many, and keep only their masks.
+                let is_mask = |own: &Condition| !own.0.any_var(|var| self.bound.contains(&var));
+                let open = choice.iter().filter(|own| self.moving.is_empty() || !is_mask(own));
+                let all = open.map(|each| self.factor(each, inner)).collect::<Option<Vec<_>>>();
+                all.filter(|own| !own.is_empty())
             })
         });
         let undecided: Vec<_> = undecided.collect();

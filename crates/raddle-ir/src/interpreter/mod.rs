@@ -37,6 +37,8 @@ pub enum Allowance {
     Norms(f64),
     /// The same, without that root.
     NormsAlone(f64),
+    /// The roundings that the sums in its expression meet in another order.
+    Regrouped,
 }
 
 /// What expressions are evaluated in. `dtype` is always the operands' type.

@@ -18,6 +18,9 @@ pub trait Storage {
     ) -> Result<Vec<Self::Number>, Error>;
 }
 
+/// For each addition that a term of a regrouped sum goes through as it is written.
+const REGROUPED_ROUNDINGS: f64 = 8.0;
+
 /// The points that differ from `point` only by 0 to `length - 1` steps along `along`, after a first
 /// move of `skipped` steps.
 pub struct Row<'a, S> {
@@ -26,6 +29,8 @@ pub struct Row<'a, S> {
     pub storage: &'a S,
     /// Whether any subscript of the stage may depend on data.
     pub has_lookups: bool,
+    /// As [`super::Allowance::Regrouped`].
+    pub is_regrouped: bool,
     pub point: &'a [i64],
     pub along: Var,
     pub skipped: i64,
@@ -36,7 +41,17 @@ impl<'a, N: Number, S: Storage<Number = N>> Row<'a, S> {
     /// The row of one point.
     pub fn at(graph: &'a Graph, reader: &'a Tensor, storage: &'a S, point: &'a [i64]) -> Self {
         let along = Var::Loop(0);
-        Row { graph, reader, storage, has_lookups: true, point, along, skipped: 0, length: 1 }
+        Row {
+            graph,
+            reader,
+            storage,
+            has_lookups: true,
+            is_regrouped: false,
+            point,
+            along,
+            skipped: 0,
+            length: 1,
+        }
     }
 
     pub fn evaluate(&self, expr: &Expr) -> Result<Vec<N>, Error> {
@@ -74,8 +89,13 @@ impl<'a, N: Number, S: Storage<Number = N>> Row<'a, S> {
                 lanes
             }
             ExprKind::Binary(op, left, right) => {
-                let mut lanes = self.evaluate(left)?;
-                N::binary(*op, left.dtype(), &mut lanes, &self.evaluate(right)?, is_rounded);
+                let (mut lanes, mut others) = (self.evaluate(left)?, self.evaluate(right)?);
+                if self.is_regrouped && matches!(op, BinaryOp::Add | BinaryOp::Sub) {
+                    for terms in [&mut lanes, &mut others] {
+                        N::as_terms(BinaryOp::Add, left.dtype(), terms, REGROUPED_ROUNDINGS, 0.0);
+                    }
+                }
+                N::binary(*op, left.dtype(), &mut lanes, &others, is_rounded);
                 lanes
             }
             ExprKind::Cast(operand) => {

@@ -20,6 +20,7 @@ pub struct Evaluator<'a> {
     /// The axis that rows run along: a reduction's, or the one along which elements are adjacent.
     along: Option<usize>,
     has_lookups: bool,
+    is_regrouped: bool,
     /// The roundings that an algorithm adds to those of its reduction.
     slack: f64,
     /// The two factors and their share, under [`Allowance::Norms`].
@@ -33,11 +34,12 @@ impl<'a> Evaluator<'a> {
         let tensor = &graph[id];
         let norms = |share: f64| (0.0, tensor.contraction().map(|own| (own.factors, share)));
         let terms = tensor.all_axes().skip(tensor.rank()).map(|axis| axis.size() as f64);
+        let is_regrouped = slack.get(&id) == Some(&Allowance::Regrouped);
         let (slack, norms) = match slack.get(&id) {
             Some(&Allowance::Norms(share)) => norms(share * terms.product::<f64>().sqrt()),
             Some(&Allowance::NormsAlone(share)) => norms(share),
             Some(&Allowance::Roundings(count)) => (count, None),
-            None => (0.0, None),
+            Some(Allowance::Regrouped) | None => (0.0, None),
         };
         let stage = tensor.stage().expect("it is a stage");
         let extents: Vec<_> = tensor.all_axes().map(|axis| axis.size()).collect();
@@ -49,7 +51,19 @@ impl<'a> Evaluator<'a> {
         let sparse = Sparse::of(graph, tensor);
         let along = candidates.min_by_key(cost).filter(|_| sparse.is_none());
         let has_lookups = body.has_lookup();
-        Evaluator { graph, tensor, stage, body, extents, along, has_lookups, slack, norms, sparse }
+        Evaluator {
+            graph,
+            tensor,
+            stage,
+            body,
+            extents,
+            along,
+            has_lookups,
+            is_regrouped,
+            slack,
+            norms,
+            sparse,
+        }
     }
 
     fn terms(&self) -> i64 {
@@ -116,6 +130,7 @@ impl<'a> Evaluator<'a> {
                 reader: self.tensor,
                 storage,
                 has_lookups: self.has_lookups,
+                is_regrouped: self.is_regrouped,
                 point,
                 along: self.along.map_or(Var::Loop(0), Var::axis),
                 skipped: 0,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::patch::Patch;
+use super::patch::{Patch, border_and_interior};
 use super::{State, TimeLoop};
 use crate::{
     Axis, BinaryOp, DType, Definition, Expr, Graph, GraphError, Index, Load, Stage, TensorId,
@@ -152,7 +152,7 @@ impl Graph {
             {
                 run.pop();
             }
-            let first = run.pop().expect("it has `next`");
+            let mut first = run.pop().expect("it has `next`");
             let is_pointwise = |offsets: Vec<Vec<i64>>| offsets.iter().flatten().all(|&n| n == 0);
             if !boxes(&first, base) && !self[first.0].offsets_into(base).is_some_and(is_pointwise)
                 || is_read_after(self, base, first.0)
@@ -163,6 +163,30 @@ impl Graph {
                 self.start_state(number, &mut spare, first);
                 each.states.push(spare);
                 base = spare.current;
+            }
+            // A border of its own spares the interior its masks. On a GPU each part would be a launch.
+            let is_alone =
+                body.iter().all(|&id| id == first.0 || !self[id].loaded().contains(&base));
+            let parts = border_and_interior(&self[first.0]);
+            if let Some(mut parts) =
+                parts.filter(|_| is_alone && !boxes(&first, base) && !self.is_for_gpu)
+            {
+                let ((region, value), old) = (parts.pop().expect("it has an interior"), base);
+                for (slab, value) in parts {
+                    let (label, axes) =
+                        (format!("{}_border", self[first.0].label), self[first.0].axes.clone());
+                    base = self.add_stage(
+                        &label,
+                        axes,
+                        Stage::update(base, slab, value.redirect(old, base)),
+                    )?;
+                }
+                first.1 = Some(Patch {
+                    base,
+                    region,
+                    value: value.redirect(old, base),
+                    is_sparse: false,
+                });
             }
             for (id, patch) in [first].into_iter().chain(run.into_iter().rev()) {
                 let whole = self[id].extents().into_iter().map(|extent| (0, extent)).collect();

@@ -12,6 +12,7 @@ use super::{Error, Grid, Place, hull, stages};
 const MAX_TERMS: i64 = 64;
 /// The most boxes that choices by position cut one stage into.
 const MAX_BOXES: usize = 256;
+const MAX_BORDER: i64 = 16;
 
 struct Tensorizer<'a> {
     grid: &'a Grid<'a>,
@@ -239,6 +240,17 @@ impl Tensorizer<'_> {
                     choice.get_or_insert(conditions[0].clone());
                 }
             });
+            // A thin border that copies one row is a box for each of its own.
+            let copies = |n: usize| {
+                let is_fixed = |load: &&Load| {
+                    let axis = self.place(load.tensor).and_then(|own| own[n]).map(|own| own.0);
+                    axis.and_then(|axis| load.subscripts[axis].as_affine()?.as_constant()).is_some()
+                };
+                (2..=MAX_BORDER).contains(&(region[n].1 - region[n].0))
+                    && value.loads().iter().any(is_fixed)
+            };
+            let row = |n: usize| Condition::less(Index::axis(n), region[n].0 + 1);
+            let choice = choice.or_else(|| (0..3).find(|&n| copies(n)).map(row));
             match choice.map(|own| halves(region, &own, &ranges)) {
                 None => {
                     let results = vec![(array, self.in_columns(id, &value, &ranges)?)];

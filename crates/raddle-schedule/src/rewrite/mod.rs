@@ -209,6 +209,7 @@ pub fn slack(graph: &Graph, schedule: &Schedule) -> Slack {
     let transformed = rewriter.winograds.iter().map(|step| (step.result, step.roundings));
     let rounded = transformed.chain(sparse).map(|(id, own)| (id, Allowance::Roundings(own)));
     let mut slack = Slack::from_iter(rounded.chain(rewriter.allowances.clone()));
+    slack.extend(graph.factored.iter().map(|&id| (id, Allowance::Regrouped)));
     for step in &schedule.steps {
         let (graph, Action::Tensorize { .. }) = (&rewriter.graph, &step.action) else { continue };
         let is_single =

@@ -115,7 +115,7 @@ fn what_does_not_fit_is_refused_with_the_figures() {
         .file("double.mlir", sum_of(&CROSS, [2, 2, 2], 1).replace("f32", "f64"))
         .file("long.mlir", sum_of(&CROSS, [2, 2, 6000], 1))
         .file("wide.mlir", sum_of(&CROSS, [800, 800, 2], 1))
-        .file("k.rad", "kernel k(a: f32[4]) -> y { y[i] = a[3 - i] }");
+        .file("k.rad", "kernel k(a: f32[4]) -> y { y[i < 4] = a[3 - i] }");
     let refused = |name: &str, status, phrases: &[&str]| {
         workspace.fails(&format!("build {name} --target csl --output out"), status, phrases);
     };

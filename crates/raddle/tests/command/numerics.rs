@@ -87,6 +87,34 @@ fn a_check_says_when_it_proves_little() {
     }
 }
 
+#[test]
+fn only_fast_precision_flushes_subnormal_numbers_and_on_every_thread() {
+    let x = array(F32, &[1 << 18], std::iter::repeat_n(2f64.powi(-125), 1 << 18));
+    for (flags, expected) in [
+        ("--precision full", 2f64.powi(-129)),
+        ("--precision fast", 0.0),
+        ("--precision fast --compiler cc", 0.0),
+        ("--precision fast --runner env", 0.0),
+    ] {
+        let program = format!("p.rad --threads 2 {flags}");
+        let found = result(of_vector("y[i] = x[i] * 0.0625"), &program, &x);
+        assert!(values(&found).iter().all(|&own| own == expected), "{flags}");
+    }
+}
+
+#[test]
+fn only_fast_precision_factors_a_sum_by_its_coefficient() {
+    let sum = "y[i < N - 2] = 0.3 * x[i] + 1.0 - 0.3 * x[i + 1] + x[i + 2] * 0.3";
+    for (precision, products) in [("full", 3), ("fast", 1)] {
+        let flags = format!("p.rad --precision {precision}");
+        let loops = of_vector(sum).succeeds(&format!("show {flags} --dim N=9 --stage loops"));
+        assert_eq!(loops.matches("0.3").count(), products, "{loops}");
+        result(of_vector(sum), &flags, &multiples());
+    }
+    let huge = result(of_vector(sum), "p.rad", &array(F32, &[3], [3e38, -3e38, 3e38]));
+    assert!(values(&huge)[0].is_finite());
+}
+
 /// Each changes an image's element, given its channel, row and column.
 const IMAGES: [fn([usize; 3], f64) -> f64; 6] = [
     |at, own| if at == [5, 7, 9] { f64::NAN } else { own },

@@ -2,6 +2,7 @@
 
 mod csl;
 mod fuzz;
+mod kernels;
 mod mpi;
 mod programs;
 mod rule;

@@ -176,6 +176,38 @@ fn kernels_give_the_same_bits_with_any_halos_threads_and_time_tiles() {
     }
 }
 
+/// Without its time tiles, if they are refused.
+fn random_kernel(seed: u64) -> (Case, bool) {
+    let (text, is_sparse) = crate::kernels::draw(seed);
+    let case = Case::kernel(&text);
+    if case.shell("\"$RADDLE\" show p.rad --stage loops || true", 0).contains("error") {
+        fs::write(case.path("p.rad"), text.split("schedule").next().unwrap()).unwrap();
+    }
+    (case, is_sparse)
+}
+
+#[test]
+fn random_kernels_are_right_on_a_processor_and_on_a_wafer() {
+    for (case, is_sparse) in seeds(10).map(random_kernel) {
+        case.in_one_process();
+        let report = case.shell("\"$RADDLE\" run p.rad --target csl --check || true", 0);
+        let expected = if is_sparse { "build for MPI" } else { "check passed" };
+        assert!(report.contains(expected) || report.contains("would need"), "{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn random_kernels_give_the_bits_of_one_process() {
+    for seed in seeds(8) {
+        let case = random_kernel(seed).0.build();
+        let expected = case.in_one_process();
+        for (ranks, flags) in [(2 + seed as usize % 2, ""), (4, "--depth 3")] {
+            assert!(case.on_ranks(ranks, flags) == expected, "seed {seed} on {ranks} ranks");
+        }
+    }
+}
+
 #[test]
 #[ignore = "needs MPI"]
 fn a_receiver_outside_the_grid_ends_all_ranks() {

@@ -224,6 +224,29 @@ impl Builder {
         }
         let most = reads.into_iter().reduce(|a, b| format!("max({a}, {b})"))?;
         let (mut value, mut gain) = (format!("{} - {most}", x.here().0), x.range);
+        // An interior, and then borders that are fixed or that copy a neighbour.
+        for number in (0..3).take_while(|_| self.chance(0.45)).collect::<Vec<_>>() {
+            let axis = self.pick(&Vec::from_iter(0..rank));
+            let (own, size) = (index(axis), &x.shape[axis].text);
+            let part = Tensor { name: format!("{name}part{number}"), ..x.clone() };
+            let kept = self.pick(&[&u, if has_old { &old } else { x }, x]).here().0;
+            let mut beside = indices(rank);
+            beside[axis] = format!("min({own} + 1, {size} - 1)");
+            let (copied, same) = (part.at(&beside).0, part.here().0);
+            if number == 0 && self.chance(0.7) {
+                value = format!(
+                    "if {own} >= 1 and {} < {} - 1 then {value} else {kept}",
+                    index(0),
+                    x.shape[0].text
+                );
+            }
+            body += &format!("{same} = {value}\n");
+            value = match self.pick(&[0, 1, 2]) {
+                0 => format!("(if {own} < 1 then {copied} else {same})"),
+                1 => format!("(if {own} >= {size} - 2 then {kept} else {same})"),
+                _ => same,
+            };
+        }
         let points = self.size_among(&[1, 3, 7]);
         let mut cell = |at: &str| {
             Vec::from_iter(x.shape.iter().map(|size| self.position(&points, at, &size.text)))
