@@ -2,7 +2,8 @@
 
     python checks/devito_examples.py [NAME...] [--size 60]
 
-It needs `devito`, `scipy` and raddle's package. The time is that of a second run.
+`shot`, `snapshots` and `burgers` are larger jobs of its own. It needs `devito`, `scipy` and
+raddle's package, and uses the processors that it is given. After a first run, the two take turns.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -81,7 +83,68 @@ def cavity(operator: Any, _: int) -> Job:
     return run
 
 
-JOBS = {own.__name__: own for own in (acoustic, adjoint, gradient, elastic, tti, cavity)}
+def shot(operator: Any, _: int, every: int = 0) -> Job:
+    """60 steps of an 8th order wave on 192^3 points, with a sponge, a source and 200 receivers."""
+    size, steps, random = 192, 60, np.random.default_rng(0)
+    grid = devito.Grid((size,) * 3, extent=(10.0 * (size - 1),) * 3)
+    u = devito.TimeFunction(name="u", grid=grid, time_order=2, space_order=8)
+    m, sponge = (devito.Function(name=own, grid=grid) for own in ("m", "sponge"))
+    source, heard = (
+        devito.SparseTimeFunction(name=name, grid=grid, npoint=count, nt=steps + 1)
+        for name, count in [("source", 1), ("heard", 200)]
+    )
+    for own, most in (u, 1e-6), (sponge, 0.01), (m, 0.4), (source, 1.0):
+        own.data[:] = random.uniform(most / 2, most, own.shape)
+    for own in source, heard:
+        own.coordinates.data[:] = random.uniform(0, 10 * (size - 1), own.coordinates.shape)
+    wave = m * u.dt2 + sponge * u.dt - u.laplace
+    equations = [devito.Eq(u.forward, devito.solve(wave, u.forward))]
+    equations += [source.inject(u.forward, source / m), heard.interpolate(u)]
+    if every:
+        rare = devito.ConditionalDimension("rare", parent=grid.time_dim, factor=every)
+        kept = devito.TimeFunction(name="kept", grid=grid, time_dim=rare, save=steps // every)
+        equations.append(devito.Eq(kept, u))
+    return applied(operator(equations), [u, heard], time_M=steps - 1, dt=1.0)
+
+
+def snapshots(operator: Any, size: int) -> Job:
+    return shot(operator, size, every=10)
+
+
+def burgers(operator: Any, _: int) -> Job:
+    """50 steps of two fields on 2000^2 points, with equations for their borders."""
+    grid = devito.Grid((2000, 2000), extent=(1999.0, 1999.0))
+    (x, y), t, equations = grid.dimensions, grid.stepping_dim, []
+    u, v = (devito.TimeFunction(name=own, grid=grid, space_order=2) for own in "uv")
+    for seed, own in enumerate([u, v]):
+        own.data[:] = np.random.default_rng(seed).uniform(1, 2, grid.shape)
+        flow = own.dt + u * own.dxl(fd_order=1) + v * own.dyl(fd_order=1) - 0.5 * own.laplace
+        equations.append(devito.Eq(own.forward, devito.solve(flow, own.forward), grid.interior))
+    for own in u, v:
+        walls = own[t + 1, 0, y], own[t + 1, 1999, y], own[t + 1, x, 1999]
+        equations += [devito.Eq(each, 1.0) for each in walls]
+        equations.append(devito.Eq(own[t + 1, x, 0], own[t + 1, x, 1]))
+    return applied(operator(equations), [u, v], time_M=49, dt=0.1)
+
+
+def applied(operator: Any, results: list[Any], **arguments: Any) -> Job:
+    def run() -> list[Any]:
+        operator.apply(**arguments)
+        return results
+
+    return run
+
+
+EXAMPLES = [acoustic, adjoint, gradient, elastic, tti, cavity]
+JOBS: dict[str, Callable[[Any, int], Job]] = {
+    own.__name__: own for own in (*EXAMPLES, shot, snapshots, burgers)
+}
+
+
+def timed(run: Job) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def main() -> int:
@@ -92,21 +155,17 @@ def main() -> int:
     parser.add_argument("--size", type=int, default=60, help="of the grid, without its borders")
     options = parser.parse_args()
     devito.configuration["log-level"] = "ERROR"
+    devito.configuration["language"] = "openmp"
+    os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     failures = 0
     for name in options.names:
-        results, times = [], []
-        for operator in devito.Operator, raddle.devito.Operator:
-            run = JOBS[name](operator, options.size)
-            run()
-            start = time.perf_counter()
-            results.append([np.array(own.data) for own in run()])
-            times.append(time.perf_counter() - start)
+        runs = [JOBS[name](own, options.size) for own in (devito.Operator, raddle.devito.Operator)]
+        results = [[np.array(own.data) for own in run()] for run in runs]
         error = max(np.abs(a - b).max() / np.abs(a).max() for a, b in zip(*results, strict=True))
         failures += not error <= TOLERANCE
-        print(
-            f"{name}: error {error:.1e}; Devito {times[0]:.2f} s, raddle {times[1]:.2f} s",
-            flush=True,
-        )
+        theirs, ours = np.min([[timed(run) for run in runs] for _ in range(3)], axis=0)
+        times = f"Devito {theirs:.3f} s, raddle {ours:.3f} s, speed {theirs / ours:.2f}"
+        print(f"{name}: error {error:.1e}; {times}", flush=True)
     return int(failures > 0)
 
 

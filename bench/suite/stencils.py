@@ -28,8 +28,7 @@ from suite.harness import (
 )
 
 TOLERANCE = 1e-5
-RANK_COUNTS = [1, 2, 4]
-WHOLE = 1_000_000
+RANK_COUNTS = [1, 2, 3]
 # The peak that wait4 reports starts from the parent's, so a small process does the waiting.
 PRINT_PEAK_KIB = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -95,19 +94,23 @@ def stencils(settings: Settings) -> Table:
     return table
 
 
-def untiled(raddle: Path, program: Path) -> str:
-    """A schedule that takes one time step after another, and leaves the rest to the rules."""
-    stages = re.findall(r"(\w+)\.time_tile", output_of(raddle, "show", program, "--stage=schedule"))
-    steps = (f"{each}.time_tile(1, {WHOLE}, {WHOLE}, {WHOLE})\n" for each in stages)
-    return f"schedule {{\n{''.join(steps)}}}\n"
+def survey_inputs(folder: Path) -> Path:
+    random = np.random.default_rng(0)
+    folder.mkdir()
+    np.save(folder / "speed", random.random((2048, 2048), np.float32))
+    np.save(folder / "pulse", random.random((40, 4), np.float32))
+    sources = random.integers(0, 2048, (4, 2), np.int32)
+    np.save(folder / "sources", sources)
+    near = np.repeat(sources, 25, axis=0) + random.integers(-9, 10, (100, 2), np.int32)
+    np.save(folder / "receivers", near % 2048)
+    return folder
 
 
-def ranks_and_threads(settings: Settings, folder: Path, work: Path) -> list[str]:
-    raddle, program, inputs = settings.raddle, folder / "program.mlir", folder / "inputs"
+def ranks_and_threads(settings: Settings, program: Path, inputs: Path, work: Path) -> list[str]:
+    raddle = settings.raddle
     output_of(raddle, "build", program, "--mpi", "--output", work)
     output_of("make", "-C", work)
-    (work / "untiled").write_text(untiled(raddle, program))
-    threaded = [program, "--inputs", inputs, "--schedule", work / "untiled"]
+    threaded = [program, "--inputs", inputs]
     output_of(raddle, "run", *threaded, "--threads=2", "--output", work / "threads")
     names = os.listdir(work / "threads")
     run, peaks = [work / "run", inputs, work / "ranks"], []
@@ -116,7 +119,7 @@ def ranks_and_threads(settings: Settings, folder: Path, work: Path) -> list[str]
         peaks.append(f"{int(peak_kib) / 1024:.0f}")
         filecmp.clear_cache()
         if filecmp.cmpfiles(work / "threads", work / "ranks", names, False)[0] != names:
-            raise Failed(f"{folder.name}: {count} ranks and two threads give different fields")
+            raise Failed(f"{program}: {count} ranks and two threads give different fields")
     threads_ms: list[float] = []
     ranks_ms: list[float] = []
     for _ in range(settings.rounds):
@@ -135,10 +138,14 @@ def mpi(settings: Settings) -> Table:
     if len(physical_cores()) < 2:
         raise Missing("there was only one core")
     headings = ["stencil", "2 threads, ms", "2 ranks, ms", "ranks' speed"]
-    table = Table([*headings, "MiB of a rank, of 1, 2 and 4"], notes)
+    table = Table([*headings, "MiB of a rank, of 1, 2 and 3"], notes)
     for folder in folders:
         with pinned(2), scratch() as work:
-            table.add(folder.name, *ranks_and_threads(settings, folder, work))
+            program, inputs = folder / "program.mlir", folder / "inputs"
+            table.add(folder.name, *ranks_and_threads(settings, program, inputs, work))
+    with pinned(2), scratch() as work:
+        program, inputs = ROOT / "examples/wave/survey.rad", survey_inputs(work / "inputs")
+        table.add("survey", *ranks_and_threads(settings, program, inputs, work))
     return table
 
 

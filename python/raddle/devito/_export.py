@@ -7,14 +7,14 @@ import numpy as np
 from raddle._errors import CompileError, InputError
 from raddle._program import PathLike
 from raddle.devito._arguments import Arguments
-from raddle.devito._phase import Runner
+from raddle.devito._phase import Launch, Runner
 
 
 class Export:
     """What `Operator.export` has written."""
 
     def __init__(self, folder: Path, runners: list[Runner], arguments: Arguments) -> None:
-        launches = []
+        launches: list[Launch] = []
         for runner in runners:
             targets = (own.target for own in runner.phase.statements if own.target.is_Indexed)
             if not launches and not any(own.function.is_DiscreteFunction for own in targets):

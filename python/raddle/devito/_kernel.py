@@ -203,7 +203,7 @@ class Kernel:
         return not set(re.findall(r"\w+", text)) & {"t", *self.inner, *self.late}
 
     def _weighted(self, value: Any, writer: Writer, guard: str, axes: list[str]) -> Value:
-        """At sparse points, with the product of the factors that no step changes worked out once."""
+        """At sparse points. The factors that no step changes are multiplied once."""
         value = sympy.sympify(value)
         if value.is_Symbol and value.name in self.scope.scalars:
             statement, then = self.scope.scalars[value.name]
