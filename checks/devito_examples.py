@@ -159,8 +159,11 @@ def main() -> int:
     os.environ["OMP_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
     failures = 0
     for name in options.names:
-        runs = [JOBS[name](own, options.size) for own in (devito.Operator, raddle.devito.Operator)]
-        results = [[np.array(own.data) for own in run()] for run in runs]
+        runs, results = [], []
+        for operator in devito.Operator, raddle.devito.Operator:
+            # A solver makes its operator when it first runs, of the class that was set last.
+            runs.append(JOBS[name](operator, options.size))
+            results.append([np.array(own.data) for own in runs[-1]()])
         error = max(np.abs(a - b).max() / np.abs(a).max() for a, b in zip(*results, strict=True))
         failures += not error <= TOLERANCE
         theirs, ours = np.min([[timed(run) for run in runs] for _ in range(3)], axis=0)
