@@ -1,4 +1,4 @@
-"""Stencils: beside Devito, under MPI, and tensorized beside xDSL."""
+"""Stencils: beside Devito, on subnormal numbers, under MPI, and tensorized beside xDSL."""
 
 import filecmp
 import json
@@ -91,6 +91,28 @@ def stencils(settings: Settings) -> Table:
         table.summary = f"Stencils run {span(speeds)} times as fast as with autotuned Devito."
     else:
         table.notes.append("Devito is missing: it was not installed.")
+    return table
+
+
+def subnormals(settings: Settings) -> Table:
+    """the stencils on subnormal fields, with and without --precision fast"""
+    folders, notes = settings.cases("stencils", WEIGHTS)
+    table = Table(["stencil", "normal, ms", "subnormal", "normal, fast", "subnormal, fast"], notes)
+    for folder in folders:
+        with pinned(1), scratch() as faint:
+            for own in (folder / "inputs").iterdir():
+                is_wave = int(own.stem.removeprefix("arg")) < buffers(folder.name)
+                np.save(faint / own.name, np.load(own) * np.float32(1e-39 if is_wave else 1))
+            runs = [
+                [folder / "program.mlir", "--inputs", inputs, "--precision", precision]
+                for precision in ("full", "fast")
+                for inputs in (folder / "inputs", faint)
+            ]
+            rounds = [
+                [settings.bench(*own, threads=1)["min_ms"] for own in runs]
+                for _ in range(settings.rounds)
+            ]
+        table.add(folder.name, *map(digits, np.min(rounds, axis=0)))
     return table
 
 

@@ -36,6 +36,7 @@ USUAL = [
     programs.halide,
     kernels.schedules,
     stencils.stencils,
+    stencils.subnormals,
     stencils.mpi,
     stencils.tensorize,
     package.calls,
