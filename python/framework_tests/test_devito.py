@@ -55,6 +55,14 @@ def shot():
 
 
 @job
+def many_points():
+    on = grid(40, 42, 44)
+    (u, pde), source, probes = wave(on), points("s", on, 90, 9), points("r", on, 300, 9)
+    update = dv.Eq(u.forward, dv.solve(pde, u.forward))
+    return [update, source.inject(u.forward, source), probes.interpolate(u)], [u, probes], {}
+
+
+@job
 def backwards():
     on = grid(12, 14)
     (u, pde), source, probes = wave(on), points("s", on, 3, 9), points("r", on, 4, 9)
@@ -203,7 +211,7 @@ def test_subnormal_numbers_are_flushed_as_by_devito():
         assert not u.data[0].view(np.int32).any() and (u.data[1] == 2.0**-126).all()
 
 
-@pytest.mark.parametrize("make", [shot, backwards])
+@pytest.mark.parametrize("make", [shot, many_points, backwards])
 def test_an_export_runs_on_ranks_and_comes_back(make, tmp_path):
     equations, wanted, arguments = make()
     Operator(equations).apply(dt=0.2, **arguments)

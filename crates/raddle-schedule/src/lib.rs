@@ -26,6 +26,6 @@ pub use order::Uses;
 pub use place::spatial_skeleton;
 pub use refusal::{Refusal, did_you_mean};
 pub use rewrite::{
-    Convolution, ROUNDED_UP, Rewriter, STREAMED, Softmax, Winograd, padded_load, slack,
+    Convolution, Points, ROUNDED_UP, Rewriter, STREAMED, Softmax, Winograd, padded_load, slack,
 };
 pub use step::{Action, Digit, LayoutDimension, Schedule, Step};

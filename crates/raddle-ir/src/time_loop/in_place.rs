@@ -209,7 +209,7 @@ impl Graph {
         self.add_stage(label, self[of].axes.clone(), Stage::map(value))
     }
 
-    fn add_zeros(&mut self, label: &str, like: TensorId) -> Result<TensorId> {
+    pub(super) fn add_zeros(&mut self, label: &str, like: TensorId) -> Result<TensorId> {
         let (axes, zero) =
             (Axis::lettered(self[like].extents()), Expr::number(self[like].dtype, 0.0));
         self.add_stage(label, axes, Stage::map(zero))

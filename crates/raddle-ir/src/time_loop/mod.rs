@@ -6,7 +6,9 @@ mod patch;
 use rustc_hash::FxHashSet;
 
 use crate::index::gcd;
-use crate::{Axis, DType, Definition, Graph, GraphError, Index, Stage, Tensor, TensorId};
+use crate::{
+    Axis, DType, Definition, Graph, GraphError, Index, Stage, Subscript, Tensor, TensorId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TimeLoop {
@@ -307,6 +309,24 @@ impl Graph {
         }
         self.successors
             .extend(each.collected.iter().filter_map(|own| Some((own.first?, own.last))));
+    }
+
+    /// A loop that is in place collects `slice` where it collected `whole`, which then reads that `at`.
+    pub fn collect_instead(
+        &mut self,
+        whole: TensorId,
+        slice: TensorId,
+        at: [Subscript; 2],
+    ) -> Result<(), GraphError> {
+        let number = self.number_of_loop(whole).expect("a loop leaves it");
+        let last = self.add_last(number, slice, Some(&self[whole].axes[0].clone()))?;
+        let first = Some(self.add_zeros(&format!("{}_first", self[slice].name), last)?);
+        let old = self.time_loops[number].collected.iter_mut().find(|own| own.last == whole);
+        *old.expect("it is collected") = Collected { slice, first, last };
+        self.redefine(whole, Definition::Stage(Stage::map(self.load(last, at))));
+        self.define_lasts(number);
+        self.note_all_successions();
+        Ok(())
     }
 
     /// Makes some states of a loop, with all that they rotate with, work in the memory of `copies`

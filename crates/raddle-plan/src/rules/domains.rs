@@ -3,8 +3,8 @@
 
 use indexmap::IndexSet;
 use raddle_ir::index::ceil_div;
-use raddle_ir::{TensorId, Var};
-use raddle_schedule::Action;
+use raddle_ir::{Relation, Tensor, TensorId, Var};
+use raddle_schedule::{Action, Points};
 
 use super::walk::{Walk, work};
 use super::{Region, can_pause, even_block, long_sum, tasks_for};
@@ -14,6 +14,9 @@ use crate::planner::{Planner, count, whole_loops};
 const MAX_SHARES: i64 = 16;
 /// The points for each element of a copy that make it worth adding up.
 const POINTS_FOR_EACH_COPY: i64 = 32;
+const MIN_LISTED_POINTS: i64 = 512;
+/// A smaller grid stays in the cache without tiles.
+const MIN_LISTED_GRID: i64 = 1 << 16;
 
 /// A scatter that is added to something costs only its points.
 pub fn inline_scatters(planner: &mut Planner) {
@@ -26,6 +29,32 @@ pub fn inline_scatters(planner: &mut Planner) {
             planner.rewrite(id, Action::Inline);
         }
     }
+}
+
+/// With many sources or receivers, each time tile should find its own without a test of all.
+pub fn list_points(planner: &mut Planner) {
+    for each in planner.graph().time_loops().to_vec() {
+        for id in each.body(planner.graph()) {
+            let pays = |own: Points| {
+                own.shape.iter().product::<i64>() >= MIN_LISTED_POINTS
+                    && own.grid.iter().product::<i64>() >= MIN_LISTED_GRID
+            };
+            let collected = each.collected.iter().filter(|own| own.slice == id);
+            let mut changed = collected.flat_map(|own| own.first.into_iter().chain([own.last]));
+            let has_steps = |own: TensorId| !planner.rewriter().steps(own).is_empty();
+            let is_free = planner.is_unscheduled(id) && !has_steps(id) && !changed.any(has_steps);
+            if is_free && each.steps > 1 && Points::of(planner.graph(), id).is_some_and(pays) {
+                planner.rewrite(id, Action::Precompute);
+            }
+        }
+    }
+}
+
+/// Whether each row of the grid has a range of its points.
+pub fn is_listed(tensor: &Tensor) -> bool {
+    let limits = tensor.limits();
+    let count = |relation| limits.iter().filter(|own| own.relation == relation).count();
+    count(Relation::AtLeast) > 0 && count(Relation::Equal) > 1
 }
 
 /// A scatter of many points into few cells is made in parts, which are added in their order.
@@ -71,10 +100,10 @@ fn reduced_axes(planner: &Planner, id: TensorId) -> Vec<usize> {
 pub fn schedule_plainly(planner: &mut Planner, id: TensorId) {
     let (tensor, loops) = (&planner.graph()[id], whole_loops(&planner.graph()[id]));
     let (mut order, limits) = (Vec::new(), tensor.limits());
-    if tensor.stage().is_some_and(|own| own.has_one_term) {
+    if tensor.stage().is_some_and(|own| own.has_one_term) || is_listed(tensor) {
         // A search tests each coordinate as soon as it can, and so rules out many samples at once.
         for limit in &limits {
-            let used = (0..tensor.rank()).filter(|&axis| limit.value.uses(Var::axis(axis)));
+            let used = (0..loops.len()).filter(|&axis| limit.value.uses(Var::axis(axis)));
             order.extend(used.chain(limit.position.as_var().and_then(Var::as_axis)));
         }
     } else {

@@ -35,6 +35,7 @@ use contraction::TiledProduct;
 /// the algorithm.
 pub fn plan(mut planner: Planner, exact: bool) -> Result<Schedule, Refusal> {
     domains::inline_scatters(&mut planner);
+    domains::list_points(&mut planner);
     stencil::inline_chains(&mut planner);
     integers::make_integer(&mut planner);
     integers::narrow(&mut planner);

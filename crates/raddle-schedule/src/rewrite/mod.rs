@@ -1,5 +1,6 @@
 //! The steps that change the stages themselves. They come before any loop is built.
 
+mod cells;
 mod convolution;
 mod cook_toom;
 mod copy;
@@ -23,6 +24,7 @@ use raddle_ir::interpreter::{Allowance, Slack};
 use raddle_ir::{Axis, DType, Definition, Extent, Graph, GraphError, Stage, TensorId};
 use rustc_hash::FxHashMap;
 
+pub use cells::Points;
 pub use convolution::Convolution;
 pub(crate) use copy::add_copy;
 use operand::Parts;

@@ -5,8 +5,8 @@ use raddle_ir::{
     Stage, Tensor, TensorId, UnaryOp, Var,
 };
 
-use super::Rewriter;
 use super::invariants::hoisted;
+use super::{Points, Rewriter};
 use crate::Refusal;
 
 /// How many points must share a value for it to be worth storing.
@@ -17,6 +17,9 @@ const MIN_PADDED_REUSE: i64 = 64;
 impl Rewriter {
     /// Adds `STAGE_operand`, `STAGE_operand_2` and so on.
     pub(super) fn precompute(&mut self, id: TensorId) -> Result<(), Refusal> {
+        if let Some(points) = Points::of(&self.graph, id) {
+            return self.list_cells(id, points);
+        }
         let own = hoisted(&mut self.graph, id).or_else(|| precomputed(&mut self.graph, id));
         let own = own.map(|stage| vec![(id, stage)]);
         let changes = own.or_else(|| self.with_terms_stored(id)).ok_or_else(|| {

@@ -63,15 +63,21 @@ pub fn draw(seed: u64) -> (String, bool) {
         body.push(format!("{same} = {value}"));
         value = format!("if {} < 2 then {border} else {same}", AXES[axis]);
     }
-    let mut before = String::new();
+    let (mut before, mut steps_text) = (String::new(), String::new());
     if is_sparse {
         for axis in 0..rank {
             before += &format!("at{axis}[s] = (i64(p[s]) * {} + 99) % {}\n", 3 + axis, shape[axis]);
         }
-        let hits = Vec::from_iter((0..rank).map(|axis| format!("{} == at{axis}[s]", AXES[axis])));
+        // Some sources lie outside the grid.
+        let hit =
+            |axis: usize| format!("{} == at{axis}[s] + {}", AXES[axis], (seed as usize + axis) % 3);
+        let hits = Vec::from_iter((0..rank).map(hit)).join(" and ");
+        let axes = own.at("kick", |axis| format!("{} < {}", AXES[axis], shape[axis]));
+        body.push(format!("{axes} = sum(s where {hits}) pulse[t, s]"));
         body.push(format!("{} = {value}", own.here("dense")));
-        value =
-            format!("{} + (sum(s where {}) pulse[t, s])", own.here("dense"), hits.join(" and "));
+        value = format!("{} + {}", own.here("dense"), own.here("kick"));
+        let listed = ["trace.precompute()\n", "kick.precompute()\n"].into_iter();
+        steps_text.extend(listed.filter(|_| rank > 1 && own.random.random_bool(0.5)));
         body.push(format!("trace[t, r] = {}", own.at("v", |axis| format!("at{axis}[r]"))));
         results = "u, old, v, trace";
     }
@@ -80,13 +86,13 @@ pub fn draw(seed: u64) -> (String, bool) {
     let other = own.stencil(&["new", "u"], &own.here("v"));
     body.push(format!("next {} = {other}\nnext u = new\nnext old = u", own.here("v")));
     let tiles = [1, 2, 3].map(|_| own.random.random_range(1..9).to_string())[..rank].join(", ");
-    let tiling =
-        format!("schedule {{ new.time_tile({}, 2, {tiles}) }}", own.random.random_range(2..5));
+    if own.random.random_bool(0.5) {
+        steps_text += &format!("new.time_tile({}, 2, {tiles})\n", own.random.random_range(2..5));
+    }
     let text = format!(
         "kernel k(a: f32{shape:?}, c: f32{shape:?}, p: i32[9], pulse: f32[8, 9]) -> {results} {{\n{before}\
-         loop t < {steps} with u = a, old = c, v = a {{\n{}\n}}\n}}\n{}",
+         loop t < {steps} with u = a, old = c, v = a {{\n{}\n}}\n}}\nschedule {{ {steps_text} }}",
         body.join("\n"),
-        if own.random.random_bool(0.5) { &tiling } else { "" }
     );
     (text, is_sparse)
 }

@@ -176,12 +176,33 @@ fn kernels_give_the_same_bits_with_any_halos_threads_and_time_tiles() {
     }
 }
 
+#[test]
+fn listed_receivers_give_the_same_bits_and_the_same_error() {
+    let listed = |text: &str| format!("{text}schedule {{ trace.precompute() }}");
+    assert!(
+        Case::kernel(&listed(SURVEY)).in_one_process() == Case::kernel(SURVEY).in_one_process()
+    );
+    let outside = Case::kernel(&listed(&SURVEY.replace("1])) * 7", "1])) * 9")));
+    let text = outside.shell("\"$RADDLE\" run p.rad --inputs in", 1);
+    assert!(text.contains("`trace") && text.contains("within 0..70"), "{text}");
+}
+
+#[test]
+fn thousands_of_sources_and_receivers_leave_time_tiles_possible() {
+    let text = SURVEY.replace("45", "1500").replace("70", "1600").replace("[30,", "[9000,");
+    let case = Case::kernel(&text.replace("11, 4]", "11, 9000]").replace("[4,", "[9000,"));
+    let steps = case.shell("\"$RADDLE\" show p.rad --target x86-64-v3 --stage schedule", 0);
+    for step in ["trace.precompute()", "u_next.precompute()", ".time_tile("] {
+        assert!(steps.contains(step), "{step}: {steps}");
+    }
+}
+
 /// Without its time tiles, if they are refused.
 fn random_kernel(seed: u64) -> (Case, bool) {
     let (text, is_sparse) = crate::kernels::draw(seed);
     let case = Case::kernel(&text);
     if case.shell("\"$RADDLE\" show p.rad --stage loops || true", 0).contains("error") {
-        fs::write(case.path("p.rad"), text.split("schedule").next().unwrap()).unwrap();
+        fs::write(case.path("p.rad"), text.replace("new.time_tile", "# ")).unwrap();
     }
     (case, is_sparse)
 }

@@ -9,11 +9,14 @@ use rustc_hash::FxHashMap;
 use super::footprint::Footprint;
 use super::sweep::Sweep;
 use crate::planner::Planner;
+use crate::rules::domains::is_listed;
 
 const MAX_DEPTH: i64 = 32;
 const MAX_STAGES: usize = 32;
 /// The points whose traffic takes as long as testing whether a source or a receiver is in a window.
 const POINTS_FOR_EACH_TEST: f64 = 4.0;
+/// The traffic that takes as long as cores wait for each other, if each has one tile that is all slope.
+const UNEVEN_TILES: f64 = 0.3;
 /// What a stencil on four fields of `f32` moves for each point.
 const USUAL_POINT_BYTES: i64 = 16;
 
@@ -37,6 +40,8 @@ struct Tiles {
     widths: Vec<i64>,
     /// As a share of a plain loop's, with what the tests add.
     traffic: f64,
+    /// That, with what threads lose in waiting for each other.
+    cost: f64,
 }
 
 /// The `time_tile` step, if one pays.
@@ -59,7 +64,8 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
         let axes = tensor.all_axes().enumerate().filter(|own| is_tested(own.0));
         axes.map(|own| own.1.size()).product::<i64>()
     };
-    let tests = skew.stages.iter().filter(|&&id| graph[id].is_reduction()).map(tests).sum();
+    let is_tested = |&&id: &&TensorId| graph[id].is_reduction() && !is_listed(&graph[id]);
+    let tests = skew.stages.iter().filter(is_tested).map(tests).sum();
     let wavefront = Wavefront {
         axes: &skew.axes,
         steps: each.steps,
@@ -77,9 +83,8 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
     }
     let (near, far) = (target.l2_bytes * 3 / 4, target.l3_bytes / 2 / target.cores.clamp(2, 8));
     let fitting = [(near, 0.0), (far, planner.core.far_cache_traffic)].map(|(cache, more)| {
-        let own =
-            wavefront.best(cache).filter(|own| own.traffic <= planner.core.time_tile_traffic)?;
-        Some((own.traffic + more, (own.depth, cache)))
+        let own = wavefront.best(cache, planner.core.time_tile_traffic)?;
+        Some((own.cost + more, (own.depth, cache)))
     });
     let own = fitting.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1);
     let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
@@ -91,32 +96,38 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
 }
 
 fn point_bytes(graph: &Graph, each: &TimeLoop, skew: &Skew) -> i64 {
+    let points: i64 = skew.axes.iter().map(|axis| axis.extent).product();
     let reads =
         skew.stages.iter().flat_map(|&id| Footprint::all(graph, id)).map(|read| read.tensor);
     let memory = |id| {
         let buffers = each.state_of(graph, id).map_or(1, |state| each.ring(graph, state).len());
         (ring_of(graph, each, id), (buffers * graph[id].dtype.bytes()) as i64)
     };
-    reads.chain(skew.stages.clone()).map(memory).collect::<FxHashMap<_, _>>().values().sum()
+    // The tables of sources and receivers take no room in a window.
+    let is_field = |&id: &TensorId| graph[id].elements() >= points / 4;
+    let fields = reads.chain(skew.stages.clone()).filter(is_field);
+    fields.map(memory).collect::<FxHashMap<_, _>>().values().sum::<i64>().max(1)
 }
 
 impl Wavefront<'_> {
-    fn best(&self, cache: i64) -> Option<Tiles> {
+    fn best(&self, cache: i64, most_traffic: f64) -> Option<Tiles> {
         let all = (2..=self.steps.min(MAX_DEPTH)).filter_map(|depth| self.tiles(depth, cache));
-        all.min_by(|a, b| a.traffic.total_cmp(&b.traffic))
+        all.filter(|own| own.traffic <= most_traffic).min_by(|a, b| a.cost.total_cmp(&b.cost))
     }
 
     /// A thicker front makes fewer tests.
     fn tiles(&self, depth: i64, cache: i64) -> Option<Tiles> {
         let fronts =
             (0..if self.tests > 0 { 8 } else { 1 }).map(|doublings| self.front << doublings);
-        let all = fronts.filter_map(|front| self.widest(depth, front, cache));
-        all.min_by(|a, b| a.traffic.total_cmp(&b.traffic))
+        let all = fronts.flat_map(|front| {
+            [2, 1, 0].into_iter().filter_map(move |each| self.widest(depth, front, cache, each))
+        });
+        all.min_by(|a, b| a.cost.total_cmp(&b.cost))
     }
 
     /// The widest that fit. Only the first two axes are tiled, and never along vectors unless there is
-    /// no other.
-    fn widest(&self, depth: i64, front: i64, cache: i64) -> Option<Tiles> {
+    /// no other. The second has at least `each` tiles of a kind for each core, or is whole for 0.
+    fn widest(&self, depth: i64, front: i64, cache: i64, each: i64) -> Option<Tiles> {
         let (first, has_rows) = (&self.axes[0], self.axes.len() > 2);
         // The seams of a periodic grid are not tiled, so they must stay a small part of it.
         let is_narrow =
@@ -131,12 +142,10 @@ impl Wavefront<'_> {
         if has_rows {
             let second = &self.axes[1];
             let room = rows - second.total(depth) - 2 * second.per_step;
-            // With two tiles for each core, one that is slowed can leave work to the other.
-            let share = self.cores.min(2);
-            let room = room.min(ceil_div(second.extent + second.total(depth), 4 * share));
-            let (mean, pairs) = match rows >= second.extent {
-                true => (second.extent, 1),
-                false => self.divide(1, depth, room, share)?,
+            let (share, span) = (self.cores.min(2), second.extent + second.total(depth));
+            let (mean, pairs) = match each {
+                0 => (rows >= second.extent).then_some((second.extent, 1))?,
+                _ => self.divide(1, depth, room.min(ceil_div(span, 2 * each * share)), share)?,
             };
             widths.push(if mean == second.extent { mean } else { mean - second.total(depth) });
             overlap +=
@@ -144,14 +153,24 @@ impl Wavefront<'_> {
             (tasks, window) = (pairs, window * mean);
         }
         if tasks < self.cores || tasks % self.cores != 0 && tasks < 4 * self.cores {
-            let (mean, _) =
+            let (mean, pairs) =
                 self.divide(0, depth, first.extent, ceil_div(self.cores, tasks).max(2))?;
+            tasks *= pairs;
             widths[0] = mean - first.total(depth);
             overlap *= 1.0 + first.total(depth) as f64 / mean as f64;
         }
         let traffic = overlap * ceil_div(self.steps, depth) as f64 / self.steps as f64;
         let testing = overlap * POINTS_FOR_EACH_TEST * self.tests as f64 / window as f64;
-        Some(Tiles { depth, front, widths, traffic: traffic + testing })
+        // With two tiles for each core, one that is small or slowed can leave work to the other.
+        let is_coarse = self.cores > 1 && tasks < 2 * self.cores;
+        let waiting = if is_coarse { UNEVEN_TILES * (overlap - 1.0) } else { 0.0 };
+        Some(Tiles {
+            depth,
+            front,
+            widths,
+            traffic: traffic + testing,
+            cost: traffic + testing + waiting,
+        })
     }
 
     /// The mean width, of at most `most`, of tiles that divide an axis evenly, and how many there are
