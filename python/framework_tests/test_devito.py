@@ -6,6 +6,7 @@ import sys
 import devito as dv
 import numpy as np
 import pytest
+from devito.symbolics import INT
 
 import raddle
 from raddle import _native
@@ -60,6 +61,15 @@ def many_points():
     (u, pde), source, probes = wave(on), points("s", on, 90, 9), points("r", on, 300, 9)
     update = dv.Eq(u.forward, dv.solve(pde, u.forward))
     return [update, source.inject(u.forward, source), probes.interpolate(u)], [u, probes], {}
+
+
+@job
+def free_surface():
+    on = grid(12, 14)
+    (u, _), (x, y), t = wave(on), on.dimensions, on.stepping_dim
+    top = dv.SubDimension.left("top", y, 4)
+    mirrored = u[t, x, INT(abs(top - 2))] + u[t, x, INT(abs(top - 3))]
+    return [dv.Eq(u.forward, u.laplace), dv.Eq(u[t + 1, x, top], mirrored)], [u], {"time_M": 3}
 
 
 @job

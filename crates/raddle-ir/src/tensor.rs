@@ -226,6 +226,12 @@ impl Tensor {
         self.any_index(Index::is_dynamic)
     }
 
+    /// Whether the same points are computed in every run.
+    pub fn has_fixed_points(&self) -> bool {
+        let counts = self.domain().into_iter().map(|own| own.1);
+        !counts.chain(self.axes.iter().map(|axis| &axis.extent)).any(Extent::is_dynamic)
+    }
+
     /// Whether a dynamic extent, or an index in its value, passes `test`.
     pub fn any_index(&self, test: impl Fn(&Index) -> bool + Copy) -> bool {
         let region = self.update().into_iter().flat_map(|own| &own.region).map(|own| &own.1);

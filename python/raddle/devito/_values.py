@@ -68,7 +68,12 @@ class Writer:
             return Value(f"({float(own)!r})", "real")
         if isinstance(own, Cast):
             stored = type_name(np.int32 if own.dtype is int else own.dtype)
-            return widened(f"{stored}({self._typed(self.write(own.base))})", stored)
+            value = self.write(own.base)
+            is_index = all(each.is_Dimension for each in sympy.sympify(own.base).free_symbols)
+            # A mirrored index, as at a free surface, stays one that the compiler can follow.
+            if is_index and value.type == "i64" and stored == "i32" and "[" not in value.text:
+                return value
+            return widened(f"{stored}({self._typed(value)})", stored)
         if own.is_Symbol or own.is_Indexed:
             return self.leaf(own)
         return self._compound(own)
@@ -90,7 +95,9 @@ class Writer:
         if name in ("Min", "Max", "Abs"):
             texts, common = self._promoted(self._all(own.args))
             call = functools.reduce(lambda a, b: f"{name.lower()}({a}, {b})", texts)
-            return Value(f"abs({call})" if name == "Abs" else call, common)
+            if name == "Abs":
+                call = f"max({call}, -{call})" if common == "i64" else f"abs({call})"
+            return Value(call, common)
         if name == "sign":
             (x,), common = self._promoted(self._all(own.args))
             return Value(f"({common}({x} > 0) - {common}({x} < 0))", common)

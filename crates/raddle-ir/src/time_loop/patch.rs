@@ -17,7 +17,8 @@ pub struct Patch {
 impl Patch {
     pub fn of(graph: &Graph, id: TensorId) -> Option<Patch> {
         let tensor = &graph[id];
-        let body = &tensor.stage().filter(|own| own.is_plain_map() && !tensor.is_dynamic())?.body;
+        let body =
+            &tensor.stage().filter(|own| own.is_plain_map() && tensor.has_fixed_points())?.body;
         let in_place = |value: &Expr| {
             let load = value.as_load().filter(|own| graph[own.tensor].shape() == tensor.shape())?;
             let is_there = |(axis, at): (usize, Index)| {
@@ -70,7 +71,7 @@ fn box_of(tensor: &Tensor, conditions: &[Condition]) -> Option<(Vec<Interval>, R
 
 /// A stage with one value in a box of most of its points: the slabs around that, and then the box.
 pub fn border_and_interior(tensor: &Tensor) -> Option<Vec<(Region, Expr)>> {
-    let body = &tensor.stage().filter(|_| !tensor.is_dynamic())?.body;
+    let body = &tensor.stage().filter(|_| tensor.has_fixed_points())?.body;
     let ExprKind::If(conditions, inside, outside) = body.kind() else { return None };
     let (sides, _) = box_of(tensor, conditions)?;
     (2 * sides.iter().map(|side| side.count()).product::<i64>() > tensor.elements())

@@ -91,8 +91,9 @@ impl Skew {
             return refuse(format!("a step has more than {MAX_BLOCKS} stages"));
         }
         let rank = grid_axes(&graph[body[0]]).len();
-        if let Some(&id) =
-            body.iter().find(|&&id| grid_axes(&graph[id]).len() != rank || graph[id].is_dynamic())
+        if let Some(&id) = body
+            .iter()
+            .find(|&&id| grid_axes(&graph[id]).len() != rank || !graph[id].has_fixed_points())
         {
             let (own, first) = (&graph[id].name, &graph[body[0]].name);
             return refuse(format!("`{own}` and `{first}` do not have the same fixed axes"));

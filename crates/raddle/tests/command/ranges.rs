@@ -109,3 +109,24 @@ fn a_size_may_come_from_data() {
     assert!(shapes.iter().all(|printed| !printed.contains("f32[300]")), "{shapes:?}");
     workspace.fails("build model.onnx --output c", 1, &["computed from data"]);
 }
+
+#[test]
+fn a_step_that_reads_a_size_takes_time_tiles_and_listed_samples() {
+    let kernel = "kernel k(saved: f32[N, 7, 9], start: f32[7, 9]) -> total, seen {
+          at[r < 5] = r * 3 % 7
+          loop t < N with total = start {
+            next total[x, y] = if x >= 2 then total[x - 1, y] + saved[N - 1 - t, x, y] else total[x, y]
+            seen[t, r] = total[at[r], at[4 - r]]
+          }
+        }
+        schedule {
+          seen.precompute()
+          total_next.time_tile(3, 2, 1)
+        }";
+    let mut workspace = Workspace::new().file("k.rad", kernel);
+    for steps in [0, 1, 5, 6] {
+        workspace = workspace.array("in/saved.npy", &weights(&[steps, 7, 9]));
+        workspace = workspace.array("in/start.npy", &weights(&[7, 9]));
+        workspace.succeeds("run k.rad --dim N=0..8 --inputs in --check=full");
+    }
+}

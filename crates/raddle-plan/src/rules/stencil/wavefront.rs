@@ -17,6 +17,8 @@ const MAX_STAGES: usize = 32;
 const POINTS_FOR_EACH_TEST: f64 = 4.0;
 /// The traffic that takes as long as cores wait for each other, if each has one tile that is all slope.
 const UNEVEN_TILES: f64 = 0.3;
+/// The share of the traffic that misses again if tiles take all of a core's part of the last cache.
+const CROWDED_CACHE: f64 = 0.25;
 /// What a stencil on four fields of `f32` moves for each point.
 const USUAL_POINT_BYTES: i64 = 16;
 
@@ -82,10 +84,12 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
         return None;
     }
     let (near, far) = (target.l2_bytes * 3 / 4, target.l3_bytes / 2 / target.cores.clamp(2, 8));
-    let fitting = [(near, 0.0), (far, planner.core.far_cache_traffic)].map(|(cache, more)| {
-        let own = wavefront.best(cache, planner.core.time_tile_traffic)?;
-        Some((own.cost + more, (own.depth, cache)))
-    });
+    let slower = planner.core.far_cache_traffic;
+    let fitting =
+        [(near, 0.0), (far, slower), (2 * far, slower + CROWDED_CACHE)].map(|(cache, more)| {
+            let own = wavefront.best(cache, planner.core.time_tile_traffic)?;
+            Some((own.cost + more, (own.depth, cache)))
+        });
     let own = fitting.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1);
     let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
     let depth = planner.choose(id, "depth", depth, &[1, 2, 3, 4, 5, 7, 10, 14, 20, MAX_DEPTH]);
