@@ -213,6 +213,13 @@ def test_other_arguments_need_no_compile(monkeypatch):
     assert (u.data[1] == 6).all() and (other.data[0] == 10).all() and len(texts) == 1
 
 
+def test_very_many_steps_all_count():
+    on = grid(2, 2)
+    u = dv.TimeFunction(name="u", grid=on, dtype=np.float64)
+    Operator(dv.Eq(u.forward, u + on.time_dim)).apply(time_M=70_000)
+    assert (u.data[1] == sum(range(70_001))).all()
+
+
 def test_subnormal_numbers_are_flushed_as_by_devito():
     for kind in dv.Operator, Operator:
         u = dv.TimeFunction(name="u", grid=grid(6, 7))

@@ -8,7 +8,7 @@ mod rules;
 mod simplify;
 
 use raddle_ir::Graph;
-use raddle_schedule::{Nest, Refusal, Schedule};
+use raddle_schedule::{Nest, Refusal, Schedule, Step};
 use raddle_target::Target;
 
 pub use choices::{Choices, Decision};
@@ -79,10 +79,10 @@ pub fn schedule<T>(
         nest.warnings.retain(|warning| !is_of_rules(warning));
         lower(steps, nest)
     };
-    let (mut plain, mut is_cautious) = (Vec::new(), false);
-    while plain.len() < MAX_FALLBACKS {
+    let (mut plain, mut refused, mut is_cautious) = (Vec::new(), Vec::new(), false);
+    while plain.len() + refused.len() < MAX_FALLBACKS {
         let mut planner = Planner::new(graph, user, target)?.leaving_plain(&plain);
-        planner.is_cautious = is_cautious;
+        (planner.is_cautious, planner.refused) = (is_cautious, refused.clone());
         let refusal = match phase("plan", || complete(planner, user, exact)).and_then(attempt) {
             Err(refusal) if is_of_rules(&refusal) => refusal,
             outcome => return outcome,
@@ -91,6 +91,12 @@ pub fn schedule<T>(
         debug_assert!(!user.steps.is_empty(), "{refusal}");
         tracing::info!(%refusal, "a rule's step is refused");
         if target.gpu().is_some() && !std::mem::replace(&mut is_cautious, true) {
+            continue;
+        }
+        // The rules plan for typical sizes, and can do without a rewrite that the largest do not allow.
+        let is_new = |step: &Step| step.action.rewrites_graph() && !refused.contains(step);
+        if let Some(step) = refusal.step.as_deref().filter(|step| is_new(step)) {
+            refused.push(step.clone());
             continue;
         }
         let stage = refusal.step.and_then(|step| graph.find(&step.stage));

@@ -5,6 +5,7 @@ in a way that a loop cannot carry, each step is a run of its own.
 """
 
 import itertools
+import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,6 +22,9 @@ from raddle.devito._form import Form, dimensions_in, is_buffered
 from raddle.devito._kernel import FeedsBack
 from raddle.devito._nest import Phase, Statement, accesses_in
 from raddle.devito._translation import Port, Program, Translation
+
+# Of one run. With more, a table of all sources in all steps could pass the limit on a stage's size.
+_MAX_STEPS = 1 << 16
 
 
 class Runner:
@@ -41,10 +45,10 @@ class Runner:
         return is_plain and all(own.root is self.time for own in dimensions_in(guard))
 
     def run(self, arguments: Arguments) -> None:
-        for launch in self.launches(arguments):
+        for launch in self.launches(arguments, _MAX_STEPS):
             key = launch.program.text, arguments.threads
             if key not in self.models:
-                dims = {"N": None} if launch.form.has_loop else {}
+                dims = {"N": (1, _MAX_STEPS)} if launch.form.has_loop else {}
                 choices = Choices(dims, threads=arguments.threads, flushes=True)
                 self.models[key] = _native.compile(program_of(key[0]), choices)
             places = launch.outputs()
@@ -53,7 +57,7 @@ class Runner:
             for name in places.keys() - dense.keys():
                 np.copyto(places[name], outputs[name])
 
-    def launches(self, arguments: Arguments) -> Iterator["Launch"]:
+    def launches(self, arguments: Arguments, most_steps: int = sys.maxsize) -> Iterator["Launch"]:
         times, values = range(1), dict(arguments.values)
         if self.time is not None:
             ends = self.phase.time.symbolic_min, self.phase.time.symbolic_max
@@ -67,7 +71,8 @@ class Runner:
             return tuple(bool(evaluate(own, at(time))) for own in self.time_guards)
 
         def runs(form: Form, group: list[int]) -> Iterator[Launch]:
-            for steps in [group] if form.has_loop else [[own] for own in group]:
+            length = most_steps if form.has_loop else 1
+            for steps in (group[first : first + length] for first in range(0, len(group), length)):
                 now = replace(arguments, values=at(steps[0]))
                 if program := self._program(form, now):
                     yield Launch(program, form, steps, now)

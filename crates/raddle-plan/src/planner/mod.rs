@@ -31,6 +31,8 @@ pub struct Planner<'a> {
     pub claimed: FxHashSet<TensorId>,
     /// Whether the rules are to do without a GPU's tensor cores, since one of their steps was refused.
     pub is_cautious: bool,
+    /// Rewrites that the rules must do without.
+    pub refused: Vec<Step>,
     constant: FxHashSet<TensorId>,
     invariants: FxHashSet<TensorId>,
     /// By position, whether a tensor of the program feeds a discontinuity.
@@ -88,6 +90,7 @@ impl<'a> Planner<'a> {
             narrowed,
             claimed,
             is_cautious: false,
+            refused: Vec::new(),
             constant,
             invariants,
             exact,
@@ -191,7 +194,7 @@ impl<'a> Planner<'a> {
     /// Applies a step that changes the graph, and returns the stages that it adds.
     pub fn rewrite(&mut self, id: TensorId, action: Action) -> Option<Vec<TensorId>> {
         let (step, before) = (Step::new(&self.graph()[id].name, action), self.graph().ids().len());
-        self.rewriter.push(&step).ok()?;
+        (!self.refused.contains(&step) && self.rewriter.push(&step).is_ok()).then_some(())?;
         self.first_steps.push(step);
         let added: Vec<_> = self.graph().ids().skip(before).collect();
         let graph = self.rewriter.graph();

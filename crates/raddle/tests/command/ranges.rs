@@ -130,3 +130,20 @@ fn a_step_that_reads_a_size_takes_time_tiles_and_listed_samples() {
         workspace.succeeds("run k.rad --dim N=0..8 --inputs in --check=full");
     }
 }
+
+#[test]
+fn a_rewrite_that_the_largest_size_refuses_leaves_the_other_steps() {
+    let kernel = "kernel k(pulse: f32[N, 200000], at: i32[200000, 2], start: f32[300, 300]) -> u {
+          loop t < N with u = start {
+            kick[x < 300, y < 300] = sum(s where x == i64(at[s, 0]) and y == i64(at[s, 1])) pulse[t, s]
+            next u[x, y] = u[x, y] + kick[x, y]
+          }
+        }
+        schedule { u_first.parallel(i) }";
+    let workspace = Workspace::new().file("k.rad", kernel);
+    for (most, is_listed) in [(100, true), (1 << 24, false)] {
+        let steps = workspace.succeeds(&format!("show k.rad --dim N=1..{most} --stage schedule"));
+        assert!(steps.contains("kick.inline()"), "{steps}");
+        assert_eq!(steps.contains("u_next.precompute()"), is_listed, "{steps}");
+    }
+}
