@@ -65,8 +65,8 @@ pub fn draw(seed: u64) -> (String, bool) {
     }
     let (mut before, mut steps_text) = (String::new(), String::new());
     if is_sparse {
-        for axis in 0..rank {
-            before += &format!("at{axis}[s] = (i64(p[s]) * {} + 99) % {}\n", 3 + axis, shape[axis]);
+        for (axis, size) in shape.iter().enumerate() {
+            before += &format!("at{axis}[s] = (i64(p[s]) * {} + 99) % {size}\n", 3 + axis);
         }
         // Some sources lie outside the grid.
         let hit =
