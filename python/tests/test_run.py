@@ -233,7 +233,7 @@ def test_bfloat16_is_that_of_ml_dtypes():
 @pytest.mark.parametrize(
     "body",
     [
-        "y[i] = x[63 - i] + 1.0\n z[i] = x[i] * w[i]",
+        "y[i < 64] = x[63 - i] + 1.0\n z[i] = x[i] * w[i]",
         "loop t < 3 with y = x, z = w {\n next y[i] = z[(i + 1) % 64] + y[i]\n next z = y\n }",
     ],
 )
