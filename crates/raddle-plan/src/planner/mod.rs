@@ -186,6 +186,10 @@ impl<'a> Planner<'a> {
             && self.rewriter.is_live(id)
     }
 
+    pub fn has_steps(&self, id: TensorId) -> bool {
+        !self.rewriter.steps(id).is_empty()
+    }
+
     /// Whether the rules may also inline it, place it in another's loops, or choose its layout.
     pub fn is_movable(&self, id: TensorId) -> bool {
         self.is_unscheduled(id) && !self.pinned.contains(&id)

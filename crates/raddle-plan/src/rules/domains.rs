@@ -22,7 +22,7 @@ const MIN_LISTED_GRID: i64 = 1 << 16;
 pub fn inline_scatters(planner: &mut Planner) {
     for id in planner.graph().live() {
         let is_free = |(reader, ..): &(TensorId, _, _)| {
-            planner.is_unscheduled(*reader) && planner.rewriter().steps(*reader).is_empty()
+            planner.is_unscheduled(*reader) && !planner.has_steps(*reader)
         };
         let sums = planner.rewriter().sparse_sums(id);
         if planner.is_movable(id) && sums.is_some_and(|all| all.iter().all(is_free)) {
@@ -40,9 +40,9 @@ pub fn list_points(planner: &mut Planner) {
                     && own.grid.iter().product::<i64>() >= MIN_LISTED_GRID
             };
             let collected = each.collected.iter().filter(|own| own.slice == id);
-            let mut changed = collected.flat_map(|own| own.first.into_iter().chain([own.last]));
-            let has_steps = |own: TensorId| !planner.rewriter().steps(own).is_empty();
-            let is_free = planner.is_unscheduled(id) && !has_steps(id) && !changed.any(has_steps);
+            let changed = collected.flat_map(|own| own.first.into_iter().chain([own.last]));
+            let is_free = planner.is_unscheduled(id)
+                && !changed.chain([id]).any(|own| planner.has_steps(own));
             if is_free && each.steps > 1 && Points::of(planner.graph(), id).is_some_and(pays) {
                 planner.rewrite(id, Action::Precompute);
             }

@@ -38,7 +38,7 @@ pub fn make_integer(planner: &mut Planner) {
 
 /// The steps look through the stages before a product, so those must have no steps of the user's.
 fn is_free(planner: &Planner, id: TensorId) -> bool {
-    let (graph, has_steps) = (planner.graph(), |id| !planner.rewriter().steps(id).is_empty());
+    let (graph, has_steps) = (planner.graph(), |id| planner.has_steps(id));
     let is_map = |id: &TensorId| graph[*id].stage().is_some_and(|own| !own.is_reduction());
     let maps_before = |ids: &Vec<TensorId>| {
         let mut all =

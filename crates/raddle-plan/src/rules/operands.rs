@@ -17,7 +17,7 @@ pub fn precompute(planner: &mut Planner) {
         let is_plain = tensor.contraction().is_some_and(|own| own.uncast_operands().is_some())
             || planner.narrowed.contains(&id)
             || BlockProduct::includes(planner, id);
-        let is_free = planner.is_unscheduled(id) && planner.rewriter().steps(id).is_empty();
+        let is_free = planner.is_unscheduled(id) && !planner.has_steps(id);
         if !is_free || !tensor.is_reduction() {
             let is_map = is_free && tensor.recurrence().is_none() && !planner.is_constant(id);
             is_map.then(|| planner.rewrite(id, Action::Precompute));
@@ -39,9 +39,8 @@ pub fn make_planar(planner: &mut Planner) {
     let after_products = after_products(planner);
     for id in planner.graph().live() {
         let (graph, tensor) = (planner.graph(), &planner.graph()[id]);
-        let is_free = planner.is_unscheduled(id)
-            && planner.rewriter().steps(id).is_empty()
-            && tensor.limits().is_empty();
+        let is_free =
+            planner.is_unscheduled(id) && !planner.has_steps(id) && tensor.limits().is_empty();
         if !is_free
             || after_products.contains(&id)
             || planner.is_constant(id)

@@ -14,7 +14,7 @@ pub fn prepare(planner: &mut Planner) {
     for mut id in planner.graph().live() {
         if planner.graph()[id].recurrence().is_none()
             || !planner.is_unscheduled(id)
-            || !planner.rewriter().steps(id).is_empty()
+            || planner.has_steps(id)
         {
             continue;
         }

@@ -11,7 +11,7 @@ pub const BLOCK: i64 = 64;
 /// A cache is stored as the panels that its product reads, so that no run packs it.
 pub fn schedule(planner: &mut Planner) {
     for id in planner.graph().live() {
-        let is_free = planner.is_unscheduled(id) && planner.rewriter().steps(id).is_empty();
+        let is_free = planner.is_unscheduled(id) && !planner.has_steps(id);
         let Some((_, axis)) = planner.graph().appended(id).filter(|_| is_free) else { continue };
         let columns = planner.readers(id).iter().find_map(|&reader| {
             let product = TiledProduct::of(planner, reader)?;

@@ -51,7 +51,7 @@ pub fn copy_fields(planner: &mut Planner) -> Vec<(TensorId, i64)> {
         }
         // A loop that may stop chooses between its copies as they are copied back.
         for id in each.lasts().filter(|_| each.may_stop()) {
-            let is_chosen = |own: &TensorId| planner.rewriter().steps(*own).is_empty();
+            let is_chosen = |own: &TensorId| !planner.has_steps(*own);
             if planner.is_unscheduled(id)
                 && is_chosen(&id)
                 && planner.readers(id).iter().all(is_chosen)

@@ -42,8 +42,14 @@ struct Tiles {
     widths: Vec<i64>,
     /// As a share of a plain loop's, with what the tests add.
     traffic: f64,
-    /// That, with what threads lose in waiting for each other.
-    cost: f64,
+    /// What threads lose in waiting for each other, in the same unit.
+    waiting: f64,
+}
+
+impl Tiles {
+    fn cost(&self) -> f64 {
+        self.traffic + self.waiting
+    }
 }
 
 /// The `time_tile` step, if one pays.
@@ -66,8 +72,8 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
         let axes = tensor.all_axes().enumerate().filter(|own| is_tested(own.0));
         axes.map(|own| own.1.size()).product::<i64>()
     };
-    let is_tested = |&&id: &&TensorId| graph[id].is_reduction() && !is_listed(&graph[id]);
-    let tests = skew.stages.iter().filter(is_tested).map(tests).sum();
+    let has_tests = |&&id: &&TensorId| graph[id].is_reduction() && !is_listed(&graph[id]);
+    let tests = skew.stages.iter().filter(has_tests).map(tests).sum();
     let wavefront = Wavefront {
         axes: &skew.axes,
         steps: each.steps,
@@ -88,7 +94,7 @@ pub fn choose(planner: &Planner, each: &TimeLoop, sweeps: &[Sweep]) -> Option<Ac
     let fitting =
         [(near, 0.0), (far, slower), (2 * far, slower + CROWDED_CACHE)].map(|(cache, more)| {
             let own = wavefront.best(cache, planner.core.time_tile_traffic)?;
-            Some((own.cost + more, (own.depth, cache)))
+            Some((own.cost() + more, (own.depth, cache)))
         });
     let own = fitting.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1);
     let ((depth, cache), id) = (own.unwrap_or((1, far)), *skew.stages.last()?);
@@ -116,7 +122,7 @@ fn point_bytes(graph: &Graph, each: &TimeLoop, skew: &Skew) -> i64 {
 impl Wavefront<'_> {
     fn best(&self, cache: i64, most_traffic: f64) -> Option<Tiles> {
         let all = (2..=self.steps.min(MAX_DEPTH)).filter_map(|depth| self.tiles(depth, cache));
-        all.filter(|own| own.traffic <= most_traffic).min_by(|a, b| a.cost.total_cmp(&b.cost))
+        all.filter(|own| own.traffic <= most_traffic).min_by(|a, b| a.cost().total_cmp(&b.cost()))
     }
 
     /// A thicker front makes fewer tests.
@@ -126,7 +132,7 @@ impl Wavefront<'_> {
         let all = fronts.flat_map(|front| {
             [2, 1, 0].into_iter().filter_map(move |each| self.widest(depth, front, cache, each))
         });
-        all.min_by(|a, b| a.cost.total_cmp(&b.cost))
+        all.min_by(|a, b| a.cost().total_cmp(&b.cost()))
     }
 
     /// The widest that fit. Only the first two axes are tiled, and never along vectors unless there is
@@ -168,13 +174,7 @@ impl Wavefront<'_> {
         // With two tiles for each core, one that is small or slowed can leave work to the other.
         let is_coarse = self.cores > 1 && tasks < 2 * self.cores;
         let waiting = if is_coarse { UNEVEN_TILES * (overlap - 1.0) } else { 0.0 };
-        Some(Tiles {
-            depth,
-            front,
-            widths,
-            traffic: traffic + testing,
-            cost: traffic + testing + waiting,
-        })
+        Some(Tiles { depth, front, widths, traffic: traffic + testing, waiting })
     }
 
     /// The mean width, of at most `most`, of tiles that divide an axis evenly, and how many there are
